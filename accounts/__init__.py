@@ -1,0 +1,1 @@
+"""People and their right to use a cluster."""

@@ -1,0 +1,94 @@
+from django.conf import settings
+from django.contrib.auth.models import AbstractUser
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+
+class Role(models.TextChoices):
+    STUDENT = "student", _("Student")
+    INSTRUCTOR = "instructor", _("Instructor")
+    REVIEWER = "reviewer", _("Reviewer")
+    ADMIN = "admin", _("Admin")
+
+
+class User(AbstractUser):
+    first_name = None  # type: ignore[assignment]
+    last_name = None  # type: ignore[assignment]
+    name = models.CharField(max_length=150, blank=True)
+    role = models.CharField(max_length=16, choices=Role, default=Role.STUDENT)
+    # Apart from `username`, so that nothing a person types or an identity provider sends can pick a Unix account.
+    cluster_username = models.CharField(max_length=64, blank=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["cluster_username"],
+                condition=~models.Q(cluster_username=""),
+                name="one_person_per_unix_account",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name or self.email or self.username
+
+    @property
+    def is_admin(self) -> bool:
+        return self.role == Role.ADMIN
+
+    def get_full_name(self) -> str:
+        return self.name
+
+    def get_short_name(self) -> str:
+        return self.name
+
+
+class Secret(models.Model):
+    """Only the hash is kept. The secret itself is shown once."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE)
+    digest = models.CharField(max_length=64, unique=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        abstract = True
+
+
+class ApiToken(Secret):
+    def __str__(self) -> str:
+        return f"API token of {self.user}"
+
+
+class SignInLink(Secret):
+    def __str__(self) -> str:
+        return f"Sign-in link of {self.user}"
+
+
+class CertificateRequest(models.Model):
+    """The web process asks a worker to sign a key for one user. Nothing in the row is secret."""
+
+    user = models.ForeignKey(User, on_delete=models.CASCADE)
+    cluster = models.CharField(max_length=64)
+    public_key = models.TextField()
+    certificate = models.TextField(blank=True)
+    error = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"Certificate for {self.user}"
+
+
+class Notice(models.Model):
+    """Something to tell a user. Written with the change that it reports, and mailed by a worker."""
+
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="notices")
+    subject = models.CharField(max_length=255)
+    body = models.TextField()
+    path = models.CharField(max_length=255, blank=True)
+    created_at = models.DateTimeField(default=timezone.now)
+    mail_due_at = models.DateTimeField(null=True, db_index=True)
+
+    class Meta:
+        ordering = ["-created_at", "-pk"]
+
+    def __str__(self) -> str:
+        return self.subject

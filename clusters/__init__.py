@@ -1,0 +1,1 @@
+"""The site file, and snapshots of what each cluster has and is doing."""

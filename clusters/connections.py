@@ -1,0 +1,76 @@
+"""Builds each cluster's shell and back end once per process, so that connections are pooled."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from django.conf import settings
+
+from clusters.site import Cluster, PersonalCluster
+from schedulers.backend import Backend
+from schedulers.local.runner import LocalRunner
+from schedulers.local.shell import LocalShell
+from schedulers.shell import Shell, keys, openssh
+from schedulers.shell.connect import Credential, Endpoint
+from schedulers.shell.ssh import SshShell
+from schedulers.slurm.cli import SlurmCli
+from schedulers.slurm.rest import SlurmRest
+from schedulers.slurm.rest_client import RestClient
+
+T = TypeVar("T")
+Certify = Callable[[Cluster, str, str], str]  # (cluster, user, public key) to a certificate
+
+_made: dict[tuple[object, ...], tuple[Cluster, Any]] = {}
+_lock = threading.RLock()
+
+
+def sign(cluster: Cluster, user: str, public_key: str) -> str:
+    assert cluster.ssh
+    assert cluster.ssh.ca_key_file
+    return keys.sign_certificate(cluster.ssh.ca_key_file, public_key, user)
+
+
+def shell(cluster: Cluster, certify: Certify = sign) -> Shell:
+    """A process that cannot read the CA key passes its own way of getting a certificate."""
+    return _once(cluster, certify, lambda: _make_shell(cluster, certify))
+
+
+def backend(cluster: Cluster) -> Backend:
+    """For workers. It reads the cluster's keys."""
+    return _once(cluster, "backend", lambda: _make_backend(cluster))
+
+
+def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
+    key = (id(cluster), purpose, settings.DATA_DIR)
+    with _lock:
+        if key not in _made:
+            _made[key] = (cluster, make())  # Holding the cluster keeps its id from being reused.
+        made: T = _made[key][1]
+        return made
+
+
+def _make_shell(cluster: Cluster, certify: Certify) -> Shell:
+    if isinstance(cluster, PersonalCluster):
+        endpoint, own = openssh.resolve(cluster.target)
+        return SshShell(endpoint, lambda _user: own, service_user=own.user)
+    if cluster.transport == "local":
+        return LocalShell(settings.DATA_DIR / cluster.name)
+    ssh = cluster.ssh
+    assert ssh
+
+    def credential(user: str) -> Credential:
+        if ssh.sudo_key_file:
+            return Credential(user, key_files=(str(ssh.sudo_key_file),))
+        return Credential(user, key=keys.certified_key(lambda public_key: certify(cluster, user, public_key)))
+
+    endpoint = Endpoint(ssh.host, ssh.port, tuple(ssh.host_keys))
+    return SshShell(endpoint, credential, sudo_from=ssh.sudo_user, min_uid=ssh.min_uid, service_user=cluster.poll_user)
+
+
+def _make_backend(cluster: Cluster) -> Backend:
+    if cluster.transport == "local":
+        return LocalRunner(settings.DATA_DIR / cluster.name)
+    if cluster.transport == "rest" and (rest := cluster.rest):
+        client = RestClient(rest.url, rest.jwt_key_file, ca_file=rest.ca_file, version=rest.version)
+        return SlurmRest(client, shell(cluster), poll_user=cluster.poll_user)
+    return SlurmCli(shell(cluster), poll_user=cluster.poll_user)

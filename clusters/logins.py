@@ -1,0 +1,32 @@
+"""A user's home folder and Unix groups, fetched by a worker and kept for the pages."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from clusters import connections
+from clusters.dispatch import enqueue
+from clusters.models import Login
+from clusters.polling import tolerated
+from clusters.site import Cluster
+from schedulers.shell import files
+
+REFRESH_EVERY = timedelta(minutes=15)
+RETRY_AFTER = timedelta(seconds=30)
+
+
+def known(cluster: Cluster, username: str) -> Login:
+    """What is known now, which at first is nothing. Asks for a refresh when one is due."""
+    login = Login.objects.get_or_create(cluster=cluster.name, username=username)[0]
+    now = timezone.now()
+    if login.due_at <= now and Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER):
+        enqueue("refresh_login", cluster.name, username)
+    return login
+
+
+def refresh(cluster: Cluster, username: str) -> None:
+    with tolerated(cluster):
+        identity = files.identity(connections.shell(cluster), as_user=username)
+        Login.objects.filter(cluster=cluster.name, username=username).update(
+            home=identity.home, groups=identity.groups, due_at=timezone.now() + REFRESH_EVERY
+        )

@@ -1,0 +1,119 @@
+"""One poller per cluster, within the cluster's budget of status calls.
+
+The budget is a token bucket. A third of it is the bucket's size and the rest is its refill per minute, so no minute
+holds more calls than the budget. Routine polls wait for a nearly full bucket, which leaves calls in hand for the
+moment after a submit or a cancel.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime, timedelta
+
+from django.utils import timezone
+
+from clusters import connections, snapshots
+from clusters.dispatch import enqueue
+from clusters.models import ClusterState
+from clusters.site import Cluster
+from schedulers.errors import SchedulerError
+from schedulers.types import JobStatus
+
+logger = logging.getLogger(__name__)
+
+LEASE = timedelta(seconds=60)
+IDLE_SECONDS = 30
+NODES_SECONDS = 60
+CATALOG_EVERY = timedelta(minutes=5)
+CATALOG_RETRY = timedelta(seconds=30)
+
+
+def poll_soon(cluster_name: str) -> None:
+    ClusterState.objects.filter(name=cluster_name).update(poll_early=True)
+    enqueue("poll_cluster", cluster_name)
+
+
+class Turn:
+    """The right to call a cluster's scheduler, held by one worker at a time."""
+
+    def __init__(self, cluster: Cluster, state: ClusterState) -> None:
+        self.cluster = cluster
+        self.backend = connections.backend(cluster)
+        self._state = state
+        self._size = cluster.status_calls_per_minute / 3
+        self._interval = 60 / (cluster.status_calls_per_minute - self._size)
+
+    def spend(self, *, keep: float = 0) -> bool:
+        """Take one call from the budget, unless that would leave fewer than `keep`."""
+        now, state = timezone.now(), self._state
+        saved = self._size if state.calls_left is None else state.calls_left
+        left = min(saved + _age(state.calls_counted_at) / self._interval, self._size) - 1
+        if left < keep:
+            return False
+        self._save(calls_left=left, calls_counted_at=now, leased_until=now + LEASE)
+        return True
+
+    def queue(self, *, busy: bool) -> list[JobStatus] | None:
+        """The queue, if it is time to read it. `busy` says that someone is waiting for news of a job."""
+        state = self._state
+        pace = self._interval if busy or state.error else IDLE_SECONDS
+        if state.poll_early and not state.error:
+            allowed = self.spend()
+        else:
+            allowed = min(_age(state.queue_at), _age(state.failed_at)) >= pace and self.spend(keep=self._size / 2 - 0.5)
+        if not allowed:
+            return None
+        self._save(poll_early=False)
+        try:
+            records = self.backend.queue()
+        except SchedulerError as error:
+            logger.warning("Cluster %s: %s", self.cluster.name, error)
+            self._save(error=str(error)[:1000], failed_at=timezone.now())
+            return None
+        changed = snapshots.store_queue(self.cluster, records) or state.allocations_changed
+        self._save(queue_at=timezone.now(), error="", allocations_changed=changed)
+        return records
+
+    def refresh_inventory(self) -> None:
+        state = self._state
+        if state.error:
+            return
+        pace = 2.5 * self._interval if state.allocations_changed else NODES_SECONDS
+        if _age(state.nodes_at) >= pace and self.spend():
+            nodes = snapshots.NODES.dump_python(self.backend.nodes(), mode="json")
+            self._save(nodes=nodes, nodes_at=timezone.now(), allocations_changed=False)
+        if state.catalog_due_at <= timezone.now():
+            self._save(catalog_due_at=timezone.now() + CATALOG_RETRY)
+            catalog = snapshots.CATALOG.dump_python(self.backend.catalog(), mode="json")
+            self._save(catalog=catalog, catalog_at=timezone.now(), catalog_due_at=timezone.now() + CATALOG_EVERY)
+
+    def _save(self, **changes: object) -> None:
+        vars(self._state).update(changes)
+        ClusterState.objects.filter(name=self.cluster.name).update(**changes)
+
+
+@contextmanager
+def take_turn(cluster: Cluster) -> Iterator[Turn | None]:
+    """None while another worker has the turn. The lease of a worker that died runs out by itself."""
+    row = ClusterState.objects.filter(name=snapshots.state(cluster).name)
+    if not row.filter(leased_until__lte=timezone.now()).update(leased_until=timezone.now() + LEASE):
+        yield None
+        return
+    state = snapshots.state(cluster)
+    try:
+        yield Turn(cluster, state)
+    finally:
+        row.filter(leased_until=state.leased_until).update(leased_until=timezone.now())
+
+
+@contextmanager
+def tolerated(cluster: Cluster) -> Iterator[None]:
+    """For a call whose failure leaves the rest of the poll worth doing, as when only accounting is down."""
+    try:
+        yield
+    except SchedulerError as error:
+        logger.warning("Cluster %s: %s", cluster.name, error)
+
+
+def _age(moment: datetime | None) -> float:
+    return float("inf") if moment is None else max((timezone.now() - moment).total_seconds(), 0)

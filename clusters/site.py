@@ -1,0 +1,128 @@
+"""The site file's schema. It holds only what the scheduler cannot tell. docs/site-file.md describes each key."""
+
+import base64
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+
+
+def _beside_site_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+def _host_key(line: str) -> str:
+    kind, blob, *_ = [*line.split(), "", ""]
+    try:
+        is_key = kind.startswith(("ssh-", "ecdsa-")) and kind.encode() in base64.b64decode(blob, validate=True)
+    except ValueError:
+        is_key = False
+    if not is_key:
+        raise ValueError("write it as in the host's .pub file: ssh-ed25519 AAAA…")
+    return f"{kind} {blob}"
+
+
+def _fraction(value: object) -> Fraction:
+    try:
+        return Fraction(str(value))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError('write it as a fraction, such as "1/4"') from None
+
+
+File = Annotated[Path, AfterValidator(_beside_site_file)]
+WebAddress = Annotated[str, Field(pattern=r"^https?://\S+$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+class Ssh(Section):
+    host: str
+    port: int = Field(22, ge=1, le=65535)
+    host_keys: list[Annotated[str, AfterValidator(_host_key)]] = Field(min_length=1)
+    ca_key_file: File | None = None
+    sudo_user: str = ""
+    sudo_key_file: File | None = None
+    min_uid: int = Field(1000, ge=1)
+
+    @model_validator(mode="after")
+    def _has_one_way_in(self) -> Self:
+        if bool(self.sudo_user) != bool(self.sudo_key_file) or bool(self.ca_key_file) == bool(self.sudo_user):
+            raise ValueError("give either ca_key_file, or both sudo_user and sudo_key_file")
+        return self
+
+
+class Rest(Section):
+    url: WebAddress
+    jwt_key_file: File
+    ca_file: File | None = None
+    version: str = Field("", pattern=r"^(v0\.0\.\d+)?$")
+
+
+class Gpu(Section):
+    title: str = ""
+    memory_gb: int | None = Field(None, gt=0)
+    share: Annotated[Fraction, BeforeValidator(_fraction), Field(gt=0, le=1)] | None = None
+
+
+class Cluster(Section):
+    name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
+    title: str = ""
+    transport: Literal["ssh", "rest", "local"] = "ssh"
+    poll_user: str = ""
+    status_calls_per_minute: int = Field(12, ge=4)
+    slurm_sends_mail: bool = False
+    ssh: Ssh | None = None
+    rest: Rest | None = None
+    gpus: dict[str, Gpu] = {}
+
+    @property
+    def label(self) -> str:
+        return self.title or self.name
+
+    @model_validator(mode="after")
+    def _can_connect(self) -> Self:
+        if self.transport == "rest" and not self.rest:
+            raise ValueError('transport = "rest" needs a [clusters.rest] section')
+        if self.transport != "local" and not self.ssh:
+            raise ValueError("add a [clusters.ssh] section; slurmrestd alone cannot read a job's output")
+        if self.transport != "local" and not self.poll_user:
+            raise ValueError("set poll_user to the account that reads the queue")
+        return self
+
+
+class PersonalCluster(Cluster):
+    """Reached with a person's own SSH set-up. Made by `serve --ssh`, never by a site file."""
+
+    target: str
+
+    @model_validator(mode="after")
+    def _can_connect(self) -> Self:
+        return self
+
+
+class Link(Section):
+    title: str
+    url: WebAddress
+
+
+class Site(Section):
+    name: str = "GPU Portal"
+    links: list[Link] = []
+    clusters: list[Cluster] = Field(min_length=1)
+
+    @property
+    def is_trial(self) -> bool:
+        return any(cluster.transport == "local" for cluster in self.clusters)
+
+    def cluster(self, name: str) -> Cluster | None:
+        return next((cluster for cluster in self.clusters if cluster.name == name), None)
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if len({cluster.name for cluster in self.clusters}) < len(self.clusters):
+            raise ValueError("two clusters have the same name")
+        return self

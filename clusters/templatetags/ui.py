@@ -1,0 +1,53 @@
+"""Pieces of the design system that every page may use."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from django import template
+from django.templatetags.static import static
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+from django.utils.timesince import timesince
+from django.utils.translation import gettext as _
+
+from clusters import snapshots
+from clusters.site import Cluster
+
+register = template.Library()
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html(
+        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("vendor/icons.svg"), name
+    )
+
+
+@register.filter
+def moment(value: datetime | None) -> str:
+    """A script in the page rewrites it in the viewer's zone."""
+    if value is None:
+        return "–"
+    return format_html('<time datetime="{}">{}</time>', value.isoformat(), f"{value.astimezone(UTC):%d %b %H:%M} UTC")
+
+
+@register.filter
+def ago(value: datetime) -> str:
+    seconds = max(int((timezone.now() - value).total_seconds()), 0)
+    return _("%d s ago") % seconds if seconds < 120 else _("%s ago") % timesince(value, depth=1)
+
+
+@register.inclusion_tag("clusters/freshness.html")
+def freshness(cluster: Cluster | None) -> dict[str, Any]:
+    return {"cluster": cluster, "state": cluster and snapshots.state(cluster)}
+
+
+@register.simple_tag(takes_context=True)
+def menu_link(context: template.Context, view: str, icon_name: str, label: str, *also: str, count: int = 0) -> str:
+    """`also` names further views during which this link is the current one."""
+    match = context["request"].resolver_match
+    current = SafeString(' aria-current="page"' if match and match.view_name in (view, *also) else "")
+    badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
+    return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)

@@ -1,0 +1,104 @@
+"""What the job form offers one user, given what they have picked so far."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from accounts import people
+from accounts.models import User
+from clusters import gpus, logins, snapshots
+from clusters.entitlement import Entitlement
+from clusters.site import Cluster
+from schedulers.types import Limits, Node, Partition
+
+NO_GPU = "none"
+
+
+@dataclass(frozen=True)
+class Offer:
+    stock: gpus.Stock
+    most: int  # For one job on one node.
+
+
+class Choices:
+    """A pick that is not on offer is replaced by the first that is; the form compares the two."""
+
+    def __init__(self, user: User, picked: Mapping[str, Any], minutes: int | None = None) -> None:
+        self.clusters = people.clusters_for(user)
+        self.cluster: Cluster = people.cluster_for(user, picked.get("cluster", "")) or self.clusters[0]
+        login = logins.known(self.cluster, people.login_name(user, self.cluster))
+        self.home = login.home
+        self.rights = Entitlement(snapshots.inventory(self.cluster), login.username, login.groups)
+
+        self.accounts = self.rights.accounts
+        self.account = _pick(picked.get("account"), self.accounts)
+        self.partitions = self.rights.partitions(self.account)
+        named = [each for each in self.partitions if each.name == picked.get("partition")]
+        self.named_partition = named[0].name if named else ""
+        open_ones = named or self.partitions
+        self.qos_names = sorted({name for each in open_ones for name in self.rights.qos(self.account, each)})
+        self.qos = _pick(picked.get("qos"), ["", *self.qos_names])
+        open_ones = [each for each in open_ones if self.qos in ("", *self.rights.qos(self.account, each))]
+
+        stocks = gpus.stock(self.cluster, self.rights.nodes(open_ones))
+        offers = (Offer(each, max(self._most(each.type.slurm_name, one) for one in open_ones)) for each in stocks)
+        self.offers = {offer.stock.type.key: offer for offer in offers if offer.most}
+        self.gpu = _pick(picked.get("gpu"), [*self.offers, NO_GPU])
+        self.offer = self.offers.get(self.gpu)
+        self.counts = [str(count) for count in range(1, self.offer.most + 1)] if self.offer else []
+        self.count = int(_pick(picked.get("gpus"), self.counts) or 0)
+
+        self.partition = min(open_ones, key=lambda each: self._unfitness(each, minutes), default=None)
+        self.limits = self._limits(self.partition) if self.partition else Limits()
+        self.nodes = self._nodes(self.partition) if self.partition else []
+
+    @property
+    def is_known(self) -> bool:
+        """False until the cluster has answered once."""
+        return bool(self.rights.inventory.catalog.partitions and self.rights.inventory.nodes)
+
+    @property
+    def gres_type(self) -> str:
+        """The type is written only where the partition has several, as the sites' own guides do."""
+        if not (self.offer and self.partition):
+            return ""
+        types = {name for node in self.rights.nodes([self.partition]) for name in node.gpus}
+        return self.offer.stock.type.slurm_name if len(types) > 1 else ""
+
+    @property
+    def most_cpus(self) -> int | None:
+        return self._cap("cpu", [node.cpus for node in self.nodes])
+
+    @property
+    def most_memory_mib(self) -> int | None:
+        return self._cap("mem", [node.memory_mib for node in self.nodes])
+
+    def _cap(self, tres: str, per_node: list[int]) -> int | None:
+        return min(max(per_node), self.limits.tres.get(tres, max(per_node))) if per_node else None
+
+    def _limits(self, partition: Partition) -> Limits:
+        return self.rights.limits(self.account, partition, self.qos)
+
+    def _nodes(self, partition: Partition) -> list[Node]:
+        nodes = self.rights.nodes([partition])
+        return [node for node in nodes if self.offer is None or self.offer.stock.type.slurm_name in node.gpus]
+
+    def _most(self, gpu_type: str, partition: Partition) -> int:
+        fitted = max((node.gpus.get(gpu_type, 0) for node in self.rights.nodes([partition])), default=0)
+        tres = self._limits(partition).tres
+        return min(fitted, tres.get("gres/gpu", fitted), tres.get(f"gres/gpu:{gpu_type}", fitted))
+
+    def _unfitness(self, partition: Partition, minutes: int | None) -> tuple[bool, bool, bool, bool, str]:
+        """The best partition has the GPUs and allows the time. A job with no GPU keeps off GPU nodes."""
+        longest = self._limits(partition).minutes
+        return (
+            self.offer is not None and self._most(self.offer.stock.type.slurm_name, partition) < self.count,
+            bool(minutes and longest and minutes > longest),
+            self.offer is None and all(node.gpus for node in self._nodes(partition)),
+            not partition.is_default,
+            partition.name,
+        )
+
+
+def _pick(wanted: object, offered: list[str]) -> str:
+    return str(wanted) if wanted in offered else next(iter(offered), "")

@@ -1,0 +1,113 @@
+"""The clusters as one user may see them."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db.models import QuerySet
+from django.http import Http404
+from ninja import Field, Router, Schema
+from ninja.pagination import paginate
+
+from accounts import people
+from accounts.web import Request
+from clusters import snapshots
+from clusters.models import QueueEntry
+from clusters.site import Cluster
+from schedulers.types import Node, State
+
+router = Router(tags=["clusters"])
+
+
+class ClusterOut(Schema):
+    name: str
+    title: str
+    updated_at: datetime | None
+    stale: bool
+
+
+class NodeOut(Schema):
+    name: str
+    state: str
+    reason: str
+    partitions: list[str]
+    cpus_total: int
+    cpus_free: int
+    memory_total_mib: int
+    memory_free_mib: int
+    gpus_total: int
+    gpus_free: int
+    gpu_types: dict[str, int]
+
+
+class QueueOut(Schema):
+    job_id: str
+    task: str
+    state: State
+    name: str | None = Field(description="Null for another person's job.")
+    user: str | None = Field(description="Null for another person's job.")
+    partition: str
+    nodes: str
+    gpus: dict[str, int]
+    reason: str
+    submitted_at: datetime | None
+
+
+class QueueView:
+    """Pages a queue in the database, and hides what is private in the rows of each page."""
+
+    def __init__(self, entries: QuerySet[QueueEntry], viewer: str) -> None:
+        self._entries = entries
+        self._viewer = viewer
+
+    def __len__(self) -> int:
+        return self._entries.count()
+
+    def __getitem__(self, page: slice) -> list[dict[str, Any]]:
+        hidden = {"name": None, "user": None}
+        return [each.status | ({} if each.status["user"] == self._viewer else hidden) for each in self._entries[page]]
+
+
+@router.get("", response=list[ClusterOut])
+@paginate
+def list_clusters(request: Request) -> list[ClusterOut]:
+    states = ((cluster, snapshots.state(cluster)) for cluster in people.clusters_for(request.user))
+    return [
+        ClusterOut(name=cluster.name, title=cluster.label, updated_at=state.queue_at, stale=state.is_stale)
+        for cluster, state in states
+    ]
+
+
+@router.get("/{name}/nodes", response=list[NodeOut])
+@paginate
+def list_nodes(request: Request, name: str) -> list[NodeOut]:
+    return [_node(node) for node in snapshots.inventory(_cluster(request, name)).nodes]
+
+
+@router.get("/{name}/queue", response=list[QueueOut])
+@paginate
+def list_queue(request: Request, name: str) -> QueueView:
+    cluster = _cluster(request, name)
+    return QueueView(QueueEntry.objects.filter(cluster=cluster.name), people.login_name(request.user, cluster))
+
+
+def _cluster(request: Request, name: str) -> Cluster:
+    cluster = people.cluster_for(request.user, name)
+    if cluster is None:
+        raise Http404
+    return cluster
+
+
+def _node(node: Node) -> NodeOut:
+    return NodeOut(
+        name=node.name,
+        state=node.state,
+        reason=node.reason,
+        partitions=node.partitions,
+        cpus_total=node.cpus,
+        cpus_free=max(node.cpus - node.cpus_used, 0) if node.usable else 0,
+        memory_total_mib=node.memory_mib,
+        memory_free_mib=max(node.memory_mib - node.memory_used_mib, 0) if node.usable else 0,
+        gpus_total=sum(node.gpus.values()),
+        gpus_free=sum(node.gpus_free.values()),
+        gpu_types=node.gpus,
+    )

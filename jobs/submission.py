@@ -1,0 +1,97 @@
+"""From a request to the scheduler's queue, exactly once."""
+
+import hashlib
+import logging
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import people
+from accounts.models import User
+from clusters import connections, polling, snapshots
+from clusters.dispatch import enqueue
+from jobs.models import Job, JobEvent
+from jobs.transitions import move
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.slurm import prepare
+from schedulers.slurm import script as scripts
+from schedulers.types import JobSpec, State
+
+logger = logging.getLogger(__name__)
+
+RETRY_AFTER = timedelta(seconds=10)
+MAX_UNSENT = 200
+
+
+class KeyReused(Refused):
+    pass
+
+
+def request_job(
+    *, user: User, cluster_name: str, script: str, key: str, folder: str = "", typed: dict[str, Any] | None = None
+) -> Job:
+    """The same `key` gives the same job. Raises Refused for what can be known to be wrong without asking Slurm."""
+    cluster = people.cluster_for(user, cluster_name)
+    if cluster is None:
+        open_to_user = ", ".join(each.name for each in people.clusters_for(user)) or _("none")
+        message = _("You have no access to a cluster of that name. Open to you: %s.") % open_to_user
+        raise Refused(message, field="cluster")
+    script = scripts.normalise(script)
+    request = scripts.parse(script)
+    prepare.refuse_unsuitable(request)
+    asked = {"cluster": cluster.name, "script": script, "folder": folder}
+    with transaction.atomic():
+        job, created = Job.objects.get_or_create(
+            owner=user,
+            request_key=hashlib.sha256(key.encode(errors="replace")).hexdigest(),
+            defaults={
+                **asked,
+                "login": people.login_name(user, cluster),
+                "name": request.text("job-name")[:200] or "sbatch",
+                "typed": typed,
+                "mail_events": sorted(request.mail_events),
+                "partition": request.text("partition"),
+                "gpus": request.gpus,
+                "time_limit_minutes": request.minutes,
+                "retry_at": timezone.now() + RETRY_AFTER,
+            },
+        )
+        if not created and any(getattr(job, name) != value for name, value in asked.items()):
+            raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
+        if created:
+            if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
+                raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
+            JobEvent.objects.create(job=job, kind="created", at=job.created_at)
+            enqueue("submit_job", job.pk)
+    return job
+
+
+def submit(job_id: str) -> None:
+    job = Job.objects.filter(pk=job_id, state=State.NEW).select_related("owner").first()
+    if job is None or job.config is None:
+        return
+    if job.cancel_asked_at:
+        move(job, State.CANCELLED, note="")
+        return
+    if snapshots.state(job.config).error or not move(job, State.SUBMITTING, claimed_at=timezone.now()):
+        return
+    try:
+        if people.cluster_for(job.owner, job.cluster) is None:
+            raise Refused(_("Your access to this cluster has ended."), field="cluster")
+        spec = JobSpec(job.script, job.folder)
+        remote_id = connections.backend(job.config).submit(spec, as_user=job.login, marker=job.marker)
+    except Unavailable as error:
+        move(job, State.NEW, note=str(error), retry_at=timezone.now() + RETRY_AFTER)
+    except Refused as error:
+        move(job, State.FAILED, note=str(error), refusal={"field": error.field, "detail": error.detail})
+        return
+    except OutcomeUnknown as error:
+        logger.warning("Job %s got no answer, so the poller will look for it: %s", job.pk, error)
+        move(job, State.SUBMITTING, note=_("The cluster did not answer. The portal is checking if the job arrived."))
+    else:
+        now = timezone.now()
+        move(job, State.QUEUED, remote_id=remote_id, submitted_at=now, retry_at=now, note="")
+    polling.poll_soon(job.cluster)

@@ -1,0 +1,46 @@
+"""Sums up a scheduler's records of one job as the job's own fields."""
+
+from typing import Any
+
+from clusters.snapshots import STATUS
+from schedulers.types import JobStatus, State
+
+# An array takes the first of these states that any of its tasks is in.
+_PRECEDENCE = [
+    State.RUNNING,
+    State.QUEUED,
+    State.FAILED,
+    State.OUT_OF_MEMORY,
+    State.TIMEOUT,
+    State.CANCELLED,
+    State.COMPLETED,
+]
+
+
+def merge(known: list[JobStatus], fresh: list[JobStatus]) -> list[JobStatus]:
+    """Ended array tasks leave the queue, so those are remembered. A requeued job's latest record wins."""
+    oldest_first = sorted(fresh, key=lambda each: each.submitted_at.timestamp() if each.submitted_at else 0)
+    latest = {each.record_id: each for each in [*(each for each in known if each.state.is_final), *oldest_first]}
+    return sorted(latest.values(), key=lambda each: (len(each.task), each.task, int(each.record_id)))
+
+
+def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
+    lead = min(records, key=lambda each: _PRECEDENCE.index(each.state))
+    starts = [each.started_at for each in records if each.started_at and each.state is not State.QUEUED]
+    ends = [each.ended_at for each in records if each.ended_at]
+    return lead.state, {
+        "records": [STATUS.dump_python(each, mode="json") for each in records],
+        "remote_id": lead.job_id,
+        "reason": lead.reason,
+        "partition": lead.partition,
+        "nodes": lead.nodes,
+        "gpus": lead.gpus,
+        "cpus": lead.cpus,
+        "memory_mib": lead.memory_mib,
+        "time_limit_minutes": lead.time_limit_minutes,
+        "exit_code": lead.exit_code,
+        "signal": lead.signal,
+        "expected_at": lead.started_at if lead.state is State.QUEUED else None,
+        "started_at": min(starts, default=None),
+        "ended_at": max(ends, default=None) if lead.state.is_final else None,
+    }

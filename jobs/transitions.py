@@ -1,0 +1,51 @@
+"""The one place where a job changes state, with the timeline entries and mail that go with it."""
+
+from datetime import datetime
+from typing import Any
+
+from django.db import transaction
+from django.template.loader import render_to_string
+from django.utils import timezone
+
+from accounts.notices import notify
+from jobs import wording
+from jobs.models import Job, JobEvent
+from schedulers.types import State
+
+
+@transaction.atomic
+def move(job: Job, state: State, **changes: Any) -> bool:
+    """False, with nothing changed, if someone else has moved or claimed the job since `job` was read."""
+    before, had_id, started_before = State(job.state), bool(job.remote_id), job.started_at
+    if state.is_final and not changes.get("ended_at"):
+        changes["ended_at"] = timezone.now()
+    if not Job.objects.filter(pk=job.pk, state=before, claimed_at=job.claimed_at).update(state=state, **changes):
+        return False
+    vars(job).update(changes, state=state.value)
+    vars(job).pop("statuses", None)
+
+    if job.remote_id and not had_id:
+        _record(job, "queued", job.submitted_at)
+    if started_before and job.started_at != started_before and len(job.records) == 1:
+        _record(job, "requeued", None, mail_on={"REQUEUE"})
+        started_before = None
+    if job.started_at and not started_before:
+        # A job seen to start and end in one poll gets one mail, if one about its end is wanted.
+        ending = _mail_triggers(state) if state.is_final else set()
+        _record(job, "started", job.started_at, mail_on=set() if ending & set(job.mail_events) else {"BEGIN"})
+    if state.is_final:
+        _record(job, "refused" if job.refusal else state.value, job.ended_at, mail_on=_mail_triggers(state))
+    return True
+
+
+def _mail_triggers(state: State) -> set[str]:
+    return {"END"} if state in (State.COMPLETED, State.CANCELLED) else {"END", "FAIL"}
+
+
+def _record(job: Job, kind: str, at: datetime | None, *, mail_on: set[str] | None = None) -> None:
+    JobEvent.objects.create(job=job, kind=kind, at=at or timezone.now())
+    slurm_will_mail = job.remote_id and job.config and job.config.slurm_sends_mail
+    if mail_on and mail_on & set(job.mail_events) and not slurm_will_mail:
+        subject = f"{job.name}: {wording.EVENTS[kind]}"
+        body = render_to_string("jobs/mail.txt", {"job": job, "kind": kind})
+        notify(job.owner, subject, body.strip(), path=job.get_absolute_url())

@@ -1,0 +1,19 @@
+from django.urls import path
+
+from jobs.views import compose, follow, output
+
+app_name = "jobs"
+urlpatterns = [
+    path("", follow.index, name="index"),
+    path("new/", compose.new, name="new"),
+    path("preview/", compose.preview, name="preview"),
+    path("paste/", compose.paste, name="paste"),
+    path("cancel/", follow.cancel_many, name="cancel_many"),
+    path("<uuid:job_id>/", follow.detail, name="detail"),
+    path("<uuid:job_id>/script/", follow.script, name="script"),
+    path("<uuid:job_id>/cancel/", follow.cancel, name="cancel"),
+    path("<uuid:job_id>/again/", follow.again, name="again"),
+    path("<uuid:job_id>/log/<slug:stream>/", output.tail, name="log"),
+    path("<uuid:job_id>/log/<slug:stream>/earlier/", output.earlier, name="log_earlier"),
+    path("<uuid:job_id>/log/<slug:stream>/download/", output.download, name="log_download"),
+]

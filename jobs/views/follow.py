@@ -1,0 +1,106 @@
+"""Watching jobs, and acting on them."""
+
+from uuid import UUID, uuid4
+
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpResponse, HttpResponseBadRequest
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
+from django.views.decorators.http import require_GET, require_POST
+from django_htmx.http import HttpResponseClientRedirect
+
+from accounts import people
+from accounts.web import Request
+from jobs import cancelling, logs, submission
+from jobs.models import Job
+from jobs.views.compose import script_download
+from jobs.views.lookup import own_job
+from schedulers.errors import Refused
+from schedulers.types import LIVE_STATES, State
+
+PAGE_SIZE = 25
+
+
+@require_GET
+def index(request: Request) -> HttpResponse:
+    mine = Job.objects.visible_to(request.user).for_lists()
+    views = {
+        "all": (_("All"), mine),
+        "running": (_("Running"), mine.filter(state=State.RUNNING)),
+        "waiting": (_("Waiting"), mine.waiting()),
+        "ended": (_("Ended"), mine.exclude(state__in=LIVE_STATES)),
+    }
+    show = request.GET.get("show", "") if request.GET.get("show") in views else "all"
+    context = {
+        "page": Paginator(views[show][1], PAGE_SIZE).get_page(request.GET.get("page")),
+        "tabs": {key: label for key, (label, _jobs) in views.items()},
+        "show": show,
+        "clusters": people.clusters_for(request.user),
+        "live": mine.live().count(),
+        "waiting": mine.waiting().count(),
+    }
+    return render(request, "jobs/index.html", context)
+
+
+@require_GET
+def detail(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    edit_url = f"{reverse('jobs:new' if job.typed else 'jobs:paste')}?from={job.pk}"
+    if job.refusal:
+        return HttpResponseClientRedirect(edit_url) if request.htmx else redirect(edit_url)
+    task = request.GET.get("task", "")
+    found = logs.logs_of(job, task)
+    tasks = [each for each in logs.started_tasks(job) if each.task]
+    context = {
+        "job": job,
+        "edit_url": edit_url,
+        "key": uuid4().hex,
+        "logs": found.values(),
+        "task": task,
+        "tasks": tasks,
+        # The output panes poll for themselves. They are drawn anew only when this changes.
+        "run": f"{job.started_at.timestamp():.0f}" if job.started_at and found else f"{job.state}-{job.remote_id}",
+    }
+    return render(request, "jobs/detail.html", context)
+
+
+@require_GET
+def script(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    return script_download(job.script, job.name)
+
+
+@require_POST
+def cancel(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    if not cancelling.ask_to_cancel(Job.objects.filter(pk=job.pk)):
+        messages.info(request, _("The job had already ended."))
+    return redirect(job)
+
+
+@require_POST
+def cancel_many(request: Request) -> HttpResponse:
+    mine = Job.objects.visible_to(request.user)
+    jobs = {"all": mine, "waiting": mine.waiting()}.get(request.POST.get("which", ""))
+    if jobs is None:
+        return HttpResponseBadRequest("`which` must be all or waiting.")
+    count = cancelling.ask_to_cancel(jobs)
+    messages.success(request, ngettext("Cancelling %d job.", "Cancelling %d jobs.", count) % count)
+    return redirect("jobs:index")
+
+
+@require_POST
+def again(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    key = f"{job.pk}:{request.POST.get('key') or uuid4().hex}"
+    try:
+        repeat = submission.request_job(
+            user=request.user, cluster_name=job.cluster, script=job.script, key=key, folder=job.folder, typed=job.typed
+        )
+    except Refused as error:
+        messages.error(request, str(error))
+        return redirect(job)
+    return redirect(repeat)

@@ -1,0 +1,15 @@
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.http import Http404
+
+from accounts.web import Request
+from jobs.models import Job
+
+
+def own_job(request: Request, job_id: UUID | str) -> Job:
+    """Another person's job and a job that does not exist look the same."""
+    try:
+        return Job.objects.visible_to(request.user).get(pk=job_id)
+    except (Job.DoesNotExist, ValidationError):
+        raise Http404 from None

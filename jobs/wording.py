@@ -1,0 +1,103 @@
+"""A job's state and reasons in plain words."""
+
+import re
+import signal
+
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from jobs.models import Job
+from schedulers.types import State
+
+STATES = {
+    State.NEW: _("Waiting to be sent"),
+    State.SUBMITTING: _("Sending"),
+    State.QUEUED: _("Queued"),
+    State.RUNNING: _("Running"),
+    State.COMPLETED: _("Completed"),
+    State.FAILED: _("Failed"),
+    State.CANCELLED: _("Cancelled"),
+    State.TIMEOUT: _("Out of time"),
+    State.OUT_OF_MEMORY: _("Out of memory"),
+    State.UNKNOWN: _("Outcome unknown"),
+}
+EVENTS = {
+    **{state.value: words for state, words in STATES.items()},
+    "created": _("Submitted"),
+    "queued": _("Accepted by the cluster"),
+    "started": _("Started"),
+    "requeued": _("Put back in the queue"),
+    "cancel_asked": _("Asked to cancel"),
+    "refused": _("Refused"),
+}
+
+# By Slurm's reason code. The first pattern that matches wins.
+_WAITING = [
+    ("^Resources", _("It is next in line, and starts when enough GPUs, CPUs and memory are free.")),
+    ("^Priority", _("Other jobs are ahead of it. Asking for less time often lets a job start sooner.")),
+    ("^DependencyNever", _("The job that it depends on did not end as required, so it will never start. Cancel it.")),
+    ("^Dependency", _("It waits for another job to end.")),
+    ("^BeginTime", _("It is set to start at a later time.")),
+    ("^JobHeldUser", _("It is on hold. Release it with scontrol release, or cancel it.")),
+    ("^JobHeldAdmin", _("An admin has put it on hold. Ask them why.")),
+    ("held|^JobHoldMaxRequeue", _("It could not be started, and is now on hold. Cancel it and run it again.")),
+    ("^JobArrayTaskLimit", _("As many of its tasks are running as the array allows at once.")),
+    ("Reserv", _("The nodes are reserved, perhaps for maintenance. A shorter time limit may let it start first.")),
+    ("^ReqNodeNotAvail|^NodeDown|^Nodes.required", _("A node that it needs is down or set aside.")),
+    ("^Partition(Down|Inactive)", _("Its partition is not starting jobs right now.")),
+    ("^Partition|^BadConstraints", _("It asks for more than its partition can give. Cancel it and ask for less.")),
+    ("^Invalid(Account|QOS)|NotAllowed", _("Its account or QoS may not be used here. Cancel it and choose another.")),
+    ("Minutes|GrpWall", _("Your account has used up its budget of time. Ask an admin for more.")),
+    (
+        "Max.*Per(Job|Node)",
+        _("It asks for more than one job may have, so it will not start. Cancel it and ask for less."),
+    ),
+    ("^(Assoc|QOS|Max)", _("You or your account are at a limit. It starts when some of your other jobs have ended.")),
+    ("^Licenses", _("It waits for a software licence.")),
+    ("^(Prolog|Cleaning)", _("Its node is being made ready.")),
+]
+_ENDINGS = {
+    "NODE_FAIL": _("The node that it ran on failed. That is no fault of the job's: run it again."),
+    "BOOT_FAIL": _("Its node did not start up. That is no fault of the job's: run it again."),
+    "PREEMPTED": _("It was stopped to make room for a job of higher priority. Run it again."),
+    "DEADLINE": _("It could not finish before its deadline."),
+}
+_OTHERS = {
+    State.NEW: _("The portal sends it as soon as the cluster answers. You can close this page."),
+    State.SUBMITTING: _("The portal is handing it to the cluster."),
+    State.RUNNING: _("It keeps running if you close this page."),
+    State.COMPLETED: _("It ended with no error."),
+    State.CANCELLED: _("It was stopped before it finished."),
+    State.TIMEOUT: _("It reached its time limit. Run it again with more time."),
+    State.OUT_OF_MEMORY: _("It used more memory than it asked for. Run it again with more."),
+    State.UNKNOWN: _("The portal cannot tell how it ended. Look at its output before you run it again."),
+}
+
+
+def state_label(job: Job) -> str:
+    if job.cancel_asked_at and not job.is_final:
+        return gettext("Cancelling")
+    return str(EVENTS["refused"] if job.refusal else STATES[State(job.state)])
+
+
+def explanation(job: Job) -> str:
+    if job.refusal:
+        return job.note
+    if job.state == State.QUEUED:
+        reasons = (words for pattern, words in _WAITING if re.search(pattern, job.reason))
+        return str(next(reasons, _("It waits for the scheduler to give it a place.")))
+    if job.reason == "SUSPENDED":
+        return gettext("It is paused, and goes on when the scheduler resumes it.")
+    if job.state == State.FAILED:
+        return _failure(job)
+    return f"{_OTHERS[State(job.state)]} {job.note}".strip()
+
+
+def _failure(job: Job) -> str:
+    if job.signal and job.signal < 32 and job.reason not in ("NODE_FAIL", "PREEMPTED"):
+        return gettext("It was ended by %s. The end of its output may say why.") % signal.Signals(job.signal).name
+    if job.reason in _ENDINGS:
+        return str(_ENDINGS[job.reason])
+    if job.exit_code:
+        return gettext("It ended with exit code %d. The end of its output usually says why.") % job.exit_code
+    return gettext("It failed. If it has no output, check that its output folder exists and can be written.")

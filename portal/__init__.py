@@ -1,0 +1,1 @@
+"""Wiring: settings, URLs, ASGI, the API root and the gpu-portal command. No rules live here."""

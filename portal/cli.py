@@ -1,0 +1,57 @@
+"""The gpu-portal command. Django is loaded only once a command needs it."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gpu-portal", description="The web front door to a GPU cluster.")
+    parser.add_argument("--version", action="version", version=version("gpu-portal"))
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    serve = commands.add_parser("serve", help="serve the portal: the trial, unless PORTAL_SITE or --ssh is given")
+    serve.add_argument("--port", type=int, default=8000)
+    serve.add_argument("--host", default="127.0.0.1", help="the address to listen on; others need a site file")
+    serve.add_argument("--ssh", metavar="USER@HOST", help="personal mode: use this login, with your own SSH key")
+    serve.add_argument("--sign-in", metavar="USERNAME", help="make this user an admin and print a sign-in link")
+
+    worker = commands.add_parser("worker", help="run the Celery worker, and the schedule of periodic tasks")
+    worker.add_argument("--threads", type=int, default=8)
+    worker.add_argument("--no-beat", action="store_true", help="leave the schedule to another worker")
+
+    for name, what in (("token", "an API token"), ("link", "a one-time sign-in link")):
+        command = commands.add_parser(name, help=f"print {what} for a user")
+        command.add_argument("username")
+        command.add_argument("--create", action="store_true", help="make the user, linked to that Unix account")
+        command.add_argument("--admin", action="store_true", help="give the user the admin role")
+        command.add_argument("--email", default="", help="set the user's mail address")
+
+    commands.add_parser("doctor", help="try the database, the broker and each cluster")
+    commands.add_parser("manage", help="run a Django management command", add_help=False)
+    return parser
+
+
+def main() -> None:
+    os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
+    from django.core.exceptions import ImproperlyConfigured, ValidationError
+    from django.db import OperationalError
+
+    try:
+        if sys.argv[1:2] == ["manage"]:
+            from django.core.management import execute_from_command_line
+
+            execute_from_command_line(["gpu-portal manage", *sys.argv[2:]])
+            return
+        arguments = _parser().parse_args()
+        import_module(f"portal.commands.{arguments.command}").run(arguments)
+    except ImproperlyConfigured as error:
+        sys.exit(f"gpu-portal: {error}")
+    except ValidationError as error:
+        sys.exit(f"gpu-portal: {' '.join(error.messages)}")
+    except OperationalError as error:
+        sys.exit(f"gpu-portal: The database cannot be used: {error}. Check PORTAL_DATABASE_URL and PORTAL_DATA_DIR.")
+    except KeyboardInterrupt:
+        sys.exit(130)

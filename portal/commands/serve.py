@@ -1,0 +1,62 @@
+import os
+import socket
+from argparse import Namespace
+
+import uvicorn
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+
+from clusters.site import PersonalCluster
+from portal import environment
+from portal.commands import start_django
+
+
+def run(arguments: Namespace) -> None:
+    if arguments.ssh:
+        os.environ["PORTAL_SSH"] = arguments.ssh
+    is_personal = bool(environment.read("PORTAL_SSH"))
+    if arguments.host not in environment.LOOPBACK and (is_personal or environment.site().is_trial):
+        raise ImproperlyConfigured("The trial and personal mode run jobs as you, so they listen on loopback only.")
+    listener = _listen(arguments.host, arguments.port)
+    os.environ.setdefault(
+        "PORTAL_URL", f"http://{'[::1]' if arguments.host == '::1' else '127.0.0.1'}:{listener.getsockname()[1]}"
+    )
+    start_django()
+
+    from accounts import people, tokens
+    from clusters import dispatch
+    from jobs import tracking
+    from portal.asgi import application
+    from workers.embedded import EmbeddedWorker
+
+    first = settings.SITE.clusters[0]
+    username = arguments.sign_in
+    if isinstance(first, PersonalCluster):
+        username = username or first.poll_user
+    elif settings.SITE.is_trial:
+        username = username or "trial"
+    if not settings.BROKER_URL:
+        if settings.SITE.is_trial:
+            tracking.poll(first)  # So that the first page already has GPUs to show.
+        worker = EmbeddedWorker()
+        dispatch.use(worker.send)
+        worker.start()
+
+    print(f"GPU Portal is at {settings.BASE_URL}/", flush=True)
+    if username:
+        link = tokens.issue_link(people.operator_user(username, create=True, admin=True))
+        print(f"Sign in with this link, which works once:\n  {link}", flush=True)
+    # No access log: a sign-in link's secret is in its path.
+    config = uvicorn.Config(application, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    uvicorn.Server(config).run(sockets=[listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        listener = socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+        )
+    except (OSError, OverflowError) as error:
+        raise ImproperlyConfigured(f"Cannot listen on {host}:{port} ({error}). Pick another with --port.") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

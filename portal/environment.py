@@ -1,0 +1,87 @@
+"""Reads the PORTAL_* variables, and stops with the name of one that is wrong."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import environ
+from django.core.exceptions import ImproperlyConfigured
+
+from clusters import site_loading
+from clusters.site import Site
+from schedulers.errors import Refused
+
+LOOPBACK = ("127.0.0.1", "localhost", "::1")
+
+
+def read(name: str, default: str = "") -> str:
+    """NAME, or the content of the file that NAME_FILE names."""
+    if path := os.environ.get(f"{name}_FILE"):
+        try:
+            return Path(path).read_text().strip()
+        except OSError as error:
+            raise ImproperlyConfigured(f"{name}_FILE: {path} cannot be read: {error.strerror}.") from error
+    return os.environ.get(name) or default
+
+
+def url(name: str, schemes: tuple[str, ...], default: str = "") -> str:
+    value = read(name, default)
+    if value and urlsplit(value).scheme not in schemes:
+        raise ImproperlyConfigured(f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}")
+    return value
+
+
+def data_dir() -> Path:
+    fallback = Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share") / "gpu-portal"
+    path = Path(read("PORTAL_DATA_DIR", str(fallback))).expanduser().resolve()
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ImproperlyConfigured(f"PORTAL_DATA_DIR: {path} cannot be made: {error.strerror}.") from error
+    return path
+
+
+def secret_key(folder: Path) -> str:
+    if given := read("PORTAL_SECRET_KEY"):
+        return given
+    path = folder / "secret-key"
+    if not path.exists():
+        # Linked into place whole, so that two processes starting together agree on one key.
+        with tempfile.NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
+            draft.write(secrets.token_urlsafe(50))
+            draft.flush()
+            os.link(draft.name, path)
+    return path.read_text().strip()
+
+
+def site() -> Site:
+    try:
+        if target := read("PORTAL_SSH"):
+            return site_loading.personal(target)
+        return site_loading.load(Path(path)) if (path := read("PORTAL_SITE")) else site_loading.trial()
+    except (site_loading.SiteError, Refused) as error:
+        raise ImproperlyConfigured(str(error)) from error
+
+
+def database(folder: Path) -> dict[str, Any]:
+    if address := url("PORTAL_DATABASE_URL", ("postgresql", "postgres")):
+        config: dict[str, Any] = environ.Env.db_url_config(address)
+        config.setdefault("OPTIONS", {})["pool"] = {"min_size": 1, "max_size": 20, "timeout": 20}
+        return config | {"CONN_HEALTH_CHECKS": True}
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": folder / "portal.sqlite3",
+        # Taking the write lock at BEGIN makes a second writer wait, where it would otherwise fail.
+        "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"},
+    }
+
+
+def mail(folder: Path) -> dict[str, Any]:
+    if address := url("PORTAL_EMAIL_URL", ("smtp", "smtp+tls", "smtp+ssl")):
+        config: dict[str, Any] = environ.Env.email_url_config(address)
+        return config
+    return {"EMAIL_BACKEND": "django.core.mail.backends.filebased.EmailBackend", "EMAIL_FILE_PATH": folder / "mail"}

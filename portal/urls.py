@@ -1,0 +1,20 @@
+from django.contrib.auth.decorators import login_not_required
+from django.urls import URLPattern, include, path
+
+from jobs.views.home import home
+from portal import views
+from portal.api import api
+
+_api_urls = api.urls
+for _pattern in _api_urls[0]:
+    assert isinstance(_pattern, URLPattern)
+    _pattern.callback = login_not_required(_pattern.callback)  # The API checks a token in place of a session.
+
+urlpatterns = [
+    path("", home, name="home"),
+    path("healthz", views.healthz, name="healthz"),
+    path("", include("accounts.urls")),
+    path("accounts/", include("allauth.urls")),
+    path("jobs/", include("jobs.urls")),
+    path("api/v1/", _api_urls),
+]

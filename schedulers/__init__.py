@@ -1,0 +1,1 @@
+"""Talks to schedulers. Plain typed Python: nothing here imports Django."""

@@ -1,0 +1,28 @@
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Protocol
+
+from schedulers.types import Catalog, JobSpec, JobStatus, Node
+
+
+class Backend(Protocol):
+    """What the portal needs from a scheduler. Failures are raised as the classes in `schedulers.errors`."""
+
+    def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
+        """Queue the job with `marker` in its comment, and return its id."""
+
+    def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
+        """The records of the job sent with `marker` after `since`. Empty only if there is no such job."""
+
+    def cancel(self, job_id: str, *, as_user: str) -> None:
+        """Cancelling a job that has ended is no error."""
+
+    def queue(self) -> list[JobStatus]:
+        """Everyone's jobs, with those that ended in the last few minutes."""
+
+    def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
+        """What accounting has under these ids, earlier users of an id included. Empty with no accounting."""
+
+    def nodes(self) -> list[Node]: ...
+
+    def catalog(self) -> Catalog: ...

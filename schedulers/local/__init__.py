@@ -1,0 +1,1 @@
+"""The trial cluster, whose jobs are child processes on this machine."""

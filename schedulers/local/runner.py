@@ -1,0 +1,235 @@
+"""First come, first served, on a cluster shaped as seven nodes with one card in four slices each.
+
+All state is in files under one lock, so any number of processes can share it. Waiting jobs start whenever someone
+submits or looks at the queue.
+"""
+
+import fcntl
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from schedulers.errors import Refused
+from schedulers.local import supervisor
+from schedulers.local.shell import LocalShell
+from schedulers.slurm import filenames, prepare, records, refusals, script
+from schedulers.types import Catalog, JobSpec, JobStatus, Node, Partition, State
+
+NODES = [f"gpu-{number}-vm" for number in range(1, 8)]
+GPU_TYPE, SLICES, CPUS, MEMORY_MIB = "1g.24gb", 4, 24, 196_608
+PARTITION = Partition("mig", is_default=True, max_minutes=7 * 1440)
+_NEEDS_SLURM = ("array", "dependency", "begin", "hold")
+
+
+@dataclass
+class _Job:
+    status: JobStatus
+    submit_folder: str
+    allowed_nodes: list[str]
+    devices: list[int] = field(default_factory=list)
+
+
+_JOBS = TypeAdapter(list[_Job])
+
+
+class LocalRunner:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.shell = LocalShell(root)
+
+    def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
+        request = script.parse(spec.script)
+        cpus = (request.count("cpus-per-task") or 1) * (request.count("ntasks") or 1)
+        memory = request.mib("mem") or cpus * (request.mib("mem-per-cpu") or 1000)
+        _check(request, cpus, memory)
+        result = self.shell.run(prepare.enter_folder(spec, request) + "pwd", as_user=as_user)
+        prepare.check_folder(result)
+        submit_folder = result.text.removesuffix("\n")
+        with self._jobs() as jobs:
+            job_id = str(len(jobs) + 1)
+            self._folder(job_id).mkdir(parents=True, exist_ok=True)
+            (self._folder(job_id) / "script").write_text(spec.script)
+            status = JobStatus(
+                job_id=job_id,
+                record_id=job_id,
+                name=request.text("job-name") or "sbatch",
+                user=as_user,
+                state=State.QUEUED,
+                partition=PARTITION.name,
+                gpus={GPU_TYPE: sum(request.gpus.values())} if request.gpus else {},
+                cpus=cpus,
+                memory_mib=memory,
+                time_limit_minutes=request.minutes or 60,
+                submitted_at=datetime.now(UTC),
+                folder=os.path.normpath(os.path.join(submit_folder, request.text("chdir"))),
+                comment=records.comment(marker, request.text("comment")),
+            )
+            jobs.append(_Job(status, submit_folder, records.names(request.text("nodelist")) or NODES))
+        self.queue()  # Started only once it is on record, so that a crash here cannot run it twice.
+        return job_id
+
+    def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
+        with self._jobs() as jobs:
+            return records.marked((job.status for job in jobs if job.status.user == as_user), marker)
+
+    def cancel(self, job_id: str, *, as_user: str) -> None:
+        with self._jobs() as jobs:
+            for job in (job for job in jobs if job.status.job_id == job_id and not job.status.state.is_final):
+                if job.status.user != as_user:
+                    raise Refused("Only the job's owner can cancel it.")
+                (self._folder(job_id) / "cancel").touch()
+                if job.status.state is State.QUEUED:
+                    job.status = replace(job.status, state=State.CANCELLED, reason="", ended_at=datetime.now(UTC))
+
+    def queue(self) -> list[JobStatus]:
+        with self._jobs() as jobs:
+            reason = ""
+            for job in (job for job in jobs if job.status.state is State.QUEUED):
+                if reason or not self._start(job, jobs):
+                    reason = "Priority" if reason else "Resources"
+                    job.status = replace(job.status, reason=reason)
+            return [
+                job.status for job in jobs if not job.status.ended_at or records.queue_remembers(job.status.ended_at)
+            ]
+
+    def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
+        with self._jobs() as jobs:
+            return [job.status for job in jobs if job.status.job_id in job_ids]
+
+    def nodes(self) -> list[Node]:
+        with self._jobs() as jobs:
+            return [_node(name, jobs) for name in NODES]
+
+    def catalog(self) -> Catalog:
+        return Catalog([PARTITION])
+
+    def _folder(self, job_id: str) -> Path:
+        return self._root / "jobs" / job_id
+
+    @contextmanager
+    def _jobs(self) -> Iterator[list[_Job]]:
+        self._root.mkdir(parents=True, exist_ok=True)
+        state = self._root / "jobs.json"
+        with open(self._root / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            before = state.read_bytes() if state.exists() else b"[]"
+            jobs = _JOBS.validate_json(before)
+            for job in (job for job in jobs if job.status.state is State.RUNNING):
+                self._notice_end(job)
+            yield jobs
+            if (after := _JOBS.dump_json(jobs)) != before:
+                state.with_suffix(".tmp").write_bytes(after)
+                state.with_suffix(".tmp").replace(state)
+
+    def _notice_end(self, job: _Job) -> None:
+        folder = self._folder(job.status.job_id)
+        with open(folder / "alive", "w") as alive:
+            try:
+                fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+        if not (folder / "end.json").exists():
+            job.status = replace(job.status, state=State.FAILED, reason="NODE_FAIL", ended_at=datetime.now(UTC))
+            return
+        end = json.loads((folder / "end.json").read_text())
+        job.status = replace(
+            job.status,
+            state=State(end["state"]),
+            ended_at=datetime.fromtimestamp(end["at"], UTC),
+            exit_code=max(end["status"], 0),
+            signal=max(-end["status"], 0) or None,
+        )
+
+    def _start(self, job: _Job, jobs: list[_Job]) -> bool:
+        status, wanted = job.status, sum(job.status.gpus.values())
+        name = next((name for name in job.allowed_nodes if _fits(status, _node(name, jobs))), None)
+        if name is None:
+            return False
+        taken = {device for other in _running_on(name, jobs) for device in other.devices}
+        job.devices = [device for device in range(SLICES) if device not in taken][:wanted]
+        job.status = status = replace(status, state=State.RUNNING, reason="", nodes=name, started_at=datetime.now(UTC))
+        folder = self._folder(status.job_id)
+        patterns = filenames.output_patterns(script.parse((folder / "script").read_text()))
+        stdout, stderr = (filenames.expand(pattern, status) for pattern in patterns)
+        variables = {
+            "CUDA_VISIBLE_DEVICES": ",".join(map(str, job.devices)),
+            "SLURM_JOB_ID": status.job_id,
+            "SLURM_JOB_NAME": status.name,
+            "SLURM_JOB_NODELIST": name,
+            "SLURMD_NODENAME": name,
+            "SLURM_CPUS_PER_TASK": str(status.cpus),
+            "SLURM_SUBMIT_DIR": job.submit_folder,
+        }
+        launch = {
+            "folder": status.folder,
+            "stdout": stdout,
+            "stderr": stderr,
+            "seconds": (status.time_limit_minutes or 0) * 60,
+            "environment": self.shell.environment(status.user) | variables,
+        }
+        if (folder / "launch.json").exists():  # Started by a process that died before it could say so.
+            return True
+        (folder / "launch.json").write_text(json.dumps(launch))
+        with open(folder / "alive", "w") as alive, open(os.devnull, "r+") as null:
+            fcntl.flock(alive, fcntl.LOCK_EX)
+            command = [sys.executable, "-I", supervisor.__file__, str(folder)]
+            subprocess.run(
+                command, stdin=null, stdout=null, stderr=null, pass_fds=[alive.fileno()], start_new_session=True
+            )
+        return True
+
+
+def _check(request: script.Request, cpus: int, memory: int) -> None:
+    prepare.refuse_unsuitable(request)
+    for name in (name for name in _NEEDS_SLURM if name in request):
+        raise Refused(f"--{name} needs a real Slurm cluster. Remove it to run the script in the trial.", field="script")
+    faults = {
+        "Invalid partition name specified": request.text("partition") not in ("", PARTITION.name),
+        "Requested time limit is invalid": (request.minutes or 0) > (PARTITION.max_minutes or 0),
+        "Node count specification invalid": request.text("nodes") not in ("", "1") or request.components > 1,
+        "Invalid node name specified": request.text("nodelist") not in ("", *NODES),
+        "More processors requested than permitted": cpus > CPUS,
+        "Memory specification can not be satisfied": memory > MEMORY_MIB,
+        "Requested node configuration is not available": (
+            sum(request.gpus.values()) > SLICES or not set(request.gpus) <= {"", GPU_TYPE}
+        ),
+    }
+    for words in (words for words, applies in faults.items() if applies):
+        raise refusals.classify(words)
+
+
+def _running_on(name: str, jobs: list[_Job]) -> list[_Job]:
+    return [job for job in jobs if job.status.state is State.RUNNING and job.status.nodes == name]
+
+
+def _node(name: str, jobs: list[_Job]) -> Node:
+    running = _running_on(name, jobs)
+    used = sum(len(job.devices) for job in running)
+    return Node(
+        name=name,
+        partitions=[PARTITION.name],
+        state="mixed" if running else "idle",
+        usable=True,
+        cpus=CPUS,
+        cpus_used=sum(job.status.cpus or 0 for job in running),
+        memory_mib=MEMORY_MIB,
+        memory_used_mib=sum(job.status.memory_mib or 0 for job in running),
+        gpus={GPU_TYPE: SLICES},
+        gpus_used={GPU_TYPE: used} if used else {},
+    )
+
+
+def _fits(job: JobStatus, node: Node) -> bool:
+    return (
+        sum(job.gpus.values()) <= node.gpus_free[GPU_TYPE]
+        and (job.cpus or 0) <= node.cpus - node.cpus_used
+        and (job.memory_mib or 0) <= node.memory_mib - node.memory_used_mib
+    )

@@ -1,0 +1,63 @@
+"""Runs one trial job and records how it ended. It is a process of its own, so jobs outlive the portal.
+
+It inherits a lock on the job's folder, by which the runner knows that it is alive. A file named `cancel` stops it.
+"""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+KILL_WAIT_SECONDS = 3
+
+
+def supervise(folder: Path, launch: dict[str, Any]) -> tuple[str, int]:
+    script = folder / "script"
+    interpreter = script.read_text().partition("\n")[0][2:].strip().split(maxsplit=1)
+    for path in {launch["stdout"], launch["stderr"]}:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_bytes(b"")
+    with open(launch["stdout"], "ab", buffering=0) as stdout, open(launch["stderr"], "ab", buffering=0) as stderr:
+        try:
+            job = subprocess.Popen(
+                [*(interpreter or ["sh"]), script],
+                cwd=launch["folder"],
+                env=launch["environment"],
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+            )
+        except OSError as error:
+            stderr.write(f"The script could not be started: {error}\n".encode())
+            return "failed", 127
+        deadline = time.monotonic() + launch["seconds"]
+        while job.poll() is None and time.monotonic() < deadline and not (folder / "cancel").exists():
+            time.sleep(0.1)
+        if job.returncode is None:
+            state = "cancelled" if (folder / "cancel").exists() else "timeout"
+            stderr.write(f"*** JOB CANCELLED{' DUE TO TIME LIMIT' if state == 'timeout' else ''} ***\n".encode())
+        else:
+            state = "failed" if job.returncode else "completed"
+        for stop in (signal.SIGTERM, signal.SIGKILL):  # Also ends what the script left in the background.
+            with contextlib.suppress(ProcessLookupError, PermissionError, subprocess.TimeoutExpired):
+                os.killpg(job.pid, stop)
+                job.wait(KILL_WAIT_SECONDS)
+        return state, job.wait()
+
+
+def main(folder: Path) -> None:
+    try:
+        state, status = supervise(folder, json.loads((folder / "launch.json").read_text()))
+    except OSError:  # As under Slurm, a job whose output file cannot be opened fails with no log.
+        state, status = "failed", 1
+    (folder / "end.tmp").write_text(json.dumps({"state": state, "status": status, "at": time.time()}))
+    (folder / "end.tmp").replace(folder / "end.json")
+
+
+if __name__ == "__main__" and os.fork() == 0:  # The parent leaves at once, so the portal has no child to wait for.
+    main(Path(sys.argv[1]))

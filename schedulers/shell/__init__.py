@@ -1,0 +1,22 @@
+"""Runs bash commands as a cluster user."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+MAX_OUTPUT_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class Result:
+    status: int
+    stdout: bytes
+    stderr: str
+
+    @property
+    def text(self) -> str:
+        return self.stdout.decode(errors="replace")
+
+
+class Shell(Protocol):
+    def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
+        """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`."""

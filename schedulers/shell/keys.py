@@ -1,0 +1,45 @@
+"""SSH keys and the short-lived certificates that let a key act as one user."""
+
+import io
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import paramiko
+from cryptography.hazmat.primitives import serialization as ser
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from schedulers.errors import Unavailable
+
+CERTIFICATE_SECONDS = 300
+CLOCK_SKEW_SECONDS = 60
+
+
+def sign_certificate(ca_key_file: Path, public_key: str, user: str) -> str:
+    """A certificate for this user alone. It carries no extension, so it allows no forwarding and no terminal."""
+    try:
+        authority = ser.load_ssh_private_key(ca_key_file.read_bytes(), password=None)
+    except (OSError, ValueError, TypeError) as error:
+        raise Unavailable(f"The SSH certificate authority's key cannot be read: {error}") from error
+    subject = ser.load_ssh_public_key(public_key.encode())
+    if not isinstance(authority, ser.SSHCertPrivateKeyTypes) or not isinstance(subject, Ed25519PublicKey):
+        raise Unavailable("This kind of key cannot be used for certificates. Make an Ed25519 key.")
+    now = int(time.time())
+    builder = (
+        ser.SSHCertificateBuilder()
+        .public_key(subject)
+        .type(ser.SSHCertificateType.USER)
+        .key_id(f"gpu-portal:{user}".encode())
+        .valid_principals([user.encode()])
+        .valid_after(now - CLOCK_SKEW_SECONDS)
+        .valid_before(now + CERTIFICATE_SECONDS)
+    )
+    return builder.sign(authority).public_bytes().decode()
+
+
+def certified_key(certify: Callable[[str], str]) -> paramiko.PKey:
+    """A key that lives only in memory, with the certificate that `certify` gives for its public half."""
+    pem = Ed25519PrivateKey.generate().private_bytes(ser.Encoding.PEM, ser.PrivateFormat.OpenSSH, ser.NoEncryption())
+    key = paramiko.Ed25519Key(file_obj=io.StringIO(pem.decode()))
+    key.load_certificate(certify(f"{key.get_name()} {key.get_base64()}"))
+    return key

@@ -1,0 +1,75 @@
+"""Keeps one SSH connection per login and shares it between threads."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import paramiko
+
+from schedulers.errors import Unavailable
+from schedulers.shell.connect import CONNECT_SECONDS
+
+CHANNELS = 8  # sshd allows 10 on a connection, and takes a moment to free a closed one.
+IDLE_SECONDS = 120
+# sshd checks a certificate only at sign-in. Ending connections makes a withdrawn right take effect.
+LIFETIME_SECONDS = 900
+
+
+class _Link:
+    def __init__(self) -> None:
+        self.transport: paramiko.Transport | None = None
+        self.connecting = threading.Lock()
+        self.slots = threading.BoundedSemaphore(CHANNELS)
+        self.users = 0
+        self.opened_at = self.used_at = time.monotonic()
+
+    def is_due(self, now: float) -> bool:
+        return not self.users and (now - self.used_at > IDLE_SECONDS or now - self.opened_at > LIFETIME_SECONDS)
+
+    def close(self) -> None:
+        if self.transport:
+            self.transport.close()
+
+
+class Pool:
+    def __init__(self, connect: Callable[[str], paramiko.Transport]) -> None:
+        self._connect = connect
+        self._links: dict[str, _Link] = {}
+        self._lock = threading.Lock()
+
+    @contextmanager
+    def channel(self, login: str) -> Iterator[paramiko.Channel]:
+        with self._lock:
+            now = time.monotonic()
+            for name in [name for name, link in self._links.items() if link.is_due(now)]:
+                self._links.pop(name).close()
+            link = self._links.setdefault(login, _Link())
+            link.users += 1
+        try:
+            with link.slots, self._open(link, login) as channel:
+                yield channel
+        finally:
+            with self._lock:
+                link.users -= 1
+                link.used_at = time.monotonic()
+
+    def close(self) -> None:
+        with self._lock:
+            while self._links:
+                self._links.popitem()[1].close()
+
+    def _open(self, link: _Link, login: str) -> paramiko.Channel:
+        """A kept connection may have died unseen, so one failure leads to a new connection."""
+        for _attempt in range(2):
+            with link.connecting:
+                if link.transport is None or not link.transport.is_active():
+                    link.transport = self._connect(login)
+                transport = link.transport
+            try:
+                return transport.open_session(timeout=CONNECT_SECONDS)
+            except paramiko.ChannelException as error:  # The connection is sound and others are using it.
+                raise Unavailable(f"The login node refused another SSH session: {error}") from error
+            except (paramiko.SSHException, OSError, EOFError):
+                transport.close()
+        raise Unavailable("The login node closed the SSH connection.")

@@ -1,0 +1,100 @@
+"""Runs commands on a login node."""
+
+import re
+import secrets
+import shlex
+import threading
+from collections.abc import Callable
+
+import paramiko
+
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.shell import MAX_OUTPUT_BYTES, Result
+from schedulers.shell.connect import Credential, Endpoint, connect
+from schedulers.shell.pool import Pool
+
+USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
+
+# The command travels on standard input and ends in a NUL. So the user's login shell, which may be tcsh
+# or fish, never parses it; `ps` does not show it; and one cut short by a lost connection is not run.
+_LAUNCHER = r"""/bin/bash -c 'exec 3<&0 </dev/null; exec /bin/bash %s-c "IFS= read -r -d \"\" c <&3 && eval \"\$c\""'"""
+
+
+class SshShell:
+    """Signs in as each user with `credential_for(user)`, or, with `sudo_from`, as that account and then uses sudo."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        credential_for: Callable[[str], Credential],
+        *,
+        sudo_from: str = "",
+        min_uid: int = 1000,
+        service_user: str = "",
+    ) -> None:
+        self._pool = Pool(lambda login: connect(endpoint, credential_for(login)))
+        self._sudo_from = sudo_from
+        self._min_uid = min_uid
+        self._service_user = service_user
+
+    def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
+        system_account = Refused(f"{as_user} is a system account. The portal acts only as ordinary users.")
+        if not USERNAME.fullmatch(as_user):
+            raise Refused(f"{as_user!r} is not a valid user name on a cluster.")
+        if as_user == "root":
+            raise system_account
+        launcher = _LAUNCHER % ("-l " if login else "")
+        if self._sudo_from and as_user != self._sudo_from:
+            launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
+        floor = 1 if as_user == self._service_user else self._min_uid
+        mark = secrets.token_hex(8)  # Parts the command's output from whatever a profile prints.
+        payload = (
+            f"printf {mark} >&2; ((EUID >= {floor})) || {{ printf {mark}-; exit; }}; printf {mark}+\n"
+            f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status\0"
+        )
+        with self._pool.channel(self._sudo_from or as_user) as channel:
+            status, stdout, stderr = _exchange(channel, launcher, payload.encode(errors="surrogateescape"), timeout)
+        errors = stderr.decode(errors="replace").rpartition(mark)[2].strip()
+        parts = stdout.split(mark.encode())
+        if len(parts) == 1:
+            raise Unavailable(f"No shell could be started as {as_user}: {errors or stdout.decode(errors='replace')}")
+        if parts[1].startswith(b"-"):
+            raise system_account
+        if len(parts) < 3:
+            raise OutcomeUnknown("The command was ended before it answered.")
+        return Result(status, parts[1][1:], errors)
+
+    def close(self) -> None:
+        self._pool.close()
+
+
+def _exchange(channel: paramiko.Channel, launcher: str, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:
+    watchdog = threading.Timer(timeout, channel.close)  # Closing wakes every wait below.
+    watchdog.daemon = True
+    watchdog.start()
+    try:
+        try:
+            channel.exec_command(launcher)
+        except (paramiko.SSHException, OSError, EOFError) as error:
+            raise Unavailable(f"The login node did not start the command: {error}") from error
+        try:
+            channel.sendall(payload)
+            channel.shutdown_write()
+        except (paramiko.SSHException, OSError, EOFError):
+            pass  # The far end has stopped reading; its exit status, or the lack of one, tells why.
+        stdout, stderr = _drain(channel.recv), _drain(channel.recv_stderr)
+        status = channel.recv_exit_status()
+    finally:
+        watchdog.cancel()
+    if status < 0:
+        raise OutcomeUnknown("The connection to the login node was lost, or it took too long to answer.")
+    return status, stdout, stderr
+
+
+def _drain(receive: Callable[[int], bytes]) -> bytes:
+    data = bytearray()
+    while chunk := receive(2**20):
+        data += chunk
+        if len(data) > MAX_OUTPUT_BYTES:
+            raise OutcomeUnknown(f"The answer was longer than {MAX_OUTPUT_BYTES // 2**20} MB.")
+    return bytes(data)

@@ -1,0 +1,1 @@
+"""Slurm: its script language, its output formats, and one back end per transport."""

@@ -1,0 +1,118 @@
+"""Slurm through its own commands, run on a login node."""
+
+import re
+import secrets
+import shlex
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.shell import Result, Shell
+from schedulers.slurm import cli_output, prepare, records, refusals, script
+from schedulers.types import Catalog, JobSpec, JobStatus, Node
+
+# Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
+SBATCH_SECONDS = 40
+_TIMED_OUT = 124
+_IDS_PER_CALL = 500
+
+
+class SlurmCli:
+    def __init__(self, shell: Shell, *, poll_user: str) -> None:
+        self._shell = shell
+        self._poll_user = poll_user
+
+    def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
+        request = script.parse(spec.script)
+        prepare.refuse_unsuitable(request)
+        sbatch = ["sbatch", "--parsable", f"--comment={records.comment(marker, request.text('comment'))}"]
+        command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
+            printf %s {shlex.quote(spec.script)} | timeout {SBATCH_SECONDS} {shlex.join(sbatch)}"""
+        result = self._shell.run(command, as_user=as_user, login=True, timeout=SBATCH_SECONDS + 10)
+        prepare.check_folder(result)
+        if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;.*)?$", result.text, re.MULTILINE)):
+            return str(ids[-1])
+        if result.status == 0 or result.status == _TIMED_OUT or result.status > 127:
+            raise OutcomeUnknown(f"sbatch gave no job id: {result.stderr}")
+        raise refusals.classify(result.stderr)
+
+    def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
+        found = records.marked(self._squeue(as_user, f"--user={as_user}"), marker)
+        if found or records.queue_remembers(since):
+            return found
+        seconds = int((datetime.now(UTC) - since + records.CLOCK_SKEW).total_seconds())
+        history = self._sacct(as_user, f"--user={as_user}", f"--starttime=now-{seconds}")
+        return records.search_history(history, marker, since)
+
+    def cancel(self, job_id: str, *, as_user: str) -> None:
+        result = self._run(["scancel", job_id], as_user)
+        if "permission denied" in result.stderr.lower():
+            raise Refused("Only the job's owner can cancel it.", detail=result.stderr)
+        if result.status and not re.search("already complet|invalid job id", result.stderr, re.IGNORECASE):
+            raise Unavailable(f"scancel failed: {result.stderr}")
+
+    def queue(self) -> list[JobStatus]:
+        return self._squeue(self._poll_user)
+
+    def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
+        found: list[JobStatus] = []
+        for start in range(0, len(job_ids), _IDS_PER_CALL):
+            ids = ",".join(job_ids[start : start + _IDS_PER_CALL])
+            found += self._sacct(self._poll_user, "--allusers", f"--jobs={ids}") or []
+        return found
+
+    def nodes(self) -> list[Node]:
+        separator = _separator()
+        text = self._read(["sinfo", "--all", "--Node", "--noheader", _format(cli_output.SINFO, separator)])
+        return cli_output.nodes(text, separator)
+
+    def catalog(self) -> Catalog:
+        partitions = cli_output.partitions(self._read(["scontrol", "--all", "--oneliner", "show", "partition"]))
+        config = cli_output.config(self._read(["scontrol", "show", "config"]))
+        if "associations" not in config.get("AccountingStorageEnforce", ""):
+            return Catalog(partitions)
+        cluster = f"cluster={config['ClusterName']}"
+        associations = self._sacctmgr("associations", cli_output.ASSOCIATIONS, cluster)
+        users = self._sacctmgr("users", ("User", "DefaultAccount"))
+        qos = self._sacctmgr("qos", cli_output.QOS)
+        return Catalog(partitions, cli_output.associations(associations, users), cli_output.qos(qos))
+
+    def _squeue(self, user: str, *filters: str) -> list[JobStatus]:
+        # Delimited text is a hundred times faster than --json on a long queue.
+        separator = _separator()
+        command = ["squeue", "--all", "--states=all", "--noheader", _format(cli_output.SQUEUE, separator), *filters]
+        return cli_output.queue(self._read(command, user), separator)
+
+    def _sacct(self, user: str, *filters: str) -> list[JobStatus] | None:
+        separator = _separator()
+        command = ["sacct", "--allocations", "--duplicates", "--noheader", "--parsable", f"--delimiter={separator}"]
+        result = self._run([*command, f"--format={','.join(cli_output.SACCT)}", *filters], user)
+        if "accounting storage is disabled" in result.stderr:
+            return None
+        return cli_output.history(_text(result, "sacct"), separator)
+
+    def _sacctmgr(self, entity: str, columns: Sequence[str], *filters: str) -> str:
+        return self._read(["sacctmgr", "-n", "--parsable", "show", entity, *filters, f"format={','.join(columns)}"])
+
+    def _read(self, command: list[str], user: str = "") -> str:
+        return _text(self._run(command, user or self._poll_user), command[0])
+
+    def _run(self, command: list[str], user: str) -> Result:
+        # SLURM_BITSTR_LEN=0 stops squeue from cutting an array's index list short.
+        line = f"{prepare.CLEAN_ENVIRONMENT}SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 {shlex.join(command)}"
+        return self._shell.run(line, as_user=user, login=True)
+
+
+def _text(result: Result, program: str) -> str:
+    if result.status:
+        raise Unavailable(f"{program} failed: {result.stderr or result.text}")
+    return result.text
+
+
+def _separator() -> str:
+    """New for each call, so that no job name can contain it."""
+    return f"|{secrets.token_hex(4)}|"
+
+
+def _format(columns: Sequence[str], separator: str) -> str:
+    return "--Format=" + ",".join(f"{column}:{separator}" for column in columns)

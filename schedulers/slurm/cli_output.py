@@ -1,0 +1,181 @@
+"""Parses the text that Slurm's commands print. Pure functions."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from schedulers.slurm import records
+from schedulers.slurm.gres import count_gpus, parse_tres
+from schedulers.slurm.values import parse_minutes
+from schedulers.types import Association, JobStatus, Limits, Node, Partition, from_epoch
+
+# fmt: off
+SQUEUE = (
+    "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "Name", "UserName", "Account", "Partition", "State", "Reason",
+    "NodeList", "tres-alloc", "tres-per-node", "tres-per-job", "SubmitTime", "StartTime", "EndTime", "TimeLimit",
+    "exit_code", "WorkDir", "Comment",
+)
+SACCT = (
+    "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
+    "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine",
+)
+SINFO = ("NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
+# fmt: on
+ASSOCIATIONS = ("User", "Account", "ParentName", "Partition", "QOS", "DefaultQOS", "MaxTRES", "GrpTRES", "MaxWall")
+QOS = ("Name", "MaxTRES", "MaxTRESPU", "GrpTRES", "MaxWall")
+_BLANK = ("N/A", "(null)", "None assigned", "none")
+
+
+def rows(text: str, columns: Sequence[str], separator: str) -> Iterator[dict[str, str]]:
+    """Every field ends in `separator`, so a name with a line break in it does not split its row."""
+    fields = text.split(separator)
+    for start in range(0, len(fields) - len(columns), len(columns)):
+        row = dict(zip(columns, fields[start : start + len(columns)], strict=True))
+        row[columns[0]] = row[columns[0]].strip()
+        yield {name: "" if value in _BLANK and "Name" not in name else value for name, value in row.items()}
+
+
+def queue(text: str, separator: str) -> list[JobStatus]:
+    return [
+        records.job_status(
+            [row["State"]],
+            tres=row["tres-alloc"],
+            asked=row["tres-per-job"] or row["tres-per-node"],
+            reason=row["Reason"],
+            job_id=row["HetJobID"] or row["ArrayJobID"],
+            record_id=row["JobID"],
+            task=row["ArrayTaskID"],
+            name=row["Name"],
+            user=row["UserName"],
+            account=row["Account"],
+            partition=row["Partition"],
+            nodes=row["NodeList"],
+            time_limit_minutes=_minutes(row["TimeLimit"]),
+            submitted_at=from_epoch(_number(row["SubmitTime"])),
+            started_at=from_epoch(_number(row["StartTime"])),
+            ended_at=from_epoch(_number(row["EndTime"])),
+            folder=row["WorkDir"],
+            comment=row["Comment"],
+            **_exit(row["exit_code"]),
+        )
+        for row in rows(text, SQUEUE, separator)
+    ]
+
+
+def history(text: str, separator: str) -> list[JobStatus]:
+    return [
+        records.job_status(
+            [row["State"].partition(" ")[0]],  # "CANCELLED by 1000"
+            tres=row["AllocTRES"] or row["ReqTRES"],
+            asked="",
+            reason="",
+            job_id=re.split(r"[_+]", row["JobID"])[0],
+            record_id=row["JobIDRaw"],
+            task=row["JobID"].partition("_")[2].strip("[]"),
+            name=row["JobName"],
+            user=row["User"],
+            account=row["Account"],
+            partition=row["Partition"],
+            nodes=row["NodeList"],
+            time_limit_minutes=_minutes(row["Timelimit"]),
+            submitted_at=from_epoch(_number(row["Submit"])),
+            started_at=from_epoch(_number(row["Start"])),
+            ended_at=from_epoch(_number(row["End"])),
+            folder=row["WorkDir"],
+            comment=row["Comment"] or row["SubmitLine"],  # Many sites store no comment; the command line holds it too.
+            **_exit(row["ExitCode"]),
+        )
+        for row in rows(text, SACCT, separator)
+    ]
+
+
+def nodes(text: str, separator: str) -> list[Node]:
+    found: dict[str, Node] = {}
+    for row in rows(text, SINFO, separator):  # One row per node and partition.
+        name = row["NodeList"]
+        if name not in found:
+            state, usable = records.node_state(row["StateComplete"].split("+"))
+            cpus_used, _idle, _other, cpus = map(int, row["CPUsState"].split("/"))
+            found[name] = Node(
+                name=name,
+                partitions=[],
+                state=state,
+                usable=usable,
+                cpus=cpus,
+                cpus_used=cpus_used,
+                memory_mib=_number(row["Memory"]) or 0,
+                memory_used_mib=_number(row["AllocMem"]) or 0,
+                gpus=count_gpus(row["Gres"]),
+                gpus_used=count_gpus(row["GresUsed"]),
+                reason=row["Reason"],
+            )
+        found[name].partitions.append(row["Partition"].rstrip("*"))
+        found[name].partitions.sort()
+    return list(found.values())
+
+
+def partitions(text: str) -> list[Partition]:
+    """From `scontrol --oneliner show partition`."""
+    lines = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in text.splitlines() if line.startswith("PartitionName=")]
+    return [
+        Partition(
+            name=line["PartitionName"],
+            is_default=line["Default"] == "YES",
+            accepts_jobs=line["State"] in ("UP", "DOWN") and line.get("RootOnly") != "YES",
+            max_minutes=_minutes(line["MaxTime"]),
+            qos="".join(records.names(line.get("QoS", ""))),
+            allow_accounts=records.names(line.get("AllowAccounts", "")),
+            deny_accounts=records.names(line.get("DenyAccounts", "")),
+            allow_groups=records.names(line.get("AllowGroups", "")),
+            allow_qos=records.names(line.get("AllowQos", "")),
+            deny_qos=records.names(line.get("DenyQos", "")),
+        )
+        for line in lines
+    ]
+
+
+def config(text: str) -> dict[str, str]:
+    return dict(re.findall(r"^(\w+) *= *(.*)$", text, re.MULTILINE))
+
+
+def associations(text: str, users: str) -> list[Association]:
+    """`users` lists User and DefaultAccount."""
+    defaults = {row["User"]: row["Account"] for row in rows(users, ("User", "Account"), "|")}
+    return [
+        Association(
+            user=row["User"],
+            account=row["Account"],
+            parent=row["ParentName"],
+            partition=row["Partition"],
+            is_default=defaults.get(row["User"]) == row["Account"],
+            qos=records.names(row["QOS"]),
+            default_qos=row["DefaultQOS"],
+            limits=_limits(row),
+        )
+        for row in rows(text, ASSOCIATIONS, "|")
+    ]
+
+
+def qos(text: str) -> dict[str, Limits]:
+    return {row["Name"]: _limits(row) for row in rows(text, QOS, "|")}
+
+
+def _limits(row: dict[str, str]) -> Limits:
+    return records.tightest(_minutes(row["MaxWall"]), *(parse_tres(row[name]) for name in row if "TRES" in name))
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
+
+
+def _minutes(text: str) -> int | None:
+    try:
+        return parse_minutes(text)
+    except ValueError:  # Empty, NOT_SET or Partition_Limit.
+        return None
+
+
+def _exit(text: str) -> dict[str, int | None]:
+    code, has_signal, signal = text.partition(":")
+    if not has_signal and code.isdecimal():  # Older releases of squeue print the raw wait status.
+        return {"exit_code": int(code) >> 8 & 0xFF, "signal": int(code) & 0x7F or None}
+    return {"exit_code": _number(code), "signal": _number(signal) or None}

@@ -1,0 +1,46 @@
+"""The steps before a submission that need the user's shell, whichever transport then sends the job."""
+
+import shlex
+
+from schedulers.errors import Refused
+from schedulers.shell import Result
+from schedulers.slurm.script import Request
+from schedulers.types import JobSpec
+
+_NO_FOLDER = 46
+
+# sbatch lets these variables overrule a script's directives, and a job inherits the rest.
+# The ones kept say where Slurm is and how to sign in to it.
+CLEAN_ENVIRONMENT = """
+    for name in ${!SBATCH_*} ${!SLURM_*} ${!SQUEUE_*} ${!SINFO_*} ${!SACCT_*} ${!SCANCEL_*}; do
+        case $name in SLURM_CONF | SLURM_CONF_SERVER | SLURM_MPI_TYPE) ;; *) unset "$name" ;; esac
+    done
+"""
+
+# These make sbatch do something other than queue one job here and print its id.
+_NOT_FROM_A_PORTAL = ("wait", "test-only", "help", "usage", "version", "autocomplete", "wrap", "quiet", "clusters")
+
+
+def refuse_unsuitable(request: Request) -> None:
+    for name in _NOT_FROM_A_PORTAL:
+        if name in request:
+            line = request.directives[name].line
+            raise Refused(f"Line {line}: --{name} cannot be used through the portal. Remove it.", field="script")
+
+
+def enter_folder(spec: JobSpec, request: Request) -> str:
+    """Shell lines that go to the submission folder. Slurm would queue a job whose folder is missing, then fail it."""
+    return f"""
+        unset CDPATH
+        for folder in {shlex.join([spec.folder or ".", request.text("chdir") or "."])}; do
+            [[ -d $folder ]] || {{ printf %s "$folder"; exit {_NO_FOLDER}; }}
+            [[ -n $entered ]] || cd -- "$folder" || {{ printf %s "$folder"; exit {_NO_FOLDER}; }}
+            entered=1
+        done
+    """
+
+
+def check_folder(result: Result) -> None:
+    if result.status == _NO_FOLDER:
+        message = f"The folder {result.text} does not exist on the cluster, or is closed to you. Check its name."
+        raise Refused(message, field="folder")

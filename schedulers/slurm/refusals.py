@@ -1,0 +1,68 @@
+"""Slurm's refusals in plain words. sbatch and slurmrestd share the phrases matched here."""
+
+import re
+
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
+
+# The controller never saw the request, or turned it away for now.
+_NOT_NOW = re.compile(
+    r"connect failure|connection refused|in standby mode|temporarily unable|queue full|munge|authentication error"
+    r"|invalid authentication credential|command not found|failed to run command|could not establish a configuration",
+    re.IGNORECASE,
+)
+_NO_ANSWER = re.compile(
+    r"timed out|zero bytes|receive failure|send failure|shutdown failure|communication|connection reset"
+    r"|unable to contact|unexpected missing socket",
+    re.IGNORECASE,
+)
+
+# (phrase, form field, plain words). The first match wins, so causes stand before their summaries.
+_REFUSALS = [
+    ("invalid partition|no partition specified", "partition", "This cluster has no such partition. Choose another."),
+    ("group not permitted|access/permission denied", "partition", "You may not use this partition. Choose another."),
+    ("partition.*not available", "partition", "This partition takes no jobs right now. Choose another."),
+    (
+        "invalid account",
+        "account",
+        "You may not use this account, or not in this partition. Choose another, or ask an admin for access.",
+    ),
+    ("invalid qos|qos not permitted", "qos", "You may not use this QoS here. Choose another, or leave it empty."),
+    ("MaxWall|time limit is invalid", "time", "The time is longer than you may have here. Ask for less."),
+    ("MinGRES", "gpus", "Jobs here must ask for more GPUs. Add one, or choose another partition."),
+    ("(Max|Grp)GRES", "gpus", "That is more GPUs than your limits allow. Ask for fewer."),
+    ("(Max|Grp)Cpu|more processors requested|CPU count", "cpus", "That is more CPUs than you can have. Ask for fewer."),
+    ("(Max|Grp)Mem|memory specification|memory required", "memory", "You cannot have that much memory. Ask for less."),
+    ("(Max|Grp)Submit", "", "You already have as many jobs as your limits allow. Wait for one to end, or cancel one."),
+    ("accounting/QOS policy", "", "The request is over one of your limits. Ask for fewer resources or less time."),
+    (
+        "node configuration is not available",
+        "gpus",
+        "No node in this partition has what the job asks for. Check the GPU type, and ask for fewer GPUs or CPUs "
+        "or less memory.",
+    ),
+    (
+        "generic resource|TRES\\) specification",
+        "gpus",
+        "The cluster does not understand the GPU request. Write it as --gres=gpu:COUNT or --gres=gpu:TYPE:COUNT.",
+    ),
+    ("invalid node name|nodes not in this partition", "nodelist", "This partition has no such node. Choose another."),
+    ("node count", "nodes", "This partition cannot give that many nodes. Ask for fewer."),
+    ("invalid feature", "", "No node has the feature named in --constraint. Remove it, or check its spelling."),
+    ("reservation", "", "That reservation does not exist, or is not open to you. Remove --reservation."),
+    ("dependency problem", "", "The job named in --dependency is unknown, or ended long ago. Check its id."),
+    ("job array specification", "", "The --array range is malformed, or larger than the cluster allows."),
+]
+
+
+def classify(said: str) -> SchedulerError:
+    """The error that a failed submission stands for."""
+    said = re.sub(r"^sbatch: (error: )?", "", said.strip(), flags=re.MULTILINE)[-2000:]
+    # The refusal may quote the user's own words, so it is looked for before signs of an outage.
+    for phrase, field, plain in _REFUSALS:
+        if re.search(phrase, said, re.IGNORECASE):
+            return Refused(plain, field=field, detail=said)
+    if _NOT_NOW.search(said):
+        return Unavailable(f"Slurm is not taking jobs: {said}")
+    if not said or _NO_ANSWER.search(said):
+        return OutcomeUnknown(f"Slurm did not answer: {said}")
+    return Refused("Slurm refused the job. Its own words, below, say what to change.", detail=said)

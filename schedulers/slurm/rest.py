@@ -1,0 +1,116 @@
+"""Slurm through slurmrestd. It has no access to files, so folders and the login environment come from a shell."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.shell import Shell
+from schedulers.slurm import prepare, records, refusals, rest_output, script
+from schedulers.slurm.rest_client import Json, NoSuchRoute, RestClient, describe
+from schedulers.slurm.rest_job import describe_job
+from schedulers.types import Catalog, JobSpec, JobStatus, Node
+
+_ACCESS_DENIED = (2002, 2010)
+_ALREADY_GONE = (2017, 2021)
+_IDS_PER_CALL = 200
+
+
+class SlurmRest:
+    def __init__(self, client: RestClient, shell: Shell, *, poll_user: str) -> None:
+        self._client = client
+        self._shell = shell
+        self._poll_user = poll_user
+
+    def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
+        request = script.parse(spec.script)
+        prepare.refuse_unsuitable(request)
+        folder, environment = self._login(spec, request, as_user)
+        job = describe_job(request, marker=marker, submit_folder=folder, environment=environment)
+        reply = self._client.call(
+            "POST", "slurm", "job/submit", user=as_user, json={"job": job | {"script": spec.script}}
+        )
+        if reply.get("errors"):
+            raise refusals.classify(describe(reply["errors"]))
+        if not reply.get("job_id"):
+            raise OutcomeUnknown("slurmrestd gave no job id.")
+        job_id = str(reply["job_id"])
+        # A field that slurmrestd does not know earns only a warning, and the job would run without it.
+        if dropped := [each for each in reply.get("warnings", []) if "gnoring" in each.get("description", "")]:
+            try:
+                self.cancel(job_id, as_user=as_user)
+            except Unavailable as error:
+                raise OutcomeUnknown(str(error)) from error
+            message = "The cluster's REST interface dropped part of the request, so the job was withdrawn."
+            raise Refused(f"{message} Tell an admin.", detail=describe(dropped))
+        return job_id
+
+    def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
+        found = records.marked((each for each in self._queue(as_user) if each.user == as_user), marker)
+        if found or records.queue_remembers(since):
+            return found
+        start = str(int((since - records.CLOCK_SKEW).timestamp()))
+        return records.search_history(self._history(as_user, users=as_user, start_time=start), marker, since)
+
+    def cancel(self, job_id: str, *, as_user: str) -> None:
+        reply = self._client.call("DELETE", "slurm", f"job/{job_id}", user=as_user)
+        # A failure comes with HTTP 200, inside `status`.
+        codes = {each.get("error", {}).get("code") for each in reply.get("status", [])}
+        codes |= {each.get("error_number") for each in reply.get("errors", [])}
+        if codes.intersection(_ACCESS_DENIED):
+            raise Refused("Only the job's owner can cancel it.")
+        if codes - {None, 0, *_ALREADY_GONE}:
+            raise Unavailable(f"slurmrestd could not cancel the job: {reply.get('status') or reply['errors']}")
+
+    def queue(self) -> list[JobStatus]:
+        return self._queue(self._poll_user)
+
+    def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
+        found: list[JobStatus] = []
+        for start in range(0, len(job_ids), _IDS_PER_CALL):
+            found += self._history(self._poll_user, step=",".join(job_ids[start : start + _IDS_PER_CALL])) or []
+        return found
+
+    def nodes(self) -> list[Node]:
+        reply = self._client.get("slurm", "nodes", user=self._poll_user, flags="ALL")
+        return [rest_output.node(entry) for entry in reply["nodes"] if entry.get("name")]
+
+    def catalog(self) -> Catalog:
+        reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
+        partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
+        associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
+        if associations is None:
+            return Catalog(partitions)
+        qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
+        people = [rest_output.association(entry) for entry in associations]
+        # The REST API does not say whether associations are enforced. With none for any person, they cannot be.
+        return Catalog(partitions, people if any(each.user not in ("", "root") for each in people) else None, qos)
+
+    def _login(self, spec: JobSpec, request: script.Request, user: str) -> tuple[str, dict[str, str]]:
+        """The folder and the environment that sbatch would pass on from the user's login shell."""
+        command = (
+            f"{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}printf '%s\\0' \"$(pwd -P)\"; env -0"
+        )
+        try:
+            result = self._shell.run(command, as_user=user, login=True)
+        except OutcomeUnknown as error:  # Nothing has been submitted yet.
+            raise Unavailable(str(error)) from error
+        prepare.check_folder(result)
+        folder, *variables = result.text.split("\0")
+        return folder, {name: value for name, _, value in (each.partition("=") for each in variables) if name}
+
+    def _queue(self, user: str) -> list[JobStatus]:
+        return [
+            rest_output.queue_entry(job) for job in self._client.get("slurm", "jobs", user=user, flags="ALL")["jobs"]
+        ]
+
+    def _history(self, user: str, **filters: str) -> list[JobStatus] | None:
+        jobs = self._accounting("jobs", user, skip_steps="true", show_duplicates="true", **filters)
+        return None if jobs is None else [rest_output.history_entry(job) for job in jobs]
+
+    def _accounting(self, path: str, user: str, **filters: str) -> list[Json] | None:
+        """None where the cluster has no accounting."""
+        try:
+            entries: list[Json] = self._client.get("slurmdb", path, user=user, **filters)[path]
+        except NoSuchRoute:
+            return None
+        return entries

@@ -1,0 +1,140 @@
+"""Parses slurmrestd's replies. Pure functions."""
+
+from typing import Any
+
+from schedulers.slurm import records
+from schedulers.slurm.gres import count_gpus
+from schedulers.slurm.rest_client import Json
+from schedulers.types import Association, JobStatus, Limits, Node, Partition, from_epoch
+
+
+def queue_entry(job: Json) -> JobStatus:
+    return records.job_status(
+        job["job_state"],
+        tres=job.get("tres_alloc_str") or job.get("tres_req_str", ""),
+        asked=job.get("tres_per_job") or job.get("tres_per_node", ""),
+        reason=job.get("state_reason", ""),
+        job_id=str(_number(job, "het_job_id") or _number(job, "array_job_id") or job["job_id"]),
+        record_id=str(job["job_id"]),
+        task=job.get("array_task_string") or _index(_number(job, "array_task_id")),
+        name=job["name"],
+        user=job["user_name"],
+        account=job.get("account", ""),
+        partition=job.get("partition", ""),
+        nodes=job.get("nodes", ""),
+        time_limit_minutes=_number(job, "time_limit"),
+        submitted_at=from_epoch(_number(job, "submit_time")),
+        started_at=from_epoch(_number(job, "start_time")),
+        ended_at=from_epoch(_number(job, "end_time")),
+        folder=job.get("current_working_directory", ""),
+        comment=job.get("comment", ""),
+        **_exit(job),
+    )
+
+
+def history_entry(job: Json) -> JobStatus:
+    tres = _tres(job, "tres.allocated") or _tres(job, "tres.requested")
+    return records.job_status(
+        job["state"]["current"],
+        tres=",".join(f"{name}={count}" for name, count in tres.items()),
+        asked="",
+        reason="",
+        job_id=str(_number(job, "het.job_id") or _number(job, "array.job_id") or job["job_id"]),
+        record_id=str(job["job_id"]),
+        task=_at(job, "array.task") or _index(_number(job, "array.task_id")),
+        name=job["name"],
+        user=job["user"],
+        account=job.get("account", ""),
+        partition=job.get("partition", ""),
+        nodes=job.get("nodes", "").replace("None assigned", ""),
+        time_limit_minutes=_number(job, "time.limit"),
+        submitted_at=from_epoch(_number(job, "time.submission")),
+        started_at=from_epoch(_number(job, "time.start")),
+        ended_at=from_epoch(_number(job, "time.end")),
+        folder=job.get("working_directory", ""),
+        comment=_at(job, "comment.job") or job.get("submit_line", ""),
+        **_exit(job),
+    )
+
+
+def node(entry: Json) -> Node:
+    state, usable = records.node_state(entry["state"])
+    return Node(
+        name=entry["name"],
+        partitions=sorted(entry.get("partitions", [])),
+        state=state,
+        usable=usable,
+        cpus=entry["cpus"],
+        cpus_used=entry["alloc_cpus"],
+        memory_mib=entry["real_memory"],
+        memory_used_mib=entry["alloc_memory"],
+        gpus=count_gpus(entry.get("gres", "")),
+        gpus_used=count_gpus(entry.get("gres_used", "")),
+        reason=entry.get("reason", ""),
+    )
+
+
+def partition(entry: Json) -> Partition:
+    def names(path: str) -> list[str]:
+        return records.names(_at(entry, path) or "")
+
+    return Partition(
+        name=entry["name"],
+        is_default="DEFAULT" in entry.get("flags", []),  # Not reported up to v0.0.42.
+        accepts_jobs=bool({"UP", "DOWN"}.intersection(_at(entry, "partition.state"))),
+        max_minutes=_number(entry, "maximums.time"),
+        qos=_at(entry, "qos.assigned") or "",
+        allow_accounts=names("accounts.allowed"),
+        deny_accounts=names("accounts.deny"),
+        allow_groups=names("groups.allowed"),
+        allow_qos=names("qos.allowed"),
+        deny_qos=names("qos.deny"),
+    )
+
+
+def association(entry: Json) -> Association:
+    tres = (_tres(entry, "max.tres.per.job"), _tres(entry, "max.tres.total"))
+    return Association(
+        user=entry["user"],
+        account=entry["account"],
+        parent=entry.get("parent_account", ""),
+        partition=entry.get("partition", ""),
+        is_default=bool(entry["user"] and entry.get("is_default")),
+        qos=entry.get("qos", []),
+        default_qos=_at(entry, "default.qos") or "",
+        limits=records.tightest(_number(entry, "max.jobs.per.wall_clock"), *tres),
+    )
+
+
+def qos(entry: Json) -> Limits:
+    tres = (_tres(entry, f"limits.max.tres.{scope}") for scope in ("per.job", "per.user", "total"))
+    return records.tightest(_number(entry, "limits.max.wall_clock.per.job"), *tres)
+
+
+def _at(entry: Json, path: str) -> Any:
+    value: Any = entry
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _number(entry: Json, path: str) -> int | None:
+    """A field is a plain number in one API version and {set, infinite, number} in another."""
+    value = _at(entry, path)
+    if isinstance(value, dict):
+        return int(value["number"]) if value["set"] and not value["infinite"] else None
+    return None if value is None else int(value)
+
+
+def _index(task: int | None) -> str:
+    return "" if task is None else str(task)
+
+
+def _tres(entry: Json, path: str) -> dict[str, int]:
+    items = _at(entry, path) or []
+    return {f"{item['type']}/{item['name']}".rstrip("/"): item["count"] for item in items if item["count"] >= 0}
+
+
+def _exit(job: Json) -> dict[str, int | None]:
+    signal = _number(job, "exit_code.signal.id") or None
+    return {"exit_code": 0 if signal else _number(job, "exit_code.return_code"), "signal": signal}

@@ -1,0 +1,66 @@
+"""Times, sizes and host lists as Slurm spells them. Each parser raises ValueError on what sbatch refuses."""
+
+import math
+import re
+
+_TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_MEMORY = re.compile(r"\s*\+?(\d{1,15})(?:([KMGT])(?:i?B)?)?", re.IGNORECASE | re.ASCII)
+_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
+MAX_HOSTS = 65_536
+
+
+def parse_minutes(text: str) -> int | None:
+    """None is no limit, which Slurm also takes a zero for. Seconds round up."""
+    if text.upper() in ("-1", "INFINITE", "UNLIMITED"):
+        return None
+    match = _TIME.fullmatch(text + "0" if text.endswith("-") and len(text) > 1 else text)
+    if not match:
+        raise ValueError("a time is MINUTES, HOURS:MINUTES:SECONDS or DAYS-HOURS:MINUTES:SECONDS")
+    days, first, second, third = (int(part or 0) for part in match.groups())
+    if match[1] is None and match[4] is None:
+        seconds = first * 60 + second
+    else:
+        seconds = days * 86_400 + first * 3600 + second * 60 + third
+    return math.ceil(seconds / 60) or None
+
+
+def format_minutes(minutes: int) -> str:
+    days, rest = divmod(minutes, 1440)
+    return f"{f'{days}-' if days else ''}{rest // 60:02}:{rest % 60:02}:00"
+
+
+def parse_mib(text: str) -> int:
+    match = _MEMORY.fullmatch(text)
+    if not match:
+        raise ValueError("memory is a whole number with K, M, G or T, such as 1500M or 16G")
+    return math.ceil(int(match[1]) * 1024.0 ** ("KMGT".index((match[2] or "M").upper()) - 1))
+
+
+def format_mib(mib: int) -> str:
+    return f"{mib}M" if mib % 1024 else f"{mib // 1024}G"
+
+
+def expand_hosts(text: str) -> list[str]:
+    """`gpu-[1-2]-vm,cpu-1` as its three names."""
+    if not re.fullmatch(r"(?:[^\[\]]|\[[^\[\]]*\])*+", text):
+        raise ValueError("a bracket in the node list has no partner")
+    hosts: list[str] = []
+    for pattern in re.findall(r"(?:[^,\s\[]|\[[^\]]*\])+", text):
+        names = [""]
+        for index, piece in enumerate(re.split(r"[\[\]]", pattern)):
+            endings = _numbers(piece) if index % 2 else [piece]
+            if len(hosts) + len(names) * len(endings) > MAX_HOSTS or index > 8:
+                raise ValueError(f"a node list may name at most {MAX_HOSTS} nodes")
+            names = [name + ending for name in names for ending in endings]
+        hosts += names
+    return hosts
+
+
+def _numbers(ranges: str) -> list[str]:
+    numbers: list[str] = []
+    for part in ranges.split(","):
+        match = _RANGE.fullmatch(part)
+        if not match or not 0 <= int(match[2] or match[1]) - int(match[1]) < MAX_HOSTS - len(numbers):
+            raise ValueError(f"[{part[:40]}] is not a usable range of node numbers")
+        numbers += [str(n).zfill(len(match[1])) for n in range(int(match[1]), int(match[2] or match[1]) + 1)]
+    return numbers

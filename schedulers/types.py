@@ -1,0 +1,134 @@
+"""What goes into a back end and what comes out. None stands for "unknown" or "no limit", never zero."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from enum import StrEnum
+
+
+class State(StrEnum):
+    NEW = "new"
+    SUBMITTING = "submitting"
+    QUEUED = "queued"
+    RUNNING = "running"
+    COMPLETED = "completed"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    TIMEOUT = "timeout"
+    OUT_OF_MEMORY = "out_of_memory"
+    UNKNOWN = "unknown"  # Gone from the scheduler, which kept no record of how it ended.
+
+    @property
+    def is_final(self) -> bool:
+        return self not in LIVE_STATES
+
+
+LIVE_STATES = (State.NEW, State.SUBMITTING, State.QUEUED, State.RUNNING)
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    script: str
+    folder: str = ""  # Where the script is submitted from: absolute, or relative to the user's home.
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    """One record of the scheduler's. An array or a heterogeneous job has several, with one `job_id`."""
+
+    job_id: str
+    record_id: str
+    name: str
+    user: str
+    state: State
+    task: str = ""  # An array index, or a range of those that still wait.
+    account: str = ""
+    partition: str = ""
+    reason: str = ""
+    nodes: str = ""
+    gpus: dict[str, int] = field(default_factory=dict)
+    cpus: int | None = None
+    memory_mib: int | None = None
+    time_limit_minutes: int | None = None
+    submitted_at: datetime | None = None
+    started_at: datetime | None = None  # For a queued job, the scheduler's estimate.
+    ended_at: datetime | None = None
+    exit_code: int | None = None
+    signal: int | None = None
+    folder: str = ""
+    comment: str = ""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    partitions: list[str]
+    state: str
+    usable: bool
+    cpus: int
+    cpus_used: int
+    memory_mib: int
+    memory_used_mib: int
+    gpus: dict[str, int]
+    gpus_used: dict[str, int]
+    reason: str = ""
+
+    @property
+    def gpus_free(self) -> dict[str, int]:
+        """Per type. Use that the scheduler reports with no type is taken from the types in order."""
+        untyped = sum(count for kind, count in self.gpus_used.items() if kind not in self.gpus)
+        free = {}
+        for kind, total in self.gpus.items():
+            left = max(total - self.gpus_used.get(kind, 0), 0)
+            taken = min(left, untyped)
+            untyped -= taken
+            free[kind] = left - taken if self.usable else 0
+        return free
+
+
+@dataclass(frozen=True)
+class Partition:
+    """An empty `allow_*` list allows everyone."""
+
+    name: str
+    is_default: bool = False
+    accepts_jobs: bool = True
+    max_minutes: int | None = None
+    qos: str = ""
+    allow_accounts: list[str] = field(default_factory=list)
+    deny_accounts: list[str] = field(default_factory=list)
+    allow_groups: list[str] = field(default_factory=list)
+    allow_qos: list[str] = field(default_factory=list)
+    deny_qos: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that one job can get. `tres` is keyed as Slurm does: cpu, mem (MiB), gres/gpu, gres/gpu:TYPE."""
+
+    minutes: int | None = None
+    tres: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Association:
+    user: str  # Empty for the account's own entry.
+    account: str
+    parent: str = ""
+    partition: str = ""
+    is_default: bool = False
+    qos: list[str] = field(default_factory=list)
+    default_qos: str = ""
+    limits: Limits = Limits()
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """What changes seldom. `associations` is None on a cluster that does not restrict people to accounts."""
+
+    partitions: list[Partition] = field(default_factory=list)
+    associations: list[Association] | None = None
+    qos: dict[str, Limits] = field(default_factory=dict)
+
+
+def from_epoch(seconds: int | None) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None

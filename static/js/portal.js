@@ -1,0 +1,48 @@
+// What every page needs. It is loaded before the body, so that the chosen theme never flashes.
+const root = document.documentElement;
+if (localStorage.theme) root.dataset.theme = localStorage.theme;
+
+function showLocalTimes() {
+  for (const element of document.querySelectorAll("time[datetime]")) {
+    const moment = new Date(element.dateTime);
+    const year = moment.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
+    const text = moment.toLocaleString(undefined, { year, month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+    if (element.textContent !== text) element.textContent = text;
+    element.title = moment.toLocaleString(undefined, { dateStyle: "full", timeStyle: "long" });
+  }
+}
+
+document.addEventListener("DOMContentLoaded", () => {
+  showLocalTimes();
+  document.querySelector("[data-focus]")?.focus();
+});
+document.addEventListener("htmx:afterSwap", showLocalTimes);
+
+document.addEventListener("click", async (event) => {
+  if (event.target.closest("[data-theme-switch]")) {
+    const now = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
+    localStorage.theme = root.dataset.theme = now === "dark" ? "light" : "dark";
+  }
+  const copy = event.target.closest("[data-copy]");
+  if (copy) {
+    await navigator.clipboard.writeText(copy.parentElement.querySelector("pre").textContent);
+    copy.querySelector("span").textContent = copy.dataset.copy;
+  }
+});
+
+document.addEventListener("submit", (event) => {
+  const question = event.submitter?.dataset.confirm;
+  if (question && !confirm(question)) event.preventDefault();
+});
+
+// A hidden tab does not poll.
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (document.hidden && !event.detail.requestConfig.triggeringEvent) event.preventDefault();
+});
+
+document.addEventListener("htmx:afterRequest", (event) => {
+  if (event.detail.successful) document.getElementById("offline").hidden = true;
+});
+for (const failure of ["htmx:sendError", "htmx:responseError"]) {
+  document.addEventListener(failure, () => { document.getElementById("offline").hidden = false; });
+}

@@ -1,0 +1,18 @@
+import pytest
+from hypothesis import settings
+
+pytest_plugins = ["tests.support.services", "tests.support.lab", "tests.support.app", "tests.support.running"]
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "lab" in item.fixturenames:
+            item.add_marker("lab")
+        if "e2e" in item.path.parts:
+            item.add_marker("e2e")
+        if "transactional_db" in item.fixturenames:
+            item.add_marker("database")

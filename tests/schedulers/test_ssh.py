@@ -1,0 +1,70 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from clusters import connections
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.shell import files
+from tests.support.relay import Relay
+
+
+def shell(lab, transport="ssh", **ssh):
+    return connections.shell(lab.site(transport, ssh=ssh).clusters[0])
+
+
+def test_many_commands_at_once_share_one_connection(lab):
+    pooled = shell(lab)
+    with ThreadPoolExecutor(30) as threads:
+        seen = set(threads.map(lambda _: pooled.run("sleep 0.1; echo $SSH_CONNECTION", as_user="alice").text, range(60)))
+    assert len(seen) == 1
+
+
+def test_a_dead_connection_is_replaced(lab):
+    relay = Relay(lab.ssh_port)
+    pooled = shell(lab, port=relay.port)
+    first = pooled.run("echo $SSH_CONNECTION", as_user="alice").text
+    relay.cut()
+    with pytest.raises(Unavailable, match="cannot be reached"):
+        pooled.run("true", as_user="alice")
+    relay.open()
+    assert pooled.run("echo $SSH_CONNECTION", as_user="alice").text not in ("", first)
+    relay.cut()
+
+
+def test_a_host_with_another_key_is_not_used(lab):
+    with pytest.raises(Unavailable, match="host key"):
+        shell(lab, host_keys=[Path(lab.env["LAB_USER_KEY"] + ".pub").read_text()]).run("true", as_user="alice")
+
+
+@pytest.mark.parametrize("user", ["root", "-oProxyCommand=x", "alice bob", ""])
+def test_root_and_malformed_names_are_refused(lab, user):
+    with pytest.raises(Refused):
+        shell(lab).run("true", as_user=user)
+
+
+def test_an_account_below_min_uid_runs_nothing(lab):
+    with pytest.raises(Refused, match="system account"):
+        shell(lab, min_uid=5000).run("touch ran", as_user="alice")
+    assert not (lab.root / "home/alice/ran").exists()
+
+
+def test_sudo_that_is_not_allowed_says_so(lab):
+    with pytest.raises(Unavailable, match="sudo"):
+        shell(lab, "sudo").run("true", as_user="restd")
+
+
+def test_a_slow_command_has_an_unknown_outcome(lab):
+    with pytest.raises(OutcomeUnknown):
+        shell(lab).run("sleep 5", as_user="alice", timeout=0.5)
+
+
+def test_files_are_read_with_the_users_own_rights(lab):
+    lab.run("umask 077; echo 0123456789 >/tmp/bobs", "bob")
+    lab.run("ln -sf /tmp/bobs link; rm -f pipe; mkfifo pipe", "alice")
+    pooled = shell(lab)
+    assert files.read(pooled, "/tmp/bobs", as_user="bob", offset=2, length=3) == files.Chunk(b"234", 2, 11)
+    assert files.read(pooled, "/tmp/bobs", as_user="bob", offset=0, length=3, follow=True) == files.Chunk(b"89\n", 8, 11)
+    assert files.read(pooled, "pipe", as_user="alice", offset=0, length=9) is None
+    with pytest.raises(Refused, match="permission"):
+        files.read(pooled, "link", as_user="alice", offset=0, length=9)

@@ -1,0 +1,33 @@
+import os
+import socket
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+DATA = ROOT / "tests/data"
+
+
+def need(what, present):
+    """Where every service should have been installed, a missing one is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("TEST_EVERYTHING") else pytest.skip)(f"left out: needs {what}")
+
+
+def eventually(check, seconds=40):
+    deadline = time.monotonic() + seconds
+    while not (result := check()):
+        assert time.monotonic() < deadline, f"still not so after {seconds} s"
+        time.sleep(0.15)
+    return result
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

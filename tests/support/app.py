@@ -1,0 +1,69 @@
+"""The portal inside the test's own process. Tasks run only when the test says so."""
+
+from uuid import uuid4
+
+import pytest
+from django.core.cache import cache
+from django.test import Client
+
+from accounts import people, tokens
+from clusters import dispatch, site_loading
+from jobs import submission
+from jobs.models import Job
+from tests.support import eventually
+from workers.tasks import TASKS
+
+
+class App:
+    def __init__(self, settings):
+        self.settings = settings
+        self.tasks = []
+
+    def use(self, site):
+        self.settings.SITE = site
+        self.cluster = site.clusters[0]
+
+    def user(self, name, **options):
+        return people.operator_user(name, create=True, email=f"{name}@example.edu", **options)
+
+    def browser(self, user):
+        client = Client()
+        client.force_login(self.user(user) if isinstance(user, str) else user)
+        return client
+
+    def api(self, name):
+        return Client(headers={"Authorization": f"Bearer {tokens.issue_token(self.user(name))}"})
+
+    def work(self):
+        while self.tasks:
+            name, arguments = self.tasks.pop(0)
+            TASKS[name](*arguments)
+
+    def tick(self):
+        TASKS["tick"]()
+        self.work()
+
+    def request(self, body, user="alice"):
+        script = f"#!/bin/bash\n{body}\n"
+        return submission.request_job(user=self.user(user), cluster_name=self.cluster.name, script=script, key=uuid4().hex)
+
+    def until(self, job, *states, seconds=40):
+        def check():
+            self.tick()
+            return Job.objects.filter(pk=job.pk, state__in=states).first()
+
+        return eventually(check, seconds)
+
+
+@pytest.fixture
+def app(transactional_db, settings, tmp_path):
+    """On the trial cluster, until a test calls `use`."""
+    settings.DATA_DIR = tmp_path
+    app = App(settings)
+    app.use(site_loading.trial())
+    cache.clear()
+    dispatch.use(lambda name, arguments: app.tasks.append((name, arguments)))
+    yield app
+    dispatch.use(None)
+    for folder in tmp_path.glob("trial/jobs/*"):
+        (folder / "cancel").touch()

@@ -1,0 +1,85 @@
+"""The Slurm lab, as tests see it."""
+
+import os
+import re
+import shutil
+import subprocess
+import tomllib
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from clusters.site import Site
+from tests.support import ROOT, eventually, need
+
+SCRIPT = ROOT / "lab/slurm-lab"
+
+
+class Lab:
+    def __init__(self):
+        self.env = dict(re.findall(r"(\w+)=(\S+)", self._call("env")))
+        self.root = Path(self.env["LAB_ROOT"])
+        self.ssh_port = int(self.env["LAB_SSH_PORT"])
+        self.rest_port = int(self.env["LAB_REST_URL"].rpartition(":")[2])
+        self.host_key = " ".join(Path(self.env["LAB_HOST_KEY"]).read_text().split()[:2])
+
+    def _call(self, *arguments, **options):
+        done = subprocess.run([SCRIPT, *arguments], capture_output=True, text=True, errors="replace", **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    def run(self, command, user="root", stdin=""):
+        return self._call("run", "-u", user, "bash", "-lc", command, input=stdin).strip()
+
+    def site_text(self, transport="ssh"):
+        return self._call("site", transport)
+
+    def site(self, transport="ssh", **changes):
+        """`sudo` is SSH through the service account."""
+        data = tomllib.loads(self.site_text("ssh" if transport == "sudo" else transport))
+        cluster = data["clusters"][0]
+        if transport == "sudo":
+            cluster["ssh"] |= {"ca_key_file": None, "sudo_user": "portal", "sudo_key_file": self.env["LAB_USER_KEY"]}
+        for key, value in ({"status_calls_per_minute": 6000} | changes).items():
+            cluster[key] = cluster[key] | value if isinstance(value, dict) else value
+        return Site.model_validate(data)
+
+    def job(self, job_id):
+        return dict(re.findall(r"(\S+?)=(\S*)", self.run(f"scontrol -o -d show job {job_id}").splitlines()[0]))
+
+    def ids_with(self, marker):
+        lines = self.run("squeue -h -t all -o '%F %k'").splitlines()
+        return sorted({line.split()[0] for line in lines if marker in line})
+
+    def clear(self):
+        self.run("squeue -h -o %F | xargs -r scancel -Q")
+        eventually(lambda: not self.run("squeue -h -o %i"))
+
+    @contextmanager
+    def configured(self, expression):
+        """With slurm.conf changed by a sed expression."""
+        path = self.root / "etc/slurm/slurm.conf"
+        before = path.read_text()
+        self.run(f"sed -i '{expression}' /etc/slurm/slurm.conf && scontrol reconfigure")
+        try:
+            yield
+        finally:
+            path.write_text(before)
+            self.run("scontrol reconfigure")
+
+
+@pytest.fixture(scope="session")
+def running_lab():
+    need("root and debootstrap, for the Slurm lab", os.geteuid() == 0 and shutil.which("debootstrap"))
+    was_running = subprocess.run([SCRIPT, "status"]).returncode == 0
+    subprocess.run([SCRIPT, "up"], check=True)
+    yield Lab()
+    if not was_running:
+        subprocess.run([SCRIPT, "down"], check=True)
+
+
+@pytest.fixture
+def lab(running_lab):
+    yield running_lab
+    running_lab.clear()

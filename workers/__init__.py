@@ -1,0 +1,1 @@
+"""Thin tasks, and the two ways to run them: Celery and the embedded runner."""

@@ -1,0 +1,41 @@
+"""Every task, by name. Each is safe to run twice, late or not at all. Arguments are strings."""
+
+from collections.abc import Callable
+
+from django.conf import settings
+
+from accounts import credentials, notices
+from clusters import logins
+from clusters.dispatch import enqueue
+from jobs import cancelling, submission, sweep, tracking
+
+
+def tick() -> None:
+    for cluster in settings.SITE.clusters:
+        enqueue("poll_cluster", cluster.name)
+    sweep.sweep()
+    if notices.mail_is_due():
+        enqueue("send_mail")
+
+
+def poll_cluster(name: str) -> None:
+    if cluster := settings.SITE.cluster(name):
+        tracking.poll(cluster)
+
+
+def refresh_login(name: str, username: str) -> None:
+    if cluster := settings.SITE.cluster(name):
+        logins.refresh(cluster, username)
+
+
+TASKS: dict[str, Callable[..., None]] = {
+    "tick": tick,
+    "poll_cluster": poll_cluster,
+    "refresh_login": refresh_login,
+    "submit_job": submission.submit,
+    "cancel_job": cancelling.cancel,
+    "sign_certificate": credentials.answer,
+    "send_mail": notices.send_due_mail,
+}
+# Seconds between runs.
+SCHEDULE = {"tick": 1.0}
