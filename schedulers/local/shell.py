@@ -9,7 +9,12 @@ from schedulers.errors import OutcomeUnknown, Refused
 from schedulers.shell import Result
 from schedulers.shell.ssh import USERNAME
 
-_PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
+_PASSED_ON = ("LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
+_SRUN = """#!/bin/bash
+# The trial has no Slurm. This drops srun's options and runs the command once.
+while [[ $1 == -* ]]; do case $1 in -[cnNG]) shift ;; esac; shift; done
+exec "$@"
+"""
 
 
 class LocalShell:
@@ -20,16 +25,15 @@ class LocalShell:
         if not USERNAME.fullmatch(user):
             raise Refused(f"{user!r} is not a valid user name on a cluster.")
         home = self._root / "home" / user
-        if not home.is_dir():
-            home.mkdir(parents=True, exist_ok=True)
-            # /etc/profile resets PATH. A one-node job loses nothing when srun just runs its command.
-            (home / ".bash_profile").write_text(
-                f"export PATH={shlex.quote(os.environ.get('PATH', os.defpath))}\n"
-                'srun() { while [[ $1 == -* ]]; do case $1 in -[cnNG]) shift ;; esac; shift; done; "$@"; }\n'
-                "export -f srun\n"
-            )
+        path = f"{home}/.local/bin:{os.environ.get('PATH', os.defpath)}"
+        if not (home / ".bash_profile").exists():
+            srun = home / ".local/bin/srun"
+            srun.parent.mkdir(parents=True, exist_ok=True)
+            srun.write_text(_SRUN)
+            srun.chmod(0o700)
+            (home / ".bash_profile").write_text(f"export PATH={shlex.quote(path)}\n")  # /etc/profile resets it.
         passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        return passed | {"HOME": str(home), "USER": user, "LOGNAME": user}
+        return passed | {"PATH": path, "HOME": str(home), "USER": user, "LOGNAME": user}
 
     def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
         environment = self.environment(as_user)

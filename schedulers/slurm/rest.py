@@ -71,11 +71,11 @@ class SlurmRest:
         return found
 
     def nodes(self) -> list[Node]:
-        reply = self._client.get("slurm", "nodes", user=self._poll_user, flags="ALL")
+        reply = self._client.get("slurm", "nodes", user=self._poll_user)
         return [rest_output.node(entry) for entry in reply["nodes"] if entry.get("name")]
 
     def catalog(self) -> Catalog:
-        reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
+        reply = self._client.get("slurm", "partitions", user=self._poll_user)
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
         if associations is None:
@@ -100,7 +100,7 @@ class SlurmRest:
 
     def _queue(self, user: str) -> list[JobStatus]:
         return [
-            rest_output.queue_entry(job) for job in self._client.get("slurm", "jobs", user=user, flags="ALL")["jobs"]
+            rest_output.queue_entry(job) for job in self._client.get("slurm", "jobs", user=user)["jobs"]
         ]
 
     def _history(self, user: str, **filters: str) -> list[JobStatus] | None:

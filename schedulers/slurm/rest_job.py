@@ -48,10 +48,10 @@ _MAIL = {
     "TIME_LIMIT": "TIME=100%",
     **{f"TIME_LIMIT_{percent}": f"TIME={percent}%" for percent in (50, 80, 90)},
 }
-_EXPORTED = ("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", *_GPUS)
+_EXPORTED = ("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "gpus", "gpus-per-node", "gpus-per-socket")
 _DERIVED = {
     *("chdir", "comment", "exclude", "gres", "job-name", "mail-type", "mem", "mem-per-cpu", "mem-per-gpu", "nodelist"),
-    *("ntasks", "time", "time-min", "tmp", *_EXPORTED),
+    *("ntasks", "time", "time-min", "tmp", *_EXPORTED, *_GPUS),
 }
 # Options that are carried only in these forms.
 _FORMS = {

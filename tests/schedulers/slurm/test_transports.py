@@ -30,7 +30,7 @@ DIRECTIVES = [
     "-N 1-2 -n 4 --mem-per-cpu=500",
     "-w gpu-[1-2]-vm -c 2",
     "-x gpu-1-vm --exclusive --mem=0 --no-requeue",
-    "-p gpu-gen --gres=gpu:gtx1080ti:1,gpu:rtx6000:1 -q short -t 10 --time-min=5",
+    "-p gpu-gen --gres=gpu:gtx1080ti:1,gpu:rtx6000:1 -q short -t 10 --time-min=10",
     "-p a100 -n 2 --gpus-per-task=a100:2 -A normal --signal=B:USR1@30 --open-mode=append --export=ALL",
     "-A course -t 60 --mail-type=ALL,TIME_LIMIT_80 --mail-user=alice@example.edu -D /tmp -o 'a b.%j'",
 ]

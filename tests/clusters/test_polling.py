@@ -1,0 +1,43 @@
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from django.utils import timezone
+
+from clusters import connections, polling, snapshots
+from clusters.site import Site
+from jobs import tracking
+
+
+@pytest.mark.parametrize("impatient", [False, True])
+def test_no_minute_holds_more_status_calls_than_the_budget(app, monkeypatch, impatient):
+    app.use(Site(clusters=[{"name": "trial", "transport": "local"}]))
+    app.request("sleep 60")
+    app.work()
+    clock, calls, backend = [timezone.now() + timedelta(minutes=1)], [], connections.backend(app.cluster)
+    monkeypatch.setattr(timezone, "now", lambda: clock[0])
+    for name in ("queue", "nodes", "history"):
+        real = getattr(backend, name)
+        monkeypatch.setattr(backend, name, lambda *args, real=real: calls.append(clock[0]) or real(*args))
+    for _second in range(200):
+        clock[0] += timedelta(seconds=1)
+        if impatient:
+            polling.poll_soon("trial")
+        tracking.poll(app.cluster)
+    assert max(sum(start <= call < start + timedelta(minutes=1) for call in calls) for start in calls) <= 12
+    assert max(later - call for call, later in zip(calls, calls[1:], strict=False)) <= timedelta(seconds=16)  # noqa: RUF007
+
+
+def test_only_one_worker_has_the_turn(app):
+    with polling.take_turn(app.cluster) as first, polling.take_turn(app.cluster) as second:
+        assert (first is not None, second) == (True, None)
+    with polling.take_turn(app.cluster) as third:
+        assert third is not None
+
+
+def test_an_unchanged_queue_writes_nothing(app):
+    app.until(app.request("sleep 60"), "running")
+    with CaptureQueriesContext(connection) as queries:
+        snapshots.store_queue(app.cluster, connections.backend(app.cluster).queue())
+    assert [query for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))] == []
