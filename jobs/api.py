@@ -4,8 +4,8 @@ from uuid import UUID, uuid4
 
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Field, Router, Schema, Status
-from ninja.params.functions import Header
 from ninja.pagination import paginate
+from ninja.params.functions import Header
 
 from accounts.web import Request
 from jobs import cancelling, logs, submission, wording

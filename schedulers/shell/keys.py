@@ -7,7 +7,9 @@ from pathlib import Path
 
 import paramiko
 from cryptography.hazmat.primitives import serialization as ser
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 
 from schedulers.errors import Unavailable
 
@@ -22,7 +24,8 @@ def sign_certificate(ca_key_file: Path, public_key: str, user: str) -> str:
     except (OSError, ValueError, TypeError) as error:
         raise Unavailable(f"The SSH certificate authority's key cannot be read: {error}") from error
     subject = ser.load_ssh_public_key(public_key.encode())
-    if not isinstance(authority, ser.SSHCertPrivateKeyTypes) or not isinstance(subject, Ed25519PublicKey):
+    can_sign = (Ed25519PrivateKey, EllipticCurvePrivateKey, RSAPrivateKey)
+    if not isinstance(authority, can_sign) or not isinstance(subject, Ed25519PublicKey):
         raise Unavailable("This kind of key cannot be used for certificates. Make an Ed25519 key.")
     now = int(time.time())
     builder = (

@@ -13,6 +13,7 @@ from schedulers.types import Catalog, JobSpec, JobStatus, Node
 _ACCESS_DENIED = (2002, 2010)
 _ALREADY_GONE = (2017, 2021)
 _IDS_PER_CALL = 200
+_EVERYTHING = ("ALL", "DETAIL")  # Partitions that the caller may not use, and the GPUs in use.
 
 
 class SlurmRest:
@@ -67,15 +68,15 @@ class SlurmRest:
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         found: list[JobStatus] = []
         for start in range(0, len(job_ids), _IDS_PER_CALL):
-            found += self._history(self._poll_user, step=",".join(job_ids[start : start + _IDS_PER_CALL])) or []
+            found += self._history(self._poll_user, step=job_ids[start : start + _IDS_PER_CALL]) or []
         return found
 
     def nodes(self) -> list[Node]:
-        reply = self._client.get("slurm", "nodes", user=self._poll_user)
+        reply = self._client.get("slurm", "nodes", user=self._poll_user, flags=_EVERYTHING)
         return [rest_output.node(entry) for entry in reply["nodes"] if entry.get("name")]
 
     def catalog(self) -> Catalog:
-        reply = self._client.get("slurm", "partitions", user=self._poll_user)
+        reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
         if associations is None:
@@ -99,15 +100,14 @@ class SlurmRest:
         return folder, {name: value for name, _, value in (each.partition("=") for each in variables) if name}
 
     def _queue(self, user: str) -> list[JobStatus]:
-        return [
-            rest_output.queue_entry(job) for job in self._client.get("slurm", "jobs", user=user)["jobs"]
-        ]
+        reply = self._client.get("slurm", "jobs", user=user, flags=_EVERYTHING)
+        return [rest_output.queue_entry(job) for job in reply["jobs"]]
 
-    def _history(self, user: str, **filters: str) -> list[JobStatus] | None:
+    def _history(self, user: str, **filters: str | Sequence[str]) -> list[JobStatus] | None:
         jobs = self._accounting("jobs", user, skip_steps="true", show_duplicates="true", **filters)
         return None if jobs is None else [rest_output.history_entry(job) for job in jobs]
 
-    def _accounting(self, path: str, user: str, **filters: str) -> list[Json] | None:
+    def _accounting(self, path: str, user: str, **filters: str | Sequence[str]) -> list[Json] | None:
         """None where the cluster has no accounting."""
         try:
             entries: list[Json] = self._client.get("slurmdb", path, user=user, **filters)[path]

@@ -3,6 +3,7 @@
 import json
 import ssl
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,7 @@ class RestClient:
             self._version = ""  # Slurm may have been upgraded.
             raise
 
-    def get(self, api: str, path: str, *, user: str, **params: str) -> Json:
+    def get(self, api: str, path: str, *, user: str, **params: str | Sequence[str]) -> Json:
         reply = self.call("GET", api, path, user=user, params=params)
         if reply.get("errors"):
             raise Unavailable(f"slurmrestd could not list {path}: {describe(reply['errors'])}")

@@ -33,7 +33,11 @@ def test_an_error_names_the_key(tmp_path, old, new, message):
 
 @pytest.mark.parametrize(
     ("name", "meaning"),
-    [("h100", "1 = a whole card"), ("nvidia_h200_nvl_4g.71gb", "1 = a slice of a card, 71 GB"), ("", "1 = a whole card")],
+    [
+        ("h100", "1 = a whole card"),
+        ("nvidia_h200_nvl_4g.71gb", "1 = a slice of a card, 71 GB"),
+        ("", "1 = a whole card"),
+    ],
 )
 def test_a_gpu_type_that_the_site_file_does_not_know_still_works(name, meaning):
     assert gpus.describe(site_loading.trial().clusters[0], name).meaning == meaning

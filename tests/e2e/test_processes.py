@@ -55,7 +55,9 @@ def test_a_worker_killed_just_after_sbatch_answered_makes_one_job(lab, portal, r
 
     body = {"cluster": "lab", "script": "#!/bin/bash\nsleep 100 #" + "padding " * 2000}
     with ThreadPoolExecutor(6) as clicks:
-        [job_id] = set(clicks.map(lambda _: api.post("jobs", json=body, headers={"Idempotency-Key": "k"}).json()["id"], range(6)))
+        [job_id] = set(
+            clicks.map(lambda _: api.post("jobs", json=body, headers={"Idempotency-Key": "k"}).json()["id"], range(6))
+        )
     marker = job_id.replace("-", "")
     eventually(lambda: lab.ids_with(marker))
     worker.kill()

@@ -23,19 +23,30 @@ def test_times(text, minutes):
 
 @pytest.mark.parametrize(
     ("text", "advice"),
-    [("2:00", "hours or minutes"), ("soon", "such as"), ("2 months", "such as"), ("-2h", "such as"), ("1,500 min", "such as"), ("0", "one minute")],
+    [
+        ("2:00", "hours or minutes"),
+        ("soon", "such as"),
+        ("2 months", "such as"),
+        ("-2h", "such as"),
+        ("1,500 min", "such as"),
+        ("0", "one minute"),
+    ],
 )
 def test_bad_times(text, advice):
     with pytest.raises(ValidationError, match=advice):
         parse_time(text)
 
 
-@pytest.mark.parametrize(("text", "mib"), [("16G", 16384), ("16 gb", 16384), ("1,5 GiB", 1536), ("8000", 8000), ("500 MB", 500)])
+@pytest.mark.parametrize(
+    ("text", "mib"), [("16G", 16384), ("16 gb", 16384), ("1,5 GiB", 1536), ("8000", 8000), ("500 MB", 500)]
+)
 def test_memory(text, mib):
     assert parse_memory(text) == mib
 
 
-@pytest.mark.parametrize(("text", "advice"), [("16", "Add a unit"), ("lots", "such as"), ("0G", "such as"), ("8,000 MB", "such as")])
+@pytest.mark.parametrize(
+    ("text", "advice"), [("16", "Add a unit"), ("lots", "such as"), ("0G", "such as"), ("8,000 MB", "such as")]
+)
 def test_bad_memory(text, advice):
     with pytest.raises(ValidationError, match=advice):
         parse_memory(text)

@@ -31,7 +31,14 @@ def alice(app):
     ("site", "partition", "fitted", "pick", "gres", "words"),
     [
         ("a", "batch", {"": 4}, {"gpus": "2"}, "gpu:2", "1 = a quarter of a card, 24 GB"),
-        ("b", "gpu-gen", {"gtx1080ti": 2, "rtx6000": 2}, {"gpu": "rtx6000"}, "gpu:rtx6000:1", "1 = a whole card, 11 GB"),
+        (
+            "b",
+            "gpu-gen",
+            {"gtx1080ti": 2, "rtx6000": 2},
+            {"gpu": "rtx6000"},
+            "gpu:rtx6000:1",
+            "1 = a whole card, 11 GB",
+        ),
         ("c", "openlab-queue", {"a100": 4}, {"gpus": "3"}, "gpu:3", "1 = a whole card, 80 GB"),
     ],
 )
@@ -58,7 +65,12 @@ def test_choices_are_limited_to_what_the_user_may_have(app, lab, transport):
 
     def offered(name, **fields):
         choices = preview(clients[name], **fields)[0].context["choices"]
-        return choices.accounts, "vision" in [each.name for each in choices.partitions], choices.counts[-1], choices.qos_names
+        return (
+            choices.accounts,
+            "vision" in [each.name for each in choices.partitions],
+            choices.counts[-1],
+            choices.qos_names,
+        )
 
     assert offered("alice") == (["normal", "course"], True, "4", ["normal", "short"])
     assert offered("alice", qos="short")[2] == "2"
@@ -76,12 +88,20 @@ def test_the_downloaded_script_runs_under_plain_sbatch(app, lab):
     alice.get("/")
     app.tick()
     lab.run("mkdir -p 'my work'; python3 -m venv --without-pip 'my env'", "alice")
-    fields = {"folder": "~/my work", "modules": "cuda/12.0.0", "environment_kind": "venv", "environment": "~/my env", "stdout": "out"}
+    fields = {
+        "folder": "~/my work",
+        "modules": "cuda/12.0.0",
+        "environment_kind": "venv",
+        "environment": "~/my env",
+        "stdout": "out",
+    }
     fields |= {"gpu": "rtx6000", "command": 'echo "$PWD $CUDA_HOME $CUDA_VISIBLE_DEVICES"\r\nwhich python'}
     script = alice.post("/jobs/new/", FORM | fields | {"download": "1"}).text
     assert script == preview(alice, **fields)[1]
     lab.run("cd /tmp; sbatch --wait", "alice", script)
-    assert lab.run("cat 'my work/out'", "alice") == "/home/alice/my work /opt/cuda/12.0.0 2\n/home/alice/my env/bin/python"
+    assert (
+        lab.run("cat 'my work/out'", "alice") == "/home/alice/my work /opt/cuda/12.0.0 2\n/home/alice/my env/bin/python"
+    )
 
 
 def test_the_previewed_script_is_the_one_submitted_and_a_double_click_makes_one_job(alice):
@@ -95,7 +115,10 @@ def test_the_previewed_script_is_the_one_submitted_and_a_double_click_makes_one_
     ("field", "value"),
     [
         *((field, "x\n#SBATCH --hold") for field in ("name", "folder", "stdout", "stderr", "environment", "modules")),
-        *((field, "x --hold") for field in ("partition", "account", "qos", "gpu", "gpus", "nodelist", "cluster", "mail")),
+        *(
+            (field, "x --hold")
+            for field in ("partition", "account", "qos", "gpu", "gpus", "nodelist", "cluster", "mail")
+        ),
         *((field, "1 --hold") for field in ("cpus", "memory", "time", "nodes", "tasks")),
         ("modules", "cuda; reboot"),
         ("environment", "--help"),
@@ -134,5 +157,11 @@ def test_a_refusal_by_slurm_comes_back_on_the_form(app, lab, transport):
     response = alice.get(url, follow=True)
     form = response.context["form"]
     assert form.errors == {"nodes": ["This partition cannot give that many nodes. Ask for fewer."]}
-    assert [form[name].value() for name in ("nodes", "gpus", "mail", "time", "command")] == ["9", "3", ["END"], "2 days", "echo hello"]
+    assert [form[name].value() for name in ("nodes", "gpus", "mail", "time", "command")] == [
+        "9",
+        "3",
+        ["END"],
+        "2 days",
+        "echo hello",
+    ]
     assert "Node count specification invalid" in response.text

@@ -23,11 +23,11 @@ def states():
 
 def test_the_job_page_tells_the_story(app):
     alice = app.browser("alice")
+    failed = app.until(app.request("exit 7"), "failed")
     running, waiting = app.until(app.request(WHOLE_NODE), "running"), app.until(app.request(WHOLE_NODE), "queued")
     page = alice.get(running.get_absolute_url()).text
     assert all(words in page for words in ("gpu-1-vm", "4 × 24 GB slice", "Time left", "59 min", "sleep 60"))
     assert "It is next in line" in alice.get(waiting.get_absolute_url()).text
-    failed = app.until(app.request("exit 7"), "failed")
     assert "exit code 7" in alice.get(failed.get_absolute_url()).text
     assert [event.kind for event in failed.events.all()] == ["created", "queued", "started", "failed"]
 
@@ -35,15 +35,15 @@ def test_the_job_page_tells_the_story(app):
 def test_cancel_my_waiting_jobs_then_all_mine(app):
     alice = app.browser("alice")
     running = app.until(app.request(WHOLE_NODE), "running")
-    waiting = app.until(app.request(WHOLE_NODE), "queued")
     app.until(app.request("sleep 60", "bob"), "running")
+    waiting = app.until(app.request(WHOLE_NODE), "queued")
     app.request("true")
     alice.post("/jobs/cancel/", {"which": "waiting"})
     app.until(waiting, "cancelled")
-    assert states() == ["running", "cancelled", "running", "cancelled"]
+    assert states() == ["running", "running", "cancelled", "cancelled"]
     alice.post("/jobs/cancel/", {"which": "all"})
     app.until(running, "cancelled")
-    assert states() == ["cancelled", "cancelled", "running", "cancelled"]
+    assert states() == ["cancelled", "running", "cancelled", "cancelled"]
 
 
 def test_a_cancel_that_comes_while_the_job_is_being_sent_is_not_lost(app, monkeypatch):
@@ -72,10 +72,16 @@ def test_nobody_else_can_see_or_touch_a_job(app):
 
 
 def test_mail_follows_the_scripts_mail_types(app, mailoutbox):
-    app.until(app.request("#SBATCH -J good --mail-type=BEGIN,END --mail-user=stranger@example.org\nsleep 2"), "completed")
+    app.until(
+        app.request("#SBATCH -J good --mail-type=BEGIN,END --mail-user=stranger@example.org\nsleep 2"), "completed"
+    )
     app.until(app.request("#SBATCH -J bad --mail-type=FAIL\nexit 2"), "failed")
     app.until(app.request("#SBATCH -J quiet --mail-type=FAIL\ntrue"), "completed")
-    assert [mail.subject.partition("] ")[2] for mail in mailoutbox] == ["good: Started", "good: Completed", "bad: Failed"]
+    assert [mail.subject.partition("] ")[2] for mail in mailoutbox] == [
+        "good: Started",
+        "good: Completed",
+        "bad: Failed",
+    ]
     assert {mail.to[0] for mail in mailoutbox} == {"alice@example.edu"}
     assert "exit code 2" in mailoutbox[-1].body
 
@@ -111,7 +117,9 @@ def test_an_old_job_with_the_same_id_lends_a_new_one_nothing(app, monkeypatch):
     [real] = backend.queue()
     old = replace(real, state="failed", comment="", submitted_at=real.submitted_at - timedelta(days=90))
     monkeypatch.setattr(backend, "queue", list)
-    monkeypatch.setattr(backend, "history", lambda ids: [old, replace(real, state="failed", comment="gpu-portal:other")])
+    monkeypatch.setattr(
+        backend, "history", lambda ids: [old, replace(real, state="failed", comment="gpu-portal:other")]
+    )
     eventually(lambda: app.tick() or Job.objects.get().missing_since)
     assert states() == ["running"]
 
@@ -139,8 +147,14 @@ def test_accounting_that_is_down_ends_no_job(app, monkeypatch):
 @pytest.mark.parametrize("transport", ["ssh", "rest"])
 def test_an_array_is_one_job_with_a_log_per_task(app, lab, transport):
     app.use(lab.site(transport))
-    job = app.until(app.request("#SBATCH -a 1-3\necho task $SLURM_ARRAY_TASK_ID; exit $((SLURM_ARRAY_TASK_ID == 2))"), "failed")
-    assert [(each.task, each.state) for each in job.statuses] == [("1", "completed"), ("2", "failed"), ("3", "completed")]
+    job = app.until(
+        app.request("#SBATCH -a 1-3\necho task $SLURM_ARRAY_TASK_ID; exit $((SLURM_ARRAY_TASK_ID == 2))"), "failed"
+    )
+    assert [(each.task, each.state) for each in job.statuses] == [
+        ("1", "completed"),
+        ("2", "failed"),
+        ("3", "completed"),
+    ]
     assert "task 3\n" in app.browser("alice").get(f"/jobs/{job.pk}/log/stdout/?task=3").text
 
 
@@ -148,12 +162,19 @@ def test_a_requeue_shows_on_the_timeline(app, lab):
     app.use(lab.site())
     job = app.until(app.request("sleep 60"), "running")
     lab.run(f"scontrol requeue {job.remote_id}")
-    assert [event.kind for event in app.until(job, "queued").events.all()] == ["created", "queued", "started", "requeued"]
+    assert [event.kind for event in app.until(job, "queued").events.all()] == [
+        "created",
+        "queued",
+        "started",
+        "requeued",
+    ]
 
 
 def test_a_1_gb_log_opens_at_its_tail_and_pages_back(app, lab):
     app.use(lab.site())
-    job = app.until(app.request("#SBATCH -o big.log --open-mode=append\ntruncate -s 1G big.log; seq 100001 130000"), "completed")
+    job = app.until(
+        app.request("#SBATCH -o big.log --open-mode=append\ntruncate -s 1G big.log; seq 100001 130000"), "completed"
+    )
     alice = app.browser("alice")
     tail = alice.get(f"/jobs/{job.pk}/log/stdout/").text
     before = alice.get(re.search(r'hx-get="([^"]*earlier[^"]*)"', tail)[1].replace("&amp;", "&")).text

@@ -65,5 +65,5 @@ def test_a_job_sent_while_slurmctld_is_stopped_goes_out_when_it_is_back(app, lab
         submission.submit(job.pk)
         assert Job.objects.get().state == "new"
     finally:
-        lab.run("slurmctld", "slurm")
+        lab.run("runuser -u slurm -- /usr/sbin/slurmctld")
     assert [app.until(job, "completed", seconds=60).remote_id] == lab.ids_with(job.marker)

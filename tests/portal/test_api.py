@@ -22,12 +22,18 @@ def test_a_job_from_submit_to_cancel(app):
     assert [each["name"] for each in alice.get("/api/v1/clusters").json()["items"]] == ["trial"]
     eventually(lambda: app.tick() or alice.get("/api/v1/clusters/trial/nodes").json()["items"][0]["gpus_free"] == 1)
     nodes = alice.get("/api/v1/clusters/trial/nodes?limit=2&offset=1").json()
-    assert (nodes["count"], [(each["name"], each["gpus_total"]) for each in nodes["items"]]) == (7, [("gpu-2-vm", 4), ("gpu-3-vm", 4)])
+    assert (nodes["count"], [(each["name"], each["gpus_total"]) for each in nodes["items"]]) == (
+        7,
+        [("gpu-2-vm", 4), ("gpu-3-vm", 4)],
+    )
     mine, theirs = (each.get("/api/v1/clusters/trial/queue").json()["items"][0] for each in (alice, bob))
     assert (mine["name"], mine["gpus"], theirs["name"], theirs["user"]) == ("private", {"1g.24gb": 3}, None, None)
 
     assert [bob.get(f"/api/v1/jobs/{job_id}{part}").status_code for part in ("", "/log")] == [404, 404]
-    assert (post(bob, f"jobs/{job_id}/cancel").status_code, bob.get("/api/v1/jobs").json()) == (404, {"items": [], "count": 0})
+    assert (post(bob, f"jobs/{job_id}/cancel").status_code, bob.get("/api/v1/jobs").json()) == (
+        404,
+        {"items": [], "count": 0},
+    )
     assert post(alice, f"jobs/{job_id}/cancel").status_code == 200
     app.until(Job.objects.get(), "cancelled")
     assert alice.get(f"/api/v1/jobs/{job_id}").json()["state"] == "cancelled"

@@ -23,7 +23,9 @@ class Cluster:
         return self.backend.submit(JobSpec(self.script, folder), as_user=user, marker=self.marker)
 
     def wait(self, job_id, state):
-        return eventually(lambda: [job for job in self.backend.queue() if (job.job_id, job.state) == (job_id, state)])[0]
+        return eventually(lambda: [job for job in self.backend.queue() if (job.job_id, job.state) == (job_id, state)])[
+            0
+        ]
 
     def output(self, status, stream=0):
         path = filenames.expand(filenames.output_patterns(script.parse(self.script))[stream], status)
@@ -50,7 +52,9 @@ def test_a_job_runs_as_its_user_with_what_it_asked_for(cluster):
 
 
 def test_a_failure_keeps_its_exit_code_in_the_queue_and_in_history(cluster):
-    job_id = cluster.submit("#SBATCH --gres=gpu:1 -o out-%x_%6j.log -e err-%u-%N-%j.log\necho fine; echo bad >&2; exit 3")
+    job_id = cluster.submit(
+        "#SBATCH --gres=gpu:1 -o out-%x_%6j.log -e err-%u-%N-%j.log\necho fine; echo bad >&2; exit 3"
+    )
     job = cluster.wait(job_id, State.FAILED)
     assert (job.exit_code, cluster.output(job), cluster.output(job, 1)) == (3, "fine\n", "bad\n")
     [past] = eventually(lambda: [each for each in cluster.backend.history([job_id, "999999"]) if each.state.is_final])
@@ -119,7 +123,7 @@ def test_folders_are_relative_to_where_the_job_is_submitted(cluster):
 
 def test_a_hostile_name_stays_a_name(cluster):
     name = "a|b $(touch pwned) `id` 'é' ;&\""
-    job = cluster.wait(cluster.submit("#SBATCH -J \"a|b $(touch pwned) `id` 'é' ;&\\\"\"\ntrue"), State.COMPLETED)
+    job = cluster.wait(cluster.submit('#SBATCH -J "a|b $(touch pwned) `id` \'é\' ;&\\""\ntrue'), State.COMPLETED)
     assert job.name == name
     assert cluster.shell.run("ls pwned", as_user="alice").status != 0
 

@@ -16,7 +16,9 @@ def shell(lab, transport="ssh", **ssh):
 def test_many_commands_at_once_share_one_connection(lab):
     pooled = shell(lab)
     with ThreadPoolExecutor(30) as threads:
-        seen = set(threads.map(lambda _: pooled.run("sleep 0.1; echo $SSH_CONNECTION", as_user="alice").text, range(60)))
+        seen = set(
+            threads.map(lambda _: pooled.run("sleep 0.1; echo $SSH_CONNECTION", as_user="alice").text, range(60))
+        )
     assert len(seen) == 1
 
 
@@ -64,7 +66,9 @@ def test_files_are_read_with_the_users_own_rights(lab):
     lab.run("ln -sf /tmp/bobs link; rm -f pipe; mkfifo pipe", "alice")
     pooled = shell(lab)
     assert files.read(pooled, "/tmp/bobs", as_user="bob", offset=2, length=3) == files.Chunk(b"234", 2, 11)
-    assert files.read(pooled, "/tmp/bobs", as_user="bob", offset=0, length=3, follow=True) == files.Chunk(b"89\n", 8, 11)
+    assert files.read(pooled, "/tmp/bobs", as_user="bob", offset=0, length=3, follow=True) == files.Chunk(
+        b"89\n", 8, 11
+    )
     assert files.read(pooled, "pipe", as_user="alice", offset=0, length=9) is None
     with pytest.raises(Refused, match="permission"):
         files.read(pooled, "link", as_user="alice", offset=0, length=9)

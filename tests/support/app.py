@@ -45,7 +45,9 @@ class App:
 
     def request(self, body, user="alice"):
         script = f"#!/bin/bash\n{body}\n"
-        return submission.request_job(user=self.user(user), cluster_name=self.cluster.name, script=script, key=uuid4().hex)
+        return submission.request_job(
+            user=self.user(user), cluster_name=self.cluster.name, script=script, key=uuid4().hex
+        )
 
     def until(self, job, *states, seconds=40):
         def check():

@@ -31,7 +31,9 @@ class Portal:
         return {"PORTAL_SITE": str(self.folder / name)}
 
     def command(self, *arguments):
-        return subprocess.run([*self.program, *arguments], env=self.env, cwd=self.folder, capture_output=True, text=True)
+        return subprocess.run(
+            [*self.program, *arguments], env=self.env, cwd=self.folder, capture_output=True, text=True
+        )
 
     def last_line(self, *arguments):
         done = self.command(*arguments)

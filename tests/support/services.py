@@ -39,7 +39,9 @@ def postgres_port():
         if user:
             shutil.chown(folder, user)
         options = {"user": user, "cwd": folder}
-        subprocess.run([initdb, "-D", folder, "-Uportal", "-Atrust", "-EUTF8", "-N"], check=True, capture_output=True, **options)
+        subprocess.run(
+            [initdb, "-D", folder, "-Uportal", "-Atrust", "-EUTF8", "-N"], check=True, capture_output=True, **options
+        )
         server = [Path(initdb).with_name("postgres"), "-D", folder, "-k", folder, "-F", "-h127.0.0.1", f"-p{port}"]
         with daemon(server, port, stop=signal.SIGINT, **options):
             ready = [Path(initdb).with_name("pg_isready"), "-q", "-h127.0.0.1", f"-p{port}"]

@@ -27,7 +27,10 @@ def test_count_gpus(case):
 @given(st.dictionaries(st.from_regex(r"[a-zA-Z0-9][a-zA-Z0-9_.]{0,12}", fullmatch=True), st.integers(1, 99)))
 def test_gres_and_tres_spellings_count_alike(gpus):
     assert count_gpus(",".join(f"gpu:{kind}:{n}(IDX:0,2-3)" for kind, n in gpus.items())) == gpus
-    assert count_gpus(",".join([f"gres/gpu={sum(gpus.values())}", *(f"gres/gpu:{k}={n}" for k, n in gpus.items())])) == gpus
+    assert (
+        count_gpus(",".join([f"gres/gpu={sum(gpus.values())}", *(f"gres/gpu:{k}={n}" for k, n in gpus.items())]))
+        == gpus
+    )
 
 
 @given(st.text("gpu:res/=(),019K."))
@@ -55,13 +58,20 @@ def test_a_script_reads_as_sbatch_reads_it(name, expected):
     }
 
 
-@given(st.lists(st.sampled_from([*"-=\"'\\# \n:5", "--mem", "-t", "-w", "[", "-c", "hetjob", "\n#SBATCH "]) | st.text(max_size=2)))
+@given(
+    st.lists(
+        st.sampled_from([*"-=\"'\\# \n:5", "--mem", "-t", "-w", "[", "-c", "hetjob", "\n#SBATCH "])
+        | st.text(max_size=2)
+    )
+)
 def test_any_directive_is_read_or_refused(pieces):
     with suppress(Refused):
         assert script.parse("#!/bin/sh\n#SBATCH " + "".join(pieces)).components >= 1
 
 
-@pytest.mark.parametrize("saved", ["\ufeff#!/bin/sh\r\n#SBATCH -c 2\r\n", "#!/bin/sh\r#SBATCH -c 2\r", "#!/bin/sh\n#SBATCH -c 2"])
+@pytest.mark.parametrize(
+    "saved", ["\ufeff#!/bin/sh\r\n#SBATCH -c 2\r\n", "#!/bin/sh\r#SBATCH -c 2\r", "#!/bin/sh\n#SBATCH -c 2"]
+)
 def test_line_ends_and_byte_order_marks_are_undone(saved):
     assert script.normalise(saved) == "#!/bin/sh\n#SBATCH -c 2\n"
 
@@ -73,8 +83,18 @@ def test_a_script_over_the_limit_is_refused():
 
 @given(nasty, nasty, nasty, st.text())
 def test_no_value_adds_a_directive_or_a_shell_word(name, folder, conda, command):
-    text = render(Recipe(command="#SBATCH --hold\n" + command.replace("\0", "").replace("\r", ""), name=name, folder=folder, conda=conda))
-    assert {key: each.value for key, each in script.parse(text).directives.items()} == {"job-name": name, "chdir": folder}
+    text = render(
+        Recipe(
+            command="#SBATCH --hold\n" + command.replace("\0", "").replace("\r", ""),
+            name=name,
+            folder=folder,
+            conda=conda,
+        )
+    )
+    assert {key: each.value for key, each in script.parse(text).directives.items()} == {
+        "job-name": name,
+        "chdir": folder,
+    }
     line = next(line for line in text.split("\n") if line.startswith("conda activate"))
     assert shlex.split(line) == ["conda", "activate", conda, "||", "exit"]
 
@@ -109,7 +129,14 @@ def test_host_lists():
 
 @pytest.mark.parametrize(
     ("text", "usable"),
-    [("idle", True), ("mixed+planned", True), ("IDLE+DRAIN", False), ("DOWN*+DRAIN", False), ("idle*", False), ("future", False)],
+    [
+        ("idle", True),
+        ("mixed+planned", True),
+        ("IDLE+DRAIN", False),
+        ("DOWN*+DRAIN", False),
+        ("idle*", False),
+        ("future", False),
+    ],
 )
 def test_node_states(text, usable):
     assert records.node_state(text.split("+"))[1] is usable

@@ -50,10 +50,14 @@ def sample(number):
     return "\n".join(lines[: next(n for n, line in enumerate(lines) if line.strip() and line[0] != "#")])
 
 
-@pytest.mark.parametrize("header", [*map(sample, SAMPLES), *(f"#!/bin/bash\n#SBATCH {each}" for each in DIRECTIVES)], ids=SAMPLES + DIRECTIVES)
+@pytest.mark.parametrize(
+    "header",
+    [*map(sample, SAMPLES), *(f"#!/bin/bash\n#SBATCH {each}" for each in DIRECTIVES)],
+    ids=SAMPLES + DIRECTIVES,
+)
 def test_each_transport_gets_what_plain_sbatch_gets(lab, header):
     report = "; ".join(f'echo "{name}=${name}"' for name in VARIABLES)
-    script = f"{header}\n{{ {report}; }} >~/draft; scontrol -o -d show job $SLURM_JOB_ID >>~/draft; mv ~/draft ~/seen-$SLURM_JOB_ID\n"
+    script = f"{header}\n{{ {report}; scontrol -o -d show job $SLURM_JOB_ID; }} >~/new; mv ~/new ~/seen-$SLURM_JOB_ID\n"
 
     def allocation(job_id):
         path = lab.root / f"home/alice/seen-{job_id}"
