@@ -85,6 +85,8 @@ class Cluster(Section):
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
+        if isinstance(self, PersonalCluster):
+            return self
         if self.transport == "rest" and not self.rest:
             raise ValueError('transport = "rest" needs a [clusters.rest] section')
         if self.transport != "local" and not self.ssh:
@@ -98,10 +100,6 @@ class PersonalCluster(Cluster):
     """Reached with a person's own SSH set-up. Made by `serve --ssh`, never by a site file."""
 
     target: str
-
-    @model_validator(mode="after")
-    def _can_connect(self) -> Self:
-        return self
 
 
 class Link(Section):

@@ -1,5 +1,6 @@
 # Sourced by the other scripts. Goes to the checkout's root and defines `install_into_venv`.
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
+unset PYTHONDONTWRITEBYTECODE  # Packages are compiled when first used, which shortens the install. That must be kept.
 
 can_apt() { [[ $EUID == 0 ]] && command -v apt-get >/dev/null; }
 

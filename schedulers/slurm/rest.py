@@ -13,7 +13,6 @@ from schedulers.types import Catalog, JobSpec, JobStatus, Node
 _ACCESS_DENIED = (2002, 2010)
 _ALREADY_GONE = (2017, 2021)
 _IDS_PER_CALL = 200
-_EVERYTHING = ("ALL", "DETAIL")  # Partitions that the caller may not use, and the GPUs in use.
 
 
 class SlurmRest:
@@ -72,10 +71,11 @@ class SlurmRest:
         return found
 
     def nodes(self) -> list[Node]:
-        reply = self._client.get("slurm", "nodes", user=self._poll_user, flags=_EVERYTHING)
+        reply = self._client.get("slurm", "nodes", user=self._poll_user)
         return [rest_output.node(entry) for entry in reply["nodes"] if entry.get("name")]
 
     def catalog(self) -> Catalog:
+        # Unlike jobs and nodes, partitions that the caller may not use are left out unless asked for.
         reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
@@ -100,7 +100,7 @@ class SlurmRest:
         return folder, {name: value for name, _, value in (each.partition("=") for each in variables) if name}
 
     def _queue(self, user: str) -> list[JobStatus]:
-        reply = self._client.get("slurm", "jobs", user=user, flags=_EVERYTHING)
+        reply = self._client.get("slurm", "jobs", user=user)
         return [rest_output.queue_entry(job) for job in reply["jobs"]]
 
     def _history(self, user: str, **filters: str | Sequence[str]) -> list[JobStatus] | None:

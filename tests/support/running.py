@@ -99,7 +99,7 @@ def portal(tmp_path):
     portal.stop()
     output = portal.log.read_text() if portal.log.exists() else ""
     print(output)
-    assert "Traceback" not in output or getattr(portal, "expects_errors", False)
+    assert "Traceback" not in output
 
 
 @pytest.fixture
@@ -137,6 +137,7 @@ def look(page, name):
     for label, width, scheme in (("phone", 360, "dark"), ("desktop", 1360, "light")):
         page.set_viewport_size({"width": width, "height": 900})
         page.emulate_media(color_scheme=scheme)
+        page.evaluate("() => scrollTo(0, 0)")
         if os.environ.get("TEST_SCREENSHOTS"):
             page.screenshot(path=ROOT / f"test-results/{name}-{label}.png", full_page=True)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= width, f"{name} is too wide"
