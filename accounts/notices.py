@@ -1,6 +1,7 @@
 """Tells users things."""
 
 import logging
+from collections.abc import Iterable
 from datetime import timedelta
 from smtplib import SMTPException
 
@@ -8,6 +9,7 @@ from django.conf import settings
 from django.core.mail import send_mail
 from django.utils import timezone
 
+from accounts import people
 from accounts.models import Notice, User
 from clusters.dispatch import enqueue
 
@@ -17,12 +19,18 @@ RETRY_AFTER = timedelta(minutes=2)
 GIVE_UP_AFTER = timedelta(days=2)
 
 
-def notify(user: User, subject: str, body: str, *, path: str = "") -> None:
+def notify(user: User, subject: str, body: str, *, path: str = "", mail: bool = True) -> None:
     subject = " ".join(subject.split())[:255]  # It becomes a mail header.
-    due = timezone.now() if user.email else None
+    due = timezone.now() if user.email and mail else None
     Notice.objects.create(user=user, subject=subject, body=body, path=path, mail_due_at=due)
     if due:
         enqueue("send_mail")
+
+
+def notify_role(roles: Iterable[str], subject: str, body: str, *, path: str, but: User | None = None) -> None:
+    for user in people.with_role(*roles):
+        if user != but:
+            notify(user, subject, body, path=path)
 
 
 def mail_is_due() -> bool:

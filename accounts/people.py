@@ -1,15 +1,26 @@
 """Who may use which cluster, and under which name."""
 
+from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.core.exceptions import ValidationError
+from django.core.validators import validate_email
+from django.db import transaction
+from django.db.models import QuerySet
 
-from accounts.models import Role, User
+from accounts import audit
+from accounts.models import Grant, Role, User
 from clusters.site import Cluster, PersonalCluster
 from schedulers.shell.ssh import USERNAME
 
 
 def clusters_for(user: User) -> list[Cluster]:
-    return list(settings.SITE.clusters) if user.is_active and user.cluster_username else []
+    if not (user.is_active and user.cluster_username):
+        return []
+    if user.standing_access:
+        return list(settings.SITE.clusters)
+    ready = user.accounts.filter(is_ready=True).values("cluster")
+    names = set(Grant.objects.active().filter(user=user, cluster__in=ready).values_list("cluster", flat=True))
+    return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:
@@ -20,17 +31,59 @@ def login_name(user: User, cluster: Cluster) -> str:
     return cluster.poll_user if isinstance(cluster, PersonalCluster) else user.cluster_username
 
 
+def with_role(*roles: str) -> QuerySet[User]:
+    return User.objects.filter(is_active=True, role__in=roles)
+
+
+def locked(user: User) -> User:
+    """Inside a transaction: the user as they are now, held until it ends. Changes to one person then take turns."""
+    return User.objects.select_for_update(no_key=True).get(pk=user.pk)
+
+
+@transaction.atomic
+def rename(user: User, name: str) -> None:
+    if name != user.name:
+        audit.record("person.renamed", user, user, name)
+        user.name = name
+        user.save(update_fields=["name"])
+
+
+@transaction.atomic
 def operator_user(username: str, *, create: bool = False, admin: bool = False, email: str = "") -> User:
     """For commands run on the server. A user made here is linked to the Unix account of the same name."""
-    user = User.objects.filter(username=username).first() or User.objects.filter(cluster_username=username).first()
-    if user is None or not username:
+    user = _named(username)
+    if user is None:
         if not create:
             raise ValidationError(f"There is no user {username!r}. Add --create to make one.")
         if not USERNAME.fullmatch(username):
             raise ValidationError(f"{username!r} is not a valid user name. Use letters, digits, and . _ - only.")
-        user = User(username=username, cluster_username=username)
+        user = User(username=username, cluster_username=username, account_existed=True, standing_access=True)
         user.set_unusable_password()
-    user.role = Role.ADMIN if admin else user.role
-    user.email = email or user.email
+        user.save()
+        audit.record("person.created", None, user, "By a command on the server, with standing access.")
+    if admin and not user.is_admin:
+        audit.record("role.changed", None, user, f"{user.role} to admin, by a command on the server.")
+        user.role = Role.ADMIN
+    if email and email.lower() != user.email:
+        _set_email(user, email.lower())
     user.save()
     return user
+
+
+def _named(name: str) -> User | None:
+    users = User.objects.all()
+    matches = (
+        users.filter(username=name),
+        users.filter(cluster_username=name),
+        users.filter(emailaddress__email=name.lower(), emailaddress__verified=True),
+    )
+    return next((user for each in matches for user in each), None) if name else None
+
+
+def _set_email(user: User, email: str) -> None:
+    validate_email(email)
+    if EmailAddress.objects.filter(email=email, verified=True).exclude(user=user).exists():
+        raise ValidationError(f"{email} belongs to another user. Give the address in place of the user name.")
+    EmailAddress.objects.filter(user=user).delete()
+    EmailAddress.objects.create(user=user, email=email, verified=True, primary=True)
+    user.email = email

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.urls import reverse
 from django.utils import timezone
 
+from accounts import audit, people
 from accounts.models import ApiToken, SignInLink, User
 
 LINK_LIFETIME = timedelta(hours=12)
@@ -16,16 +17,20 @@ LINK_LIFETIME = timedelta(hours=12)
 def issue_token(user: User) -> str:
     token = f"gpp_{secrets.token_urlsafe(32)}"
     ApiToken.objects.create(user=user, digest=digest(token))
+    audit.record("token.issued", None, user)
     return token
 
 
 def user_of_token(token: str) -> User | None:
-    return User.objects.filter(is_active=True, apitoken__digest=digest(token)).first()
+    """A token works only while its holder may use a cluster."""
+    user = User.objects.filter(apitoken__digest=digest(token)).first()
+    return user if user and people.clusters_for(user) else None
 
 
 def issue_link(user: User) -> str:
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.create(user=user, digest=digest(secret))
+    audit.record("link.issued", None, user)
     return f"{settings.BASE_URL}{reverse('accounts:link', args=[secret])}"
 
 

@@ -1,17 +1,26 @@
 """Small things that every app's views share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any
 
-from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect
+from allauth.core import ratelimit
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.core.paginator import Page, Paginator
+from django.db.models import QuerySet
+from django.forms import Form
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
 from django_htmx.middleware import HtmxDetails
 
 from accounts import people
-from accounts.models import User
+from accounts.models import REVIEWING_ROLES, Role, User
 
-View = Callable[..., HttpResponse]
+View = Callable[..., HttpResponseBase]
+PAGE_SIZE = 50
 
 
 class Request(HttpRequest):
@@ -25,7 +34,59 @@ def needs_cluster(view: View) -> View:
     """Someone with no cluster goes to the home page, which says how to get one."""
 
     @wraps(view)
-    def guarded(request: Request, **arguments: Any) -> HttpResponse:
+    def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
         return view(request, **arguments) if people.clusters_for(request.user) else redirect("home")
 
     return guarded
+
+
+def _for_roles(*roles: str) -> Callable[[View], View]:
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
+            if request.user.role not in roles:
+                raise PermissionDenied
+            return view(request, **arguments)
+
+        return guarded
+
+    return decorate
+
+
+for_admins = _for_roles(Role.ADMIN)
+for_reviewers = _for_roles(*REVIEWING_ROLES)
+
+
+@contextmanager
+def told(request: Request, form: Form | None = None) -> Iterator[None]:
+    """A service's refusal ends the block, and is shown on the form or, with none, as a message."""
+    try:
+        yield
+    except ValidationError as error:
+        if form:
+            form.add_error(None, error)
+        else:
+            messages.error(request, " ".join(error.messages))
+
+
+def limit_rate(request: Request, action: str) -> None:
+    """`action` is a key of ACCOUNT_RATE_LIMITS."""
+    if not ratelimit.consume(request, action=action, user=request.user):
+        raise ValidationError(_("That is too many in a short time. Wait a while, then send it again."), code="rate")
+
+
+def submitted(request: Request) -> Any:
+    return request.POST if request.method == "POST" else None
+
+
+def form_page(request: Request, template: str, **context: Any) -> HttpResponse:
+    """A POST that ends here was not accepted."""
+    return render(request, template, context, status=422 if request.method == "POST" else 200)
+
+
+def page_of(request: Request, rows: QuerySet[Any]) -> "Page[Any]":
+    return Paginator(rows, PAGE_SIZE).get_page(request.GET.get("page"))
+
+
+def query(request: Request, name: str = "q") -> str:
+    return "".join(filter(str.isprintable, request.GET.get(name, "")[:200])).strip()

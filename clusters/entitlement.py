@@ -15,7 +15,8 @@ class Entitlement:
 
     @cached_property
     def _associations(self) -> list[Association]:
-        return [each for each in self.inventory.catalog.associations or [] if each.user == self.username]
+        everyones = self.inventory.catalog.associations or []
+        return [each for each in everyones if each.user == self.username and not each.is_closed]
 
     @property
     def lacks_account(self) -> bool:

@@ -26,11 +26,20 @@ IDLE_SECONDS = 30
 NODES_SECONDS = 60
 CATALOG_EVERY = timedelta(minutes=5)
 CATALOG_RETRY = timedelta(seconds=30)
+CATALOG_PAUSE = timedelta(seconds=10)
 
 
 def poll_soon(cluster_name: str) -> None:
     ClusterState.objects.filter(name=cluster_name).update(poll_early=True)
     enqueue("poll_cluster", cluster_name)
+
+
+def reread_catalog(cluster_name: str) -> None:
+    """After an association has changed. A class enrolled at once still costs only one reading every few seconds."""
+    rows = ClusterState.objects.filter(name=cluster_name)
+    last = rows.values_list("catalog_at", flat=True).first()
+    due = max(timezone.now(), last + CATALOG_PAUSE) if last else timezone.now()
+    rows.filter(catalog_due_at__gt=due).update(catalog_due_at=due)
 
 
 class Turn:
@@ -83,9 +92,12 @@ class Turn:
             nodes = snapshots.NODES.dump_python(self.backend.nodes(), mode="json")
             self._save(nodes=nodes, nodes_at=timezone.now(), allocations_changed=False)
         if state.catalog_due_at <= timezone.now():
-            self._save(catalog_due_at=timezone.now() + CATALOG_RETRY)
+            retry_at = timezone.now() + CATALOG_RETRY
+            self._save(catalog_due_at=retry_at)
             catalog = snapshots.CATALOG.dump_python(self.backend.catalog(), mode="json")
-            self._save(catalog=catalog, catalog_at=timezone.now(), catalog_due_at=timezone.now() + CATALOG_EVERY)
+            self._save(catalog=catalog, catalog_at=timezone.now())
+            unasked = ClusterState.objects.filter(name=self.cluster.name, catalog_due_at=retry_at)
+            unasked.update(catalog_due_at=timezone.now() + CATALOG_EVERY)
 
     def _save(self, **changes: object) -> None:
         vars(self._state).update(changes)

@@ -2,15 +2,12 @@
 
 import base64
 from fractions import Fraction
-from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-
-def _beside_site_file(path: Path, info: ValidationInfo) -> Path:
-    folder: Path = (info.context or {}).get("folder", Path())
-    return folder / path.expanduser()
+from clusters.site_people import Access, Help, Provisioning, SignIn
+from clusters.site_types import File, Section, WebAddress
 
 
 def _host_key(line: str) -> str:
@@ -31,16 +28,9 @@ def _fraction(value: object) -> Fraction:
         raise ValueError('write it as a fraction, such as "1/4"') from None
 
 
-File = Annotated[Path, AfterValidator(_beside_site_file)]
-WebAddress = Annotated[str, Field(pattern=r"^https?://\S+$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
-
 class Ssh(Section):
     host: str
+    public_host: str = ""
     port: int = Field(22, ge=1, le=65535)
     host_keys: list[Annotated[str, AfterValidator(_host_key)]] = Field(min_length=1)
     ca_key_file: File | None = None
@@ -75,6 +65,8 @@ class Cluster(Section):
     poll_user: str = ""
     status_calls_per_minute: int = Field(12, ge=4)
     slurm_sends_mail: bool = False
+    vpn_note: str = ""
+    provisioning: Provisioning | None = None
     ssh: Ssh | None = None
     rest: Rest | None = None
     gpus: dict[str, Gpu] = {}
@@ -82,6 +74,10 @@ class Cluster(Section):
     @property
     def label(self) -> str:
         return self.title or self.name
+
+    @property
+    def takes_requests(self) -> bool:
+        return self.provisioning is not None or self.transport == "local"
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
@@ -110,11 +106,18 @@ class Link(Section):
 class Site(Section):
     name: str = "GPU Portal"
     links: list[Link] = []
+    sign_in: SignIn = SignIn()
+    access: Access = Access()
+    help: Help = Help()
     clusters: list[Cluster] = Field(min_length=1)
 
     @property
     def is_trial(self) -> bool:
         return any(cluster.transport == "local" for cluster in self.clusters)
+
+    @property
+    def takes_requests(self) -> bool:
+        return any(cluster.takes_requests for cluster in self.clusters)
 
     def cluster(self, name: str) -> Cluster | None:
         return next((cluster for cluster in self.clusters if cluster.name == name), None)

@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from clusters.site import Cluster, Gpu, PersonalCluster, Site
+from clusters.site_people import Access, SignIn
 
 
 class SiteError(Exception):
@@ -44,7 +45,7 @@ def trial() -> Site:
     cluster = Cluster(
         name="trial", title="Trial cluster", transport="local", status_calls_per_minute=180, gpus={"1g.24gb": slices}
     )
-    return Site(clusters=[cluster])
+    return Site(clusters=[cluster], sign_in=SignIn(allowed_domains=["*"]), access=Access(require_ssh_key=False))
 
 
 def _key(location: tuple[int | str, ...]) -> str:

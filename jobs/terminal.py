@@ -59,6 +59,15 @@ def settled_length(data: bytes) -> tuple[int, int]:
 
 def render(data: bytes, style: Style) -> tuple[SafeString, Style]:
     """The HTML, and the style in force at its end."""
+    lines, style = _screen(data, style)
+    return SafeString("\n".join(_html(line) for line in lines)), style
+
+
+def plain(data: bytes) -> str:
+    return "\n".join("".join(char for char, _style in line) for line in _screen(data, Style())[0])
+
+
+def _screen(data: bytes, style: Style) -> tuple[list[list[tuple[str, Style]]], Style]:
     lines: list[list[tuple[str, Style]]] = [[]]
     row = column = 0
     for token in _TOKEN.finditer(data.decode(errors="replace")):
@@ -81,7 +90,7 @@ def render(data: bytes, style: Style) -> tuple[SafeString, Style]:
         elif text[0] == "\t" or (text[0] >= " " and text != "\x7f"):
             lines[row][column : column + len(text)] = [(char, style) for char in text]
             column += len(text)
-    return SafeString("\n".join(_html(line) for line in lines)), style
+    return lines, style
 
 
 def _html(line: list[tuple[str, Style]]) -> str:

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from jobs.views import compose, follow, output
+from jobs.views import compose, follow, output, report
 
 app_name = "jobs"
 urlpatterns = [
@@ -8,6 +8,7 @@ urlpatterns = [
     path("new/", compose.new, name="new"),
     path("preview/", compose.preview, name="preview"),
     path("paste/", compose.paste, name="paste"),
+    path("report/", report.report, name="report"),
     path("cancel/", follow.cancel_many, name="cancel_many"),
     path("<uuid:job_id>/", follow.detail, name="detail"),
     path("<uuid:job_id>/script/", follow.script, name="script"),

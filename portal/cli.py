@@ -29,6 +29,11 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--admin", action="store_true", help="give the user the admin role")
         command.add_argument("--email", default="", help="set the user's mail address")
 
+    helper = commands.add_parser("helper", help="write the provisioning helper, to be installed on a login node")
+    helper.add_argument("file")
+    reconcile = commands.add_parser("reconcile", help="compare the clusters' accounts with the portal's records")
+    reconcile.add_argument("--dry-run", action="store_true", help="only report; exit 1 if anything differs")
+
     commands.add_parser("doctor", help="try the database, the broker and each cluster")
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser

@@ -1,8 +1,11 @@
 """One settings module for every way to run. docs/install.md lists the variables that steer it."""
 
 import warnings
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from django.core.exceptions import ImproperlyConfigured
 
 from portal import environment
 
@@ -37,17 +40,25 @@ CONTENT_SECURITY_POLICY = {
 INSTALLED_APPS = [
     "django.contrib.auth",
     "django.contrib.contenttypes",
+    "django.contrib.humanize",
     "django.contrib.sessions",
     "django.contrib.messages",
     "django.contrib.staticfiles",
     "django.forms",
     "allauth",
     "allauth.account",
+    "allauth.mfa",
+    "allauth.socialaccount",
+    "allauth.socialaccount.providers.openid_connect",
     "clusters",
     "accounts",
     "jobs",
     "workers",
 ]
+if find_spec("onelogin"):
+    INSTALLED_APPS.append("allauth.socialaccount.providers.saml")
+elif SITE.sign_in.saml:
+    raise ImproperlyConfigured("sign_in.saml needs the saml extra. In the checkout, run: pip install '.[saml]'")
 MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -59,6 +70,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
     "portal.middleware.SignInRequired",
+    "accounts.second_factor.SecondFactorRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
@@ -70,7 +82,11 @@ TEMPLATES = [
         "DIRS": [_ASSETS / "templates"],
         "APP_DIRS": True,
         "OPTIONS": {
-            "builtins": ["django.templatetags.i18n", "django.templatetags.static", "clusters.templatetags.ui"],
+            "builtins": [
+                "django.templatetags.i18n",
+                "django.templatetags.static",
+                "clusters.templatetags.ui",
+            ],
             "context_processors": [
                 "django.template.context_processors.request",
                 "django.contrib.auth.context_processors.auth",
@@ -89,6 +105,13 @@ WHITENOISE_USE_FINDERS = True  # No collectstatic step, and nothing written besi
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous iterators")
 
 DATABASES = {"default": environment.database(DATA_DIR)}
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.db.DatabaseCache",
+        "LOCATION": "rate_limits",
+        "OPTIONS": {"MAX_ENTRIES": 100_000},
+    }
+}
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "accounts.User"
@@ -105,6 +128,28 @@ ACCOUNT_SIGNUP_FIELDS = ["email*", "password1*"]
 ACCOUNT_EMAIL_VERIFICATION = "mandatory"
 ACCOUNT_EMAIL_SUBJECT_PREFIX = f"[{SITE.name}] "
 ACCOUNT_USER_DISPLAY = str
+ACCOUNT_SIGNUP_FORM_CLASS = "accounts.forms.own.NameForm"
+ACCOUNT_CHANGE_EMAIL = True
+ACCOUNT_LOGIN_ON_EMAIL_CONFIRMATION = True
+ACCOUNT_REAUTHENTICATION_REQUIRED = True
+ACCOUNT_EMAIL_NOTIFICATIONS = True
+# Limits by address are wide, because a whole class may sit behind one.
+ACCOUNT_RATE_LIMITS = {
+    "signup": "60/m/ip",
+    "login": "300/m/ip",
+    "login_failed": "60/m/ip,5/5m/key",
+    "access_request": "10/h/user",
+    "ssh_key": "30/h/user",
+    "message": "20/h/user",
+}
+SOCIALACCOUNT_ADAPTER = "accounts.adapters.SocialAdapter"
+SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
+MFA_ADAPTER = "accounts.adapters.MfaAdapter"
+MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
+MFA_PASSKEY_LOGIN_ENABLED = SITE.sign_in.passwords  # Without passwords, the campus must see every sign-in.
+MFA_TOTP_TOLERANCE = 1
+# allauth builds its redirect addresses from the request, which a TLS proxy passes on as plain HTTP.
+ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https" if _HTTPS else "http"
 
 globals().update(environment.mail(DATA_DIR))
 EMAIL_TIMEOUT = 15

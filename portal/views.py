@@ -30,4 +30,8 @@ def csrf_failure(request: HttpRequest, reason: str = "") -> HttpResponse:
 
 def page_context(request: HttpRequest) -> dict[str, Any]:
     user = getattr(request, "user", None)
-    return {"portal": settings.SITE, "has_cluster": lambda: isinstance(user, User) and bool(people.clusters_for(user))}
+    return {
+        "portal": settings.SITE,
+        "mail_folder": getattr(settings, "EMAIL_FILE_PATH", None),
+        "has_cluster": lambda: isinstance(user, User) and bool(people.clusters_for(user)),
+    }

@@ -116,6 +116,7 @@ class Association:
     parent: str = ""
     partition: str = ""
     is_default: bool = False
+    is_closed: bool = False  # It may submit no job.
     qos: list[str] = field(default_factory=list)
     default_qos: str = ""
     limits: Limits = Limits()

@@ -1,7 +1,13 @@
 import pytest
 from hypothesis import settings
 
-pytest_plugins = ["tests.support.services", "tests.support.lab", "tests.support.app", "tests.support.running"]
+pytest_plugins = [
+    "tests.support.services",
+    "tests.support.lab",
+    "tests.support.app",
+    "tests.support.running",
+    "tests.support.people",
+]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

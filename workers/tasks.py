@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 from django.conf import settings
 
-from accounts import credentials, notices
-from clusters import logins
+from accounts import credentials, grants, keys, notices, provisioning
+from accounts.provisioning import reconciling, running
+from clusters import logins, polling
 from clusters.dispatch import enqueue
 from jobs import cancelling, submission, sweep, tracking
 
@@ -16,6 +17,19 @@ def tick() -> None:
     sweep.sweep()
     if notices.mail_is_due():
         enqueue("send_mail")
+    if provisioning.is_due():
+        enqueue("provision")
+
+
+def expire() -> None:
+    grants.warn_and_expire()
+    keys.expire_due()
+
+
+def reconcile() -> None:
+    for cluster in settings.SITE.clusters:
+        with polling.tolerated(cluster):
+            reconciling.reconcile(cluster)
 
 
 def poll_cluster(name: str) -> None:
@@ -36,6 +50,9 @@ TASKS: dict[str, Callable[..., None]] = {
     "cancel_job": cancelling.cancel,
     "sign_certificate": credentials.answer,
     "send_mail": notices.send_due_mail,
+    "provision": running.run_due,
+    "expire": expire,
+    "reconcile": reconcile,
 }
 # Seconds between runs.
-SCHEDULE = {"tick": 1.0}
+SCHEDULE = {"tick": 1.0, "expire": 60.0, "reconcile": 3600.0}

@@ -23,6 +23,8 @@ def run(arguments: Namespace) -> None:
         if cluster.transport != "local":
             checks[f"{cluster.name}: login node"] = partial(_login_node, cluster)
         checks[f"{cluster.name}: scheduler"] = partial(_scheduler, cluster)
+        if cluster.provisioning and cluster.provisioning.helper:
+            checks[f"{cluster.name}: provisioning"] = partial(_provisioning, cluster)
     failed = False
     for name, check in checks.items():
         try:
@@ -46,3 +48,16 @@ def _login_node(cluster: Cluster) -> str:
 def _scheduler(cluster: Cluster) -> str:
     backend = connections.backend(cluster)
     return f"{len(backend.nodes())} nodes in {len(backend.catalog().partitions)} partitions"
+
+
+def _provisioning(cluster: Cluster) -> str:
+    from accounts.provisioning import directory, helper_client
+
+    assert cluster.provisioning
+    slurm = bool(cluster.provisioning.slurm_account)
+    helper_client.call(cluster, "lookup", names=["doctorprobe"], ids=[], slurm=slurm)
+    if cluster.provisioning.ldap is None:
+        return "the helper answers"
+    with directory.opened(cluster.provisioning.ldap) as entries:
+        entries.name_is_free("doctorprobe")
+    return "the helper and the directory answer"

@@ -19,6 +19,9 @@ USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 # or fish, never parses it; `ps` does not show it; and one cut short by a lost connection is not run.
 _LAUNCHER = r"""/bin/bash -c 'exec 3<&0 </dev/null; exec /bin/bash %s-c "IFS= read -r -d \"\" c <&3 && eval \"\$c\""'"""
 
+# A local account from 60000 up is a distribution's own. Debian's slurm user, who rules the cluster, is 64030.
+_IS_ORDINARY = '((EUID >= %d)) && ! { ((EUID >= 60000 && EUID < 65536)) && grep -q "^[^:]*:[^:]*:$EUID:" /etc/passwd; }'
+
 
 class SshShell:
     """Signs in as each user with `credential_for(user)`, or, with `sudo_from`, as that account and then uses sudo."""
@@ -46,10 +49,10 @@ class SshShell:
         launcher = _LAUNCHER % ("-l " if login else "")
         if self._sudo_from and as_user != self._sudo_from:
             launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
-        floor = 1 if as_user == self._service_user else self._min_uid
+        is_ordinary = "((EUID))" if as_user == self._service_user else _IS_ORDINARY % self._min_uid
         mark = secrets.token_hex(8)  # Parts the command's output from whatever a profile prints.
         payload = (
-            f"printf {mark} >&2; ((EUID >= {floor})) || {{ printf {mark}-; exit; }}; printf {mark}+\n"
+            f"printf {mark} >&2; {is_ordinary} || {{ printf {mark}-; exit; }}; printf {mark}+\n"
             f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status\0"
         )
         with self._pool.channel(self._sudo_from or as_user) as channel:

@@ -19,8 +19,10 @@ SACCT = (
     "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine",
 )
 SINFO = ("NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
+ASSOCIATIONS = (
+    "User", "Account", "ParentName", "Partition", "QOS", "DefaultQOS", "MaxTRES", "GrpTRES", "MaxWall", "MaxSubmitJobs",
+)
 # fmt: on
-ASSOCIATIONS = ("User", "Account", "ParentName", "Partition", "QOS", "DefaultQOS", "MaxTRES", "GrpTRES", "MaxWall")
 QOS = ("Name", "MaxTRES", "MaxTRESPU", "GrpTRES", "MaxWall")
 _BLANK = ("N/A", "(null)", "None assigned", "none")
 
@@ -147,6 +149,7 @@ def associations(text: str, users: str) -> list[Association]:
             parent=row["ParentName"],
             partition=row["Partition"],
             is_default=defaults.get(row["User"]) == row["Account"],
+            is_closed=row["MaxSubmitJobs"] == "0",
             qos=records.names(row["QOS"]),
             default_qos=row["DefaultQOS"],
             limits=_limits(row),

@@ -100,6 +100,7 @@ def association(entry: Json) -> Association:
         parent=entry.get("parent_account", ""),
         partition=entry.get("partition", ""),
         is_default=bool(entry["user"] and entry.get("is_default")),
+        is_closed=_number(entry, "max.jobs.total") == 0,
         qos=entry.get("qos", []),
         default_qos=_at(entry, "default.qos") or "",
         limits=records.tightest(_number(entry, "max.jobs.per.wall_clock"), *tres),

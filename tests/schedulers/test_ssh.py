@@ -51,6 +51,15 @@ def test_an_account_below_min_uid_runs_nothing(lab):
     assert not (lab.root / "home/alice/ran").exists()
 
 
+def test_debians_slurm_user_is_a_system_account_despite_its_high_uid(lab):
+    lab.run("usermod -s /bin/bash -p '*' slurm")
+    try:
+        with pytest.raises(Refused, match="system account"):
+            shell(lab).run("true", as_user="slurm")
+    finally:
+        lab.run("usermod -s /usr/sbin/nologin slurm")
+
+
 def test_sudo_that_is_not_allowed_says_so(lab):
     with pytest.raises(Unavailable, match="sudo"):
         shell(lab, "sudo").run("true", as_user="restd")

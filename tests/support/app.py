@@ -4,6 +4,7 @@ from uuid import uuid4
 
 import pytest
 from django.core.cache import cache
+from django.db import connection
 from django.test import Client
 
 from accounts import people, tokens
@@ -67,5 +68,8 @@ def app(transactional_db, settings, tmp_path):
     dispatch.use(lambda name, arguments: app.tasks.append((name, arguments)))
     yield app
     dispatch.use(None)
+    with connection.cursor() as cursor:  # So that the tables can be emptied. They come back straight afterwards.
+        for each in ["audit_no_DELETE"] if connection.vendor == "sqlite" else ["audit_kept ON accounts_auditevent"]:
+            cursor.execute(f"DROP TRIGGER {each}")
     for folder in tmp_path.glob("trial/jobs/*"):
         (folder / "cancel").touch()

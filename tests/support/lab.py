@@ -45,6 +45,20 @@ class Lab:
             cluster[key] = cluster[key] | value if isinstance(value, dict) else value
         return Site.model_validate(data)
 
+    def ssh(self, user, key, command):
+        """With the real client, and that key alone."""
+        known = key.path.with_name("known_hosts")
+        known.write_text(f"[127.0.0.1]:{self.ssh_port} {self.host_key}\n")
+        options = ["-F/dev/null", "-oBatchMode=yes", "-oIdentitiesOnly=yes", f"-oUserKnownHostsFile={known}"]
+        target = [f"-p{self.ssh_port}", "-i", key.path, f"{user}@127.0.0.1"]
+        return subprocess.run(
+            ["ssh", *options, *target, command], capture_output=True, text=True, stdin=subprocess.DEVNULL
+        )
+
+    def sbatch(self, user, options=""):
+        """What it prints, even if it refuses."""
+        return self.run(f"sbatch {options} --wrap true 2>&1 || true", user)
+
     def job(self, job_id):
         return dict(re.findall(r"(\S+?)=(\S*)", self.run(f"scontrol -o -d show job {job_id}").splitlines()[0]))
 

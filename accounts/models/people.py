@@ -1,3 +1,5 @@
+import uuid
+
 from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.db import models
@@ -12,6 +14,9 @@ class Role(models.TextChoices):
     ADMIN = "admin", _("Admin")
 
 
+REVIEWING_ROLES = (Role.REVIEWER, Role.ADMIN)
+
+
 class User(AbstractUser):
     first_name = None  # type: ignore[assignment]
     last_name = None  # type: ignore[assignment]
@@ -19,6 +24,11 @@ class User(AbstractUser):
     role = models.CharField(max_length=16, choices=Role, default=Role.STUDENT)
     # Apart from `username`, so that nothing a person types or an identity provider sends can pick a Unix account.
     cluster_username = models.CharField(max_length=64, blank=True)
+    account_existed = models.BooleanField(default=False, help_text="The Unix account was linked, not made.")
+    uid = models.PositiveIntegerField(null=True, unique=True, help_text="Set where the portal picks it, for LDAP.")
+    mark = models.UUIDField(default=uuid.uuid4, unique=True, help_text="Put on what is made for them on a cluster.")
+    standing_access = models.BooleanField(default=False, help_text="May use every cluster with no grant.")
+    accepted_policy = models.CharField(max_length=64, blank=True, help_text="The hash of the text.")
 
     class Meta:
         constraints = [
@@ -35,6 +45,10 @@ class User(AbstractUser):
     @property
     def is_admin(self) -> bool:
         return self.role == Role.ADMIN
+
+    @property
+    def is_reviewer(self) -> bool:
+        return self.role in REVIEWING_ROLES
 
     def get_full_name(self) -> str:
         return self.name
@@ -85,6 +99,7 @@ class Notice(models.Model):
     body = models.TextField()
     path = models.CharField(max_length=255, blank=True)
     created_at = models.DateTimeField(default=timezone.now)
+    is_read = models.BooleanField(default=False)
     mail_due_at = models.DateTimeField(null=True, db_index=True)
 
     class Meta:

@@ -1,0 +1,68 @@
+"""The append-only trail of decisions and changes."""
+
+import csv
+import io
+from collections.abc import Iterable
+from typing import Any
+
+from django.db import connections
+from django.db.models import Q, QuerySet
+
+from accounts.models import AuditEvent, User
+
+COLUMNS = ("at", "action", "actor_label", "subject_label", "detail")
+_TABLE = AuditEvent._meta.db_table
+_REFUSAL = "The audit trail cannot be changed."
+
+
+def record(action: str, actor: User | None, subject: User, detail: str = "") -> None:
+    """With no actor, it was the portal itself or a command on its server."""
+    AuditEvent.objects.create(
+        action=action,
+        actor=actor,
+        actor_label=_label(actor) if actor else "portal",
+        subject=subject,
+        subject_label=_label(subject),
+        detail=detail,
+    )
+
+
+def search(text: str) -> QuerySet[AuditEvent]:
+    events = AuditEvent.objects.all()
+    for word in text.split()[:8]:
+        events = events.filter(Q(*((f"{column}__icontains", word) for column in COLUMNS[1:]), _connector=Q.OR))
+    return events
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """A cell that a spreadsheet would take for a formula gets an apostrophe in front."""
+    text = io.StringIO()
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    for row in rows:
+        writer.writerow(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell for cell in map(str, row))
+    return text.getvalue()
+
+
+def protect(using: str, **_details: Any) -> None:
+    """Run after every migration, because SQLite loses a table's triggers when a migration rebuilds it."""
+    connection = connections[using]
+    if _TABLE not in connection.introspection.table_names():
+        return
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute(
+                "CREATE OR REPLACE FUNCTION audit_refuse() RETURNS trigger LANGUAGE plpgsql AS "
+                f"$$BEGIN RAISE EXCEPTION '{_REFUSAL}'; END$$; "
+                f"CREATE OR REPLACE TRIGGER audit_kept BEFORE UPDATE OR DELETE OR TRUNCATE ON {_TABLE} "
+                "EXECUTE FUNCTION audit_refuse()"
+            )
+            return
+        for change in ("UPDATE", "DELETE"):
+            cursor.execute(
+                f"CREATE TRIGGER IF NOT EXISTS audit_no_{change} BEFORE {change} ON {_TABLE} "
+                f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"
+            )
+
+
+def _label(user: User) -> str:
+    return " ".join(filter(None, [user.name, user.email and f"<{user.email}>", user.cluster_username])) or user.username

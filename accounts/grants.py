@@ -1,0 +1,59 @@
+"""A grant's life: given, changed, warned of its end, ended."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit, people
+from accounts.models import AccessRequest, Grant, User
+from accounts.notices import notify
+from accounts.provisioning import changed
+
+PAGE = "/access/"
+
+
+def give(request: AccessRequest) -> Grant:
+    grant = request.grant or Grant(user=request.user, cluster=request.cluster, title=request.title)
+    vars(grant).update(request.terms, ended_at=None, warned_days=None)
+    grant.save()
+    changed(grant.user)
+    return grant
+
+
+@transaction.atomic
+def change(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
+    people.locked(grant.user)
+    before = grant.summary
+    warned = grant.warned_days if terms["ends_on"] == grant.ends_on else None
+    Grant.objects.filter(pk=grant.pk).update(**terms, warned_days=warned)
+    grant.refresh_from_db()
+    audit.record("grant.changed", by, grant.user, f"{grant.title}: from {before} to {grant.summary}")
+    notify(grant.user, _("Your access has changed: %s") % grant.title, grant.summary, path=PAGE)
+    changed(grant.user)
+
+
+@transaction.atomic
+def end(grant: Grant, *, by: User | None) -> None:
+    # With the date in the condition, a grant that was renewed a moment ago is not ended.
+    if Grant.objects.filter(pk=grant.pk, ended_at=None, ends_on=grant.ends_on).update(ended_at=timezone.now()):
+        audit.record("grant.withdrawn" if by else "grant.expired", by, grant.user, grant.title)
+        body = _("Your files are kept. You can ask to renew it with one click.")
+        notify(grant.user, _("Your access has ended: %s") % grant.title, body, path=PAGE)
+        changed(grant.user)
+
+
+def warn_and_expire() -> None:
+    today = timezone.localdate()
+    for grant in Grant.objects.filter(ended_at=None, ends_on__lt=today).select_related("user"):
+        end(grant, by=None)
+    for days in sorted(settings.SITE.access.warn_days):  # The nearest first, so a late start sends only one.
+        due = Grant.objects.active().filter(ends_on__lte=today + timedelta(days=days)).exclude(warned_days__lte=days)
+        for grant in due.filter(user__is_active=True).select_related("user"):
+            with transaction.atomic():
+                if due.filter(pk=grant.pk).update(warned_days=days):
+                    subject = _("Your access ends on %(date)s: %(title)s") % {"date": grant.ends_on, "title": grant}
+                    notify(grant.user, subject, _("To keep it, ask to renew it. That takes one click."), path=PAGE)

@@ -1,0 +1,116 @@
+"""A user's Slurm associations. One that has ended is closed, not deleted, so its jobs and history stay whole."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+from .records import Record
+from .system import Failure, checked, run
+
+_WORD = r"[a-z0-9_][a-z0-9_.-]{0,63}"
+# A QoS that sets one of these overrides the association's, so closing sets all three.
+_GATES = ("MaxSubmitJobs", "GrpSubmitJobs", "GrpJobs")
+_COLUMNS = ("User", "Account", "Partition", "GrpTRES", "MaxWall", "QOS", "DefaultQOS", *_GATES)
+_CLOSED, _OPEN = dict.fromkeys(_GATES, "0"), dict.fromkeys(_GATES, "-1")
+
+Row = dict[str, str]
+
+
+@dataclass
+class Change:
+    account: str
+    partition: str
+    values: dict[str, str]
+    is_new: bool = False
+
+
+def associations(*names: str) -> dict[str, list[Row]]:
+    """By user; everyone's if no name is given. Limits are the association's own, not inherited ones."""
+    users = [f"users={','.join(names)}"] if names else []
+    text = _sacctmgr("-nP", "show", "associations", _cluster(), *users, "WOPLimits", f"format={','.join(_COLUMNS)}")
+    found: dict[str, list[Row]] = {}
+    for cells in (line.split("|") for line in text.splitlines()):
+        found.setdefault(cells[0], []).append({column: cells[index] for index, column in enumerate(_COLUMNS)})
+    return found
+
+
+def plan(record: Record, rows: list[Row], wanted: dict[str, Any], suspended: bool) -> list[Change]:
+    """What must be set. `wanted` has the gpus, minutes and qos of each Slurm account that the user should have."""
+    changes, missing = [], dict.fromkeys(wanted)
+    for row in rows:
+        account, partition = row["Account"], row["Partition"]
+        missing.pop(account, None)
+        if account in record.accounts and not partition:
+            values = _limits(wanted[account]) if account in wanted else _CLOSED
+        else:  # Not the portal's: only a suspension closes it, and then it is put back as it was.
+            values = _CLOSED if suspended else record.set_aside.get(f"{account}|{partition}", {})
+        present = _present(row)
+        if differing := {name: value for name, value in values.items() if present[name] != value}:
+            changes.append(Change(account, partition, differing))
+    for account in missing:
+        if checked(account, _WORD, "Slurm account") == "root":
+            raise Failure("Nobody is added to Slurm's root account. Choose another.")
+        changes.append(Change(account, "", _limits(wanted[account]), is_new=True))
+    return changes
+
+
+def apply(record: Record, wanted: dict[str, Any], suspended: bool) -> None:
+    rows = associations(record.name).get(record.name, [])
+    changes = plan(record, rows, wanted, suspended)
+    # Noted first, so that a helper that dies half way still knows what is its own.
+    record.accounts = sorted({*record.accounts, *(change.account for change in changes if change.is_new)})
+    for row in (row for row in rows if suspended and (row["Partition"] or row["Account"] not in record.accounts)):
+        record.set_aside.setdefault(f"{row['Account']}|{row['Partition']}", {key: row[key] or "-1" for key in _GATES})
+    record.save()
+
+    user = [f"name={record.name}", _cluster()]
+    for change in changes:
+        values = [f"{name}={value}" for name, value in change.values.items()]
+        if change.is_new:
+            values = [value for value in values if not value.endswith(("=", "=-1"))]
+            _sacctmgr("-i", "add", "user", *user, f"account={change.account}", *values)
+        else:
+            where = [*user, f"account={change.account}", f'partition="{change.partition}"']
+            _sacctmgr("-i", "modify", "user", "where", *where, "set", *values)
+    if not suspended:
+        record.set_aside = {}
+        record.save()
+    if wanted and set(record.accounts) - set(wanted):  # Else a plain sbatch would be charged to a closed account.
+        default = _sacctmgr("-nP", "show", "user", *user, "format=DefaultAccount").strip()
+        if default in record.accounts and default not in wanted:
+            _sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={min(wanted)}")
+
+
+def _limits(terms: dict[str, Any]) -> dict[str, str]:
+    minutes = int(terms["minutes"] or -1)
+    values = {"GrpTRES": f"gres/gpu={int(terms['gpus'])}", "MaxWall": str(minutes), **_OPEN}
+    qos = checked(terms["qos"], _WORD, "QoS") if terms["qos"] else ""  # With none, the account's apply.
+    return values | {"QOS": qos, "DefaultQOS": qos or "-1"}
+
+
+def _present(row: Row) -> dict[str, str]:
+    """The row as `_limits` would write it."""
+    wall = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", row["MaxWall"])
+    gpus = re.search(r"gres/gpu=\d+", row["GrpTRES"])
+    return {
+        **{name: row[name] or "-1" for name in (*_GATES, "DefaultQOS")},
+        "QOS": row["QOS"],
+        "GrpTRES": gpus[0] if gpus else "",
+        "MaxWall": str(int(wall[1] or 0) * 1440 + int(wall[2]) * 60 + int(wall[3])) if wall else "-1",
+    }
+
+
+def _sacctmgr(*arguments: str) -> str:
+    return run("sacctmgr", *arguments)
+
+
+@lru_cache
+def _cluster() -> str:
+    """One accounting database may serve several clusters."""
+    found = re.search(r"^ClusterName\s*=\s*(\S+)", run("scontrol", "show", "config"), re.MULTILINE)
+    if found is None:
+        raise Failure("scontrol does not give the cluster's name.")
+    return f"cluster={found[1]}"

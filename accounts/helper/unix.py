@@ -1,0 +1,145 @@
+"""Unix accounts and their homes. Nothing here deletes an account or a file."""
+
+from __future__ import annotations
+
+import grp
+import os
+import pwd
+import re
+import shutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from . import records
+from .records import Record
+from .system import Failure, Taken, checked, run
+
+# A site that copies its passwd file to the compute nodes does so from this program, which gets the user name.
+HOOK = Path("/etc/gpu-portal/user-changed")
+_ADMIN_GROUPS = ("root", "sudo", "wheel", "admin")
+# Local accounts with these ids are a distribution's own. Debian's slurm user, who rules the cluster, is 64030.
+_SYSTEM_IDS = range(60_000, 65_536)
+
+
+def is_free(name: str) -> bool:
+    """A home or a group left by an earlier holder of the name also makes it unusable."""
+    used = records.find(name) or _known(pwd.getpwnam, name) or _known(grp.getgrnam, name)
+    return not used and not os.path.lexists(_home_root() / name)
+
+
+def id_is_free(number: int) -> bool:
+    return not _known(pwd.getpwuid, number) and not _known(grp.getgrgid, number)
+
+
+def create(name: str, owner: str, full_name: str) -> None:
+    checked(name, r"[a-z][a-z0-9]{1,31}", "name for a new account")
+    checked(full_name, r"[A-Za-z0-9 .'-]{0,100}", "full name")
+    if is_free(name):
+        Record(name, owner, made=True).save()
+    elif records.find(name) is None:
+        raise Taken(f"The name {name} is in use on the cluster.")
+    record, mark = records.owned(name, owner), f"gpu-portal-{owner}"
+    if record.made and not _known(pwd.getpwnam, name):
+        # With the number that it had before, an account that was removed by hand owns its files again.
+        number = [] if record.uid is None else ["--uid", str(record.uid)]
+        group = ["--gid", name] if record.uid is not None and _known(grp.getgrnam, name) else ["--user-group"]
+        options = ["--no-create-home", "--shell", "/bin/bash", "--password", "*", "--comment", f"{full_name},,,,{mark}"]
+        run("useradd", *options, *number, *group, "--", name)
+    if record.uid is None:  # The mark proves that the account is ours, even if the helper died after useradd.
+        if not pwd.getpwnam(name).pw_gecos.endswith(mark):
+            raise Taken(f"The name {name} is in use on the cluster.")
+        _make_home(pwd.getpwnam(name))
+        record.uid = pwd.getpwnam(name).pw_uid
+        record.save()
+    entry(record)
+    _run_hook(name)
+
+
+def link(name: str, owner: str, uid: int | None) -> None:
+    """With `uid`, the account is one that the portal has just put in a directory, and it gets a home."""
+    record = records.owned(name, owner) if records.find(name) else Record(name, owner, made=False, uid=uid)
+    user = entry(record)
+    if uid is not None and records.find(name) is None:
+        _make_home(user)
+    record.uid = user.pw_uid
+    record.save()
+
+
+def entry(record: Record) -> pwd.struct_passwd:
+    """The account, provided that it is still the one on record, and an ordinary one."""
+    user: pwd.struct_passwd | None = _known(pwd.getpwnam, record.name)
+    if user is None:
+        raise Failure(f"The login node has no account {record.name}.")
+    if record.uid not in (None, user.pw_uid) or (record.made and record.uid is None):
+        raise Taken(f"The name {record.name} now stands for another account, with uid {user.pw_uid}.")
+    powers = {group.gr_gid for group in (_known(grp.getgrnam, name) for name in _ADMIN_GROUPS) if group}
+    is_service = (
+        user.pw_uid < _min_uid()
+        or (user.pw_uid in _SYSTEM_IDS and f"\n{record.name}:" in Path("/etc/passwd").read_text(errors="replace"))
+        or user.pw_shell.endswith(("/nologin", "/false"))
+        or record.name == os.environ.get("SUDO_USER")
+    )
+    if is_service or powers.intersection(os.getgrouplist(record.name, user.pw_gid)):
+        raise Failure(f"{record.name} is a system or admin account, which the helper does not manage.")
+    return user
+
+
+def locked_names() -> set[str]:
+    rows = (line.split(":") for line in Path("/etc/shadow").read_text().splitlines())
+    return {row[0] for row in rows if len(row) > 7 and row[7] == "1"}
+
+
+def set_login(record: Record, allowed: bool) -> None:
+    """An expired account cannot sign in with any key, the user's own included."""
+    entry(record)
+    if record.made and allowed == (record.name in locked_names()):
+        run("usermod", "--expiredate", "" if allowed else "1", "--", record.name)
+        _run_hook(record.name)
+
+
+def _make_home(user: pwd.struct_passwd) -> None:
+    home = Path(user.pw_dir)
+    if os.path.lexists(home):
+        if home.lstat().st_uid != user.pw_uid:
+            raise Taken(f"{home} exists and belongs to someone else.")
+        return
+    if not home.parent.is_dir() or home.name != user.pw_name:
+        raise Failure(f"{home} cannot be made. Check that {home.parent} is mounted.")
+    # Filled under another name, where the user cannot yet put a link in root's way.
+    draft = home.with_name(f".{home.name}.new")
+    draft.mkdir(mode=0o700, exist_ok=True)
+    if draft.lstat().st_uid == 0:
+        for source in Path("/etc/skel").glob("*"):
+            run("cp", "-a", "--", str(source), str(draft))
+        for path in [*draft.rglob("*"), draft]:
+            os.lchown(path, user.pw_uid, user.pw_gid)
+    elif draft.lstat().st_uid != user.pw_uid:
+        raise Failure(f"{draft} is in the way. Remove it.")
+    draft.rename(home)
+    if shutil.which("restorecon"):
+        run("restorecon", "-R", str(home))
+
+
+def _run_hook(name: str) -> None:
+    if HOOK.exists():
+        run(str(HOOK), name)
+
+
+def _known(lookup: Callable[[Any], Any], key: str | int) -> Any:
+    with suppress(KeyError):
+        return lookup(key)
+    return None
+
+
+@lru_cache
+def _home_root() -> Path:
+    return Path(dict(re.findall(r"(\w+)=(.*)", run("useradd", "-D"))).get("HOME", "/home"))
+
+
+@lru_cache
+def _min_uid() -> int:
+    found = re.search(r"^UID_MIN\s+(\d+)", Path("/etc/login.defs").read_text(), re.MULTILINE)
+    return max(int(found[1]), 1) if found else 1000

@@ -1,0 +1,56 @@
+"""A person's SSH keys."""
+
+from datetime import date
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit, key_formats, people
+from accounts.models import SshKey, User
+from accounts.notices import notify
+from accounts.provisioning import changed
+
+MAX_KEYS = 20
+
+
+@transaction.atomic
+def add(user: User, text: str, *, label: str = "", expires_on: date | None = None) -> SshKey:
+    """Adding a key that the user already has is no error, and changes nothing."""
+    parsed = key_formats.parse(label if key_formats.is_private(label) else text)
+    if expires_on and expires_on < timezone.localdate():
+        raise ValidationError(_("The expiry date has passed. Pick a later one, or leave it empty."))
+    people.locked(user)
+    fields = {"user": user, "line": parsed.line, "label": label or parsed.comment, "expires_on": expires_on}
+    key, created = SshKey.objects.get_or_create(fingerprint=parsed.fingerprint, defaults=fields)
+    if key.user != user:
+        raise ValidationError(_("Another person has added this key. Keys cannot be shared: make one of your own."))
+    if key.has_expired:
+        raise ValidationError(_("You have this key, and it has expired. Remove it first, or make a new one."))
+    if created:
+        if user.keys.count() > MAX_KEYS:
+            raise ValidationError(_("You can have %d keys. Remove one that you no longer use.") % MAX_KEYS)
+        _tell(key, "key.added", user, _("An SSH key was added"), _("If you did not add it, remove it now."))
+    return key
+
+
+@transaction.atomic
+def remove(key: SshKey, *, by: User) -> None:
+    if SshKey.objects.filter(pk=key.pk).delete()[0]:
+        _tell(key, "key.removed", by, _("An SSH key was removed"), _("It can no longer be used to sign in."))
+
+
+def expire_due() -> None:
+    due = SshKey.objects.filter(has_expired=False, expires_on__lt=timezone.localdate())
+    for key in due.select_related("user"):
+        with transaction.atomic():
+            if due.filter(pk=key.pk).update(has_expired=True):
+                _tell(key, "key.expired", None, _("An SSH key has expired"), _("Add a new one to go on using ssh."))
+
+
+def _tell(key: SshKey, action: str, actor: User | None, subject: str, advice: str) -> None:
+    detail = f"{key.fingerprint} ({key})"
+    audit.record(action, actor, key.user, detail)
+    notify(key.user, subject, f"{detail}\n\n{advice}", path="/keys/")
+    changed(key.user)

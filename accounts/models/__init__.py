@@ -1,0 +1,24 @@
+from accounts.models.access import AccessRequest, Grant, Note, Terms, Vote
+from accounts.models.cluster import Account, Drift, SshKey
+from accounts.models.people import REVIEWING_ROLES, ApiToken, CertificateRequest, Notice, Role, SignInLink, User
+from accounts.models.records import AuditEvent, ProblemReport
+
+__all__ = [
+    "REVIEWING_ROLES",
+    "AccessRequest",
+    "Account",
+    "ApiToken",
+    "AuditEvent",
+    "CertificateRequest",
+    "Drift",
+    "Grant",
+    "Note",
+    "Notice",
+    "ProblemReport",
+    "Role",
+    "SignInLink",
+    "SshKey",
+    "Terms",
+    "User",
+    "Vote",
+]

@@ -1,0 +1,87 @@
+"""What a person has on a cluster."""
+
+from typing import Any
+
+from django.db import models
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from accounts.key_formats import KINDS
+from accounts.models.people import User
+
+STEPS = {
+    "name": _("Username"),
+    "account": _("Account and home folder"),
+    "login": _("Sign-in over SSH"),
+    "slurm": _("Slurm account and limits"),
+    "keys": _("SSH keys"),
+}
+
+
+class SshKeyQuerySet(models.QuerySet["SshKey"]):
+    def usable(self) -> "SshKeyQuerySet":
+        return self.filter(has_expired=False).exclude(expires_on__lt=timezone.localdate())
+
+
+class SshKey(models.Model):
+    user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="keys")
+    line = models.TextField(help_text="The type and the key, with no comment and no option.")
+    fingerprint = models.CharField(max_length=64, unique=True)
+    label = models.CharField(max_length=100, blank=True)
+    expires_on = models.DateField(null=True, help_text="The last day, in UTC.")
+    has_expired = models.BooleanField(default=False, help_text="The expiry has been acted on.")
+    created_at = models.DateTimeField(default=timezone.now)
+
+    objects = SshKeyQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.label or self.kind
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.line.partition(" ")[0]]
+
+
+class Account(models.Model):
+    """How far a cluster has been brought into line with a person's grants and keys."""
+
+    user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="accounts")
+    cluster = models.CharField(max_length=64)
+    is_ready = models.BooleanField(default=False, help_text="The Unix account is known to be this person's.")
+    is_made = models.BooleanField(default=False, help_text="It has existed under its name, which therefore stays.")
+    steps = models.JSONField(default=dict, help_text="By step: empty if it is done, else why it failed.")
+    changes = models.PositiveIntegerField(default=0, help_text="Counts up, so a worker sees a change made as it works.")
+    failures = models.PositiveIntegerField(default=0)
+    due_at = models.DateTimeField(null=True, db_index=True, help_text="Null when there is nothing to do.")
+    leased_until = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "cluster"], name="one_account_per_cluster")]
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"{self.user} on {self.cluster}"
+
+    @property
+    def progress(self) -> list[dict[str, Any]]:
+        """A step that has not been reached is null in `steps`, and one that the site does without is absent."""
+        steps = self.steps or dict.fromkeys(("name", "account"))
+        return [{"label": STEPS[key], "done": steps[key] == "", "error": steps[key]} for key in STEPS if key in steps]
+
+
+class Drift(models.Model):
+    """A difference that the reconciler found."""
+
+    account = models.ForeignKey(Account, on_delete=models.CASCADE, related_name="drifts")
+    text = models.TextField()
+    found_at = models.DateTimeField(default=timezone.now)
+    mended_at = models.DateTimeField(null=True)
+
+    class Meta:
+        ordering = ["-pk"]
+
+    def __str__(self) -> str:
+        return self.text

@@ -1,0 +1,25 @@
+"""Brings clusters into line with people's grants and keys. A change is noted here, and a worker carries it out."""
+
+from django.conf import settings
+from django.db.models import F
+from django.utils import timezone
+
+from accounts.models import Account, Grant, User
+from clusters.dispatch import enqueue
+
+MAX_AT_ONCE = 3  # Of a worker's threads. The rest stay free for jobs while a whole class is enrolled.
+
+
+def changed(user: User) -> None:
+    """Call it in the transaction that changes the user's grants, keys or standing."""
+    granted = set(Grant.objects.active().filter(user=user).values_list("cluster", flat=True))
+    for cluster in settings.SITE.clusters:
+        if cluster.name in granted or (user.standing_access and cluster.provisioning):
+            Account.objects.get_or_create(user=user, cluster=cluster.name)
+    if user.accounts.update(changes=F("changes") + 1, due_at=timezone.now()):
+        enqueue("provision")
+
+
+def is_due() -> bool:
+    now = timezone.now()
+    return Account.objects.filter(due_at__lte=now, leased_until__lte=now).exists()

@@ -1,0 +1,92 @@
+"""Settles a person's Unix name and id. Both are reserved in the database before anything is made under them."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from itertools import count, islice
+from typing import Any
+
+from allauth.account.models import EmailAddress
+from django.conf import settings
+from django.db import IntegrityError, transaction
+from django.db.models import Max
+
+from accounts import audit, usernames
+from accounts.models import User
+from accounts.provisioning import directory, helper_client
+from clusters.site import Cluster
+from schedulers.errors import Refused, SchedulerError
+from schedulers.shell.ssh import USERNAME
+
+_BATCH, _BATCHES = 20, 500
+
+
+def choose_name(user: User, cluster: Cluster) -> None:
+    if user.cluster_username:
+        return
+    config = cluster.provisioning
+    if config and (name := _existing_name(user, config.link_domain)):
+        if not _reserve(user, {"cluster_username": ""}, cluster_username=name, account_existed=True):
+            raise Refused(f"The account {name} is linked to another person in the portal.")
+        audit.record("account.linked", None, user, f"{name}, by the verified address at {config.link_domain}")
+        return
+    if config and config.accounts == "link":
+        raise Refused("The portal cannot tell which existing account is this person's. An admin must link it.")
+    for name in _free("names", usernames.candidates(user.name, user.email), cluster):
+        if _reserve(user, {"cluster_username": ""}, cluster_username=name):
+            return
+
+
+def choose_uid(user: User, cluster: Cluster) -> None:
+    assert cluster.provisioning
+    assert cluster.provisioning.ldap
+    if user.uid is None:
+        first = max(cluster.provisioning.ldap.first_uid, (User.objects.aggregate(last=Max("uid"))["last"] or 0) + 1)
+        for number in _free("ids", count(first), cluster):
+            if _reserve(user, {"uid": None}, uid=number):
+                return
+
+
+def _existing_name(user: User, domain: str) -> str:
+    """The site says that NAME@domain is the holder of the Unix account NAME."""
+    addresses = EmailAddress.objects.filter(user=user, verified=True, email__endswith=f"@{domain}")
+    names = (each.email.rpartition("@")[0] for each in addresses.order_by("-primary"))
+    return next((name for name in names if USERNAME.fullmatch(name)), "")
+
+
+def _free(kind: str, candidates: Iterable[Any], cluster: Cluster) -> Iterable[Any]:
+    """Those that no person in the portal has, nor any cluster that the helper runs on, nor a directory."""
+    field, remaining = "cluster_username" if kind == "names" else "uid", iter(candidates)
+    for _ in range(_BATCHES):
+        batch = list(islice(remaining, _BATCH))
+        held = set(User.objects.filter(**{f"{field}__in": batch}).values_list(field, flat=True))
+        batch = [each for each in batch if each not in held]
+        for other in settings.SITE.clusters:
+            with ExitStack() as stack:
+                if other != cluster:  # It is checked again, and must pass, if the person is ever granted that one.
+                    stack.enter_context(suppress(SchedulerError))
+                batch = _free_on(other, kind, batch)
+        yield from batch
+    raise Refused(f"None of {_BATCH * _BATCHES} {kind} was free.")
+
+
+def _free_on(cluster: Cluster, kind: str, batch: list[Any]) -> list[Any]:
+    config = cluster.provisioning
+    if not (batch and config and config.helper):
+        return batch
+    asked: dict[str, Any] = {"names": [], "ids": [], "slurm": bool(config.slurm_account), kind: batch}
+    batch = list(helper_client.call(cluster, "lookup", **asked)[kind])
+    if config.ldap:
+        with directory.opened(config.ldap) as entries:
+            return [each for each in batch if (entries.name_is_free if kind == "names" else entries.id_is_free)(each)]
+    return batch
+
+
+def _reserve(user: User, unset: dict[str, Any], **values: Any) -> bool:
+    """False if another person has just got it. If another worker has settled it for this person, theirs stands."""
+    try:
+        with transaction.atomic():
+            User.objects.filter(pk=user.pk, **unset).update(**values)
+    except IntegrityError:
+        return False
+    user.refresh_from_db()
+    return True

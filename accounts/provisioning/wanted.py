@@ -1,0 +1,35 @@
+"""What a cluster should have for a person, in the helper's terms."""
+
+from typing import Any
+
+from django.utils import timezone
+
+from accounts.models import User
+from clusters.site import Cluster
+
+
+def state(user: User, cluster: Cluster) -> dict[str, Any]:
+    """`keys` and `access` are None where the site leaves them alone. It costs no query if the user's are prefetched."""
+    config, today = cluster.provisioning, timezone.localdate()
+    assert config
+    grants = [each for each in user.grants.all() if each.cluster == cluster.name and each.is_active and user.is_active]
+    has_access = bool(grants) or (user.is_active and user.standing_access)
+    keys = [key.line for key in user.keys.all() if has_access and (key.expires_on or today) >= today]
+    access: dict[str, dict[str, Any]] = {}
+    # Two grants in one Slurm account share one association, which gets the more generous of each limit.
+    for grant in sorted(grants, key=lambda each: each.pk):
+        terms: dict[str, Any] = {"gpus": grant.gpus, "minutes": grant.hours and grant.hours * 60, "qos": grant.qos}
+        other = access.get(account := grant.slurm_account or config.slurm_account, terms)
+        access[account] = {
+            "gpus": max(terms["gpus"], other["gpus"]),
+            "minutes": terms["minutes"] and other["minutes"] and max(terms["minutes"], other["minutes"]),
+            "qos": terms["qos"] or other["qos"],
+        }
+    return {
+        "name": user.cluster_username,
+        "owner": user.mark.hex,
+        "login": has_access,
+        "suspended": not user.is_active,
+        "keys": keys if config.write_authorized_keys else None,
+        "access": access if config.slurm_account else None,
+    }

@@ -1,0 +1,93 @@
+"""The reviewers' side. A request is approved, or declined, once a quorum has voted that way."""
+
+from typing import Any
+
+from django.conf import settings
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import applying, audit, grants
+from accounts.models import REVIEWING_ROLES, AccessRequest, Note, User, Vote
+from accounts.notices import notify
+
+State = AccessRequest.State
+
+
+def waiting_for(reviewer: User) -> QuerySet[AccessRequest]:
+    return AccessRequest.objects.filter(state=State.PENDING).exclude(user=reviewer).exclude(votes__reviewer=reviewer)
+
+
+def counted_votes(request: AccessRequest) -> QuerySet[Vote]:
+    """The vote of someone who has since left the council does not count."""
+    return request.votes.filter(reviewer__is_active=True, reviewer__role__in=REVIEWING_ROLES)
+
+
+@transaction.atomic
+def vote(request: AccessRequest, reviewer: User, *, approves: bool, version: int, reason: str = "") -> AccessRequest:
+    """`version` is that of the terms which the reviewer saw. A second vote replaces the reviewer's first."""
+    request = _open_to(request, reviewer)
+    if approves:
+        _check_can_approve(request, version)
+    elif not reason:
+        raise ValidationError(_("Give a reason. The applicant will read it."))
+    Vote.objects.update_or_create(request=request, reviewer=reviewer, defaults={"approves": approves, "reason": reason})
+    action = "vote.approve" if approves else "vote.decline"
+    audit.record(action, reviewer, request.user, f"{request.title}: {request.summary}. {reason}".strip())
+    agreeing = counted_votes(request).filter(approves=approves)
+    if agreeing.count() < settings.SITE.access.quorum:
+        return request
+    request.state, request.decided_at = State.APPROVED if approves else State.DECLINED, timezone.now()
+    reasons = [each for each in agreeing.select_related("reviewer") if each.reason]
+    Note.objects.bulk_create(Note(request=request, author=each.reviewer, text=each.reason) for each in reasons)
+    if approves:
+        request.grant = grants.give(request)
+    request.save()
+    audit.record(f"request.{request.state}", reviewer, request.user, f"{request.title}: {request.summary}")
+    subject = _("Your request was approved: %s") if approves else _("Your request was declined: %s")
+    body = "\n\n".join([request.summary] * approves + [each.reason for each in reasons])
+    notify(request.user, subject % request.title, body, path=request.get_absolute_url())
+    return request
+
+
+@transaction.atomic
+def ask_question(request: AccessRequest, reviewer: User, text: str) -> None:
+    request = _open_to(request, reviewer)
+    Note.objects.create(request=request, author=reviewer, text=text)
+    request.state = State.QUESTION
+    request.save()
+    audit.record("request.questioned", reviewer, request.user, f"{request.title}: {text}")
+    notify(request.user, _("A question about your request: %s") % request.title, text, path=request.get_absolute_url())
+
+
+@transaction.atomic
+def change_terms(request: AccessRequest, reviewer: User, terms: dict[str, Any]) -> None:
+    """Approvals were given to the old terms, so they lapse."""
+    request = _open_to(request, reviewer)
+    if terms == request.terms:
+        return
+    before = request.summary
+    vars(request).update(terms, version=request.version + 1)
+    request.save()
+    request.votes.filter(approves=True).delete()
+    Note.objects.create(request=request, author=reviewer, text=_("Changed the terms to: %s.") % request.summary)
+    audit.record("request.changed", reviewer, request.user, f"{request.title}: from {before} to {request.summary}")
+
+
+def _open_to(request: AccessRequest, reviewer: User) -> AccessRequest:
+    if not reviewer.is_reviewer:
+        raise PermissionDenied
+    if reviewer.pk == request.user_id:
+        raise ValidationError(_("Nobody decides their own request. Another reviewer must."))
+    return applying.still_open(request)
+
+
+def _check_can_approve(request: AccessRequest, version: int) -> None:
+    if version != request.version:
+        raise ValidationError(_("Another reviewer has just changed the terms. Read them, then vote again."))
+    if request.ends_on < timezone.localdate():
+        raise ValidationError(_("Its end date has passed. Change the terms first."))
+    if not request.user.is_active:
+        raise ValidationError(_("The applicant is suspended. An admin must restore them first."))

@@ -1,0 +1,59 @@
+"""A site can demand a second factor of a role. It is this session that must have shown one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from allauth.account.authentication import get_authentication_records
+from allauth.mfa import signals
+from allauth.mfa.utils import is_mfa_enabled
+from django.conf import settings
+from django.contrib.auth import logout
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, resolve_url
+from django.utils.deprecation import MiddlewareMixin
+from django_htmx.http import HttpResponseClientRedirect
+
+from accounts import audit
+from accounts.models import User
+
+_SET_UP_HERE = "second_factor_set_up"
+_WAYS_TO_SET_UP = ("allauth.mfa.", "allauth.account.")
+
+
+def is_required(user: User) -> bool:
+    return user.role in settings.SITE.sign_in.second_factor_roles
+
+
+class SecondFactorRequired(MiddlewareMixin):
+    def process_view(self, request: HttpRequest, view: Callable[..., Any], *_arguments: Any) -> HttpResponse | None:
+        user = request.user
+        if not getattr(view, "login_required", True) or not isinstance(user, User) or not is_required(user):
+            return None
+        records = get_authentication_records(request, user)
+        vouching = {each.id for each in settings.SITE.sign_in.providers if each.provides_second_factor}
+        if any(each.get("provider") in vouching for each in records):
+            return None
+        if not is_mfa_enabled(user):
+            return None if view.__module__.startswith(_WAYS_TO_SET_UP) else _go(request, "mfa_index")
+        if request.session.get(_SET_UP_HERE) or any(each["method"] == "mfa" for each in records):
+            return None
+        logout(request)  # The factor was set up elsewhere, after this session began.
+        return _go(request, "account_login")
+
+
+def _go(request: HttpRequest, view: str) -> HttpResponse:
+    return HttpResponseClientRedirect(resolve_url(view)) if getattr(request, "htmx", False) else redirect(view)
+
+
+def listen() -> None:
+    signals.authenticator_added.connect(_added)
+    signals.authenticator_removed.connect(_removed)
+
+
+def _added(request: HttpRequest, user: User, authenticator: Any, **_details: Any) -> None:
+    request.session[_SET_UP_HERE] = True
+    audit.record("second_factor.added", user, user, authenticator.type)
+
+
+def _removed(user: User, authenticator: Any, **_details: Any) -> None:
+    audit.record("second_factor.removed", user, user, authenticator.type)

@@ -1,0 +1,109 @@
+"""The admins' pages about people and their accounts."""
+
+from typing import Any
+
+from allauth.mfa.utils import is_mfa_enabled
+from django.conf import settings
+from django.contrib import messages
+from django.core.exceptions import BadRequest
+from django.db.models import Count, Prefetch, Q
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_http_methods
+
+from accounts import administering, provisioning
+from accounts.forms.access import TermsForm
+from accounts.models import Account, Drift, Grant, Role, User
+from accounts.web import Request, for_admins, form_page, page_of, query, submitted, told
+from clusters.dispatch import enqueue
+
+
+@require_GET
+@for_admins
+def index(request: Request) -> HttpResponse:
+    rows = User.objects.all()
+    for word in query(request).split()[:8]:
+        columns = ("name", "email", "cluster_username")
+        named = Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR)
+        rows = rows.filter(named | Q(pk__in=Grant.objects.filter(title__icontains=word).values("user")))
+    if show := query(request, "show"):
+        rows = rows.filter(is_active=False) if show == "suspended" else rows.filter(role=show)
+    active = Prefetch("grants", Grant.objects.active(), to_attr="active_grants")
+    rows = rows.annotate(key_count=Count("keys")).prefetch_related(active).order_by("name", "email", "pk")
+    views = [*Role.choices, ("suspended", _("Suspended"))]
+    return render(request, "accounts/people.html", {"page": page_of(request, rows), "views": views, "show": show})
+
+
+@require_http_methods(["GET", "POST"])
+@for_admins
+def detail(request: Request, user_id: int) -> HttpResponse:
+    person = get_object_or_404(User, pk=user_id)
+    if request.method == "POST":
+        with told(request):
+            _act(request, person)
+            return redirect("accounts:person", person.pk)
+    return form_page(
+        request,
+        "accounts/person.html",
+        person=person,
+        roles=Role.choices,
+        events=person.audit_events.all()[:8],
+        can_link=administering.can_link(person) and not settings.SITE.is_trial,
+        has_second_factor=is_mfa_enabled(person),
+    )
+
+
+def _act(request: Request, person: User) -> None:
+    def given(name: str) -> str:
+        return request.POST.get(name, "")[:5000].replace("\0", "").strip()
+
+    by: dict[str, Any] = {"by": request.user}
+    match given("action"):
+        case "role":
+            administering.set_role(person, given("role"), **by)
+        case "suspend":
+            administering.suspend(person, given("reason"), **by)
+        case "restore":
+            administering.restore(person, **by)
+        case "link":
+            administering.link_account(person, given("username"), **by)
+        case "reset_second_factor":
+            administering.reset_second_factor(person, **by)
+        case "end_standing_access":
+            administering.end_standing_access(person, **by)
+        case "retry":
+            provisioning.changed(person)
+        case _:
+            raise BadRequest
+
+
+@require_http_methods(["GET", "POST"])
+@for_admins
+def grant(request: Request, grant_id: int) -> HttpResponse:
+    item = get_object_or_404(Grant, pk=grant_id)
+    is_ending = "end" in request.POST
+    form = TermsForm(item, None if is_ending else submitted(request))
+    if is_ending or form.is_valid():
+        with told(request, None if is_ending else form):
+            if is_ending:
+                administering.end_grant(item, by=request.user)
+            else:
+                administering.change_grant(item, form.terms, by=request.user)
+            return redirect("accounts:person", item.user_id)
+    return form_page(request, "accounts/grant.html", item=item, form=form)
+
+
+@require_http_methods(["GET", "POST"])
+@for_admins
+def accounts(request: Request) -> HttpResponse:
+    if request.method == "POST":
+        enqueue("reconcile")
+        messages.success(request, _("The check has started. Whatever it finds appears below."))
+        return redirect("accounts:cluster_accounts")
+    context = {
+        "stuck": Account.objects.filter(failures__gt=0).select_related("user")[:50],
+        "in_hand": Account.objects.filter(failures=0).exclude(due_at=None).count(),
+        "page": page_of(request, Drift.objects.select_related("account__user")),
+    }
+    return render(request, "accounts/cluster_accounts.html", context)

@@ -1,0 +1,120 @@
+"""Every route, with every role. A route that has no rule here fails."""
+
+import re
+
+import pytest
+from django.db import transaction
+from django.test import Client
+from django.urls import URLResolver, get_resolver
+
+from accounts import keys, problems, tokens
+from accounts.models import Role, User
+from tests.support.people import ask, member, person
+
+# "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
+MEMBERS = {"owner", *Role.values}
+SIGNED_IN = MEMBERS | {"newcomer"}
+ANYONE = SIGNED_IN | {"anonymous", "suspended"}
+OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
+
+PAGES = [
+    (ANYONE, "healthz"),
+    (SIGNED_IN, "home jobs:index jobs:cancel_many jobs:report accounts:profile accounts:notices accounts:help"),
+    (SIGNED_IN, "accounts:keys accounts:access accounts:policy accounts:ask"),
+    (MEMBERS, "jobs:new jobs:paste jobs:preview accounts:connect"),
+    (OWNER, "jobs:detail jobs:script jobs:cancel jobs:again jobs:log jobs:log_earlier jobs:log_download"),
+    (OWNER, "accounts:renew accounts:answer accounts:withdraw"),
+    (OWNER | REVIEWERS, "accounts:request"),
+    (OWNER | ADMINS, "accounts:remove_key accounts:report"),
+    (REVIEWERS, "accounts:inbox accounts:approve accounts:review accounts:terms"),
+    (ADMINS, "accounts:reports accounts:answer_report accounts:people accounts:person accounts:grant"),
+    (ADMINS, "accounts:cluster_accounts accounts:audit accounts:audit_export"),
+    (set(), "accounts:link accounts:authorized_keys"),  # These take a secret, and no role stands in for it.
+]
+API = [
+    (ANYONE, "api:openapi-json"),
+    (MEMBERS, "api:list_clusters api:list_nodes api:list_queue api:list_jobs api:create_job api:list_keys api:add_key"),
+    (OWNER, "api:get_job api:get_log api:cancel_job"),
+    (set(), "api:api-root"),
+]
+# django-allauth's pages act only on the visitor's own sign-in. The rule is whether a stranger may open them.
+ALLAUTH_OWN = """account_email account_change_password account_set_password account_reauthenticate
+account_request_reauthentication_code account_confirm_reauthentication_code socialaccount_connections mfa_index
+mfa_reauthenticate mfa_activate_totp mfa_deactivate_totp mfa_view_recovery_codes mfa_generate_recovery_codes
+mfa_download_recovery_codes mfa_list_webauthn mfa_add_webauthn mfa_reauthenticate_webauthn mfa_remove_webauthn
+mfa_edit_webauthn"""
+ALLAUTH_OPEN = """account_login account_logout account_inactive account_signup account_email_verification_sent
+account_confirm_email account_confirm_login_code account_reset_password account_reset_password_done
+account_reset_password_from_key account_reset_password_from_key_done mfa_authenticate mfa_login_webauthn
+socialaccount_login_cancelled socialaccount_login_error socialaccount_signup openid_connect_login
+openid_connect_callback openid_connect_logout openid_connect_logout_callback openid_connect_backchannel_logout
+saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login/cancelled/ accounts/social/login/error/
+accounts/social/signup/ accounts/social/connections/"""
+RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
+
+
+def routes(resolver=None, prefix="", namespace=""):
+    for each in (resolver or get_resolver()).url_patterns:
+        if isinstance(each, URLResolver):
+            yield from routes(each, prefix + str(each.pattern), f"{each.namespace}:" if each.namespace else namespace)
+        else:
+            yield namespace + each.name if each.name else prefix + str(each.pattern), prefix + str(each.pattern)
+
+
+def attempt(client, method, url):
+    """Whatever it changes is undone, so that each role meets the same objects."""
+    with transaction.atomic():
+        response = getattr(client, method)(url)
+        transaction.set_rollback(True)
+    return response
+
+
+def is_let_in(response):
+    assert response.status_code < 500
+    sent_to = response.headers.get("Location", "")
+    return response.status_code not in (401, 403, 404) and sent_to != "/" and not sent_to.startswith("/accounts/login/")
+
+
+def test_every_route_has_a_rule():
+    assert {name for name, _pattern in routes()} == {*RULES, *ALLAUTH_OWN.split(), *ALLAUTH_OPEN.split()}
+
+
+def test_every_role_gets_what_the_rules_say(app, new_key):
+    cast = {role: member(app, person(role=role)) for role in Role.values}
+    cast |= {"owner": (owner := member(app)), "newcomer": person(), "suspended": member(app, person(role="admin"))}
+    browsers = {who: app.browser(user) for who, user in cast.items()} | {"anonymous": Client()}
+    apis = {who: Client(headers={"Authorization": f"Bearer {tokens.issue_token(user)}"}) for who, user in cast.items()}
+    apis["anonymous"] = browsers["admin"]  # A session is no token.
+    User.objects.filter(pk=cast["suspended"].pk).update(is_active=False)
+    values = {
+        "job_id": app.until(app.request("echo hi; sleep 60", owner.cluster_username), "running").pk,
+        "request_id": ask(app, owner, title="More").pk,
+        "grant_id": owner.grants.get().pk,
+        "key_id": keys.add(owner, new_key().public).pk,
+        "report_id": problems.report(owner, "Help").pk,
+        "user_id": owner.pk,
+        "username": owner.cluster_username,
+        "name": "trial",
+        "cluster_name": "trial",
+        "stream": "stdout",
+        "kind": "course",
+        "secret": "wrong",
+    }
+    wrong = {}
+    for name, pattern in (each for each in routes() if each[0] in RULES):
+        url = "/" + re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(values[part[1]]), pattern)
+        clients = apis if name.startswith("api:") else browsers
+        for method in ("get", "post"):
+            answers = {who: attempt(client, method, url) for who, client in clients.items()}
+            let_in = {who for who, response in answers.items() if is_let_in(response)}
+            if all(answers[who].status_code == 405 for who in let_in) and let_in:
+                continue
+            if let_in != RULES[name]:
+                wrong[name, method] = let_in ^ RULES[name]
+    assert wrong == {}
+
+
+@pytest.mark.parametrize("name", ALLAUTH_OWN.split())
+def test_a_stranger_is_sent_to_sign_in(app, name):
+    url = "/" + re.sub("<.*>", "1", dict(routes())[name])
+    assert {getattr(Client(), method)(url).url.partition("?")[0] for method in ("get", "post")} == {"/accounts/login/"}
