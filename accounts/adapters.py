@@ -8,6 +8,7 @@ from smtplib import SMTPException
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
+from allauth.account.stages import EmailVerificationStage
 from allauth.core import context
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.mfa.adapter import DefaultMFAAdapter
@@ -46,7 +47,8 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return settings.SITE.sign_in.takes_sign_ups_by_mail
 
-    def clean_email(self, email: str) -> str:
+    def validate_unique_email(self, email: str) -> str:
+        """Called where an address is about to be taken on. `clean_email` would also bar a password reset."""
         if not settings.SITE.sign_in.allows(email):
             raise ValidationError(_wrong_domain())
         return email
@@ -56,6 +58,10 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def authenticate(self, request: HttpRequest, **credentials: Any) -> Any:
         return super().authenticate(request, **credentials) if settings.SITE.sign_in.passwords else None
+
+    def get_login_stages(self) -> list[str]:
+        stages = super().get_login_stages()
+        return [f"{__name__}.AddressStage" if each.endswith(".EmailVerificationStage") else each for each in stages]
 
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
         request.session[_SIGNED_IN_AT] = time.time()
@@ -74,6 +80,13 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             messages.error(
                 context.request, _("The mail could not be sent. Sign in again in a few minutes for a new one.")
             )
+
+
+class AddressStage(EmailVerificationStage):  # type: ignore[misc]
+    def handle(self) -> Any:
+        """Someone made by a command on the server may have no address to confirm."""
+        user = self.login.user
+        return (None, True) if user.standing_access and not user.email else super().handle()
 
 
 class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]

@@ -165,7 +165,7 @@ def test_campus_sign_in_by_openid_connect(portal, new_page):
             page.keyboard.press("Enter")
             expect(page.get_by_role("main")).to_contain_text(words)
     menu(page, "People")
-    expect(page.locator("tbody tr")).to_have_count(2)
+    expect(page.locator("tbody tr")).to_have_count(3)  # With the trial's own user.
     expect(page.locator("tbody tr", has_text="Zoë Ørsted")).not_to_contain_text("root")
 
 
