@@ -11,6 +11,9 @@ from clusters.dispatch import enqueue
 from clusters.site import Cluster
 from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Shell
+from schedulers.backend import Adviser
+from schedulers.local.runner import LocalRunner
+from schedulers.slurm.cli import SlurmCli
 
 WAIT_SECONDS = 8
 
@@ -18,6 +21,13 @@ WAIT_SECONDS = 8
 def web_shell(cluster: Cluster) -> Shell:
     """With no broker, the worker lives in this process and there is nobody else to ask."""
     return connections.shell(cluster, _ask_a_worker) if settings.BROKER_URL else connections.shell(cluster)
+
+
+def web_adviser(cluster: Cluster) -> Adviser:
+    """Slurm's own commands, whatever the transport: slurmrestd has no dry run and no sstat."""
+    if cluster.transport == "local":
+        return LocalRunner(settings.DATA_DIR / cluster.name)
+    return SlurmCli(web_shell(cluster), poll_user=cluster.poll_user)
 
 
 def answer(request_id: str) -> None:

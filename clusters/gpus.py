@@ -8,11 +8,11 @@ from fractions import Fraction
 from django.utils.translation import gettext as _
 
 from clusters.site import Cluster, Gpu
+from schedulers.slurm.gres import MIG_PROFILE
 from schedulers.types import Node
 
 UNTYPED = "untyped"  # Stands in, in the site file and in forms, where Slurm gives no type.
 MAX_CARDS_DRAWN = 16
-_MIG_PROFILE = re.compile(r"(?:^|[^a-z0-9])\dg\.(\d+)gb", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class Stock:
 
 def describe(cluster: Cluster | None, slurm_name: str) -> GpuType:
     given = (cluster.gpus.get(slurm_name or UNTYPED) if cluster else None) or Gpu()
-    profile = _MIG_PROFILE.search(slurm_name)
+    profile = MIG_PROFILE.search(slurm_name)
     return GpuType(
         slurm_name=slurm_name,
         title=given.title or slurm_name or _("GPU"),

@@ -52,6 +52,10 @@ class Turn:
         self._size = cluster.status_calls_per_minute / 3
         self._interval = 60 / (cluster.status_calls_per_minute - self._size)
 
+    @property
+    def is_down(self) -> bool:
+        return bool(self._state.error)
+
     def spend(self, *, keep: float = 0) -> bool:
         """Take one call from the budget, unless that would leave fewer than `keep`."""
         now, state = timezone.now(), self._state

@@ -1,6 +1,7 @@
 """The site file's schema. It holds only what the scheduler cannot tell. docs/site-file.md describes each key."""
 
 import base64
+import re
 from fractions import Fraction
 from typing import Annotated, Literal, Self
 
@@ -103,12 +104,43 @@ class Link(Section):
     url: WebAddress
 
 
+def _expression(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise ValueError(f"this is not a regular expression: {error}") from None
+    return pattern
+
+
+Expression = Annotated[str, AfterValidator(_expression)]
+
+
+class DiagnosisRule(Section):
+    cause: str = Field(pattern=r"^[a-z0-9-]{1,40}$")
+    patterns: list[Expression] = Field(min_length=1)
+    kind: Literal["fatal", "soft", "symptom", "hint", "noise", "verdict"] = "fatal"
+    when: Expression = ""
+    title: str = ""
+    advice: str = ""
+    explains: list[str] = []
+
+
+class Files(Section):
+    max_upload_gb: float = Field(10, gt=0)
+
+    @property
+    def max_upload_bytes(self) -> int:
+        return int(self.max_upload_gb * 2**30)
+
+
 class Site(Section):
     name: str = "GPU Portal"
     links: list[Link] = []
     sign_in: SignIn = SignIn()
     access: Access = Access()
     help: Help = Help()
+    files: Files = Files()
+    diagnosis: list[DiagnosisRule] = []
     clusters: list[Cluster] = Field(min_length=1)
 
     @property

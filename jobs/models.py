@@ -26,7 +26,7 @@ class JobQuerySet(models.QuerySet["Job"]):
         return self.live().exclude(state=State.RUNNING)
 
     def for_lists(self) -> "JobQuerySet":
-        return self.defer("script", "typed", "records")
+        return self.defer("script", "typed", "records", "usage")
 
 
 class Job(models.Model):
@@ -55,6 +55,10 @@ class Job(models.Model):
     time_limit_minutes = models.PositiveBigIntegerField(null=True)
     exit_code = models.IntegerField(null=True)
     signal = models.IntegerField(null=True)
+    place = models.PositiveIntegerField(null=True, help_text="In its partition's queue, from 1.")
+    diagnosis = models.JSONField(null=True, help_text="What its state and log show to have gone wrong.")
+    usage = models.JSONField(null=True, help_text="What accounting says that each record used. Null until read.")
+    examine_at = models.DateTimeField(null=True, db_index=True, help_text="Set until its log has been read.")
 
     created_at = models.DateTimeField(default=timezone.now)
     claimed_at = models.DateTimeField(null=True)
@@ -70,7 +74,7 @@ class Job(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "request_key"], name="one_job_per_request")]
-        indexes = [models.Index(fields=["state", "cluster"]), models.Index(fields=["owner", "-created_at"])]
+        indexes = [models.Index(fields=["state", "cluster"]), models.Index(fields=["owner", "-created_at"]), models.Index(fields=["ended_at"])]
         ordering = ["-created_at"]
 
     def __str__(self) -> str:
@@ -124,3 +128,21 @@ class JobEvent(models.Model):
 
     def __str__(self) -> str:
         return self.kind
+
+
+class JobTemplate(models.Model):
+    """A filled-in job form, kept for later."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    owner = models.ForeignKey(User, on_delete=models.CASCADE, related_name="job_templates")
+    title = models.CharField(max_length=100)
+    description = models.CharField(max_length=300, blank=True)
+    typed = models.JSONField()
+    is_published = models.BooleanField(default=False)
+    locked = models.JSONField(default=list, help_text="The fields that people who start from it cannot change.")
+
+    class Meta:
+        ordering = ["title"]
+
+    def __str__(self) -> str:
+        return self.title

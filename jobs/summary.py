@@ -1,5 +1,6 @@
 """Sums up a scheduler's records of one job as the job's own fields."""
 
+from collections import Counter
 from typing import Any
 
 from clusters.snapshots import STATUS
@@ -15,6 +16,7 @@ _PRECEDENCE = [
     State.CANCELLED,
     State.COMPLETED,
 ]
+_IN_LINE = ("", "Priority", "Resources")
 
 
 def merge(known: list[JobStatus], fresh: list[JobStatus]) -> list[JobStatus]:
@@ -44,3 +46,16 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
         "started_at": min(starts, default=None),
         "ended_at": max(ends, default=None) if lead.state.is_final else None,
     }
+
+
+def places(queue: list[JobStatus]) -> dict[str, int]:
+    """Each waiting job's place in its partition, by priority. A job that waits for something else has none."""
+    in_line = (each for each in queue if each.state is State.QUEUED and each.priority and each.reason in _IN_LINE)
+    found: dict[str, int] = {}
+    ahead: Counter[str] = Counter()
+    for record in sorted(in_line, key=lambda each: (-(each.priority or 0), int(each.record_id))):
+        partitions = record.partition.split(",")
+        if record.job_id not in found:
+            found[record.job_id] = 1 + min(ahead[name] for name in partitions)
+            ahead.update(partitions)
+    return found

@@ -7,6 +7,7 @@ from django.utils import timezone
 from clusters.dispatch import enqueue
 from clusters.models import ClusterState
 from jobs import cancelling, submission
+from jobs.diagnosis import examining
 from jobs.models import Job
 from schedulers.types import State
 
@@ -23,3 +24,7 @@ def sweep() -> None:
         for job_id in list(due.filter(wanted).order_by("created_at").values_list("pk", flat=True)[:500]):
             if due.filter(pk=job_id).update(retry_at=now + pause):
                 enqueue(task, job_id)
+    unexamined = Job.objects.filter(examine_at__lte=now - examining.RETRY_AFTER)
+    for job_id in list(unexamined.values_list("pk", flat=True)[:500]):
+        if unexamined.filter(pk=job_id).update(examine_at=now):
+            enqueue("examine_job", job_id)

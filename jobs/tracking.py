@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 
 from clusters import polling
 from clusters.site import Cluster
-from jobs import summary
+from jobs import efficiency, summary
 from jobs.models import MARKER_PREFIX, Job
 from jobs.transitions import move
 from schedulers.errors import CannotTell
@@ -35,20 +35,22 @@ def poll(cluster: Cluster) -> None:
             _follow(turn, list(jobs), records, asked_at)
         with polling.tolerated(cluster):
             turn.refresh_inventory()
+        with polling.tolerated(cluster):
+            efficiency.collect(turn)
 
 
 def _follow(turn: polling.Turn, jobs: list[Job], records: list[JobStatus], asked_at: datetime) -> None:
     by_user = defaultdict(list)
     for record in records:
         by_user[record.user].append(record)
-    for_accounting, for_search = [], []
+    for_accounting, for_search, places = [], [], summary.places(records)
     for job in (job for job in jobs if job.claimed_at):
         found = _records_of(job, by_user[job.login])
         _withdraw_twins(turn, job, by_user[job.login], found)
         if found and found[0].task and all(each.state.is_final for each in found):
             for_accounting.append((job, found))  # Tasks may have come and gone unseen.
         elif found:
-            _apply(job, found)
+            _apply(job, found, places.get(found[0].job_id))
         elif job.state == State.SUBMITTING and job.claimed_at and asked_at - job.claimed_at > DOUBT:
             for_search.append(job)
         elif job.submitted_at and job.submitted_at < asked_at:
@@ -113,8 +115,8 @@ def _search(turn: polling.Turn, job: Job) -> None:
         move(job, State.NEW, note="", retry_at=timezone.now())
 
 
-def _apply(job: Job, found: list[JobStatus]) -> None:
+def _apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
     state, fields = summary.summarise(summary.merge(job.statuses, found))
-    fields |= {"note": "", "missing_since": None, "submitted_at": job.submitted_at or job.claimed_at}
+    fields |= {"place": place, "note": "", "missing_since": None, "submitted_at": job.submitted_at or job.claimed_at}
     if changes := {name: value for name, value in fields.items() if getattr(job, name) != value}:
         move(job, state, **changes)

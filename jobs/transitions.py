@@ -8,6 +8,7 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from accounts.notices import notify
+from clusters.dispatch import enqueue
 from jobs import wording
 from jobs.models import Job, JobEvent
 from schedulers.types import State
@@ -34,8 +35,21 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         ending = _mail_triggers(state) if state.is_final else set()
         _record(job, "started", job.started_at, mail_on=set() if ending & set(job.mail_events) else {"BEGIN"})
     if state.is_final:
-        _record(job, "refused" if job.refusal else state.value, job.ended_at, mail_on=_mail_triggers(state))
+        _record(job, _ending(job), job.ended_at)
+        if job.started_at and state is not State.CANCELLED:  # Its mail waits for the diagnosis.
+            Job.objects.filter(pk=job.pk).update(examine_at=timezone.now())
+            enqueue("examine_job", job.pk)
+        else:
+            announce_end(job)
     return True
+
+
+def announce_end(job: Job) -> None:
+    _mail(job, _ending(job), _mail_triggers(State(job.state)))
+
+
+def _ending(job: Job) -> str:
+    return "refused" if job.refusal else job.state
 
 
 def _mail_triggers(state: State) -> set[str]:
@@ -44,8 +58,13 @@ def _mail_triggers(state: State) -> set[str]:
 
 def _record(job: Job, kind: str, at: datetime | None, *, mail_on: set[str] | None = None) -> None:
     JobEvent.objects.create(job=job, kind=kind, at=at or timezone.now())
-    slurm_will_mail = job.remote_id and job.config and job.config.slurm_sends_mail
-    if mail_on and mail_on & set(job.mail_events) and not slurm_will_mail:
+    _mail(job, kind, mail_on or set())
+
+
+def _mail(job: Job, kind: str, mail_on: set[str]) -> None:
+    # Slurm's own mail does not say why a job failed.
+    slurm_will_mail = job.remote_id and job.config and job.config.slurm_sends_mail and not job.diagnosis
+    if mail_on & set(job.mail_events) and not slurm_will_mail:
         subject = f"{job.name}: {wording.EVENTS[kind]}"
         body = render_to_string("jobs/mail.txt", {"job": job, "kind": kind})
         notify(job.owner, subject, body.strip(), path=job.get_absolute_url())

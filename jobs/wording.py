@@ -6,6 +6,7 @@ import signal
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from jobs import reasons
 from jobs.models import Job
 from schedulers.types import State
 
@@ -31,31 +32,6 @@ EVENTS = {
     "refused": _("Refused"),
 }
 
-# By Slurm's reason code. The first pattern that matches wins.
-_WAITING = [
-    ("^Resources", _("It is next in line, and starts when enough GPUs, CPUs and memory are free.")),
-    ("^Priority", _("Other jobs are ahead of it. Asking for less time often lets a job start sooner.")),
-    ("^DependencyNever", _("The job that it depends on did not end as required, so it will never start. Cancel it.")),
-    ("^Dependency", _("It waits for another job to end.")),
-    ("^BeginTime", _("It is set to start at a later time.")),
-    ("^JobHeldUser", _("It is on hold. Release it with scontrol release, or cancel it.")),
-    ("^JobHeldAdmin", _("An admin has put it on hold. Ask them why.")),
-    ("held|^JobHoldMaxRequeue", _("It could not be started, and is now on hold. Cancel it and run it again.")),
-    ("^JobArrayTaskLimit", _("As many of its tasks are running as the array allows at once.")),
-    ("Reserv", _("The nodes are reserved, perhaps for maintenance. A shorter time limit may let it start first.")),
-    ("^ReqNodeNotAvail|^NodeDown|^Nodes.required", _("A node that it needs is down or set aside.")),
-    ("^Partition(Down|Inactive)", _("Its partition is not starting jobs right now.")),
-    ("^Partition|^BadConstraints", _("It asks for more than its partition can give. Cancel it and ask for less.")),
-    ("^Invalid(Account|QOS)|NotAllowed", _("Its account or QoS may not be used here. Cancel it and choose another.")),
-    ("Minutes|GrpWall", _("Your account has used up its budget of time. Ask an admin for more.")),
-    (
-        "Max.*Per(Job|Node)",
-        _("It asks for more than one job may have, so it will not start. Cancel it and ask for less."),
-    ),
-    ("^(Assoc|QOS|Max)", _("You or your account are at a limit. It starts when some of your other jobs have ended.")),
-    ("^Licenses", _("It waits for a software licence.")),
-    ("^(Prolog|Cleaning)", _("Its node is being made ready.")),
-]
 _ENDINGS = {
     "NODE_FAIL": _("The node that it ran on failed. That is no fault of the job's: run it again."),
     "BOOT_FAIL": _("Its node did not start up. That is no fault of the job's: run it again."),
@@ -84,10 +60,11 @@ def explanation(job: Job) -> str:
     if job.refusal:
         return job.note
     if job.state == State.QUEUED:
-        reasons = (words for pattern, words in _WAITING if re.search(pattern, job.reason))
-        return str(next(reasons, _("It waits for the scheduler to give it a place.")))
+        return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
     if job.reason == "SUSPENDED":
         return gettext("It is paused, and goes on when the scheduler resumes it.")
+    if job.state == State.COMPLETED and job.diagnosis:
+        return gettext("It ended with exit code 0, but its output shows an error.")
     if job.state == State.FAILED:
         return _failure(job)
     return f"{_OTHERS[State(job.state)]} {job.note}".strip()
@@ -95,9 +72,9 @@ def explanation(job: Job) -> str:
 
 def _failure(job: Job) -> str:
     if job.signal and job.signal < 32 and job.reason not in ("NODE_FAIL", "PREEMPTED"):
-        return gettext("It was ended by %s. The end of its output may say why.") % signal.Signals(job.signal).name
+        return gettext("It was ended by %s.") % signal.Signals(job.signal).name
     if job.reason in _ENDINGS:
         return str(_ENDINGS[job.reason])
     if job.exit_code:
-        return gettext("It ended with exit code %d. The end of its output usually says why.") % job.exit_code
+        return gettext("It ended with exit code %d.") % job.exit_code
     return gettext("It failed. If it has no output, check that its output folder exists and can be written.")

@@ -34,6 +34,11 @@ def _parser() -> argparse.ArgumentParser:
     reconcile = commands.add_parser("reconcile", help="compare the clusters' accounts with the portal's records")
     reconcile.add_argument("--dry-run", action="store_true", help="only report; exit 1 if anything differs")
 
+    for name, what in (("check", "find what is wrong with a batch script"), ("diagnose", "say why a job's log failed")):
+        command = commands.add_parser(name, help=f"{what}, with no cluster")
+        command.add_argument("file", help="- for standard input")
+        command.add_argument("--json", action="store_true")
+
     commands.add_parser("doctor", help="try the database, the broker and each cluster")
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser

@@ -1,8 +1,18 @@
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Protocol
 
-from schedulers.types import Catalog, JobSpec, JobStatus, Node
+from schedulers.types import Catalog, JobSpec, JobStatus, Node, Usage
+
+
+class Adviser(Protocol):
+    """Questions that a user asks in their own name. They change nothing, and need no key of the cluster's."""
+
+    def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
+        """How long the job would wait; None if the scheduler cannot say. Raises Refused as `submit` would."""
+
+    def live_usage(self, record_id: str, *, as_user: str) -> Usage:
+        """Of a running job."""
 
 
 class Backend(Protocol):
@@ -22,6 +32,9 @@ class Backend(Protocol):
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         """What accounting has under these ids, earlier users of an id included. Empty with no accounting."""
+
+    def usage(self, record_ids: Sequence[str]) -> list[Usage]:
+        """Of jobs that have ended. Empty with no accounting."""
 
     def nodes(self) -> list[Node]: ...
 

@@ -56,6 +56,16 @@ class JobStatus:
     signal: int | None = None
     folder: str = ""
     comment: str = ""
+    priority: int | None = None  # While it waits.
+
+
+@dataclass(frozen=True)
+class Usage:
+    """What one record of a job has used. Memory is the largest that any one task was seen to hold."""
+
+    record_id: str
+    cpu_seconds: float | None = None
+    peak_mib: int | None = None
 
 
 @dataclass(frozen=True)
@@ -129,6 +139,7 @@ class Catalog:
     partitions: list[Partition] = field(default_factory=list)
     associations: list[Association] | None = None
     qos: dict[str, Limits] = field(default_factory=dict)
+    max_array_size: int | None = None  # One more than the highest index.
 
 
 def from_epoch(seconds: int | None) -> datetime | None:

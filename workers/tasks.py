@@ -9,6 +9,7 @@ from accounts.provisioning import reconciling, running
 from clusters import logins, polling
 from clusters.dispatch import enqueue
 from jobs import cancelling, submission, sweep, tracking
+from jobs.diagnosis import examining
 
 
 def tick() -> None:
@@ -48,6 +49,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "refresh_login": refresh_login,
     "submit_job": submission.submit,
     "cancel_job": cancelling.cancel,
+    "examine_job": examining.examine,
     "sign_certificate": credentials.answer,
     "send_mail": notices.send_due_mail,
     "provision": running.run_due,

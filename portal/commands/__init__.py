@@ -1,13 +1,28 @@
 """One module per gpu-portal command, each with `run(arguments)`."""
 
 import fcntl
+import io
 import os
+import sys
+from typing import BinaryIO
 
 import django
 from django.conf import settings
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
+
+MAX_PIPED_BYTES = 64 * 2**20
+
+
+def opened(path: str) -> BinaryIO:
+    """`-` is standard input. Exit status 1 is left for what a command finds in the file."""
+    try:
+        file = sys.stdin.buffer if path == "-" else open(path, "rb")  # noqa: SIM115
+        return file if file.seekable() else io.BytesIO(file.read(MAX_PIPED_BYTES))
+    except OSError as error:
+        print(f"gpu-portal: {path} cannot be read: {error.strerror}.", file=sys.stderr)
+        sys.exit(2)
 
 
 def start_django() -> None:

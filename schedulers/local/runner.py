@@ -1,4 +1,4 @@
-"""First come, first served, on a cluster shaped as seven nodes with one card in four slices each.
+"""Runs jobs on this machine, first come, first served.
 
 All state is in files under one lock, so any number of processes can share it. Waiting jobs start whenever someone
 submits or looks at the queue.
@@ -7,26 +7,25 @@ submits or looks at the queue.
 import fcntl
 import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from schedulers.errors import Refused
-from schedulers.local import supervisor
+from schedulers.local import shape, supervisor
+from schedulers.local.shape import CPUS, GPU_TYPE, MAX_ARRAY_SIZE, MEMORY_MIB, NODES, PARTITION, SLICES
+from schedulers.slurm.values import array_tasks
 from schedulers.local.shell import LocalShell
 from schedulers.slurm import filenames, prepare, records, refusals, script
-from schedulers.types import Catalog, JobSpec, JobStatus, Node, Partition, State
+from schedulers.types import Catalog, JobSpec, JobStatus, Node, State, Usage
 
-NODES = [f"gpu-{number}-vm" for number in range(1, 8)]
-GPU_TYPE, SLICES, CPUS, MEMORY_MIB = "1g.24gb", 4, 24, 196_608
-PARTITION = Partition("mig", is_default=True, max_minutes=7 * 1440)
-_NEEDS_SLURM = ("array", "dependency", "begin", "hold")
 
 
 @dataclass
@@ -34,6 +33,9 @@ class _Job:
     status: JobStatus
     submit_folder: str
     allowed_nodes: list[str]
+    after: str
+    only_if_ok: bool
+    at_once: int
     devices: list[int] = field(default_factory=list)
 
 
@@ -47,34 +49,32 @@ class LocalRunner:
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
         request = script.parse(spec.script)
-        cpus = (request.count("cpus-per-task") or 1) * (request.count("ntasks") or 1)
-        memory = request.mib("mem") or cpus * (request.mib("mem-per-cpu") or 1000)
-        _check(request, cpus, memory)
-        result = self.shell.run(prepare.enter_folder(spec, request) + "pwd", as_user=as_user)
-        prepare.check_folder(result)
-        submit_folder = result.text.removesuffix("\n")
+        job = self._describe(spec, request, as_user, marker)
+        tasks = sorted({task for each in array_tasks(request.text("array")) for task in each}) if "array" in request else []
         with self._jobs() as jobs:
             job_id = str(len(jobs) + 1)
-            self._folder(job_id).mkdir(parents=True, exist_ok=True)
-            (self._folder(job_id) / "script").write_text(spec.script)
-            status = JobStatus(
-                job_id=job_id,
-                record_id=job_id,
-                name=request.text("job-name") or "sbatch",
-                user=as_user,
-                state=State.QUEUED,
-                partition=PARTITION.name,
-                gpus={GPU_TYPE: sum(request.gpus.values())} if request.gpus else {},
-                cpus=cpus,
-                memory_mib=memory,
-                time_limit_minutes=request.minutes or 60,
-                submitted_at=datetime.now(UTC),
-                folder=os.path.normpath(os.path.join(submit_folder, request.text("chdir"))),
-                comment=records.comment(marker, request.text("comment")),
-            )
-            jobs.append(_Job(status, submit_folder, records.names(request.text("nodelist")) or NODES))
+            if job.after and not any(each.status.job_id == job.after for each in jobs):
+                raise refusals.classify("Job dependency problem")
+            for task in list(map(str, tasks)) or [""]:
+                record_id = str(len(jobs) + 1)
+                self._folder(record_id).mkdir(parents=True, exist_ok=True)
+                (self._folder(record_id) / "script").write_text(spec.script)
+                jobs.append(replace(job, status=replace(job.status, job_id=job_id, record_id=record_id, task=task)))
         self.queue()  # Started only once it is on record, so that a crash here cannot run it twice.
         return job_id
+
+    def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
+        job = self._describe(spec, script.parse(spec.script), as_user, "")
+        with self._jobs() as jobs:
+            is_first = not job.after and all(each.status.state is not State.QUEUED for each in jobs)
+            return timedelta() if is_first and _free_node(job, jobs) else None
+
+    def live_usage(self, record_id: str, *, as_user: str) -> Usage:
+        return Usage(record_id)
+
+    def usage(self, record_ids: Sequence[str]) -> list[Usage]:
+        ends = {each: self._folder(each) / "end.json" for each in record_ids}
+        return [Usage(each, *json.loads(end.read_text())["usage"]) for each, end in ends.items() if end.exists()]
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         with self._jobs() as jobs:
@@ -85,7 +85,7 @@ class LocalRunner:
             for job in (job for job in jobs if job.status.job_id == job_id and not job.status.state.is_final):
                 if job.status.user != as_user:
                     raise Refused("Only the job's owner can cancel it.")
-                (self._folder(job_id) / "cancel").touch()
+                (self._folder(job.status.record_id) / "cancel").touch()
                 if job.status.state is State.QUEUED:
                     job.status = replace(job.status, state=State.CANCELLED, reason="", ended_at=datetime.now(UTC))
 
@@ -93,7 +93,9 @@ class LocalRunner:
         with self._jobs() as jobs:
             reason = ""
             for job in (job for job in jobs if job.status.state is State.QUEUED):
-                if reason or not self._start(job, jobs):
+                if held := _held_back(job, jobs):
+                    job.status = replace(job.status, reason=held)
+                elif reason or not self._start(job, jobs):
                     reason = "Priority" if reason else "Resources"
                     job.status = replace(job.status, reason=reason)
             return [
@@ -109,10 +111,38 @@ class LocalRunner:
             return [_node(name, jobs) for name in NODES]
 
     def catalog(self) -> Catalog:
-        return Catalog([PARTITION])
+        return Catalog([PARTITION], max_array_size=MAX_ARRAY_SIZE)
 
-    def _folder(self, job_id: str) -> Path:
-        return self._root / "jobs" / job_id
+    def _describe(self, spec: JobSpec, request: script.Request, user: str, marker: str) -> _Job:
+        cpus = (request.count("cpus-per-task") or 1) * (request.count("ntasks") or 1)
+        memory = request.mib("mem") or cpus * (request.mib("mem-per-cpu") or 1000)
+        shape.check(request, cpus, memory)
+        result = self.shell.run(prepare.enter_folder(spec, request) + "pwd", as_user=user)
+        prepare.check_folder(result)
+        submit_folder = result.text.removesuffix("\n")
+        status = JobStatus(
+            job_id="",
+            record_id="",
+            name=request.text("job-name") or "sbatch",
+            user=user,
+            state=State.QUEUED,
+            partition=PARTITION.name,
+            gpus={GPU_TYPE: sum(request.gpus.values())} if request.gpus else {},
+            cpus=cpus,
+            memory_mib=memory,
+            time_limit_minutes=request.minutes or 60,
+            submitted_at=datetime.now(UTC),
+            folder=os.path.normpath(os.path.join(submit_folder, request.text("chdir"))),
+            comment=records.comment(marker, request.text("comment")),
+            priority=1,
+        )
+        condition, _, after = request.text("dependency").partition(":")
+        at_once = int(next(iter(re.findall(r"%([0-9]{1,9})", request.text("array"))), 0))
+        nodes = records.names(request.text("nodelist")) or NODES
+        return _Job(status, submit_folder, nodes, after, condition == "afterok", at_once)
+
+    def _folder(self, record_id: str) -> Path:
+        return self._root / "jobs" / record_id
 
     @contextmanager
     def _jobs(self) -> Iterator[list[_Job]]:
@@ -130,7 +160,7 @@ class LocalRunner:
                 state.with_suffix(".tmp").replace(state)
 
     def _notice_end(self, job: _Job) -> None:
-        folder = self._folder(job.status.job_id)
+        folder = self._folder(job.status.record_id)
         with open(folder / "alive", "w") as alive:
             try:
                 fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -150,23 +180,24 @@ class LocalRunner:
 
     def _start(self, job: _Job, jobs: list[_Job]) -> bool:
         status, wanted = job.status, sum(job.status.gpus.values())
-        name = next((name for name in job.allowed_nodes if _fits(status, _node(name, jobs))), None)
+        name = _free_node(job, jobs)
         if name is None:
             return False
         taken = {device for other in _running_on(name, jobs) for device in other.devices}
         job.devices = [device for device in range(SLICES) if device not in taken][:wanted]
         job.status = status = replace(status, state=State.RUNNING, reason="", nodes=name, started_at=datetime.now(UTC))
-        folder = self._folder(status.job_id)
+        folder = self._folder(status.record_id)
         patterns = filenames.output_patterns(script.parse((folder / "script").read_text()))
         stdout, stderr = (filenames.expand(pattern, status) for pattern in patterns)
         variables = {
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, job.devices)),
-            "SLURM_JOB_ID": status.job_id,
+            "SLURM_JOB_ID": status.record_id,
             "SLURM_JOB_NAME": status.name,
             "SLURM_JOB_NODELIST": name,
             "SLURMD_NODENAME": name,
             "SLURM_CPUS_PER_TASK": str(status.cpus),
             "SLURM_SUBMIT_DIR": job.submit_folder,
+            **({"SLURM_ARRAY_JOB_ID": status.job_id, "SLURM_ARRAY_TASK_ID": status.task} if status.task else {}),
         }
         launch = {
             "folder": status.folder,
@@ -187,23 +218,18 @@ class LocalRunner:
         return True
 
 
-def _check(request: script.Request, cpus: int, memory: int) -> None:
-    prepare.refuse_unsuitable(request)
-    for name in (name for name in _NEEDS_SLURM if name in request):
-        raise Refused(f"--{name} needs a real Slurm cluster. Remove it to run the script in the trial.", field="script")
-    faults = {
-        "Invalid partition name specified": request.text("partition") not in ("", PARTITION.name),
-        "Requested time limit is invalid": (request.minutes or 0) > (PARTITION.max_minutes or 0),
-        "Node count specification invalid": request.text("nodes") not in ("", "1") or request.components > 1,
-        "Invalid node name specified": request.text("nodelist") not in ("", *NODES),
-        "More processors requested than permitted": cpus > CPUS,
-        "Memory specification can not be satisfied": memory > MEMORY_MIB,
-        "Requested node configuration is not available": (
-            sum(request.gpus.values()) > SLICES or not set(request.gpus) <= {"", GPU_TYPE}
-        ),
-    }
-    for words in (words for words, applies in faults.items() if applies):
-        raise refusals.classify(words)
+def _held_back(job: _Job, jobs: list[_Job]) -> str:
+    before = {each.status.state for each in jobs if each.status.job_id == job.after}
+    if not all(state.is_final for state in before):
+        return "Dependency"
+    if job.only_if_ok and before != {State.COMPLETED}:
+        return "DependencyNeverSatisfied"
+    running = sum(each.status.job_id == job.status.job_id and each.status.state is State.RUNNING for each in jobs)
+    return "JobArrayTaskLimit" if 0 < job.at_once <= running else ""
+
+
+def _free_node(job: _Job, jobs: list[_Job]) -> str | None:
+    return next((name for name in job.allowed_nodes if _fits(job.status, _node(name, jobs))), None)
 
 
 def _running_on(name: str, jobs: list[_Job]) -> list[_Job]:

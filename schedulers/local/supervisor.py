@@ -6,6 +6,7 @@ It inherits a lock on the job's folder, by which the runner knows that it is ali
 import contextlib
 import json
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -55,7 +56,9 @@ def main(folder: Path) -> None:
         state, status = supervise(folder, json.loads((folder / "launch.json").read_text()))
     except OSError:  # As under Slurm, a job whose output file cannot be opened fails with no log.
         state, status = "failed", 1
-    (folder / "end.tmp").write_text(json.dumps({"state": state, "status": status, "at": time.time()}))
+    used = resource.getrusage(resource.RUSAGE_CHILDREN)
+    usage = [used.ru_utime + used.ru_stime, used.ru_maxrss >> (20 if sys.platform == "darwin" else 10) or None]
+    (folder / "end.tmp").write_text(json.dumps({"state": state, "status": status, "at": time.time(), "usage": usage}))
     (folder / "end.tmp").replace(folder / "end.json")
 
 

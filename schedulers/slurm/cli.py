@@ -4,12 +4,12 @@ import re
 import secrets
 import shlex
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import Result, Shell
-from schedulers.slurm import cli_output, prepare, records, refusals, script
-from schedulers.types import Catalog, JobSpec, JobStatus, Node
+from schedulers.slurm import cli_output, prepare, records, refusals, script, usage
+from schedulers.types import Catalog, JobSpec, JobStatus, Node, Usage
 
 # Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
 SBATCH_SECONDS = 40
@@ -23,18 +23,31 @@ class SlurmCli:
         self._poll_user = poll_user
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
-        request = script.parse(spec.script)
-        prepare.refuse_unsuitable(request)
-        sbatch = ["sbatch", "--parsable", f"--comment={records.comment(marker, request.text('comment'))}"]
-        command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
-            printf %s {shlex.quote(spec.script)} | timeout {SBATCH_SECONDS} {shlex.join(sbatch)}"""
-        result = self._shell.run(command, as_user=as_user, login=True, timeout=SBATCH_SECONDS + 10)
-        prepare.check_folder(result)
+        comment = records.comment(marker, script.parse(spec.script).text("comment"))
+        result = self._sbatch(spec, as_user, "--parsable", f"--comment={comment}")
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;.*)?$", result.text, re.MULTILINE)):
             return str(ids[-1])
         if result.status == 0 or result.status == _TIMED_OUT or result.status > 127:
             raise OutcomeUnknown(f"sbatch gave no job id: {result.stderr}")
         raise refusals.classify(result.stderr)
+
+    def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
+        # The wait is counted on the cluster's own clock.
+        result = self._sbatch(spec, as_user, "--test-only", then="date +%s")
+        if result.status:
+            raise refusals.classify(result.stderr)
+        starts = [int(each) for each in re.findall(r"to start at (\d+) ", result.stderr)]
+        wait = timedelta(seconds=max(max(starts, default=0) - int(result.text.split()[-1]), 0))
+        return wait if starts and wait < timedelta(days=360) else None  # Slurm's "never" is a year.
+
+    def live_usage(self, record_id: str, *, as_user: str) -> Usage:
+        command = ["sstat", "--allsteps", "-n", "--parsable", "-j", record_id, f"--format={','.join(usage.SSTAT)}"]
+        return usage.from_sstat(self._read(command, as_user), record_id)
+
+    def usage(self, record_ids: Sequence[str]) -> list[Usage]:
+        command = ["sacct", "--allusers", "-n", "--parsable", f"--format={','.join(usage.SACCT)}"]
+        result = self._run([*command, f"--jobs={','.join(record_ids)}"], self._poll_user)
+        return [] if "accounting storage is disabled" in result.stderr else usage.from_sacct(_text(result, "sacct"))
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         found = records.marked(self._squeue(as_user, f"--user={as_user}"), marker)
@@ -68,14 +81,29 @@ class SlurmCli:
 
     def catalog(self) -> Catalog:
         partitions = cli_output.partitions(self._read(["scontrol", "--all", "--oneliner", "show", "partition"]))
-        config = cli_output.config(self._read(["scontrol", "show", "config"]))
+        config = self.config()
+        array_size = cli_output.max_array_size(config)
         if "associations" not in config.get("AccountingStorageEnforce", ""):
-            return Catalog(partitions)
+            return Catalog(partitions, max_array_size=array_size)
         cluster = f"cluster={config['ClusterName']}"
         associations = self._sacctmgr("associations", cli_output.ASSOCIATIONS, cluster)
         users = self._sacctmgr("users", ("User", "DefaultAccount"))
         qos = self._sacctmgr("qos", cli_output.QOS)
-        return Catalog(partitions, cli_output.associations(associations, users), cli_output.qos(qos))
+        return Catalog(partitions, cli_output.associations(associations, users), cli_output.qos(qos), array_size)
+
+    def config(self) -> dict[str, str]:
+        return cli_output.config(self._read(["scontrol", "show", "config"]))
+
+    def _sbatch(self, spec: JobSpec, user: str, *options: str, then: str = "true") -> Result:
+        request = script.parse(spec.script)
+        prepare.refuse_unsuitable(request)
+        in_epoch = "SLURM_TIME_FORMAT=%s" if "--test-only" in options else ""  # A real job would inherit it.
+        sbatch = f"{in_epoch} timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
+        command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
+            printf %s {shlex.quote(spec.script)} | {sbatch} && {then}"""
+        result = self._shell.run(command, as_user=user, login=True, timeout=SBATCH_SECONDS + 10)
+        prepare.check_folder(result)
+        return result
 
     def _squeue(self, user: str, *filters: str) -> list[JobStatus]:
         # Delimited text is a hundred times faster than --json on a long queue.

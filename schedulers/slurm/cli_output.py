@@ -12,7 +12,7 @@ from schedulers.types import Association, JobStatus, Limits, Node, Partition, fr
 SQUEUE = (
     "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "Name", "UserName", "Account", "Partition", "State", "Reason",
     "NodeList", "tres-alloc", "tres-per-node", "tres-per-job", "SubmitTime", "StartTime", "EndTime", "TimeLimit",
-    "exit_code", "WorkDir", "Comment",
+    "exit_code", "WorkDir", "Comment", "PriorityLong",
 )
 SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
@@ -57,6 +57,7 @@ def queue(text: str, separator: str) -> list[JobStatus]:
             ended_at=from_epoch(_number(row["EndTime"])),
             folder=row["WorkDir"],
             comment=row["Comment"],
+            priority=_number(row["PriorityLong"]),
             **_exit(row["exit_code"]),
         )
         for row in rows(text, SQUEUE, separator)
@@ -137,6 +138,10 @@ def partitions(text: str) -> list[Partition]:
 
 def config(text: str) -> dict[str, str]:
     return dict(re.findall(r"^(\w+) *= *(.*)$", text, re.MULTILINE))
+
+
+def max_array_size(settings: dict[str, str]) -> int | None:
+    return _number(settings.get("MaxArraySize", ""))
 
 
 def associations(text: str, users: str) -> list[Association]:

@@ -2,24 +2,30 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from schedulers.errors import Refused
 from schedulers.slurm import options
 
 _SPACE = " \t\r\v\f"
 _PREFIX = re.compile(r"#SBATCH|#SLURM")
-_COMPONENT = re.compile(r"\s*(?:hetjob|packjob)(?=\s|$)", re.IGNORECASE | re.ASCII)
+_COMPONENTS = ("hetjob", "packjob")
 
-Word = tuple[int, str]
+
+class Word(NamedTuple):
+    line: int
+    text: str
+    start: int  # Offsets in the script, quotes included.
+    end: int
 
 
 class ScriptError(Refused):
-    """sbatch would refuse the script on any cluster."""
+    """A refusal that one line of the script is to blame for."""
 
-    def __init__(self, line: int, message: str) -> None:
+    def __init__(self, line: int, message: str, code: str = "bad-directive") -> None:
         super().__init__(f"Line {line}: {message}", field="script")
-        self.line = line
+        self.line, self.message, self.code = line, message, code
 
 
 @dataclass(frozen=True)
@@ -27,21 +33,37 @@ class Directive:
     line: int
     name: str  # The long name, in full.
     value: str  # Empty for a flag.
+    words: tuple[Word, ...]  # One, or two where a space comes before the value. Short flags may share theirs.
 
 
-def read_directives(script: str) -> list[list[Directive]]:
-    """One list per component; only a heterogeneous job has several. Reading stops at the first command."""
+@dataclass
+class Header:
+    components: list[list[Directive]] = field(default_factory=list)  # Only a heterogeneous job has several.
+    errors: list[ScriptError] = field(default_factory=list)
+    lines: int = 0  # How many come before the first command, where sbatch stops reading.
+
+
+def read_header(script: str) -> Header:
+    """Goes on after a mistake, so that all of them can be shown at once."""
+    header, offset = Header(), 0
     components: list[list[Word]] = [[]]
     for number, line in enumerate(script.split("\n"), start=1):
         if prefix := _PREFIX.match(line):
-            rest = line[prefix.end() :]
-            if separator := _COMPONENT.match(rest):
-                components.append([])
-                rest = rest[separator.end() :]
-            components[-1] += [(number, word) for word in _words(rest, number)]
+            try:
+                for index, word in enumerate(_words(line[prefix.end() :], number, offset + prefix.end())):
+                    if script[word.start : word.end].lower() in _COMPONENTS:
+                        components += [] if index else [[]]
+                        break
+                    if script[word.start] == ":":
+                        raise ScriptError(number, "a word here cannot start with a colon. Remove the space before it.")
+                    components[-1].append(word)
+            except ScriptError as error:
+                header.errors.append(error)
         elif line.lstrip(_SPACE)[:1] not in ("", "#"):
             break
-    return [list(_options(iter(words))) for words in components]
+        header.lines, offset = number, offset + len(line) + 1
+    header.components = [list(_options(iter(words), header.errors)) for words in components]
+    return header
 
 
 def quote(value: str) -> str:
@@ -53,19 +75,20 @@ def quote(value: str) -> str:
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'
 
 
-def _words(text: str, line: int) -> Iterator[str]:
+def _words(text: str, line: int, offset: int) -> Iterator[Word]:
     word: list[str] = []
-    open_quote, escaped = "", False
-    for char in text + "\n":
+    open_quote, escaped, start = "", False, offset
+    for position, char in enumerate(text + "\n", start=offset):
         ends_word = char in _SPACE and not open_quote and not (escaped and char == " ")
         if char == "\n" or ends_word or (char == "#" and not open_quote and not escaped):
             if open_quote:
-                raise ScriptError(line, f"the quote {open_quote} is never closed. Close it or remove it.")
+                message = f"the quote {open_quote} is never closed. Close it or remove it."
+                raise ScriptError(line, message, "open-quote")
             if word:
-                yield "".join(word)
-            if not ends_word:
+                yield Word(line, "".join(word), start, position)
+            if not ends_word or (not word and position > start):  # An empty pair of quotes ends the line, too.
                 return
-            word, escaped = [], False
+            word, start = [], position + 1
         elif escaped:
             word.append(char)
             escaped = False
@@ -79,36 +102,47 @@ def _words(text: str, line: int) -> Iterator[str]:
             word.append(char)
 
 
-def _options(words: Iterator[Word]) -> Iterator[Directive]:
+def _options(words: Iterator[Word], errors: list[ScriptError]) -> Iterator[Directive]:
     """As getopt_long reads them: a long name may be cut short, and short flags may be run together."""
-    for line, word in words:
-        if word.startswith("--") and word != "--":
-            typed, has_value, value = word[2:].partition("=")
-            name = _long_name(typed, line)
-            if has_value and name in options.FLAGS:
-                raise ScriptError(line, f"--{name} takes no value. Remove the = and what follows it.")
-            if not has_value and name in options.REQUIRED:
-                value = _next_value(words, name, line)
-            yield Directive(line, options.ALIASES.get(name, name), value)
-        elif word.startswith("-") and word not in ("-", "--"):
-            yield from _short_options(word, words, line)
-        elif word[0] in "–—−":
-            raise ScriptError(line, f"“{word[:60]}” starts with a typographic dash. Type two plain hyphens (--).")
-        else:
-            hint = "Write --name=value with no space around the =, and put quotes around a value with spaces."
-            raise ScriptError(line, f"“{word[:60]}” is not an option. {hint}")
+    ended = False
+    for word in words:
+        try:
+            if ended or not word.text.startswith("-") or word.text == "-":
+                hint = "Write --name=value with no space around the =, and put quotes around a value with spaces."
+                raise ScriptError(word.line, f"“{word.text[:60]}” is not an option. {hint}")
+            if word.text == "--":
+                ended = True
+            elif word.text.startswith("--"):
+                yield _long_option(word, words)
+            else:
+                yield from _short_options(word, words)
+        except ScriptError as error:
+            errors.append(error)
 
 
-def _short_options(word: str, words: Iterator[Word], line: int) -> Iterator[Directive]:
-    for position, letter in enumerate(word[1:], start=2):
+def _long_option(word: Word, words: Iterator[Word]) -> Directive:
+    typed, has_value, value = word.text[2:].partition("=")
+    name = _long_name(typed, word.line)
+    if has_value and name in options.FLAGS:
+        raise ScriptError(word.line, f"--{name} takes no value. Remove the = and what follows it.")
+    if not has_value and name in options.REQUIRED:
+        return _with_next(word, words, options.ALIASES.get(name, name))
+    return Directive(word.line, options.ALIASES.get(name, name), value, (word,))
+
+
+def _short_options(word: Word, words: Iterator[Word]) -> Iterator[Directive]:
+    for position, letter in enumerate(word.text[1:], start=2):
         name = options.SHORT.get(letter)
         if name is None:
-            raise ScriptError(line, f"sbatch has no option -{letter}. A long option starts with two hyphens.")
+            message = f"sbatch has no option -{letter}. A long option starts with two hyphens."
+            raise ScriptError(word.line, message, "unknown-option")
         if name in options.FLAGS:
-            yield Directive(line, name, "")
+            yield Directive(word.line, name, "", (word,))
             continue
-        value = word[position:]
-        yield Directive(line, name, value if value or name in options.OPTIONAL else _next_value(words, name, line))
+        if (value := word.text[position:]) or name in options.OPTIONAL:
+            yield Directive(word.line, name, value, (word,))
+        else:
+            yield _with_next(word, words, name)
         return
 
 
@@ -116,16 +150,16 @@ def _long_name(typed: str, line: int) -> str:
     if typed in options.ALL:
         return typed
     candidates = sorted(name for name in options.ALL if name.startswith(typed))
-    if len(candidates) > 1:
+    if len({options.ALIASES.get(name, name) for name in candidates}) > 1:
         names = ", ".join(f"--{name}" for name in candidates[:6])
-        raise ScriptError(line, f"--{typed} could mean any of {names}. Write the name in full.")
+        raise ScriptError(line, f"--{typed} could mean any of {names}. Write the name in full.", "unknown-option")
     if not candidates:
-        raise ScriptError(line, f"sbatch has no option --{typed[:60]}. Check its spelling.")
+        raise ScriptError(line, f"sbatch has no option --{typed[:60]}. Check its spelling.", "unknown-option")
     return candidates[0]
 
 
-def _next_value(words: Iterator[Word], name: str, line: int) -> str:
+def _with_next(word: Word, words: Iterator[Word], name: str) -> Directive:
     following = next(words, None)
     if following is None:
-        raise ScriptError(line, f"--{name} needs a value. Write --{name}=VALUE.")
-    return following[1]
+        raise ScriptError(word.line, f"--{name} needs a value. Write --{name}=VALUE.", "bad-value")
+    return Directive(word.line, name, following.text, (word, following))

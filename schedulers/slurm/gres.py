@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 
+MIG_PROFILE = re.compile(r"(?:^|[^a-z0-9])\dg\.(\d+)gb", re.IGNORECASE)
 _NOTE = re.compile(r"\([^()]*\)")  # (S:0-1), (IDX:0,2), (null)
 _AMOUNT = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([KMGTP]?)", re.IGNORECASE | re.ASCII)
 

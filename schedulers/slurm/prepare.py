@@ -4,6 +4,7 @@ import shlex
 
 from schedulers.errors import Refused
 from schedulers.shell import Result
+from schedulers.slurm.directives import ScriptError
 from schedulers.slurm.script import Request
 from schedulers.types import JobSpec
 
@@ -25,7 +26,7 @@ def refuse_unsuitable(request: Request) -> None:
     for name in _NOT_FROM_A_PORTAL:
         if name in request:
             line = request.directives[name].line
-            raise Refused(f"Line {line}: --{name} cannot be used through the portal. Remove it.", field="script")
+            raise ScriptError(line, f"--{name} cannot be used through the portal. Remove it.")
 
 
 def enter_folder(spec: JobSpec, request: Request) -> str:

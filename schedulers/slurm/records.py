@@ -33,6 +33,8 @@ def job_status(states: list[str], *, tres: str, asked: str, reason: str, **field
     state = State.RUNNING if "COMPLETING" in states else _STATES.get(states[0], State.RUNNING)
     if states[0] in _TELLING_STATES:
         reason = states[0]
+    if state is not State.QUEUED:
+        fields.update(priority=None)
     if not state.is_final:
         fields.update(ended_at=None, exit_code=None, signal=None)
     if not fields["nodes"] and state.is_final:  # Slurm gives a start time to a job cancelled as it waited.

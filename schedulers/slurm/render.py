@@ -1,10 +1,22 @@
 """Writes a batch script. Only `command` is shell code; every other value is quoted for whoever reads it."""
 
+import math
 import shlex
 from dataclasses import dataclass
 
 from schedulers.slurm.directives import quote
 from schedulers.slurm.values import format_mib, format_minutes
+
+Grid = tuple[tuple[str, tuple[str, ...]], ...]  # Each parameter with its values. The last one changes fastest.
+
+# Being a command, this line also ends the directives: an #SBATCH line in `command` is just a comment.
+PREAMBLE = "export PYTHONUNBUFFERED=1  # show Python's output as it is printed"
+CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
+FIND_RUNTIME = 'runtime=$(command -v apptainer || command -v singularity || echo apptainer)'
+IN_CONTAINER = f"""{FIND_RUNTIME}
+binds=(-B "$PWD")
+for name in code data results; do [[ -d $name ]] && binds+=(-B "$PWD/$name:/$name"); done
+"$runtime" exec --nv "${{binds[@]}}" """
 
 
 @dataclass(frozen=True)
@@ -30,9 +42,19 @@ class Recipe:
     modules: tuple[str, ...] = ()
     conda: str = ""
     venv: str = ""
+    container: str = ""
+    grid: Grid = ()
+    at_once: int | None = None
+    dependency: str = ""
 
 
 def render(recipe: Recipe) -> str:
+    lines = ["#!/bin/bash -l"]  # `module` exists only in a login shell.
+    lines += [f"#SBATCH --{name}={quote(value)}" for name, value in options(recipe).items() if value]
+    return "\n".join([*lines, "", body(recipe)])
+
+
+def options(recipe: Recipe) -> dict[str, str | None]:
     directives = {
         "job-name": recipe.name,
         "partition": recipe.partition,
@@ -45,24 +67,41 @@ def render(recipe: Recipe) -> str:
         "cpus-per-task": recipe.cpus,
         "mem": recipe.memory_mib and format_mib(recipe.memory_mib),
         "time": recipe.minutes and format_minutes(recipe.minutes),
+        "array": recipe.grid and f"0-{grid_size(recipe.grid) - 1}{f'%{recipe.at_once}' if recipe.at_once else ''}",
+        "dependency": recipe.dependency,
         "chdir": recipe.folder,
         "output": recipe.stdout,
         "error": recipe.stderr,
         "mail-type": ",".join(recipe.mail_events),
         "mail-user": recipe.mail_events and recipe.mail_user,
     }
-    lines = ["#!/bin/bash -l"]  # `module` exists only in a login shell.
-    lines += [f"#SBATCH --{name}={quote(str(value))}" for name, value in directives.items() if value]
-    # Being a command, this line also ends the directives: an #SBATCH line in `command` is just a comment.
-    lines += ["", "export PYTHONUNBUFFERED=1  # show Python's output as it is printed"]
+    return {name: str(value) if value else None for name, value in directives.items()}
+
+
+def body(recipe: Recipe, *, preamble: bool = True) -> str:
+    lines = [PREAMBLE] if preamble else []
     if recipe.modules:
         lines.append(f"module load {shlex.join(recipe.modules)} || exit")
     if recipe.conda:
-        lines += ['eval "$(conda shell.bash hook)"', f"conda activate {_path(recipe.conda)} || exit"]
+        lines += [CONDA_HOOK, f"conda activate {shell_path(recipe.conda)} || exit"]
     if recipe.venv:
-        lines.append(f"source {_path(recipe.venv.rstrip('/') + '/bin/activate')} || exit")
-    return "\n".join([*lines, "", recipe.command.strip("\n"), ""])
+        lines.append(f"source {shell_path(recipe.venv.rstrip('/') + '/bin/activate')} || exit")
+    for index, (name, values) in enumerate(recipe.grid):
+        place = f"SLURM_ARRAY_TASK_ID / {grid_size(recipe.grid[index + 1 :])} % {len(values)}"
+        lines.append(f"_values=({shlex.join(values)}); export {name}=${{_values[{place}]}}")
+    command = recipe.command.strip("\n")
+    if recipe.container:
+        command = f"{IN_CONTAINER}{shell_path(recipe.container)} bash -c {shlex.quote(command)}"
+    return "\n".join([*lines, *([""] if lines else []), command, ""])
 
 
-def _path(path: str) -> str:
+def grid_size(grid: Grid) -> int:
+    return math.prod(len(values) for _name, values in grid)
+
+
+def grid_point(grid: Grid, task: int) -> list[str]:
+    return [values[task // grid_size(grid[index + 1 :]) % len(values)] for index, (_name, values) in enumerate(grid)]
+
+
+def shell_path(path: str) -> str:
     return "~/" + shlex.quote(path[2:]) if path.startswith("~/") else shlex.quote(path)

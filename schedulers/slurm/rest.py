@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.shell import Shell
-from schedulers.slurm import prepare, records, refusals, rest_output, script
+from schedulers.slurm import cli_output, prepare, records, refusals, rest_output, script, usage
+from schedulers.slurm.cli import SlurmCli
 from schedulers.slurm.rest_client import Json, NoSuchRoute, RestClient, describe
 from schedulers.slurm.rest_job import describe_job
-from schedulers.types import Catalog, JobSpec, JobStatus, Node
+from schedulers.types import Catalog, JobSpec, JobStatus, Node, Usage
 
 _ACCESS_DENIED = (2002, 2010)
 _ALREADY_GONE = (2017, 2021)
@@ -70,6 +71,10 @@ class SlurmRest:
             found += self._history(self._poll_user, step=job_ids[start : start + _IDS_PER_CALL]) or []
         return found
 
+    def usage(self, record_ids: Sequence[str]) -> list[Usage]:
+        jobs = self._accounting("jobs", self._poll_user, step=record_ids) or []
+        return usage.total(step for job in jobs for step in rest_output.steps(job))
+
     def nodes(self) -> list[Node]:
         reply = self._client.get("slurm", "nodes", user=self._poll_user)
         return [rest_output.node(entry) for entry in reply["nodes"] if entry.get("name")]
@@ -80,11 +85,19 @@ class SlurmRest:
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
         if associations is None:
-            return Catalog(partitions)
+            return Catalog(partitions, max_array_size=self._max_array_size())
         qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
         people = [rest_output.association(entry) for entry in associations]
         # The REST API does not say whether associations are enforced. With none for any person, they cannot be.
-        return Catalog(partitions, people if any(each.user not in ("", "root") for each in people) else None, qos)
+        enforced = any(each.user not in ("", "root") for each in people)
+        return Catalog(partitions, people if enforced else None, qos, self._max_array_size())
+
+    def _max_array_size(self) -> int | None:
+        """The REST API has no route for it, so it is known only where the login node has scontrol."""
+        try:
+            return cli_output.max_array_size(SlurmCli(self._shell, poll_user=self._poll_user).config())
+        except SchedulerError:
+            return None
 
     def _login(self, spec: JobSpec, request: script.Request, user: str) -> tuple[str, dict[str, str]]:
         """The folder and the environment that sbatch would pass on from the user's login shell."""

@@ -9,6 +9,7 @@ import re
 
 from schedulers.errors import Refused
 from schedulers.slurm import records, values
+from schedulers.slurm.directives import ScriptError
 from schedulers.slurm.rest_client import Json
 from schedulers.slurm.script import Request
 
@@ -34,6 +35,7 @@ _SWITCHES: dict[str, Json] = {
     "no-requeue": {"requeue": False},
     "oversubscribe": {"shared": ["oversubscribe"]},
     "requeue": {"requeue": True},
+    "ignore-pbs": {},
     "parsable": {},
     "verbose": {},
 }
@@ -63,7 +65,7 @@ _FORMS = {
 
 
 def describe_job(request: Request, *, marker: str, submit_folder: str, environment: dict[str, str]) -> Json:
-    _refuse_uncarried(request)
+    refuse_uncarried(request)
     folder = posixpath.normpath(posixpath.join(submit_folder, request.text("chdir")))
     job: Json = {
         "name": request.text("job-name") or "sbatch",
@@ -95,10 +97,12 @@ def describe_job(request: Request, *, marker: str, submit_folder: str, environme
     return job
 
 
-def _refuse_uncarried(request: Request) -> None:
+def refuse_uncarried(request: Request) -> None:
     advice = "cannot be sent through this cluster's REST interface. Remove it, or run the script with sbatch."
     if request.components > 1:
-        raise Refused(f"A heterogeneous job (hetjob) {advice}", field="script")
+        raise ScriptError(1, f"A heterogeneous job (hetjob) {advice}")
+    if request.foreign_line:
+        raise ScriptError(request.foreign_line, f"A #PBS or #BSUB directive {advice}")
     for name, directive in request.directives.items():
         if name in _FORMS:
             carried = bool(_FORMS[name].fullmatch(directive.value))
@@ -108,7 +112,7 @@ def _refuse_uncarried(request: Request) -> None:
             carried = name in _TEXT or name in _FILES or name in _DERIVED
         if not carried:
             written = f"--{name}={directive.value[:60]}".rstrip("=")
-            raise Refused(f"Line {directive.line}: {written} {advice}", field="script")
+            raise ScriptError(directive.line, f"{written} {advice}")
 
 
 def _shape(request: Request) -> Json:

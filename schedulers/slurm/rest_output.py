@@ -5,6 +5,7 @@ from typing import Any
 from schedulers.slurm import records
 from schedulers.slurm.gres import count_gpus
 from schedulers.slurm.rest_client import Json
+from schedulers.slurm.usage import Step
 from schedulers.types import Association, JobStatus, Limits, Node, Partition, from_epoch
 
 
@@ -28,6 +29,7 @@ def queue_entry(job: Json) -> JobStatus:
         ended_at=from_epoch(_number(job, "end_time")),
         folder=job.get("current_working_directory", ""),
         comment=job.get("comment", ""),
+        priority=_number(job, "priority"),
         **_exit(job),
     )
 
@@ -55,6 +57,17 @@ def history_entry(job: Json) -> JobStatus:
         comment=_at(job, "comment.job") or job.get("submit_line", ""),
         **_exit(job),
     )
+
+
+def steps(job: Json) -> list[Step]:
+    return [
+        (
+            str(job["job_id"]),
+            (_number(step, "time.total.seconds") or 0) + (_number(step, "time.total.microseconds") or 0) / 1e6,
+            _tres(step, "tres.requested.max").get("mem"),  # Despite its name, this is what was used.
+        )
+        for step in job.get("steps", [])
+    ]
 
 
 def node(entry: Json) -> Node:

@@ -4,9 +4,38 @@ import math
 import re
 
 _TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
-_MEMORY = re.compile(r"\s*\+?(\d{1,15})(?:([KMGT])(?:i?B)?)?", re.IGNORECASE | re.ASCII)
+_MEMORY = re.compile(r"\s*\+?(\d{1,15})(?:([KMGT])B?)?", re.IGNORECASE | re.ASCII)
 _RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9}))?", re.ASCII)
 MAX_HOSTS = 65_536
+
+
+def parse_count(text: str, least: int = 1) -> int:
+    if not re.fullmatch(r"(?:\s*\+?\d{1,10})?", text, re.ASCII) or not least <= int(text or 0) < 2**31 - 1:
+        raise ValueError(f"it takes a whole number, {least} or more")
+    return int(text or 0)
+
+
+def parse_nodes(text: str) -> int:
+    """The fewest nodes that `2`, `2-4` or `1,2,4` allows."""
+    if re.fullmatch(r"\d{1,5}(?:-\d{1,5}(?::\d{1,5})?)?(?:,\d{1,5}(?:-\d{1,5})?)*", text) and re.search("[,:]", text):
+        return min(int(part.partition("-")[0]) for part in text.split(","))
+    if match := re.fullmatch(r"(?:\+?(\d{1,7})([km]?))?(?:-(\d{1,7})([km]?))?", text.lower(), re.ASCII):
+        scale = {"k": 2**10, "m": 2**20}
+        least, most = (int(match[index] or 0) * scale.get(match[index + 1], 1) for index in (1, 3))
+        if not most or least <= most:
+            return least
+    raise ValueError("it takes a number of nodes, or a range such as 2-4")
+
+
+def array_tasks(text: str) -> list[range]:
+    """`0-15:4,20%2` as its ranges."""
+    ranges = []
+    for part in text.partition("%")[0].strip("[]").removesuffix(",").split(","):
+        match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", part, re.ASCII)
+        if not match or int(match[2] or match[1]) < int(match[1]):
+            raise ValueError("an array is written as 0-9, 1,3,5 or 0-99%4")
+        ranges.append(range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1)))
+    return ranges
 
 
 def parse_minutes(text: str) -> int | None:

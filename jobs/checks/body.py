@@ -1,0 +1,88 @@
+"""Checks of the script's commands. sbatch accepts all of these faults; the job then fails."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+
+from django.utils.translation import gettext as _
+
+from jobs.checks import pasting
+from jobs.checks.commands import Command
+from jobs.checks.problem import WARNING, Draft, Problem
+from schedulers.slurm.render import CONDA_HOOK
+
+_HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
+_HOOKS = {"conda": CONDA_HOOK, "mamba": 'eval "$(mamba shell hook --shell bash)"'}
+_HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
+
+
+def check(draft: Draft) -> Iterator[Problem]:
+    pasted = list(_pasted(draft))
+    yield from pasted or _syntax(draft)
+    command = unhooked_activation(draft)
+    # A site's module, or a login shell's profile, may bring the hook. Only the cluster can tell.
+    may_inherit = re.search(r" (-l|--login|-i)\b", draft.lines[0]) or any(map(is_module, draft.shell.commands))
+    if command and not may_inherit:
+        yield missing_hook(draft, command)
+
+
+def is_module(command: Command) -> bool:
+    return command.name in ("module", "ml")
+
+
+def unhooked_activation(draft: Draft) -> Command | None:
+    for command in draft.shell.commands:
+        if _HOOK.search(command.source) or (command.name in ("source", ".") and "/etc/profile" not in command.source):
+            return None
+        if command.name in _HOOKS and command.words[1:2] == ["activate"]:
+            return command
+    return None
+
+
+def missing_hook(draft: Draft, command: Command) -> Problem:
+    message = _("In a batch job, “%s activate” fails unless its shell hook is loaded first.") % command.name
+    fix = draft.inserting(_("Add the hook"), command.line, _HOOKS[command.name])
+    return Problem("conda-hook", WARNING, command.line, message, fix)
+
+
+def _pasted(draft: Draft) -> Iterator[Problem]:
+    for number, code in enumerate(draft.shell.code, start=1):
+        line = draft.lines[number - 1]
+        if placeholder := pasting.PLACEHOLDER.search(code):
+            message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
+            is_alone = not line.endswith("\\") and not draft.lines[number - 2].endswith("\\")
+            fix = draft.replacing(_("Turn the line off"), number, f"# {line}") if is_alone else None
+            yield Problem("placeholder", WARNING, number, message, fix)
+        elif pasting.ODD_SPACE.search(code):
+            message = _("There is an invisible character here, such as a no-break space, as often comes with copied text.")
+            fix = draft.replacing(_("Use plain spaces"), number, pasting.plain_spaces(line))
+            yield Problem("odd-space", WARNING, number, message, fix)
+        elif pasting.DASHES.search(code):
+            message = _("This dash (–) was made by a word processor. Options start with plain hyphens (--).")
+            fix = draft.replacing(_("Use plain hyphens"), number, pasting.plain_dashes(line))
+            yield Problem("pasted-dash", WARNING, number, message, fix)
+        elif pasting.CURLY_QUOTE.search(code):
+            message = _('Curly quotes (“ ”) are not quotes to the shell. It needs straight ones (").')
+            fix = draft.replacing(_("Use straight quotes"), number, pasting.plain_quotes(line))
+            yield Problem("pasted-quote", WARNING, number, message, fix)
+        elif re.search(r"(?<!\\)\\[ \t]+$", line) and code.rstrip().endswith("\\"):
+            message = _("A space after the \\ ends the command here, so the next line is not part of it.")
+            fix = draft.replacing(_("Remove the space"), number, line.rstrip())
+            yield Problem("broken-continuation", WARNING, number, message, fix)
+
+
+def _syntax(draft: Draft) -> Iterator[Problem]:
+    """`bash -n` reads a script and runs none of it."""
+    if not re.match(r"#!.*\b(ba)?sh\b", draft.lines[0]):
+        return
+    command = ["bash", "--norc", "-O", "extglob", "-n"]
+    try:
+        done = subprocess.run(
+            command, input=draft.text.encode(errors="replace"), capture_output=True, timeout=1, env={"LC_ALL": "C"}
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return
+    found = re.search(r"line (\d+): (?!warning)(.*)", done.stderr.decode(errors="replace"))
+    if done.returncode and found:
+        message = _("bash cannot read the script here: %s. Look for an unclosed quote, bracket, if or loop.")
+        yield Problem("shell-syntax", WARNING, min(int(found[1]), len(draft.lines) - 1), message % found[2][:100])

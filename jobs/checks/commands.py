@@ -1,0 +1,95 @@
+"""The commands of a shell script, as far as they can be known without running it."""
+
+import posixpath
+import re
+import shlex
+from dataclasses import dataclass, field
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
+_BASH = Language(tree_sitter_bash.language())
+_MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
+_NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
+_WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
+_WRAPPER_OPTION_WITH_VALUE = re.compile(r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time)")
+UNKNOWN = "\0"  # Stands for a word that depends on a variable or a pattern.
+
+
+@dataclass(frozen=True)
+class Command:
+    line: int
+    words: list[str]  # With srun and its like taken off the front, and $HOME written as ~.
+    source: str
+    is_certain: bool  # It runs whatever happens before it, and the script does not provide for its failure.
+    inputs: list[str]  # Files redirected into it.
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.words[0])
+
+    def line_of(self, word: str) -> int:
+        return self.line + self.source.count("\n", 0, max(self.source.find(word), 0))
+
+
+@dataclass
+class Parsed:
+    commands: list[Command] = field(default_factory=list)
+    comment_lines: set[int] = field(default_factory=set)
+    code: list[str] = field(default_factory=list)  # The lines, with comments, strings and here-documents blanked.
+    has_background: bool = False
+
+
+def parse(text: str) -> Parsed:
+    source = text.encode(errors="replace")
+    if len(source) > MAX_BYTES:
+        source = source[: source.rfind(b"\n", 0, MAX_BYTES) + 1]
+    parsed, code = Parsed(), bytearray(source)
+    stack: list[tuple[Node, bool, list[str]]] = [(Parser(_BASH).parse(source).root_node, True, [])]
+    while stack:
+        node, is_certain, inputs = stack.pop()
+        if node.type in _NOT_CODE:
+            code[node.start_byte : node.end_byte] = re.sub(rb"[^\n]", b" ", source[node.start_byte : node.end_byte])
+        if node.type == "comment":
+            parsed.comment_lines.add(node.start_point[0] + 1)
+        parsed.has_background |= node.type == "&"
+        if node.type == "command" and (words := _unwrap(_words(node))):
+            parsed.commands.append(Command(node.start_point[0] + 1, words, _text(node)[:5000], is_certain, inputs))
+        children = node.children
+        redirects = [each for each in children if each.type == "file_redirect" and _text(each).startswith("<")]
+        inputs = [_literal(each.children[-1]) for each in redirects]
+        has_fallback = any(each.type == "||" for each in children) and not _text(children[-1]).startswith("exit")
+        is_certain &= node.type not in _MAY_NOT_RUN and not has_fallback
+        follows_test = node.type == "list" and children[0].type == "test_command"
+        stack += [(child, is_certain and not follows_test, inputs) for child in reversed(children)]
+    parsed.code = code.decode(errors="replace").split("\n")
+    return parsed
+
+
+def _words(command: Node) -> list[str]:
+    name = command.child_by_field_name("name")
+    return [_literal(each) for each in [name, *command.children_by_field_name("argument")]] if name else []
+
+
+def _literal(node: Node) -> str:
+    text = re.sub(r"""^("?)\$(?:HOME\b|\{HOME\})""", r"\1~", _text(node))
+    if len(text) > 1000 or re.search(r"[$`*?\[{(<>\0]", text):
+        return UNKNOWN
+    try:
+        return "".join(shlex.split(text))
+    except ValueError:
+        return UNKNOWN
+
+
+def _unwrap(words: list[str]) -> list[str]:
+    start = 0
+    while start < len(words) and words[start] in _WRAPPERS:
+        start += 1
+        while start < len(words) and (words[start].startswith("-") or "=" in words[start]):
+            start += 2 if _WRAPPER_OPTION_WITH_VALUE.fullmatch(words[start]) else 1
+    return words[start:]
+
+
+def _text(node: Node) -> str:
+    return (node.text or b"").decode(errors="replace")

@@ -1,0 +1,147 @@
+"""Checks of the #SBATCH lines."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from difflib import SequenceMatcher
+
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext as _
+
+from jobs import amounts
+from jobs.checks import pasting
+from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
+from schedulers.slurm import options, values
+from schedulers.slurm.directives import ScriptError
+
+_BEFORE_COMMENT = re.compile(r"""#\w+(?:[^#"']|"[^"]*"|'[^']*'|["'])*+""")
+_LOOKALIKE = re.compile(r"(\s*(?:#[ \t!]*)?)([A-Za-z]{5,7}):?(\s+[-–—].*)")
+_MEANT = {"gpu": "gpus", "memory": "mem", "cpus": "cpus-per-task", "cpu": "cpus-per-task", "name": "job-name"}
+_MEANT |= {"acc": "account", "walltime": "time", "queue": "partition", "email": "mail-user", "tasks": "ntasks"}
+_MEANT |= {"workdir": "chdir", "node": "nodes", "par": "partition", "mail": "mail-user"}
+_IN_FILE_NAMES = {"USER": "%u", "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x"}
+_IN_FILE_NAMES |= {"SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "HOSTNAME": "%N"}
+_VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|\d)\}?|\$\(")
+_VALUE = re.compile(r"(?<!\S)(--time|-t|--mem(?:-per-[cg]pu)?)([= \t]\s*)(\d[^-]*?)(?=\s+-|\s*$)")
+_MAX_LINE = 2000
+
+
+def check(draft: Draft) -> Iterator[Problem]:
+    refused = {error.line: error for error in draft.errors if error.code not in ("no-shebang", "not-text")}
+    for number, line in enumerate(draft.lines[: draft.request.header_lines], start=1):
+        if line.startswith(("#SBATCH", "#SLURM")) and (problem := _line(draft, number, refused.get(number))):
+            yield problem
+    yield from _ignored(draft)
+    yield from _unexpanded(draft)
+    memory = draft.request.text("mem")
+    if memory.isdecimal() and 0 < int(memory) <= 64:
+        message = _("With no unit this is %(number)s megabytes, too little for most programs to start.")
+        fix = draft.setting(_("Ask for %s GB") % memory, {"mem": f"{memory}G"})
+        yield Problem("memory-unit", WARNING, draft.line_of("mem"), message % {"number": memory}, fix)
+    if line_number := draft.request.foreign_line:
+        message = _("This is another scheduler's directive. sbatch translates some of them. Write #SBATCH instead.")
+        yield Problem("foreign-directive", WARNING, line_number, message)
+
+
+def _line(draft: Draft, number: int, error: ScriptError | None) -> Problem | None:
+    whole = draft.lines[number - 1]
+    found = _BEFORE_COMMENT.match(whole) if len(whole) < _MAX_LINE else None
+    line = found[0].rstrip() if found else ""
+    for code, message, label, mended in _causes(draft, line, error):
+        if mended != line:
+            fix = draft.replacing(label or _("Change it to %s") % mended[7:].strip(), number, mended + whole[len(line) :])
+            return Problem(code, ERROR if error else WARNING, number, message, fix)
+    return error and Problem(error.code, ERROR, number, _sentence(error.message))
+
+
+def _causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
+    """Each likely cause: its code, message, the fix's label, and the line as mended, which is unchanged if it is not so."""
+    if placeholder := pasting.PLACEHOLDER.search(line):
+        message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
+        if draft.email and re.fullmatch(r"#SBATCH\s+--mail-user[= ]((?! -).)*", line):
+            yield "placeholder", message, _("Use %s") % draft.email, f"#SBATCH --mail-user={draft.email}"
+        yield "placeholder", message, _("Turn the line off"), f"#{line}"
+    if error:
+        message = _("There is an invisible character here, such as a no-break space, as often comes with copied text.")
+        yield "odd-space", message, _("Use plain spaces"), pasting.plain_spaces(line)
+        message = _("This dash (–) was made by a word processor. Options start with plain hyphens (--).")
+        yield "pasted-dash", message, _("Use plain hyphens"), pasting.plain_dashes(line)
+    if pasting.CURLY_QUOTE.search(line):
+        message = _('Curly quotes (“ ”) are not quotes to Slurm. It needs straight ones (").')
+        yield "pasted-quote", message, _("Use straight quotes"), pasting.plain_quotes(line)
+    doubled = re.sub(r"(?<!\S)-([a-z-]{3,})(?![^\s=])", lambda m: f"-{m[0]}" if m[1] in options.ALL else m[0], line)
+    yield "one-hyphen", _("An option's full name takes two hyphens. With one, it is read as another."), "", doubled
+    joined = re.sub(r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])", r"\1=", line)
+    yield "spaces-around-equals", _("There must be no space on either side of the =."), "", joined
+    if error:
+        message = _sentence(error.message)
+        if error.code == "unknown-option":
+            yield error.code, message, "", re.sub(r"(?<!\S)--([\w-]+)", _known_option, line)
+        yield "bad-value", message, "", _VALUE.sub(_slurm_spelling, line)
+        spaced = r"""^(#SBATCH\s+(?:--job-name|--comment|-J)[= ])([^\s"']+(?: [^\s"'-][^\s"']*)+)$"""
+        yield error.code, message, "", re.sub(spaced, r'\1"\2"', line)
+        if error.code == "missing-option":
+            wanted = "--ntasks=1" if "--ntasks" in error.message else "--gres=gpu:1" * ("--gres" in error.message)
+            yield error.code, message, _("Add %s") % wanted, f"{line} {wanted}".rstrip()
+        if error.code == "conflicting-options":
+            yield error.code, message, _("Turn the line off"), f"#{line}" if line.count(" -") == 1 else line
+
+
+def _known_option(found: re.Match[str]) -> str:
+    name = found[1].lower().replace("_", "-")
+    if found[1] in options.ALL or sum(each.startswith(found[1]) for each in options.ALL) == 1:
+        return found[0]
+    return f"--{_MEANT.get(name) or nearest(name, sorted(options.ALL)) or found[1]}"
+
+
+def _slurm_spelling(found: re.Match[str]) -> str:
+    with suppress(ValidationError):
+        if found[1] in ("--time", "-t"):
+            return found[1] + found[2] + values.format_minutes(amounts.parse_time(found[3]))
+        return found[1] + found[2] + values.format_mib(amounts.parse_memory(found[3]))
+    return found[0]
+
+
+def _sentence(message: str) -> str:
+    return message if message.startswith("sbatch") else message[0].upper() + message[1:]
+
+
+def _ignored(draft: Draft) -> Iterator[Problem]:
+    end = draft.request.header_lines
+    late = [n for n in sorted(draft.shell.comment_lines) if n > end and re.match(r"\s*#SBATCH\s+-", draft.lines[n - 1])]
+
+    def moved_up() -> str:
+        moved = set(late)
+        top = max((n + 1 for n in range(end) if draft.lines[n].startswith(("#SBATCH", "#!"))), default=0)
+        rest = [line for number, line in enumerate(draft.lines, start=1) if number > top and number not in moved]
+        return "\n".join([*draft.lines[:top], *(draft.lines[number - 1].lstrip() for number in late), *rest])
+
+    for number in late:
+        message = _("Slurm ignores this line: it stops reading at the first command, on line %d.") % (end + 1)
+        yield Problem("ignored-directive", WARNING, number, message, Fix(_("Move the directives up"), moved_up))
+    for number, line in enumerate(draft.lines[: end + 1], start=1):
+        found = _LOOKALIKE.fullmatch(line[:_MAX_LINE])
+        if not found or number in late or line.startswith(("#SBATCH", "#SLURM")):
+            continue
+        is_like = SequenceMatcher(None, found[2].upper(), "SBATCH").ratio() > 0.8
+        if is_like and (found[2].isupper() or found[1] == "#"):  # Not a call of sbatch, or a comment on one.
+            message = _("Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH.")
+            fix = draft.replacing(_("Make it a directive"), number, f"#SBATCH{found[3]}")
+            yield Problem("ignored-directive", WARNING, number, message, fix)
+
+
+def _unexpanded(draft: Draft) -> Iterator[Problem]:
+    for name, directive in draft.request.directives.items():
+        value, is_file = directive.value, name in ("output", "error", "input")
+        variable = _VARIABLE.search(value)
+        if name == "comment" or not (variable or ((is_file or name == "chdir") and value.startswith("~"))):
+            continue
+        mended = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda found: draft.home or found[0], value)
+        if is_file:
+            mended = _VARIABLE.sub(lambda found: _IN_FILE_NAMES.get(found[1], found[0]), mended)
+        message = _("No shell reads this line, so %s stays as it is written.") % (variable[0] if variable else "~")
+        if is_file:
+            message += " " + _("In a file name, use %u for your username, %j for the job's number, or a full path.")
+        is_mended = "$" not in mended and not mended.startswith("~") and mended.isprintable()
+        fix = draft.setting(_("Change it to %s") % mended, {name: mended}) if is_mended else None
+        yield Problem("variable-in-directive", WARNING, directive.line, message, fix, name)

@@ -1,0 +1,71 @@
+"""Whether the GPUs asked for fit what the script does."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from django.utils.translation import gettext as _
+
+from jobs.checks.inputs import is_set_up
+from jobs.checks.problem import WARNING, Draft, Problem
+from schedulers.slurm import editing
+from schedulers.slurm.gres import MIG_PROFILE
+
+_GPU_PROGRAMS = re.compile(r"nvidia-smi|nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
+_GPU_WORDS = re.compile(r"(?<!\S)--nv\b|(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b")
+_GPU_CODE = re.compile(
+    r"""^[^#\n]{0,200}?(?:\.cuda\(|["']cuda(?::\d)?["']|import (?:cupy|pycuda)|numba import cuda|["']/?GPU(?::\d)?["'])""",
+    re.MULTILINE,
+)
+_SEVERAL = re.compile(r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs")
+_CODE_WITH_SEVERAL = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
+
+
+def is_mig_profile(draft: Draft) -> bool:
+    return any(MIG_PROFILE.search(name) for name in draft.request.gpus)
+
+
+def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = None) -> Iterator[Problem]:
+    """`sources` has the start of each program that the script runs, by the line that runs it."""
+    request, sources = draft.request, sources or {}
+    count = sum(request.gpus.values())
+    refused = [draft.lines[error.line - 1] for error in draft.errors]
+    if request.components > 1 or any(re.search("gres|gpu", line) for line in refused):
+        return
+    if not count and "exclusive" not in request and not re.search("shard|mps", request.text("gres")):
+        late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
+        if (line := _gpu_line(draft, sources)) and not any(re.match(r"#SBATCH.*(gres|gpus)", each) for each in late):
+            message = _("This uses a GPU, but the script asks for none, so the job would not see one.")
+            fix = draft.setting(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
+            yield Problem("no-gpu", WARNING, line, message, fix)
+    elif has_slices and count > 1 and _is_one_process(draft, sources):
+        message = _(
+            "%d slices are separate small GPUs, and a process as a rule uses only one. "
+            "For more GPU memory, ask for a larger slice or a whole card."
+        )
+        fix = draft.setting(_("Ask for one slice"), editing.gpu_changes(request, next(iter(request.gpus)), 1))
+        yield Problem("mig-slices", WARNING, draft.line_of(request.gpu_option), message % count, fix)
+
+
+def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
+    for command in draft.shell.commands:
+        uses_gpu = _GPU_PROGRAMS.fullmatch(command.name) or _GPU_WORDS.search(command.source)
+        # The form's container block passes --nv whether or not the job needs it.
+        if uses_gpu and command.is_certain and not is_set_up(command, but="nvidia-smi") and "$runtime" not in command.source:
+            return command.line
+    own = _GPU_CODE.search(draft.text, 0, 2**16)
+    lines = [line for line, source in sources.items() if _GPU_CODE.search(source)]
+    return draft.text.count("\n", 0, own.start()) + 1 if own else min(lines, default=None)
+
+
+def _is_one_process(draft: Draft, sources: Mapping[int, str]) -> bool:
+    request = draft.request
+    tasks = [request.count(name) or 1 for name in ("ntasks", "ntasks-per-node")]
+    commands = "\n".join(each.source for each in draft.shell.commands)
+    return (
+        max(tasks) == 1
+        and "ntasks-per-gpu" not in request
+        and not draft.shell.has_background
+        and not all(map(is_set_up, draft.shell.commands))
+        and not _SEVERAL.search(commands + "\n".join(draft.shell.code))
+        and not any(map(_CODE_WITH_SEVERAL.search, sources.values()))
+    )

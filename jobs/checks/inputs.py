@@ -1,0 +1,116 @@
+"""The files that a script needs before it starts. One that the script itself may make is left out."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from jobs.checks.commands import UNKNOWN, Command
+from jobs.checks.problem import Draft
+
+_SET_UP = {"module", "ml", "source", ".", "conda", "mamba", "micromamba", "eval", "echo", "printf", "cd", "set", "date"}
+_SET_UP |= {"hostname", "pwd", "which", "command", "type", "exit", "true", "sleep", "ulimit", "nvidia-smi", "whoami"}
+_SET_UP |= {"mkdir", "ls", "cat", "id", "printenv", "trap", "test"}
+_UNPACKERS = {"git", "tar", "unzip", "gunzip", "cp", "mv", "ln", "rsync", "scp", "wget", "curl", "make", "cmake"}
+_UNPACKERS |= {"bash", "sh", "nvcc", "gcc", "g++", "cargo", "go", "7z"}
+_INTERPRETER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|Rscript|julia|bash|sh|perl|nvcc|gcc|g\+\+")
+_PROGRAM = re.compile(r"[^-=][^=\s]*\.(?:py|sh|R|jl|pl|cu|c|cpp)")
+_DATA_OPTION = re.compile(r"--(?:data|dataset|input|config|cfg|train|test|val)(?:[-_](?:file|path|csv))?")
+_NODE_LOCAL = re.compile(r"/(?:tmp|dev|proc|sys|var|run|usr|opt|bin|etc|local\w*|\w*scratch[-_]?local|lscratch)(?:/|$)")
+MAX_INPUTS = 40
+
+
+@dataclass(frozen=True)
+class Input:
+    line: int
+    written: str
+    path: str  # Absolute, under ~, or relative to the job's working folder.
+    is_program: bool = False
+
+
+def is_set_up(command: Command, but: str = "") -> bool:
+    return command.name in _SET_UP and command.name != but
+
+
+def find(draft: Draft) -> list[Input]:
+    found: list[Input] = []
+    folder: str | None = ""
+    has_run = False
+    code = draft.shell.code
+    for command in draft.shell.commands[:200]:
+        earlier = "\n".join(draft.lines[draft.request.header_lines : command.line - 1]) if len(found) < MAX_INPUTS else ""
+        made_here = re.search(r"mkdir|>|venv|create|-o ", code[command.line - 1].partition(command.words[0])[0])
+        for written, path, is_program in _needs(command) if command.is_certain and not made_here else ():
+            parts = [part for part in path.split("/") if part not in ("", ".", "..", "~", "bin", "activate", "home")]
+            is_rooted = path.startswith(("/", "~/"))
+            if UNKNOWN in path or not parts or _NODE_LOCAL.match(path) or (folder is None and not is_rooted):
+                continue
+            if not _may_make(earlier, parts) and (is_program or not has_run) and len(found) < MAX_INPUTS:
+                where = path if is_rooted else posixpath.join(folder or "", path)
+                found.append(Input(command.line_of(written), written, where, is_program))
+        if command.name in ("cd", "pushd", "popd"):
+            folder = _after_cd(draft, folder, command)
+        elif command.name in _UNPACKERS or command.name.endswith(".sh"):
+            break
+        has_run |= not is_set_up(command)
+    return found
+
+
+def _may_make(earlier: str, parts: list[str]) -> bool:
+    makers = (line for line in earlier.split("\n") if re.search(r"mkdir|>|venv |create|build|pull|--out|-o |touch", line))
+    return any(part in line for line in makers for part in parts)
+
+
+def _after_cd(draft: Draft, folder: str | None, command: Command) -> str | None:
+    target = command.words[-1] if len(command.words) > 1 else "~"
+    if "SLURM_SUBMIT_DIR" in command.source and "/" not in command.source and "chdir" not in draft.request:
+        return ""
+    if UNKNOWN in target or target == "-" or command.name == "popd" or not command.is_certain or _NODE_LOCAL.match(target):
+        return None
+    return target if target.startswith(("/", "~")) else None if folder is None else posixpath.join(folder, target)
+
+
+def _needs(command: Command) -> Iterator[tuple[str, str, bool]]:
+    """As written, its path on the cluster, and whether it is a program."""
+    words = command.words
+    yield from ((each, each, False) for each in command.inputs)
+    if command.name in ("source", ".", "cd") and len(words) > 1 and (command.name == "cd" or "/" in words[1]):
+        if words[1] not in ("-", "--") and not words[1].endswith(("rc", "profile")):
+            yield words[1], words[1], False
+    elif command.name in ("singularity", "apptainer") or command.source.startswith('"$runtime"'):
+        yield from _in_container(command)
+    else:
+        yield from ((each, each, is_program) for each, is_program in _arguments(words))
+
+
+def _arguments(words: list[str]) -> Iterator[tuple[str, bool]]:
+    if "/" in words[0]:
+        yield words[0], True
+    if _INTERPRETER.fullmatch(posixpath.basename(words[0])) and not {"-m", "-c", "-"} & set(words[1:3]):
+        yield from [(each, True) for each in words[1:] if _PROGRAM.fullmatch(each)][:1]
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    for option, value in zip(split, split[1:], strict=False):
+        is_file = re.search(r"\.(?:csv|tsv|json|jsonl|ya?ml|toml|txt|np[yz]|h5|parquet)$", value) and "://" not in value
+        if is_file and (_DATA_OPTION.fullmatch(option) or (option == "-r" and "install" in split)):
+            yield value, False
+
+
+def _in_container(command: Command) -> Iterator[tuple[str, str, bool]]:
+    words = command.words
+    image = next((index for index, word in enumerate(words) if word.endswith(".sif")), None)
+    if image is None or words[1] not in ("exec", "run"):
+        return
+    yield words[image], words[image], False
+    binds, inner = {}, words[image + 1 :]
+    for option, value in zip(words[:image], words[1:image], strict=False):
+        for outside, _, inside in (each.partition(":") for each in value.split(",") if option in ("-B", "--bind")):
+            binds[inside.partition(":")[0] or outside] = outside
+            yield outside, outside, False
+    if words[0] == UNKNOWN:  # The form's own block.
+        binds = {f"/{name}": name for name in ("code", "data", "results")}
+        inner = shlex.split(inner[-1]) if inner and re.fullmatch(r"[\w ./=-]+", inner[-1]) else []
+    for written, is_program in _arguments(inner) if inner else ():
+        for inside, outside in binds.items():
+            if written.startswith(f"{inside}/"):
+                yield written, outside + written.removeprefix(inside), is_program

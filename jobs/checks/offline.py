@@ -1,0 +1,61 @@
+"""The checks that need only the script. Here an error is exactly what sbatch would refuse on any cluster."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from django.utils.translation import gettext as _
+
+from jobs.checks import body, directives, gpu_use
+from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem
+
+MAX_PROBLEMS = 50
+_SHEBANG = re.compile(r"\s*(?:#\s*!|!#|#|!)\s*/?(?:usr/)?bin/(\S.*)")
+
+
+def check(text: str) -> list[Problem]:
+    draft = Draft(text)
+    return ordered(chain(of_text(text, draft), gpu_use.check(draft, gpu_use.is_mig_profile(draft))))
+
+
+def of_text(text: str, draft: Draft) -> Iterator[Problem]:
+    for found in (_file(text, draft), directives.check(draft), body.check(draft)):
+        yield from islice(found, MAX_PROBLEMS)
+
+
+def ordered(problems: Iterable[Problem]) -> list[Problem]:
+    unique = {each.key: each for each in problems}.values()
+    kept = sorted(unique, key=lambda each: each.severity != ERROR)[:MAX_PROBLEMS]
+    return sorted(kept, key=lambda each: each.line)
+
+
+def _file(text: str, draft: Draft) -> Iterator[Problem]:
+    to_unix = Fix(_("Use Unix line ends"), lambda: draft.text)
+    if text.startswith("\ufeff"):
+        message = _("The file starts with an invisible byte-order mark, which hides its first line from sbatch.")
+        yield Problem("bom", ERROR, 1, message, Fix(_("Remove the mark"), lambda: text[1:]))
+    if "\r\n" in text:
+        message = _("The file has Windows line ends (CRLF), which sbatch refuses. It needs Unix ones (LF).")
+        yield Problem("crlf", ERROR, text.count("\n", 0, text.index("\r\n")) + 1, message, to_unix)
+    elif "\r" in text and "\n" not in text:
+        message = _("The file has old Mac line ends (CR), so sbatch reads it as one line. It needs Unix ones (LF).")
+        yield Problem("cr", WARNING, 1, message, to_unix)
+    for error in (error for error in draft.errors if error.code == "not-text"):
+        message = _("There are bytes here that are not text. Save the file as plain UTF-8 text.")
+        yield Problem("not-text", ERROR, error.line, message)
+    if not re.match(r"#!\s*/", draft.text):
+        yield _shebang(draft)
+
+
+def _shebang(draft: Draft) -> Problem:
+    found = next(((number, line) for number, line in enumerate(draft.lines[:20]) if _SHEBANG.fullmatch(line)), None)
+    first, rest = "#!/bin/bash", draft.lines
+    if found:
+        first = re.sub(r"^[\s#!]*/?", "#!/", found[1])
+        rest = rest[: found[0]] + rest[found[0] + 1 :]
+    elif draft.text.startswith("#!"):
+        rest = rest[1:]
+    fix = Fix(_("Start with %s") % first[:40], lambda: "\n".join([first, *rest]))
+    if draft.text.startswith("#!"):
+        return Problem("bad-shebang", WARNING, 1, _("After #! comes a program's full path, such as /bin/bash."), fix)
+    return Problem("no-shebang", ERROR, 1, _("The very first line must say what runs the script: #!/bin/bash"), fix)

@@ -1,0 +1,187 @@
+"""Checks that look on the login node, as the user, with one command."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from django.utils.translation import gettext as _
+
+from jobs.checks import body, inputs
+from jobs.checks.commands import UNKNOWN, Command
+from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
+from schedulers.shell import Shell, software
+from schedulers.slurm.render import shell_path
+
+SECONDS = 10
+_LOOK = r"""
+    say() { printf '%s\0' "$@"; }
+    look() {
+        if [[ -e $2 ]]; then
+            [[ -z $3 || ! -f $2 ]] || say "text $1" "$(head -c 65536 -- "$2" | tr -d '\0')"
+            [[ $3 != run || -x $2 ]] || say "plain $1" ""
+            [[ $3 != write || -w $2 ]] || say "closed $1" ""
+        elif [[ -d $(dirname -- "$2") ]]; then say "missing $1" "$(ls -A -- "$(dirname -- "$2")" | head -n 500)"
+        else say "missing $1" ""; fi
+    }
+    enter() { cd -- "$2" 2>/dev/null || { [[ $2 == /* ]] && say "$1" "$2" || say "$1" "$PWD/$2"; exit; }; }
+    unset CDPATH
+"""
+
+
+@dataclass
+class Findings:
+    problems: list[Problem] = field(default_factory=list)
+    sources: dict[int, str] = field(default_factory=dict)
+
+
+def check(draft: Draft, shell: Shell, *, as_user: str, folder: str) -> Findings:
+    needed, outputs = inputs.find(draft), dict(_output_folders(draft))
+    modules, activation = list(_module_steps(draft)), _activation(draft)
+    conda = next((each for each in draft.shell.commands if each.words[0] == "conda" and each.is_certain), None)
+    chdir = draft.request.text("chdir")
+    if not (needed or outputs or modules or conda or activation or folder or chdir) or re.search(r"^~|\$", chdir):
+        return Findings()
+    lines = [_LOOK, f"enter no-folder {shlex.quote(folder or '.')}", f"enter no-chdir {shlex.quote(chdir or '.')}"]
+    lines.append('say folder "$PWD"')
+    lines += [f"look {name} {shlex.quote(path)} write" for name, path in outputs.items()]
+    for index, each in enumerate(needed):
+        is_run = any(command.words[0] == each.written for command in draft.shell.commands)
+        lines.append(f"look {index} {shell_path(each.path)} {'run' if is_run else 'read' * each.is_program}")
+    for index, (_command, words) in enumerate(modules):
+        lines.append(f'module {shlex.join(words)} &>/dev/null || {{ say "module {index}" ""; unknown=1; }}')
+    if conda or activation:
+        name = shlex.quote(f"/{activation.words[2]}" if activation else "/")
+        lines += [software.DEFINE_CONDA_ENVIRONMENTS, 'say conda "$(type -t conda)"; type conda &>/dev/null || unknown=1']
+        lines.append(f"""found=$(conda_environments quick)
+            [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments); say environments "$found" """)
+    lines.append(f'[[ -z $unknown ]] || say modules "$({software.LIST_MODULES})"')
+    result = shell.run("\n".join(lines), as_user=as_user, login=bool(modules or conda or activation), timeout=SECONDS)
+    parts = result.text.split("\0")
+    said = dict(zip(parts[::2], parts[1::2], strict=False))
+    known = software.module_names(said.get("modules", ""))
+    wrong_modules = list(_modules(draft, modules, said, known))
+    problems = [*_folders(draft, outputs, said), *_files(draft, needed, said), *wrong_modules]
+    if not wrong_modules and "conda" in said:
+        problems += _conda(draft, conda, activation, said, known)
+    return Findings(problems, {each.line: said.get(f"text {index}", "") for index, each in enumerate(needed)})
+
+
+def _output_folders(draft: Draft) -> Iterator[tuple[str, str]]:
+    folders = {posixpath.dirname(draft.request.text(name)): name for name in ("error", "output")}
+    for folder, name in folders.items():
+        if folder and not re.search(r"[%$\\]|^~|^/(dev|tmp)(/|$)", folder):
+            yield name, folder
+
+
+def _is_uncertain(command: Command) -> bool:
+    """After this, the login node's answer may not be the job's."""
+    is_sourced = command.name in ("source", ".") and not re.search(r"/etc/profile|activate", command.source)
+    return is_sourced or (body.is_module(command) and (UNKNOWN in command.words or not command.is_certain))
+
+
+def _plain_commands(draft: Draft) -> Iterator[Command]:
+    for command in draft.shell.commands:
+        if _is_uncertain(command) or re.search(r"\b(MODULEPATH|PATH)=", "".join(draft.shell.code[: command.line])):
+            return
+        yield command
+
+
+def _module_steps(draft: Draft) -> Iterator[tuple[Command, list[str]]]:
+    for command in [each for each in _plain_commands(draft) if body.is_module(each)][:20]:
+        verb, *names = command.words[1:] or [""]
+        if command.name == "ml" and verb not in ("load", "purge", "use", "unload", "list", "av", "avail", "reset", ""):
+            verb, names = "load", command.words[1:]
+        if verb in ("load", "add"):
+            yield from ((command, ["load", name]) for name in names[:20] if not name.startswith("-"))
+        elif verb in ("use", "purge", "unload", "reset", "restore", "swap", "switch"):
+            yield command, [verb, *names]
+
+
+def _activation(draft: Draft) -> Command | None:
+    for command in draft.shell.commands:
+        if "create" in command.words or "CONDA_ENVS" in "".join(draft.shell.code[: command.line]):
+            return None
+        if command.name in ("conda", "source") and command.words[1:2] == ["activate"] and len(command.words) == 3:
+            is_named = re.fullmatch(r"[\w.+-]+", command.words[2]) and command.words[2] != "base"
+            is_intact = "<" not in draft.lines[command.line - 1]
+            return command if is_named and is_intact and command.is_certain else None
+    return None
+
+
+def _folders(draft: Draft, outputs: dict[str, str], said: dict[str, str]) -> Iterator[Problem]:
+    for key, line in (("no-folder", 1), ("no-chdir", draft.line_of("chdir"))):
+        if path := said.get(key):
+            message = _("The folder %s does not exist on the cluster, or is closed to you.") % path
+            yield Problem("no-working-folder", ERROR, line, message, Fix(_("Make the folder"), make_folder=path))
+    for name, folder in outputs.items():
+        path = posixpath.join(said.get("folder", ""), folder)
+        if f"missing {name}" in said:
+            message = _("The folder %s does not exist. Many clusters then fail the job, with no log to say why.") % path
+            fix = Fix(_("Make the folder"), make_folder=path)
+            yield Problem("no-output-folder", WARNING, draft.line_of(name), message, fix, name)
+        elif f"closed {name}" in said:
+            message = _("You cannot write in %s, so the job would fail with no log. Choose another folder.") % path
+            yield Problem("closed-output-folder", WARNING, draft.line_of(name), message, None, name)
+
+
+def _files(draft: Draft, needed: list[inputs.Input], said: dict[str, str]) -> Iterator[Problem]:
+    for index, each in enumerate(needed):
+        path = posixpath.normpath(posixpath.join("" if each.path.startswith("~") else said.get("folder", ""), each.path))
+        if (siblings := said.get(f"missing {index}")) is not None:
+            name = posixpath.basename(each.written)
+            meant = nearest(name, siblings.splitlines())
+            meant = each.written.removesuffix(name) + meant if re.fullmatch(r"[\w.+-]+", meant) else ""
+            message, fix = _("%s does not exist. Upload it under Files, or correct the path.") % path, None
+            if meant:
+                message = _("%(path)s does not exist. Did you mean %(meant)s?") % {"path": path, "meant": meant}
+                fix = draft.rewording(_("Use %s") % meant, each.line, each.written, meant)
+            elif not each.is_program and each.path.rstrip("/").endswith("results"):
+                fix = Fix(_("Make the folder"), make_folder=path)
+            yield Problem("missing-file", WARNING, each.line, message, fix, each.written)
+        elif path.endswith(".sh") and "\r\n" in said.get(f"text {index}", ""):
+            message = _("%s has Windows line ends, which bash cannot run. Edit it under Files and untick CRLF.") % path
+            yield Problem("called-script-crlf", WARNING, each.line, message, None, each.written)
+        elif f"plain {index}" in said and "chmod" not in draft.text:
+            message = _("%s is not marked as executable. Run chmod +x on it first.") % path
+            fix = draft.inserting(_("Add chmod +x"), each.line, f"chmod +x {shell_path(each.written)}")
+            yield Problem("not-executable", WARNING, each.line, message, fix, each.written)
+
+
+def _modules(
+    draft: Draft, steps: list[tuple[Command, list[str]]], said: dict[str, str], known: list[str]
+) -> Iterator[Problem]:
+    for index, (command, words) in enumerate(steps):
+        if f"module {index}" not in said or words[0] != "load":
+            continue
+        name, fix = words[1], None
+        family = [each for each in known if each.lower().partition("/")[0] == name.lower().partition("/")[0]]
+        meant = nearest(name, family or known) or next(reversed(family), "")
+        if name in known:
+            message = _("The module %s cannot be loaded here. It may clash with another, or need one first.") % name
+        elif meant:
+            message = _("There is no module %(name)s. The nearest is %(meant)s.") % {"name": name, "meant": meant}
+            fix = draft.rewording(_("Use %s") % meant, command.line_of(name), name, meant)
+        else:
+            message = _("There is no module %s. The Software page lists those that there are.") % name
+        yield Problem("unknown-module", WARNING, command.line_of(name), message, fix, name)
+
+
+def _conda(
+    draft: Draft, first: Command | None, activation: Command | None, said: dict[str, str], modules: list[str]
+) -> Iterator[Problem]:
+    if first in list(_plain_commands(draft)) and first and not said["conda"]:
+        module = software.provider(modules, "conda")
+        message = _("The cluster has no conda command until its module is loaded.")
+        fix = draft.inserting(_("Load %s") % module, first.line, f"module load {module} || exit") if module else None
+        yield Problem("no-conda", WARNING, first.line, message if module else _("The cluster has no conda command."), fix)
+    elif said["conda"] == "file" and (command := body.unhooked_activation(draft)):
+        yield body.missing_hook(draft, command)
+    names = [posixpath.basename(path) for path in said.get("environments", "").splitlines()]
+    if activation and said["conda"] and (name := activation.words[2]) not in names:
+        message, fix = _("You have no conda environment %s. Make one on the Software page.") % name, None
+        if meant := nearest(name, (each for each in names if re.fullmatch(r"[\w.+-]+", each))):
+            message = _("You have no conda environment %(name)s. The nearest is %(meant)s.") % {"name": name, "meant": meant}
+            fix = draft.rewording(_("Use %s") % meant, activation.line, name, meant)
+        yield Problem("unknown-environment", WARNING, activation.line, message, fix)

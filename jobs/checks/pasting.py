@@ -1,0 +1,28 @@
+"""What comes along when text is copied from a guide, a slide or a chat."""
+
+import re
+
+PLACEHOLDER = re.compile(
+    r"(?<![<\d])<[A-Za-z][\w .@/-]{0,40}(?<! )>|[(\[][\w .@-]{0,40}\b(?i:your|here)\b[\w .@-]{0,40}[)\]]"
+    r"|(?<![\w$/{])(?i:your[-_.]?(?:e-?mail|user|name|account|project|env|partition|script)[\w-]{0,20})\b(?!=)"
+    r"|/path/to/[\w./-]*|(?<![$\w{])(?:CHANGE_?ME|REPLACE_?ME)\b"
+)
+ODD_SPACE = re.compile("[\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff]")
+DASHES = re.compile(r"(?<!\S)-?[‐‑‒–—−][‐‑‒–—−-]?(?=[A-Za-z])")
+CURLY_QUOTE = re.compile(r"(?<![^\s=])[“”„‘’]")
+
+
+def plain_spaces(line: str) -> str:
+    return ODD_SPACE.sub(lambda found: " " if found[0].isspace() else "", line)
+
+
+def plain_dashes(line: str) -> str:
+    def hyphens(found: re.Match[str]) -> str:
+        is_long = len(found[0]) > 1 or re.match(r"[A-Za-z]{3}|[A-Za-z]{2}=", line[found.end() : found.end() + 3])
+        return "--" if is_long else "-"
+
+    return DASHES.sub(hyphens, line)
+
+
+def plain_quotes(line: str) -> str:
+    return line.translate(str.maketrans("“”„‘’", "\"\"\"''"))

@@ -1,0 +1,72 @@
+"""What a check finds, and what it works on."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from jobs.checks import commands
+from schedulers.slurm import editing, script
+
+ERROR, WARNING = "error", "warning"  # An error is a refusal. With a warning the job is queued, and then goes wrong.
+
+
+@dataclass(frozen=True)
+class Fix:
+    label: str
+    edit: Callable[[], str] | None = None  # Gives the mended script.
+    make_folder: str = ""
+
+
+@dataclass(frozen=True)
+class Problem:
+    code: str
+    severity: str
+    line: int
+    message: str
+    fix: Fix | None = None
+    subject: str = ""  # Tells apart two problems of one kind on one line.
+
+    @property
+    def key(self) -> str:
+        return f"{self.code}:{self.line}:{self.subject}"
+
+
+class Draft:
+    """A script with Unix line ends, read once for all the checks."""
+
+    def __init__(self, text: str, *, home: str = "", email: str = "") -> None:
+        self.text, self.home, self.email = script.normalise(text), home, email
+        self.lines = self.text.split("\n")
+        self.request, self.errors = script.scan(self.text)
+
+    @cached_property
+    def shell(self) -> commands.Parsed:
+        is_other_language = self.text.startswith("#!") and not re.search(r"[/ !](ba|da|z|k)?sh\b", self.lines[0])
+        return commands.parse("" if is_other_language else self.text)
+
+    def line_of(self, option: str) -> int:
+        return self.request.directives[option].line if option in self.request else 1
+
+    def setting(self, label: str, changes: editing.Changes) -> Fix:
+        return Fix(label, lambda: editing.set_options(self.text, changes))
+
+    def replacing(self, label: str, number: int, *lines: str) -> Fix:
+        return Fix(label, lambda: "\n".join([*self.lines[: number - 1], *lines, *self.lines[number:]]))
+
+    def inserting(self, label: str, number: int, line: str) -> Fix:
+        below = self.lines[number - 1]
+        return self.replacing(label, number, below[: len(below) - len(below.lstrip())] + line, below)
+
+    def rewording(self, label: str, number: int, old: str, new: str) -> Fix | None:
+        line, count = re.subn(rf"(?<![\w.-]){re.escape(old)}(?![\w./-])", lambda _: new, self.lines[number - 1], count=1)
+        return self.replacing(label, number, line) if count else None
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    by_key = {each.lower(): each for each in known}
+    name = name.lower()[:100]
+    close = difflib.get_close_matches(name, by_key, n=1, cutoff=0.6)
+    partial = sorted((key for key in by_key if len(name) > 2 and name in key), key=len)
+    return next((by_key[key] for key in [*close, *partial]), "")

@@ -1,0 +1,123 @@
+"""Checks of the request against the cluster's snapshot and the user's limits."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+
+from django.utils.translation import gettext as _
+
+from jobs import amounts
+from jobs.checks.problem import ERROR, Draft, Fix, Problem, nearest
+from jobs.fitting import Fit
+from schedulers.slurm import editing, values
+from schedulers.slurm.records import names
+
+
+def check(draft: Draft, fit: Fit, *, knows_groups: bool) -> Iterator[Problem]:
+    """Each stage rests on the one before, so only the first that finds something speaks."""
+    yield from _array(draft, fit)
+    if fit.rights.inventory.nodes and fit.rights.inventory.catalog.partitions:
+        stages = (_account(draft, fit), _partition(draft, fit, knows_groups), _gpu_type(draft, fit), _amounts(draft, fit))
+        yield from next(filter(None, map(list, stages)), [])
+
+
+def _unknown(draft: Draft, option: str, name: str, message: str, known: list[str], otherwise: Fix | None = None) -> Problem:
+    meant = nearest(name, known) or (known[0] if len(known) == 1 else "")
+    mended = ",".join(meant if each == name else each for each in draft.request.text(option).split(","))
+    fix = draft.setting(_("Use %s") % meant, {option: mended}) if meant else otherwise
+    choice = _("You can use: %s.") % ", ".join(known[:12]) if known else ""
+    return Problem(f"unknown-{option}", ERROR, draft.line_of(option), f"{message % name} {choice}".strip(), fix, name)
+
+
+def _account(draft: Draft, fit: Fit) -> Iterator[Problem]:
+    if fit.rights.accounts and fit.account not in fit.rights.accounts:
+        default = draft.setting(_("Use your default account"), {"account": None})
+        message = _("You are not in the account %s.")
+        yield _unknown(draft, "account", draft.request.text("account"), message, fit.rights.accounts, default)
+
+
+def _partition(draft: Draft, fit: Fit, knows_groups: bool) -> Iterator[Problem]:
+    existing = {each.name: each for each in fit.rights.inventory.catalog.partitions}
+    usable = [each.name for each in fit.open_partitions]
+    default = draft.setting(_("Use the default partition"), {"partition": None})
+    for name in names(draft.request.text("partition"))[:10]:
+        if name not in existing:
+            yield _unknown(draft, "partition", name, _("This cluster has no partition %s."), usable, default)
+        elif name not in usable and usable and (knows_groups or not existing[name].allow_groups):
+            yield _unknown(draft, "partition", name, _("The partition %s is not open to you."), usable, default)
+    held = sorted({qos for each in fit.partitions for qos in fit.rights.qos(fit.account, each)})
+    if held and "qos" in draft.request and draft.request.text("qos").lower() not in held:
+        yield _unknown(draft, "qos", draft.request.text("qos"), _("The QoS %s is not open to you here."), held)
+
+
+def _gpu_type(draft: Draft, fit: Fit) -> Iterator[Problem]:
+    if not fit.gpu_count or fit.nodes or not fit.partitions:
+        return
+    known = [each.type.slurm_name for each in fit.stocks if each.type.slurm_name]
+    titles = {each.type.title: each.type.slurm_name for each in fit.stocks}
+    where = ", ".join(each.name for each in fit.partitions)
+    meant: str | None = fit.gpu_type or None
+    if not fit.gpu_type or fit.gpu_type in known:
+        code = "wrong-partition"
+        message = _("The partition %(where)s has no %(type)s.") % {"where": where, "type": fit.gpu_type or _("GPUs")}
+    else:
+        code, meant = "unknown-gpu-type", nearest(fit.gpu_type, known) or titles.get(nearest(fit.gpu_type, titles))
+        message = _("This cluster has no GPU type %s.") % fit.gpu_type
+        message += " " + (_("You can use: %s.") % ", ".join(known) if known else _("Its GPUs have no type."))
+    changes, fix = fit.moved_to(meant, fit.gpu_count), None
+    if changes:
+        label = _("Use %s") % (meant or _("any GPU"))
+        partition = changes.get("partition")
+        fix = draft.setting(_("%(use)s, in %(name)s") % {"use": label, "name": partition} if partition else label, changes)
+    yield Problem(code, ERROR, draft.line_of(draft.request.gpu_option), message, fix)
+
+
+def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
+    request, nodes = draft.request, fit.nodes
+    if not nodes:
+        return
+
+    def too_much(what: str, option: str, asked: str, most: str, changes: editing.Changes | None) -> Problem:
+        message = _("You ask for %(asked)s, and the most that you can have here is %(most)s.")
+        fix = draft.setting(_("Ask for %s") % most, changes) if changes else None
+        return Problem(f"too-{what}", ERROR, draft.line_of(option), message % {"asked": asked, "most": most}, fix)
+
+    if request.minutes and fit.most_minutes and request.minutes > fit.most_minutes:
+        asked, most = (amounts.say_time(timedelta(minutes=each)) for each in (request.minutes, fit.most_minutes))
+        yield too_much("much-time", "time", asked, most, {"time": values.format_minutes(fit.most_minutes)})
+    least_nodes = request.nodes or 1
+    if least_nodes > len(nodes):
+        yield too_much("many-nodes", "nodes", _("%d nodes") % least_nodes, str(len(nodes)), {"nodes": str(len(nodes))})
+        return
+    on_one_node = request.nodes == 1 and request.text("nodes") == "1"
+
+    if fit.gpu_count:
+        counts = sorted(map(fit.gpus_on, nodes), reverse=True)
+        per_job = request.gpu_option == "gpus"
+        copies = 1 if per_job else (request.count("ntasks") or 1) if "task" in request.gpu_option else least_nodes
+        limits = [each // copies for each in map(fit.most, ("gres/gpu", f"gres/gpu:{fit.gpu_type}")) if each is not None]
+        count = min([sum(counts) if per_job and not on_one_node else counts[0], *limits])
+        if fit.gpu_count > count:
+            changes = editing.gpu_changes(request, fit.gpu_type, count) if count else None
+            yield too_much("many-gpus", request.gpu_option, _("%d GPUs") % fit.gpu_count, str(count), changes)
+
+    together = request.count("ntasks-per-node") or (request.count("ntasks") if on_one_node else 1) or 1
+    cpus = together * (request.count("cpus-per-task") or 1)
+    most_cpus = min(filter(None, [max(node.cpus for node in nodes), fit.most("cpu")]))
+    if cpus > most_cpus:
+        option = next(name for name in ("cpus-per-task", "ntasks-per-node", "ntasks") if name in request)
+        each_task = most_cpus // together if option == "cpus-per-task" else most_cpus
+        mended = {option: str(each_task)} if each_task else None
+        yield too_much("many-cpus", option, _("%d CPU cores on a node") % cpus, str(most_cpus), mended)
+    for option, times in (("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", 1)):
+        mib, most_mib = (request.mib(option) or 0) * times, fit.most_memory_mib
+        if most_mib and mib > most_mib:
+            mended = {option: values.format_mib(most_mib // times)}
+            yield too_much("much-memory", option, amounts.say_memory(mib), amounts.say_memory(most_mib), mended)
+
+
+def _array(draft: Draft, fit: Fit) -> Iterator[Problem]:
+    size = fit.rights.inventory.catalog.max_array_size
+    highest = max(each[-1] for each in values.array_tasks(draft.request.text("array") or "0"))
+    if draft.request.text("array") and size is not None and highest >= size:
+        message = _("The highest array index on this cluster is %d. Split the work into several arrays.") % (size - 1)
+        yield Problem("array-too-large", ERROR, draft.line_of("array"), message)

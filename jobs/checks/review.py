@@ -1,0 +1,87 @@
+"""All the checks, for one user on one cluster."""
+
+from dataclasses import dataclass
+
+from django.utils.translation import gettext as _
+
+from accounts import credentials, people
+from accounts.models import User
+from clusters import logins, snapshots
+from clusters.entitlement import Entitlement
+from clusters.site import Cluster
+from jobs.checks import gpu_use, offline, on_cluster, resources
+from jobs.checks.problem import ERROR, Draft, Problem
+from jobs.fitting import Fit
+from schedulers.errors import Refused, SchedulerError
+from schedulers.slurm import prepare, rest_job
+from schedulers.slurm.directives import ScriptError
+from schedulers.slurm.render import shell_path
+from schedulers.slurm.script import Request
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A job that has not been submitted."""
+
+    user: User
+    cluster: Cluster
+    script: str
+    folder: str = ""
+
+    @property
+    def login(self) -> str:
+        return people.login_name(self.user, self.cluster)
+
+    def fit(self, request: Request) -> Fit:
+        groups = logins.known(self.cluster, self.login).groups
+        return Fit(self.cluster, Entitlement(snapshots.inventory(self.cluster), self.login, groups), request)
+
+
+@dataclass(frozen=True)
+class Review:
+    problems: list[Problem]
+    is_partial: bool  # The login node did not answer, so files, modules and environments went unchecked.
+
+
+def review(proposal: Proposal) -> Review:
+    cluster = proposal.cluster
+    home = logins.known(cluster, proposal.login).home
+    try:
+        draft = Draft(proposal.script, home=home, email=proposal.user.email)
+    except Refused as error:
+        return Review([Problem("too-large", ERROR, 1, str(error))], False)
+    fit = proposal.fit(draft.request)
+    found, is_partial = on_cluster.Findings(), bool(snapshots.state(cluster).error)
+    try:
+        if not is_partial:
+            shell = credentials.web_shell(cluster)
+            found = on_cluster.check(draft, shell, as_user=proposal.login, folder=proposal.folder)
+    except SchedulerError:
+        is_partial = True
+    has_slices = bool(fit.gpu_types) and all(each.is_slice for each in fit.gpu_types)
+    problems = list(offline.of_text(proposal.script, draft))
+    unfinished = {each.line for each in problems if each.code not in ("crlf", "bom", "no-shebang", "conda-hook")}
+    further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_transport(cluster, draft)]
+    problems += [each for each in further if each.line not in unfinished]
+    return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial)
+
+
+def mend(proposal: Proposal, key: str) -> str:
+    """The script after the fix of that problem. It is unchanged if the problem has gone."""
+    fix = next((each.fix for each in review(proposal).problems if each.key == key), None)
+    if fix and fix.make_folder:
+        command = f"mkdir -p -- {shell_path(fix.make_folder)}"
+        result = credentials.web_shell(proposal.cluster).run(command, as_user=proposal.login)
+        if result.status:
+            raise Refused(_("The folder could not be made: %s") % result.stderr)
+    return fix.edit() if fix and fix.edit else proposal.script
+
+
+def _transport(cluster: Cluster, draft: Draft) -> list[Problem]:
+    try:
+        prepare.refuse_unsuitable(draft.request)
+        if cluster.transport == "rest":
+            rest_job.refuse_uncarried(draft.request)
+    except ScriptError as error:
+        return [Problem("not-from-the-portal", ERROR, error.line, error.message)]
+    return []

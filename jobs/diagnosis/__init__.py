@@ -1,0 +1,1 @@
+"""Says why a job failed. `engine` and `rules` need no cluster and no database."""

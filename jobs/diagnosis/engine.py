@@ -1,0 +1,144 @@
+"""Finds the first cause in a log.
+
+Each line gets the first rule that matches it. An error that the job then worked on past is not blamed. Of the rest the
+earliest fatal one is taken, and then traced back through what explains it.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from jobs.diagnosis.rules import Rule, Rulebook
+
+HEAD_BYTES, TAIL_BYTES = 32 * 1024, 160 * 1024
+MAX_LINE = 700
+NONE, UNKNOWN = "none", "unknown"
+_COLOUR = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
+_LAUNCHER_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?|\d{1,4}: |\[\d+,\d+\]<std\w+>: ?|\(\w+ pid=\d+\) )+")
+_FRAME = re.compile(r'\s*File "(.+)", line \d+')
+_CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
+_SHRUGGED_OFF = re.compile(r"^Exception ignored|^--- Logging error|, in _run_finalizers$")  # Python goes on after these.
+_FROM_THE_SHELL = re.compile(r"slurm_script|: line \d+: |^\S+: (?:can.t open file|error|cannot)|^FATAL|^\w+Error: ")
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    cause: str
+    title: str
+    advice: str
+    evidence: list[str]
+
+
+@dataclass(frozen=True)
+class _Event:
+    index: int
+    cause: str
+    kind: str
+    explains: frozenset[str]
+
+
+def excerpt(size: int, read: Callable[[int, int], bytes]) -> bytes:
+    """The start of a log, where set-up goes wrong, and its end. `read` takes an offset and a length."""
+    if size <= HEAD_BYTES + TAIL_BYTES:
+        return read(0, size)
+    head, tail = read(0, HEAD_BYTES), read(size - TAIL_BYTES, TAIL_BYTES)
+    return head[: head.rfind(b"\n") + 1] + tail[tail.find(b"\n", 0, TAIL_BYTES // 2) + 1 :]
+
+
+def diagnose(log: str, book: Rulebook, *, failed: bool = False, verdict: str = "", facts: str = "") -> Diagnosis:
+    """`verdict` is the cause that the job's state gives. `facts` are words about the job, for a rule's `when`."""
+    lines = _lines(log)
+    events = list(_events(lines, book, f"{facts}\n{log}"))
+    if verdict:
+        explains = next((rule.explains for rule in book.rules if rule.cause == verdict), frozenset[str]())
+        events.append(_Event(len(lines), verdict, "verdict", explains))
+    chosen = _first_cause(lines, events, book, failed)
+    if chosen is None:
+        name = UNKNOWN if failed else NONE
+        shown = [line for line in lines if line.strip()][-3:] if failed else []
+    else:
+        name, shown = chosen.cause, _evidence(lines, chosen, events)
+    return Diagnosis(name, book.causes[name].title, book.causes[name].advice, shown)
+
+
+def _lines(log: str) -> list[str]:
+    text = _COLOUR.sub("", log.removeprefix("\ufeff")).replace("\r\n", "\n")
+    text = re.sub(r"\r(?=['\"’]|: )", r"\\r", text)  # A carriage return inside a name is a finding, not a progress bar.
+    return [_LAUNCHER_PREFIX.sub("", line[:MAX_LINE]) for line in re.split(r"[\r\n]", text)]
+
+
+def _events(lines: list[str], book: Rulebook, everything: str) -> Iterator[_Event]:
+    # One search of all the text rules most patterns out, and is far quicker than a search of each line.
+    text = "\n".join(dict.fromkeys(lines))
+    rules = [rule for rule in book.rules if rule.pattern.search(text) and (not rule.when or rule.when.search(everything))]
+    seen: dict[str, Rule | None] = {}
+    shrugged_off = False
+    for index, line in enumerate(lines):
+        if line not in seen:
+            seen[line] = next((rule for rule in rules if rule.pattern.search(line)), None)
+        begins = bool(_SHRUGGED_OFF.search(line))
+        if rule := seen[line]:
+            kind = "noise" if (begins or shrugged_off) and rule.kind != "verdict" else rule.kind
+            yield _Event(index, rule.cause, kind, rule.explains)
+        shrugged_off = begins or (shrugged_off and line.startswith((" ", "Traceback")))
+
+
+def _first_cause(lines: list[str], events: list[_Event], book: Rulebook, failed: bool) -> _Event | None:
+    events = [event for event in events if event.kind != "noise"]
+    errors = [event for event in events if event.kind != "hint"]
+    marked = {event.index for event in events}
+    last_work, last_word = (_last(lines, marked, pattern) for pattern in (book.progress, book.closing))
+    live = [
+        event
+        for event in errors
+        if event.kind == "verdict"
+        or (event.index > last_work and (event.index > last_word or _ends_a_command(lines, event)))
+    ]
+    # Other ranks may print a few more steps after the one that failed.
+    recent = [event for event in errors if event.kind == "fatal" and 0 < max(last_work, last_word) - event.index < 40]
+    named = [event for event in live if event.cause != UNKNOWN]
+    decisive = [event for event in named if event.kind in ("fatal", "verdict")]
+    soft = [event for event in named if event.kind == "soft"]
+    candidates = decisive or [each for each in recent if each.index > last_work][:1] or soft or recent[-1:] or named or live
+    if not (candidates and (live or failed)):
+        return None
+    chosen = candidates[0]
+    if chosen.cause == "python-error":
+        chosen = next((each for each in decisive[1:5] if _rephrases(lines, chosen, each)), chosen)
+    standing = set(live)
+    for _step in range(4):
+        # A verdict is the scheduler's own word. An old warning does not overturn it.
+        suspects = live if chosen.kind == "verdict" else [each for each in events if each.kind != "fatal" or each in standing]
+        roots = (each for each in suspects if chosen.cause in each.explains and each.kind != "symptom")
+        chosen = next((each for each in roots if each.index < chosen.index or each.kind not in ("soft", "hint")), chosen)
+    return chosen
+
+
+def _last(lines: list[str], marked: set[int], pattern: re.Pattern[str]) -> int:
+    plain = (index for index in reversed(range(len(lines))) if index not in marked and not lines[index].startswith(("  ", "+")))
+    return next((index for index in plain if pattern.search(lines[index], 0, 200)), -1)
+
+
+def _ends_a_command(lines: list[str], event: _Event) -> bool:
+    ends_traceback = any(line.startswith("  ") for line in lines[max(event.index - 1, 0) : event.index])
+    return event.kind in ("soft", "symptom") or ends_traceback or bool(_FROM_THE_SHELL.search(lines[event.index]))
+
+
+def _rephrases(lines: list[str], general: _Event, later: _Event) -> bool:
+    """A later error of the same chain may say more: a KeyError in a cache, then the file that was not found."""
+    between = lines[general.index + 1 : later.index]
+    is_chained = any(map(_CHAINED.search, between[:3])) or len(between) < 3
+    return is_chained and later.kind == "fatal" and later.cause not in (general.cause, *general.explains)
+
+
+def _evidence(lines: list[str], chosen: _Event, events: list[_Event]) -> list[str]:
+    same = [each.index for each in events if each.cause == chosen.cause and chosen.index <= each.index < len(lines)]
+    if not same:
+        return []
+    start = same[0]
+    frames = [i for i in range(max(start - 80, 0), start) if _FRAME.match(lines[i])]
+    is_traceback = frames and all(line.startswith(" ") for line in lines[frames[-1] : start])
+    own = [i for i in frames if "-packages/" not in lines[i] and "<frozen" not in lines[i]] if is_traceback else []
+    place = [i for i in (own[-1], own[-1] + 1) if i < start] if own else []
+    runs_on = [start + 1] if lines[start].rstrip().endswith(":") and start + 1 < len(lines) else []
+    return list(dict.fromkeys(lines[index].rstrip() for index in [*place, start, *runs_on, *same[1:3]]))

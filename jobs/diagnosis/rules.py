@@ -1,0 +1,59 @@
+"""Loads the built-in rules, and adds a site's own. docs/diagnosis.md describes the format."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Cause:
+    title: str
+    advice: str
+
+
+@dataclass(frozen=True)
+class Rule:
+    cause: str
+    kind: str
+    pattern: re.Pattern[str]
+    when: re.Pattern[str] | None
+    explains: frozenset[str]  # Causes that are only its symptoms, when both are in a log.
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    causes: dict[str, Cause]
+    rules: list[Rule]  # The first that matches a line is the one that counts.
+    progress: re.Pattern[str]
+    closing: re.Pattern[str]
+
+
+@cache
+def _read(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+def load(own: Iterable[Mapping[str, Any]] = ()) -> Rulebook:
+    """A site's rules are tried first. They may add a cause, or reword a built-in one."""
+    own, built_in = list(own), _read("patterns.toml")
+    texts = dict(_read("causes.toml"))
+    for rule in own:
+        given = {key: rule[key] for key in ("title", "advice") if rule.get(key)}
+        texts[rule["cause"]] = texts.get(rule["cause"], {"title": rule["cause"], "advice": ""}) | given
+    rules = [
+        Rule(
+            cause=each["cause"],
+            kind=each.get("kind", "fatal"),
+            pattern=re.compile(pattern, re.MULTILINE),
+            when=re.compile(each["when"]) if each.get("when") else None,
+            explains=frozenset([*texts[each["cause"]].get("explains", ()), *each.get("explains", ())]),
+        )
+        for each in [*own, *built_in["rules"]]
+        for pattern in each["patterns"]
+    ]
+    causes = {name: Cause(each["title"], each["advice"]) for name, each in texts.items()}
+    return Rulebook(causes, rules, *(re.compile("|".join(built_in[key]), re.I) for key in ("progress", "closing")))

@@ -1,0 +1,97 @@
+"""What a job used against what it asked for, and what to ask for next time."""
+
+import math
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from clusters import polling
+from jobs import amounts
+from jobs.models import Job
+from schedulers.slurm import script, values
+from schedulers.types import JobStatus, State, Usage
+
+SETTLE = timedelta(seconds=3)  # For accounting to hear of the last step.
+GIVE_UP = timedelta(minutes=10)
+TOO_SHORT = timedelta(seconds=60)  # Slurm samples memory every 30 s by default.
+RECORDS_PER_CALL = 200
+RECORDS_PER_JOB = 20
+
+
+@dataclass(frozen=True)
+class Gauge:
+    title: str
+    words: str
+    percent: int | None
+
+
+@dataclass(frozen=True)
+class Report:
+    gauges: list[Gauge]
+    advice: list[str]
+    changes: dict[str, str]
+
+
+def collect(turn: polling.Turn) -> None:
+    """For all jobs that have just ended, in one call of the budget."""
+    now = timezone.now()
+    ended = Job.objects.filter(cluster=turn.cluster.name, ended_at__range=(now - GIVE_UP, now - SETTLE))
+    waiting = ended.filter(usage__isnull=True, started_at__isnull=False).only("records").order_by("-ended_at")
+    wanted: dict[Job, list[str]] = {}
+    for job in waiting[:RECORDS_PER_CALL]:
+        ids = [each.record_id for each in job.statuses if each.started_at][:RECORDS_PER_JOB]
+        if sum(map(len, wanted.values())) + len(ids) <= RECORDS_PER_CALL:
+            wanted[job] = ids
+    if turn.is_down or not any(wanted.values()) or not turn.spend(keep=0.3):
+        return
+    found = {each.record_id: each for each in turn.backend.usage([each for ids in wanted.values() for each in ids])}
+    for job, ids in wanted.items():
+        Job.objects.filter(pk=job.pk).update(usage=[asdict(found[each]) for each in ids if each in found])
+
+
+def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
+    """An array is judged by its most demanding task."""
+    records = {each.record_id: each for each in job.statuses if each.started_at}
+    readings = [Usage(**each) for each in job.usage or []] if readings is None else readings
+    pairs = [(records[each.record_id], each) for each in readings if each.record_id in records]
+    if not pairs:
+        return None
+    elapsed = max(map(_elapsed, records.values()))
+    cores = max((used.cpu_seconds / _elapsed(record).total_seconds() for record, used in pairs if used.cpu_seconds is not None), default=None)
+    peak = max((used.peak_mib for _record, used in pairs if used.peak_mib), default=None)
+    request = script.scan(job.script)[0]
+    # The peak is that of one task, so it says nothing of the total where several share the memory.
+    is_single = all((request.count(name) or 1) == 1 for name in ("ntasks", "ntasks-per-node")) and (request.nodes or 1) == 1
+    gauges = [
+        _gauge(_("CPU cores"), cores, job.cpus, None if cores is None else f"{cores:.1f}", str(job.cpus)),
+        _gauge(_("Memory") if is_single else _("Memory of the largest task"), peak, job.memory_mib, amounts.say_memory(peak or 0), amounts.say_memory(job.memory_mib or 0)),
+        _gauge(_("Time"), elapsed.total_seconds() / 60, job.time_limit_minutes, amounts.say_time(elapsed), amounts.say_time(job.time_limit or timedelta())),
+    ]
+    advice, changes = [], {}
+    if job.state == State.COMPLETED and not job.diagnosis and elapsed >= TOO_SHORT:
+        if is_single and cores is not None and (cpus := math.ceil(cores * 1.25) or 1) <= (job.cpus or 0) / 2:
+            changes["cpus-per-task"] = str(cpus)
+            advice.append(_("CPU cores: %d") % cpus)
+        if is_single and peak and (mib := math.ceil(peak * 1.3 / 1024) * 1024) <= (job.memory_mib or 0) / 2:
+            changes["mem"] = values.format_mib(mib)
+            advice.append(_("memory: %s") % amounts.say_memory(mib))
+        if (minutes := math.ceil(elapsed.total_seconds() * 1.5 / 600) * 10) <= (job.time_limit_minutes or 0) / 2:
+            changes["time"] = values.format_minutes(minutes)
+            advice.append(_("time: %s") % amounts.say_time(timedelta(minutes=minutes)))
+    return Report(gauges, advice, changes)
+
+
+def _elapsed(record: JobStatus) -> timedelta:
+    now = timezone.now()
+    return max((record.ended_at or now) - (record.started_at or now), timedelta(seconds=1))
+
+
+def _gauge(title: str, used: float | None, asked: int | None, used_words: str | None, asked_words: str) -> Gauge:
+    if used is None:
+        return Gauge(title, _("No reading"), None)
+    if not asked:
+        return Gauge(title, used_words or "", None)
+    words = _("%(used)s of %(asked)s") % {"used": used_words, "asked": asked_words}
+    return Gauge(title, words, min(round(100 * used / asked), 100))

@@ -1,0 +1,74 @@
+"""When a job would start, by the scheduler's dry run, and what would start sooner."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import islice
+
+from django.utils.translation import gettext as _
+
+from accounts import credentials
+from jobs import amounts
+from jobs.checks.review import Proposal
+from schedulers.errors import Refused
+from schedulers.slurm import editing, script, values
+from schedulers.types import JobSpec
+
+AT_ONCE = timedelta(seconds=60)
+MAX_TRIES = 5
+
+
+@dataclass(frozen=True)
+class Option:
+    key: str
+    label: str
+    script: str
+
+
+@dataclass(frozen=True)
+class Forecast:
+    wait: timedelta | None
+    sooner: list[tuple[Option, timedelta]]
+
+
+def forecast(proposal: Proposal) -> Forecast:
+    adviser = credentials.web_adviser(proposal.cluster)
+
+    def wait_for(text: str) -> timedelta | None:
+        wait = adviser.dry_run(JobSpec(script.normalise(text), proposal.folder), as_user=proposal.login)
+        return timedelta() if wait is not None and wait < AT_ONCE else wait
+
+    wait, sooner = wait_for(proposal.script), []
+    for option in islice(options(proposal), 0 if wait == timedelta() else MAX_TRIES):
+        with suppress(Refused):
+            if (other := wait_for(option.script)) is not None and (wait is None or other <= wait - AT_ONCE):
+                sooner.append((option, other))
+    return Forecast(wait, sorted(sooner, key=lambda each: each[1])[:3])
+
+
+def options(proposal: Proposal) -> Iterator[Option]:
+    """Those that give up least come first."""
+    text = script.normalise(proposal.script)
+    request = script.scan(text)[0]
+    fit, count = proposal.fit(request), sum(request.gpus.values())
+
+    def option(key: str, label: str, changes: editing.Changes) -> Option:
+        return Option(key, label, editing.set_options(text, changes))
+
+    had = max((each.memory_gb or 0 for each in fit.gpu_types), default=0)
+    free = [each.type for each in fit.stocks if count and any(node.gpus_free[each.type.slurm_name] >= count for node in each.nodes)]
+    others = sorted((each for each in free if each not in fit.gpu_types), key=lambda each: ((each.memory_gb or 0) < had, abs((each.memory_gb or 0) - had)))
+    for kind in others[:2]:
+        if changes := fit.moved_to(kind.slurm_name, count):
+            size = f" ({kind.memory_gb} GB)" if kind.memory_gb and not kind.is_slice else ""
+            yield option(f"gpu:{kind.key}", _("Use %s") % kind.count_of(count) + size, changes)
+    if count > 1:
+        yield option("gpus", _("Ask for fewer GPUs: %d") % (count // 2), editing.gpu_changes(request, fit.gpu_type, count // 2))
+    cpus, mib = (request.count("cpus-per-task") or 0) // 2, (request.mib("mem") or 0) // 2
+    if cpus and mib:
+        label = _("Halve cores and memory: %(cpus)d and %(memory)s") % {"cpus": cpus, "memory": amounts.say_memory(mib)}
+        yield option("size", label, {"cpus-per-task": str(cpus), "mem": values.format_mib(mib)})
+    if (minutes := (request.minutes or 0) // 2) >= 10:
+        label = _("Ask for %s") % amounts.say_time(timedelta(minutes=minutes))
+        yield option("time", label, {"time": values.format_minutes(minutes)})

@@ -1,0 +1,50 @@
+import json
+import sys
+from argparse import Namespace
+from typing import Any
+
+from django.conf import settings
+
+from jobs.checks import offline
+from jobs.checks.problem import ERROR, Problem
+from portal.commands import opened
+from schedulers import text
+from schedulers.errors import Refused
+from schedulers.slurm import script
+
+
+def run(arguments: Namespace) -> None:
+    settings.configure(USE_I18N=False)
+    with opened(arguments.file) as file:
+        data = file.read(script.MAX_SCRIPT_BYTES + 1)
+    content = text.decode(data)
+    try:
+        problems = offline.check(content)
+    except Refused as error:
+        content, problems = "", [Problem("too-large", ERROR, 1, str(error))]
+    if (encoding := text.encoding_of(data)).startswith(("utf-16", "utf-32")):
+        message = f"The file is saved as {encoding[:6].upper()}, which sbatch cannot read. Save it as UTF-8."
+        problems = [Problem("encoding", ERROR, 1, message), *(each for each in problems if each.code != "bom")]
+    if arguments.json:
+        listed = [{name: getattr(each, name) for name in ("code", "severity", "line", "message")} for each in problems]
+        print(json.dumps({"request": _request(content), "problems": listed}, indent=2))
+    else:
+        lines = [f"{arguments.file}:{each.line}: {each.severity}: {each.message} [{each.code}]" for each in problems]
+        print("\n".join(lines) or "No problems found.")
+    sys.exit(any(each.severity == ERROR for each in problems))
+
+
+def _request(content: str) -> dict[str, Any]:
+    request = script.scan(content.removeprefix("\ufeff"))[0]
+    return {
+        "job_name": request.text("job-name") or None,
+        "partition": request.text("partition") or None,
+        "time_limit_minutes": request.minutes,
+        "cpus_per_task": request.count("cpus-per-task"),
+        "ntasks": request.count("ntasks"),
+        "mem_mib": request.mib("mem"),
+        "mem_per_cpu_mib": request.mib("mem-per-cpu"),
+        "gpus": sum(request.gpus.values()) or None,
+        "gpu_type": next(iter(request.gpus), "") or None,
+        "array": request.text("array") or None,
+    }

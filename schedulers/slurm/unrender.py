@@ -1,0 +1,79 @@
+"""Reads back what `render` wrote, and carries changes to a recipe into a script that it did not write."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from schedulers.slurm import editing, render
+from schedulers.slurm.directives import read_header
+from schedulers.slurm.render import Grid, Recipe
+from schedulers.slurm.script import scan
+
+_GRID_LINE = re.compile(r"^_values=\((.*)\); export (\w+)=\$\{_values\[SLURM_ARRAY_TASK_ID / \d+ % \d+\]\}\n", re.M)
+_SET_UP = re.compile(
+    rf"(?:{re.escape(render.PREAMBLE)}\n)?(?:module load (?P<modules>.+) \|\| exit\n)?"
+    rf"(?:{re.escape(render.CONDA_HOOK)}\nconda activate (?P<conda>.+) \|\| exit\n)?"
+    r"(?:source (?P<venv>.+) \|\| exit\n)?(?P<grid>(?:_values=.*\n)*+)\n?"
+)
+
+
+def split(script: str) -> tuple[str, str]:
+    """Up to the last directive and the blank lines after it, and the rest."""
+    lines = script.split("\n")
+    header = range(read_header(script).lines)
+    end = max((number + 1 for number in header if lines[number].startswith(("#!", "#SBATCH", "#SLURM"))), default=0)
+    while end < len(lines) - 1 and not lines[end].strip():
+        end += 1
+    return "".join(f"{line}\n" for line in lines[:end]), "\n".join(lines[end:])
+
+
+def read_grid(script: str) -> Grid:
+    try:
+        grid = tuple((name, tuple(shlex.split(values))) for values, name in _GRID_LINE.findall(script[: 2**17]))
+    except ValueError:
+        return ()
+    return grid if all(values for _name, values in grid) else ()
+
+
+def read_body(body: str) -> Recipe:
+    """Set-up lines become fields only if those fields would write the very same lines. Otherwise all is `command`."""
+    found = _SET_UP.match(body)
+    assert found
+    try:
+        recipe = Recipe(
+            command=body[found.end() :].strip("\n"),
+            modules=tuple(shlex.split(found["modules"] or "")),
+            conda="".join(shlex.split(found["conda"] or "")),
+            venv="".join(shlex.split(found["venv"] or "")).removesuffix("/bin/activate"),
+            grid=read_grid(found["grid"]),
+        )
+        if recipe.command.startswith(render.IN_CONTAINER) and len(body) < 2**16:
+            image, _bash, _option, command = shlex.split(recipe.command.removeprefix(render.IN_CONTAINER))
+            recipe = replace(recipe, container=image, command=command)
+    except ValueError:
+        return plain(body)
+    written = render.body(recipe, preamble=body.startswith(render.PREAMBLE))
+    return recipe if written.rstrip("\n") == body.rstrip("\n") else plain(body)
+
+
+def plain(body: str) -> Recipe:
+    return Recipe(command=body.removeprefix(f"{render.PREAMBLE}\n").strip("\n"))
+
+
+def merge(script: str, before: Recipe, after: Recipe) -> str:
+    """`before` is the script as a recipe shows it. Only what differs in `after` is written."""
+    old, new = render.options(before), render.options(after)
+    changes = {name: value for name, value in new.items() if value != old[name]}
+    request = scan(script)[0]
+    if "gres" in changes or ("partition" in changes and after.gpus):
+        changes |= editing.gpu_changes(request, after.gpu_type, after.gpus)
+        if not changes["gres"] and "gres" not in request:
+            del changes["gres"]
+    if "mail-user" in request:  # The form has no field for it.
+        changes.pop("mail-user", None)
+    header, body = split(editing.set_options(script, changes))
+    if render.body(before) != render.body(after):
+        body = render.body(after, preamble=body.startswith(render.PREAMBLE))
+        if re.search("^#S(BATCH|LURM)", "\n".join(body.split("\n")[: read_header(body).lines]), re.MULTILINE):
+            body = render.body(after)
+    return header + body
