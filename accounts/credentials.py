@@ -9,10 +9,10 @@ from accounts.models import CertificateRequest, User
 from clusters import connections
 from clusters.dispatch import enqueue
 from clusters.site import Cluster
-from schedulers.errors import SchedulerError, Unavailable
-from schedulers.shell import Shell
 from schedulers.backend import Adviser
+from schedulers.errors import SchedulerError, Unavailable
 from schedulers.local.runner import LocalRunner
+from schedulers.shell import Shell
 from schedulers.slurm.cli import SlurmCli
 
 WAIT_SECONDS = 8

@@ -1,6 +1,5 @@
 """GPU types as people think of them: cards, slices of cards, and how many are free."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction

@@ -56,8 +56,17 @@ class JobOut(Schema):
         return str(job.refusal["detail"]) if job.refusal else job.reason
 
 
+class DiagnosisOut(Schema):
+    cause: str
+    title: str
+    advice: str
+    evidence: list[str]
+
+
 class JobDetail(JobOut):
     script: str
+    place: int | None = Field(description="In its partition's queue, from 1.")
+    diagnosis: DiagnosisOut | None = Field(description="Null for a healthy job, and for a moment after a job ends.")
 
 
 @router.get("", response=list[JobOut])

@@ -65,6 +65,10 @@ class Choices:
         types = {name for node in self.rights.nodes([self.partition]) for name in node.gpus}
         return self.offer.stock.type.slurm_name if len(types) > 1 else ""
 
+    def smallest_with(self, memory_gb: int) -> Offer | None:
+        fitting = (each for each in self.offers.values() if (each.stock.type.memory_gb or 0) >= memory_gb)
+        return min(fitting, key=lambda each: (each.stock.type.memory_gb, not each.stock.type.is_slice), default=None)
+
     @property
     def most_cpus(self) -> int | None:
         return self._cap("cpu", [node.cpus for node in self.nodes])

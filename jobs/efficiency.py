@@ -59,15 +59,32 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
     if not pairs:
         return None
     elapsed = max(map(_elapsed, records.values()))
-    cores = max((used.cpu_seconds / _elapsed(record).total_seconds() for record, used in pairs if used.cpu_seconds is not None), default=None)
+    cores = max(
+        (used.cpu_seconds / _elapsed(record).total_seconds() for record, used in pairs if used.cpu_seconds is not None),
+        default=None,
+    )
     peak = max((used.peak_mib for _record, used in pairs if used.peak_mib), default=None)
     request = script.scan(job.script)[0]
     # The peak is that of one task, so it says nothing of the total where several share the memory.
-    is_single = all((request.count(name) or 1) == 1 for name in ("ntasks", "ntasks-per-node")) and (request.nodes or 1) == 1
+    is_single = (
+        all((request.count(name) or 1) == 1 for name in ("ntasks", "ntasks-per-node")) and (request.nodes or 1) == 1
+    )
     gauges = [
         _gauge(_("CPU cores"), cores, job.cpus, None if cores is None else f"{cores:.1f}", str(job.cpus)),
-        _gauge(_("Memory") if is_single else _("Memory of the largest task"), peak, job.memory_mib, amounts.say_memory(peak or 0), amounts.say_memory(job.memory_mib or 0)),
-        _gauge(_("Time"), elapsed.total_seconds() / 60, job.time_limit_minutes, amounts.say_time(elapsed), amounts.say_time(job.time_limit or timedelta())),
+        _gauge(
+            _("Memory") if is_single else _("Memory of the largest task"),
+            peak,
+            job.memory_mib,
+            amounts.say_memory(peak or 0),
+            amounts.say_memory(job.memory_mib or 0),
+        ),
+        _gauge(
+            _("Time"),
+            elapsed.total_seconds() / 60,
+            job.time_limit_minutes,
+            amounts.say_time(elapsed),
+            amounts.say_time(job.time_limit or timedelta()),
+        ),
     ]
     advice, changes = [], {}
     if job.state == State.COMPLETED and not job.diagnosis and elapsed >= TOO_SHORT:

@@ -1,8 +1,10 @@
 """Form fields whose text ends up in a script."""
 
+import json
 import posixpath
 import re
 import unicodedata
+from contextlib import suppress
 from typing import Any
 
 from django import forms
@@ -32,6 +34,31 @@ class PathField(LineField):
             raise ValidationError(_("Paths on the cluster use forward slashes, as in project/data."))
         if value.startswith("~") and value[:2] not in ("~", "~/"):
             raise ValidationError(_("Write ~/ for your own home folder, or the full path for another's."))
+
+
+class _EditorWidget(forms.Textarea):
+    """A browser turns every line end in a form into CRLF, so the editor also sends and gets its text as JSON."""
+
+    def get_context(self, name: str, value: Any, attrs: dict[str, Any] | None) -> dict[str, Any]:
+        exact = {"data-exact": json.dumps(value)} if value and "\r" in value else {}
+        return super().get_context(name, value, (attrs or {}) | exact)
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
+        with suppress(KeyError, ValueError, RecursionError):
+            if isinstance(text := json.loads(data[f"{name}_exact"]), str):
+                return text.encode(errors="replace").decode()
+        return str(data.get(name, "")).replace("\r\n", "\n")
+
+
+class EditorField(forms.CharField):
+    def __init__(self, *, attrs: dict[str, str], **options: Any) -> None:
+        widget = _EditorWidget(CODE | {"rows": 18, "wrap": "off", "data-editor": True} | attrs)
+        super().__init__(strip=False, widget=widget, **options)
+
+
+def exactly(name: str, text: str) -> dict[str, str]:
+    """The form data that puts `text` into an EditorField."""
+    return {f"{name}_exact": json.dumps(text)}
 
 
 def under_home(path: str, home: str) -> str:

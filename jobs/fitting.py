@@ -50,7 +50,9 @@ class Fit:
 
     @property
     def most_memory_mib(self) -> int | None:
-        return min(filter(None, [max((node.memory_mib for node in self.nodes), default=0), self.most("mem")]), default=None)
+        return min(
+            filter(None, [max((node.memory_mib for node in self.nodes), default=0), self.most("mem")]), default=None
+        )
 
     @cached_property
     def stocks(self) -> list[gpus.Stock]:
@@ -75,7 +77,9 @@ class Fit:
             has_time = not limits.minutes or (self.request.minutes or 0) <= limits.minutes
             return max(counts, default=0) >= count and most >= count and has_time
 
-        fitting = sorted(filter(allows, self.open_partitions), key=lambda each: (each not in self.partitions, not each.is_default))
+        fitting = sorted(
+            filter(allows, self.open_partitions), key=lambda each: (each not in self.partitions, not each.is_default)
+        )
         if not fitting:
             return None
         changes = editing.gpu_changes(self.request, gpu_type or "", count)

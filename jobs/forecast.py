@@ -57,14 +57,23 @@ def options(proposal: Proposal) -> Iterator[Option]:
         return Option(key, label, editing.set_options(text, changes))
 
     had = max((each.memory_gb or 0 for each in fit.gpu_types), default=0)
-    free = [each.type for each in fit.stocks if count and any(node.gpus_free[each.type.slurm_name] >= count for node in each.nodes)]
-    others = sorted((each for each in free if each not in fit.gpu_types), key=lambda each: ((each.memory_gb or 0) < had, abs((each.memory_gb or 0) - had)))
+    free = [
+        each.type
+        for each in fit.stocks
+        if count and any(node.gpus_free[each.type.slurm_name] >= count for node in each.nodes)
+    ]
+    others = sorted(
+        (each for each in free if each not in fit.gpu_types and not (each.is_slice and count > 1)),
+        key=lambda each: ((each.memory_gb or 0) < had, abs((each.memory_gb or 0) - had)),
+    )
     for kind in others[:2]:
         if changes := fit.moved_to(kind.slurm_name, count):
             size = f" ({kind.memory_gb} GB)" if kind.memory_gb and not kind.is_slice else ""
             yield option(f"gpu:{kind.key}", _("Use %s") % kind.count_of(count) + size, changes)
     if count > 1:
-        yield option("gpus", _("Ask for fewer GPUs: %d") % (count // 2), editing.gpu_changes(request, fit.gpu_type, count // 2))
+        yield option(
+            "gpus", _("Ask for fewer GPUs: %d") % (count // 2), editing.gpu_changes(request, fit.gpu_type, count // 2)
+        )
     cpus, mib = (request.count("cpus-per-task") or 0) // 2, (request.mib("mem") or 0) // 2
     if cpus and mib:
         label = _("Halve cores and memory: %(cpus)d and %(memory)s") % {"cpus": cpus, "memory": amounts.say_memory(mib)}

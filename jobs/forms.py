@@ -1,23 +1,22 @@
-"""The job form, and the form for a pasted script."""
+"""The job form."""
 
 import hashlib
 import re
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
-from uuid import uuid4
 
 from django import forms
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
-from accounts import people
 from accounts.models import User
-from jobs import amounts
+from jobs import amounts, grids, presets
 from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, LineField, PathField, under_home
-from schedulers.slurm.render import Recipe
+from jobs.script_form import SubmitForm, choice
+from schedulers.slurm.render import Grid, Recipe
 from schedulers.slurm.values import expand_hosts
 
 DEFAULTS = {
@@ -30,63 +29,27 @@ DEFAULTS = {
     "environment_kind": "conda",
 }
 MORE = ("nodes", "tasks", "qos", "nodelist")
-_NOT_OFFERED = {"invalid_choice": _("%(value)s is not open to you with these choices. Pick one from the list.")}
-
-
-def _choice(label: Any, **options: Any) -> forms.ChoiceField:
-    return forms.ChoiceField(label=label, required=False, error_messages=_NOT_OFFERED, **options)
-
-
-class SubmitForm(forms.Form):
-    # Drawn anew with each blank form. Two clicks send the same one.
-    key = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64, initial=lambda: uuid4().hex)
-    cluster = _choice(_("Cluster"))
-
-    def offer(self, name: str, choices: list[tuple[str, Any]]) -> None:
-        field = self.fields[name]
-        assert isinstance(field, forms.ChoiceField)
-        field.choices = choices
-
-    def request_key(self, *content: str) -> str:
-        """Going back, changing something and submitting again is a new job, though the page's key is the same."""
-        return "\0".join([self.cleaned_data["key"] or uuid4().hex, *content])
-
-
-class ScriptForm(SubmitForm):
-    script = forms.CharField(
-        label=_("Script"),
-        strip=False,
-        widget=forms.Textarea(CODE | {"rows": 18, "wrap": "off", "placeholder": "#!/bin/bash\n#SBATCH --gres=gpu:1"}),
-    )
-    folder = PathField(label=_("Submit from"), placeholder="~", help_text=_("The folder where you would run sbatch."))
-
-    def __init__(self, user: User, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self.clusters = people.clusters_for(user)
-        self.offer("cluster", [(each.name, each.label) for each in self.clusters])
-
-    def clean_cluster(self) -> str:
-        return str(self.cleaned_data["cluster"] or self.clusters[0].name)
+DEFAULT_MAX_ARRAY_SIZE = 1001  # Slurm's own default.
 
 
 class JobForm(SubmitForm):
     name = LineField(label=_("Job name"), max_length=100, required=True)
     command = forms.CharField(
         label=_("Command"),
-        max_length=200_000,
+        max_length=2**20,
         help_text=_("What you would type in a terminal. Several lines are fine."),
         widget=forms.Textarea(CODE | {"rows": 4, "placeholder": "python train.py --epochs 10"}),
     )
-    account = _choice(_("Account"), help_text=_("Who the time is charged to."))
-    partition = _choice(_("Partition"), help_text=_("A group of nodes."))
-    gpu = _choice(_("GPU"))
-    gpus = _choice(_("How many"))
+    account = choice(_("Account"), help_text=_("Who the time is charged to."))
+    partition = choice(_("Partition"), help_text=_("A group of nodes."))
+    gpu = choice(_("GPU"))
+    gpus = choice(_("How many"))
     cpus = forms.IntegerField(label=_("CPU cores"), min_value=1, max_value=65_000)
     memory = LineField(label=_("Memory (RAM)"), max_length=40, required=True, help_text=_("Such as 16 GB."))
     time = LineField(label=_("Time limit"), max_length=60, required=True, help_text=_("2h, 1:30:00 or 2 days."))
     folder = PathField(label=_("Working folder"), placeholder="~", help_text=_("Where the command runs."))
     modules = LineField(label=_("Modules"), placeholder="cuda/12.0.0", help_text=_("With spaces between them."))
-    environment_kind = _choice(_("Environment"), choices=[("conda", _("Conda")), ("venv", _("Python venv"))])
+    environment_kind = choice(_("Environment"), choices=[("conda", _("Conda")), ("venv", _("Python venv"))])
     environment = PathField(label=_("Its name or path"), help_text=_("Leave empty for none."))
     stdout = PathField(label=_("Output file"), help_text=_("%x becomes the job's name and %j its number."))
     stderr = PathField(label=_("Error file"), help_text=_("Leave empty to keep errors with the output."))
@@ -102,12 +65,40 @@ class JobForm(SubmitForm):
     tasks = forms.IntegerField(
         label=_("Tasks"), required=False, min_value=1, max_value=10**6, help_text=_("CPU cores are per task.")
     )
-    qos = _choice(_("Quality of service (QoS)"))
+    qos = choice(_("Quality of service (QoS)"))
     nodelist = LineField(label=_("Run on these nodes"), help_text=_("Leave empty for any."))
+    container = PathField(
+        label=_("Container image"),
+        placeholder="~/containers/pytorch.sif",
+        help_text=_(
+            "The command runs inside it, with the GPUs, and with code, data and results at /code, /data and /results."
+        ),
+    )
+    grid = forms.CharField(
+        label=_("Sweep over"),
+        required=False,
+        max_length=50_000,
+        help_text=_("One run for each combination. Write $lr in the command where the value of lr belongs."),
+        widget=forms.Textarea(CODE | {"rows": 3, "placeholder": "lr = 0.1, 0.01, 0.001\nseed = 1..3"}),
+    )
+    at_once = forms.IntegerField(
+        label=_("Runs at once"), required=False, min_value=1, max_value=10**6, help_text=_("Leave empty for no limit.")
+    )
+    after = choice(_("Start after"))
+    after_kind = choice(_("Provided that it"), choices=[("afterok", _("succeeds")), ("afterany", _("ends in any way"))])
+    gpu_memory = forms.IntegerField(
+        label=_("GPU memory that I need, in GB"), required=False, min_value=1, max_value=10_000
+    )
+    # An imported script. The form's changes are written into it, and all the rest of it stays as it is.
+    base = forms.CharField(widget=forms.HiddenInput, required=False, strip=False, max_length=2**21)
+    origin = PathField(label=_("Submit from"), placeholder="~", help_text=_("The folder where you would run sbatch."))
+    template = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64)
 
     def __init__(self, user: User, data: QueryDict, *, lenient: bool = False) -> None:
         """With `lenient`, for a form still being filled in, a choice that is no longer on offer gives way."""
-        minutes = None
+        data, minutes = data.copy(), None
+        self.preset = presets.find(user, data.get("template", ""))
+        self.locked = self.preset.impose(data) if self.preset else []
         with suppress(ValidationError):
             minutes = amounts.parse_time(data.get("time", "")[:60])
         self.user = user
@@ -120,12 +111,21 @@ class JobForm(SubmitForm):
             "gpu": choices.gpu if choices.is_known else "",
             "gpus": str(choices.count or ""),
         }
-        data = data.copy()
         for name, value in settled.items():
-            if lenient or not data.get(name) or (name == "gpus" and choices.gpu == NO_GPU):
+            if (
+                (lenient and name not in self.locked)
+                or not data.get(name)
+                or (name == "gpus" and choices.gpu == NO_GPU)
+            ):
                 data[name] = value
         super().__init__(data)
-        self.fields["command"].required = not lenient
+        for name in ("command", "name", "cpus", "memory", "time"):
+            self.fields[name].required = not data.get("base") and not (lenient and name == "command")
+        for name in self.locked:
+            self.fields[name].widget.attrs["disabled"] = True
+        for name in ("modules", "environment", "container"):
+            self.fields[name].widget.attrs["list"] = f"known-{name}"
+        self.offer("after", self._earlier_jobs(data.get("after", "")))
         self.offer("cluster", [(each.name, each.label) for each in choices.clusters])
         self.offer("account", [(name, name) for name in choices.accounts])
         self.offer("partition", [("", _("Automatic")), *((each.name, each.name) for each in choices.partitions)])
@@ -136,6 +136,13 @@ class JobForm(SubmitForm):
     @property
     def shows_more(self) -> bool:
         return any(self.data.get(name) for name in MORE)
+
+    def _earlier_jobs(self, picked: str) -> list[tuple[str, Any]]:
+        live = self.user.jobs.live().filter(cluster=self.choices.cluster.name).exclude(remote_id="")
+        jobs = {number: f"{name} #{number}" for number, name in live.values_list("remote_id", "name")[:50]}
+        if re.fullmatch("[0-9]{1,10}", picked):  # It may have ended while the form was open.
+            jobs.setdefault(picked, f"#{picked}")
+        return [("", _("No other job")), *jobs.items()]
 
     @property
     def shape(self) -> str:
@@ -152,7 +159,19 @@ class JobForm(SubmitForm):
             raise ValidationError(_("Leave out /, \\ and %: the name becomes part of the output file's name."))
         return name
 
-    def clean_time(self) -> int:
+    def clean_grid(self) -> Grid:
+        most = self.choices.rights.inventory.catalog.max_array_size
+        return grids.parse(self.cleaned_data["grid"], DEFAULT_MAX_ARRAY_SIZE if most is None else most)
+
+    def clean_container(self) -> str:
+        image: str = self.cleaned_data["container"]
+        if image.startswith("-"):
+            raise ValidationError(_("An image's name cannot start with a hyphen."))
+        return image
+
+    def clean_time(self) -> int | None:
+        if not self.cleaned_data["time"]:
+            return None
         minutes, longest = amounts.parse_time(self.cleaned_data["time"]), self.choices.limits.minutes
         if longest and minutes > longest:
             raise ValidationError(
@@ -160,15 +179,17 @@ class JobForm(SubmitForm):
             )
         return minutes
 
-    def clean_memory(self) -> int:
+    def clean_memory(self) -> int | None:
+        if not self.cleaned_data["memory"]:
+            return None
         mib, most = amounts.parse_memory(self.cleaned_data["memory"]), self.choices.most_memory_mib
         if most and mib > most:
             raise ValidationError(_("The most you can have on one node is %s.") % amounts.say_memory(most))
         return mib
 
-    def clean_cpus(self) -> int:
-        cpus: int = self.cleaned_data["cpus"]
-        if self.choices.most_cpus and cpus > self.choices.most_cpus:
+    def clean_cpus(self) -> int | None:
+        cpus: int | None = self.cleaned_data["cpus"]
+        if cpus and self.choices.most_cpus and cpus > self.choices.most_cpus:
             raise ValidationError(_("The most you can have on one node is %s.") % self.choices.most_cpus)
         return cpus
 
@@ -224,7 +245,16 @@ class JobForm(SubmitForm):
             modules=given.get("modules", ()),
             conda="" if is_venv else environment,
             venv=environment if is_venv else "",
+            container=given.get("container", ""),
+            grid=given.get("grid", ()),
+            at_once=given.get("at_once"),
+            dependency=f"{given.get('after_kind') or 'afterok'}:{given['after']}" if given.get("after") else "",
         )
+
+    def typed(self) -> dict[str, list[str]]:
+        """As it was filled in, for filling it in again."""
+        assert isinstance(self.data, QueryDict)
+        return {name: self.data.getlist(name) for name in self.fields if name in self.data and name != "key"}
 
     def _file(self, name: str) -> str:
         path: str = self.cleaned_data.get(name, "")

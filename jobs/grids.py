@@ -11,7 +11,9 @@ from schedulers.slurm.render import Grid, grid_size
 MAX_PARAMETERS = 12
 _LINE = re.compile(r"(?:--)?([A-Za-z][A-Za-z0-9_]{0,40})\s*[=:]\s*(.+)")
 _RANGE = re.compile(r"(-?\d{1,9})\.\.(-?\d{1,9})", re.ASCII)
-_TAKEN = re.compile(r"(PATH|HOME|IFS|PWD|USER|E?UID|PPID|RANDOM|SECONDS|SHELL\w*|BASH\w*|SLURM\w*|LD_\w+|name|binds|runtime)")
+_TAKEN = re.compile(
+    r"(PATH|HOME|IFS|PWD|USER|E?UID|PPID|RANDOM|SECONDS|SHELL\w*|BASH\w*|SLURM\w*|LD_\w+|name|binds|runtime)"
+)
 
 
 def parse(text: str, most: int) -> Grid:
@@ -25,7 +27,9 @@ def parse(text: str, most: int) -> Grid:
         if not (found and values):
             raise ValidationError(_("Line %d: write a name, an = and its values, as in lr = 0.1, 0.01") % number)
         if found[1] in grid or _TAKEN.fullmatch(found[1]):
-            raise ValidationError(_("Line %(line)d: the name %(name)s is taken. Choose another.") % {"line": number, "name": found[1]})
+            raise ValidationError(
+                _("Line %(line)d: the name %(name)s is taken. Choose another.") % {"line": number, "name": found[1]}
+            )
         grid[found[1]] = values
         if len(grid) > MAX_PARAMETERS or grid_size(tuple(grid.items())) > most:
             message = _("A sweep here can have %(tasks)d runs and %(names)d parameters at most. Leave some values out.")

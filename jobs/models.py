@@ -43,6 +43,7 @@ class Job(models.Model):
 
     state = models.CharField(max_length=16, default=State.NEW.value)
     remote_id = models.CharField(max_length=32, blank=True)
+    task_counts = models.JSONField(default=dict, help_text="For an array, how many tasks are in each state.")
     records = models.JSONField(default=list, help_text="The scheduler's latest records: one, or one per array task.")
     reason = models.TextField(blank=True, help_text="The scheduler's own word.")
     note = models.TextField(blank=True, help_text="The portal's own words on a delay, a doubt or a refusal.")
@@ -74,7 +75,11 @@ class Job(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "request_key"], name="one_job_per_request")]
-        indexes = [models.Index(fields=["state", "cluster"]), models.Index(fields=["owner", "-created_at"]), models.Index(fields=["ended_at"])]
+        indexes = [
+            models.Index(fields=["state", "cluster"]),
+            models.Index(fields=["owner", "-created_at"]),
+            models.Index(fields=["ended_at"]),
+        ]
         ordering = ["-created_at"]
 
     def __str__(self) -> str:

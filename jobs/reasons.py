@@ -15,27 +15,51 @@ _REASONS = [
     ("^BeginTime", _("It is set to start at a later time, or was put back in the queue a moment ago. Wait.")),
     ("^JobHeldUser", _("It is on hold. Release it with scontrol release, or cancel it.")),
     ("^JobHeldAdmin", _("An admin has put it on hold. Ask them why.")),
-    ("held|^JobHoldMaxRequeue|^JobLaunchFail", _("It could not be started, and is on hold. Cancel it and run it again.")),
+    (
+        "held|^JobHoldMaxRequeue|^JobLaunchFail",
+        _("It could not be started, and is on hold. Cancel it and run it again."),
+    ),
     ("^JobArrayTaskLimit", _("As many of its tasks are running as the array allows at once. The rest follow.")),
     ("^Reservation(Deleted|Invalid)", _("Its reservation is gone. Cancel it and submit it without --reservation.")),
     ("^Reservation$", _("It waits for its reservation to begin, or for room in it.")),
     ("Reserv", _("The nodes are reserved, perhaps for maintenance. A shorter time limit may let it start first.")),
-    ("^ReqNodeNotAvail|^NodeDown|^Nodes.required", _("A node that it needs is down, busy or set aside. Wait, or try another GPU type.")),
+    (
+        "^ReqNodeNotAvail|^NodeDown|^Nodes.required",
+        _("A node that it needs is down, busy or set aside. Wait, or try another GPU type."),
+    ),
     ("^Partition(Down|Inactive)", _("Its partition is not starting jobs right now. Wait, or choose another.")),
     ("^PartitionTime", _("It asks for more time than its partition allows. Cancel it and ask for less.")),
-    ("^Partition|^BadConstraints|^MaxMemPerLimit", _("It asks for more than its partition can give. Cancel it and ask for less.")),
+    (
+        "^Partition|^BadConstraints|^MaxMemPerLimit",
+        _("It asks for more than its partition can give. Cancel it and ask for less."),
+    ),
     ("^Constraints", _("No node with the features in its --constraint is free. Wait, or drop the constraint.")),
     ("^Invalid(Account|QOS)|NotAllowed", _("Its account or QoS may not be used here. Cancel it and choose another.")),
     ("^QOSUsageThreshold", _("You have used more than your fair share lately. It starts once that has worn off.")),
-    ("^(Association|QOS)TimeLimit|Grp\\w*Wall", _("Your account has used up its budget of time. Ask an admin for more.")),
-    ("^AccountingPolicy|^(Association|QOS)ResourceLimit", _("It is held back by one of your limits. Wait for your other jobs, or ask for less.")),
-    ("Jobs?(Limit|Per(User|Account))", _("You or your account have as many jobs as are allowed at once. It starts when one ends.")),
+    (
+        "^(Association|QOS)TimeLimit|Grp\\w*Wall",
+        _("Your account has used up its budget of time. Ask an admin for more."),
+    ),
+    (
+        "^AccountingPolicy|^(Association|QOS)ResourceLimit",
+        _("It is held back by one of your limits. Wait for your other jobs, or ask for less."),
+    ),
+    (
+        "Jobs?(Limit|Per(User|Account))",
+        _("You or your account have as many jobs as are allowed at once. It starts when one ends."),
+    ),
     ("^Licenses", _("It waits for a software licence that other jobs hold.")),
     ("^BurstBuffer", _("Its data is being staged, or waits for room to be staged in. Wait.")),
-    ("^(Prolog|Cleaning|MaxPoweredUp|MpiPortsBusy|FedJobLock)", _("Its nodes are being made ready. It should start soon.")),
+    (
+        "^(Prolog|Cleaning|MaxPoweredUp|MpiPortsBusy|FedJobLock)",
+        _("Its nodes are being made ready. It should start soon."),
+    ),
     ("^(SystemFailure|FrontEndDown)", _("The cluster has a fault. If this lasts, report a problem.")),
     ("^DeadLine", _("It cannot finish before its --deadline. Cancel it, and move the deadline or ask for less time.")),
-    ("^(NonZeroExit|RaisedSignal|TimeLimit|InactiveLimit|OutOfMemory)", _("Its last run failed, and it is back in the queue. Read its output, and cancel it if it will fail again.")),
+    (
+        "^(NonZeroExit|RaisedSignal|TimeLimit|InactiveLimit|OutOfMemory)",
+        _("Its last run failed, and it is back in the queue. Read its output, and cancel it if it will fail again."),
+    ),
 ]
 _RESOURCES = {
     "GRES": _("GPUs"),
@@ -65,11 +89,17 @@ def explain(reason: str) -> str:
     if bound == "Min":
         words = gettext("It asks for less than jobs here must (%s). Cancel it and ask for more, or go elsewhere.")
     elif "PerJob" in counted or "PerNode" in counted:
-        words = gettext("It asks for more than one job may have (%s), so it will not start. Cancel it and ask for less.")
+        words = gettext(
+            "It asks for more than one job may have (%s), so it will not start. Cancel it and ask for less."
+        )
     elif counted.startswith("Minutes"):
-        words = gettext("It does not fit in what is left of your account's budget (%s). Ask for less time, or for more budget.")
+        words = gettext(
+            "It does not fit in what is left of your account's budget (%s). Ask for less time, or for more budget."
+        )
     elif "PerUser" in counted:
         words = gettext("Your running jobs hold all that you may have at once (%s). It starts when some have ended.")
     else:
-        words = gettext("You or your group are at a limit (%s). It starts when other jobs end, unless it alone is over it.")
+        words = gettext(
+            "You or your group are at a limit (%s). It starts when other jobs end, unless it alone is over it."
+        )
     return words % _RESOURCES[resource]

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.utils.translation import gettext as _
 
-from jobs import amounts
+from jobs import amounts, summary
 from jobs.checks import body
 from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
@@ -27,7 +27,7 @@ class Retry:
 class Task:
     index: int
     state: State
-    values: list[str]
+    values: list[tuple[str, str]]  # Each parameter of the sweep, with its value in this run.
     has_log: bool
 
 
@@ -37,16 +37,11 @@ def unchanged(job: Job) -> str:
 
 
 def tasks(job: Job) -> list[Task]:
-    grid, found = read_grid(job.script), {}
-    # Tasks that have not started share one record, which may also still list those that have.
-    for record in sorted((each for each in job.statuses if each.task), key=lambda each: each.task.isdecimal()):
-        try:
-            ranges = values.array_tasks(record.task)
-        except ValueError:
-            continue
-        has_log = record.task.isdecimal() and record.state is not State.QUEUED and record.started_at is not None
-        found |= {index: Task(index, record.state, grid_point(grid, index), has_log) for each in ranges for index in each}
-    return [found[index] for index in sorted(found)]
+    grid = read_grid(job.script)
+    return [
+        Task(index, each.state, grid_point(grid, index), each.state is not State.QUEUED and bool(each.started_at))
+        for index, each in summary.by_task(job.statuses).items()
+    ]
 
 
 def failed_tasks(job: Job) -> Retry | None:
@@ -76,7 +71,14 @@ def corrected(job: Job) -> Retry | None:
             return _changed(draft, _("Run again with a GPU"), fit.moved_to(None, 1))
         case "mig-multi-gpu":
             cards = (each.type for each in fit.stocks if not each.type.is_slice)
-            moves = (_changed(draft, _("Run again on %s") % each.count_of(fit.gpu_count), fit.moved_to(each.slurm_name, fit.gpu_count)) for each in cards)
+            moves = (
+                _changed(
+                    draft,
+                    _("Run again on %s") % each.count_of(fit.gpu_count),
+                    fit.moved_to(each.slurm_name, fit.gpu_count),
+                )
+                for each in cards
+            )
             return next(filter(None, moves), None)
         case "conda-not-initialised" if command := body.unhooked_activation(draft):
             fix = body.missing_hook(draft, command).fix
@@ -106,7 +108,9 @@ def _more_memory(job: Job, draft: Draft, fit: Fit) -> Retry | None:
 
 def _larger_gpu(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     sizes = {each.type.slurm_name: each.type.memory_gb for each in fit.stocks}
-    had = max((sizes.get(name) or 0 for name in job.gpus), default=0) or max((each.memory_gb or 0 for each in fit.gpu_types), default=0)
+    had = max((sizes.get(name) or 0 for name in job.gpus), default=0) or max(
+        (each.memory_gb or 0 for each in fit.gpu_types), default=0
+    )
     for kind in (each.type for each in fit.stocks if had and (each.type.memory_gb or 0) > had):
         label = _("Run again on %(title)s, with %(size)d GB") % {"title": kind.title, "size": kind.memory_gb}
         if retry := _changed(draft, label, fit.moved_to(kind.slurm_name, fit.gpu_count)):

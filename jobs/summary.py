@@ -1,9 +1,11 @@
 """Sums up a scheduler's records of one job as the job's own fields."""
 
 from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 from clusters.snapshots import STATUS
+from schedulers.slurm.values import array_tasks
 from schedulers.types import JobStatus, State
 
 # An array takes the first of these states that any of its tasks is in.
@@ -32,6 +34,7 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
     ends = [each.ended_at for each in records if each.ended_at]
     return lead.state, {
         "records": [STATUS.dump_python(each, mode="json") for each in records],
+        "task_counts": dict(Counter(each.state.value for each in by_task(records).values())),
         "remote_id": lead.job_id,
         "reason": lead.reason,
         "partition": lead.partition,
@@ -46,6 +49,15 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
         "started_at": min(starts, default=None),
         "ended_at": max(ends, default=None) if lead.state.is_final else None,
     }
+
+
+def by_task(records: list[JobStatus]) -> dict[int, JobStatus]:
+    """Array tasks that have not started share one record, which may also still list some that have."""
+    found: dict[int, JobStatus] = {}
+    for record in sorted((each for each in records if each.task), key=lambda each: each.task.isdecimal()):
+        with suppress(ValueError):
+            found |= {index: record for each in array_tasks(record.task) for index in each}
+    return dict(sorted(found.items()))
 
 
 def places(queue: list[JobStatus]) -> dict[str, int]:

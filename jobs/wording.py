@@ -1,6 +1,5 @@
 """A job's state and reasons in plain words."""
 
-import re
 import signal
 
 from django.utils.translation import gettext

@@ -1,6 +1,31 @@
 import os
+from typing import Any
 
+from django.conf import settings
 from django.core.asgi import get_asgi_application
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
-application = get_asgi_application()
+_django = get_asgi_application()
+
+
+async def application(scope: Any, receive: Any, send: Any) -> None:
+    """Django stores a whole request body before anything looks at it, so one that is too large is stopped here."""
+    limit, received = settings.MAX_REQUEST_BYTES, 0
+    declared = dict(scope.get("headers", [])).get(b"content-length", b"0")
+
+    async def refuse() -> dict[str, str]:
+        await send({"type": "http.response.start", "status": 413, "headers": [(b"content-type", b"text/plain")]})
+        words = f"A request can hold {limit // 2**20} MB at most. Go back, and send large files from the Files page."
+        await send({"type": "http.response.body", "body": words.encode()})
+        return {"type": "http.disconnect"}
+
+    async def counted() -> Any:
+        nonlocal received
+        message = await receive()
+        received += len(message.get("body", b""))
+        return message if received <= limit else await refuse()
+
+    if declared.isdigit() and int(declared) > limit:
+        await refuse()
+    else:
+        await _django(scope, counted, send)

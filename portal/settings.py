@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from csp.constants import NONCE
 from django.core.exceptions import ImproperlyConfigured
 
 from portal import environment
@@ -27,9 +28,11 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _HTTPS
 SECURE_HSTS_SECONDS = 31_536_000 if _HTTPS else 0
 CSRF_FAILURE_VIEW = "portal.views.csrf_failure"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20  # Room for a 1 MB script however it is escaped.
+MAX_REQUEST_BYTES = 12 * 2**20
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": ["'self'"],
+        "style-src": ["'self'", NONCE],  # CodeMirror writes its own style sheet.
         "img-src": ["'self'", "data:"],
         "base-uri": ["'none'"],
         "object-src": ["'none'"],
@@ -53,6 +56,8 @@ INSTALLED_APPS = [
     "clusters",
     "accounts",
     "jobs",
+    "files",
+    "software",
     "workers",
 ]
 if find_spec("onelogin"):
@@ -141,6 +146,7 @@ ACCOUNT_RATE_LIMITS = {
     "access_request": "10/h/user",
     "ssh_key": "30/h/user",
     "message": "20/h/user",
+    "dry_run": "10/m/user",
 }
 SOCIALACCOUNT_ADAPTER = "accounts.adapters.SocialAdapter"
 SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True

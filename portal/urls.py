@@ -16,5 +16,7 @@ urlpatterns = [
     path("", include("accounts.urls")),
     path("accounts/", include("allauth.urls")),
     path("jobs/", include("jobs.urls")),
+    path("files/", include("files.urls")),
+    path("software/", include("software.urls")),
     path("api/v1/", _api_urls),
 ]

@@ -5,6 +5,7 @@ pytest_plugins = [
     "tests.support.services",
     "tests.support.lab",
     "tests.support.app",
+    "tests.support.images",
     "tests.support.running",
     "tests.support.people",
 ]
@@ -16,7 +17,7 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "lab" in item.fixturenames:
+        if "lab" in item.fixturenames or ({"anywhere", "folder"} & {*item.fixturenames} and "trial" not in item.name):
             item.add_marker("lab")
         if "e2e" in item.path.parts:
             item.add_marker("e2e")

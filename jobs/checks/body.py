@@ -54,7 +54,9 @@ def _pasted(draft: Draft) -> Iterator[Problem]:
             fix = draft.replacing(_("Turn the line off"), number, f"# {line}") if is_alone else None
             yield Problem("placeholder", WARNING, number, message, fix)
         elif pasting.ODD_SPACE.search(code):
-            message = _("There is an invisible character here, such as a no-break space, as often comes with copied text.")
+            message = _(
+                "There is an invisible character here, such as a no-break space, as often comes with copied text."
+            )
             fix = draft.replacing(_("Use plain spaces"), number, pasting.plain_spaces(line))
             yield Problem("odd-space", WARNING, number, message, fix)
         elif pasting.DASHES.search(code):

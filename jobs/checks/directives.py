@@ -49,13 +49,15 @@ def _line(draft: Draft, number: int, error: ScriptError | None) -> Problem | Non
     line = found[0].rstrip() if found else ""
     for code, message, label, mended in _causes(draft, line, error):
         if mended != line:
-            fix = draft.replacing(label or _("Change it to %s") % mended[7:].strip(), number, mended + whole[len(line) :])
+            fix = draft.replacing(
+                label or _("Change it to %s") % mended[7:].strip(), number, mended + whole[len(line) :]
+            )
             return Problem(code, ERROR if error else WARNING, number, message, fix)
-    return error and Problem(error.code, ERROR, number, _sentence(error.message))
+    return Problem(error.code, ERROR, number, _sentence(error.message)) if error else None
 
 
 def _causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
-    """Each likely cause: its code, message, the fix's label, and the line as mended, which is unchanged if it is not so."""
+    """Each likely cause: code, message, the fix's label, and the line as mended, unchanged if it does not apply."""
     if placeholder := pasting.PLACEHOLDER.search(line):
         message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
         if draft.email and re.fullmatch(r"#SBATCH\s+--mail-user[= ]((?! -).)*", line):
@@ -125,7 +127,9 @@ def _ignored(draft: Draft) -> Iterator[Problem]:
             continue
         is_like = SequenceMatcher(None, found[2].upper(), "SBATCH").ratio() > 0.8
         if is_like and (found[2].isupper() or found[1] == "#"):  # Not a call of sbatch, or a comment on one.
-            message = _("Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH.")
+            message = _(
+                "Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH."
+            )
             fix = draft.replacing(_("Make it a directive"), number, f"#SBATCH{found[3]}")
             yield Problem("ignored-directive", WARNING, number, message, fix)
 

@@ -13,10 +13,13 @@ from schedulers.slurm.gres import MIG_PROFILE
 _GPU_PROGRAMS = re.compile(r"nvidia-smi|nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
 _GPU_WORDS = re.compile(r"(?<!\S)--nv\b|(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b")
 _GPU_CODE = re.compile(
-    r"""^[^#\n]{0,200}?(?:\.cuda\(|["']cuda(?::\d)?["']|import (?:cupy|pycuda)|numba import cuda|["']/?GPU(?::\d)?["'])""",
+    r"""^[^#\n]{0,200}?(?:\.cuda\(|["']cuda(?::\d)?["']|import (?:cupy|pycuda)"""
+    r"""|numba import cuda|["']/?GPU(?::\d)?["'])""",
     re.MULTILINE,
 )
-_SEVERAL = re.compile(r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs")
+_SEVERAL = re.compile(
+    r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs"
+)
 _CODE_WITH_SEVERAL = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
 
 
@@ -50,7 +53,12 @@ def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
     for command in draft.shell.commands:
         uses_gpu = _GPU_PROGRAMS.fullmatch(command.name) or _GPU_WORDS.search(command.source)
         # The form's container block passes --nv whether or not the job needs it.
-        if uses_gpu and command.is_certain and not is_set_up(command, but="nvidia-smi") and "$runtime" not in command.source:
+        if (
+            uses_gpu
+            and command.is_certain
+            and not is_set_up(command, but="nvidia-smi")
+            and "$runtime" not in command.source
+        ):
             return command.line
     own = _GPU_CODE.search(draft.text, 0, 2**16)
     lines = [line for line, source in sources.items() if _GPU_CODE.search(source)]

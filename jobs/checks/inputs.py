@@ -5,6 +5,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from jobs.checks.commands import UNKNOWN, Command
 from jobs.checks.problem import Draft
@@ -39,7 +40,9 @@ def find(draft: Draft) -> list[Input]:
     has_run = False
     code = draft.shell.code
     for command in draft.shell.commands[:200]:
-        earlier = "\n".join(draft.lines[draft.request.header_lines : command.line - 1]) if len(found) < MAX_INPUTS else ""
+        earlier = (
+            "\n".join(draft.lines[draft.request.header_lines : command.line - 1]) if len(found) < MAX_INPUTS else ""
+        )
         made_here = re.search(r"mkdir|>|venv|create|-o ", code[command.line - 1].partition(command.words[0])[0])
         for written, path, is_program in _needs(command) if command.is_certain and not made_here else ():
             parts = [part for part in path.split("/") if part not in ("", ".", "..", "~", "bin", "activate", "home")]
@@ -58,7 +61,9 @@ def find(draft: Draft) -> list[Input]:
 
 
 def _may_make(earlier: str, parts: list[str]) -> bool:
-    makers = (line for line in earlier.split("\n") if re.search(r"mkdir|>|venv |create|build|pull|--out|-o |touch", line))
+    makers = (
+        line for line in earlier.split("\n") if re.search(r"mkdir|>|venv |create|build|pull|--out|-o |touch", line)
+    )
     return any(part in line for line in makers for part in parts)
 
 
@@ -66,7 +71,13 @@ def _after_cd(draft: Draft, folder: str | None, command: Command) -> str | None:
     target = command.words[-1] if len(command.words) > 1 else "~"
     if "SLURM_SUBMIT_DIR" in command.source and "/" not in command.source and "chdir" not in draft.request:
         return ""
-    if UNKNOWN in target or target == "-" or command.name == "popd" or not command.is_certain or _NODE_LOCAL.match(target):
+    if (
+        UNKNOWN in target
+        or target == "-"
+        or command.name == "popd"
+        or not command.is_certain
+        or _NODE_LOCAL.match(target)
+    ):
         return None
     return target if target.startswith(("/", "~")) else None if folder is None else posixpath.join(folder, target)
 
@@ -90,7 +101,7 @@ def _arguments(words: list[str]) -> Iterator[tuple[str, bool]]:
     if _INTERPRETER.fullmatch(posixpath.basename(words[0])) and not {"-m", "-c", "-"} & set(words[1:3]):
         yield from [(each, True) for each in words[1:] if _PROGRAM.fullmatch(each)][:1]
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    for option, value in zip(split, split[1:], strict=False):
+    for option, value in pairwise(split):
         is_file = re.search(r"\.(?:csv|tsv|json|jsonl|ya?ml|toml|txt|np[yz]|h5|parquet)$", value) and "://" not in value
         if is_file and (_DATA_OPTION.fullmatch(option) or (option == "-r" and "install" in split)):
             yield value, False
@@ -103,7 +114,7 @@ def _in_container(command: Command) -> Iterator[tuple[str, str, bool]]:
         return
     yield words[image], words[image], False
     binds, inner = {}, words[image + 1 :]
-    for option, value in zip(words[:image], words[1:image], strict=False):
+    for option, value in pairwise(words[:image]):
         for outside, _, inside in (each.partition(":") for each in value.split(",") if option in ("-B", "--bind")):
             binds[inside.partition(":")[0] or outside] = outside
             yield outside, outside, False

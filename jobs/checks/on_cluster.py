@@ -53,9 +53,13 @@ def check(draft: Draft, shell: Shell, *, as_user: str, folder: str) -> Findings:
         lines.append(f'module {shlex.join(words)} &>/dev/null || {{ say "module {index}" ""; unknown=1; }}')
     if conda or activation:
         name = shlex.quote(f"/{activation.words[2]}" if activation else "/")
-        lines += [software.DEFINE_CONDA_ENVIRONMENTS, 'say conda "$(type -t conda)"; type conda &>/dev/null || unknown=1']
+        lines += [
+            software.DEFINE_CONDA_ENVIRONMENTS,
+            'say conda "$(type -t conda)"; type conda &>/dev/null || unknown=1',
+        ]
         lines.append(f"""found=$(conda_environments quick)
-            [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments); say environments "$found" """)
+            [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments)
+            say environments "$found" """)
     lines.append(f'[[ -z $unknown ]] || say modules "$({software.LIST_MODULES})"')
     result = shell.run("\n".join(lines), as_user=as_user, login=bool(modules or conda or activation), timeout=SECONDS)
     parts = result.text.split("\0")
@@ -128,7 +132,9 @@ def _folders(draft: Draft, outputs: dict[str, str], said: dict[str, str]) -> Ite
 
 def _files(draft: Draft, needed: list[inputs.Input], said: dict[str, str]) -> Iterator[Problem]:
     for index, each in enumerate(needed):
-        path = posixpath.normpath(posixpath.join("" if each.path.startswith("~") else said.get("folder", ""), each.path))
+        path = posixpath.normpath(
+            posixpath.join("" if each.path.startswith("~") else said.get("folder", ""), each.path)
+        )
         if (siblings := said.get(f"missing {index}")) is not None:
             name = posixpath.basename(each.written)
             meant = nearest(name, siblings.splitlines())
@@ -175,13 +181,18 @@ def _conda(
         module = software.provider(modules, "conda")
         message = _("The cluster has no conda command until its module is loaded.")
         fix = draft.inserting(_("Load %s") % module, first.line, f"module load {module} || exit") if module else None
-        yield Problem("no-conda", WARNING, first.line, message if module else _("The cluster has no conda command."), fix)
+        yield Problem(
+            "no-conda", WARNING, first.line, message if module else _("The cluster has no conda command."), fix
+        )
     elif said["conda"] == "file" and (command := body.unhooked_activation(draft)):
         yield body.missing_hook(draft, command)
     names = [posixpath.basename(path) for path in said.get("environments", "").splitlines()]
     if activation and said["conda"] and (name := activation.words[2]) not in names:
         message, fix = _("You have no conda environment %s. Make one on the Software page.") % name, None
         if meant := nearest(name, (each for each in names if re.fullmatch(r"[\w.+-]+", each))):
-            message = _("You have no conda environment %(name)s. The nearest is %(meant)s.") % {"name": name, "meant": meant}
+            message = _("You have no conda environment %(name)s. The nearest is %(meant)s.") % {
+                "name": name,
+                "meant": meant,
+            }
             fix = draft.rewording(_("Use %s") % meant, activation.line, name, meant)
         yield Problem("unknown-environment", WARNING, activation.line, message, fix)

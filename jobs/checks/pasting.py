@@ -25,4 +25,4 @@ def plain_dashes(line: str) -> str:
 
 
 def plain_quotes(line: str) -> str:
-    return line.translate(str.maketrans("“”„‘’", "\"\"\"''"))
+    return line.translate(str.maketrans("“”„‘’", '"""\'\''))

@@ -60,7 +60,9 @@ class Draft:
         return self.replacing(label, number, below[: len(below) - len(below.lstrip())] + line, below)
 
     def rewording(self, label: str, number: int, old: str, new: str) -> Fix | None:
-        line, count = re.subn(rf"(?<![\w.-]){re.escape(old)}(?![\w./-])", lambda _: new, self.lines[number - 1], count=1)
+        line, count = re.subn(
+            rf"(?<![\w.-]){re.escape(old)}(?![\w./-])", lambda _: new, self.lines[number - 1], count=1
+        )
         return self.replacing(label, number, line) if count else None
 
 

@@ -16,11 +16,18 @@ def check(draft: Draft, fit: Fit, *, knows_groups: bool) -> Iterator[Problem]:
     """Each stage rests on the one before, so only the first that finds something speaks."""
     yield from _array(draft, fit)
     if fit.rights.inventory.nodes and fit.rights.inventory.catalog.partitions:
-        stages = (_account(draft, fit), _partition(draft, fit, knows_groups), _gpu_type(draft, fit), _amounts(draft, fit))
+        stages = (
+            _account(draft, fit),
+            _partition(draft, fit, knows_groups),
+            _gpu_type(draft, fit),
+            _amounts(draft, fit),
+        )
         yield from next(filter(None, map(list, stages)), [])
 
 
-def _unknown(draft: Draft, option: str, name: str, message: str, known: list[str], otherwise: Fix | None = None) -> Problem:
+def _unknown(
+    draft: Draft, option: str, name: str, message: str, known: list[str], otherwise: Fix | None = None
+) -> Problem:
     meant = nearest(name, known) or (known[0] if len(known) == 1 else "")
     mended = ",".join(meant if each == name else each for each in draft.request.text(option).split(","))
     fix = draft.setting(_("Use %s") % meant, {option: mended}) if meant else otherwise
@@ -67,7 +74,9 @@ def _gpu_type(draft: Draft, fit: Fit) -> Iterator[Problem]:
     if changes:
         label = _("Use %s") % (meant or _("any GPU"))
         partition = changes.get("partition")
-        fix = draft.setting(_("%(use)s, in %(name)s") % {"use": label, "name": partition} if partition else label, changes)
+        fix = draft.setting(
+            _("%(use)s, in %(name)s") % {"use": label, "name": partition} if partition else label, changes
+        )
     yield Problem(code, ERROR, draft.line_of(draft.request.gpu_option), message, fix)
 
 
@@ -94,7 +103,9 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
         counts = sorted(map(fit.gpus_on, nodes), reverse=True)
         per_job = request.gpu_option == "gpus"
         copies = 1 if per_job else (request.count("ntasks") or 1) if "task" in request.gpu_option else least_nodes
-        limits = [each // copies for each in map(fit.most, ("gres/gpu", f"gres/gpu:{fit.gpu_type}")) if each is not None]
+        limits = [
+            each // copies for each in map(fit.most, ("gres/gpu", f"gres/gpu:{fit.gpu_type}")) if each is not None
+        ]
         count = min([sum(counts) if per_job and not on_one_node else counts[0], *limits])
         if fit.gpu_count > count:
             changes = editing.gpu_changes(request, fit.gpu_type, count) if count else None

@@ -17,7 +17,9 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _LAUNCHER_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?|\d{1,4}: |\[\d+,\d+\]<std\w+>: ?|\(\w+ pid=\d+\) )+")
 _FRAME = re.compile(r'\s*File "(.+)", line \d+')
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
-_SHRUGGED_OFF = re.compile(r"^Exception ignored|^--- Logging error|, in _run_finalizers$")  # Python goes on after these.
+_SHRUGGED_OFF = re.compile(
+    r"^Exception ignored|^--- Logging error|, in _run_finalizers$"
+)  # Python goes on after these.
 _FROM_THE_SHELL = re.compile(r"slurm_script|: line \d+: |^\S+: (?:can.t open file|error|cannot)|^FATAL|^\w+Error: ")
 
 
@@ -70,7 +72,9 @@ def _lines(log: str) -> list[str]:
 def _events(lines: list[str], book: Rulebook, everything: str) -> Iterator[_Event]:
     # One search of all the text rules most patterns out, and is far quicker than a search of each line.
     text = "\n".join(dict.fromkeys(lines))
-    rules = [rule for rule in book.rules if rule.pattern.search(text) and (not rule.when or rule.when.search(everything))]
+    rules = [
+        rule for rule in book.rules if rule.pattern.search(text) and (not rule.when or rule.when.search(everything))
+    ]
     seen: dict[str, Rule | None] = {}
     shrugged_off = False
     for index, line in enumerate(lines):
@@ -99,7 +103,9 @@ def _first_cause(lines: list[str], events: list[_Event], book: Rulebook, failed:
     named = [event for event in live if event.cause != UNKNOWN]
     decisive = [event for event in named if event.kind in ("fatal", "verdict")]
     soft = [event for event in named if event.kind == "soft"]
-    candidates = decisive or [each for each in recent if each.index > last_work][:1] or soft or recent[-1:] or named or live
+    candidates = (
+        decisive or [each for each in recent if each.index > last_work][:1] or soft or recent[-1:] or named or live
+    )
     if not (candidates and (live or failed)):
         return None
     chosen = candidates[0]
@@ -108,14 +114,22 @@ def _first_cause(lines: list[str], events: list[_Event], book: Rulebook, failed:
     standing = set(live)
     for _step in range(4):
         # A verdict is the scheduler's own word. An old warning does not overturn it.
-        suspects = live if chosen.kind == "verdict" else [each for each in events if each.kind != "fatal" or each in standing]
+        suspects = (
+            live if chosen.kind == "verdict" else [each for each in events if each.kind != "fatal" or each in standing]
+        )
         roots = (each for each in suspects if chosen.cause in each.explains and each.kind != "symptom")
-        chosen = next((each for each in roots if each.index < chosen.index or each.kind not in ("soft", "hint")), chosen)
+        chosen = next(
+            (each for each in roots if each.index < chosen.index or each.kind not in ("soft", "hint")), chosen
+        )
     return chosen
 
 
 def _last(lines: list[str], marked: set[int], pattern: re.Pattern[str]) -> int:
-    plain = (index for index in reversed(range(len(lines))) if index not in marked and not lines[index].startswith(("  ", "+")))
+    plain = (
+        index
+        for index in reversed(range(len(lines)))
+        if index not in marked and not lines[index].startswith(("  ", "+"))
+    )
     return next((index for index in plain if pattern.search(lines[index], 0, 200)), -1)
 
 

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from datetime import timedelta
 
 from django import template
+from django.utils.html import format_html_join
 
 from accounts.models import User
 from clusters import gpus
@@ -41,3 +42,10 @@ def with_usage(users: Iterable[User]) -> list[tuple[User, usage.Usage]]:
 @register.filter
 def usage_of(user: User) -> usage.Usage:
     return usage.recent([user])[user.pk]
+
+
+@register.filter
+def numbered(text: str) -> str:
+    """Each line in an element of its own, which the style sheet numbers."""
+    lines = text.removesuffix("\n").split("\n")
+    return text if len(lines) > 2000 else format_html_join("", "<span>{}\n</span>", zip(lines))

@@ -1,21 +1,35 @@
-"""Writing and submitting a job."""
+"""The job form and the script editor, and the way from one to the other."""
 
+import posixpath
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
-from django.http import HttpResponse, QueryDict
+from django.core.exceptions import ValidationError
+from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.http import content_disposition_header
+from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods, require_POST
 
+from accounts import credentials
 from accounts.web import Request, needs_cluster
-from jobs import submission
-from jobs.fields import under_home
-from jobs.forms import DEFAULTS, JobForm, ScriptForm, SubmitForm
+from jobs import efficiency, importing, presets, retrying
+from jobs.checks.review import Proposal
+from jobs.choices import Choices
+from jobs.fields import exactly
+from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
+from jobs.script_form import ScriptForm, read_script
+from jobs.views import drafts
 from jobs.views.lookup import own_job
-from schedulers.errors import Refused
-from schedulers.slurm.render import render as render_script
+from schedulers.errors import Refused, SchedulerError
+from schedulers.shell import files
+from schedulers.slurm import editing
+from schedulers.slurm.render import grid_size
+from schedulers.slurm.script import MAX_SCRIPT_BYTES
+
+_LINKED = ("cluster", "gpu", "folder", "after", "environment_kind", "environment", "container")
 
 
 @require_http_methods(["GET", "POST"])
@@ -23,51 +37,67 @@ from schedulers.slurm.render import render as render_script
 def new(request: Request) -> HttpResponse:
     if request.method == "GET":
         earlier = _earlier_job(request)
-        data = QueryDict(mutable=True)
-        blank = {name: [value] for name, value in (DEFAULTS | _linked(request)).items()}
-        for name, values in ((earlier and earlier.typed) or blank).items():
-            data.setlist(name, values)
-        data["key"] = uuid4().hex
-        form = JobForm(request.user, data, lenient=True)
-        return _page(request, "jobs/new.html", form, _refusal_of(earlier), **_preview(form))
-    form, refusal = JobForm(request.user, request.POST), None
-    if form.is_valid():
-        script = render_script(form.recipe())
-        if "download" in request.POST:
-            return script_download(script, form.cleaned_data["name"])
-        typed = {name: request.POST.getlist(name) for name in form.fields if name in request.POST}
-        try:
-            return _submit(request, form, script, typed=typed)
-        except Refused as error:
-            refusal = error
-    return _page(request, "jobs/new.html", form, refusal, **_preview(form))
+        return _form_page(request, _first_form(request, earlier), refusal=_refusal_of(earlier))
+    if "from_editor" in request.POST:
+        return _editor_to_form(request)
+    is_change = drafts.wants_a_change(request)
+    form = JobForm(request.user, request.POST, lenient=is_change)
+    if not form.is_valid():
+        return _form_page(request, form)
+    proposal = importing.proposal_of(form)
+    try:
+        if is_change:
+            return _form_page(request, _changed_form(request, form, proposal))
+        if "save" in request.POST:
+            saved = presets.save(request.user, form.cleaned_data["name"] or _("My template"), form.typed())
+            return redirect("jobs:template", saved.pk)
+    except SchedulerError as error:
+        return _form_page(request, form, trouble=error)
+    except ValidationError as error:
+        return _form_page(request, form, trouble=error.messages[0])
+    if "download" in request.POST:
+        return script_download(proposal.script, form.cleaned_data["name"] or "job")
+    outcome = drafts.submit(request, form, proposal, form.typed())
+    return _form_page(request, form, **outcome) if isinstance(outcome, dict) else outcome
 
 
 @require_POST
 @needs_cluster
 def preview(request: Request) -> HttpResponse:
-    form = JobForm(request.user, request.POST, lenient=True)
-    context = {"form": form, "redraw": form.shape != request.POST.get("shape"), **_preview(form)}
-    return render(request, "jobs/preview_update.html", context)
+    form, context = JobForm(request.user, request.POST, lenient=True), {}
+    form.is_valid()
+    if "pick" in request.POST and (needed := form.cleaned_data.get("gpu_memory")):
+        data = request.POST.copy()
+        data["partition"] = ""
+        offer = Choices(request.user, data).smallest_with(needed)
+        if offer:
+            data["gpu"], data["gpus"] = offer.stock.type.key, "1"
+            form = JobForm(request.user, data, lenient=True)
+        context = {"picked": offer, "needed": needed}
+    redraw = bool(context) or form.shape != request.POST.get("shape")
+    return render(request, "jobs/preview_update.html", {"form": form, "redraw": redraw, **context, **_preview(form)})
 
 
 @require_http_methods(["GET", "POST"])
 @needs_cluster
 def paste(request: Request) -> HttpResponse:
     if request.method == "GET":
-        earlier = _earlier_job(request)
-        data = earlier and {"script": earlier.script, "folder": earlier.folder, "cluster": earlier.cluster}
-        form = ScriptForm(request.user, data and data | {"key": uuid4().hex})
-        return _page(request, "jobs/paste.html", form, _refusal_of(earlier))
-    form, refusal = ScriptForm(request.user, request.POST), None
-    if form.is_valid():
+        return _first_editor(request)
+    if "from_form" in request.POST:
+        return _form_to_editor(request)
+    form = ScriptForm(request.user, request.POST, request.FILES, lenient="open" in request.POST)
+    if not form.is_valid():
+        return drafts.page(request, "jobs/paste.html", form)
+    proposal = drafts.proposal_of(request, form)
+    if "open" in request.POST or form.cleaned_data["upload"]:
+        return _editor_page(request, replace(proposal, script=form.cleaned_data["upload"] or proposal.script))
+    if drafts.wants_a_change(request):
         try:
-            return _submit(
-                request, form, form.cleaned_data["script"], folder=under_home(form.cleaned_data["folder"], "")
-            )
-        except Refused as error:
-            refusal = error
-    return _page(request, "jobs/paste.html", form, refusal)
+            return _editor_page(request, replace(proposal, script=drafts.changed(request, proposal)))
+        except SchedulerError as error:
+            return drafts.page(request, "jobs/paste.html", form, trouble=error)
+    outcome = drafts.submit(request, form, proposal)
+    return drafts.page(request, "jobs/paste.html", form, **outcome) if isinstance(outcome, dict) else outcome
 
 
 def script_download(script: str, name: str) -> HttpResponse:
@@ -77,18 +107,83 @@ def script_download(script: str, name: str) -> HttpResponse:
     )
 
 
-def _submit(request: Request, form: SubmitForm, script: str, folder: str = "", typed: Any = None) -> HttpResponse:
-    cluster = form.cleaned_data["cluster"]
-    key = form.request_key(cluster, script, folder)
-    job = submission.request_job(
-        user=request.user, cluster_name=cluster, script=script, key=key, folder=folder, typed=typed
-    )
-    return redirect(job)
+def _first_form(request: Request, earlier: Job | None) -> JobForm:
+    """A link may pick the hardware and the software, never the command."""
+    if earlier and earlier.config and "resized" in request.GET and (report := efficiency.report(earlier)):
+        script = editing.set_options(retrying.unchanged(earlier), report.changes)
+        return importing.form_for(Proposal(request.user, earlier.config, script, earlier.folder), key=uuid4().hex)
+    typed: dict[str, Any] = DEFAULTS | {name: request.GET[name] for name in _LINKED if name in request.GET}
+    if earlier and earlier.typed:
+        typed = earlier.typed | ({"after": ""} if earlier.started_at else {})
+    elif "template" in request.GET:
+        preset = presets.find(request.user, request.GET["template"])
+        if preset is None:
+            raise Http404
+        typed |= preset.typed | {"template": preset.key}
+        cards = [
+            key
+            for key, offer in Choices(request.user, request.GET).offers.items()
+            if not offer.stock.type.is_slice and offer.most > 1
+        ]
+        typed |= {"gpu": cards[0]} if preset.wants_cards and cards else {}
+    return JobForm(request.user, importing.form_data(typed | {"key": uuid4().hex}), lenient=True)
 
 
-def _linked(request: Request) -> dict[str, str]:
-    """A link may pick the hardware, never the command."""
-    return {name: request.GET[name] for name in ("cluster", "gpu") if name in request.GET}
+def _changed_form(request: Request, form: JobForm, proposal: Proposal) -> JobForm:
+    script = drafts.changed(request, proposal)
+    if script == proposal.script or form.locked:
+        return form
+    return importing.form_for(replace(proposal, script=script), key=form.cleaned_data["key"])
+
+
+def _editor_to_form(request: Request) -> HttpResponse:
+    editor = ScriptForm(request.user, request.POST, lenient=True)
+    if not editor.is_valid():
+        return drafts.page(request, "jobs/paste.html", editor)
+    proposal = drafts.proposal_of(request, editor)
+    if not proposal.script.strip():
+        return redirect("jobs:new")
+    return _form_page(request, importing.form_for(proposal, key=editor.cleaned_data["key"]))
+
+
+def _form_to_editor(request: Request) -> HttpResponse:
+    form = JobForm(request.user, request.POST, lenient=True)
+    if not form.is_valid():
+        return _form_page(request, form)
+    proposal = importing.proposal_of(form)
+    blank = JobForm(request.user, importing.form_data(DEFAULTS | {"cluster": proposal.cluster.name}), lenient=True)
+    is_untouched = proposal.script == importing.proposal_of(blank).script  # Then they have come to paste their own.
+    return _editor_page(request, replace(proposal, script="") if is_untouched else proposal)
+
+
+def _first_editor(request: Request) -> HttpResponse:
+    earlier = _earlier_job(request)
+    blank = drafts.proposal_of(request, ScriptForm(request.user, {"cluster": request.GET.get("cluster", "")}))
+    if earlier and earlier.config:
+        again = Proposal(request.user, earlier.config, retrying.unchanged(earlier), earlier.folder)
+        return _editor_page(request, again, refusal=_refusal_of(earlier))
+    if path := request.GET.get("file", "").replace("\0", ""):
+        try:
+            shell = credentials.web_shell(blank.cluster)
+            chunk = files.read(shell, path, as_user=blank.login, offset=0, length=MAX_SCRIPT_BYTES + 1)
+            if chunk is None:
+                raise Refused(_("%s does not exist.") % path)
+            blank = replace(blank, script=read_script(chunk.data), folder=posixpath.dirname(path))
+        except SchedulerError as error:
+            return _editor_page(request, blank, trouble=error)
+        except ValidationError as error:
+            return _editor_page(request, blank, trouble=error.messages[0])
+    return _editor_page(request, blank)
+
+
+def _editor_page(request: Request, proposal: Proposal, **context: Any) -> HttpResponse:
+    data = {"key": request.POST.get("key") or uuid4().hex, "cluster": proposal.cluster.name, "folder": proposal.folder}
+    form = ScriptForm(request.user, data | exactly("script", proposal.script), lenient=True)
+    return drafts.page(request, "jobs/paste.html", form, **context)
+
+
+def _form_page(request: Request, form: JobForm, **context: Any) -> HttpResponse:
+    return drafts.page(request, "jobs/new.html", form, **_preview(form), **context)
 
 
 def _earlier_job(request: Request) -> Job | None:
@@ -100,13 +195,12 @@ def _refusal_of(job: Job | None) -> Refused | None:
 
 
 def _preview(form: JobForm) -> dict[str, Any]:
-    recipe = form.recipe()
-    gpu_words = form.choices.offer.stock.type.count_of(recipe.gpus) if form.choices.offer else ""
-    return {"recipe": recipe, "script": render_script(recipe), "choices": form.choices, "gpu_words": gpu_words}
-
-
-def _page(request: Request, template: str, form: SubmitForm, refusal: Refused | None, **context: Any) -> HttpResponse:
-    if refusal and refusal.field in form.fields and refusal.field not in form.errors:
-        form.add_error(refusal.field, str(refusal))
-    status = 422 if request.method == "POST" else 200
-    return render(request, template, {"form": form, "refusal": refusal, **context}, status=status)
+    recipe, script = form.recipe(), importing.proposal_of(form).script
+    return {
+        "recipe": recipe,
+        "script": script,
+        "kept": importing.kept_options(form, script),
+        "runs": grid_size(recipe.grid) if recipe.grid else 0,
+        "choices": form.choices,
+        "gpu_words": form.choices.offer.stock.type.count_of(recipe.gpus) if form.choices.offer else "",
+    }

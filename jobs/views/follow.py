@@ -3,22 +3,24 @@
 from uuid import UUID, uuid4
 
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.core.paginator import Paginator
 from django.http import HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views.decorators.http import require_GET, require_POST
 from django_htmx.http import HttpResponseClientRedirect
 
-from accounts import people
-from accounts.web import Request
-from jobs import cancelling, logs, submission
+from accounts import credentials, people
+from accounts.web import Request, limit_rate
+from jobs import cancelling, efficiency, logs, retrying, submission
 from jobs.models import Job
 from jobs.views.compose import script_download
 from jobs.views.lookup import own_job
-from schedulers.errors import Refused
+from schedulers.errors import Refused, SchedulerError
 from schedulers.types import LIVE_STATES, State
 
 PAGE_SIZE = 25
@@ -51,18 +53,24 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
     edit_url = f"{reverse('jobs:new' if job.typed else 'jobs:paste')}?from={job.pk}"
     if job.refusal:
         return HttpResponseClientRedirect(edit_url) if request.htmx else redirect(edit_url)
-    task = request.GET.get("task", "")
+    task = request.GET.get("task", (job.diagnosis or {}).get("task", ""))
     found = logs.logs_of(job, task)
-    tasks = [each for each in logs.started_tasks(job) if each.task]
+    has_just_ended = job.ended_at and job.started_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
     context = {
         "job": job,
         "edit_url": edit_url,
         "key": uuid4().hex,
         "logs": found.values(),
         "task": task,
-        "tasks": tasks,
+        "tasks": retrying.tasks(job),
+        "retry": retrying.corrected(job),
+        "failed_tasks": retrying.failed_tasks(job),
+        "report": efficiency.report(job),
+        "is_changing": not job.is_final or job.examine_at or (has_just_ended and job.usage is None),
         # The output panes poll for themselves. They are drawn anew only when this changes.
-        "run": f"{job.started_at.timestamp():.0f}" if job.started_at and found else f"{job.state}-{job.remote_id}",
+        "run": f"{job.started_at.timestamp():.0f}-{task}"
+        if job.started_at and found
+        else f"{job.state}-{job.remote_id}",
     }
     return render(request, "jobs/detail.html", context)
 
@@ -95,12 +103,35 @@ def cancel_many(request: Request) -> HttpResponse:
 @require_POST
 def again(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    key = f"{job.pk}:{request.POST.get('key') or uuid4().hex}"
+    how = request.POST.get("how", "")
+    key = f"{job.pk}:{how}:{request.POST.get('key') or uuid4().hex}"
+    script, typed = retrying.unchanged(job), job.typed
     try:
+        if mend := {"corrected": retrying.corrected, "failed": retrying.failed_tasks}.get(how):
+            if (retry := mend(job)) is None:
+                raise Refused(_("That change is no longer possible. Edit a copy instead."))
+            script, typed = retry.script, None
         repeat = submission.request_job(
-            user=request.user, cluster_name=job.cluster, script=job.script, key=key, folder=job.folder, typed=job.typed
+            user=request.user, cluster_name=job.cluster, script=script, key=key, folder=job.folder, typed=typed
         )
     except Refused as error:
         messages.error(request, str(error))
         return redirect(job)
     return redirect(repeat)
+
+
+@require_POST
+def usage(request: Request, job_id: UUID) -> HttpResponse:
+    """Of a running job, on request: sstat asks every node of the job."""
+    job = own_job(request, job_id)
+    record = next((each for each in job.statuses if each.state is State.RUNNING), None)
+    cluster = people.cluster_for(request.user, job.cluster)
+    context: dict[str, object] = {}
+    try:
+        limit_rate(request, "dry_run")
+        if record and cluster:
+            reading = credentials.web_adviser(cluster).live_usage(record.record_id, as_user=job.login)
+            context["report"] = efficiency.report(job, [reading])
+    except (SchedulerError, ValidationError) as error:
+        context["problem"] = error.messages[0] if isinstance(error, ValidationError) else error
+    return render(request, "jobs/gauges.html", context)

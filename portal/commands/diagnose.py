@@ -23,6 +23,8 @@ def run(arguments: Namespace) -> None:
             log = engine.excerpt(size, read).decode(errors="replace")
     found = engine.diagnose(log, rules.load(rule.model_dump() for rule in own))
     if arguments.json:
-        print(json.dumps({"cause": found.cause, "evidence": "\n".join(found.evidence), "advice": found.advice}, indent=2))
+        print(
+            json.dumps({"cause": found.cause, "evidence": "\n".join(found.evidence), "advice": found.advice}, indent=2)
+        )
     else:
         print(f"{found.title} [{found.cause}]", *(f"  | {line}" for line in found.evidence), found.advice, sep="\n")

@@ -21,11 +21,10 @@ from pydantic import TypeAdapter
 from schedulers.errors import Refused
 from schedulers.local import shape, supervisor
 from schedulers.local.shape import CPUS, GPU_TYPE, MAX_ARRAY_SIZE, MEMORY_MIB, NODES, PARTITION, SLICES
-from schedulers.slurm.values import array_tasks
 from schedulers.local.shell import LocalShell
 from schedulers.slurm import filenames, prepare, records, refusals, script
+from schedulers.slurm.values import array_tasks
 from schedulers.types import Catalog, JobSpec, JobStatus, Node, State, Usage
-
 
 
 @dataclass
@@ -50,7 +49,9 @@ class LocalRunner:
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
         request = script.parse(spec.script)
         job = self._describe(spec, request, as_user, marker)
-        tasks = sorted({task for each in array_tasks(request.text("array")) for task in each}) if "array" in request else []
+        tasks = (
+            sorted({task for each in array_tasks(request.text("array")) for task in each}) if "array" in request else []
+        )
         with self._jobs() as jobs:
             job_id = str(len(jobs) + 1)
             if job.after and not any(each.status.job_id == job.after for each in jobs):

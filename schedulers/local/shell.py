@@ -3,10 +3,13 @@
 import os
 import shlex
 import subprocess
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from schedulers.errors import OutcomeUnknown, Refused
+from schedulers.local.disk import LocalDisk
 from schedulers.shell import Result
+from schedulers.shell.disk import Disk
 from schedulers.shell.ssh import USERNAME
 
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
@@ -49,3 +52,6 @@ class LocalShell:
         except subprocess.TimeoutExpired as error:
             raise OutcomeUnknown("The command took too long.") from error
         return Result(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+
+    def disk(self, *, as_user: str) -> AbstractContextManager[Disk]:
+        return nullcontext(LocalDisk(self.environment(as_user)["HOME"]))

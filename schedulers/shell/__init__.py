@@ -1,7 +1,10 @@
-"""Runs bash commands as a cluster user."""
+"""Runs bash commands, and reaches files, as a cluster user."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
+
+from schedulers.shell.disk import Disk
 
 MAX_OUTPUT_BYTES = 64 * 2**20
 
@@ -20,3 +23,5 @@ class Result:
 class Shell(Protocol):
     def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
         """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`."""
+
+    def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...

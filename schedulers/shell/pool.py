@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import paramiko
 
@@ -11,6 +11,7 @@ from schedulers.errors import Unavailable
 from schedulers.shell.connect import CONNECT_SECONDS
 
 CHANNELS = 8  # sshd allows 10 on a connection, and takes a moment to free a closed one.
+WAIT_SECONDS = 60
 IDLE_SECONDS = 120
 # sshd checks a certificate only at sign-in. Ending connections makes a withdrawn right take effect.
 LIFETIME_SECONDS = 900
@@ -47,8 +48,11 @@ class Pool:
             link = self._links.setdefault(login, _Link())
             link.users += 1
         try:
-            with link.slots, self._open(link, login) as channel:
-                yield channel
+            if not link.slots.acquire(timeout=WAIT_SECONDS):
+                raise Unavailable("Too many transfers are running in this name. Wait for one to end.")
+            with ExitStack() as held:
+                held.callback(link.slots.release)
+                yield held.enter_context(self._open(link, login))
         finally:
             with self._lock:
                 link.users -= 1

@@ -75,10 +75,12 @@ def survey(shell: Shell, *, as_user: str) -> Software:
         with suppress(ValueError, LookupError, TypeError):
             with_kernel.add(posixpath.dirname(posixpath.dirname(json.loads(kernel)["argv"][0])))
     paths = sorted(posixpath.normpath(path) for path in found.splitlines())
-    kinds = {path: "conda" for path in conda.splitlines()}
+    kinds = dict.fromkeys(conda.splitlines(), "conda")
     kinds |= {posixpath.dirname(path): "venv" for path in paths if path.endswith("/pyvenv.cfg")}
     environments = [Environment(kind, path, path in with_kernel) for path, kind in kinds.items()]
-    return Software(module_names(modules), environments, [each for each in paths if each.endswith(".sif")], programs.split())
+    return Software(
+        module_names(modules), environments, [each for each in paths if each.endswith(".sif")], programs.split()
+    )
 
 
 def module_names(listing: str) -> list[str]:

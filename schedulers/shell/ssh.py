@@ -4,20 +4,30 @@ import re
 import secrets
 import shlex
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import paramiko
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import MAX_OUTPUT_BYTES, Result
 from schedulers.shell.connect import Credential, Endpoint, connect
+from schedulers.shell.disk import Disk
 from schedulers.shell.pool import Pool
+from schedulers.shell.sftp import SftpDisk
 
 USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 
 # The command travels on standard input and ends in a NUL. So the user's login shell, which may be tcsh
 # or fish, never parses it; `ps` does not show it; and one cut short by a lost connection is not run.
 _LAUNCHER = r"""/bin/bash -c 'exec 3<&0 </dev/null; exec /bin/bash %s-c "IFS= read -r -d \"\" c <&3 && eval \"\$c\""'"""
+
+# sudo cannot start sshd's subsystem, so the program behind it is run from where distributions keep it.
+_SFTP_SERVER = (
+    "/bin/bash -c 'cd; PATH=/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh:/usr/libexec; "
+    "exec sftp-server'"
+)
+SFTP_SECONDS = 30
 
 # A local account from 60000 up is a distribution's own. Debian's slurm user, who rules the cluster, is 64030.
 _IS_ORDINARY = '((EUID >= %d)) && ! { ((EUID >= 60000 && EUID < 65536)) && grep -q "^[^:]*:[^:]*:$EUID:" /etc/passwd; }'
@@ -66,6 +76,27 @@ class SshShell:
         if len(parts) < 3:
             raise OutcomeUnknown("The command was ended before it answered.")
         return Result(status, parts[1][1:], errors)
+
+    @contextmanager
+    def disk(self, *, as_user: str) -> Iterator[Disk]:
+        self.run("true", as_user=as_user)  # Refuses a system account.
+        with self._pool.channel(self._sudo_from or as_user) as channel:
+            channel.settimeout(SFTP_SECONDS)
+            try:
+                if self._sudo_from and as_user != self._sudo_from:
+                    channel.exec_command(f"sudo -n -H -u {shlex.quote(as_user)} {_SFTP_SERVER}")
+                else:
+                    channel.invoke_subsystem("sftp")
+                disk = SftpDisk(channel)
+            except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:
+                advice = "If your ~/.bashrc prints anything, make it keep quiet when there is no terminal."
+                raise Unavailable(f"SFTP did not start on the login node ({error}). {advice}") from error
+            try:
+                yield disk
+            except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
+                if isinstance(error, OSError) and not isinstance(error, TimeoutError) and not channel.closed:
+                    raise
+                raise Unavailable("The connection to the login node was lost, or it took too long.") from error
 
     def close(self) -> None:
         self._pool.close()

@@ -96,7 +96,9 @@ _RULES: dict[str, Callable[[str], object]] = {
         _list_of("(?:disable|enforce)-binding|(?:multiple-tasks|one-task)-per-sharing") + "|",
         "enforce-binding or disable-binding",
     ),
-    "hint": _form(_list_of("(?:compute|memory)_bound|(?:no)?multithread"), "compute_bound, memory_bound or nomultithread"),
+    "hint": _form(
+        _list_of("(?:compute|memory)_bound|(?:no)?multithread"), "compute_bound, memory_bound or nomultithread"
+    ),
     "kill-on-invalid-dep": _form("yes|no", "yes or no"),
     "mem-bind": _form(
         _list_of("q(?:uiet)?|v(?:erbose)?|p(?:refer)?|(?:no)?sort|no(?:ne)?|rank|local|(?:map|mask)_?mem[:=].+"),
@@ -142,7 +144,11 @@ def faults(component: list[Directive]) -> Iterator[ScriptError]:
             message = f"--{given[0].name} and --{given[1].name} exclude each other. Keep one."
             yield ScriptError(given[1].line, message, "conflicting-options")
     for name, others in _NEEDS.items():
-        if name in latest and re.search(r"(^|:)0*[1-9]\d*[KMGT]?B?$", latest[name].value.upper()) and not latest.keys() & set(others):
+        if (
+            name in latest
+            and re.search(r"(^|:)0*[1-9]\d*[KMGT]?B?$", latest[name].value.upper())
+            and not latest.keys() & set(others)
+        ):
             yield ScriptError(latest[name].line, f"--{name} needs --{others[0]} beside it.", "missing-option")
 
 

@@ -12,7 +12,7 @@ Grid = tuple[tuple[str, tuple[str, ...]], ...]  # Each parameter with its values
 # Being a command, this line also ends the directives: an #SBATCH line in `command` is just a comment.
 PREAMBLE = "export PYTHONUNBUFFERED=1  # show Python's output as it is printed"
 CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
-FIND_RUNTIME = 'runtime=$(command -v apptainer || command -v singularity || echo apptainer)'
+FIND_RUNTIME = "runtime=$(command -v apptainer || command -v singularity || echo apptainer)"
 IN_CONTAINER = f"""{FIND_RUNTIME}
 binds=(-B "$PWD")
 for name in code data results; do [[ -d $name ]] && binds+=(-B "$PWD/$name:/$name"); done
@@ -99,8 +99,10 @@ def grid_size(grid: Grid) -> int:
     return math.prod(len(values) for _name, values in grid)
 
 
-def grid_point(grid: Grid, task: int) -> list[str]:
-    return [values[task // grid_size(grid[index + 1 :]) % len(values)] for index, (_name, values) in enumerate(grid)]
+def grid_point(grid: Grid, task: int) -> list[tuple[str, str]]:
+    return [
+        (name, values[task // grid_size(grid[index + 1 :]) % len(values)]) for index, (name, values) in enumerate(grid)
+    ]
 
 
 def shell_path(path: str) -> str:

@@ -7,7 +7,6 @@ values from the options, and sets variables that srun reads; the same is done he
 import posixpath
 import re
 
-from schedulers.errors import Refused
 from schedulers.slurm import records, values
 from schedulers.slurm.directives import ScriptError
 from schedulers.slurm.rest_client import Json

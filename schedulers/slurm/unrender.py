@@ -52,6 +52,8 @@ def read_body(body: str) -> Recipe:
             recipe = replace(recipe, container=image, command=command)
     except ValueError:
         return plain(body)
+    if recipe.conda and recipe.venv:  # The form has one field for the two.
+        return plain(body)
     written = render.body(recipe, preamble=body.startswith(render.PREAMBLE))
     return recipe if written.rstrip("\n") == body.rstrip("\n") else plain(body)
 

@@ -41,7 +41,9 @@ def total(steps: Iterable[Step]) -> list[Usage]:
 
 def _seconds(text: str) -> float | None:
     match = re.fullmatch(r"(?:(\d{1,6})-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text, re.ASCII)
-    return match and sum(float(part or 0) * unit for part, unit in zip(match.groups(), (86_400, 3600, 60, 1), strict=True))
+    return match and sum(
+        float(part or 0) * unit for part, unit in zip(match.groups(), (86_400, 3600, 60, 1), strict=True)
+    )
 
 
 def _bytes(text: str) -> float | None:

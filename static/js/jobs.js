@@ -5,6 +5,22 @@ const MAX_LOG_CHARACTERS = 4_000_000;
 document.addEventListener("input", (event) => {
   const preview = event.target.closest("#job-form") && document.getElementById("preview");
   if (preview) htmx.trigger(preview, "htmx:abort");
+  if (event.target.closest("#job-form")) document.getElementById("forecast").replaceChildren();
+});
+
+document.addEventListener("change", ({ target }) => {
+  if (target.dataset.submitWith) target.form.requestSubmit(target.form.elements[target.dataset.submitWith]);
+});
+
+// A GPU picked by its memory changes the job, though nothing was typed.
+document.addEventListener("htmx:afterSettle", ({ detail }) => {
+  if (detail.requestConfig?.elt?.name === "pick") htmx.trigger("#checks", "recheck");
+});
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter" || event.target.name !== "gpu_memory") return;
+  event.preventDefault();
+  event.target.form.elements.pick.click();
 });
 
 document.addEventListener("htmx:beforeSwap", (event) => {

@@ -3,6 +3,7 @@ import re
 
 import pytest
 from django.utils import timezone
+from django.utils.html import strip_tags
 
 from clusters import site_loading, snapshots
 from clusters.models import ClusterState
@@ -16,15 +17,7 @@ FORM = DEFAULTS | {"key": "k", "command": "echo hello"}
 
 def preview(client, **fields):
     response = client.post("/jobs/preview/", FORM | fields)
-    return response, html.unescape(re.search(r'<pre id="script"[^>]*>(.*?)</pre>', response.text, re.DOTALL)[1])
-
-
-@pytest.fixture
-def alice(app):
-    client = app.browser("alice")
-    client.get("/")
-    app.tick()
-    return client
+    return response, html.unescape(strip_tags(re.search(r'<pre id="script".*?</pre>', response.text, re.DOTALL)[0]))
 
 
 @pytest.mark.parametrize(
@@ -143,7 +136,7 @@ def test_a_pasted_script_is_submitted_as_sbatch_needs_it(app, alice):
 
 def test_a_pasted_script_that_sbatch_would_refuse_is_kept_with_its_line(alice):
     response = alice.post("/jobs/paste/", {"script": "#!/bin/bash\n#SBATCH --mem=1.5G\ntrain"})
-    assert "Line 2: --mem=1.5G is not valid" in response.text
+    assert re.search(r"Line 2\..*--mem=1.5G is not valid", response.text)
     assert "--mem=1.5G\ntrain</textarea>" in response.text
 
 
@@ -152,7 +145,9 @@ def test_a_refusal_by_slurm_comes_back_on_the_form(app, lab, transport):
     app.use(lab.site(transport))
     alice = app.browser("alice")
     app.tick()
-    url = alice.post("/jobs/new/", FORM | {"nodes": "9", "gpus": "3", "mail": ["END"], "time": "2 days"}).url
+    url = alice.post(
+        "/jobs/new/", FORM | {"nodes": "9", "gpus": "3", "mail": ["END"], "time": "2 days", "anyway": "1"}
+    ).url
     app.work()
     response = alice.get(url, follow=True)
     form = response.context["form"]

@@ -9,6 +9,7 @@ from django.urls import URLResolver, get_resolver
 
 from accounts import keys, problems, tokens
 from accounts.models import Role, User
+from jobs import presets
 from tests.support.people import ask, member, person
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
@@ -23,6 +24,9 @@ PAGES = [
     (SIGNED_IN, "accounts:keys accounts:access accounts:policy accounts:ask"),
     (MEMBERS, "jobs:new jobs:paste jobs:preview accounts:connect"),
     (OWNER, "jobs:detail jobs:script jobs:cancel jobs:again jobs:log jobs:log_earlier jobs:log_download"),
+    (MEMBERS, "jobs:check jobs:dry_run jobs:templates files:browse files:entry files:edit files:disk_use files:upload"),
+    (MEMBERS, "files:download software:index software:environment software:container software:suggestions"),
+    (OWNER, "jobs:usage jobs:template files:written"),
     (OWNER, "accounts:renew accounts:answer accounts:withdraw"),
     (OWNER | REVIEWERS, "accounts:request"),
     (OWNER | ADMINS, "accounts:remove_key accounts:report"),
@@ -92,6 +96,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "grant_id": owner.grants.get().pk,
         "key_id": keys.add(owner, new_key().public).pk,
         "report_id": problems.report(owner, "Help").pk,
+        "template_id": presets.save(owner, "Mine", {}).pk,
         "user_id": owner.pk,
         "username": owner.cluster_username,
         "name": "trial",

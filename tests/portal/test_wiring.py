@@ -10,7 +10,9 @@ from workers.tasks import TASKS
 
 def test_every_task_that_is_queued_by_name_exists():
     source = "".join(
-        path.read_text() for app in ("accounts", "clusters", "jobs", "workers") for path in (ROOT / app).rglob("*.py")
+        path.read_text()
+        for app in ("accounts", "clusters", "jobs", "files", "software", "workers")
+        for path in (ROOT / app).rglob("*.py")
     )
     assert {"submit_job"} < set(re.findall(r'enqueue\("(\w+)"', source)) <= set(TASKS)
 

@@ -73,3 +73,22 @@ def app(transactional_db, settings, tmp_path):
             cursor.execute(f"DROP TRIGGER {each}")
     for folder in tmp_path.glob("trial/jobs/*"):
         (folder / "cancel").touch()
+
+
+@pytest.fixture
+def alice(app):
+    client = app.browser("alice")
+    client.get("/")
+    app.tick()
+    return client
+
+
+@pytest.fixture(params=["trial", "ssh", "rest"])
+def anywhere(request, app):
+    """Alice's browser, on each kind of cluster in turn."""
+    if request.param != "trial":
+        app.use(request.getfixturevalue("lab").site(request.param))
+    client = app.browser("alice")
+    client.get("/")
+    app.tick()
+    return client

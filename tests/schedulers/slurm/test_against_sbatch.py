@@ -8,15 +8,60 @@ from schedulers.slurm import options, script, values
 from schedulers.slurm.editing import set_options
 
 COUNTS = ["1", "2", "+2", "02", "0", "-1", "two", "2.0", "2k", "", "99999999999"]
-TIMES = ["5", "90", "1:30", "1:30:00", "0-1", "1-2:30", "1-02:03:04", "2-", "0:0:1", "2h", "1:2:3:4", "1.5", "1:", ":5", ""]
+TIMES = [
+    "5",
+    "90",
+    "1:30",
+    "1:30:00",
+    "0-1",
+    "1-2:30",
+    "1-02:03:04",
+    "2-",
+    "0:0:1",
+    "2h",
+    "1:2:3:4",
+    "1.5",
+    "1:",
+    ":5",
+    "",
+]
 SIZES = ["800", "2G", "2gb", "2GiB", "1500M", "2048K", "1T", "0", "1.5G", "2 G", "G", "-1", "2B", "2GBs", ""]
-MOMENTS = ["now+1hour", "now+90", "now+2days", "now+1h", "16:00", "4:00PM", "25:00", "tomorrow", "2037-01-20T12:30:00", "soon", ""]  # fmt: skip
+MOMENTS = [
+    "now+1hour",
+    "now+90",
+    "now+2days",
+    "now+1h",
+    "16:00",
+    "4:00PM",
+    "25:00",
+    "tomorrow",
+    "2037-01-20T12:30:00",
+    "soon",
+    "",
+]
 TEXTS = ["a", "two words", "it's", 'say "x"', "a#b", "$HOME", "é–“x”", "--hold", "a=b", "back\\slash", "-", ""]
 VALUES = {
     **dict.fromkeys(
-        "cores-per-socket cpus-per-gpu cpus-per-task mincpus ntasks ntasks-per-core ntasks-per-gpu ntasks-per-node "
-        "tasks-per-node ntasks-per-socket ntasks-per-tres sockets-per-node threads-per-core thread-spec core-spec "
-        "switches wait-all-nodes oom-kill-step".split(),  # noqa: SIM905
+        [
+            "cores-per-socket",
+            "cpus-per-gpu",
+            "cpus-per-task",
+            "mincpus",
+            "ntasks",
+            "ntasks-per-core",
+            "ntasks-per-gpu",
+            "ntasks-per-node",
+            "tasks-per-node",
+            "ntasks-per-socket",
+            "ntasks-per-tres",
+            "sockets-per-node",
+            "threads-per-core",
+            "thread-spec",
+            "core-spec",
+            "switches",
+            "wait-all-nodes",
+            "oom-kill-step",
+        ],
         COUNTS,
     ),
     **dict.fromkeys(("time", "time-min", "delay-boot"), TIMES),
@@ -25,7 +70,18 @@ VALUES = {
     **dict.fromkeys(("nodelist", "exclude"), ("gen-1", "gpu-[1-2]-vm", "a,b", "n[2-1]")),
     **dict.fromkeys(("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket"), ("1", "a100:2", "0", "x")),
     "nodes": ["1", "2", "1-2", "2-1", "1,2", "1-5:2", "0", "x", "1k", "2-", "1.5"],
-    "gres": ["gpu", "gpu:2", "gpu:1g.24gb:1", "none", "gpu:x:y", "gpu=1", "gpu:1:1g.24gb", "gres/gpu:1", "gpu:-1", "gpu:"],
+    "gres": [
+        "gpu",
+        "gpu:2",
+        "gpu:1g.24gb:1",
+        "none",
+        "gpu:x:y",
+        "gpu=1",
+        "gpu:1:1g.24gb",
+        "gres/gpu:1",
+        "gpu:-1",
+        "gpu:",
+    ],
     "array": ["0-3", "1,2%1", "0-9:3", "[1-2]", "x", "3-1", "1-", "0-3%x", "1..3"],
     "dependency": ["singleton", "afterany:1", "after:1+5?afterany:2", "afterok", "later:1", "afterok:x"],
     "mail-type": ["ALL", "begin,END", "NONE", "END,never", "never", ""],
@@ -98,13 +154,18 @@ def ask_sbatch(lab, scripts):
 def differences(text, listed, said):
     request, errors = script.scan(text)
     if errors and listed is not None:  # Left for the controller, which must then have refused it.
-        return {} if re.match(LEFT_TO_THE_CONTROLLER, errors[0].message) and "to start at" not in said else {"ok": errors}
+        return (
+            {} if re.match(LEFT_TO_THE_CONTROLLER, errors[0].message) and "to start at" not in said else {"ok": errors}
+        )
     if listed is None:
         return {} if errors else {"refused": said}
     ours = {name: request.text(name) for name in SHOWN_AS_TYPED if name != "job-name" or name in request}
     theirs = {name: listed.get(name, "") for name in ours}
     ours |= {"time": request.minutes, "cpus": request.count("cpus-per-task")}
-    theirs |= {"time": values.parse_minutes(listed.get("time", "0")), "cpus": int(listed.get("cpus-per-task", 0)) or None}
+    theirs |= {
+        "time": values.parse_minutes(listed.get("time", "0")),
+        "cpus": int(listed.get("cpus-per-task", 0)) or None,
+    }
     for name in ("mem", "mem-per-cpu"):
         ours[name] = request.mib(name)
         theirs[name] = values.parse_mib(listed[name].rstrip("?")) if name in listed else None  # It prints zero as 0?.

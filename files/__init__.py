@@ -1,0 +1,1 @@
+"""A user's files on a cluster, always reached as that user."""

@@ -1,0 +1,91 @@
+"""One user's way to one cluster's files, with faults put into plain words."""
+
+import errno
+import posixpath
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from urllib.parse import urlencode
+
+from django.http import Http404
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from accounts import credentials, people
+from accounts.models import User
+from clusters.site import Cluster
+from schedulers.errors import Refused
+from schedulers.shell import Result
+from schedulers.shell.disk import Disk, Entry, real
+
+MAX_PATH = 4000
+MAX_NAME_BYTES = 255
+
+
+@dataclass(frozen=True)
+class Place:
+    user: User
+    cluster: Cluster
+
+    @classmethod
+    def of(cls, user: User, cluster_name: str) -> "Place":
+        cluster = next((each for each in people.clusters_for(user) if cluster_name in ("", each.name)), None)
+        if cluster is None:
+            raise Http404
+        return cls(user, cluster)
+
+    @property
+    def login(self) -> str:
+        return people.login_name(self.user, self.cluster)
+
+    @contextmanager
+    def open(self, about: str) -> Iterator[Disk]:
+        """`about` is the path that a fault is reported of."""
+        try:
+            with credentials.web_shell(self.cluster).disk(as_user=self.login) as disk:
+                yield disk
+        except OSError as error:
+            raise Refused(_explain(error) % {"path": about or "~"}) from error
+
+    def run(self, command: str, *paths: str, timeout: float = 30, login: bool = False) -> Result:
+        """The paths are $1, $2 and so on."""
+        line = f"set -- {shlex.join(map(real, paths))}\n{command}"
+        return credentials.web_shell(self.cluster).run(line, as_user=self.login, timeout=timeout, login=login)
+
+    def url(self, view: str, path: str = "") -> str:
+        return f"{reverse(view)}?{urlencode({'cluster': self.cluster.name, 'path': path})}"
+
+
+def absolute(disk: Disk, path: str, within: str = "") -> str:
+    if "\0" in path or len(path) > MAX_PATH:
+        raise Refused(_("That is not a usable path."))
+    if path == "~" or path.startswith("~/"):
+        path, within = path[2:], ""
+    return "/" + posixpath.normpath(posixpath.join(within or disk.home, path)).lstrip("/")
+
+
+def checked_name(name: str, *, nested: bool = False) -> str:
+    """For something new. With `nested` it may be a path that goes down into folders."""
+    parts = name.split("/") if nested else [name]
+    for part in parts:
+        if part in ("", ".", "..") or "/" in part or any(char < " " for char in part):
+            raise Refused(_("“%s” cannot be a name. Leave out / and line breaks.") % name[:80])
+        if len(part.encode(errors="replace")) > MAX_NAME_BYTES or len(parts) > 50:
+            raise Refused(_("The name “%s…” is too long. Shorten it.") % name[:40])
+    return name
+
+
+def find(disk: Disk, path: str, *, follow: bool = False) -> Entry | None:
+    try:
+        return disk.stat(path, follow=follow)
+    except FileNotFoundError:
+        return None
+
+
+def _explain(error: OSError) -> str:
+    if error.errno in (errno.ENOENT, errno.ENOTDIR):
+        return _("%(path)s does not exist. It may have been moved or deleted.")
+    if error.errno in (errno.EACCES, errno.EPERM):
+        return _("You have no permission for that on %(path)s.")
+    return _("The cluster could not do that with %(path)s. The disk or your quota may be full; see Disk use.")

@@ -1,0 +1,145 @@
+"""What the pages show of folders and files."""
+
+import base64
+import hashlib
+import posixpath
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+
+from django.utils.translation import gettext as _
+
+from files import uploading
+from files.place import Place, absolute
+from jobs.models import Job
+from schedulers import text
+from schedulers.errors import Refused
+from schedulers.shell.disk import Disk, Entry, shown
+
+MAX_LISTED = 20_000
+MAX_TEXT_BYTES = 2**20
+PREVIEW_BYTES = 128 * 1024
+MAX_WRITTEN = 40
+_IMAGES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
+
+
+@dataclass(frozen=True)
+class Item:
+    path: str
+    entry: Entry
+
+    @property
+    def modified(self) -> datetime:
+        return datetime.fromtimestamp(min(max(self.entry.modified, 0), 2**33), UTC)
+
+
+@dataclass(frozen=True)
+class Text:
+    content: str
+    encoding: str
+    has_crlf: bool
+    version: str
+
+
+def listing(disk: Disk, path: str, *, hidden: bool) -> tuple[list[Item], bool]:
+    """Folders first, and whether there were too many to list."""
+    entries = list(islice(disk.entries(path), MAX_LISTED + 1))
+    kept = (each for each in entries[:MAX_LISTED] if hidden or not each.name.startswith("."))
+    ordered = sorted(kept, key=lambda each: (not each.is_folder, _natural(each.name)))
+    return [Item(posixpath.join(path, each.name), each) for each in ordered], len(entries) > MAX_LISTED
+
+
+def start_of(disk: Disk, path: str, length: int) -> bytes:
+    entry = disk.stat(path)
+    if not entry.is_file:  # Opening a pipe would wait for ever.
+        raise Refused(_("%s is not an ordinary file.") % path)
+    return b"".join(disk.read(path, min(entry.size, length)))
+
+
+def image_type(data: bytes) -> str:
+    """By its content, and only kinds that cannot hold a script."""
+    if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+        return "image/webp"
+    return next((kind for mark, kind in _IMAGES.items() if data.startswith(mark)), "")
+
+
+def preview(disk: Disk, item: Item) -> dict[str, object]:
+    is_svg = item.path.lower().endswith(".svg") and item.entry.size <= MAX_TEXT_BYTES
+    data = start_of(disk, item.path, MAX_TEXT_BYTES if is_svg else PREVIEW_BYTES)
+    if image_type(data):
+        return {"is_image": True}
+    if is_svg:  # In an img element, with no address of its own, it can run no script and load nothing.
+        return {"svg": base64.b64encode(data).decode(), "is_editable": True}
+    content = text.decode(data)
+    if "\0" in content:
+        return {}
+    is_script = item.path.endswith((".sh", ".sbatch", ".slurm", ".job")) or "#SBATCH" in content[:4000]
+    is_editable = item.entry.size <= MAX_TEXT_BYTES
+    return {
+        "text": content or " ",
+        "is_cut": item.entry.size > len(data),
+        "is_editable": is_editable,
+        "is_script": is_script,
+    }
+
+
+def read_text(disk: Disk, path: str) -> Text:
+    data = start_of(disk, path, MAX_TEXT_BYTES + 1)
+    encoding = text.encoding_of(data)
+    content = data.decode(encoding, errors="replace")
+    if len(data) > MAX_TEXT_BYTES or "\0" in content or content.encode(encoding, errors="replace") != data:
+        raise Refused(_("Only text files of up to 1 MB can be edited here. Download this one instead."))
+    has_crlf = "\r\n" in content
+    return Text(content.replace("\r\n", "\n"), encoding, has_crlf, hashlib.sha256(data).hexdigest())
+
+
+def write_text(place: Place, path: str, content: str, *, crlf: bool, version: str) -> None:
+    """In the file's own encoding. An empty `version` overwrites whatever is there."""
+    with place.open(path) as disk:
+        path = absolute(disk, path)
+        old = read_text(disk, path)
+        if version and version != old.version:
+            raise uploading.Exists(
+                _("The file has changed on the cluster since you opened it. Save again to overwrite it.")
+            )
+        content = content.replace("\r\n", "\n").replace("\n", "\r\n" if crlf else "\n")
+        try:
+            data = content.encode(old.encoding)
+        except UnicodeEncodeError:
+            data = content.encode()
+        uploading.save(disk, path, data)
+
+
+def disk_use(place: Place, path: str) -> dict[str, object]:
+    command = """df -Pk -- "$1" | tail -n 1; printf '\\0'; timeout 5 quota -s 2>/dev/null; printf '\\0'
+        timeout 20 nice du -xk -d 1 -- "$1/" 2>/dev/null | head -n 5000; exit "${PIPESTATUS[0]}" """
+    result = place.run(command, path, timeout=40)
+    free, quota, sizes = [*shown(result.stdout).split("\0"), "", ""][:3]
+    found = {posixpath.normpath(name): int(size) * 1024 for size, name in re.findall(r"^(\d+)\t(.*)$", sizes, re.M)}
+    total = found.pop(path, None)
+    space = re.search(r"\s(\d+)\s+(\d+)\s+(\d+)\s+\d+%", free)
+    return {
+        "total": total,
+        "folders": sorted(found.items(), key=lambda each: -each[1])[:50],
+        "loose": total and total - sum(found.values()),
+        "scale": total or sum(found.values()),
+        "free": space and int(space[3]) * 1024,
+        "size": space and int(space[1]) * 1024,
+        "quota": quota.strip(),
+    }
+
+
+def written_by(place: Place, job: Job) -> list[tuple[str, str]]:
+    """Files in the job's folder that were last changed while it ran, each with its path from there."""
+    if not (job.statuses and job.started_at and job.ended_at):
+        return []
+    folder, since, until = job.statuses[0].folder, job.started_at.timestamp() - 0.01, job.ended_at.timestamp() + 1
+    command = f"""cd -- "$1" && timeout 5 find . -maxdepth 4 \\( -name '.?*' -o -name __pycache__ -o -name lib \\
+        -o -name venvs \\) -prune -o -type f -newermt @{since:.2f} ! -newermt @{until:.0f} -print0 | head -c 200000"""
+    names = sorted((name[2:] for name in shown(place.run(command, folder).stdout).split("\0")[:-1]), key=_natural)
+    return [(name, posixpath.join(folder, name)) for name in names[:MAX_WRITTEN]]
+
+
+def _natural(name: str) -> str:
+    return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name.lower())

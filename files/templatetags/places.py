@@ -1,0 +1,10 @@
+from typing import Any
+
+from django import template
+
+register = template.Library()
+
+
+@register.simple_tag(takes_context=True)
+def place_url(context: Any, view: str, path: str) -> str:
+    return str(context["place"].url(f"files:{view}", path))

@@ -1,0 +1,183 @@
+"""Looking at folders and files, and changing them."""
+
+import posixpath
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.core.paginator import Paginator
+from django.http import HttpResponse, HttpResponseBadRequest
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_GET, require_http_methods
+
+from accounts import people
+from accounts.web import Request, needs_cluster
+from files import changing, reading, uploading
+from files.place import Place, absolute, find
+from jobs.fields import EditorField, exactly
+from jobs.views.lookup import own_job
+from schedulers.errors import Refused, SchedulerError
+from schedulers.shell.disk import Disk
+
+PAGE_SIZE = 200
+Change = Callable[[Place, str, str], str]
+_IN_A_FOLDER: dict[str, Change] = {
+    "project": changing.new_project,
+    "folder": changing.new_folder,
+    "file": changing.new_file,
+    "clone": changing.clone,
+}
+_OF_AN_ENTRY: dict[str, Change] = {"rename": changing.rename, "delete": changing.delete, "unpack": changing.unpack}
+
+
+class EditForm(forms.Form):
+    content = EditorField(label=_("Content"), required=False, max_length=reading.MAX_TEXT_BYTES, attrs={})
+    crlf = forms.BooleanField(
+        label=_("Windows line ends (CRLF). Scripts on a cluster must not have them."), required=False
+    )
+    version = forms.CharField(widget=forms.HiddenInput, required=False)
+
+
+def located(request: Request) -> tuple[Place, str]:
+    return Place.of(request.user, request.GET.get("cluster", "")), request.GET.get("path", "")
+
+
+def failure(request: Request, error: SchedulerError) -> HttpResponse:
+    return render(request, "files/problem.html", {"problem": error}, status=400 if isinstance(error, Refused) else 503)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_cluster
+def browse(request: Request) -> HttpResponse:
+    place, path = located(request)
+    outcome = _change(request, place, path, _IN_A_FOLDER)
+    if isinstance(outcome, HttpResponse):
+        return outcome
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            if not disk.stat(path).is_folder:
+                return redirect(place.url("files:entry", path))
+            items, is_cut = reading.listing(disk, path, hidden="hidden" in request.GET)
+            context = _context(place, disk, path)
+    except SchedulerError as error:
+        return failure(request, error)
+    context |= {"page": Paginator(items, PAGE_SIZE).get_page(request.GET.get("page")), "is_cut": is_cut}
+    context |= {"clusters": people.clusters_for(request.user), **upload_limits()}
+    return render(request, "files/browse.html", context | outcome, status=422 if outcome else 200)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_cluster
+def entry(request: Request) -> HttpResponse:
+    place, path = located(request)
+    outcome = _change(request, place, path, _OF_AN_ENTRY)
+    if isinstance(outcome, HttpResponse):
+        return outcome
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            item = reading.Item(path, disk.stat(path, follow=False))
+            context = _context(place, disk, path)
+            try:
+                item = reading.Item(path, find(disk, path, follow=True) or item.entry)
+                context |= reading.preview(disk, item) if item.entry.is_file else {}
+            except PermissionError:  # It can still be renamed or deleted.
+                context["is_closed"] = True
+    except SchedulerError as error:
+        return failure(request, error)
+    archive = changing.ARCHIVE.fullmatch(item.entry.name)
+    context |= {"item": item, "unpacked_name": archive[1] if archive and item.entry.is_file else ""}
+    return render(request, "files/entry.html", context | outcome, status=422 if outcome else 200)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_cluster
+def edit(request: Request) -> HttpResponse:
+    place, path = located(request)
+    if request.method == "GET":
+        try:
+            with place.open(path) as disk:
+                text = reading.read_text(disk, absolute(disk, path))
+        except SchedulerError as error:
+            return failure(request, error)
+        form = EditForm(exactly("content", text.content) | {"crlf": text.has_crlf, "version": text.version})
+    elif (form := EditForm(request.POST.copy())).is_valid():
+        given = form.cleaned_data
+        try:
+            reading.write_text(place, path, given["content"], crlf=given["crlf"], version=given["version"])
+        except SchedulerError as error:
+            form.add_error(None, str(error))
+            if isinstance(error, uploading.Exists):
+                form.data["version"] = ""  # type: ignore[index]
+        else:
+            messages.success(request, _("Saved."))
+            return redirect(place.url("files:edit", path))
+    language = "python" if path.endswith(".py") else "shell" if path.endswith((".sh", ".sbatch", ".slurm")) else ""
+    form.fields["content"].widget.attrs["data-language"] = language
+    context = {
+        "place": place,
+        "path": path,
+        "form": form,
+        "name": posixpath.basename(path),
+        "folder": posixpath.dirname(path),
+    }
+    return render(request, "files/edit.html", context, status=422 if form.errors else 200)
+
+
+@require_GET
+@needs_cluster
+def disk_use(request: Request) -> HttpResponse:
+    place, path = located(request)
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            disk.stat(path)
+            context = _context(place, disk, path)
+        return render(request, "files/disk_use.html", context | reading.disk_use(place, path))
+    except SchedulerError as error:
+        return failure(request, error)
+
+
+@require_GET
+def written(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    cluster = people.cluster_for(request.user, job.cluster)
+    if cluster is None or not job.statuses:
+        return HttpResponse()
+    place = Place(request.user, cluster)
+    try:
+        found = reading.written_by(place, job)
+    except SchedulerError:
+        found = []
+    return render(request, "files/written.html", {"place": place, "found": found, "folder": job.statuses[0].folder})
+
+
+def upload_limits() -> dict[str, int]:
+    return {"piece_bytes": uploading.PIECE_BYTES, "most_bytes": settings.SITE.files.max_upload_bytes}
+
+
+def _change(request: Request, place: Place, path: str, changes: dict[str, Change]) -> HttpResponse | dict[str, Any]:
+    """The way onwards, or what the page must show of a change that was refused."""
+    if request.method != "POST":
+        return {}
+    action, name = request.POST.get("action", ""), request.POST.get("name", "")
+    if action not in changes:
+        return HttpResponseBadRequest(f"`action` must be one of {', '.join(changes)}.")
+    try:
+        result = changes[action](place, path, name.strip())
+    except SchedulerError as error:
+        return {"trouble": error, "typed": {action: name}}
+    return redirect(place.url("files:edit" if action == "file" else "files:browse", result))
+
+
+def _context(place: Place, disk: Disk, path: str) -> dict[str, Any]:
+    top = disk.home if f"{path}/".startswith(f"{disk.home}/") else "/"
+    parts = [part for part in path.removeprefix(top).split("/") if part]
+    trail = [(_("Home") if top == disk.home else "/", top)]
+    trail += [(part, posixpath.join(top, *parts[: index + 1])) for index, part in enumerate(parts)]
+    return {"place": place, "path": path, "trail": trail, "name": trail[-1][0], "is_top": not parts}

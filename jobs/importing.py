@@ -1,0 +1,108 @@
+"""From a script to the job form and back. What the form cannot show stays in the script, as it was written."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+
+from django.http import QueryDict
+
+from accounts.models import User
+from jobs import grids
+from jobs.checks.review import Proposal
+from jobs.choices import NO_GPU
+from jobs.fields import under_home
+from jobs.forms import JobForm
+from schedulers.errors import Refused
+from schedulers.slurm import render, script, unrender, values
+from schedulers.slurm.render import Recipe
+
+_AS_TEXT = {"name": "job-name", "partition": "partition", "account": "account", "qos": "qos", "cpus": "cpus-per-task"}
+_AS_TEXT |= {"nodes": "nodes", "tasks": "ntasks", "nodelist": "nodelist", "folder": "chdir"}
+_AS_TEXT |= {"stdout": "output", "stderr": "error"}
+_FROM_THE_BODY = {"modules", "environment", "container", "grid"}
+
+
+def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
+    data = QueryDict(mutable=True)
+    for name, value in typed.items():
+        data.setlist(name, value if isinstance(value, list) else [value])
+    return data
+
+
+def form_for(proposal: Proposal, **hidden: str) -> JobForm:
+    """A value that its field would not take is left out of the form, and so stays in the script."""
+    text = script.normalise(proposal.script)
+    typed = _from_header(replace(proposal, script=text)) | hidden
+    body = unrender.split(text)[1]
+    form = _form(proposal.user, typed | _from_body(unrender.read_body(body)))
+    if form.errors:
+        recipe = unrender.plain(body) if _FROM_THE_BODY & set(form.errors) else unrender.read_body(body)
+        kept = {name: value for name, value in typed.items() if name not in form.errors or name == "base"}
+        form = _form(proposal.user, kept | _from_body(recipe))
+    return form
+
+
+def proposal_of(form: JobForm) -> Proposal:
+    recipe, cluster = form.recipe(), form.choices.cluster
+    base = form.cleaned_data.get("base", "").replace("\r\n", "\n")
+    if not base:
+        return Proposal(form.user, cluster, render.render(recipe))
+    original = Proposal(form.user, cluster, script.normalise(base), under_home(form.cleaned_data.get("origin", ""), ""))
+    try:
+        return replace(original, script=unrender.merge(original.script, form_for(original).recipe(), recipe))
+    except Refused:  # Too large. The checks say so.
+        return original
+
+
+def kept_options(form: JobForm, text: str) -> list[str]:
+    """The options of the script that the form does not show, or shows otherwise."""
+    if not form.data.get("base") or len(text) > script.MAX_SCRIPT_BYTES // 4:
+        return []
+    real, shown = script.scan(text)[0], script.scan(render.render(replace(form.recipe(), command="")))[0]
+    meanings = {
+        "time": real.minutes == shown.minutes,
+        "mem": real.mib("mem") == shown.mib("mem"),
+        "mail-type": True,
+        "gres": sum(real.gpus.values()) == sum(shown.gpus.values()) and "," not in real.text("gres"),
+    }
+    differing = (
+        each
+        for name, each in real.directives.items()
+        if not meanings.get(name, name in shown and each.value == shown.text(name))
+    )
+    return [f"--{each.name}={each.value}".removesuffix("=") for each in differing][:30]
+
+
+def _form(user: User, typed: Mapping[str, str | list[str]]) -> JobForm:
+    return JobForm(user, form_data(typed), lenient=True)
+
+
+def _from_header(proposal: Proposal) -> dict[str, str | list[str]]:
+    request = script.scan(proposal.script)[0]
+    fit = proposal.fit(request)
+    typed: dict[str, str | list[str]] = {field: request.text(option) for field, option in _AS_TEXT.items()}
+    typed |= {
+        "cluster": proposal.cluster.name,
+        "base": proposal.script,
+        "origin": proposal.folder,
+        "time": values.format_minutes(request.minutes) if request.minutes else "",
+        "memory": values.format_mib(mib) if (mib := request.mib("mem")) else "",
+        "mail": sorted(request.mail_events & {"BEGIN", "END", "FAIL", "REQUEUE"}),
+        "gpu": next((each.key for each in fit.gpu_types), fit.gpu_type) if fit.gpu_count else NO_GPU,
+        "gpus": str(fit.gpu_count or ""),
+        "at_once": request.text("array").partition("%")[2],
+    }
+    if after := re.fullmatch(r"(afterok|afterany):([0-9]{1,10})", request.text("dependency")):
+        typed |= {"after_kind": after[1], "after": after[2]}
+    return typed
+
+
+def _from_body(recipe: Recipe) -> dict[str, str]:
+    return {
+        "command": recipe.command,
+        "modules": " ".join(recipe.modules),
+        "environment_kind": "venv" if recipe.venv else "conda",
+        "environment": recipe.venv or recipe.conda,
+        "container": recipe.container,
+        "grid": grids.write(recipe.grid),
+    }

@@ -1,0 +1,80 @@
+"""Job templates: those that ship with the portal, those that admins publish, and each user's own."""
+
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from uuid import UUID
+
+from django.core.exceptions import ValidationError
+from django.db.models import Q, QuerySet
+from django.http import QueryDict
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import User
+from jobs.models import JobTemplate
+
+MAX_PER_USER = 100
+# What an admin can lock, and the fields that each stands for.
+LOCKS = {
+    "command": (_("Command"), ("command", "grid", "at_once")),
+    "gpu": (_("GPUs"), ("gpu", "gpus", "nodes")),
+    "place": (_("Account, partition and QoS"), ("account", "partition", "qos", "nodelist")),
+    "size": (_("CPU cores and memory"), ("cpus", "memory", "tasks")),
+    "time": (_("Time limit"), ("time",)),
+    "software": (_("Software"), ("modules", "environment_kind", "environment", "container")),
+}
+
+
+@dataclass(frozen=True)
+class Preset:
+    key: str
+    title: str
+    description: str
+    typed: dict[str, list[str]]
+    locks: tuple[str, ...] = ()
+    wants_cards: bool = False
+
+    def impose(self, data: QueryDict) -> list[str]:
+        """Puts the locked values into a form's data, and returns the names of their fields."""
+        names = [name for lock in self.locks for name in LOCKS[lock][1]]
+        for name in [*names, "base", "cluster"] if names else ():
+            data.setlist(name, self.typed.get(name, [""]))
+        return [*names, "cluster"] if names else []
+
+
+@cache
+def shipped() -> dict[str, Preset]:
+    found = {}
+    for path in sorted(Path(__file__).parent.glob("*.toml")):
+        data, key = tomllib.loads(path.read_text(encoding="utf-8")), path.stem.partition("-")[2]
+        typed = {name: [str(value)] for name, value in data["form"].items()}
+        found[key] = Preset(key, data["title"], data["description"], typed, wants_cards=data.get("wants_cards", False))
+    return found
+
+
+def open_to(user: User) -> QuerySet[JobTemplate]:
+    return JobTemplate.objects.filter(Q(owner=user) | Q(is_published=True))
+
+
+def managed_by(user: User) -> QuerySet[JobTemplate]:
+    return open_to(user) if user.is_admin else JobTemplate.objects.filter(owner=user, is_published=False)
+
+
+def find(user: User, key: str) -> Preset | None:
+    try:
+        row = open_to(user).filter(pk=UUID(key)).first()
+    except ValueError:
+        return shipped().get(key)
+    # Admins are not held by the locks, or none could change a template.
+    locks: Iterable[str] = row.locked if row and not user.is_admin else ()
+    return Preset(key, row.title, row.description, row.typed, tuple(locks)) if row else None
+
+
+def save(user: User, title: str, typed: dict[str, list[str]]) -> JobTemplate:
+    if user.job_templates.count() >= MAX_PER_USER:
+        raise ValidationError(gettext("You have %d templates already. Delete one first.") % MAX_PER_USER)
+    kept = {name: values for name, values in typed.items() if name not in ("template", "after")}
+    return JobTemplate.objects.create(owner=user, title=title[:100], typed=kept)

@@ -1,0 +1,76 @@
+"""The form for a whole script, and what it shares with the job form."""
+
+from typing import Any
+from uuid import uuid4
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.utils.translation import gettext_lazy as _
+
+from accounts import people
+from accounts.models import User
+from jobs.fields import EditorField, PathField
+from schedulers import text
+from schedulers.slurm.script import MAX_SCRIPT_BYTES
+
+_NOT_OFFERED = {"invalid_choice": _("%(value)s is not open to you with these choices. Pick one from the list.")}
+
+
+def choice(label: Any, **options: Any) -> forms.ChoiceField:
+    return forms.ChoiceField(label=label, required=False, error_messages=_NOT_OFFERED, **options)
+
+
+class SubmitForm(forms.Form):
+    # Drawn anew with each blank form. Two clicks send the same one.
+    key = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64, initial=lambda: uuid4().hex)
+    cluster = choice(_("Cluster"))
+
+    def offer(self, name: str, choices: list[tuple[str, Any]]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = choices
+
+    def request_key(self, *content: str) -> str:
+        """Going back, changing something and submitting again is a new job, though the page's key is the same."""
+        return "\0".join([self.cleaned_data["key"] or uuid4().hex, *content])
+
+
+class ScriptForm(SubmitForm):
+    script = EditorField(
+        label=_("Script"), attrs={"data-language": "shell", "placeholder": "#!/bin/bash\n#SBATCH --gres=gpu:1"}
+    )
+    upload = forms.FileField(
+        label=_("Or open a file from your computer"),
+        required=False,
+        widget=forms.FileInput({"data-submit-with": "open"}),
+    )
+    folder = PathField(label=_("Submit from"), placeholder="~", help_text=_("The folder where you would run sbatch."))
+
+    def __init__(self, user: User, *arguments: Any, lenient: bool = False, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.clusters = people.clusters_for(user)
+        self.offer("cluster", [(each.name, each.label) for each in self.clusters])
+        self.fields["script"].required = not lenient
+
+    def clean_cluster(self) -> str:
+        return str(self.cleaned_data["cluster"] or self.clusters[0].name)
+
+    def clean_script(self) -> str:
+        return _within_limit(self.cleaned_data["script"])
+
+    def clean_upload(self) -> str | None:
+        upload = self.cleaned_data["upload"]
+        return read_script(upload.read(MAX_SCRIPT_BYTES + 1)) if upload else None
+
+
+def read_script(data: bytes) -> str:
+    script = _within_limit(text.decode(data))
+    if "\0" in script:
+        raise ValidationError(_("This is not a text file. Choose the script itself, such as job.sh."))
+    return script
+
+
+def _within_limit(script: str) -> str:
+    if len(script.encode(errors="replace")) > MAX_SCRIPT_BYTES:
+        raise ValidationError(_("The script is larger than 1 MB. Keep data in a file that the script reads."))
+    return script

@@ -1,0 +1,96 @@
+"""What the job form and the script editor share: the checks, their fixes, the dry run and submitting."""
+
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.views.decorators.http import require_POST
+
+from accounts import people
+from accounts.web import Request, limit_rate, needs_cluster
+from jobs import forecast, importing, submission
+from jobs.checks.review import Proposal, mend, review
+from jobs.fields import under_home
+from jobs.forms import JobForm
+from jobs.script_form import ScriptForm, SubmitForm
+from schedulers.errors import Refused, SchedulerError
+from schedulers.slurm.script import normalise
+
+
+def proposal_of(request: Request, form: SubmitForm) -> Proposal:
+    if isinstance(form, JobForm):
+        return importing.proposal_of(form)
+    assert isinstance(form, ScriptForm)
+    form.is_valid()
+    given = form.cleaned_data
+    cluster = people.cluster_for(request.user, given.get("cluster", "")) or form.clusters[0]
+    return Proposal(request.user, cluster, given.get("script", ""), under_home(given.get("folder", ""), ""))
+
+
+def wants_a_change(request: Request) -> bool:
+    return "fix" in request.POST or "sooner" in request.POST
+
+
+def changed(request: Request, proposal: Proposal) -> str:
+    """The script after the fix or the sooner request that was clicked."""
+    if "fix" in request.POST:
+        return mend(proposal, request.POST["fix"])
+    return next(
+        (each.script for each in forecast.options(proposal) if each.key == request.POST["sooner"]), proposal.script
+    )
+
+
+def submit(request: Request, form: SubmitForm, proposal: Proposal, typed: Any = None) -> HttpResponse | dict[str, Any]:
+    """The way to the new job, or else what the page must show."""
+    if "anyway" not in request.POST:
+        found = review(proposal)
+        if any(each.code not in ("crlf", "bom", "cr") for each in found.problems):  # Submitting mends those.
+            return {"review": found, "held_back": True}
+    cluster, script = proposal.cluster.name, normalise(proposal.script)
+    key = form.request_key(cluster, script, proposal.folder)
+    try:
+        job = submission.request_job(
+            user=request.user, cluster_name=cluster, script=script, key=key, folder=proposal.folder, typed=typed
+        )
+    except Refused as error:
+        return {"refusal": error}
+    return redirect(job)
+
+
+def page(request: Request, template: str, form: SubmitForm, **context: Any) -> HttpResponse:
+    refusal = context.get("refusal")
+    if isinstance(refusal, Refused) and refusal.field in form.fields and refusal.field not in form.errors:
+        form.add_error(refusal.field, str(refusal))
+    is_turned_down = request.method == "POST" and (refusal or form.errors or context.get("held_back"))
+    return render(request, template, {"form": form, **context}, status=422 if is_turned_down else 200)
+
+
+@require_POST
+@needs_cluster
+def check(request: Request) -> HttpResponse:
+    form = _posted(request)
+    proposal = proposal_of(request, form)
+    is_blank = not (form.cleaned_data.get("script") or form.cleaned_data.get("command") or form.data.get("base"))
+    return render(request, "jobs/checks.html", {"form": form, "review": None if is_blank else review(proposal)})
+
+
+@require_POST
+@needs_cluster
+def dry_run(request: Request) -> HttpResponse:
+    form = _posted(request)
+    context: dict[str, Any] = {"form": form}
+    try:
+        limit_rate(request, "dry_run")
+        context["forecast"] = forecast.forecast(proposal_of(request, form))
+    except ValidationError as error:
+        context["problem"] = error.messages[0]
+    except SchedulerError as error:
+        context["problem"] = error
+    return render(request, "jobs/forecast.html", context)
+
+
+def _posted(request: Request) -> SubmitForm:
+    if "script" in request.POST or "script_exact" in request.POST:
+        return ScriptForm(request.user, request.POST, lenient=True)
+    return JobForm(request.user, request.POST, lenient=True)

@@ -1,0 +1,80 @@
+"""A user's files over SFTP."""
+
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import paramiko
+from paramiko import sftp as wire
+
+from schedulers.shell.disk import PIECE_BYTES, Entry, real, shown
+
+_PACKET = 32_768
+
+
+class SftpDisk:
+    """paramiko's own listing and path resolution fail on a name that is not UTF-8, so those two are done here."""
+
+    def __init__(self, channel: paramiko.Channel) -> None:
+        self._client: Any = paramiko.SFTPClient(channel)
+        self.home = self.resolve(".")
+
+    def entries(self, path: str) -> Iterator[Entry]:
+        handle = self._client._request(wire.CMD_OPENDIR, _raw(path))[1].get_binary()
+        with suppress(EOFError):
+            while True:
+                message = self._client._request(wire.CMD_READDIR, handle)[1]
+                for _ in range(message.get_int()):
+                    name, _long_name = shown(message.get_binary()), message.get_binary()
+                    attributes = paramiko.SFTPAttributes._from_msg(message)  # type: ignore[attr-defined]
+                    if name not in (".", ".."):
+                        yield _entry(name, attributes)
+        self._client._request(wire.CMD_CLOSE, handle)
+
+    def stat(self, path: str, *, follow: bool = True) -> Entry:
+        return _entry(posixpath.basename(path), (self._client.stat if follow else self._client.lstat)(_raw(path)))
+
+    def resolve(self, path: str) -> str:
+        message = self._client._request(wire.CMD_REALPATH, _raw(path))[1]
+        message.get_int()
+        return shown(message.get_binary())
+
+    def read(self, path: str, length: int) -> Iterator[bytes]:
+        with self._client.open(_raw(path), "rb") as file:
+            for start in range(0, length, PIECE_BYTES):
+                end = min(start + PIECE_BYTES, length)
+                piece = b"".join(file.readv([(at, min(_PACKET, end - at)) for at in range(start, end, _PACKET)]))
+                yield piece
+                if len(piece) < end - start:
+                    return
+
+    def create(self, path: str, mode: int | None = None) -> None:
+        with self._client.open(_raw(path), "wxb") as file:
+            if mode is not None:
+                file.chmod(mode)
+
+    def write(self, path: str, offset: int, data: bytes) -> None:
+        with self._client.open(_raw(path), "r+b", bufsize=0) as file:
+            file.seek(offset)
+            for start in range(0, len(data), _PACKET):
+                # The last packet waits for the answers to all. Without that, paramiko would not notice a full disk.
+                file.set_pipelined(start + _PACKET < len(data))
+                file.write(data[start : start + _PACKET])
+
+    def make_folder(self, path: str) -> None:
+        self._client.mkdir(_raw(path))
+
+    def remove(self, path: str) -> None:
+        self._client.remove(_raw(path))
+
+    def replace(self, path: str, target: str) -> None:
+        self._client.posix_rename(_raw(path), _raw(target))
+
+
+def _raw(path: str) -> bytes:
+    return real(path).encode(errors="surrogateescape")
+
+
+def _entry(name: str, attributes: paramiko.SFTPAttributes) -> Entry:
+    return Entry(name, attributes.st_mode or 0, attributes.st_size or 0, attributes.st_mtime or 0)

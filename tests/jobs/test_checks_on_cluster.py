@@ -1,0 +1,143 @@
+from dataclasses import replace
+from datetime import timedelta
+
+import pytest
+
+from jobs import forecast
+from jobs.checks.review import Proposal, mend, review
+from schedulers.errors import Refused
+from tests.support import DATA, eventually
+
+TOP = "#!/bin/bash\n"
+HOOK = 'eval "$(conda shell.bash hook)"\n'
+
+
+@pytest.fixture
+def propose(app, lab, lab_software):
+    app.use(lab.site())
+    for name in ("alice", "carol"):
+        app.browser(name).get("/")
+    app.tick()
+    lab.run(
+        "rm -rf checks; mkdir -p checks/{code,data} .conda/envs/torch/conda-meta; cd checks; touch x.sif memtestG80 data/a.csv;"
+        "echo 'net.cuda()' | tee code/train.py >train.py; echo 'print(1)' >plain.py; printf 'ls\\r\\n' >dos.sh",
+        "alice",
+    )
+    return lambda text, user="alice": Proposal(app.user(user), app.cluster, text, "checks" if user == "alice" else "")
+
+
+def codes(proposal):
+    return [each.code for each in review(proposal).problems]
+
+
+def mended(proposal):
+    """After clicking every fix, in turn."""
+    for _click in range(8):
+        if problem := next((each for each in review(proposal).problems if each.fix), None):
+            proposal = replace(proposal, script=mend(proposal, problem.key))
+    return proposal
+
+
+FAULTS = [
+    ("#SBATCH -p gpu-gne\n", "unknown-partition", "--partition=gpu-gen"),
+    ("#SBATCH -A nromal\n", "unknown-account", "--account=normal"),
+    ("#SBATCH -q shrt\n", "unknown-qos", "--qos=short"),
+    ("#SBATCH --gres=gpu:A-100:1\n", "unknown-gpu-type", "gpu:a100:1\n#SBATCH --partition=a100"),
+    ("#SBATCH --gres=gpu:rtx6000:1\n", "wrong-partition", "--partition=gpu-gen"),
+    ("#SBATCH -p cpu -G 1\n", "wrong-partition", "--partition=mig"),
+    ("#SBATCH -p a100 --gres=gpu:8\n", "too-many-gpus", "gpu:4"),
+    ("#SBATCH -A course --gres=gpu:2\n", "too-many-gpus", "gpu:1"),
+    ("#SBATCH -c 64\n", "too-many-cpus", "--cpus-per-task=24"),
+    ("#SBATCH --mem=1T\n", "too-much-memory", "--mem=192G"),
+    ("#SBATCH -t 9-0\n", "too-much-time", "--time=7-00:00:00"),
+    ("#SBATCH -N 3\n", "too-many-nodes", "--nodes=2"),
+    ("#SBATCH -o ~/out.txt\n", "variable-in-directive", "--output=/home/alice/out.txt"),
+    ("#SBATCH -o logs/%j.out\n", "no-output-folder", "-o logs/%j.out"),
+    ("#SBATCH -D new/place\n", "no-working-folder", "-D new/place"),
+    ("module load cuda/11.3\n", "unknown-module", "module load cuda/12.0.0"),
+    (HOOK + "conda activate troch\n", "unknown-environment", "conda activate torch"),
+    ("module load anaconda3\nconda activate torch\n", "conda-hook", HOOK),
+    ("python plian.py\n", "missing-file", "python plain.py"),
+    ("python plain.py --data data/A.csv\n", "missing-file", "--data data/a.csv"),
+    ("#SBATCH -G 1\ncd code\npython trian.py\n", "missing-file", "python train.py"),
+    ("#SBATCH -G 1\nsingularity exec -B ./code:/code x.sif python /code/trian.py\n", "missing-file", "/code/train.py"),
+    ("python train.py\n", "no-gpu", "--gres=gpu:1"),
+    ("#SBATCH --gres=gpu:3\npython train.py\n", "mig-slices", "--gres=gpu:1"),
+]
+
+
+def test_each_fault_is_found_and_its_fix_is_accepted_by_slurm(lab, propose):
+    for body, code, after in FAULTS:
+        proposal = propose(TOP + body + "true\n")
+        [problem] = review(proposal).problems
+        assert problem.code == code, body
+        if code.startswith(("unknown", "wrong", "too")) and "#SBATCH" in body:
+            assert (problem.severity, "to start at" in dry(lab, proposal)) == ("error", False), body
+        fixed = replace(proposal, script=mend(proposal, problem.key))
+        assert (after in fixed.script, codes(fixed), "to start at" in dry(lab, fixed)) == (True, [], True), fixed.script
+
+
+def dry(lab, proposal):
+    return lab.run("cd checks; sbatch --test-only 2>&1 || true", "alice", proposal.script)
+
+
+def test_faults_that_have_no_fix(propose):
+    assert codes(propose(TOP + "#SBATCH -a 0-1001\n")) == ["array-too-large"]
+    assert codes(propose(TOP + "#SBATCH -o /etc/out\n")) == ["closed-output-folder"]
+    assert codes(propose(TOP + "bash dos.sh\n")) == ["called-script-crlf"]
+    assert codes(propose(TOP + "#SBATCH --wait\n")) == ["not-from-the-portal"]
+    assert "not open to you" in review(propose(TOP + "#SBATCH -p vision\n", "carol")).problems[0].message
+
+
+def test_what_the_script_makes_or_may_skip_is_not_missed(propose):
+    for body in (
+        "python plain.py --out made.csv\npython plain.py --data made.csv",
+        "git clone https://example.org/r.git\ncd r\npython run.py",
+        "cat >made.py <<EOF\nprint(1)\nEOF\npython made.py",
+        "mkdir -p work && cd work\npython ../plain.py",
+        "[[ -f old.py ]] && python old.py\nif false; then module load nothing; fi\npython $SCRIPT *.py",
+        "python -m venv env\nsource env/bin/activate",
+        HOOK + "conda create -y -n new\nconda activate new",
+        "#SBATCH -p gpu-gen,a100 -G 2 -a 0-1000\ncd $SLURM_SUBMIT_DIR\nmodule purge\nmodule load cuda\nsrun -n 1 python train.py",
+    ):
+        assert codes(propose(f"{TOP}{body}\n")) == [], body
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("a", ["placeholder", "placeholder"]),
+        ("b-torch", ["placeholder", "conda-hook"]),
+        ("b-cuda", ["not-executable"]),
+        ("c", ["no-shebang", "no-output-folder"]),
+    ],
+)
+def test_the_sites_own_scripts_are_mended_by_clicks(lab, propose, name, expected):
+    proposal = propose((DATA / f"sites/{name}.sh").read_text())
+    assert codes(proposal) == expected
+    fixed = mended(proposal)
+    assert (codes(fixed), "to start at" in dry(lab, fixed)) == ([], True)
+    assert ("--mail-user=alice@example.edu\n" in fixed.script) == (name in ("a", "b-torch"))
+
+
+def test_what_slurmrestd_cannot_carry_is_named_before_submitting(app, lab, propose):
+    app.use(lab.site("rest"))
+    [problem] = review(propose(TOP + "#SBATCH -c 2\n#SBATCH --hint=nomultithread\n")).problems
+    assert (problem.line, problem.message.startswith("--hint=nomultithread cannot be sent")) == (3, True)
+
+
+def test_a_dry_run_gives_the_start_and_a_request_that_starts_sooner(lab, propose):
+    proposal = propose(TOP + "#SBATCH -p a100 --gres=gpu:2 -t 60\npython train.py\n")
+    assert forecast.forecast(proposal) == forecast.Forecast(timedelta(), [])
+    lab.run("sbatch -p a100 --gres=gpu:3 -t 3:00:00 -o /dev/null --wrap 'sleep 99'", "bob")
+    eventually(lambda: lab.run("squeue -h -t running"))
+    found = forecast.forecast(proposal)
+    assert abs(found.wait - timedelta(hours=3)) < timedelta(minutes=2)
+    assert {(option.label, wait) for option, wait in found.sooner} == {
+        ("Use 2 × Quadro RTX 6000 (24 GB)", timedelta()),
+        ("Use 2 × GeForce GTX 1080 Ti (11 GB)", timedelta()),
+        ("Ask for fewer GPUs: 1", timedelta()),
+    }
+    assert len(lab.run("squeue -h").splitlines()) == 1
+    with pytest.raises(Refused, match="no such partition"):
+        forecast.forecast(propose(TOP + "#SBATCH -p nowhere\n"))
