@@ -5,6 +5,7 @@ from uuid import uuid4
 
 from django import forms
 from django.core.exceptions import ValidationError
+from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
 from jobs.fields import CODE, LineField, PathField
@@ -43,8 +44,9 @@ class BuildForm(forms.Form):
     def _take_upload(self, into: str) -> None:
         """A chosen file becomes the text of its field, so that it is still there if the form comes back."""
         if upload := self.files.get("upload"):
+            assert isinstance(self.data, QueryDict)
             self.data = self.data.copy()
-            self.data[into] = text.decode(upload.read(packages.MAX_BYTES + 1)).removeprefix("\ufeff")  # type: ignore[index]
+            self.data[into] = text.decode(upload.read(packages.MAX_BYTES + 1)).removeprefix("\ufeff")
 
 
 class EnvironmentForm(BuildForm):

@@ -34,7 +34,7 @@ def check(draft: Draft) -> Iterator[Problem]:
     yield from _ignored(draft)
     yield from _unexpanded(draft)
     memory = draft.request.text("mem")
-    if memory.isdecimal() and 0 < int(memory) <= 64:
+    if memory.isdecimal() and 0 < int(memory) <= 64 and draft.line_of("mem") not in refused:
         message = _("With no unit this is %(number)s megabytes, too little for most programs to start.")
         fix = draft.setting(_("Ask for %s GB") % memory, {"mem": f"{memory}G"})
         yield Problem("memory-unit", WARNING, draft.line_of("mem"), message % {"number": memory}, fix)

@@ -45,7 +45,7 @@ def find(draft: Draft) -> list[Input]:
         )
         made_here = re.search(r"mkdir|>|venv|create|-o ", code[command.line - 1].partition(command.words[0])[0])
         for written, path, is_program in _needs(command) if command.is_certain and not made_here else ():
-            parts = [part for part in path.split("/") if part not in ("", ".", "..", "~", "bin", "activate", "home")]
+            parts = _parts(path)
             is_rooted = path.startswith(("/", "~/"))
             if UNKNOWN in path or not parts or _NODE_LOCAL.match(path) or (folder is None and not is_rooted):
                 continue
@@ -53,11 +53,16 @@ def find(draft: Draft) -> list[Input]:
                 where = path if is_rooted else posixpath.join(folder or "", path)
                 found.append(Input(command.line_of(written), written, where, is_program))
         if command.name in ("cd", "pushd", "popd"):
-            folder = _after_cd(draft, folder, command)
+            is_made = made_here or _may_make(earlier, _parts(command.words[-1]))
+            folder = None if is_made else _after_cd(draft, folder, command)
         elif command.name in _UNPACKERS or command.name.endswith(".sh"):
             break
         has_run |= not is_set_up(command)
     return found
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in path.split("/") if part not in ("", ".", "..", "~", "bin", "activate", "home")]
 
 
 def _may_make(earlier: str, parts: list[str]) -> bool:

@@ -146,7 +146,7 @@ def _files(draft: Draft, needed: list[inputs.Input], said: dict[str, str]) -> It
             elif not each.is_program and each.path.rstrip("/").endswith("results"):
                 fix = Fix(_("Make the folder"), make_folder=path)
             yield Problem("missing-file", WARNING, each.line, message, fix, each.written)
-        elif path.endswith(".sh") and "\r\n" in said.get(f"text {index}", ""):
+        elif path.endswith(".sh") and re.search(r"\r$", said.get(f"text {index}", ""), re.MULTILINE):
             message = _("%s has Windows line ends, which bash cannot run. Edit it under Files and untick CRLF.") % path
             yield Problem("called-script-crlf", WARNING, each.line, message, None, each.written)
         elif f"plain {index}" in said and "chmod" not in draft.text:

@@ -86,6 +86,7 @@ def test_start_lab_shows_a_refusal_on_the_form_and_cancels_a_job(lab, portal, pa
     page.get_by_label("Command").fill("sleep 100")
     page.get_by_label("Working folder").fill("~/no such folder")
     page.get_by_role("button", name="Submit job").click()
+    page.get_by_role("button", name="Submit anyway").click()
     expect(page.get_by_role("alert")).to_contain_text("/home/alice/no such folder does not exist")
     expect(page.get_by_label("Command")).to_have_value("sleep 100")
     look(page, "refusal")

@@ -7,18 +7,10 @@ from playwright.sync_api import expect
 
 from tests.support import ROOT, eventually, free_port
 from tests.support.people import keygen, surname
-from tests.support.running import look
+from tests.support.running import click, look, menu
 from tests.support.services import daemon
 
 PASSWORD = "correct horse battery"
-
-
-def click(page, name, role="button"):
-    page.get_by_role("main").get_by_role(role, name=name, exact=True).click()
-
-
-def menu(page, name):
-    page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
 
 
 def test_from_sign_up_through_a_council_to_ssh_and_a_job(

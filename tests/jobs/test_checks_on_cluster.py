@@ -19,7 +19,8 @@ def propose(app, lab, lab_software):
         app.browser(name).get("/")
     app.tick()
     lab.run(
-        "rm -rf checks; mkdir -p checks/{code,data} .conda/envs/torch/conda-meta; cd checks; touch x.sif memtestG80 data/a.csv;"
+        "rm -rf checks; mkdir -p checks/{code,data} .conda/envs/torch/conda-meta; cd checks;"
+        "touch x.sif memtestG80 data/a.csv;"
         "echo 'net.cuda()' | tee code/train.py >train.py; echo 'print(1)' >plain.py; printf 'ls\\r\\n' >dos.sh",
         "alice",
     )
@@ -41,7 +42,7 @@ def mended(proposal):
 FAULTS = [
     ("#SBATCH -p gpu-gne\n", "unknown-partition", "--partition=gpu-gen"),
     ("#SBATCH -A nromal\n", "unknown-account", "--account=normal"),
-    ("#SBATCH -q shrt\n", "unknown-qos", "--qos=short"),
+    ("#SBATCH -t 5 -q shrt\n", "unknown-qos", "--qos=short"),
     ("#SBATCH --gres=gpu:A-100:1\n", "unknown-gpu-type", "gpu:a100:1\n#SBATCH --partition=a100"),
     ("#SBATCH --gres=gpu:rtx6000:1\n", "wrong-partition", "--partition=gpu-gen"),
     ("#SBATCH -p cpu -G 1\n", "wrong-partition", "--partition=mig"),
@@ -98,7 +99,8 @@ def test_what_the_script_makes_or_may_skip_is_not_missed(propose):
         "[[ -f old.py ]] && python old.py\nif false; then module load nothing; fi\npython $SCRIPT *.py",
         "python -m venv env\nsource env/bin/activate",
         HOOK + "conda create -y -n new\nconda activate new",
-        "#SBATCH -p gpu-gen,a100 -G 2 -a 0-1000\ncd $SLURM_SUBMIT_DIR\nmodule purge\nmodule load cuda\nsrun -n 1 python train.py",
+        "#SBATCH -p gpu-gen,a100 -G 2 -a 0-1000\ncd $SLURM_SUBMIT_DIR\n"
+        "module purge\nmodule load cuda\nsrun -n 1 python train.py",
     ):
         assert codes(propose(f"{TOP}{body}\n")) == [], body
 

@@ -35,11 +35,8 @@ def test_a_shipped_template_runs(app, alice, key, words):
         fields |= {"environment_kind": "venv", "environment": os.environ["TEST_TORCH_VENV"]}
     alice.post("/jobs/new/", fields | ({"anyway": "1"} if key == "torchrun" else {}))
     job = app.until(Job.objects.get(), "completed", "failed", seconds=120)
-    assert (words in alice.get(f"/jobs/{job.pk}/log/stdout/").text, job.state, job.diagnosis) == (
-        True,
-        "completed",
-        None,
-    )
+    output = alice.get(f"/jobs/{job.pk}/log/stdout/").text
+    assert (words in output, job.state, job.diagnosis) == (True, "completed", None), output
 
 
 def test_the_torchrun_template_picks_whole_cards(app, lab):

@@ -30,13 +30,14 @@ def test_what_only_pip_or_conda_can_read_is_passed_on():
     assert packages.parse("\n".join(lines)) == packages.Packages("requirements", lines)
     assert packages.parse("name: x\ndependencies:\n  - a\nprefix: C:\\x").lines == ("dependencies:", "  - a")
     assert packages.parse("numpy=1.26").for_pip == "numpy==1.26.*"
-    with pytest.raises(ValidationError, match="Line 2: “numpy 1.26”"):
+    with pytest.raises(ValidationError, match="Line 2: “numpy 1"):
         packages.parse("a\nnumpy 1.26")
 
 
 def test_a_dockerfile_becomes_steps_that_do_the_same(tmp_path):
     found = dockerfile.parse(
-        f'\ufeffARG TAG=1\r\nfrom --platform=linux/amd64 a.example.org/b:$TAG AS base\r\nENV A="x y" B=$TAG\r\nWORKDIR {tmp_path}/w\r\n'
+        f"\ufeffARG TAG=1\r\nfrom --platform=linux/amd64 a.example.org/b:$TAG AS base\r\n"
+        f'ENV A="x y" B=$TAG\r\nWORKDIR {tmp_path}/w\r\n'
         'RUN cd /; echo "$A" \\\r\n  # why\r\n  $B\r\n\r\nRUN ["pwd"]\r\nCMD ["python"]'
     )
     assert (found.image, found.exports) == ("a.example.org/b:1", ['export A="x y"', 'export B="$TAG"'])

@@ -10,7 +10,7 @@ for program in /bin/{sh,bash,cat,mkdir} /usr/bin/python3; do
     for file in $program $(ldd $program | grep -o '/[^ ]*'); do install -D $file root$file; done
 done
 python=$(python3 -c 'import os; print(os.path.dirname(os.__file__))')
-mkdir root$python; cp -r $python/{encodings,os.py} root$python
+mkdir root$python; cp -r $python/{encodings,os.py,linecache.py} root$python
 tar -C root -cf layer.tar .
 echo '{"architecture": "'$(dpkg --print-architecture)'", "os": "linux", "config": {"Env": ["PATH=/usr/bin:/bin"]},
     "rootfs": {"type": "layers", "diff_ids": ["sha256:'$(sha256sum layer.tar | cut -c-64)'"]}}' >config.json

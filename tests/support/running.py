@@ -141,3 +141,11 @@ def look(page, name):
         if os.environ.get("TEST_SCREENSHOTS"):
             page.screenshot(path=ROOT / f"test-results/{name}-{label}.png", full_page=True)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= width, f"{name} is too wide"
+
+
+def click(page, name, role="button"):
+    page.get_by_role("main").get_by_role(role, name=name, exact=True).click()
+
+
+def menu(page, name):
+    page.get_by_role("navigation", name="Main").get_by_role("link", name=name).click()
