@@ -10,6 +10,8 @@ from django.utils.translation import gettext as _
 
 from accounts import credentials
 from jobs import amounts
+from jobs.checks import resources
+from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
 from schedulers.errors import Refused
 from schedulers.slurm import editing, script, values
@@ -39,6 +41,10 @@ def forecast(proposal: Proposal) -> Forecast:
         wait = adviser.dry_run(JobSpec(script.normalise(text), proposal.folder), as_user=proposal.login)
         return timedelta() if wait is not None and wait < AT_ONCE else wait
 
+    # Slurm's dry run promises a start even to a job that is over an association's limit, and so would wait for ever.
+    draft = Draft(proposal.script)
+    for problem in resources.check(draft, proposal.fit(draft.request), knows_groups=False):
+        raise Refused(problem.message)
     wait, sooner = wait_for(proposal.script), []
     for option in islice(options(proposal), 0 if wait == timedelta() else MAX_TRIES):
         with suppress(Refused):

@@ -1,4 +1,9 @@
 // Puts CodeMirror in place of each textarea marked data-editor. The form works without it too.
+function showInvisible(code) {
+  const textContent = code === 13 ? "CR" : `U+${code.toString(16).toUpperCase().padStart(4, "0")}`;
+  return Object.assign(document.createElement("span"), { className: "invisible-character", textContent });
+}
+
 function startEditor(area) {
   const { EditorState, EditorView, keymap, StreamLanguage } = CodeMirror;
   const label = area.labels[0];
@@ -10,7 +15,7 @@ function startEditor(area) {
     extensions: [
       // A carriage return is kept, and shown, so that the checks see the file as it is.
       EditorState.lineSeparator.of("\n"),
-      CodeMirror.highlightSpecialChars({ addSpecialChars: /[\u00a0\u202f]/ }),
+      CodeMirror.highlightSpecialChars({ addSpecialChars: /[\u00a0\u202f]/, render: showInvisible }),
       CodeMirror.lineNumbers(),
       CodeMirror.lintGutter(),
       CodeMirror.history(),

@@ -73,7 +73,8 @@ def test_each_fault_is_found_and_its_fix_is_accepted_by_slurm(lab, propose):
         [problem] = review(proposal).problems
         assert problem.code == code, body
         if code.startswith(("unknown", "wrong", "too")) and "#SBATCH" in body:
-            assert (problem.severity, "to start at" in dry(lab, proposal)) == ("error", False), body
+            waits_for_ever = "course" in body  # Slurm queues a job that is over an association's limit.
+            assert (problem.severity, "to start at" in dry(lab, proposal)) == ("error", waits_for_ever), body
         fixed = replace(proposal, script=mend(proposal, problem.key))
         assert (after in fixed.script, codes(fixed), "to start at" in dry(lab, fixed)) == (True, [], True), fixed.script
 
@@ -141,5 +142,6 @@ def test_a_dry_run_gives_the_start_and_a_request_that_starts_sooner(lab, propose
         ("Ask for fewer GPUs: 1", timedelta()),
     }
     assert len(lab.run("squeue -h").splitlines()) == 1
-    with pytest.raises(Refused, match="no such partition"):
-        forecast.forecast(propose(TOP + "#SBATCH -p nowhere\n"))
+    for options, words in (("-C nothing", "No node has the feature"), ("-A course -G 2", "the most that you can")):
+        with pytest.raises(Refused, match=words):
+            forecast.forecast(propose(f"{TOP}#SBATCH {options}\n"))

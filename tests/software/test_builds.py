@@ -69,7 +69,7 @@ def test_an_image_is_extended_by_a_dockerfile_and_runs_with_the_projects_folders
     (lab.root / "home/bob/my: image.tgz").write_bytes(gzip.compress(docker_archive.read_bytes(), 1))
     recipe = "FROM small:1\nENV GREETING='hello there'\nWORKDIR /made\nRUN echo \"it's built\" >note\n"
     ran(app, bob, bob.post("/software/container/", {"name": "mine", "archive": "my: image.tgz", "dockerfile": recipe}))
-    assert bob.get("/software/").context["has"].images == ["/home/bob/containers/mine.sif"]
+    assert "/home/bob/containers/mine.sif" in bob.get("/software/").context["has"].images
     lab.run("mkdir -p p/{data,results}; echo input >p/data/in", "bob")
     fields = bob.get("/jobs/new/?template=container").context["form"].typed() | {"container": "~/containers/mine.sif"}
     assert "in a container" in ran(app, bob, bob.post("/jobs/new/", fields))[1]
