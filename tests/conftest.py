@@ -17,7 +17,8 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if "lab" in item.fixturenames or ({"anywhere", "folder"} & {*item.fixturenames} and "trial" not in item.name):
+        parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+        if "lab" in item.fixturenames or any(each in ("ssh", "sudo", "rest") for each in parameters):
             item.add_marker("lab")
         if "e2e" in item.path.parts:
             item.add_marker("e2e")
