@@ -64,7 +64,7 @@ def diagnose(log: str, book: Rulebook, *, failed: bool = False, verdict: str = "
 
 
 def _lines(log: str) -> list[str]:
-    text = _COLOUR.sub("", log.removeprefix("\ufeff")).replace("\r\n", "\n")
+    text = _COLOUR.sub("", log.removeprefix("\ufeff")).replace("\r\n", "\n").replace("\0", "")
     text = re.sub(r"\r(?=['\"’]|: )", r"\\r", text)  # A carriage return inside a name is a finding, not a progress bar.
     return [_LAUNCHER_PREFIX.sub("", line[:MAX_LINE]) for line in re.split(r"[\r\n]", text)]
 
