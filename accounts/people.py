@@ -9,6 +9,7 @@ from django.db.models import QuerySet
 
 from accounts import audit
 from accounts.models import Grant, Role, User
+from clusters.privacy import Viewer
 from clusters.site import Cluster, PersonalCluster
 from schedulers.shell.ssh import USERNAME
 
@@ -29,6 +30,10 @@ def cluster_for(user: User, name: str) -> Cluster | None:
 
 def login_name(user: User, cluster: Cluster) -> str:
     return cluster.poll_user if isinstance(cluster, PersonalCluster) else user.cluster_username
+
+
+def as_viewer(user: User, cluster: Cluster) -> Viewer:
+    return Viewer(cluster, login_name(user, cluster), user.is_admin)
 
 
 def with_role(*roles: str) -> QuerySet[User]:

@@ -14,6 +14,7 @@ from schedulers.shell import Shell, keys, openssh
 from schedulers.shell.connect import Credential, Endpoint
 from schedulers.shell.ssh import SshShell
 from schedulers.slurm.cli import SlurmCli
+from schedulers.slurm.library import SlurmLibrary
 from schedulers.slurm.rest import SlurmRest
 from schedulers.slurm.rest_client import RestClient
 
@@ -73,4 +74,4 @@ def _make_backend(cluster: Cluster) -> Backend:
     if cluster.transport == "rest" and (rest := cluster.rest):
         client = RestClient(rest.url, rest.jwt_key_file, ca_file=rest.ca_file, version=rest.version)
         return SlurmRest(client, shell(cluster), poll_user=cluster.poll_user)
-    return SlurmCli(shell(cluster), poll_user=cluster.poll_user)
+    return (SlurmLibrary if cluster.transport == "pyslurm" else SlurmCli)(shell(cluster), poll_user=cluster.poll_user)

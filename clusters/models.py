@@ -21,6 +21,12 @@ class ClusterState(models.Model):
     failed_at = models.DateTimeField(null=True)
     poll_early = models.BooleanField(default=False)
     leased_until = models.DateTimeField(default=timezone.now)
+    queue_counts = models.JSONField(default=dict, help_text="Rows of the folded queue, by state.")
+    has_accounting = models.BooleanField(default=True)
+    history_from = models.DateTimeField(null=True, help_text="History is whole from here to history_until.")
+    history_until = models.DateTimeField(null=True)
+    history_read_at = models.DateTimeField(null=True)
+    history_reread_at = models.DateTimeField(null=True)
     calls_left = models.FloatField(null=True)
     calls_counted_at = models.DateTimeField(default=timezone.now)
 
@@ -32,19 +38,74 @@ class ClusterState(models.Model):
         return bool(self.error) or (self.queue_at is not None and timezone.now() - self.queue_at > STALE_AFTER)
 
 
-class QueueEntry(models.Model):
-    """A waiting or running job, whoever sent it and however."""
+class Record(models.Model):
+    """One of the scheduler's records. The columns beside `status` repeat what lists filter and sort by."""
 
     cluster = models.CharField(max_length=64)
     record_id = models.BigIntegerField()
+    job_id = models.BigIntegerField()
+    name = models.CharField(max_length=200)
+    user = models.CharField(max_length=200)
+    partition = models.CharField(max_length=200)
+    state = models.CharField(max_length=16)
+    gpu_count = models.PositiveBigIntegerField()
     status = models.JSONField()
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["cluster", "record_id"], name="one_queue_entry_per_record")]
-        ordering = ["record_id"]
+        abstract = True
 
     def __str__(self) -> str:
         return f"{self.cluster}/{self.record_id}"
+
+
+class QueueEntry(Record):
+    """A waiting or running job, whoever sent it and however."""
+
+    priority = models.BigIntegerField()
+    folded = models.PositiveIntegerField(
+        help_text="The tasks that it stands for in the folded queue; 0 if another does."
+    )
+    digest = models.CharField(max_length=32)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "record_id"], name="one_queue_entry_per_record")]
+        indexes = [
+            models.Index(fields=["cluster", "-state", "-priority", "record_id"]),
+            *(models.Index(fields=["cluster", each, "record_id"]) for each in ("user", "name", "gpu_count", "job_id")),
+        ]
+        ordering = ["record_id"]
+
+
+class PastRun(Record):
+    """A run that has ended. Ids are reused and jobs are requeued, so `key` also holds its times."""
+
+    key = models.CharField(max_length=64)
+    ended_at = models.DateTimeField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="one_past_run_per_key")]
+        indexes = [
+            models.Index(fields=["cluster", "-ended_at"]),
+            models.Index(fields=["cluster", "user", "-ended_at"]),
+            models.Index(fields=["cluster", "job_id"]),
+        ]
+
+
+class HourlyUse(models.Model):
+    """Past runs summed by the hour, so that a term's chart reads 3,000 rows however many jobs there were."""
+
+    cluster = models.CharField(max_length=64)
+    hour = models.BigIntegerField(help_text="Since 1970.")
+    gpu_hours = models.JSONField(default=dict, help_text="By type, unweighed.")
+    cpu_hours = models.FloatField(default=0)
+    waits = models.PositiveIntegerField(default=0, help_text="Runs that began to wait in this hour.")
+    wait_seconds = models.FloatField(default=0)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "hour"], name="one_use_per_hour")]
+
+    def __str__(self) -> str:
+        return f"{self.cluster}/{self.hour}"
 
 
 class Login(models.Model):

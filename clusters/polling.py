@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 
 from django.utils import timezone
 
-from clusters import connections, snapshots
+from clusters import connections, history, snapshots
 from clusters.dispatch import enqueue
 from clusters.models import ClusterState
 from clusters.site import Cluster
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 LEASE = timedelta(seconds=60)
 IDLE_SECONDS = 30
 NODES_SECONDS = 60
+HISTORY_CALLS_APART = 16  # Two minutes, on the default budget.
 CATALOG_EVERY = timedelta(minutes=5)
 CATALOG_RETRY = timedelta(seconds=30)
 CATALOG_PAUSE = timedelta(seconds=10)
@@ -85,6 +86,8 @@ class Turn:
             return None
         changed = snapshots.store_queue(self.cluster, records) or state.allocations_changed
         self._save(queue_at=timezone.now(), error="", allocations_changed=changed)
+        if not state.has_accounting:  # The queue lists a job for some minutes after its end, and that must do.
+            history.store(self.cluster, records)
         return records
 
     def refresh_inventory(self) -> None:
@@ -102,6 +105,19 @@ class Turn:
             self._save(catalog=catalog, catalog_at=timezone.now())
             unasked = ClusterState.objects.filter(name=self.cluster.name, catalog_due_at=retry_at)
             unasked.update(catalog_due_at=timezone.now() + CATALOG_EVERY)
+
+    def import_history(self) -> None:
+        now = timezone.now()
+        step = history.next_step(self._state, now, timedelta(seconds=HISTORY_CALLS_APART * self._interval))
+        if self.is_down or step is None or not self.spend(keep=0.3):
+            return
+        self._save(history_read_at=now)
+        runs = self.backend.ended_between(step.since, step.until)
+        if runs is None:
+            self._save(has_accounting=False, history_from=self._state.history_from or now)
+            return
+        history.store(self.cluster, runs)
+        self._save(has_accounting=True, **step.marks)
 
     def _save(self, **changes: object) -> None:
         vars(self._state).update(changes)

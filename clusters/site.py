@@ -53,19 +53,30 @@ class Rest(Section):
     version: str = Field("", pattern=r"^(v0\.0\.\d+)?$")
 
 
+class Prometheus(Section):
+    url: WebAddress
+    token_file: File | None = None
+    ca_file: File | None = None
+    job_label: str = Field("hpc_job", pattern=r"^[A-Za-z_]\w*$")
+
+
 class Gpu(Section):
     title: str = ""
     memory_gb: int | None = Field(None, gt=0)
     share: Annotated[Fraction, BeforeValidator(_fraction), Field(gt=0, le=1)] | None = None
+    peak: dict[Literal["fp32", "tf32", "fp16", "bf16", "bandwidth"], Annotated[float, Field(gt=0)]] = {}
 
 
 class Cluster(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
     title: str = ""
-    transport: Literal["ssh", "rest", "local"] = "ssh"
+    transport: Literal["ssh", "rest", "pyslurm", "local"] = "ssh"
     poll_user: str = ""
     status_calls_per_minute: int = Field(12, ge=4)
     slurm_sends_mail: bool = False
+    others_jobs: Literal["named", "anonymous", "hidden"] = "anonymous"
+    idle_gpu_minutes: int = Field(30, ge=1)
+    prometheus: Prometheus | None = None
     vpn_note: str = ""
     provisioning: Provisioning | None = None
     ssh: Ssh | None = None

@@ -1,16 +1,20 @@
 """Reads and writes the snapshots. Pages read these and never call a scheduler."""
 
+import hashlib
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
 from itertools import islice
+from typing import Any
 
 from django.db import transaction
 from pydantic import TypeAdapter
 
 from clusters.models import ClusterState, QueueEntry
 from clusters.site import Cluster
+from schedulers.slurm.values import array_tasks
 from schedulers.types import Catalog, JobStatus, Node, State
 
 NODES = TypeAdapter(list[Node])
@@ -30,28 +34,73 @@ def state(cluster: Cluster) -> ClusterState:
 
 def inventory(cluster: Cluster) -> Inventory:
     current = state(cluster)
-    return _inventory(cluster.name, current.nodes_at, current.catalog_at)
+    return Inventory(_nodes(cluster.name, current.nodes_at), _catalog(cluster.name, current.catalog_at))
+
+
+def catalog(cluster: Cluster) -> Catalog:
+    return _catalog(cluster.name, state(cluster).catalog_at)
+
+
+# Each is decoded once per snapshot, not once per keystroke in the job form.
+@lru_cache(maxsize=16)
+def _nodes(name: str, _read_at: datetime | None) -> list[Node]:
+    return NODES.validate_python(ClusterState.objects.values_list("nodes", flat=True).get(name=name))
 
 
 @lru_cache(maxsize=16)
-def _inventory(name: str, _nodes_at: datetime | None, _catalog_at: datetime | None) -> Inventory:
-    """Decoded once per snapshot, not once per keystroke in the job form."""
-    nodes, catalog = ClusterState.objects.values_list("nodes", "catalog").get(name=name)
-    return Inventory(NODES.validate_python(nodes), CATALOG.validate_python(catalog))
+def _catalog(name: str, _read_at: datetime | None) -> Catalog:
+    return CATALOG.validate_python(ClusterState.objects.values_list("catalog", flat=True).get(name=name))
+
+
+def columns(cluster: Cluster, record: JobStatus) -> dict[str, Any]:
+    """The fields of a `Record`."""
+    return {
+        **{name: getattr(record, name)[:200] for name in ("name", "user", "partition")},
+        "cluster": cluster.name,
+        "record_id": int(record.record_id),
+        "job_id": int(record.job_id),
+        "state": record.state.value,
+        "gpu_count": sum(record.gpus.values()),
+        "status": STATUS.dump_python(record, mode="json"),
+    }
 
 
 @transaction.atomic
 def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> bool:
     """Writes only what changed. Returns whether a job started or stopped running."""
     entries = QueueEntry.objects.filter(cluster=cluster.name)
-    old = dict(entries.values_list("record_id", "status"))
-    new = {int(each.record_id): STATUS.dump_python(each, mode="json") for each in records if not each.state.is_final}
-    outdated = (key for key, status in old.items() if new.get(key) != status)
+    old = {key: (digest, state) for key, digest, state in entries.values_list("record_id", "digest", "state")}
+    live = {int(each.record_id): each for each in records if not each.state.is_final}
+    folded = _fold(live)
+    digests = {
+        key: hashlib.blake2b(repr((each, folded[key])).encode(errors="replace"), digest_size=16).hexdigest()
+        for key, each in live.items()
+    }
+    outdated = (key for key, (digest, _state) in old.items() if digests.get(key) != digest)
     while batch := list(islice(outdated, 500)):
         entries.filter(record_id__in=batch).delete()
-    fresh = [
-        QueueEntry(cluster=cluster.name, record_id=key, status=new[key]) for key in new if old.get(key) != new[key]
-    ]
-    QueueEntry.objects.bulk_create(fresh, batch_size=500)
-    before, after = ({key for key in each if each[key]["state"] == State.RUNNING} for each in (old, new))
-    return before != after
+    fresh = (
+        QueueEntry(**columns(cluster, each), priority=each.priority or 0, folded=folded[key], digest=digests[key])
+        for key, each in live.items()
+        if key not in old or old[key][0] != digests[key]
+    )
+    while rows := list(islice(fresh, 500)):
+        QueueEntry.objects.bulk_create(rows)
+    counts = dict(Counter(live[key].state.value for key in +folded))
+    if counts != state(cluster).queue_counts:
+        ClusterState.objects.filter(name=cluster.name).update(queue_counts=counts)
+    was_running = {key for key, (_digest, state) in old.items() if state == State.RUNNING}
+    return was_running != {key for key, each in live.items() if each.state is State.RUNNING}
+
+
+def _fold(live: dict[int, JobStatus]) -> Counter[int]:
+    """An array's running tasks make one row, and its waiting ones another."""
+    leads: dict[tuple[str, State], int] = {}
+    folded: Counter[int] = Counter()
+    for key, record in sorted(live.items()):
+        try:
+            tasks = sum(map(len, array_tasks(record.task))) if record.task else 1
+        except ValueError:
+            tasks = 1
+        folded[leads.setdefault((record.job_id, record.state), key) if record.task else key] += tasks
+    return folded

@@ -12,6 +12,7 @@ from accounts import people
 from accounts.web import Request
 from clusters import snapshots
 from clusters.models import QueueEntry
+from clusters.privacy import Viewer
 from clusters.site import Cluster
 from schedulers.types import Node, State
 
@@ -43,8 +44,8 @@ class QueueOut(Schema):
     job_id: str
     task: str
     state: State
-    name: str | None = Field(description="Null for another person's job.")
-    user: str | None = Field(description="Null for another person's job.")
+    name: str | None = Field(description="Null for another person's job, unless the site shows names.")
+    user: str | None = Field(description="Null for another person's job, unless the site shows names.")
     partition: str
     nodes: str
     gpus: dict[str, int]
@@ -55,7 +56,7 @@ class QueueOut(Schema):
 class QueueView:
     """Pages a queue in the database, and hides what is private in the rows of each page."""
 
-    def __init__(self, entries: QuerySet[QueueEntry], viewer: str) -> None:
+    def __init__(self, entries: QuerySet[QueueEntry], viewer: Viewer) -> None:
         self._entries = entries
         self._viewer = viewer
 
@@ -64,7 +65,7 @@ class QueueView:
 
     def __getitem__(self, page: slice) -> list[dict[str, Any]]:
         hidden = {"name": None, "user": None}
-        return [each.status | ({} if each.status["user"] == self._viewer else hidden) for each in self._entries[page]]
+        return [each.status | ({} if self._viewer.knows(each.user) else hidden) for each in self._entries[page]]
 
 
 @router.get("", response=list[ClusterOut])
@@ -80,14 +81,16 @@ def list_clusters(request: Request) -> list[ClusterOut]:
 @router.get("/{name}/nodes", response=list[NodeOut])
 @paginate
 def list_nodes(request: Request, name: str) -> list[NodeOut]:
-    return [_node(node) for node in snapshots.inventory(_cluster(request, name)).nodes]
+    cluster = _cluster(request, name)
+    is_private = "nodes" in people.as_viewer(request.user, cluster).private
+    return [] if is_private else [_node(node) for node in snapshots.inventory(cluster).nodes]
 
 
 @router.get("/{name}/queue", response=list[QueueOut])
 @paginate
 def list_queue(request: Request, name: str) -> QueueView:
-    cluster = _cluster(request, name)
-    return QueueView(QueueEntry.objects.filter(cluster=cluster.name), people.login_name(request.user, cluster))
+    viewer = people.as_viewer(request.user, _cluster(request, name))
+    return QueueView(viewer.visible(QueueEntry.objects.all()), viewer)
 
 
 def _cluster(request: Request, name: str) -> Cluster:
@@ -104,9 +107,9 @@ def _node(node: Node) -> NodeOut:
         reason=node.reason,
         partitions=node.partitions,
         cpus_total=node.cpus,
-        cpus_free=max(node.cpus - node.cpus_used, 0) if node.usable else 0,
+        cpus_free=node.cpus_free,
         memory_total_mib=node.memory_mib,
-        memory_free_mib=max(node.memory_mib - node.memory_used_mib, 0) if node.usable else 0,
+        memory_free_mib=node.memory_free_mib,
         gpus_total=sum(node.gpus.values()),
         gpus_free=sum(node.gpus_free.values()),
         gpu_types=node.gpus,

@@ -27,6 +27,7 @@ DEFAULTS = {
     "stdout": "%x-%j.out",
     "command": "",
     "environment_kind": "conda",
+    "sampled": "on",
 }
 MORE = ("nodes", "tasks", "qos", "nodelist")
 DEFAULT_MAX_ARRAY_SIZE = 1001  # Slurm's own default.
@@ -89,6 +90,7 @@ class JobForm(SubmitForm):
     gpu_memory = forms.IntegerField(
         label=_("GPU memory that I need, in GB"), required=False, min_value=1, max_value=10_000
     )
+    sampled = forms.BooleanField(label=_("Record GPU, CPU and memory use while it runs"), required=False)
     # An imported script. The form's changes are written into it, and all the rest of it stays as it is.
     base = forms.CharField(widget=forms.HiddenInput, required=False, strip=False, max_length=2**21)
     origin = PathField(label=_("Submit from"), placeholder="~", help_text=_("The folder where you would run sbatch."))
@@ -247,6 +249,7 @@ class JobForm(SubmitForm):
             venv=environment if is_venv else "",
             container=given.get("container", ""),
             grid=given.get("grid", ()),
+            sampled=given.get("sampled", False),
             at_once=given.get("at_once"),
             dependency=f"{given.get('after_kind') or 'afterok'}:{given['after']}" if given.get("after") else "",
         )

@@ -103,6 +103,7 @@ def _from_body(recipe: Recipe) -> dict[str, str]:
         "modules": " ".join(recipe.modules),
         "environment_kind": "venv" if recipe.venv else "conda",
         "environment": recipe.venv or recipe.conda,
+        "sampled": "on" if recipe.sampled else "",
         "container": recipe.container,
         "grid": grids.write(recipe.grid),
     }

@@ -16,8 +16,10 @@ from clusters.dispatch import enqueue
 from jobs.models import Job, JobEvent
 from jobs.transitions import move
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.readings import sampling
 from schedulers.slurm import prepare
 from schedulers.slurm import script as scripts
+from schedulers.slurm.render import SAMPLER
 from schedulers.types import JobSpec, State
 
 logger = logging.getLogger(__name__)
@@ -82,6 +84,9 @@ def submit(job_id: str) -> None:
         if people.cluster_for(job.owner, job.cluster) is None:
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
         spec = JobSpec(job.script, job.folder)
+        if SAMPLER in job.script:
+            with polling.tolerated(job.config):
+                sampling.install(connections.shell(job.config), as_user=job.login)
         remote_id = connections.backend(job.config).submit(spec, as_user=job.login, marker=job.marker)
     except Unavailable as error:
         move(job, State.NEW, note=str(error), retry_at=timezone.now() + RETRY_AFTER)

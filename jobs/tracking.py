@@ -37,6 +37,8 @@ def poll(cluster: Cluster) -> None:
             turn.refresh_inventory()
         with polling.tolerated(cluster):
             efficiency.collect(turn)
+        with polling.tolerated(cluster):
+            turn.import_history()
 
 
 def _follow(turn: polling.Turn, jobs: list[Job], records: list[JobStatus], asked_at: datetime) -> None:

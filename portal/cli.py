@@ -39,6 +39,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("file", help="- for standard input")
         command.add_argument("--json", action="store_true")
 
+    resources = commands.add_parser("resources", help="print each node's GPUs, CPUs and memory")
+    resources.add_argument("--cluster")
     commands.add_parser("doctor", help="try the database, the broker and each cluster")
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser

@@ -58,6 +58,8 @@ INSTALLED_APPS = [
     "jobs",
     "files",
     "software",
+    "monitor",
+    "benchmarks",
     "workers",
 ]
 if find_spec("onelogin"):

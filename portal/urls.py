@@ -18,5 +18,7 @@ urlpatterns = [
     path("jobs/", include("jobs.urls")),
     path("files/", include("files.urls")),
     path("software/", include("software.urls")),
+    path("cluster/", include("monitor.urls")),
+    path("benchmarks/", include("benchmarks.urls")),
     path("api/v1/", _api_urls),
 ]

@@ -2,17 +2,20 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Protocol
 
-from schedulers.types import Catalog, JobSpec, JobStatus, Node, Usage
+from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Usage
 
 
 class Adviser(Protocol):
-    """Questions that a user asks in their own name. They change nothing, and need no key of the cluster's."""
+    """What a user asks for on a click, in their own name. It needs no key of the cluster's."""
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         """How long the job would wait; None if the scheduler cannot say. Raises Refused as `submit` would."""
 
     def live_usage(self, record_id: str, *, as_user: str) -> Usage:
         """Of a running job."""
+
+    def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
+        """With the rights that the scheduler gives that user. `minutes` is what an extension adds."""
 
 
 class Backend(Protocol):
@@ -32,6 +35,9 @@ class Backend(Protocol):
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         """What accounting has under these ids, earlier users of an id included. Empty with no accounting."""
+
+    def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+        """Everyone's runs, each run of a requeued job among them. None with no accounting."""
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         """Of jobs that have ended. Empty with no accounting."""

@@ -57,6 +57,7 @@ class JobStatus:
     folder: str = ""
     comment: str = ""
     priority: int | None = None  # While it waits.
+    eligible_at: datetime | None = None  # From accounting: when no hold or dependency kept it back any more.
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,14 @@ class Node:
     gpus: dict[str, int]
     gpus_used: dict[str, int]
     reason: str = ""
+
+    @property
+    def cpus_free(self) -> int:
+        return max(self.cpus - self.cpus_used, 0) if self.usable else 0
+
+    @property
+    def memory_free_mib(self) -> int:
+        return max(self.memory_mib - self.memory_used_mib, 0) if self.usable else 0
 
     @property
     def gpus_free(self) -> dict[str, int]:
@@ -133,6 +142,26 @@ class Association:
 
 
 @dataclass(frozen=True)
+class Reservation:
+    name: str
+    nodes: str
+    starts_at: datetime | None
+    ends_at: datetime | None
+    is_maintenance: bool
+
+
+class Action(StrEnum):
+    """What an admin can do to a job or, the last two, to a node."""
+
+    HOLD = "hold"
+    RELEASE = "release"
+    CANCEL = "cancel"
+    EXTEND = "extend"
+    DRAIN = "drain"
+    RESUME = "resume"
+
+
+@dataclass(frozen=True)
 class Catalog:
     """What changes seldom. `associations` is None on a cluster that does not restrict people to accounts."""
 
@@ -140,6 +169,10 @@ class Catalog:
     associations: list[Association] | None = None
     qos: dict[str, Limits] = field(default_factory=dict)
     max_array_size: int | None = None  # One more than the highest index.
+    reservations: list[Reservation] = field(default_factory=list)
+    private: list[str] = field(
+        default_factory=lambda: ["jobs"]
+    )  # Slurm's PrivateData. Until it is known, the careful guess.
 
 
 def from_epoch(seconds: int | None) -> datetime | None:

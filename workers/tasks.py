@@ -6,10 +6,12 @@ from django.conf import settings
 
 from accounts import credentials, grants, keys, notices, provisioning
 from accounts.provisioning import reconciling, running
+from benchmarks import running as benchmarks
 from clusters import logins, polling
 from clusters.dispatch import enqueue
 from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
+from monitor import gpu_use
 
 
 def tick() -> None:
@@ -31,6 +33,16 @@ def reconcile() -> None:
     for cluster in settings.SITE.clusters:
         with polling.tolerated(cluster):
             reconciling.reconcile(cluster)
+
+
+def watch_gpus() -> None:
+    for cluster in settings.SITE.clusters:
+        gpu_use.watch(cluster)
+
+
+def run_benchmarks() -> None:
+    benchmarks.start_due()
+    benchmarks.collect()
 
 
 def poll_cluster(name: str) -> None:
@@ -55,6 +67,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "provision": running.run_due,
     "expire": expire,
     "reconcile": reconcile,
+    "watch_gpus": watch_gpus,
+    "run_benchmarks": run_benchmarks,
 }
 # Seconds between runs.
-SCHEDULE = {"tick": 1.0, "expire": 60.0, "reconcile": 3600.0}
+SCHEDULE = {"tick": 1.0, "run_benchmarks": 5.0, "expire": 60.0, "watch_gpus": 300.0, "reconcile": 3600.0}

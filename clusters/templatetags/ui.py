@@ -1,5 +1,6 @@
 """Pieces of the design system that every page may use."""
 
+import json
 from datetime import UTC, datetime
 from typing import Any
 
@@ -51,3 +52,9 @@ def menu_link(context: template.Context, view: str, icon_name: str, label: str, 
     current = SafeString(' aria-current="page"' if match and match.view_name in (view, *also) else "")
     badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
     return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)
+
+
+@register.filter
+def as_json(value: object) -> str:
+    """For an attribute, where the template escapes it."""
+    return json.dumps(value)

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from jobs.checks import commands
 from schedulers.slurm import editing, script
+from schedulers.slurm.render import SAMPLER
 
 ERROR, WARNING = "error", "warning"  # An error is a refusal. With a warning the job is queued, and then goes wrong.
 
@@ -44,7 +45,7 @@ class Draft:
     @cached_property
     def shell(self) -> commands.Parsed:
         is_other_language = self.text.startswith("#!") and not re.search(r"[/ !](ba|da|z|k)?sh\b", self.lines[0])
-        return commands.parse("" if is_other_language else self.text)
+        return commands.parse("" if is_other_language else self.text.replace(SAMPLER, ""))
 
     def line_of(self, option: str) -> int:
         return self.request.directives[option].line if option in self.request else 1

@@ -119,7 +119,7 @@ def _first_form(request: Request, earlier: Job | None) -> JobForm:
         preset = presets.find(request.user, request.GET["template"])
         if preset is None:
             raise Http404
-        typed |= preset.typed | {"template": preset.key}
+        typed |= ({} if preset.key in presets.shipped() else {"sampled": ""}) | preset.typed | {"template": preset.key}
         cards = [
             key
             for key, offer in Choices(request.user, request.GET).offers.items()

@@ -24,7 +24,7 @@ from schedulers.local.shape import CPUS, GPU_TYPE, MAX_ARRAY_SIZE, MEMORY_MIB, N
 from schedulers.local.shell import LocalShell
 from schedulers.slurm import filenames, prepare, records, refusals, script
 from schedulers.slurm.values import array_tasks
-from schedulers.types import Catalog, JobSpec, JobStatus, Node, State, Usage
+from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, State, Usage
 
 
 @dataclass
@@ -35,6 +35,7 @@ class _Job:
     after: str
     only_if_ok: bool
     at_once: int
+    is_held: bool = False
     devices: list[int] = field(default_factory=list)
 
 
@@ -68,10 +69,23 @@ class LocalRunner:
         job = self._describe(spec, script.parse(spec.script), as_user, "")
         with self._jobs() as jobs:
             is_first = not job.after and all(each.status.state is not State.QUEUED for each in jobs)
-            return timedelta() if is_first and _free_node(job, jobs) else None
+            return timedelta() if is_first and _free_node(job, self._nodes(jobs)) else None
 
     def live_usage(self, record_id: str, *, as_user: str) -> Usage:
         return Usage(record_id)
+
+    def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
+        with self._jobs() as jobs:
+            if action in (Action.DRAIN, Action.RESUME):
+                drained = self._drained() | {target: reason if action is Action.DRAIN else ""}
+                (self._root / "drained.json").write_text(json.dumps(drained))
+            for job in jobs:
+                if target in (job.status.job_id, f"{job.status.job_id}_{job.status.task}"):
+                    self._change(job, action, minutes)
+
+    def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+        with self._jobs() as jobs:
+            return [job.status for job in jobs if job.status.ended_at and since <= job.status.ended_at <= until]
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         ends = {each: self._folder(each) / "end.json" for each in record_ids}
@@ -86,9 +100,7 @@ class LocalRunner:
             for job in (job for job in jobs if job.status.job_id == job_id and not job.status.state.is_final):
                 if job.status.user != as_user:
                     raise Refused("Only the job's owner can cancel it.")
-                (self._folder(job.status.record_id) / "cancel").touch()
-                if job.status.state is State.QUEUED:
-                    job.status = replace(job.status, state=State.CANCELLED, reason="", ended_at=datetime.now(UTC))
+                self._change(job, Action.CANCEL)
 
     def queue(self) -> list[JobStatus]:
         with self._jobs() as jobs:
@@ -109,10 +121,10 @@ class LocalRunner:
 
     def nodes(self) -> list[Node]:
         with self._jobs() as jobs:
-            return [_node(name, jobs) for name in NODES]
+            return self._nodes(jobs)
 
     def catalog(self) -> Catalog:
-        return Catalog([PARTITION], max_array_size=MAX_ARRAY_SIZE)
+        return Catalog([PARTITION], max_array_size=MAX_ARRAY_SIZE, private=[])
 
     def _describe(self, spec: JobSpec, request: script.Request, user: str, marker: str) -> _Job:
         cpus = (request.count("cpus-per-task") or 1) * (request.count("ntasks") or 1)
@@ -141,6 +153,27 @@ class LocalRunner:
         at_once = int(next(iter(re.findall(r"%([0-9]{1,9})", request.text("array"))), 0))
         nodes = records.names(request.text("nodelist")) or NODES
         return _Job(status, submit_folder, nodes, after, condition == "afterok", at_once)
+
+    def _change(self, job: _Job, action: Action, minutes: int = 0) -> None:
+        folder = self._folder(job.status.record_id)
+        if action in (Action.HOLD, Action.RELEASE):
+            job.is_held = action is Action.HOLD
+        elif action is Action.EXTEND and not job.status.state.is_final:
+            job.status = replace(job.status, time_limit_minutes=(job.status.time_limit_minutes or 0) + minutes)
+            (folder / "minutes.tmp").write_text(str(job.status.time_limit_minutes))
+            (folder / "minutes.tmp").replace(folder / "minutes")
+        elif action is Action.CANCEL:
+            (folder / "cancel").touch()
+            if job.status.state is State.QUEUED:
+                job.status = replace(job.status, state=State.CANCELLED, reason="", ended_at=datetime.now(UTC))
+
+    def _drained(self) -> dict[str, str]:
+        path = self._root / "drained.json"
+        return dict(json.loads(path.read_text())) if path.exists() else {}
+
+    def _nodes(self, jobs: list[_Job]) -> list[Node]:
+        drained = self._drained()
+        return [_node(name, jobs, drained.get(name, "")) for name in NODES]
 
     def _folder(self, record_id: str) -> Path:
         return self._root / "jobs" / record_id
@@ -181,7 +214,7 @@ class LocalRunner:
 
     def _start(self, job: _Job, jobs: list[_Job]) -> bool:
         status, wanted = job.status, sum(job.status.gpus.values())
-        name = _free_node(job, jobs)
+        name = _free_node(job, self._nodes(jobs))
         if name is None:
             return False
         taken = {device for other in _running_on(name, jobs) for device in other.devices}
@@ -220,6 +253,8 @@ class LocalRunner:
 
 
 def _held_back(job: _Job, jobs: list[_Job]) -> str:
+    if job.is_held:
+        return "JobHeldAdmin"
     before = {each.status.state for each in jobs if each.status.job_id == job.after}
     if not all(state.is_final for state in before):
         return "Dependency"
@@ -229,22 +264,23 @@ def _held_back(job: _Job, jobs: list[_Job]) -> str:
     return "JobArrayTaskLimit" if 0 < job.at_once <= running else ""
 
 
-def _free_node(job: _Job, jobs: list[_Job]) -> str | None:
-    return next((name for name in job.allowed_nodes if _fits(job.status, _node(name, jobs))), None)
+def _free_node(job: _Job, nodes: list[Node]) -> str | None:
+    return next((each.name for each in nodes if each.name in job.allowed_nodes and _fits(job.status, each)), None)
 
 
 def _running_on(name: str, jobs: list[_Job]) -> list[_Job]:
     return [job for job in jobs if job.status.state is State.RUNNING and job.status.nodes == name]
 
 
-def _node(name: str, jobs: list[_Job]) -> Node:
+def _node(name: str, jobs: list[_Job], drained_for: str) -> Node:
     running = _running_on(name, jobs)
     used = sum(len(job.devices) for job in running)
     return Node(
         name=name,
         partitions=[PARTITION.name],
-        state="mixed" if running else "idle",
-        usable=True,
+        state=("mixed" if running else "idle") + "+drain" * bool(drained_for),
+        usable=not drained_for,
+        reason=drained_for,
         cpus=CPUS,
         cpus_used=sum(job.status.cpus or 0 for job in running),
         memory_mib=MEMORY_MIB,
@@ -256,7 +292,8 @@ def _node(name: str, jobs: list[_Job]) -> Node:
 
 def _fits(job: JobStatus, node: Node) -> bool:
     return (
-        sum(job.gpus.values()) <= node.gpus_free[GPU_TYPE]
+        node.usable
+        and sum(job.gpus.values()) <= node.gpus_free[GPU_TYPE]
         and (job.cpus or 0) <= node.cpus - node.cpus_used
         and (job.memory_mib or 0) <= node.memory_mib - node.memory_used_mib
     )

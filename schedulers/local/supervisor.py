@@ -36,8 +36,10 @@ def supervise(folder: Path, launch: dict[str, Any]) -> tuple[str, int]:
         except OSError as error:
             stderr.write(f"The script could not be started: {error}\n".encode())
             return "failed", 127
-        deadline = time.monotonic() + launch["seconds"]
-        while job.poll() is None and time.monotonic() < deadline and not (folder / "cancel").exists():
+        began, extended = time.monotonic(), folder / "minutes"
+        while job.poll() is None and not (folder / "cancel").exists():
+            if time.monotonic() - began > (int(extended.read_text()) * 60 if extended.exists() else launch["seconds"]):
+                break
             time.sleep(0.1)
         if job.returncode is None:
             state = "cancelled" if (folder / "cancel").exists() else "timeout"

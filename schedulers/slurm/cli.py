@@ -4,12 +4,13 @@ import re
 import secrets
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import Result, Shell
 from schedulers.slurm import cli_output, prepare, records, refusals, script, usage
-from schedulers.types import Catalog, JobSpec, JobStatus, Node, Usage
+from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Usage
 
 # Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
 SBATCH_SECONDS = 40
@@ -43,6 +44,28 @@ class SlurmCli:
     def live_usage(self, record_id: str, *, as_user: str) -> Usage:
         command = ["sstat", "--allsteps", "-n", "--parsable", "-j", record_id, f"--format={','.join(usage.SSTAT)}"]
         return usage.from_sstat(self._read(command, as_user), record_id)
+
+    def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
+        why = "".join(char for char in reason if char.isprintable() and char != '"')
+        commands = {
+            Action.HOLD: ["scontrol", "hold", target],
+            Action.RELEASE: ["scontrol", "release", target],
+            Action.CANCEL: ["scancel", target],
+            Action.EXTEND: ["scontrol", "update", f"JobId={target}", f"TimeLimit=+{minutes}"],
+            Action.DRAIN: ["scontrol", "update", f"NodeName={target}", "State=DRAIN", f"Reason={why}"],
+            Action.RESUME: ["scontrol", "update", f"NodeName={target}", "State=RESUME"],
+        }
+        result = self._run(commands[action], as_user)
+        if re.search("permission denied|invalid user id", result.stderr, re.IGNORECASE):
+            command = f"sacctmgr modify user {as_user} set adminlevel=admin"
+            raise Refused(f"Slurm does not know {as_user} as an admin. On the cluster, run: {command}")
+        if result.status:
+            raise Refused(f"Slurm did not do it: {result.stderr}")
+
+    def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+        # In seconds since 1970, which no time zone or clock change can bend.
+        window = [f"--starttime=uts{since.timestamp():.0f}", f"--endtime=uts{until.timestamp():.0f}"]
+        return self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         command = ["sacct", "--allusers", "-n", "--parsable", f"--format={','.join(usage.SACCT)}"]
@@ -82,14 +105,15 @@ class SlurmCli:
     def catalog(self) -> Catalog:
         partitions = cli_output.partitions(self._read(["scontrol", "--all", "--oneliner", "show", "partition"]))
         config = self.config()
-        array_size = cli_output.max_array_size(config)
+        reserved = cli_output.reservations(self._read(["scontrol", "--oneliner", "show", "reservation"]))
+        catalog = replace(cli_output.settings_of(config), partitions=partitions, reservations=reserved)
         if "associations" not in config.get("AccountingStorageEnforce", ""):
-            return Catalog(partitions, max_array_size=array_size)
+            return catalog
         cluster = f"cluster={config['ClusterName']}"
         associations = self._sacctmgr("associations", cli_output.ASSOCIATIONS, cluster)
         users = self._sacctmgr("users", ("User", "DefaultAccount"))
         qos = self._sacctmgr("qos", cli_output.QOS)
-        return Catalog(partitions, cli_output.associations(associations, users), cli_output.qos(qos), array_size)
+        return replace(catalog, associations=cli_output.associations(associations, users), qos=cli_output.qos(qos))
 
     def config(self) -> dict[str, str]:
         return cli_output.config(self._read(["scontrol", "show", "config"]))
@@ -111,13 +135,13 @@ class SlurmCli:
         command = ["squeue", "--all", "--states=all", "--noheader", _format(cli_output.SQUEUE, separator), *filters]
         return cli_output.queue(self._read(command, user), separator)
 
-    def _sacct(self, user: str, *filters: str) -> list[JobStatus] | None:
+    def _sacct(self, user: str, *filters: str, ended: bool = False) -> list[JobStatus] | None:
         separator = _separator()
         command = ["sacct", "--allocations", "--duplicates", "--noheader", "--parsable", f"--delimiter={separator}"]
         result = self._run([*command, f"--format={','.join(cli_output.SACCT)}", *filters], user)
         if "accounting storage is disabled" in result.stderr:
             return None
-        return cli_output.history(_text(result, "sacct"), separator)
+        return cli_output.history(_text(result, "sacct"), separator, ended=ended)
 
     def _sacctmgr(self, entity: str, columns: Sequence[str], *filters: str) -> str:
         return self._read(["sacctmgr", "-n", "--parsable", "show", entity, *filters, f"format={','.join(columns)}"])

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from schedulers.slurm import records
 from schedulers.slurm.gres import count_gpus, parse_tres
 from schedulers.slurm.values import parse_minutes
-from schedulers.types import Association, JobStatus, Limits, Node, Partition, from_epoch
+from schedulers.types import Association, Catalog, JobStatus, Limits, Node, Partition, Reservation, from_epoch
 
 # fmt: off
 SQUEUE = (
@@ -16,7 +16,7 @@ SQUEUE = (
 )
 SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
-    "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine",
+    "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine", "Eligible",
 )
 SINFO = ("NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
 ASSOCIATIONS = (
@@ -64,10 +64,10 @@ def queue(text: str, separator: str) -> list[JobStatus]:
     ]
 
 
-def history(text: str, separator: str) -> list[JobStatus]:
+def history(text: str, separator: str, *, ended: bool = False) -> list[JobStatus]:
     return [
         records.job_status(
-            [row["State"].partition(" ")[0]],  # "CANCELLED by 1000"
+            records.as_ended([row["State"].partition(" ")[0]], ended),  # "CANCELLED by 1000"
             tres=row["AllocTRES"] or row["ReqTRES"],
             asked="",
             reason="",
@@ -85,6 +85,7 @@ def history(text: str, separator: str) -> list[JobStatus]:
             ended_at=from_epoch(_number(row["End"])),
             folder=row["WorkDir"],
             comment=row["Comment"] or row["SubmitLine"],  # Many sites store no comment; the command line holds it too.
+            eligible_at=from_epoch(_number(row["Eligible"])),
             **_exit(row["ExitCode"]),
         )
         for row in rows(text, SACCT, separator)
@@ -136,12 +137,29 @@ def partitions(text: str) -> list[Partition]:
     ]
 
 
+def reservations(text: str) -> list[Reservation]:
+    """From `scontrol --oneliner show reservation`."""
+    found = (re.match(r"ReservationName=(.*?) (StartTime=.*)", line) for line in text.splitlines())
+    return [
+        Reservation(
+            name=name,
+            nodes=line["Nodes"].replace("(null)", ""),
+            starts_at=from_epoch(_number(line["StartTime"])),
+            ends_at=from_epoch(_number(line["EndTime"])),
+            is_maintenance="MAINT" in line.get("Flags", "").split(","),
+        )
+        for name, line in ((each[1], dict(re.findall(r"(\S+?)=(\S*)", each[2]))) for each in found if each)
+    ]
+
+
 def config(text: str) -> dict[str, str]:
     return dict(re.findall(r"^(\w+) *= *(.*)$", text, re.MULTILINE))
 
 
-def max_array_size(settings: dict[str, str]) -> int | None:
-    return _number(settings.get("MaxArraySize", ""))
+def settings_of(config: dict[str, str]) -> Catalog:
+    """The part of the catalog that `scontrol show config` gives."""
+    private = [word for word in config.get("PrivateData", "jobs").lower().split(",") if word != "none"]
+    return Catalog(max_array_size=_number(config.get("MaxArraySize", "")), private=private)
 
 
 def associations(text: str, users: str) -> list[Association]:

@@ -19,10 +19,23 @@ _STATES = {
     "SPECIAL_EXIT": State.QUEUED,
     "COMPLETED": State.COMPLETED,
     "CANCELLED": State.CANCELLED,
+    "WAS_REQUEUED": State.CANCELLED,
     "TIMEOUT": State.TIMEOUT,
     "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
 }
-_TELLING_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "SUSPENDED")
+_TELLING_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "SUSPENDED", "WAS_REQUEUED")
+ENDINGS = (
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "OUT_OF_MEMORY",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "BOOT_FAIL",
+    "DEADLINE",
+    "REQUEUED",
+)
 _USABLE = {"IDLE", "MIXED", "ALLOCATED"}
 _UNUSABLE = {"DOWN", "DRAIN", "FAIL", "MAINT", "MAINTENANCE", "NOT_RESPONDING", "INVALID_REG", "RESERVED", "ERROR"}
 
@@ -48,6 +61,11 @@ def job_status(states: list[str], *, tres: str, asked: str, reason: str, **field
         memory_mib=amounts.get("mem"),
         **fields,
     )
+
+
+def as_ended(states: list[str], ended: bool) -> list[str]:
+    """To whoever follows the job, REQUEUED means that it waits. To history it is the end of one run."""
+    return ["WAS_REQUEUED"] if ended and "REQUEUED" in states else states
 
 
 def node_state(words: Iterable[str]) -> tuple[str, bool]:

@@ -11,6 +11,8 @@ Grid = tuple[tuple[str, tuple[str, ...]], ...]  # Each parameter with its values
 
 # Being a command, this line also ends the directives: an #SBATCH line in `command` is just a comment.
 PREAMBLE = "export PYTHONUNBUFFERED=1  # show Python's output as it is printed"
+# In a subshell, so that neither `wait` nor the job's exit code ever hears of it. It does nothing where it is missing.
+SAMPLER = "(python3 ~/.gpu-portal/sampler.py $$ >/dev/null 2>&1 &)  # record GPU, CPU and memory use"
 CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 FIND_RUNTIME = "runtime=$(command -v apptainer || command -v singularity || echo apptainer)"
 IN_CONTAINER = f"""{FIND_RUNTIME}
@@ -46,6 +48,7 @@ class Recipe:
     grid: Grid = ()
     at_once: int | None = None
     dependency: str = ""
+    sampled: bool = False
 
 
 def render(recipe: Recipe) -> str:
@@ -80,6 +83,8 @@ def options(recipe: Recipe) -> dict[str, str | None]:
 
 def body(recipe: Recipe, *, preamble: bool = True) -> str:
     lines = [PREAMBLE] if preamble else []
+    if recipe.sampled:
+        lines.append(SAMPLER)
     if recipe.modules:
         lines.append(f"module load {shlex.join(recipe.modules)} || exit")
     if recipe.conda:

@@ -1,6 +1,7 @@
 """Slurm through slurmrestd. It has no access to files, so folders and the login environment come from a shell."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
@@ -71,6 +72,12 @@ class SlurmRest:
             found += self._history(self._poll_user, step=job_ids[start : start + _IDS_PER_CALL]) or []
         return found
 
+    def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+        window = {"start_time": f"{since.timestamp():.0f}", "end_time": f"{until.timestamp():.0f}"}
+        flags = dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
+        jobs = self._accounting("jobs", self._poll_user, state=records.ENDINGS, **window, **flags)
+        return None if jobs is None else [rest_output.history_entry(job, ended=True) for job in jobs]
+
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         jobs = self._accounting("jobs", self._poll_user, step=record_ids) or []
         return usage.total(step for job in jobs for step in rest_output.steps(job))
@@ -84,20 +91,24 @@ class SlurmRest:
         reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
+        reserved = self._client.get("slurm", "reservations", user=self._poll_user)["reservations"]
+        catalog = replace(
+            self._settings(), partitions=partitions, reservations=[*map(rest_output.reservation, reserved)]
+        )
         if associations is None:
-            return Catalog(partitions, max_array_size=self._max_array_size())
+            return catalog
         qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
         people = [rest_output.association(entry) for entry in associations]
         # The REST API does not say whether associations are enforced. With none for any person, they cannot be.
         enforced = any(each.user not in ("", "root") for each in people)
-        return Catalog(partitions, people if enforced else None, qos, self._max_array_size())
+        return replace(catalog, associations=people if enforced else None, qos=qos)
 
-    def _max_array_size(self) -> int | None:
-        """The REST API has no route for it, so it is known only where the login node has scontrol."""
+    def _settings(self) -> Catalog:
+        """The REST API has no route for them, so they are known only where the login node has scontrol."""
         try:
-            return cli_output.max_array_size(SlurmCli(self._shell, poll_user=self._poll_user).config())
+            return cli_output.settings_of(SlurmCli(self._shell, poll_user=self._poll_user).config())
         except SchedulerError:
-            return None
+            return Catalog()
 
     def _login(self, spec: JobSpec, request: script.Request, user: str) -> tuple[str, dict[str, str]]:
         """The folder and the environment that sbatch would pass on from the user's login shell."""

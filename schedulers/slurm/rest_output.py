@@ -6,7 +6,7 @@ from schedulers.slurm import records
 from schedulers.slurm.gres import count_gpus
 from schedulers.slurm.rest_client import Json
 from schedulers.slurm.usage import Step
-from schedulers.types import Association, JobStatus, Limits, Node, Partition, from_epoch
+from schedulers.types import Association, JobStatus, Limits, Node, Partition, Reservation, from_epoch
 
 
 def queue_entry(job: Json) -> JobStatus:
@@ -34,10 +34,10 @@ def queue_entry(job: Json) -> JobStatus:
     )
 
 
-def history_entry(job: Json) -> JobStatus:
+def history_entry(job: Json, *, ended: bool = False) -> JobStatus:
     tres = _tres(job, "tres.allocated") or _tres(job, "tres.requested")
     return records.job_status(
-        job["state"]["current"],
+        records.as_ended(job["state"]["current"], ended),
         tres=",".join(f"{name}={count}" for name, count in tres.items()),
         asked="",
         reason="",
@@ -54,6 +54,7 @@ def history_entry(job: Json) -> JobStatus:
         started_at=from_epoch(_number(job, "time.start")),
         ended_at=from_epoch(_number(job, "time.end")),
         folder=job.get("working_directory", ""),
+        eligible_at=from_epoch(_number(job, "time.eligible")),
         comment=_at(job, "comment.job") or job.get("submit_line", ""),
         **_exit(job),
     )
@@ -103,6 +104,11 @@ def partition(entry: Json) -> Partition:
         allow_qos=names("qos.allowed"),
         deny_qos=names("qos.deny"),
     )
+
+
+def reservation(entry: Json) -> Reservation:
+    starts_at, ends_at = (from_epoch(_number(entry, key)) for key in ("start_time", "end_time"))
+    return Reservation(entry["name"], entry.get("node_list", ""), starts_at, ends_at, "MAINT" in entry.get("flags", []))
 
 
 def association(entry: Json) -> Association:

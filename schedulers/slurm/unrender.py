@@ -11,7 +11,8 @@ from schedulers.slurm.script import scan
 
 _GRID_LINE = re.compile(r"^_values=\((.*)\); export (\w+)=\$\{_values\[SLURM_ARRAY_TASK_ID / \d+ % \d+\]\}\n", re.M)
 _SET_UP = re.compile(
-    rf"(?:{re.escape(render.PREAMBLE)}\n)?(?:module load (?P<modules>.+) \|\| exit\n)?"
+    rf"(?:{re.escape(render.PREAMBLE)}\n)?(?P<sampled>{re.escape(render.SAMPLER)}\n)?"
+    rf"(?:module load (?P<modules>.+) \|\| exit\n)?"
     rf"(?:{re.escape(render.CONDA_HOOK)}\nconda activate (?P<conda>.+) \|\| exit\n)?"
     r"(?:source (?P<venv>.+) \|\| exit\n)?(?P<grid>(?:_values=.*\n)*+)\n?"
 )
@@ -46,6 +47,7 @@ def read_body(body: str) -> Recipe:
             conda="".join(shlex.split(found["conda"] or "")),
             venv="".join(shlex.split(found["venv"] or "")).removesuffix("/bin/activate"),
             grid=read_grid(found["grid"]),
+            sampled=bool(found["sampled"]),
         )
         if recipe.command.startswith(render.IN_CONTAINER) and len(body) < 2**16:
             image, _bash, _option, command = shlex.split(recipe.command.removeprefix(render.IN_CONTAINER))

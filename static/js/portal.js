@@ -1,6 +1,7 @@
 // What every page needs. It is loaded before the body, so that the chosen theme never flashes.
 const root = document.documentElement;
 if (localStorage.theme) root.dataset.theme = localStorage.theme;
+document.cookie = `zone=${encodeURIComponent(Intl.DateTimeFormat().resolvedOptions().timeZone)}; path=/; SameSite=Lax`;
 
 function showLocalTimes() {
   for (const element of document.querySelectorAll("time[datetime]")) {

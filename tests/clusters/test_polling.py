@@ -17,7 +17,7 @@ def test_no_minute_holds_more_status_calls_than_the_budget(app, monkeypatch, imp
     app.work()
     clock, calls, backend = [timezone.now() + timedelta(minutes=1)], [], connections.backend(app.cluster)
     monkeypatch.setattr(timezone, "now", lambda: clock[0])
-    for name in ("queue", "nodes", "history"):
+    for name in ("queue", "nodes", "history", "usage", "ended_between"):
         real = getattr(backend, name)
         monkeypatch.setattr(backend, name, lambda *args, real=real: calls.append(clock[0]) or real(*args))
     for _second in range(200):

@@ -42,6 +42,7 @@ def test_each_example_site_gets_its_own_gres(app, site, partition, fitted, pick,
         nodes=snapshots.NODES.dump_python([Node("n1", [partition], "idle", True, 48, 0, 99_999, 0, fitted, {})]),
         catalog=snapshots.CATALOG.dump_python(Catalog([Partition(partition)])),
         nodes_at=timezone.now(),
+        catalog_at=timezone.now(),
     )
     response, script = preview(app.browser("alice"), **pick)
     assert f"#SBATCH --partition={partition}\n#SBATCH --gres={gres}\n" in script

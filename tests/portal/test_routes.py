@@ -6,9 +6,13 @@ import pytest
 from django.db import transaction
 from django.test import Client
 from django.urls import URLResolver, get_resolver
+from django.utils import timezone
 
 from accounts import keys, problems, tokens
 from accounts.models import Role, User
+from benchmarks.models import Run
+from clusters import snapshots
+from clusters.models import PastRun, QueueEntry
 from jobs import presets
 from tests.support.people import ask, member, person
 
@@ -26,7 +30,10 @@ PAGES = [
     (OWNER, "jobs:detail jobs:script jobs:cancel jobs:again jobs:log jobs:log_earlier jobs:log_download"),
     (MEMBERS, "jobs:check jobs:dry_run jobs:templates files:browse files:entry files:edit files:disk_use files:upload"),
     (MEMBERS, "files:download software:index software:environment software:container software:suggestions"),
-    (OWNER, "jobs:usage jobs:template files:written"),
+    (MEMBERS, "monitor:nodes monitor:node monitor:queue monitor:entry monitor:past_run monitor:trends"),
+    (MEMBERS, "monitor:limits benchmarks:index benchmarks:run"),
+    (ADMINS, "monitor:idle"),
+    (OWNER, "monitor:job_use jobs:usage jobs:template files:written"),
     (OWNER, "accounts:renew accounts:answer accounts:withdraw"),
     (OWNER | REVIEWERS, "accounts:request"),
     (OWNER | ADMINS, "accounts:remove_key accounts:report"),
@@ -54,6 +61,7 @@ socialaccount_login_cancelled socialaccount_login_error socialaccount_signup ope
 openid_connect_callback openid_connect_logout openid_connect_logout_callback openid_connect_backchannel_logout
 saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login/cancelled/ accounts/social/login/error/
 accounts/social/signup/ accounts/social/connections/"""
+ONLY_ADMINS_POST = ("monitor:limits", "benchmarks:index", "benchmarks:run")
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
 
@@ -97,6 +105,9 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "key_id": keys.add(owner, new_key().public).pk,
         "report_id": problems.report(owner, "Help").pk,
         "template_id": presets.save(owner, "Mine", {}).pk,
+        "record_id": 1,
+        "run_id": 1,
+        "node_name": "gpu-1-vm",
         "user_id": owner.pk,
         "username": owner.cluster_username,
         "name": "trial",
@@ -105,6 +116,10 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "kind": "course",
         "secret": "wrong",
     }
+    Run.objects.create(pk=1, cluster="trial")
+    [entry] = QueueEntry.objects.all()
+    columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))
+    PastRun.objects.create(pk=1, **columns, ended_at=timezone.now())
     wrong = {}
     for name, pattern in (each for each in routes() if each[0] in RULES):
         url = "/" + re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(values[part[1]]), pattern)
@@ -114,8 +129,9 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
             let_in = {who for who, response in answers.items() if is_let_in(response)}
             if all(answers[who].status_code == 405 for who in let_in) and let_in:
                 continue
-            if let_in != RULES[name]:
-                wrong[name, method] = let_in ^ RULES[name]
+            allowed = ADMINS if method == "post" and name in ONLY_ADMINS_POST else RULES[name]
+            if let_in != allowed:
+                wrong[name, method] = let_in ^ allowed
     assert wrong == {}
 
 

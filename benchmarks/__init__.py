@@ -1,0 +1,1 @@
+"""Measures GPUs by ordinary jobs, and compares the results."""

@@ -1,0 +1,44 @@
+"""How much of other people's work someone may see."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from django.db.models import QuerySet
+
+from clusters import snapshots
+from clusters.models import Record
+from clusters.site import Cluster
+from schedulers.types import Reservation
+
+R = TypeVar("R", bound=Record)
+
+
+@dataclass(frozen=True)
+class Viewer:
+    """The stricter of the site file and Slurm's PrivateData holds. Admins see everything."""
+
+    cluster: Cluster
+    login: str
+    is_admin: bool
+
+    @cached_property
+    def private(self) -> list[str]:
+        return [] if self.is_admin else snapshots.catalog(self.cluster).private
+
+    @cached_property
+    def level(self) -> str:
+        return "named" if self.is_admin else "hidden" if "jobs" in self.private else self.cluster.others_jobs
+
+    def visible(self, records: QuerySet[R]) -> QuerySet[R]:
+        records = records.filter(cluster=self.cluster.name)
+        return records.filter(user=self.login) if self.level == "hidden" else records
+
+    def knows(self, user: str) -> bool:
+        """Whether that user's name, and their jobs' names and accounts, are shown."""
+        return self.level == "named" or user == self.login
+
+    @property
+    def reservations(self) -> list[Reservation]:
+        found = snapshots.catalog(self.cluster).reservations
+        return [each for each in found if each.is_maintenance or "reservations" not in self.private]

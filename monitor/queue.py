@@ -1,0 +1,146 @@
+"""The queue and its history, as one viewer may search and sort them."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+from uuid import UUID
+
+from django.core.paginator import Page, Paginator
+from django.db.models import Q, QuerySet
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from clusters import gpus, snapshots
+from clusters.models import PastRun, QueueEntry, Record
+from clusters.privacy import Viewer
+from jobs import reasons, wording
+from jobs.models import MARKER_PREFIX
+from schedulers.types import JobStatus, State
+
+PAGE_SIZE = 25
+TABS = {"all": _("All"), "mine": _("Mine"), "running": _("Running"), "pending": _("Pending"), "history": _("History")}
+_STATES = {"running": State.RUNNING, "pending": State.QUEUED}
+_SORTS = {"job": "job_id", "gpus": "gpu_count", "user": "user", "name": "name"}
+
+
+@dataclass(frozen=True)
+class Row:
+    viewer: Viewer
+    record: Record
+    status: JobStatus
+    tasks: int = 1
+
+    @classmethod
+    def of(cls, viewer: Viewer, record: Record, tasks: int = 1) -> "Row":
+        return cls(viewer, record, snapshots.STATUS.validate_python(record.status), tasks)
+
+    @property
+    def is_named(self) -> bool:
+        return self.viewer.knows(self.status.user)
+
+    @property
+    def is_own(self) -> bool:
+        return self.status.user == self.viewer.login
+
+    @property
+    def is_several(self) -> bool:
+        return bool(self.status.task) and not self.status.task.isdecimal()
+
+    @property
+    def key(self) -> str:
+        """The same from one poll to the next, so that the page keeps the row's focus."""
+        return self.record.key if isinstance(self.record, PastRun) else self.status.record_id
+
+    @property
+    def number(self) -> str:
+        if self.tasks > 1:
+            return self.status.job_id
+        return f"{self.status.job_id}_{self.status.task[:30]}" if self.status.task else self.status.record_id
+
+    @property
+    def url(self) -> str:
+        if self.tasks > 1:
+            return f"?cluster={self.record.cluster}&job={self.record.job_id}"
+        if isinstance(self.record, PastRun):
+            return f"{reverse('monitor:past_run', args=[self.record.pk])}?cluster={self.record.cluster}"
+        return f"{reverse('monitor:entry', args=[self.record.record_id])}?cluster={self.record.cluster}"
+
+    @property
+    def portal_url(self) -> str:
+        found = re.search(rf"{MARKER_PREFIX}([0-9a-f]{{32}})", self.status.comment)
+        return reverse("jobs:detail", args=[UUID(found[1])]) if found and self.is_own else ""
+
+    @property
+    def state_words(self) -> str:
+        return str(_("Requeued") if self.status.reason == "WAS_REQUEUED" else wording.STATES[self.status.state])
+
+    @property
+    def reason_words(self) -> str:
+        return reasons.explain(self.status.reason) if self.status.state is State.QUEUED else ""
+
+    @property
+    def gpu_words(self) -> str:
+        return ", ".join(
+            gpus.describe(self.viewer.cluster, name).count_of(count) for name, count in self.status.gpus.items()
+        )
+
+    @property
+    def time_used(self) -> timedelta | None:
+        if self.status.state is State.QUEUED or self.status.started_at is None:
+            return None
+        return max((self.status.ended_at or timezone.now()) - self.status.started_at, timedelta())
+
+    @property
+    def frees_at(self) -> datetime | None:
+        start, minutes = self.status.started_at, self.status.time_limit_minutes
+        return start + timedelta(minutes=minutes) if start and minutes and self.status.state is State.RUNNING else None
+
+
+def sorts(viewer: Viewer) -> list[str]:
+    """An order by name would give away the names that are not shown."""
+    return [key for key in _SORTS if viewer.level != "anonymous" or key not in ("user", "name")]
+
+
+def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Row]]:
+    show, job = asked.get("show", "all"), _number(asked.get("job", ""))
+    is_past = show == "history"
+    records: QuerySet[Any] = (
+        viewer.visible(PastRun.objects.all()) if is_past else viewer.visible(QueueEntry.objects.all())
+    )
+    narrowing = _narrowing(viewer, asked) & (Q(job_id=job) if job else Q())
+    folds = not (is_past or job)
+    records = records.filter(
+        narrowing, Q(folded__gt=0) if folds else Q(), Q(state=_STATES[show]) if show in _STATES else Q()
+    )
+    sort = asked.get("sort", "")
+    if sort.lstrip("-") in sorts(viewer):
+        sign = "-" * sort.startswith("-")
+        records = records.order_by(sign + _SORTS[sort.lstrip("-")], f"{sign}record_id")
+    else:
+        records = records.order_by(*(["-ended_at", "-pk"] if is_past else ["-state", "-priority", "record_id"]))
+    pages = Paginator(records, PAGE_SIZE)
+    if folds and not narrowing and viewer.level != "hidden":  # Counted by the poller, once for all viewers.
+        counts = snapshots.state(viewer.cluster).queue_counts
+        pages.count = counts.get(_STATES[show], 0) if show in _STATES else sum(counts.values())
+    found = pages.get_page(asked.get("page"))
+    return found, [Row.of(viewer, each, each.folded if folds else 1) for each in found]
+
+
+def _narrowing(viewer: Viewer, asked: Mapping[str, str]) -> Q:
+    wanted = Q(user=viewer.login) if asked.get("show") == "mine" or asked.get("own") else Q()
+    if partition := asked.get("partition"):
+        wanted &= Q(partition=partition) | Q(
+            partition__contains=",", partition__regex=rf"(^|,){re.escape(partition)}(,|$)"
+        )
+    for word in asked.get("q", "").split()[:5]:
+        named = Q(name__icontains=word) | Q(user__icontains=word)
+        number = _number(word.lstrip("#").partition("_")[0])
+        wanted &= (named if viewer.level == "named" else named & Q(user=viewer.login)) | Q(job_id=number)
+    return wanted
+
+
+def _number(text: str) -> int:
+    return int(text) if re.fullmatch("[0-9]{1,12}", text) else 0

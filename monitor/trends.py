@@ -1,0 +1,88 @@
+"""Use and waiting time over a period, and by the hour of the week."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta, tzinfo
+
+from django.utils import timezone
+
+from clusters import gpus, history, snapshots
+from clusters.models import HourlyUse, QueueEntry
+from clusters.site import Cluster
+from schedulers.types import State
+
+PERIODS = {"day": (24, 1), "week": (168, 3), "term": (2880, 24)}  # Hours in all, and in each point.
+HEAT_WEEKS = 8
+_LEVELS = (60, 600, 3600, 4 * 3600)  # Seconds of waiting.
+
+
+@dataclass(frozen=True)
+class Point:
+    at: float
+    gpu_percent: float | None
+    cpu_percent: float | None
+    wait_minutes: float | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    hour: int
+    runs: int
+    wait: timedelta | None
+
+    @property
+    def level(self) -> int | None:
+        return None if self.wait is None else sum(self.wait.total_seconds() >= each for each in _LEVELS)
+
+
+def sums(cluster: Cluster) -> dict[int, HourlyUse]:
+    """The term's hours, with what the jobs that still run have used so far."""
+    now = timezone.now()
+    stored = HourlyUse.objects.filter(cluster=cluster.name, hour__gte=history.hour_of(now - history.TERM))
+    found = {each.hour: each for each in stored}
+    for status in QueueEntry.objects.filter(cluster=cluster.name, state=State.RUNNING).values_list("status", flat=True):
+        history.add(found, snapshots.STATUS.validate_python(status), now - history.TERM, now)
+    return found
+
+
+def points(cluster: Cluster, hours: dict[int, HourlyUse], period: str) -> list[Point]:
+    """Against today's size of the cluster. Time before the history begins has no points."""
+    nodes, known_from = snapshots.inventory(cluster).nodes, snapshots.state(cluster).history_from
+    now, (length, step) = timezone.now().timestamp() / 3600, PERIODS[period]
+    # Where the site file does not give a slice's share, it is taken for the smallest that MIG has.
+    weights = {name: float(gpus.describe(cluster, name).share or 1 / 7) for node in nodes for name in node.gpus}
+    cards = sum(count * weights[name] for node in nodes for name, count in node.gpus.items())
+    usual = cards / max(sum(sum(node.gpus.values()) for node in nodes), 1)  # For use that accounting has with no type.
+    cpus, found = sum(node.cpus for node in nodes), []
+    for start in range((int(now) // step + 1) * step - length, int(now) + 1, step):
+        span = min(start + step, now) - max(start, known_from.timestamp() / 3600) if known_from else 0
+        if span <= 0:
+            continue
+        rows = [hours[hour] for hour in range(start, start + step) if hour in hours]
+        gpu_hours = sum(amount * weights.get(name, usual) for each in rows for name, amount in each.gpu_hours.items())
+        waits = sum(each.waits for each in rows)
+        found.append(
+            Point(
+                at=start * 3600,
+                gpu_percent=min(100 * gpu_hours / cards / span, 100) if cards else None,
+                cpu_percent=min(100 * sum(each.cpu_hours for each in rows) / cpus / span, 100) if cpus else None,
+                wait_minutes=sum(each.wait_seconds for each in rows) / waits / 60 if waits else None,
+            )
+        )
+    return found
+
+
+def heat_map(hours: dict[int, HourlyUse], zone: tzinfo) -> list[list[Cell]]:
+    """Monday first: the mean wait of the jobs that joined the queue in each hour, on the viewer's clock."""
+    first = history.hour_of(timezone.now() - timedelta(weeks=HEAT_WEEKS))
+    cells: dict[tuple[int, int], list[HourlyUse]] = defaultdict(list)
+    for use in (each for each in hours.values() if each.hour >= first and each.waits):
+        local = datetime.fromtimestamp(use.hour * 3600, UTC).astimezone(zone)
+        cells[local.weekday(), local.hour].append(use)
+
+    def cell(day: int, hour: int) -> Cell:
+        runs = sum(each.waits for each in cells[day, hour])
+        seconds = sum(each.wait_seconds for each in cells[day, hour])
+        return Cell(hour, runs, timedelta(seconds=seconds / runs) if runs else None)
+
+    return [[cell(day, hour) for hour in range(24)] for day in range(7)]

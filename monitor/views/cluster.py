@@ -1,0 +1,150 @@
+"""Nodes, limits and announcements, trends, and idle GPUs."""
+
+from datetime import UTC, timedelta, tzinfo
+from urllib.parse import unquote
+from zoneinfo import ZoneInfo
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.core.paginator import Paginator
+from django.http import Http404, HttpResponse
+from django.shortcuts import redirect
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.dates import WEEKDAYS_ABBR
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_http_methods
+
+from accounts import audit
+from accounts.web import Request, for_admins, needs_cluster, submitted
+from clusters import gpus, logins, snapshots
+from clusters.entitlement import Entitlement
+from monitor import gpu_use, nodes, operating, trends
+from monitor.charts import chart
+from monitor.forms import ActionForm, AnnouncementForm
+from monitor.models import Announcement, IdleSpell
+from monitor.views.common import asked, show, viewer_of
+from schedulers.errors import SchedulerError
+from schedulers.types import Action
+
+PAGE_SIZE = 50
+
+
+@require_GET
+@needs_cluster
+def node_list(request: Request) -> HttpResponse:
+    viewer, wanted = viewer_of(request), asked(request)
+    inventory = snapshots.inventory(viewer.cluster)
+    found = [] if "nodes" in viewer.private else nodes.chosen(inventory.nodes, wanted)
+    context = {
+        "stocks": gpus.stock(viewer.cluster, [each.node for each in found]),
+        "drawn": nodes.drawn(viewer, [each.node for each in found]) if len(found) <= nodes.MAX_DRAWN else [],
+        "found": found,
+        "page": Paginator(found, PAGE_SIZE).get_page(wanted.get("page")),
+        "partitions": [] if "partitions" in viewer.private else inventory.catalog.partitions,
+    }
+    return show(request, "monitor/nodes.html", viewer, asked=wanted, **context)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_cluster
+def node(request: Request, node_name: str) -> HttpResponse:
+    viewer = viewer_of(request)
+    found = [each for each in snapshots.inventory(viewer.cluster).nodes if each.name == node_name]
+    if not found or "nodes" in viewer.private:
+        raise Http404
+    is_out = "drain" in found[0].state or "down" in found[0].state
+    actions = [Action.RESUME if is_out else Action.DRAIN] * viewer.is_admin
+    form = ActionForm(submitted(request), actions)
+    if form.is_valid():
+        action = form.cleaned_data["action"]
+        try:
+            operating.change_node(request.user, viewer.cluster, node_name, action, form.cleaned_data["reason"])
+        except SchedulerError as error:
+            form.add_error(None, str(error))
+        else:
+            messages.success(request, _("%(node)s was %(done)s.") % {"node": node_name, "done": operating.DONE[action]})
+            return redirect(f"{reverse('monitor:nodes')}?cluster={viewer.cluster.name}")
+    return show(request, "monitor/node.html", viewer, view=nodes.drawn(viewer, found)[0], form=form, actions=actions)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_cluster
+def limits(request: Request) -> HttpResponse:
+    viewer, form = viewer_of(request), AnnouncementForm(submitted(request))
+    cluster = viewer.cluster
+    current = Announcement.objects.filter(cluster=cluster.name, ends_at__gt=timezone.now())
+    if request.method == "POST" and not viewer.is_admin:
+        raise PermissionDenied
+    if "end" in request.POST:
+        for each in (each for each in current if str(each.pk) == request.POST["end"]):
+            audit.record("announcement.ended", request.user, request.user, each.text)
+            each.delete()
+        return redirect(request.get_full_path())
+    if form.is_valid():
+        ends_at = timezone.now() + timedelta(days=form.cleaned_data["days"])
+        made = Announcement.objects.create(cluster=cluster.name, text=form.cleaned_data["text"], ends_at=ends_at)
+        audit.record("announcement.made", request.user, request.user, made.text)
+        return redirect(request.get_full_path())
+    inventory = snapshots.inventory(cluster)
+    rights = Entitlement(inventory, viewer.login, logins.known(cluster, viewer.login).groups)
+    rows = []
+    for partition in inventory.catalog.partitions:
+        accounts = [name for name in rights.accounts or [""] if partition in rights.partitions(name)]
+        own = [
+            (name, limits, limits.tres.get("gres/gpu"))
+            for name in accounts
+            for limits in [rights.limits(name, partition)]
+        ]
+        if own or "partitions" not in viewer.private:
+            rows.append((partition, rights.nodes([partition]), gpus.stock(cluster, rights.nodes([partition])), own))
+    return show(request, "monitor/limits.html", viewer, rows=rows, form=form, current=current)
+
+
+@require_GET
+@needs_cluster
+def trend(request: Request) -> HttpResponse:
+    viewer = viewer_of(request)
+    period = request.GET["period"] if request.GET.get("period") in trends.PERIODS else "week"
+    hours = trends.sums(viewer.cluster)
+    points = trends.points(viewer.cluster, hours, period)
+    use = {
+        _("GPUs"): [(each.at, each.gpu_percent) for each in points],
+        _("CPUs"): [(each.at, each.cpu_percent) for each in points],
+    }
+    zone = _zone(request)
+    heat = list(zip(WEEKDAYS_ABBR.values(), trends.heat_map(hours, zone), strict=True))
+    known = [(day, cell) for day, cells in heat for cell in cells if cell.runs >= 3]
+    context = {
+        "charts": [
+            chart(_("Share of the cluster in use"), "%", use, most=100),
+            chart(
+                _("Mean wait, by when the job joined the queue"),
+                _("minutes"),
+                {_("Wait"): [(each.at, each.wait_minutes) for each in points]},
+            ),
+        ],
+        "periods": {"day": _("Day"), "week": _("Week"), "term": _("Term")},
+        "best": sorted(known, key=lambda each: each[1].wait or timedelta())[:3],
+        "state": snapshots.state(viewer.cluster),
+    }
+    return show(request, "monitor/trends.html", viewer, period=period, heat=heat, zone=zone, **context)
+
+
+@require_GET
+@for_admins
+@needs_cluster
+def idle(request: Request) -> HttpResponse:
+    viewer = viewer_of(request)
+    users = gpu_use.idle_by_user(viewer.cluster)
+    lately = IdleSpell.objects.filter(cluster=viewer.cluster.name, until__gt=timezone.now() - timedelta(minutes=6))
+    return show(
+        request, "monitor/idle.html", viewer, users=users, total=sum(each.gpu_hours for each in users), lately=lately
+    )
+
+
+def _zone(request: Request) -> tzinfo:
+    try:
+        return ZoneInfo(unquote(request.COOKIES.get("zone", ""))[:64])
+    except (KeyError, ValueError, OSError):
+        return UTC

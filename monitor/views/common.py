@@ -1,0 +1,22 @@
+from typing import Any
+
+from django.http import HttpResponse
+from django.shortcuts import render
+
+from accounts import people
+from accounts.web import Request, query
+from clusters.privacy import Viewer
+from files.place import Place
+
+
+def viewer_of(request: Request) -> Viewer:
+    return people.as_viewer(request.user, Place.of(request.user, request.GET.get("cluster", "")).cluster)
+
+
+def asked(request: Request) -> dict[str, str]:
+    return {name: query(request, name) for name in request.GET}
+
+
+def show(request: Request, template: str, viewer: Viewer, **context: Any) -> HttpResponse:
+    context |= {"viewer": viewer, "cluster": viewer.cluster, "clusters": people.clusters_for(request.user)}
+    return render(request, template, context, status=422 if request.method == "POST" else 200)

@@ -1,0 +1,106 @@
+"""The queue, one job in it, and a job's readings."""
+
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect, render
+from django.urls import reverse
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_http_methods
+
+from accounts import credentials, people
+from accounts.web import Request, needs_cluster, submitted
+from clusters import snapshots
+from clusters.models import PastRun, QueueEntry
+from clusters.site import Cluster
+from jobs import logs
+from jobs.views.lookup import own_job
+from monitor import gpu_use, operating, queue
+from monitor.forms import ActionForm
+from monitor.views.common import asked, show, viewer_of
+from schedulers.errors import SchedulerError
+from schedulers.readings import sampling
+from schedulers.types import Action, JobStatus, State
+
+
+@require_GET
+@needs_cluster
+def index(request: Request) -> HttpResponse:
+    viewer, wanted = viewer_of(request), asked(request)
+    page, rows = queue.page(viewer, wanted)
+    context = {"page": page, "rows": rows, "tabs": queue.TABS, "sorts": queue.sorts(viewer), "asked": wanted}
+    partitions = [] if "partitions" in viewer.private else snapshots.catalog(viewer.cluster).partitions
+    tab = wanted["show"] if wanted.get("show") in queue.TABS else "all"
+    state = snapshots.state(viewer.cluster) if tab == "history" else None
+    return show(request, "monitor/queue.html", viewer, **context, tab=tab, partitions=partitions, state=state)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_cluster
+def entry(request: Request, record_id: int) -> HttpResponse:
+    viewer = viewer_of(request)
+    record = viewer.visible(QueueEntry.objects.filter(record_id=min(record_id, 2**62))).first()
+    listed = f"{reverse('monitor:queue')}?cluster={viewer.cluster.name}"
+    if record is None:
+        messages.info(request, _("That job is not in the queue now."))
+        return redirect(f"{listed}&show=history&q={record_id}")
+    row = queue.Row.of(viewer, record)
+    held = [Action.RELEASE if "held" in row.status.reason.lower() else Action.HOLD] * (row.status.state is State.QUEUED)
+    actions = [*held, Action.EXTEND, Action.CANCEL] if viewer.is_admin else [Action.CANCEL] * row.is_own
+    form = ActionForm(submitted(request), actions, needs_reason=viewer.is_admin)
+    if form.is_valid():
+        given = form.cleaned_data
+        try:
+            operating.change_job(
+                request.user, viewer.cluster, row.status, given["action"], given["reason"], given["time"]
+            )
+        except SchedulerError as error:
+            form.add_error(None, str(error))
+        else:
+            messages.success(
+                request,
+                _("Job %(number)s was %(done)s.") % {"number": row.number, "done": operating.DONE[given["action"]]},
+            )
+            return redirect(listed)
+    return show(request, "monitor/job.html", viewer, row=row, form=form, actions=actions, **_readings_of(row))
+
+
+@require_GET
+@needs_cluster
+def past_run(request: Request, run_id: int) -> HttpResponse:
+    viewer = viewer_of(request)
+    row = queue.Row.of(viewer, get_object_or_404(viewer.visible(PastRun.objects.all()), pk=run_id))
+    return show(request, "monitor/job.html", viewer, row=row, **_readings_of(row))
+
+
+@require_GET
+def job_use(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    run = next((each for each in logs.started_tasks(job) if request.GET.get("task", "") in ("", each.task)), None)
+    cluster = people.cluster_for(request.user, job.cluster)
+    if run is None or cluster is None:
+        return HttpResponse()
+    return render(
+        request, "monitor/use.html", _readings(cluster, run, is_own=True) | {"is_live": not run.state.is_final}
+    )
+
+
+def _readings_of(row: queue.Row) -> dict[str, Any]:
+    may_see = (row.is_own or row.viewer.is_admin) and row.time_used is not None
+    return _readings(row.viewer.cluster, row.status, is_own=row.is_own) if may_see else {}
+
+
+def _readings(cluster: Cluster, run: JobStatus, *, is_own: bool) -> dict[str, Any]:
+    """The sampler's file is in the owner's home folder, so only they are shown it."""
+    sampled, exported, problem = [], [], None
+    try:
+        exported = gpu_use.from_prometheus(cluster, run)
+    except SchedulerError:
+        problem = _("The cluster's monitoring is not answering.")
+    try:
+        sampled = sampling.read(credentials.web_shell(cluster), run) if is_own else []
+    except SchedulerError as error:
+        problem = str(error)
+    return {"charts": gpu_use.charts(run, sampled, exported) if sampled or exported else [], "problem": problem}

@@ -1,0 +1,13 @@
+"""A job's use of GPUs, CPUs and memory over time."""
+
+from typing import NamedTuple
+
+
+class Sample(NamedTuple):
+    """None is no reading, which is not zero."""
+
+    at: float  # Seconds since 1970.
+    gpu_load: float | None = None  # Per cent, the mean of the job's GPUs.
+    gpu_mib: float | None = None
+    cores: float | None = None
+    ram_mib: float | None = None

@@ -1,0 +1,92 @@
+"""Runs inside a job, on Python 3.6 or later, and adds a line of readings to a file until the job's shell has gone.
+
+Argument: that shell's process id. Each line is [time, GPU load, GPU MiB, cores, RAM MiB], with null for no reading.
+"""
+
+import glob
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Dict, List, Optional, Set, Tuple
+
+KEEP_DAYS = 120
+
+
+def nvidia_smi(query: str) -> List[List[str]]:
+    try:
+        said = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], timeout=10)
+    except (OSError, subprocess.SubprocessError):
+        return []
+    return [[field.strip() for field in line.split(",")] for line in said.decode(errors="replace").splitlines()]
+
+
+def total(texts: List[str]) -> Optional[float]:
+    return sum(map(int, texts)) if texts and all(text.isdigit() for text in texts) else None
+
+
+def gpus(pids: Set[str]) -> Tuple[Optional[float], Optional[float]]:
+    given = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
+    cards = (
+        [row for row in nvidia_smi("--query-gpu=index,uuid,utilization.gpu,memory.used") if len(row) == 4]
+        if given
+        else []
+    )
+    is_sliced = any(each.startswith("MIG") for each in given) or any(not row[2].isdigit() for row in cards)
+    if cards and is_sliced:  # A slice has no load figure, and its card's memory is not the job's.
+        apps = nvidia_smi("--query-compute-apps=pid,used_memory")
+        return None, total([row[-1] for row in apps if row[0] in pids])
+    if len(cards) != len(given):  # No cgroup hides the other jobs' cards.
+        cards = [row for row in cards if row[0] in given or row[1] in given]
+    load = total([row[2] for row in cards])
+    return None if load is None else load / len(cards), total([row[3] for row in cards])
+
+
+def processes(job_id: str, known: Dict[str, bool]) -> Dict[str, List[bytes]]:
+    """By their environment, since what srun starts is no child of the job's shell."""
+    found, present = {}, {name for name in os.listdir("/proc") if name.isdigit()} - {str(os.getpid())}
+    for gone in set(known) - present:
+        del known[gone]
+    for pid in present:
+        try:
+            if not known.get(pid):  # It may have become the job's since, by exec.
+                with open(f"/proc/{pid}/environ", "rb") as file:
+                    known[pid] = f"SLURM_JOB_ID={job_id}".encode() in file.read().split(b"\0")
+            if known[pid]:
+                with open(f"/proc/{pid}/stat", "rb") as file:
+                    found[pid] = file.read().rpartition(b")")[2].split()
+        except OSError:
+            continue
+    return found
+
+
+def main(shell: int, job_id: str) -> None:
+    folder = os.path.expanduser("~/.gpu-portal/use")
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    for old in glob.glob(f"{glob.escape(folder)}/*.jsonl"):
+        with suppress(OSError):
+            if time.time() - os.path.getmtime(old) > KEEP_DAYS * 86400:
+                os.remove(old)
+    known: Dict[str, bool] = {}
+    began = then = time.monotonic()
+    used_before = 0.0
+    with open(f"{folder}/{job_id}.jsonl", "w", buffering=1) as out:
+        while True:
+            # Every 2 s at first, and once a minute after two hours.
+            due = then + min(max((then - began) / 120, 2), 60)
+            while time.monotonic() < due:
+                time.sleep(1)
+                os.kill(shell, 0)
+            stats, now = processes(job_id, known), time.monotonic()
+            used = sum(int(ticks) for each in stats.values() for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
+            ram = sum(int(each[21]) for each in stats.values()) * os.sysconf("SC_PAGE_SIZE") >> 20
+            cores = round(max(used - used_before, 0) / (now - then), 2)
+            out.write(json.dumps([round(time.time()), *gpus(set(stats)), cores, ram]) + "\n")
+            then, used_before = now, used
+
+
+if __name__ == "__main__":
+    with suppress(OSError):
+        main(int(sys.argv[1]), os.environ["SLURM_JOB_ID"])

@@ -1,0 +1,35 @@
+"""Puts the sampler in a user's home folder, and reads what it wrote."""
+
+import json
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from schedulers.readings import Sample
+from schedulers.shell import Shell, files
+from schedulers.types import JobStatus
+
+MAX_BYTES = 2**20  # Three weeks of readings.
+
+
+def install(shell: Shell, *, as_user: str) -> None:
+    program = shlex.quote(Path(__file__).with_name("sampler.py").read_text())
+    command = f"mkdir -p .gpu-portal && cd .gpu-portal && printf %s {program} >new.$$ && mv -f new.$$ sampler.py"
+    shell.run(command, as_user=as_user, timeout=10)
+
+
+def read(shell: Shell, run: JobStatus, length: int = MAX_BYTES) -> list[Sample]:
+    """The file is its user's to change, and may be that of an earlier job with the same id."""
+    chunk = files.read(
+        shell, f".gpu-portal/use/{run.record_id}.jsonl", as_user=run.user, offset=0, length=length, follow=True
+    )
+    if chunk is None or run.started_at is None:
+        return []
+    since, until = run.started_at.timestamp() - 60, run.ended_at.timestamp() + 60 if run.ended_at else 2**33
+    samples = []
+    for line in chunk.data.splitlines():
+        with suppress(ValueError, TypeError, RecursionError):
+            sample = Sample(*json.loads(line[:200]))
+            if since <= sample.at <= until and all(each is None or 0 <= each < 1e12 for each in sample):
+                samples.append(sample)
+    return sorted(samples, key=lambda each: each.at)

@@ -1,0 +1,91 @@
+// Draws each canvas that has a data-chart, and offers its figures as a table.
+const drawn = new Map();
+const DASHES = [[], [6, 3], [2, 2]];
+
+function colour(name) {
+  const probe = document.body.appendChild(document.createElement("span"));
+  probe.style.color = `var(--${name})`;
+  const resolved = getComputedStyle(probe).color;
+  probe.remove();
+  return resolved;
+}
+
+function clock(seconds, span) {
+  const time = { hour: "numeric", minute: "2-digit" };
+  const day = { month: "short", day: "numeric" };
+  const format = span < 600 ? { ...time, second: "2-digit" } : span < 90_000 ? time : span < 259_200 ? { ...day, ...time } : day;
+  return new Date(seconds * 1000).toLocaleString(undefined, format);
+}
+
+function draw(canvas) {
+  const { series, unit, most, bars } = JSON.parse(canvas.dataset.chart);
+  const colours = ["accent", "free", "warn", "bad"].map(colour);
+  const times = Object.values(series).flat().map(([x]) => x);
+  const span = Math.max(...times) - Math.min(...times);
+  const datasets = Object.entries(series).map(([label, points], index) => ({
+    label,
+    data: points.map(([x, y]) => (bars ? { x: y, y: x } : { x, y })),
+    borderColor: colours[index % 4],
+    backgroundColor: colours[index % 4],
+    borderDash: DASHES[index % 3],
+    borderWidth: bars ? 0 : 2,
+    maxBarThickness: 28,
+    // A reading with no neighbour has no line, so it gets a dot.
+    pointRadius: ({ dataIndex: at }) => (points.length < 30 || (points[at - 1]?.[1] ?? points[at + 1]?.[1] ?? null) === null ? 3 : 0),
+  }));
+  const grid = { color: colour("line") };
+  const amount = { type: "linear", min: 0, suggestedMax: most ?? undefined, grid, ticks: { maxTicksLimit: 6 } };
+  const margin = span ? 0 : 60;
+  const time = {
+    type: "linear", min: Math.min(...times) - margin, max: Math.max(...times) + margin, grid: { display: false },
+    ticks: { maxTicksLimit: 5, maxRotation: 0, includeBounds: false, callback: (value) => clock(value, span) },
+  };
+  Chart.defaults.color = colour("muted");
+  Chart.defaults.font.family = "Inter, system-ui, sans-serif";
+  const tooltip = { callbacks: { label: (item) => `${item.dataset.label}: ${item.formattedValue} ${unit}` } };
+  if (!bars) tooltip.callbacks.title = ([item]) => new Date(item.parsed.x * 1000).toLocaleString();
+  return new Chart(canvas, {
+    type: bars ? "bar" : "line",
+    data: { datasets },
+    options: {
+      animation: false,
+      maintainAspectRatio: false,
+      indexAxis: bars ? "y" : "x",
+      interaction: { mode: "nearest", intersect: false },
+      scales: bars ? { x: amount, y: { type: "category", grid: { display: false } } } : { x: time, y: amount },
+      plugins: { tooltip, legend: { display: !bars && (datasets.length > 1 || datasets[0].label.includes("·")), position: "bottom", labels: { boxHeight: 1 } } },
+    },
+  });
+}
+
+function drawAll(anew) {
+  for (const [canvas, chart] of drawn) {
+    if (canvas.isConnected && anew !== true) continue;
+    chart.destroy();
+    drawn.delete(canvas);
+  }
+  for (const canvas of document.querySelectorAll("canvas[data-chart]")) {
+    if (!drawn.has(canvas)) drawn.set(canvas, draw(canvas));
+  }
+}
+
+document.addEventListener("toggle", ({ target }) => {
+  if (!("figures" in target.dataset) || target.querySelector("table")) return;
+  const { series, unit, bars } = JSON.parse(target.closest("figure").querySelector("canvas").dataset.chart);
+  const table = target.appendChild(Object.assign(document.createElement("table"), { className: "table" }));
+  for (const [label, points] of Object.entries(series)) {
+    for (const [x, y] of points.filter(([, y]) => y !== null)) {
+      const row = table.insertRow();
+      for (const text of [label, bars ? x : new Date(x * 1000).toLocaleString(), `${y} ${unit}`]) row.insertCell().textContent = text;
+    }
+  }
+}, true);
+
+// A refresh would close a table that someone is reading.
+document.addEventListener("htmx:beforeRequest", (event) => {
+  if (event.target.querySelector("[data-figures][open]")) event.preventDefault();
+});
+document.addEventListener("htmx:afterSettle", drawAll);
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawAll(true));
+new MutationObserver(() => drawAll(true)).observe(document.documentElement, { attributeFilter: ["data-theme"] });
+drawAll();
