@@ -57,7 +57,9 @@ def groups(cluster: Cluster, metric: str) -> list[Group]:
     sorted_out: dict[tuple[str, bool, bool], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results.select_related("run").order_by("run__measured_at", "pk"):
         sorted_out[result.run.gpu_type, result.run.on_gpu, result.run.job_id is None][result.run.node].append(result)
-    found = [Group(gpus.describe(cluster, name), *kind, dict(by_node)) for (name, *kind), by_node in sorted_out.items()]
+    found = [
+        Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in sorted_out.items()
+    ]
     for group in (each for each in found if each.on_gpu and METRICS[metric].is_speed):
         cards = (
             each for each in found if each.on_gpu and not each.type.is_slice and each.type.title == group.type.title

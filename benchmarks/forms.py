@@ -67,8 +67,6 @@ class UploadForm(_OnAGpu):
         found = reading.read(text.decode(self.cleaned_data["log"].read()))
         if not found.values:
             raise ValidationError(
-                _(
-                    "No result is in it. Give the output of the portal's suite, nbody -benchmark, dcgmproftester -t 1004 or memtestG80."
-                )
+                _("No result is in it. Give what the portal's suite, nbody, dcgmproftester or memtestG80 wrote.")
             )
         return found

@@ -23,7 +23,7 @@ class Reading:
 
 
 def read(log: str) -> Reading:
-    """`values` is empty if the log has no result. A stated peak in a log, such as dcgmproftester's bandwidth, is none."""
+    """`values` is empty if the log has no result. dcgmproftester's bandwidth is a stated peak, not a result."""
     found = Reading()
     for line in re.split(r"[\r\n]", log.replace("\0", "").replace("\u00a0", " ")):
         if "BENCH {" in line:

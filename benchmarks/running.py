@@ -38,7 +38,8 @@ SUITES = {
 _NAME_THE_GPU = "nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | sed 's/^/BENCH-GPU /'\n"
 _TOOLS = {
     "nbody": "for round in 1 2 3; do nbody -benchmark -numbodies=262144 || exit; done",
-    "dcgm": '"$(compgen -c dcgmproftester | sort -V | tail -n 1 | grep . || echo dcgmproftester)" --no-dcgm-validation -t 1004 -d 30',
+    "dcgm": '"$(compgen -c dcgmproftester | sort -V | tail -n 1 | grep . || echo dcgmproftester)"'
+    " --no-dcgm-validation -t 1004 -d 30",
     "memtest": "memtestG80 1024 5",
 }
 _FIND_TORCH = """if ! python3 -c "import torch" 2>/dev/null; then

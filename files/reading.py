@@ -90,8 +90,10 @@ def read_text(disk: Disk, path: str) -> Text:
     content = data.decode(encoding, errors="replace")
     if len(data) > MAX_TEXT_BYTES or "\0" in content or content.encode(encoding, errors="replace") != data:
         raise Refused(_("Only text files of up to 1 MB can be edited here. Download this one instead."))
-    has_crlf = "\r\n" in content
-    return Text(content.replace("\r\n", "\n"), encoding, has_crlf, hashlib.sha256(data).hexdigest())
+    has_crlf = 2 * content.count("\r\n") > content.count("\n")  # A few stray ones are shown in the editor instead.
+    return Text(
+        content.replace("\r\n", "\n") if has_crlf else content, encoding, has_crlf, hashlib.sha256(data).hexdigest()
+    )
 
 
 def write_text(place: Place, path: str, content: str, *, crlf: bool, version: str) -> None:
@@ -103,7 +105,7 @@ def write_text(place: Place, path: str, content: str, *, crlf: bool, version: st
             raise uploading.Exists(
                 _("The file has changed on the cluster since you opened it. Save again to overwrite it.")
             )
-        content = content.replace("\r\n", "\n").replace("\n", "\r\n" if crlf else "\n")
+        content = re.sub(r"\r?\n", "\r\n", content) if crlf else content
         try:
             data = content.encode(old.encoding)
         except UnicodeEncodeError:

@@ -89,9 +89,24 @@ def unpack(path: str, root: str, most_bytes: int, most_entries: int) -> None:
                     piece = member.content.read(2**20)
     for place, member in links:  # Its folder was made above, so it is a real one.
         os.symlink(member.target, place)
-    for place, member in links:
-        if os.path.commonpath([os.path.realpath(place), root]) != root or member.target.startswith("/"):
-            raise Unsafe(f"{member.name} is a link that leads outside the folder")
+    # A venv has a link to the system's Python, so such links are dropped, not refused. Dropping one can move another.
+    left_out: List[str] = []
+    for _round in range(10):
+        outside = [(place, each) for place, each in links if os.path.islink(place) and leads_out(root, place, each)]
+        if not outside:
+            break
+        for place, member in outside:
+            os.remove(place)
+            left_out.append(f"{member.name} -> {member.target}\n")
+    else:
+        raise Unsafe("its links lead outside the folder")
+    if left_out:
+        with open(os.path.join(root, "links-left-out.txt"), "xb") as note:
+            note.write(os.fsencode("".join(left_out)))
+
+
+def leads_out(root: str, place: str, link: Member) -> bool:
+    return link.target.startswith("/") or os.path.commonpath([os.path.realpath(place), root]) != root
 
 
 def main(path: str, target: str, most_bytes: str, most_entries: str) -> None:

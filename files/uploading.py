@@ -43,11 +43,16 @@ def receive(disk: Disk, upload: Upload, offset: int, data: bytes, *, replace: bo
     target, part = _paths(disk, upload)
     if offset == 0:
         _begin(disk, upload, target, part, replace)
-    if offset > disk.stat(part).size or offset + len(data) > upload.size:
+    is_last, so_far, there = offset + len(data) == upload.size, find(disk, part), find(disk, target)
+    if is_last and there and so_far is None and there.size == upload.size and abs(time.time() - there.modified) < 300:
+        return  # It arrived the first time, and only the answer was lost.
+    if is_last and there and not replace:
+        raise Exists(_("%s is there already.") % upload.path)
+    if so_far is None or offset > so_far.size or offset + len(data) > upload.size:
         raise Refused(_("A piece of the upload is missing. Send the file again."))
     try:
         disk.write(part, offset, data)
-        if offset + len(data) == upload.size:
+        if is_last:
             disk.replace(part, target)
     except OSError:
         abandon(disk, upload)

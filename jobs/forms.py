@@ -15,7 +15,7 @@ from accounts.models import User
 from jobs import amounts, grids, presets
 from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, LineField, PathField, under_home
-from jobs.script_form import SubmitForm, choice
+from jobs.script_form import SubmitForm, choice, within_limit
 from schedulers.slurm.render import Grid, Recipe
 from schedulers.slurm.values import expand_hosts
 
@@ -161,6 +161,30 @@ class JobForm(SubmitForm):
             raise ValidationError(_("Leave out /, \\ and %: the name becomes part of the output file's name."))
         return name
 
+    def clean(self) -> None:
+        """Set-up that the form would write where it cannot work."""
+        given = self.cleaned_data
+        first_line, command = given.get("base", "").partition("\n")[0], given.get("command", "")
+        if first_line.startswith("#!") and "bash" not in first_line:
+            for name in (
+                name for name in ("modules", "environment", "container", "grid", "sampled") if given.get(name)
+            ):
+                self.add_error(
+                    name, _("This needs a bash script. Change the first line in the editor, or leave this out.")
+                )
+        if given.get("modules") and re.search(r"^[ \t]*module (purge|reset)", command, re.MULTILINE):
+            self.add_error("modules", _("The command's “module purge” would undo these. Load them there, after it."))
+        if given.get("container") and re.search(r"^[ \t]*module (load|add)", command, re.MULTILINE):
+            self.add_error(
+                "container", _("A container has no modules. Take the “module load” lines out of the command.")
+            )
+
+    def clean_base(self) -> str:
+        return within_limit(self.cleaned_data["base"].replace("\r\n", "\n"))
+
+    def clean_command(self) -> str:
+        return within_limit(self.cleaned_data["command"])
+
     def clean_grid(self) -> Grid:
         most = self.choices.rights.inventory.catalog.max_array_size
         return grids.parse(self.cleaned_data["grid"], DEFAULT_MAX_ARRAY_SIZE if most is None else most)
@@ -236,7 +260,8 @@ class JobForm(SubmitForm):
             memory_mib=given.get("memory"),
             minutes=given.get("time"),
             # Left open, Slurm may spread tasks over nodes, and each node would bring its own GPUs.
-            nodes=given.get("nodes") or (1 if given.get("tasks") and not given.get("nodelist") else None),
+            nodes=given.get("nodes")
+            or (1 if given.get("tasks") and not (given.get("nodelist") or given.get("base")) else None),
             tasks=given.get("tasks"),
             nodelist=given.get("nodelist", ""),
             folder=under_home(given["folder"], choices.home) if given.get("folder") else "",

@@ -19,7 +19,7 @@ from schedulers.slurm.render import Recipe
 _AS_TEXT = {"name": "job-name", "partition": "partition", "account": "account", "qos": "qos", "cpus": "cpus-per-task"}
 _AS_TEXT |= {"nodes": "nodes", "tasks": "ntasks", "nodelist": "nodelist", "folder": "chdir"}
 _AS_TEXT |= {"stdout": "output", "stderr": "error"}
-_FROM_THE_BODY = {"modules", "environment", "container", "grid"}
+_FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled"}
 
 
 def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
@@ -44,7 +44,7 @@ def form_for(proposal: Proposal, **hidden: str) -> JobForm:
 
 def proposal_of(form: JobForm) -> Proposal:
     recipe, cluster = form.recipe(), form.choices.cluster
-    base = form.cleaned_data.get("base", "").replace("\r\n", "\n")
+    base = form.cleaned_data.get("base", "")
     if not base:
         return Proposal(form.user, cluster, render.render(recipe))
     original = Proposal(form.user, cluster, script.normalise(base), under_home(form.cleaned_data.get("origin", ""), ""))
@@ -56,9 +56,12 @@ def proposal_of(form: JobForm) -> Proposal:
 
 def kept_options(form: JobForm, text: str) -> list[str]:
     """The options of the script that the form does not show, or shows otherwise."""
-    if not form.data.get("base") or len(text) > script.MAX_SCRIPT_BYTES // 4:
+    if not form.data.get("base"):
         return []
-    real, shown = script.scan(text)[0], script.scan(render.render(replace(form.recipe(), command="")))[0]
+    try:
+        real, shown = script.scan(text)[0], script.scan(render.render(replace(form.recipe(), command="")))[0]
+    except Refused:
+        return []
     meanings = {
         "time": real.minutes == shown.minutes,
         "mem": real.mib("mem") == shown.mib("mem"),

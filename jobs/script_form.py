@@ -11,7 +11,8 @@ from accounts import people
 from accounts.models import User
 from jobs.fields import EditorField, PathField
 from schedulers import text
-from schedulers.slurm.script import MAX_SCRIPT_BYTES
+from schedulers.errors import Refused
+from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 
 _NOT_OFFERED = {"invalid_choice": _("%(value)s is not open to you with these choices. Pick one from the list.")}
 
@@ -56,7 +57,7 @@ class ScriptForm(SubmitForm):
         return str(self.cleaned_data["cluster"] or self.clusters[0].name)
 
     def clean_script(self) -> str:
-        return _within_limit(self.cleaned_data["script"])
+        return within_limit(self.cleaned_data["script"])
 
     def clean_upload(self) -> str | None:
         upload = self.cleaned_data["upload"]
@@ -64,13 +65,15 @@ class ScriptForm(SubmitForm):
 
 
 def read_script(data: bytes) -> str:
-    script = _within_limit(text.decode(data))
+    script = within_limit(text.decode(data))
     if "\0" in script:
         raise ValidationError(_("This is not a text file. Choose the script itself, such as job.sh."))
     return script
 
 
-def _within_limit(script: str) -> str:
-    if len(script.encode(errors="replace")) > MAX_SCRIPT_BYTES:
-        raise ValidationError(_("The script is larger than 1 MB. Keep data in a file that the script reads."))
+def within_limit(script: str) -> str:
+    try:
+        refuse_oversize(script)
+    except Refused as error:
+        raise ValidationError(str(error)) from error
     return script

@@ -39,7 +39,12 @@ def environment(name: str, kind: str, python: str, packages: Packages, *, kernel
             lines += [f'conda env create --quiet --name {name} --file "$work/environment.yml"']
         else:
             from_conda = packages.lines if kind == "conda" and packages.kind == "list" else ()
-            wanted = [f"python={python}" if python else "python", "pip", *from_conda]
+            wanted = [
+                *(f"--channel={each}" for each in packages.channels),
+                f"python={python}" if python else "python",
+                "pip",
+                *from_conda,
+            ]
             lines += [f"conda create --yes --quiet --name {name} {shlex.join(wanted)}"]
         lines += [f"conda activate {name}"]
     if packages.lines and (packages.kind == "requirements" or (packages.kind == "list" and kind != "conda")):

@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from django.core.exceptions import ValidationError
@@ -36,15 +37,23 @@ def parse(text: str) -> Definition:
 def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
     pieces: list[str] = []
     first = 0
-    for number, line in enumerate([*normalise(text).split("\n"), "LABEL"], start=1):
-        if not line.strip() or line.lstrip().startswith("#"):
-            continue
+    lines = [(number, line.rstrip()) for number, line in enumerate(normalise(text).split("\n"), start=1)]
+    lines = [(number, line) for number, line in lines if line and not line.lstrip().startswith("#")]
+    for number, line in lines:
         first = first if pieces else number
-        pieces.append(line.rstrip().removesuffix("\\"))
-        if not line.rstrip().endswith("\\"):
-            word, *rest = "".join(pieces).split(maxsplit=1) or ["LABEL"]
-            yield first, word.upper(), "".join(rest)
+        pieces.append(line.removesuffix("\\"))
+        if not line.endswith("\\") or number == lines[-1][0]:
+            if words := "".join(pieces).split(maxsplit=1):
+                yield first, words[0].upper(), "".join(words[1:]).strip()
             pieces = []
+
+
+def _as_shell(command: str) -> str:
+    """Docker takes a JSON list of words as it is, and anything else for the shell."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(words := json.loads(command), list) and words:
+            return shlex.join(map(str, words)).replace("\n", " ")
+    return f"sh -c {shlex.quote(command)}"
 
 
 def _apply(found: Definition, arguments: dict[str, str], word: str, rest: str) -> None:
@@ -61,14 +70,13 @@ def _apply(found: Definition, arguments: dict[str, str], word: str, rest: str) -
         if re.search(r"<<-?\s*['\"]?[A-Za-z]", rest):
             raise ValueError(_("here-documents are not taken. Write one RUN line for each command."))
         command = re.sub(r"^(--(mount=type=cache|network=)\S*\s+)+", "", rest)
-        is_list = re.match(r'\[\s*"', command)
-        found.steps.append(shlex.join(map(str, json.loads(command))) if is_list else f"sh -c {shlex.quote(command)}")
+        found.steps.append(_as_shell(command))
     elif word == "WORKDIR":
         folder = _expanding(rest.strip("'\""))
         found.steps.append(f"mkdir -p {folder} && cd {folder}")
     elif word in ("ENV", "ARG"):
         name, *value = rest.split(maxsplit=1) or [""]
-        pairs = shlex.split(rest) if "=" in name else [f"{name}={''.join(value)}"]
+        pairs = shlex.split(rest) if "=" in name else [f"{name}={' '.join(shlex.split(''.join(value)))}"]
         for name, _equals, given in (pair.partition("=") for pair in pairs):
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 raise ValueError(_("write it as %s NAME=VALUE.") % word)

@@ -92,7 +92,7 @@ class EnvironmentForm(BuildForm):
 
     def clean(self) -> None:
         given = self.cleaned_data
-        if "packages" in given and given["packages"].kind == "yaml":
+        if "packages" in given and (given["packages"].kind == "yaml" or given["packages"].channels):
             given["kind"] = "conda"
         if given.get("kind") == "venv" and given.get("python"):
             self.add_error(

@@ -11,21 +11,24 @@ from schedulers.slurm.script import normalise
 
 MAX_BYTES = 256 * 1024
 _OPERATOR = r"(?:===?|~=|!=|<=|>=|<|>|=)"
-_SIMPLE = re.compile(
-    rf"(?:[\w-]+::)?[A-Za-z0-9][\w.-]*(?:\[[\w,.-]+\])?(?:{_OPERATOR}[\w.*+!-]+(?:[,|]?{_OPERATOR}[\w.*+!-]+)*)?",
-    re.ASCII,
-)
+_BOUND = rf"{_OPERATOR}(?:\d++!(?!=))?[\w.*+-]++"
+_SIMPLE = re.compile(rf"(?:[\w-]++::)?[A-Za-z0-9][\w.-]*+(?:\[[\w,.-]++\])?(?:{_BOUND}(?:[,|]?{_BOUND})*+)?", re.ASCII)
 _FOR_PIP = re.compile(
     r"--?[a-z]|[./~]|[a-z+]+://|[\w.\[\],-]+\s*(?:@\s*\S|[^;]*;\s*\(?\s*(?:python|sys|platform|os|impl|extra))",
     re.ASCII,
 )
-_COMMAND = re.compile(r"^[!%$ ]*(?:python3? -m )?(?:pip3?|conda|mamba) install(?: -[yUq]| --yes| --upgrade)* ")
+_COMMAND = re.compile(r"[!%$ ]*(?:python3? -m )?(?:pip3?|conda|mamba) install ")
+_OPTION = re.compile(
+    r"(?<!\S)(-[cif]|--(?:channel|index-url|extra-index-url|find-links))[ =]\s*(\S+)"
+    r"|(?<!\S)(?:-[yUq]|--yes|--upgrade)(?!\S)"
+)
 
 
 @dataclass(frozen=True)
 class Packages:
     kind: str  # list, requirements (pip's options, addresses or markers), or yaml
     lines: tuple[str, ...]
+    channels: tuple[str, ...] = ()  # From a pasted conda command.
 
     @property
     def for_pip(self) -> str:
@@ -42,9 +45,17 @@ def parse(text: str) -> Packages:
     if re.search(r"^dependencies\s*:", text, re.MULTILINE):
         # The name and the place come from the form.
         return Packages("yaml", tuple(line for line in text.splitlines() if not line.startswith(("name:", "prefix:"))))
-    kind, lines = "list", []
+    kind, lines, channels = "list", [], []
     for number, written in enumerate(text.replace("\\\n", " ").splitlines(), start=1):
-        line = _COMMAND.sub("", re.sub(r"(^|\s)#.*", "", written[:5000]).strip())
+        line = re.sub(r"(^|\s)#.*", "", written[:5000]).strip()
+        if command := _COMMAND.match(line):
+            for option, value in (each for each in _OPTION.findall(line) if each[0]):
+                if option in ("-c", "--channel"):
+                    channels.append(value)
+                else:
+                    kind = "requirements"
+                    lines.append(f"{option} {value}")
+            line = _OPTION.sub("", line[command.end() :]).strip()
         words = re.split(
             rf"(?:\s|;|,(?!{_OPERATOR})(?![^\[]*\]))+", re.sub(rf"(?<!\s)\s*({_OPERATOR})\s*", r"\1", line)
         )
@@ -57,4 +68,4 @@ def parse(text: str) -> Packages:
         else:
             message = _("Line %(line)d: “%(text)s” is not a package. Write names such as numpy or torch==2.5.1.")
             raise ValidationError(message % {"line": number, "text": line[:60]})
-    return Packages(kind, tuple(lines))
+    return Packages(kind, tuple(lines), tuple(channels))

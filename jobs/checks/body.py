@@ -2,13 +2,14 @@
 
 import re
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import groupby
 
 from django.utils.translation import gettext as _
 
 from jobs.checks import pasting
 from jobs.checks.commands import Command
-from jobs.checks.problem import WARNING, Draft, Problem
+from jobs.checks.problem import WARNING, Draft, Fix, Problem
 from schedulers.slurm.render import CONDA_HOOK
 
 _HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
@@ -41,36 +42,46 @@ def unhooked_activation(draft: Draft) -> Command | None:
 
 def missing_hook(draft: Draft, command: Command) -> Problem:
     message = _("In a batch job, “%s activate” fails unless its shell hook is loaded first.") % command.name
-    fix = draft.inserting(_("Add the hook"), command.line, _HOOKS[command.name])
+    hook, activation = _HOOKS[command.name], f"{command.name} activate"
+    fix: Fix | None = draft.inserting(_("Add the hook"), command.line, hook)
+    if not draft.lines[command.line - 1].lstrip().startswith(command.words[0]):  # What comes first may set the PATH.
+        fix = draft.rewording(_("Add the hook"), command.line, activation, f"{hook} && {activation}")
     return Problem("conda-hook", WARNING, command.line, message, fix)
 
 
 def _pasted(draft: Draft) -> Iterator[Problem]:
     for number, code in enumerate(draft.shell.code, start=1):
         line = draft.lines[number - 1]
-        if placeholder := pasting.PLACEHOLDER.search(code):
+        if placeholder := pasting.PLACEHOLDER_IN_CODE.search(code):
             message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
-            is_alone = not line.endswith("\\") and not draft.lines[number - 2].endswith("\\")
-            fix = draft.replacing(_("Turn the line off"), number, f"# {line}") if is_alone else None
+            # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
+            is_optional = re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line)
+            fix = draft.replacing(_("Turn the line off"), number, f"# {line}") if is_optional else None
             yield Problem("placeholder", WARNING, number, message, fix)
         elif pasting.ODD_SPACE.search(code):
             message = _(
                 "There is an invisible character here, such as a no-break space, as often comes with copied text."
             )
-            fix = draft.replacing(_("Use plain spaces"), number, pasting.plain_spaces(line))
+            fix = draft.replacing(_("Use plain spaces"), number, _in_code(line, code, pasting.plain_spaces))
             yield Problem("odd-space", WARNING, number, message, fix)
         elif pasting.DASHES.search(code):
             message = _("This dash (–) was made by a word processor. Options start with plain hyphens (--).")
-            fix = draft.replacing(_("Use plain hyphens"), number, pasting.plain_dashes(line))
+            fix = draft.replacing(_("Use plain hyphens"), number, _in_code(line, code, pasting.plain_dashes))
             yield Problem("pasted-dash", WARNING, number, message, fix)
         elif pasting.CURLY_QUOTE.search(code):
             message = _('Curly quotes (“ ”) are not quotes to the shell. It needs straight ones (").')
-            fix = draft.replacing(_("Use straight quotes"), number, pasting.plain_quotes(line))
+            fix = draft.replacing(_("Use straight quotes"), number, _in_code(line, code, pasting.plain_quotes))
             yield Problem("pasted-quote", WARNING, number, message, fix)
         elif re.search(r"(?<!\\)\\[ \t]+$", line) and code.rstrip().endswith("\\"):
             message = _("A space after the \\ ends the command here, so the next line is not part of it.")
             fix = draft.replacing(_("Remove the space"), number, line.rstrip())
             yield Problem("broken-continuation", WARNING, number, message, fix)
+
+
+def _in_code(line: str, code: str, mend: Callable[[str], str]) -> str:
+    """Quoted text and comments stay as they are."""
+    runs = groupby(zip(line, code, strict=False), key=lambda pair: pair[0] == pair[1])
+    return "".join((mend if is_code else str)("".join(char for char, _same in run)) for is_code, run in runs)
 
 
 def _syntax(draft: Draft) -> Iterator[Problem]:

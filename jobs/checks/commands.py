@@ -8,12 +8,15 @@ from dataclasses import dataclass, field
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
+from schedulers.slurm.render import CONTAINED
+
 MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
 _BASH = Language(tree_sitter_bash.language())
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
 _WRAPPER_OPTION_WITH_VALUE = re.compile(r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time)")
+_TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
 UNKNOWN = "\0"  # Stands for a word that depends on a variable or a pattern.
 
 
@@ -24,6 +27,7 @@ class Command:
     source: str
     is_certain: bool  # It runs whatever happens before it, and the script does not provide for its failure.
     inputs: list[str]  # Files redirected into it.
+    is_contained: bool = False  # It runs in the container that the form set up.
 
     @property
     def name(self) -> str:
@@ -45,26 +49,47 @@ def parse(text: str) -> Parsed:
     source = text.encode(errors="replace")
     if len(source) > MAX_BYTES:
         source = source[: source.rfind(b"\n", 0, MAX_BYTES) + 1]
-    parsed, code = Parsed(), bytearray(source)
+    parsed, blanked, contained = Parsed(), list[tuple[int, int]](), range(0)
     stack: list[tuple[Node, bool, list[str]]] = [(Parser(_BASH).parse(source).root_node, True, [])]
     while stack:
         node, is_certain, inputs = stack.pop()
-        if node.type in _NOT_CODE:
-            code[node.start_byte : node.end_byte] = re.sub(rb"[^\n]", b" ", source[node.start_byte : node.end_byte])
+        if node.type in _NOT_CODE and (not blanked or node.start_byte >= blanked[-1][1]):
+            blanked.append((node.start_byte, node.end_byte))
         if node.type == "comment":
             parsed.comment_lines.add(node.start_point[0] + 1)
         parsed.has_background |= node.type == "&"
-        if node.type == "command" and (words := _unwrap(_words(node))):
-            parsed.commands.append(Command(node.start_point[0] + 1, words, _text(node)[:5000], is_certain, inputs))
+        if node.type == "command" and (words := _unwrap(_words(node))) and words[0]:
+            line = node.start_point[0] + 1
+            parsed.commands.append(Command(line, words, _text(node)[:5000], is_certain, inputs, line in contained))
         children = node.children
         redirects = [each for each in children if each.type == "file_redirect" and _text(each).startswith("<")]
         inputs = [_literal(each.children[-1]) for each in redirects]
-        has_fallback = any(each.type == "||" for each in children) and not _text(children[-1]).startswith("exit")
-        is_certain &= node.type not in _MAY_NOT_RUN and not has_fallback
-        follows_test = node.type == "list" and children[0].type == "test_command"
-        stack += [(child, is_certain and not follows_test, inputs) for child in reversed(children)]
-    parsed.code = code.decode(errors="replace").split("\n")
+        if node.type == "function_definition" and _text(children[0]) == CONTAINED:
+            contained = range(node.start_point[0] + 1, node.end_point[0] + 2)
+        else:
+            is_certain &= node.type not in _MAY_NOT_RUN and not _is_guarded(node, children)
+        stack += [(child, is_certain, inputs) for child in reversed(children)]
+    parsed.code = _without(source, blanked).split("\n")
     return parsed
+
+
+def _is_guarded(node: Node, children: list[Node]) -> bool:
+    """As in `[[ -f a ]] && b`, `command -v a && a` or `a || true`."""
+    if node.type != "list":
+        return False
+    has_fallback = any(each.type == "||" for each in children) and not _text(children[-1]).startswith("exit")
+    first = children[0]
+    return has_fallback or (first.type != "list" and bool(_TEST.match(_text(first))))
+
+
+def _without(source: bytes, spans: list[tuple[int, int]]) -> str:
+    """With a space for each character of the spans, so that columns still match."""
+    pieces, position = [], 0
+    for start, end in spans:
+        pieces += [source[position:start].decode(errors="replace")]
+        pieces += [re.sub(".", " ", source[start:end].decode(errors="replace"))]
+        position = end
+    return "".join(pieces) + source[position:].decode(errors="replace")
 
 
 def _words(command: Node) -> list[str]:

@@ -1,5 +1,6 @@
 """Checks of the #SBATCH lines."""
 
+import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,9 @@ _IN_FILE_NAMES = {"USER": "%u", "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLUR
 _IN_FILE_NAMES |= {"SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "HOSTNAME": "%N"}
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|\d)\}?|\$\(")
 _VALUE = re.compile(r"(?<!\S)(--time|-t|--mem(?:-per-[cg]pu)?)([= \t]\s*)(\d[^-]*?)(?=\s+-|\s*$)")
+_QUOTED = r""""[^"]*"|'[^']*'|"""  # Matched first, so that it is passed over.
+_ONE_HYPHEN = re.compile(_QUOTED + r"(?<!\S)-([a-z-]{3,})(?![^\s=])")
+_SPACED_EQUALS = re.compile(_QUOTED + r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])")
 _MAX_LINE = 2000
 
 
@@ -38,6 +42,14 @@ def check(draft: Draft) -> Iterator[Problem]:
         message = _("With no unit this is %(number)s megabytes, too little for most programs to start.")
         fix = draft.setting(_("Ask for %s GB") % memory, {"mem": f"{memory}G"})
         yield Problem("memory-unit", WARNING, draft.line_of("mem"), message % {"number": memory}, fix)
+    output = draft.request.text("output")
+    if re.search("[-,]", draft.request.text("array")) and re.fullmatch(
+        r"(?!/dev/|none$)((?!%\d*[ajJ]).)+", output[:500]
+    ):
+        stem, suffix = posixpath.splitext(output)
+        message = _("Every task of the array would write over the same file. Put %a, the task's number, in its name.")
+        fix = draft.setting(_("Change it to %s") % f"{stem}-%a{suffix}", {"output": f"{stem}-%a{suffix}"})
+        yield Problem("shared-output", WARNING, draft.line_of("output"), message, fix)
     if line_number := draft.request.foreign_line:
         message = _("This is another scheduler's directive. sbatch translates some of them. Write #SBATCH instead.")
         yield Problem("foreign-directive", WARNING, line_number, message)
@@ -68,12 +80,12 @@ def _causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tupl
         yield "odd-space", message, _("Use plain spaces"), pasting.plain_spaces(line)
         message = _("This dash (–) was made by a word processor. Options start with plain hyphens (--).")
         yield "pasted-dash", message, _("Use plain hyphens"), pasting.plain_dashes(line)
-    if pasting.CURLY_QUOTE.search(line):
+    if pasting.CURLY_QUOTE.search(re.sub(_QUOTED[:-1], "x", line)):
         message = _('Curly quotes (“ ”) are not quotes to Slurm. It needs straight ones (").')
         yield "pasted-quote", message, _("Use straight quotes"), pasting.plain_quotes(line)
-    doubled = re.sub(r"(?<!\S)-([a-z-]{3,})(?![^\s=])", lambda m: f"-{m[0]}" if m[1] in options.ALL else m[0], line)
-    yield "one-hyphen", _("An option's full name takes two hyphens. With one, it is read as another."), "", doubled
-    joined = re.sub(r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])", r"\1=", line)
+    message = _("An option's full name takes two hyphens. With one, it is read as another.")
+    yield "one-hyphen", message, "", _ONE_HYPHEN.sub(lambda found: "-" * (found[1] in options.ALL) + found[0], line)
+    joined = _SPACED_EQUALS.sub(lambda found: f"{found[1]}=" if found[1] else found[0], line)
     yield "spaces-around-equals", _("There must be no space on either side of the =."), "", joined
     if error:
         message = _sentence(error.message)

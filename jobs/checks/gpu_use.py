@@ -13,12 +13,13 @@ from schedulers.slurm.gres import MIG_PROFILE
 _GPU_PROGRAMS = re.compile(r"nvidia-smi|nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
 _GPU_WORDS = re.compile(r"(?<!\S)--nv\b|(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b")
 _GPU_CODE = re.compile(
-    r"""^[^#\n]{0,200}?(?:\.cuda\(|["']cuda(?::\d)?["']|import (?:cupy|pycuda)"""
-    r"""|numba import cuda|["']/?GPU(?::\d)?["'])""",
-    re.MULTILINE,
+    r"""^[^#\n]{0,200}?(?:\.cuda\(|(?:device\s*[(=]|\.to\()\s*["'](?:cuda|/GPU)"""
+    r"""|import (?:cupy|pycuda)|numba import cuda)""",
+    re.MULTILINE | re.IGNORECASE,
 )
 _SEVERAL = re.compile(
     r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs"
+    r"|srun .{0,200}(?:-n|--ntasks)\W?0*(?:[2-9]|1\d|\$)"
 )
 _CODE_WITH_SEVERAL = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
 
@@ -60,6 +61,8 @@ def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
             and "$runtime" not in command.source
         ):
             return command.line
+    if re.search(r"(?<![\w-])cpu(?![\w-])", "\n".join([draft.request.text("partition"), *draft.shell.code]), re.I):
+        return None  # Code that can do either is being run on the CPU on purpose.
     own = _GPU_CODE.search(draft.text, 0, 2**16)
     lines = [line for line, source in sources.items() if _GPU_CODE.search(source)]
     return draft.text.count("\n", 0, own.start()) + 1 if own else min(lines, default=None)

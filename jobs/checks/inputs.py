@@ -2,7 +2,6 @@
 
 import posixpath
 import re
-import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,9 +11,9 @@ from jobs.checks.problem import Draft
 
 _SET_UP = {"module", "ml", "source", ".", "conda", "mamba", "micromamba", "eval", "echo", "printf", "cd", "set", "date"}
 _SET_UP |= {"hostname", "pwd", "which", "command", "type", "exit", "true", "sleep", "ulimit", "nvidia-smi", "whoami"}
-_SET_UP |= {"mkdir", "ls", "cat", "id", "printenv", "trap", "test"}
-_UNPACKERS = {"git", "tar", "unzip", "gunzip", "cp", "mv", "ln", "rsync", "scp", "wget", "curl", "make", "cmake"}
-_UNPACKERS |= {"bash", "sh", "nvcc", "gcc", "g++", "cargo", "go", "7z"}
+_SET_UP |= {"mkdir", "ls", "cat", "id", "printenv", "trap", "test", ":"}
+# After any other program, such as a compiler or git, there is no telling which files exist.
+_MAKES_NO_PROGRAMS = re.compile(r"python[\d.]*|pip3?|torchrun|accelerate|deepspeed|Rscript|julia")
 _INTERPRETER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|Rscript|julia|bash|sh|perl|nvcc|gcc|g\+\+")
 _PROGRAM = re.compile(r"[^-=][^=\s]*\.(?:py|sh|R|jl|pl|cu|c|cpp)")
 _DATA_OPTION = re.compile(r"--(?:data|dataset|input|config|cfg|train|test|val)(?:[-_](?:file|path|csv))?")
@@ -35,7 +34,10 @@ def is_set_up(command: Command, but: str = "") -> bool:
 
 
 def find(draft: Draft) -> list[Input]:
-    found: list[Input] = []
+    # The form's container is started after its command, which is a function, has been read.
+    starts = (each for each in draft.shell.commands if each.source.startswith('"$runtime" exec'))
+    images = ((each.line, word) for each in starts for word in each.words if word.endswith(".sif"))
+    found = [Input(line, word, word) for line, word in images if not _NODE_LOCAL.match(word)][:1]
     folder: str | None = ""
     has_run = False
     code = draft.shell.code
@@ -45,6 +47,8 @@ def find(draft: Draft) -> list[Input]:
         )
         made_here = re.search(r"mkdir|>|venv|create|-o ", code[command.line - 1].partition(command.words[0])[0])
         for written, path, is_program in _needs(command) if command.is_certain and not made_here else ():
+            if command.is_contained and path.startswith("/"):
+                path = path[1:] if folder == "" and path.startswith(("/code/", "/data/", "/results/")) else UNKNOWN
             parts = _parts(path)
             is_rooted = path.startswith(("/", "~/"))
             if UNKNOWN in path or not parts or _NODE_LOCAL.match(path) or (folder is None and not is_rooted):
@@ -55,7 +59,7 @@ def find(draft: Draft) -> list[Input]:
         if command.name in ("cd", "pushd", "popd"):
             is_made = made_here or _may_make(earlier, _parts(command.words[-1]))
             folder = None if is_made else _after_cd(draft, folder, command)
-        elif command.name in _UNPACKERS or command.name.endswith(".sh"):
+        elif not (is_set_up(command) or _MAKES_NO_PROGRAMS.fullmatch(command.name)):
             break
         has_run |= not is_set_up(command)
     return found
@@ -94,7 +98,7 @@ def _needs(command: Command) -> Iterator[tuple[str, str, bool]]:
     if command.name in ("source", ".", "cd") and len(words) > 1 and (command.name == "cd" or "/" in words[1]):
         if words[1] not in ("-", "--") and not words[1].endswith(("rc", "profile")):
             yield words[1], words[1], False
-    elif command.name in ("singularity", "apptainer") or command.source.startswith('"$runtime"'):
+    elif command.name in ("singularity", "apptainer"):
         yield from _in_container(command)
     else:
         yield from ((each, each, is_program) for each, is_program in _arguments(words))
@@ -123,9 +127,6 @@ def _in_container(command: Command) -> Iterator[tuple[str, str, bool]]:
         for outside, _, inside in (each.partition(":") for each in value.split(",") if option in ("-B", "--bind")):
             binds[inside.partition(":")[0] or outside] = outside
             yield outside, outside, False
-    if words[0] == UNKNOWN:  # The form's own block.
-        binds = {f"/{name}": name for name in ("code", "data", "results")}
-        inner = shlex.split(inner[-1]) if inner and re.fullmatch(r"[\w ./=-]+", inner[-1]) else []
     for written, is_program in _arguments(inner) if inner else ():
         for inside, outside in binds.items():
             if written.startswith(f"{inside}/"):

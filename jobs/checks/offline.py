@@ -10,7 +10,8 @@ from jobs.checks import body, directives, gpu_use
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem
 
 MAX_PROBLEMS = 50
-_SHEBANG = re.compile(r"\s*(?:#\s*!|!#|#|!)\s*/?(?:usr/)?bin/(\S.*)")
+_PROGRAM = r"((?:ba|z|k|t?c|da)?sh|python[\d.]*|Rscript|perl|julia)((?: -[\w-]+)*)\s*"
+_SHEBANG = re.compile(rf"\s*(?:(?:#\s*!|!#)\s*(?:/?[\w/]*bin/(?:env )?)?|[#!]/(?:usr/)?bin/(?:env )?){_PROGRAM}")
 
 
 def check(text: str) -> list[Problem]:
@@ -48,14 +49,19 @@ def _file(text: str, draft: Draft) -> Iterator[Problem]:
 
 
 def _shebang(draft: Draft) -> Problem:
-    found = next(((number, line) for number, line in enumerate(draft.lines[:20]) if _SHEBANG.fullmatch(line)), None)
+    lines = enumerate(draft.lines[: min(draft.request.header_lines + 1, 20)])
+    number, meant = next(((number, found) for number, line in lines if (found := _SHEBANG.fullmatch(line))), (0, None))
     first, rest = "#!/bin/bash", draft.lines
-    if found:
-        first = re.sub(r"^[\s#!]*/?", "#!/", found[1])
-        rest = rest[: found[0]] + rest[found[0] + 1 :]
-    elif draft.text.startswith("#!"):
-        rest = rest[1:]
+    if meant:
+        first = f"#!/bin/{meant[1]}{meant[2]}" if meant[1] in ("bash", "sh") else f"#!/usr/bin/env {meant[1]}"
+        rest = rest[:number] + rest[number + 1 :]
     fix = Fix(_("Start with %s") % first[:40], lambda: "\n".join([first, *rest]))
     if draft.text.startswith("#!"):
-        return Problem("bad-shebang", WARNING, 1, _("After #! comes a program's full path, such as /bin/bash."), fix)
+        return Problem(
+            "bad-shebang",
+            WARNING,
+            1,
+            _("After #! comes a program's full path, such as /bin/bash."),
+            fix if meant else None,
+        )
     return Problem("no-shebang", ERROR, 1, _("The very first line must say what runs the script: #!/bin/bash"), fix)

@@ -39,7 +39,14 @@ class Findings:
 def check(draft: Draft, shell: Shell, *, as_user: str, folder: str) -> Findings:
     needed, outputs = inputs.find(draft), dict(_output_folders(draft))
     modules, activation = list(_module_steps(draft)), _activation(draft)
-    conda = next((each for each in draft.shell.commands if each.words[0] == "conda" and each.is_certain), None)
+    conda = next(
+        (
+            each
+            for each in draft.shell.commands
+            if each.words[0] == "conda" and each.is_certain and not each.is_contained
+        ),
+        None,
+    )
     chdir = draft.request.text("chdir")
     if not (needed or outputs or modules or conda or activation or folder or chdir) or re.search(r"^~|\$", chdir):
         return Findings()
@@ -85,9 +92,15 @@ def _is_uncertain(command: Command) -> bool:
     return is_sourced or (body.is_module(command) and (UNKNOWN in command.words or not command.is_certain))
 
 
+def _first_line_with(draft: Draft, pattern: str) -> int:
+    numbers = (number for number, code in enumerate(draft.shell.code, start=1) if re.search(pattern, code))
+    return next(numbers, len(draft.lines) + 1)
+
+
 def _plain_commands(draft: Draft) -> Iterator[Command]:
+    last_line = _first_line_with(draft, r"\b(MODULEPATH|PATH)=")
     for command in draft.shell.commands:
-        if _is_uncertain(command) or re.search(r"\b(MODULEPATH|PATH)=", "".join(draft.shell.code[: command.line])):
+        if _is_uncertain(command) or command.is_contained or command.line >= last_line:
             return
         yield command
 
@@ -104,8 +117,9 @@ def _module_steps(draft: Draft) -> Iterator[tuple[Command, list[str]]]:
 
 
 def _activation(draft: Draft) -> Command | None:
+    last_line = _first_line_with(draft, "CONDA_ENVS")
     for command in draft.shell.commands:
-        if "create" in command.words or "CONDA_ENVS" in "".join(draft.shell.code[: command.line]):
+        if "create" in command.words or command.is_contained or command.line >= last_line:
             return None
         if command.name in ("conda", "source") and command.words[1:2] == ["activate"] and len(command.words) == 3:
             is_named = re.fullmatch(r"[\w.+-]+", command.words[2]) and command.words[2] != "base"

@@ -57,6 +57,9 @@ class Draft:
         return Fix(label, lambda: "\n".join([*self.lines[: number - 1], *lines, *self.lines[number:]]))
 
     def inserting(self, label: str, number: int, line: str) -> Fix:
+        """Above the whole command that the line is part of."""
+        while number > 1 and re.match(r"[^#]*(\\|&&|\|)\s*$", self.lines[number - 2][:2000]):
+            number -= 1
         below = self.lines[number - 1]
         return self.replacing(label, number, below[: len(below) - len(below.lstrip())] + line, below)
 

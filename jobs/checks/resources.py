@@ -51,6 +51,14 @@ def _partition(draft: Draft, fit: Fit, knows_groups: bool) -> Iterator[Problem]:
             yield _unknown(draft, "partition", name, _("This cluster has no partition %s."), usable, default)
         elif name not in usable and usable and (knows_groups or not existing[name].allow_groups):
             yield _unknown(draft, "partition", name, _("The partition %s is not open to you."), usable, default)
+    there = [node.name for node in fit.rights.nodes(fit.partitions)]
+    for name in sorted(set(values.expand_hosts(draft.request.text("nodelist"))) - set(there))[:3] if there else ():
+        anywhere = draft.setting(_("Run on any node"), {"nodelist": None})
+        message = _("The partition has no node %(name)s. It has: %(known)s.") % {
+            "name": name,
+            "known": ", ".join(there[:12]),
+        }
+        yield Problem("unknown-node", ERROR, draft.line_of("nodelist"), message, anywhere, name)
     held = sorted({qos for each in fit.partitions for qos in fit.rights.qos(fit.account, each)})
     if held and "qos" in draft.request and draft.request.text("qos").lower() not in held:
         yield _unknown(draft, "qos", draft.request.text("qos"), _("The QoS %s is not open to you here."), held)
@@ -111,12 +119,13 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
             changes = editing.gpu_changes(request, fit.gpu_type, count) if count else None
             yield too_much("many-gpus", request.gpu_option, _("%d GPUs") % fit.gpu_count, str(count), changes)
 
-    together = request.count("ntasks-per-node") or (request.count("ntasks") if on_one_node else 1) or 1
+    most_nodes = least_nodes if request.text("nodes").isdecimal() else len(nodes)
+    together = request.count("ntasks-per-node") or -(-(request.count("ntasks") or 1) // most_nodes)
     cpus = together * (request.count("cpus-per-task") or 1)
     most_cpus = min(filter(None, [max(node.cpus for node in nodes), fit.most("cpu")]))
     if cpus > most_cpus:
         option = next(name for name in ("cpus-per-task", "ntasks-per-node", "ntasks") if name in request)
-        each_task = most_cpus // together if option == "cpus-per-task" else most_cpus
+        each_task = {"cpus-per-task": most_cpus // together, "ntasks": most_cpus * most_nodes}.get(option, most_cpus)
         mended = {option: str(each_task)} if each_task else None
         yield too_much("many-cpus", option, _("%d CPU cores on a node") % cpus, str(most_cpus), mended)
     for option, times in (("mem", 1), ("mem-per-cpu", cpus), ("mem-per-gpu", 1)):

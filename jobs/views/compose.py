@@ -27,7 +27,7 @@ from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
 from schedulers.slurm import editing
 from schedulers.slurm.render import grid_size
-from schedulers.slurm.script import MAX_SCRIPT_BYTES
+from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 
 _LINKED = ("cluster", "gpu", "folder", "after", "environment_kind", "environment", "container")
 
@@ -46,6 +46,7 @@ def new(request: Request) -> HttpResponse:
         return _form_page(request, form)
     proposal = importing.proposal_of(form)
     try:
+        refuse_oversize(proposal.script)
         if is_change:
             return _form_page(request, _changed_form(request, form, proposal))
         if "save" in request.POST:

@@ -68,8 +68,8 @@ def read_header(script: str) -> Header:
 
 def quote(value: str) -> str:
     """The text that sbatch reads back as exactly `value`."""
-    if re.search(r"[\x00-\x1f\x7f]", value):
-        raise ValueError("a directive cannot hold a line break or another control character")
+    if re.search("[\0\n]", value):
+        raise ValueError("a directive cannot hold a line break")
     if re.fullmatch(r"[\w@%+=:,./\[\]-]+", value, re.ASCII):
         return value
     return '"' + re.sub(r'["\\]', r"\\\g<0>", value) + '"'

@@ -1,7 +1,7 @@
 """Slurm through pyslurm, for a portal that runs beside libslurm.
 
-It reads the queue, the nodes and accounting. All that is done in a user's name still goes through their shell. pyslurm's
-dictionary interface is used, because in 24.11 the newer one does not give a job's TRES.
+It reads the queue, the nodes and accounting. All that is done in a user's name still goes through their shell.
+pyslurm's dictionary interface is used, because in 24.11 the newer one does not give a job's TRES.
 """
 
 import pwd
@@ -94,9 +94,9 @@ def _queued(job: Row) -> JobStatus:
 
 
 def _past(job: Row, tres_names: dict[str, str], ended: bool) -> JobStatus:
-    tres = re.sub(
-        r"(\d+)=", lambda found: f"{tres_names.get(found[1])}=", job["tres_alloc_str"] or job["tres_req_str"] or ""
-    )
+    given = job["tres_alloc_str"] or ""
+    numbered = given if given.startswith("1=") else job["tres_req_str"] or ""  # 1 is CPUs, which every run has.
+    tres = re.sub(r"(\d+)=", lambda found: f"{tres_names.get(found[1])}=", numbered)
     return records.job_status(
         records.as_ended([job["state_str"]], ended),
         tres=tres,
@@ -104,7 +104,7 @@ def _past(job: Row, tres_names: dict[str, str], ended: bool) -> JobStatus:
         reason="",
         job_id=str(job["array_job_id"] or job["jobid"]),
         record_id=str(job["jobid"]),
-        task=str(job["array_task_id"]) if job["array_task_id"] < _UNSET else "",
+        task=str(job["array_task_id"]) if job["array_task_id"] < _UNSET else _tasks_in(job["array_task_str"] or "0"),
         name=job["jobname"] or "",
         user=job["user"] or _username(job["uid"]),
         account=job["account"] or "",
@@ -137,6 +137,12 @@ def _node(row: Row, node: Any) -> Node:
         gpus_used=count_gpus(",".join(row["gres_used"] or [])),
         reason=row["reason"] or "",
     )
+
+
+def _tasks_in(bitmap: str) -> str:
+    """Accounting keeps the tasks that never started as a number in hexadecimal."""
+    runs = re.finditer("1+", f"{int(bitmap, 16):b}"[::-1])
+    return ",".join(f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start()) for run in runs)
 
 
 def _username(uid: int) -> str:

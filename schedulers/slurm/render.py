@@ -15,7 +15,13 @@ PREAMBLE = "export PYTHONUNBUFFERED=1  # show Python's output as it is printed"
 SAMPLER = "(python3 ~/.gpu-portal/sampler.py $$ >/dev/null 2>&1 &)  # record GPU, CPU and memory use"
 CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 FIND_RUNTIME = "runtime=$(command -v apptainer || command -v singularity || echo apptainer)"
-IN_CONTAINER = f"""{FIND_RUNTIME}
+# The command is a function, which the container's bash is handed. So it stands in the script as it was typed.
+CONTAINED = "in_container"
+CONTAINER_START = f"{CONTAINED}() {{ :\n"
+CONTAINER_END = f' bash -c "$(declare -f {CONTAINED}); {CONTAINED}"'
+IN_CONTAINER = f"""
+}}
+{FIND_RUNTIME}
 binds=(-B "$PWD")
 for name in code data results; do [[ -d $name ]] && binds+=(-B "$PWD/$name:/$name"); done
 "$runtime" exec --nv "${{binds[@]}}" """
@@ -96,7 +102,7 @@ def body(recipe: Recipe, *, preamble: bool = True) -> str:
         lines.append(f"_values=({shlex.join(values)}); export {name}=${{_values[{place}]}}")
     command = recipe.command.strip("\n")
     if recipe.container:
-        command = f"{IN_CONTAINER}{shell_path(recipe.container)} bash -c {shlex.quote(command)}"
+        command = f"{CONTAINER_START}{command}{IN_CONTAINER}{shell_path(recipe.container)}{CONTAINER_END}"
     return "\n".join([*lines, *([""] if lines else []), command, ""])
 
 

@@ -9,6 +9,7 @@ from schedulers.slurm.directives import Directive, ScriptError, read_header
 from schedulers.slurm.gres import count_gpus
 
 MAX_SCRIPT_BYTES = 2**20
+MAX_DIRECTIVE_CHARACTERS = 2**15
 GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
 _FOREIGN = re.compile(r"^#(?:PBS|BSUB)[ \t]+-", re.MULTILINE)
 
@@ -66,10 +67,16 @@ def normalise(script: str) -> str:
     return script if script.endswith("\n") else script + "\n"
 
 
-def scan(script: str) -> tuple[Request, list[ScriptError]]:
-    """What can be made of the script, and each line for which sbatch would refuse it."""
+def refuse_oversize(script: str) -> None:
     if len(script.encode(errors="replace")) > MAX_SCRIPT_BYTES:
         raise Refused("The script is larger than 1 MB. Keep data in a file that the script reads.", field="script")
+    if sum(map(len, re.findall(r"^#S(?:BATCH|LURM).*", script, re.MULTILINE))) > MAX_DIRECTIVE_CHARACTERS:
+        raise Refused("The #SBATCH lines come to more than 32 KB. Remove those that repeat.", field="script")
+
+
+def scan(script: str) -> tuple[Request, list[ScriptError]]:
+    """What can be made of the script, and each line for which sbatch would refuse it."""
+    refuse_oversize(script)
     errors = []
     if not script.startswith("#!"):
         message = "a script must start with #!. Add a first line that reads #!/bin/bash"

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from schedulers.slurm import editing, render
 from schedulers.slurm.directives import read_header
+from schedulers.slurm.editing import Changes
 from schedulers.slurm.render import Grid, Recipe
-from schedulers.slurm.script import scan
+from schedulers.slurm.script import Request, scan
 
 _GRID_LINE = re.compile(r"^_values=\((.*)\); export (\w+)=\$\{_values\[SLURM_ARRAY_TASK_ID / \d+ % \d+\]\}\n", re.M)
 _SET_UP = re.compile(
@@ -49,9 +50,11 @@ def read_body(body: str) -> Recipe:
             grid=read_grid(found["grid"]),
             sampled=bool(found["sampled"]),
         )
-        if recipe.command.startswith(render.IN_CONTAINER) and len(body) < 2**16:
-            image, _bash, _option, command = shlex.split(recipe.command.removeprefix(render.IN_CONTAINER))
-            recipe = replace(recipe, container=image, command=command)
+        inner, is_contained, image = recipe.command.removesuffix(render.CONTAINER_END).rpartition(render.IN_CONTAINER)
+        if is_contained and len(image) < 1000:
+            recipe = replace(
+                recipe, container="".join(shlex.split(image)), command=inner.removeprefix(render.CONTAINER_START)
+            )
     except ValueError:
         return plain(body)
     if recipe.conda and recipe.venv:  # The form has one field for the two.
@@ -75,9 +78,22 @@ def merge(script: str, before: Recipe, after: Recipe) -> str:
             del changes["gres"]
     if "mail-user" in request:  # The form has no field for it.
         changes.pop("mail-user", None)
+    changes |= _beside_the_forms_own(request, old, new, changes)
+    if before.at_once != after.at_once and before.grid == after.grid and "array" in request:
+        changes["array"] = request.text("array").partition("%")[0] + (f"%{after.at_once}" if after.at_once else "")
     header, body = split(editing.set_options(script, changes))
     if render.body(before) != render.body(after):
         body = render.body(after, preamble=body.startswith(render.PREAMBLE))
         if re.search("^#S(BATCH|LURM)", "\n".join(body.split("\n")[: read_header(body).lines]), re.MULTILINE):
             body = render.body(after)
     return header + body
+
+
+def _beside_the_forms_own(request: Request, old: Changes, new: Changes, changes: Changes) -> dict[str, str | None]:
+    """In a list, the entries that the form does not show stay."""
+    lists = {"mail-type": sorted(request.mail_events), "dependency": request.text("dependency").split(",")}
+    kept = {}
+    for name in (name for name in lists if name in changes and "?" not in request.text(name)):
+        others = [each for each in lists[name] if each not in (old[name] or "").split(",")]
+        kept[name] = ",".join(filter(None, [new[name], *others])) or None
+    return kept

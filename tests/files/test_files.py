@@ -70,9 +70,12 @@ def test_an_upload_replaces_the_old_file_only_once_it_is_whole(folder):
     assert folder.send("a/b/run it.sh", b"new").status_code == 409
     for _twice in range(2):
         folder.send("a/b/run it.sh", data[:1_000_000], size=len(data), replace=True)
-    assert "is missing" in folder.send("a/b/run it.sh", b"x", size=len(data), offset=2_000_000).json()["message"]
+    assert (
+        "is missing"
+        in folder.send("a/b/run it.sh", b"x", size=len(data), offset=2_000_000, replace=True).json()["message"]
+    )
     assert target.read_bytes() == b"old"
-    folder.send("a/b/run it.sh", data[1_000_000:], size=len(data), offset=1_000_000)
+    folder.send("a/b/run it.sh", data[1_000_000:], size=len(data), offset=1_000_000, replace=True)
     assert (target.read_bytes() == data, stat.S_IMODE(target.stat().st_mode)) == (True, 0o750)
     assert target.stat().st_uid == folder.path.parent.stat().st_uid
     assert folder.download("a/b/run it.sh")[1] == data
@@ -205,15 +208,13 @@ def test_an_archive_unpacks(folder):
     [
         (zip_of({"ok": b"", "../../out": b"x"}), "outside"),
         (tar_of(("/tmp/out", tarfile.REGTYPE, b"x")), "outside"),
-        (tar_of(("a", tarfile.SYMTYPE, "../..")), "leads outside"),
-        (tar_of(("d/a", tarfile.SYMTYPE, ".."), ("b", tarfile.SYMTYPE, "d/a/..")), "leads outside"),
         (tar_of(("a", tarfile.SYMTYPE, "../.."), ("a/out", tarfile.REGTYPE, b"x")), "File exists"),
         (tar_of(("a", tarfile.LNKTYPE, "../../x.zip")), "outside"),
         (tar_of(("a", tarfile.CHRTYPE, "")), "a device"),
         (zip_of({"zeros": bytes(9 * 2**20)}), "holds more than"),
         (b"words", "not a zip or tar"),
     ],
-    ids=range(9),
+    ids=range(7),
 )
 def test_an_unsafe_archive_leaves_nothing(app, trial, data, words):
     app.settings.SITE = app.settings.SITE.model_copy(update={"files": Files(max_upload_gb=0.001)})
@@ -243,3 +244,28 @@ def test_the_job_page_links_to_what_the_job_wrote(app, folder):
     )
     found = folder.client.get(f"/files/written-by/{job.pk}/").context["found"]
     assert [name for name, _path in found if name != "log"] == ["results/a.txt"]
+
+
+def test_links_that_lead_out_of_an_archive_are_left_out_and_listed(trial):
+    links = {"python": "/usr/bin/python3", "up": "../..", "d/top": "..", "sly": "d/top/.."}
+    trial.send("x.tgz", tar_of(*((name, tarfile.SYMTYPE, target) for name, target in links.items())))
+    assert trial.change("entry/", "x.tgz", "unpack", "x") == ""
+    assert sorted(os.listdir(trial.path / "x")) == ["d", "links-left-out.txt"]
+    assert (trial.path / "x/links-left-out.txt").read_text().count(" -> ") == 3
+
+
+def test_a_file_that_appears_during_an_upload_is_asked_about_and_a_last_piece_may_come_twice(trial):
+    trial.send("x", b"ab", size=4)
+    (trial.path / "x").write_text("theirs")
+    assert (trial.send("x", b"cd", size=4, offset=2).status_code, (trial.path / "x").read_text()) == (409, "theirs")
+    assert [trial.send("x", b"cd", size=4, offset=2, replace=True).status_code for _twice in range(2)] == [200, 200]
+    assert (trial.path / "x").read_text() == "abcd"
+
+
+def test_one_stray_crlf_does_not_spread(trial):
+    trial.send("a.sh", b"#!/bin/bash\na\r\nb\n")
+    form = trial.get("edit/", "a.sh").context["form"]
+    trial.client.post(
+        trial.url("edit/", "a.sh"), {"crlf": form["crlf"].value()} | exactly("content", form["content"].value())
+    )
+    assert (trial.path / "a.sh").read_bytes() == b"#!/bin/bash\na\r\nb\n"

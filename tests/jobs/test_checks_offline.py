@@ -77,6 +77,12 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
             TOP + "#SBATCH --gpus=1g.10gb:1\npython a.py\n",
         ),
         (TOP + "if true; then\n  ls\n", "shell-syntax", "warning", 3, None),
+        (TOP + "cd /path/to/scratch\nrm -rf ./*\n", "placeholder", "warning", 2, None),
+        ("#!python3\nx = 1\n", "bad-shebang", "warning", 1, "#!/usr/bin/env python3\nx = 1\n"),
+        ("# /usr/bin/python3 is old\nls\n", "no-shebang", "error", 1, TOP + "# /usr/bin/python3 is old\nls\n"),
+        (TOP + "echo “a” 'it’s – é' # “b”\n", "pasted-quote", "warning", 2, TOP + "echo \"a\" 'it’s – é' # “b”\n"),
+        (TOP + "a; conda activate x\n", "conda-hook", "warning", 2, f"{TOP}a; {HOOK[:-1]} && conda activate x\n"),
+        (TOP + "#SBATCH -a 0-3 -o a.log\n", "shared-output", "warning", 2, TOP + "#SBATCH -a 0-3 --output=a-%a.log\n"),
         (TOP + "#PBS -l walltime=1:00:00\n", "foreign-directive", "warning", 2, None),
     ],
 )
@@ -104,6 +110,9 @@ def test_a_fault_is_found_on_its_line_and_mended(text, code, severity, line, men
         TOP + "#SBATCH --gres=gpu:1g.10gb:2\nfor i in 0 1; do CUDA_VISIBLE_DEVICES=$i python a.py & done; wait\n",
         TOP + "#SBATCH --gres=gpu:a100:2\n#SBATCH --constraint=(a|b)\npython a.py\n",
         TOP + "shopt -s extglob\nrm !(keep)\nfor ((i=0; i<n; i++)); do echo $((i>2)); done\n",
+        TOP + '#SBATCH --comment="lr = 0.1 -time “x”"\nmodule load "cuda"\nsbatch --partition="GPU" a.sh\n\'\'\n',
+        TOP + "command -v nvidia-smi && nvidia-smi\n./a.out <in.dat> out.dat\n[ -d here ] && echo $(ls here)\n",
+        TOP + "#SBATCH --gres=gpu:1g.10gb:2\nsrun -n2 python a.py\n",
         "#!/usr/bin/env python3\n#SBATCH -c 2\nif a <b> c:\n    print('x')\n",
     ],
 )

@@ -50,6 +50,9 @@ FAULTS = [
     ("#SBATCH -A course --gres=gpu:2\n", "too-many-gpus", "gpu:1"),
     ("#SBATCH -c 64\n", "too-many-cpus", "--cpus-per-task=24"),
     ("#SBATCH --mem=1T\n", "too-much-memory", "--mem=192G"),
+    ("#SBATCH -N 2 -n 4000\n", "too-many-cpus", "--ntasks=48"),
+    ("#SBATCH -w nonode\n", "unknown-node", "#!/bin/bash\ntrue"),
+    ("#SBATCH -G 1\nsrun -n1 \\\n  ./memtestG80\n", "not-executable", "chmod +x ./memtestG80\nsrun -n1"),
     ("#SBATCH -t 9-0\n", "too-much-time", "--time=7-00:00:00"),
     ("#SBATCH -N 3\n", "too-many-nodes", "--nodes=2"),
     ("#SBATCH -o ~/out.txt\n", "variable-in-directive", "--output=/home/alice/out.txt"),
@@ -98,6 +101,8 @@ def test_what_the_script_makes_or_may_skip_is_not_missed(propose):
         "cat >made.py <<EOF\nprint(1)\nEOF\npython made.py",
         "mkdir -p work && cd work\npython ../plain.py",
         "[[ -f old.py ]] && python old.py\nif false; then module load nothing; fi\npython $SCRIPT *.py",
+        "gfortran a.f90\n./a.out",
+        "python train.py --device cpu",
         "python -m venv env\nsource env/bin/activate",
         HOOK + "conda create -y -n new\nconda activate new",
         "#SBATCH -p gpu-gen,a100 -G 2 -a 0-1000\ncd $SLURM_SUBMIT_DIR\n"

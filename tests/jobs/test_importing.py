@@ -147,3 +147,37 @@ def test_gpu_memory_picks_the_smallest_that_fits(app, lab, needed, gres):
         "/jobs/preview/", DEFAULTS | {"gpu": "none", "partition": "cpu", "gpu_memory": needed, "pick": "1"}
     )
     assert gres in shown.context["script"] if gres else "No GPU that is open to you" in shown.text
+
+
+@pytest.mark.parametrize(
+    ("option", "change", "expected"),
+    [
+        ("-N 2-4", {"tasks": "8"}, "-N 2-4\n#SBATCH --ntasks=8"),
+        ("-n 8", {"nodes": "1"}, "-n 8\n#SBATCH --nodes=1"),
+        ("-a 1-100%5", {"at_once": "2"}, "--array=1-100%2"),
+        ("-d singleton", {"after": "7"}, "--dependency=afterok:7,singleton"),
+        ("--mail-user=a --mail-type=END,ARRAY_TASKS", {"mail": ["FAIL"]}, "--mail-user=a --mail-type=FAIL,ARRAY_TASKS"),
+    ],
+)
+def test_a_change_keeps_what_the_form_cannot_show_of_an_option(alice, option, change, expected):
+    fields = as_sent(to_form(alice, f"#!/bin/bash\n#SBATCH {option}\nls\n"))
+    assert to_editor(alice, fields | change) == f"#!/bin/bash\n#SBATCH {expected}\nls\n"
+
+
+def test_shell_lines_are_not_written_into_another_language(alice):
+    fields = as_sent(to_form(alice, "#!/usr/bin/env python3\nprint(1)\n"))
+    assert "needs a bash script" in alice.post("/jobs/new/", fields | {"modules": "cuda"}).text
+
+
+def test_a_command_in_a_container_is_checked_too(alice):
+    fields = DEFAULTS | {"container": "a.sif", "command": "python /code/a.py\npython /opt/b.py –fast"}
+    found = alice.post("/jobs/check/", fields).context["review"].problems
+    assert [(each.code, each.subject) for each in found] == [
+        ("missing-file", "/code/a.py"),
+        ("pasted-dash", ""),
+        ("missing-file", "a.sif"),
+    ]
+
+
+def test_a_flood_of_directives_is_refused(alice):
+    assert "more than 32 KB" in to_form(alice, "#!/bin/sh\n" + "#SBATCH -H\n" * 9000).text

@@ -77,3 +77,18 @@ def test_module_listings():
     )
     assert module_names(listing) == ["cuda/12.0", "cuda/9.0", "miniconda3/23.1", "Miniconda3/4.9"]
     assert provider(module_names(listing), "conda") == "miniconda3/23.1"
+
+
+def test_pasted_install_commands_keep_their_options():
+    assert packages.parse("conda install -y -c conda-forge numpy") == packages.Packages(
+        "list", ("numpy",), ("conda-forge",)
+    )
+    pip = packages.parse("pip3 install torch torchvision --index-url https://example.org/cu128")
+    assert pip.for_pip == "--index-url https://example.org/cu128\ntorch\ntorchvision"
+    with pytest.raises(ValidationError, match="not a package"):
+        packages.parse("a=1" + "!=1" * 200 + "?")
+
+
+def test_dockerfile_spellings():
+    found = dockerfile.parse('ENV A "x y"\nRUN [ "$A" = 1 ] && echo y\nRUN echo z \\')
+    assert found.steps == ['export A="x y"', """sh -c '[ "$A" = 1 ] && echo y'""", "sh -c 'echo z'"]

@@ -1,0 +1,119 @@
+"""scripts/test -s tests/speed/bench_queue.py
+
+The queue page and the poller, with 5,000 real jobs queued in the lab. It prints its figures and fails on a missed target.
+"""
+
+import re
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import httpx
+import jwt
+
+from tests.support import eventually
+
+JOBS = 5000
+POLL = """
+import resource, time
+from portal.commands import start_django
+start_django()
+from django.conf import settings
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+from clusters.models import ClusterState
+from jobs import tracking
+for _poll in ("first", "next"):
+    ClusterState.objects.update(poll_early=True, calls_left=None)
+    began = time.process_time()
+    with CaptureQueriesContext(connection) as queries:
+        tracking.poll(settings.SITE.clusters[0])
+    writes = [each for each in queries if "queueentry" in each["sql"][:60] and not each["sql"].startswith("SELECT")]
+    print(time.process_time() - began, len(writes), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+"""
+# Made-up rows, because no lab on one machine has 1,000 nodes.
+INFLATE = """
+from dataclasses import replace
+from portal.commands import start_django
+start_django()
+from django.conf import settings
+from django.utils import timezone
+from clusters import snapshots
+from clusters.models import ClusterState, QueueEntry
+from schedulers.types import State
+cluster = settings.SITE.clusters[0]
+node = next(each for each in snapshots.inventory(cluster).nodes if each.name == "gpu-1-vm")
+nodes = [replace(node, name=f"n{n:04}", gpus_used={"1g.24gb": n % 5}, cpus_used=n % 5, usable=n % 97 > 0) for n in range(1000)]
+job = snapshots.STATUS.validate_python(QueueEntry.objects.last().status)
+jobs = [replace(job, job_id=str(n), record_id=str(n), user=f"u{n % 500}", priority=n % 999) for n in range(1, 50_001)]
+jobs[:2000] = [replace(each, state=State.RUNNING, nodes=f"n{n // 2:04}") for n, each in enumerate(jobs[:2000])]
+snapshots.store_queue(cluster, jobs)
+ClusterState.objects.update(nodes=snapshots.NODES.dump_python(nodes, mode="json"), nodes_at=timezone.now())
+"""
+
+
+def median_ms(action, times):
+    action()
+    spans = []
+    for _ in range(times):
+        began = time.perf_counter()
+        action()
+        spans.append(time.perf_counter() - began)
+    return 1000 * statistics.median(spans)
+
+
+def python(portal, program):
+    env = portal.env | {"DJANGO_SETTINGS_MODULE": "portal.settings"}
+    return subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
+
+
+def job_list_calls(lab):
+    return sum(map(int, re.findall(r"REQUEST_(?:JOB|NODE)_INFO +\(.*count:(\d+)", lab.run("sdiag"))))
+
+
+def test_the_queue_at_scale(lab, portal, redis_url):
+    lab.run(f"seq {JOBS} | xargs -P2 -I@ sbatch -Q -J job-@ -G1 -o /dev/null --wrap 'sleep 3000'", "bob")
+    portal.env |= portal.write_site(lab.site_text()) | {"PORTAL_BROKER_URL": redis_url}
+    (first_cpu, _writes, _mb), (cpu, writes, mb) = (
+        map(float, line.split()) for line in python(portal, POLL).splitlines()
+    )
+
+    portal.serve()
+    browser = httpx.Client(base_url=portal.url, trust_env=False, timeout=300, limits=httpx.Limits(max_connections=16))
+    browser.get(portal.last_line("link", "alice", "--create"))
+    assert f"of {JOBS}" in browser.get("/cluster/queue/").text
+    claims = {"sun": "portal", "iat": int(time.time()), "exp": int(time.time()) + 600}
+    token = {"X-SLURM-USER-TOKEN": jwt.encode(claims, Path(lab.env["LAB_JWT_KEY"]).read_bytes())}
+    listing = f"{lab.env['LAB_REST_URL']}/slurm/v0.0.42/jobs"
+    rest = median_ms(lambda: httpx.get(listing, headers=token, timeout=120, trust_env=False).raise_for_status(), 3)
+    timed = "TIMEFORMAT=%R; for _ in {1..21}; do time squeue >/dev/null; done 2>&1"
+    squeue = 1000 * statistics.median(map(float, lab.run(timed, "alice").split()))
+    page = median_ms(lambda: browser.get("/cluster/queue/").raise_for_status(), 101)
+
+    worker, calls = portal.worker(), {}
+    eventually(lambda: "checked 0 s ago" in browser.get("/cluster/queue/").text, 90)
+    for viewers in (1, 500):  # Each asks once, as fast as the portal answers, in a window of two idle polls.
+        before, began = job_list_calls(lab), time.monotonic()
+        with ThreadPoolExecutor(16) as pool:
+            list(pool.map(lambda _: browser.get("/cluster/queue/").raise_for_status(), range(viewers)))
+        time.sleep(62 - (time.monotonic() - began))
+        calls[viewers] = job_list_calls(lab) - before
+    worker.terminate()
+    worker.wait()
+
+    python(portal, INFLATE)
+    assert "of 50000" in browser.get("/cluster/queue/").text
+    large = median_ms(lambda: browser.get("/cluster/queue/").raise_for_status(), 101)
+    nodes = median_ms(lambda: browser.get("/cluster/").raise_for_status(), 21)
+    portal.stop()
+    lab.run("scancel -u bob")
+    print(f"""
+        slurmrestd's job list {rest:.0f} ms, squeue {squeue:.1f} ms, queue page {page:.1f} ms ({rest / page:.0f} times faster)
+        with 50,000 jobs and 1,000 nodes: queue page {large:.1f} ms, node page {nodes:.0f} ms
+        a poll: {first_cpu:.2f} s of CPU at first, then {cpu:.2f} s with {writes:.0f} writes to the queue; {mb:.0f} MB
+        calls for jobs and nodes in 62 s, by viewers: {calls}""")
+    targets = [rest >= 100 * page, page <= squeue, large <= 2 * page, cpu < 1, mb < 200, calls[1] == calls[500]]
+    assert targets == [True] * 6
