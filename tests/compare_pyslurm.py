@@ -25,8 +25,9 @@ def main():
     backends = [kind(ThisHost(), poll_user="") for kind in (SlurmCli, SlurmLibrary)]
 
     def ended_runs(backend):
-        """pyslurm cannot ask for a job that was cancelled while on hold, and keeps only the last run of an id."""
-        return [each for each in backend.ended_between(now - timedelta(days=1), now) or [] if each.eligible_at]
+        """pyslurm cannot ask for a job cancelled before it was eligible, and keeps only an id's last run."""
+        runs = backend.ended_between(now - timedelta(days=1), now) or []
+        return [each for each in runs if each.eligible_at and each.eligible_at <= each.ended_at]
 
     ended = ended_runs(backends[0])
     for name, key, ask in (

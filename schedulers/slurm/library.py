@@ -67,6 +67,8 @@ def _pyslurm() -> Iterator[Any]:
 
 def _queued(job: Row) -> JobStatus:
     code, _, signal = job["exit_code"].partition(":")
+    # Of these two, pyslurm leaves the one that does not apply as it was for the job before.
+    has_exited = job["job_state"] == "COMPLETED" or job["state_reason"] == "NonZeroExitCode"
     task = job["array_task_str"] or job["array_task_id"]
     return records.job_status(
         [job["job_state"]],
@@ -88,8 +90,8 @@ def _queued(job: Row) -> JobStatus:
         folder=job["work_dir"] or "",
         comment=job["comment"] or "",
         priority=job["priority"],
-        exit_code=int(code),
-        signal=int(signal) or None,
+        exit_code=int(code) if has_exited else 0,
+        signal=None if has_exited else int(signal) or None,
     )
 
 

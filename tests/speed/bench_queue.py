@@ -1,6 +1,6 @@
 """scripts/test -s tests/speed/bench_queue.py
 
-The queue page and the poller, with 5,000 real jobs queued in the lab. It prints its figures and fails on a missed target.
+The queue page and the poller, with 5,000 real jobs queued in the lab. A missed target fails it.
 """
 
 import re
@@ -46,7 +46,7 @@ from clusters.models import ClusterState, QueueEntry
 from schedulers.types import State
 cluster = settings.SITE.clusters[0]
 node = next(each for each in snapshots.inventory(cluster).nodes if each.name == "gpu-1-vm")
-nodes = [replace(node, name=f"n{n:04}", gpus_used={"1g.24gb": n % 5}, cpus_used=n % 5, usable=n % 97 > 0) for n in range(1000)]
+nodes = [replace(node, name=f"n{n:04}", gpus_used={"1g.24gb": n % 5}, usable=n % 97 > 0) for n in range(1000)]
 job = snapshots.STATUS.validate_python(QueueEntry.objects.last().status)
 jobs = [replace(job, job_id=str(n), record_id=str(n), user=f"u{n % 500}", priority=n % 999) for n in range(1, 50_001)]
 jobs[:2000] = [replace(each, state=State.RUNNING, nodes=f"n{n // 2:04}") for n, each in enumerate(jobs[:2000])]
@@ -111,7 +111,8 @@ def test_the_queue_at_scale(lab, portal, redis_url):
     portal.stop()
     lab.run("scancel -u bob")
     print(f"""
-        slurmrestd's job list {rest:.0f} ms, squeue {squeue:.1f} ms, queue page {page:.1f} ms ({rest / page:.0f} times faster)
+        slurmrestd's job list {rest:.0f} ms, squeue {squeue:.1f} ms
+        queue page {page:.1f} ms ({rest / page:.0f} times faster)
         with 50,000 jobs and 1,000 nodes: queue page {large:.1f} ms, node page {nodes:.0f} ms
         a poll: {first_cpu:.2f} s of CPU at first, then {cpu:.2f} s with {writes:.0f} writes to the queue; {mb:.0f} MB
         calls for jobs and nodes in 62 s, by viewers: {calls}""")
