@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from clusters.snapshots import STATUS
@@ -25,6 +26,9 @@ def merge(known: list[JobStatus], fresh: list[JobStatus]) -> list[JobStatus]:
     """Ended array tasks leave the queue, so those are remembered. A requeued job's latest record wins."""
     oldest_first = sorted(fresh, key=lambda each: each.submitted_at.timestamp() if each.submitted_at else 0)
     latest = {each.record_id: each for each in [*(each for each in known if each.state.is_final), *oldest_first]}
+    # squeue stops naming an array's waiting tasks once they are cancelled.
+    named = {each.record_id: each.task for each in [*known, *fresh] if each.task}
+    latest = {key: each if each.task else replace(each, task=named.get(key, "")) for key, each in latest.items()}
     return sorted(latest.values(), key=lambda each: (len(each.task), each.task, int(each.record_id)))
 
 

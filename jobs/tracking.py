@@ -49,7 +49,7 @@ def _follow(turn: polling.Turn, jobs: list[Job], records: list[JobStatus], asked
     for job in (job for job in jobs if job.claimed_at):
         found = _records_of(job, by_user[job.login])
         _withdraw_twins(turn, job, by_user[job.login], found)
-        if found and found[0].task and all(each.state.is_final for each in found):
+        if any(each.task for each in found) and all(each.state.is_final for each in found):
             for_accounting.append((job, found))  # Tasks may have come and gone unseen.
         elif found:
             _apply(job, found, places.get(found[0].job_id))

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import credentials, people
 from accounts.web import Request, needs_cluster, submitted
-from clusters import snapshots
+from clusters import gpus, snapshots
 from clusters.models import PastRun, QueueEntry
 from clusters.site import Cluster
 from jobs import logs
@@ -103,4 +103,6 @@ def _readings(cluster: Cluster, run: JobStatus, *, is_own: bool) -> dict[str, An
         sampled = sampling.read(credentials.web_shell(cluster), run) if is_own else []
     except SchedulerError as error:
         problem = str(error)
-    return {"charts": gpu_use.charts(run, sampled, exported) if sampled or exported else [], "problem": problem}
+    charts = gpu_use.charts(run, sampled, exported) if sampled or exported else []
+    has_slices = any(gpus.describe(cluster, name).is_slice for name in run.gpus)
+    return {"charts": charts, "problem": problem, "has_slices": has_slices}

@@ -77,7 +77,7 @@ def _queued(job: Row) -> JobStatus:
         reason=job["state_reason"] or "",
         job_id=str(job["het_job_id"] or job["array_job_id"] or job["job_id"]),
         record_id=str(job["job_id"]),
-        task="" if task is None else str(task),
+        task="" if task in (None, _UNSET) else str(task),
         name=job["name"] or "",
         user=_username(job["user_id"]),
         account=job["account"] or "",
@@ -106,7 +106,7 @@ def _past(job: Row, tres_names: dict[str, str], ended: bool) -> JobStatus:
         reason="",
         job_id=str(job["array_job_id"] or job["jobid"]),
         record_id=str(job["jobid"]),
-        task=str(job["array_task_id"]) if job["array_task_id"] < _UNSET else _tasks_in(job["array_task_str"] or "0"),
+        task=str(job["array_task_id"]) if job["array_task_id"] < _UNSET else _unstarted_tasks(job),
         name=job["jobname"] or "",
         user=job["user"] or _username(job["uid"]),
         account=job["account"] or "",
@@ -141,10 +141,11 @@ def _node(row: Row, node: Any) -> Node:
     )
 
 
-def _tasks_in(bitmap: str) -> str:
-    """Accounting keeps the tasks that never started as a number in hexadecimal."""
-    runs = re.finditer("1+", f"{int(bitmap, 16):b}"[::-1])
-    return ",".join(f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start()) for run in runs)
+def _unstarted_tasks(job: Row) -> str:
+    """Accounting keeps them as the bits of a number."""
+    runs = re.finditer("1+", f"{int(job['array_task_str'] or '0', 16):b}"[::-1])
+    tasks = ",".join(f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start()) for run in runs)
+    return f"{tasks}%{job['array_max_tasks']}" if tasks and job["array_max_tasks"] else tasks
 
 
 def _username(uid: int) -> str:

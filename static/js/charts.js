@@ -40,6 +40,10 @@ function draw(canvas) {
     type: "linear", min: Math.min(...times) - margin, max: Math.max(...times) + margin, grid: { display: false },
     ticks: { maxTicksLimit: 5, maxRotation: 0, includeBounds: false, callback: (value) => clock(value, span) },
   };
+  const names = {
+    type: "category", grid: { display: false },
+    ticks: { callback(value) { return this.getLabelForValue(value).match(/\S.{0,15}(?=\s|$)|\S+/g); } },
+  };
   Chart.defaults.color = colour("muted");
   Chart.defaults.font.family = "Inter, system-ui, sans-serif";
   const tooltip = { callbacks: { label: (item) => `${item.dataset.label}: ${item.formattedValue} ${unit}` } };
@@ -52,7 +56,7 @@ function draw(canvas) {
       maintainAspectRatio: false,
       indexAxis: bars ? "y" : "x",
       interaction: { mode: "nearest", intersect: false },
-      scales: bars ? { x: amount, y: { type: "category", grid: { display: false } } } : { x: time, y: amount },
+      scales: bars ? { x: amount, y: names } : { x: time, y: amount },
       plugins: { tooltip, legend: { display: !bars && (datasets.length > 1 || datasets[0].label.includes("·")), position: "bottom", labels: { boxHeight: 1 } } },
     },
   });

@@ -101,3 +101,10 @@ def test_a_waiting_job_knows_its_place(app, lab):
     job = app.request("#SBATCH -p a100 --gres=gpu:4\ntrue")
     eventually(lambda: app.tick() or Job.objects.filter(pk=job.pk, place=2))
     assert 'id="place">2<' in app.browser("alice").get(job.get_absolute_url()).text
+
+
+def test_the_runs_that_a_cancel_kept_from_starting_can_go_again(app, anywhere):
+    job = app.until(app.request("#SBATCH -a 0-5%1 -o /dev/null\nsleep 60"), "running")
+    anywhere.post(f"/jobs/{job.pk}/cancel/")
+    job = app.until(job, "cancelled")
+    assert "--array=0,1,2,3,4,5%1" in retrying.failed_tasks(job).script

@@ -15,6 +15,7 @@ import httpx
 import jwt
 
 from tests.support import eventually
+from tests.support.running import look
 
 JOBS = 5000
 POLL = """
@@ -70,11 +71,11 @@ def python(portal, program):
     return subprocess.check_output([sys.executable, "-c", program], env=env, text=True)
 
 
-def job_list_calls(lab):
-    return sum(map(int, re.findall(r"REQUEST_(?:JOB|NODE)_INFO +\(.*count:(\d+)", lab.run("sdiag"))))
+def calls_of(lab, kinds):
+    return sum(map(int, re.findall(rf"REQUEST_(?:{kinds})_INFO +\(.*count:(\d+)", lab.run("sdiag"))))
 
 
-def test_the_queue_at_scale(lab, portal, redis_url):
+def test_the_queue_at_scale(lab, portal, redis_url, page):
     lab.run(f"seq {JOBS} | xargs -P2 -I@ sbatch -Q -J job-@ -G1 -o /dev/null --wrap 'sleep 3000'", "bob")
     portal.env |= portal.write_site(lab.site_text()) | {"PORTAL_BROKER_URL": redis_url}
     (first_cpu, _writes, _mb), (cpu, writes, mb) = (
@@ -91,16 +92,19 @@ def test_the_queue_at_scale(lab, portal, redis_url):
     rest = median_ms(lambda: httpx.get(listing, headers=token, timeout=120, trust_env=False).raise_for_status(), 3)
     timed = "TIMEFORMAT=%R; for _ in {1..21}; do time squeue >/dev/null; done 2>&1"
     squeue = 1000 * statistics.median(map(float, lab.run(timed, "alice").split()))
-    page = median_ms(lambda: browser.get("/cluster/queue/").raise_for_status(), 101)
+    small = median_ms(lambda: browser.get("/cluster/queue/").raise_for_status(), 101)
 
     worker, calls = portal.worker(), {}
-    eventually(lambda: "checked 0 s ago" in browser.get("/cluster/queue/").text, 90)
-    for viewers in (1, 500):  # Each asks once, as fast as the portal answers, in a window of two idle polls.
-        before, began = job_list_calls(lab), time.monotonic()
+    for viewers in (1, 500):
+        # Polls run on timers, so each window opens at the same point: just after the nodes were read.
+        reads = calls_of(lab, "NODE")
+        eventually(lambda reads=reads: calls_of(lab, "NODE") > reads, 90)
+        before, began = calls_of(lab, "JOB|NODE"), time.monotonic()
         with ThreadPoolExecutor(16) as pool:
-            list(pool.map(lambda _: browser.get("/cluster/queue/").raise_for_status(), range(viewers)))
-        time.sleep(62 - (time.monotonic() - began))
-        calls[viewers] = job_list_calls(lab) - before
+            for _round in range(3):
+                list(pool.map(lambda _: browser.get("/cluster/queue/").raise_for_status(), range(viewers)))
+        time.sleep(110 - (time.monotonic() - began))
+        calls[viewers] = calls_of(lab, "JOB|NODE") - before
     worker.terminate()
     worker.wait()
 
@@ -108,13 +112,16 @@ def test_the_queue_at_scale(lab, portal, redis_url):
     assert "of 50000" in browser.get("/cluster/queue/").text
     large = median_ms(lambda: browser.get("/cluster/queue/").raise_for_status(), 101)
     nodes = median_ms(lambda: browser.get("/cluster/").raise_for_status(), 21)
+    page.goto(portal.last_line("link", "alice"))
+    page.goto(f"{portal.url}/cluster/")
+    look(page, "thousand-nodes")
     portal.stop()
     lab.run("scancel -u bob")
     print(f"""
         slurmrestd's job list {rest:.0f} ms, squeue {squeue:.1f} ms
-        queue page {page:.1f} ms ({rest / page:.0f} times faster)
+        queue page {small:.1f} ms ({rest / small:.0f} times faster)
         with 50,000 jobs and 1,000 nodes: queue page {large:.1f} ms, node page {nodes:.0f} ms
         a poll: {first_cpu:.2f} s of CPU at first, then {cpu:.2f} s with {writes:.0f} writes to the queue; {mb:.0f} MB
-        calls for jobs and nodes in 62 s, by viewers: {calls}""")
-    targets = [rest >= 100 * page, page <= squeue, large <= 2 * page, cpu < 1, mb < 200, calls[1] == calls[500]]
+        calls for jobs and nodes in 110 s, by viewers: {calls}""")
+    targets = [rest >= 100 * small, small <= squeue, large <= 2 * small, cpu < 1, mb < 200, calls[1] == calls[500]]
     assert targets == [True] * 6
