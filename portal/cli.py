@@ -39,6 +39,11 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("file", help="- for standard input")
         command.add_argument("--json", action="store_true")
 
+    roster = commands.add_parser("roster", help="read a class list, with no cluster")
+    roster.add_argument("file", help="- for standard input")
+    roster.add_argument("--json", action="store_true")
+    roster.add_argument("--domain", default="", help="make addresses of usernames with this mail domain")
+
     resources = commands.add_parser("resources", help="print each node's GPUs, CPUs and memory")
     resources.add_argument("--cluster")
     commands.add_parser("doctor", help="try the database, the broker and each cluster")

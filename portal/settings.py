@@ -60,6 +60,7 @@ INSTALLED_APPS = [
     "software",
     "monitor",
     "benchmarks",
+    "courses",
     "workers",
 ]
 if find_spec("onelogin"):

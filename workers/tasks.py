@@ -9,6 +9,7 @@ from accounts.provisioning import reconciling, running
 from benchmarks import running as benchmarks
 from clusters import logins, polling
 from clusters.dispatch import enqueue
+from courses import upkeep
 from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
 from monitor import gpu_use
@@ -69,6 +70,14 @@ TASKS: dict[str, Callable[..., None]] = {
     "reconcile": reconcile,
     "watch_gpus": watch_gpus,
     "run_benchmarks": run_benchmarks,
+    "keep_courses": upkeep.run,
 }
 # Seconds between runs.
-SCHEDULE = {"tick": 1.0, "run_benchmarks": 5.0, "expire": 60.0, "watch_gpus": 300.0, "reconcile": 3600.0}
+SCHEDULE = {
+    "tick": 1.0,
+    "run_benchmarks": 5.0,
+    "keep_courses": 10.0,
+    "expire": 60.0,
+    "watch_gpus": 300.0,
+    "reconcile": 3600.0,
+}

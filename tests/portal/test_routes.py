@@ -14,6 +14,7 @@ from benchmarks.models import Run
 from clusters import snapshots
 from clusters.models import PastRun, QueueEntry
 from jobs import presets
+from tests.interactive import routes as interactive
 from tests.support.people import ask, member, person
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
@@ -62,6 +63,7 @@ openid_connect_callback openid_connect_logout openid_connect_logout_callback ope
 saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login/cancelled/ accounts/social/login/error/
 accounts/social/signup/ accounts/social/connections/"""
 ONLY_ADMINS_POST = ("monitor:limits", "benchmarks:index", "benchmarks:run")
+PAGES += [(globals()[who], names) for who, names in interactive.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
 
@@ -116,6 +118,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "kind": "course",
         "secret": "wrong",
     }
+    values |= interactive.values(app, owner)
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))

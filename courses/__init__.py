@@ -1,0 +1,1 @@
+"""Courses and research projects: rosters, budgets, assignments and usage reports."""
