@@ -92,3 +92,8 @@ def _set_email(user: User, email: str) -> None:
     EmailAddress.objects.filter(user=user).delete()
     EmailAddress.objects.create(user=user, email=email, verified=True, primary=True)
     user.email = email
+
+
+def with_login(name: str) -> User | None:
+    """The scheduler gives no name for a user whom it cannot look up, and people with no account have none either."""
+    return User.objects.filter(cluster_username=name).first() if name else None

@@ -28,10 +28,12 @@ class Group:
     of_card: float | None = None  # Per cent of what its whole card measured.
     of_peak: float | None = None  # Per cent of what the vendor states for the whole card.
     peak: float | None = None
+    has_namesake: bool = False
 
     @property
     def label(self) -> str:
         title = self.type.count_of(1).removeprefix("1 × ")
+        title += f" ({self.type.slurm_name})" if self.has_namesake else ""
         label = title if self.on_gpu else _("CPU only, on %s nodes") % title
         return _("%s (uploaded)") % label if self.is_uploaded else label
 
@@ -60,11 +62,12 @@ def groups(cluster: Cluster, metric: str) -> list[Group]:
     found = [
         Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in sorted_out.items()
     ]
+    for group in found:
+        group.has_namesake = len({each.type for each in found if each.type.count_of(1) == group.type.count_of(1)}) > 1
     for group in (each for each in found if each.on_gpu and METRICS[metric].is_speed):
-        cards = (
-            each for each in found if each.on_gpu and not each.type.is_slice and each.type.title == group.type.title
-        )
-        if group.type.is_slice and (card := min(cards, key=lambda each: each.is_uploaded, default=None)) and card.value:
+        alike = (each for each in found if each.on_gpu and each.is_uploaded == group.is_uploaded)
+        cards = (each for each in alike if not each.type.is_slice and each.type.title == group.type.title)
+        if group.type.is_slice and (card := next(cards, None)) and card.value:
             group.of_card = 100 * group.value / card.value
         stated = {str(name): value for name, value in cluster.gpus.get(group.type.key, Gpu()).peak.items()}
         if peak := stated.get(PEAK_OF.get(metric, metric)):
@@ -76,10 +79,14 @@ def flags(cluster: Cluster, metrics: list[str]) -> list[tuple[str, str]]:
     """Each node whose latest result is wrong, or whose best repeat is well below its peers or its own past."""
     found, latest = [], {}
     own = Result.objects.filter(run__cluster=cluster.name, run__job__isnull=False, is_correct__isnull=False)
-    for node, gpu_type, metric, is_correct in own.order_by("run__measured_at").values_list(
-        "run__node", "run__gpu_type", "metric", "is_correct"
+    found_gpu: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    for node, gpu_type, on_gpu, metric, is_correct in own.order_by("run__measured_at", "pk").values_list(
+        "run__node", "run__gpu_type", "run__on_gpu", "metric", "is_correct"
     ):
-        latest[node, gpu_type, metric] = is_correct
+        latest[node, (gpu_type, on_gpu), metric] = is_correct
+        found_gpu[node, gpu_type].append(on_gpu)
+    lost = (node for (node, _type), runs in found_gpu.items() if any(runs) and not runs[-1])
+    found += [(node, _("Its latest run found no GPU.")) for node in lost]
     found += [
         (node, _("%s gave a wrong result.") % METRICS[metric].title)
         for (node, _type, metric), ok in latest.items()

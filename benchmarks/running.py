@@ -43,8 +43,9 @@ _TOOLS = {
     "memtest": "memtestG80 1024 5",
 }
 _FIND_TORCH = """if ! python3 -c "import torch" 2>/dev/null; then
-  [[ -d ~/venvs/torch ]] || python3 -m venv ~/venvs/torch
-  source ~/venvs/torch/bin/activate && flock ~/venvs/torch pip install --quiet torch numpy || exit
+  mkdir -p ~/venvs/torch && cd ~/venvs/torch || exit
+  flock . sh -c '[ -x bin/pip -a -f bin/activate ] || python3 -m venv .; bin/pip install --quiet torch numpy' || exit
+  source bin/activate && cd "$OLDPWD" || exit
 fi
 """
 

@@ -4,7 +4,7 @@ from uuid import uuid4
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.utils import timezone
@@ -41,11 +41,13 @@ def index(request: Request) -> HttpResponse:
         schedules.filter(pk__in=[each.pk for each in schedules if str(each.pk) == request.POST["stop"]]).delete()
     if "stop" in request.POST or _started(request, cluster, start) or _uploaded(request, cluster, upload):
         return redirect(request.get_full_path())
-    context = {"start": start, "upload": upload, "schedules": schedules, "runs": runs.select_related("job")[:15]}
+    context: dict[str, Any] = {"start": start, "upload": upload, "schedules": schedules}
+    context["runs"] = runs.select_related("job")[:15]
     context["is_waiting"] = runs.filter(is_read=False).exists()
-    return show(
-        request, "benchmarks/index.html", viewer, **context, **_comparison(cluster, request.GET.get("metric", ""))
-    )
+    context |= _comparison(cluster, request.GET.get("metric", ""))
+    if "nodes" in viewer.private:
+        context |= {"runs": [], "flags": [], "charts": context.get("charts", [])[:1], "more_lines": False}
+    return show(request, "benchmarks/index.html", viewer, **context)
 
 
 @require_http_methods(["GET", "POST"])
@@ -53,6 +55,8 @@ def index(request: Request) -> HttpResponse:
 def run(request: Request, run_id: int) -> HttpResponse:
     viewer = viewer_of(request)
     found = get_object_or_404(Run, cluster=viewer.cluster.name, pk=run_id)
+    if "nodes" in viewer.private:
+        raise Http404
     if request.method == "POST":
         if not viewer.is_admin:
             raise PermissionDenied

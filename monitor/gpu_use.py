@@ -13,7 +13,7 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts.models import User
+from accounts import people
 from accounts.notices import notify
 from clusters import connections, gpus, polling, snapshots
 from clusters.models import QueueEntry
@@ -79,7 +79,7 @@ def charts(run: JobStatus, sampled: list[Sample], exported: list[Sample]) -> lis
 
 def is_idle(samples: Iterable[Sample], since: float, until: float) -> bool:
     """Only on readings that cover the whole stretch. A missing reading is never taken for idleness."""
-    loads = [(each.at, each.gpu_load) for each in samples if each.at >= since and each.gpu_load is not None]
+    loads = [(each.at, each.busiest) for each in samples if each.at >= since and each.busiest is not None]
     gaps = (later - earlier for earlier, later in pairwise([since, *(at for at, _load in loads), until]))
     return bool(loads) and max(gaps) <= LONGEST_GAP and all(load < IDLE_BELOW for _at, load in loads)
 
@@ -125,7 +125,7 @@ def _note_idle(cluster: Cluster, run: JobStatus, since: datetime, now: datetime)
     is_first = not spells.exists()
     if not spells.filter(until__gte=since).update(until=now):
         IdleSpell.objects.create(**job, user=run.user, name=run.name[:200], gpus=run.gpus, since=since, until=now)
-    if is_first and (owner := User.objects.filter(cluster_username=run.user).first()):
+    if is_first and (owner := people.with_login(run.user)):
         body = _(
             "Its GPUs have done nothing for %(minutes)d minutes, and nobody else can use them. "
             "Check that your program runs on the GPU, or cancel the job."

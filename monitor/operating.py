@@ -31,12 +31,12 @@ def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reaso
     is_own = job.user == people.login_name(by, cluster)
     if not (by.is_admin or (is_own and action is Action.CANCEL)):
         raise PermissionDenied
-    target = f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id
+    target = f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id if job.task else job.record_id
     credentials.web_adviser(cluster).operate(
         action, target, as_user=people.login_name(by, cluster), reason=reason, minutes=minutes
     )
     polling.poll_soon(cluster.name)
-    owner = User.objects.filter(cluster_username=job.user).first()
+    owner = people.with_login(job.user)
     added = f" (+{amounts.say_time(timedelta(minutes=minutes))})" if minutes else ""
     if by.is_admin:
         audit.record(f"job.{action}", by, owner or by, f"{target} of {job.user} on {cluster.name}{added}: {reason}")

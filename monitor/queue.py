@@ -111,7 +111,7 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
         viewer.visible(PastRun.objects.all()) if is_past else viewer.visible(QueueEntry.objects.all())
     )
     narrowing = _narrowing(viewer, asked) & (Q(job_id=job) if job else Q())
-    folds = not (is_past or job)
+    folds = not (is_past or job or _is_a_task(viewer, asked.get("q", "")))
     records = records.filter(
         narrowing, Q(folded__gt=0) if folds else Q(), Q(state=_STATES[show]) if show in _STATES else Q()
     )
@@ -129,6 +129,12 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
     return found, [Row.of(viewer, each, each.folded if folds else 1) for each in found]
 
 
+def _is_a_task(viewer: Viewer, search: str) -> bool:
+    """A task that is sought by its own id may be one that its array's row stands for."""
+    number = _number(search.strip().lstrip("#"))
+    return bool(number) and viewer.visible(QueueEntry.objects.filter(record_id=number)).exclude(job_id=number).exists()
+
+
 def _narrowing(viewer: Viewer, asked: Mapping[str, str]) -> Q:
     wanted = Q(user=viewer.login) if asked.get("show") == "mine" or asked.get("own") else Q()
     if partition := asked.get("partition"):
@@ -138,7 +144,11 @@ def _narrowing(viewer: Viewer, asked: Mapping[str, str]) -> Q:
     for word in asked.get("q", "").split()[:5]:
         named = Q(name__icontains=word) | Q(user__icontains=word)
         number = _number(word.lstrip("#").partition("_")[0])
-        wanted &= (named if viewer.level == "named" else named & Q(user=viewer.login)) | Q(job_id=number)
+        wanted &= (
+            (named if viewer.level == "named" else named & Q(user=viewer.login))
+            | Q(job_id=number)
+            | Q(record_id=number)
+        )
     return wanted
 
 

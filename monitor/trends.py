@@ -1,5 +1,6 @@
 """Use and waiting time over a period, and by the hour of the week."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -13,6 +14,7 @@ from schedulers.types import State
 
 PERIODS = {"day": (24, 1), "week": (168, 3), "term": (2880, 24)}  # Hours in all, and in each point.
 HEAT_WEEKS = 8
+BEHIND = timedelta(minutes=15)
 _LEVELS = (60, 600, 3600, 4 * 3600)  # Seconds of waiting.
 
 
@@ -46,25 +48,31 @@ def sums(cluster: Cluster) -> dict[int, HourlyUse]:
 
 
 def points(cluster: Cluster, hours: dict[int, HourlyUse], period: str) -> list[Point]:
-    """Against today's size of the cluster. Time before the history begins has no points."""
-    nodes, known_from = snapshots.inventory(cluster).nodes, snapshots.state(cluster).history_from
-    now, (length, step) = timezone.now().timestamp() / 3600, PERIODS[period]
+    """Against today's size of the cluster. Only hours that the history holds whole count, and the present one."""
+    inventory, state = snapshots.inventory(cluster), snapshots.state(cluster)
+    if state.history_from is None:
+        return []
+    nodes, now, (length, step) = inventory.nodes, timezone.now().timestamp() / 3600, PERIODS[period]
+    first, last = math.ceil(state.history_from.timestamp() / 3600), now
+    if state.has_accounting and state.history_until and timezone.now() - state.history_until > BEHIND:
+        last = history.hour_of(state.history_until)
+    has_gpus = inventory.catalog.counts_gpus or not state.has_accounting
     # Where the site file does not give a slice's share, it is taken for the smallest that MIG has.
     weights = {name: float(gpus.describe(cluster, name).share or 1 / 7) for node in nodes for name in node.gpus}
     cards = sum(count * weights[name] for node in nodes for name, count in node.gpus.items())
     usual = cards / max(sum(sum(node.gpus.values()) for node in nodes), 1)  # For use that accounting has with no type.
     cpus, found = sum(node.cpus for node in nodes), []
     for start in range((int(now) // step + 1) * step - length, int(now) + 1, step):
-        span = min(start + step, now) - max(start, known_from.timestamp() / 3600) if known_from else 0
+        span = min(start + step, last) - max(start, first)
         if span <= 0:
             continue
-        rows = [hours[hour] for hour in range(start, start + step) if hour in hours]
+        rows = [hours[hour] for hour in range(start, start + step) if first <= hour < last and hour in hours]
         gpu_hours = sum(amount * weights.get(name, usual) for each in rows for name, amount in each.gpu_hours.items())
         waits = sum(each.waits for each in rows)
         found.append(
             Point(
                 at=start * 3600,
-                gpu_percent=min(100 * gpu_hours / cards / span, 100) if cards else None,
+                gpu_percent=min(100 * gpu_hours / cards / span, 100) if cards and has_gpus else None,
                 cpu_percent=min(100 * sum(each.cpu_hours for each in rows) / cpus / span, 100) if cpus else None,
                 wait_minutes=sum(each.wait_seconds for each in rows) / waits / 60 if waits else None,
             )

@@ -57,7 +57,7 @@ class JobStatus:
     folder: str = ""
     comment: str = ""
     priority: int | None = None  # While it waits.
-    eligible_at: datetime | None = None  # From accounting: when no hold or dependency kept it back any more.
+    eligible_at: datetime | None = None  # When no hold or dependency kept it back any more.
 
 
 @dataclass(frozen=True)
@@ -170,9 +170,9 @@ class Catalog:
     qos: dict[str, Limits] = field(default_factory=dict)
     max_array_size: int | None = None  # One more than the highest index.
     reservations: list[Reservation] = field(default_factory=list)
-    private: list[str] = field(
-        default_factory=lambda: ["jobs"]
-    )  # Slurm's PrivateData. Until it is known, the careful guess.
+    # Slurm's PrivateData. Until it is known, the careful guess.
+    private: list[str] = field(default_factory=lambda: ["jobs"])
+    counts_gpus: bool = True  # Slurm's accounting leaves GPUs out unless AccountingStorageTRES names them.
 
 
 def from_epoch(seconds: int | None) -> datetime | None:

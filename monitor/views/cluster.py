@@ -53,7 +53,7 @@ def node(request: Request, node_name: str) -> HttpResponse:
     found = [each for each in snapshots.inventory(viewer.cluster).nodes if each.name == node_name]
     if not found or "nodes" in viewer.private:
         raise Http404
-    is_out = "drain" in found[0].state or "down" in found[0].state
+    is_out = not {"drain", "down", "fail"}.isdisjoint(found[0].state.split("+"))
     actions = [Action.RESUME if is_out else Action.DRAIN] * viewer.is_admin
     form = ActionForm(submitted(request), actions)
     if form.is_valid():
@@ -127,6 +127,7 @@ def trend(request: Request) -> HttpResponse:
         "periods": {"day": _("Day"), "week": _("Week"), "term": _("Term")},
         "best": sorted(known, key=lambda each: each[1].wait or timedelta())[:3],
         "state": snapshots.state(viewer.cluster),
+        "counts_gpus": snapshots.catalog(viewer.cluster).counts_gpus,
     }
     return show(request, "monitor/trends.html", viewer, period=period, heat=heat, zone=zone, **context)
 

@@ -11,3 +11,4 @@ class Sample(NamedTuple):
     gpu_mib: float | None = None
     cores: float | None = None
     ram_mib: float | None = None
+    busiest: float | None = None  # The highest load of any of them.

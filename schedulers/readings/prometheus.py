@@ -29,7 +29,7 @@ class Prometheus:
         """For every job, the highest load of any of its GPUs in each minute."""
         query = self._load("max", f'{{{self._label}!=""}}', "max_over_time({}[1m])")
         found = self._range(query, since, until, step=min(60, max(until - since, 30) / 10))
-        return {job: [Sample(at, load) for at, load in points.items()] for job, points in found.items()}
+        return {job: [Sample(at, busiest=load) for at, load in points.items()] for job, points in found.items()}
 
     def _load(self, across: str, chosen: str, over_time: str = "{}") -> str:
         """A MIG slice has no utilisation, but does have the profiling metric."""

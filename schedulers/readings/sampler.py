@@ -1,6 +1,7 @@
 """Runs inside a job, on Python 3.6 or later, and adds a line of readings to a file until the job's shell has gone.
 
-Argument: that shell's process id. Each line is [time, GPU load, GPU MiB, cores, RAM MiB], with null for no reading.
+Argument: that shell's process id. Each line is [time, GPU load, GPU MiB, cores, RAM MiB, the busiest GPU's load],
+with null for no reading.
 """
 
 import glob
@@ -27,21 +28,26 @@ def total(texts: List[str]) -> Optional[float]:
     return sum(map(int, texts)) if texts and all(text.isdigit() for text in texts) else None
 
 
-def gpus(pids: Set[str]) -> Tuple[Optional[float], Optional[float]]:
+def gpus(pids: Set[str]) -> Tuple[Optional[float], Optional[float], Optional[float]]:
+    """The mean load, the memory, and the highest load."""
     given = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
-    cards = (
-        [row for row in nvidia_smi("--query-gpu=index,uuid,utilization.gpu,memory.used") if len(row) == 4]
-        if given
-        else []
-    )
-    is_sliced = any(each.startswith("MIG") for each in given) or any(not row[2].isdigit() for row in cards)
-    if cards and is_sliced:  # A slice has no load figure, and its card's memory is not the job's.
-        apps = nvidia_smi("--query-compute-apps=pid,used_memory")
-        return None, total([row[-1] for row in apps if row[0] in pids])
+    seen = nvidia_smi("--query-gpu=index,uuid,utilization.gpu,memory.used") if given else []
+    cards = [row for row in seen if len(row) == 4]
     if len(cards) != len(given):  # No cgroup hides the other jobs' cards.
         cards = [row for row in cards if row[0] in given or row[1] in given]
     load = total([row[2] for row in cards])
-    return None if load is None else load / len(cards), total([row[3] for row in cards])
+    if load is None or any(each.startswith("MIG") for each in given):
+        # A slice has no load figure, and its card's memory is not the job's.
+        apps = nvidia_smi("--query-compute-apps=pid,used_memory") if seen else []
+        return None, total([row[-1] for row in apps if row[0] in pids]), None
+    return load / len(cards), total([row[3] for row in cards]), max(int(row[2]) for row in cards)
+
+
+def ram_kib(pid: str, stat: List[bytes]) -> int:
+    """Its share of each page, so that a data loader's forked workers do not count their parent's memory again."""
+    with suppress(OSError, StopIteration), open(f"/proc/{pid}/smaps_rollup") as file:
+        return next(int(line.split()[1]) for line in file if line.startswith("Pss:"))
+    return int(stat[21]) * os.sysconf("SC_PAGE_SIZE") >> 10
 
 
 def processes(job_id: str, known: Dict[str, bool]) -> Dict[str, List[bytes]]:
@@ -71,19 +77,21 @@ def main(shell: int, job_id: str) -> None:
                 os.remove(old)
     known: Dict[str, bool] = {}
     began = then = time.monotonic()
-    used_before = 0.0
+    used_before = cost = 0.0
     with open(f"{folder}/{job_id}.jsonl", "w", buffering=1) as out:
         while True:
-            # Every 2 s at first, and once a minute after two hours.
-            due = then + min(max((then - began) / 120, 2), 60)
+            # Every 2 s at first, and once a minute after two hours, or if much memory takes long to count.
+            due = then + min(max((then - began) / 120, 2, 50 * cost), 60)
             while time.monotonic() < due:
                 time.sleep(1)
                 os.kill(shell, 0)
             stats, now = processes(job_id, known), time.monotonic()
             used = sum(int(ticks) for each in stats.values() for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
-            ram = sum(int(each[21]) for each in stats.values()) * os.sysconf("SC_PAGE_SIZE") >> 20
+            ram = sum(ram_kib(pid, each) for pid, each in stats.items()) >> 10
+            cost = time.monotonic() - now
             cores = round(max(used - used_before, 0) / (now - then), 2)
-            out.write(json.dumps([round(time.time()), *gpus(set(stats)), cores, ram]) + "\n")
+            load, memory, busiest = gpus(set(stats))
+            out.write(json.dumps([round(time.time()), load, memory, cores, ram, busiest]) + "\n")
             then, used_before = now, used
 
 

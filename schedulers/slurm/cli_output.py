@@ -12,7 +12,7 @@ from schedulers.types import Association, Catalog, JobStatus, Limits, Node, Part
 SQUEUE = (
     "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "Name", "UserName", "Account", "Partition", "State", "Reason",
     "NodeList", "tres-alloc", "tres-per-node", "tres-per-job", "SubmitTime", "StartTime", "EndTime", "TimeLimit",
-    "exit_code", "WorkDir", "Comment", "PriorityLong",
+    "exit_code", "WorkDir", "Comment", "PriorityLong", "EligibleTime",
 )
 SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
@@ -58,6 +58,7 @@ def queue(text: str, separator: str) -> list[JobStatus]:
             folder=row["WorkDir"],
             comment=row["Comment"],
             priority=_number(row["PriorityLong"]),
+            eligible_at=from_epoch(_number(row["EligibleTime"])),
             **_exit(row["exit_code"]),
         )
         for row in rows(text, SQUEUE, separator)
@@ -159,7 +160,8 @@ def config(text: str) -> dict[str, str]:
 def settings_of(config: dict[str, str]) -> Catalog:
     """The part of the catalog that `scontrol show config` gives."""
     private = [word for word in config.get("PrivateData", "jobs").lower().split(",") if word != "none"]
-    return Catalog(max_array_size=_number(config.get("MaxArraySize", "")), private=private)
+    counts_gpus = "gres/gpu" in config.get("AccountingStorageTRES", "gres/gpu")
+    return Catalog(max_array_size=_number(config.get("MaxArraySize", "")), private=private, counts_gpus=counts_gpus)
 
 
 def associations(text: str, users: str) -> list[Association]:

@@ -90,6 +90,7 @@ def _queued(job: Row) -> JobStatus:
         folder=job["work_dir"] or "",
         comment=job["comment"] or "",
         priority=job["priority"],
+        eligible_at=from_epoch(job["eligible_time"]),
         exit_code=int(code) if has_exited else 0,
         signal=None if has_exited else int(signal) or None,
     )

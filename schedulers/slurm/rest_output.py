@@ -30,6 +30,7 @@ def queue_entry(job: Json) -> JobStatus:
         folder=job.get("current_working_directory", ""),
         comment=job.get("comment", ""),
         priority=_number(job, "priority"),
+        eligible_at=from_epoch(_number(job, "eligible_time")),
         **_exit(job),
     )
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from benchmarks import comparing, reading, running
 from benchmarks.models import Run, Schedule
+from clusters.models import ClusterState
 from clusters.site import Site
 from jobs.models import Job
 from tests.support import eventually
@@ -126,3 +127,20 @@ def test_a_tool_runs_on_every_node_and_again_on_its_schedule(app, admin, tmp_pat
     for _twice in range(2):
         running.start_due()
     assert Job.objects.count() == 14
+
+
+def test_a_run_on_the_cpu_clears_no_flag_and_slices_of_one_size_are_told_apart(app, admin):
+    measured(app, 100, gpu_type="3g.20gb")
+    measured(app, 140, gpu_type="4g.20gb")
+    assert len(admin.get("/benchmarks/").context["charts"][1]["series"]) == 2
+    measured(app, 100, gpu_type="3g.20gb", correct=False)
+    measured(app, 3, gpu_type="3g.20gb", on_gpu=False)
+    assert [words[-13:] for _node, words in comparing.flags(app.cluster, [])] == ["found no GPU.", "wrong result."]
+
+
+def test_private_nodes_are_not_named(app, admin):
+    measured(app, 100, node="secret-1")
+    ClusterState.objects.update(catalog={"private": ["nodes"]}, catalog_at=timezone.now())
+    bob = app.browser("bob")
+    assert ["secret-1" in each.get("/benchmarks/").text for each in (admin, bob)] == [True, False]
+    assert bob.get(f"/benchmarks/{Run.objects.get().pk}/").status_code == 404

@@ -11,18 +11,19 @@ import pytest
 from django.utils import timezone
 
 from accounts.models import Notice
-from clusters import snapshots
+from clusters import connections, snapshots
 from clusters.site import Site
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from monitor import gpu_use
-from schedulers.readings import Sample
+from schedulers.readings import Sample, sampling
 from schedulers.types import JobStatus, State
 from tests.support import eventually, free_port, need
 from tests.support.services import daemon
 
-WORK = "python3 -c 'import time; x = b\"x\" * 2**27\nwhile time.process_time() < 1: pass\ntime.sleep(4)' & wait; exit 3"
-CARDS = "0, GPU-a, 80, 2048\n1, GPU-b, 40, 1024\n2, GPU-c, 0, 999"
+WORK = 'python3 -c \'import os, time; x = b"x" * 2**27\nwhile time.process_time() < 1: pass\n'
+WORK += "os.fork(); os.fork(); time.sleep(4)' & wait; exit 3"
+CARDS = "0, GPU-a, 80, 2048\n1, GPU-b, 40, 1024\n2, GPU-c, [N/A], [N/A]"
 
 
 def series(response):
@@ -53,6 +54,7 @@ def test_only_the_jobs_own_gpus_count_and_a_slices_load_is_missing(app, alice, t
     job = app.until(Job.objects.get(), "running")
     page = eventually(lambda: (response := alice.get(f"/cluster/use/{job.pk}/")).context["charts"] and response)
     assert (series(page)["GPU load"][:1], series(page)["GPU memory"][:1]) == (load, memory)
+    assert sampling.read(connections.shell(app.cluster), job.statuses[0])[0].busiest == (80 if load else None)
     assert ("no load figure for a MIG slice" in page.text) == (not load)
 
 
@@ -68,7 +70,7 @@ def test_only_the_jobs_own_gpus_count_and_a_slices_load_is_missing(app, alice, t
     ],
 )
 def test_missing_readings_are_never_idleness(loads, idle):
-    assert gpu_use.is_idle([Sample(60 * minute, load) for minute, load in enumerate(loads)], 0, 1800) is idle
+    assert gpu_use.is_idle([Sample(60 * minute, busiest=load) for minute, load in enumerate(loads)], 0, 1800) is idle
 
 
 @pytest.fixture
@@ -122,6 +124,6 @@ def test_the_samplers_readings_show_an_idle_gpu_too(app, alice, tmp_path):
     path = tmp_path / "trial/home/alice/.gpu-portal/use/1.jsonl"
     eventually(path.exists)
     path.unlink()
-    path.write_text("".join(f"[{time.time() - 60 * ago}, 0, 9, 1, 9]\nnot json\n[NaN]\n" for ago in range(40)))
+    path.write_text("".join(f"[{time.time() - 60 * ago}, 0, 9, 1, 9, 0]\nnot json\n[NaN]\n" for ago in range(40)))
     gpu_use.watch(app.cluster)
     assert Notice.objects.get().subject.endswith("are idle")

@@ -7,11 +7,14 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
+from accounts.models import Notice
 from clusters import connections, history, snapshots
 from clusters.models import ClusterState, HourlyUse, PastRun
 from monitor import trends
+from schedulers.local.runner import LocalRunner
 from schedulers.types import JobStatus, State
 from tests.support import eventually
+from tests.support.people import person
 
 HOUR = timedelta(hours=1)
 
@@ -104,3 +107,37 @@ def test_in_the_trial_an_admin_drains_holds_and_announces(app, alice):
     assert app.until(job, "completed").time_limit_minutes == 15
     admin.post("/cluster/limits/", {"text": "Exam <week>", "days": "1"})
     assert "Exam &lt;week&gt;" in alice.get("/").text
+
+
+def test_hours_that_the_history_does_not_hold_whole_are_missing_and_so_are_uncounted_gpus(app, alice):
+    now = timezone.now()
+    history.store(app.cluster, [ran(1, now - 60 * HOUR, 50, gpus={"1g.24gb": 7})])
+    ClusterState.objects.update(history_from=now - 30 * HOUR, history_until=now - 10 * HOUR)
+    for period in ("day", "week", "term"):
+        found = trends.points(app.cluster, trends.sums(app.cluster), period)
+        assert {round(each.gpu_percent) for each in found} == {25}
+    ClusterState.objects.update(catalog={"counts_gpus": False}, catalog_at=now)
+    assert {each.gpu_percent for each in trends.points(app.cluster, trends.sums(app.cluster), "day")} == {None}
+    assert "does not count GPUs" in alice.get("/cluster/trends/").text
+
+
+def test_a_task_is_found_by_its_own_id_and_an_action_hits_the_record_that_was_shown(app, alice, monkeypatch):
+    task = replace(ran(500, timezone.now()), record_id="501", task="0")
+    history.store(app.cluster, [task])
+    live = replace(task, state=State.RUNNING, ended_at=None)
+    part = replace(live, job_id="100", record_id="101", task="", user="")
+    snapshots.store_queue(app.cluster, [live, replace(live, record_id="502", task="1"), part])
+    for query, number in (("show=history&q=501", "500_0"), ("q=502", "500_1")):
+        assert [row.number for row in alice.get(f"/cluster/queue/?{query}").context["rows"]] == [number]
+    targets, admin = [], app.browser(app.user("chief", admin=True))
+    person()
+    monkeypatch.setattr(LocalRunner, "operate", lambda _self, _action, target, **_more: targets.append(target))
+    admin.post("/cluster/queue/101/", {"action": "cancel", "reason": "Stuck"})
+    assert (targets, Notice.objects.count()) == (["101"], 0)
+
+
+@pytest.mark.parametrize(("state", "action"), [("idle+powered_down", "drain"), ("idle+fail", "resume")])
+def test_a_node_offers_the_action_that_fits_its_state(app, alice, state, action):
+    nodes = [each | {"state": state} for each in ClusterState.objects.get().nodes]
+    ClusterState.objects.update(nodes=nodes, nodes_at=timezone.now())
+    assert app.browser(app.user("chief", admin=True)).get("/cluster/nodes/gpu-1-vm/").context["actions"] == [action]
