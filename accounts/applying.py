@@ -80,6 +80,8 @@ def renew(grant: Grant) -> AccessRequest:
     people.locked(grant.user)
     if pending := grant.requests.filter(state__in=AccessRequest.OPEN).first():
         return pending
+    if grant.is_enrolment:
+        raise ValidationError(_("This access lasts as long as its course or project does. Ask whoever leads it."))
     if not grant.is_renewable:
         raise ValidationError(_("This access runs until %s. You can renew it nearer the time.") % grant.ends_on)
     access, today = settings.SITE.access, timezone.localdate()

@@ -4,6 +4,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -26,6 +27,8 @@ def give(request: AccessRequest) -> Grant:
 
 @transaction.atomic
 def change(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
+    if grant.is_enrolment:
+        raise ValidationError(_("These terms are those of %s. Change them there, under Courses.") % grant.title)
     people.locked(grant.user)
     before = grant.summary
     warned = grant.warned_days if terms["ends_on"] == grant.ends_on else None
@@ -37,11 +40,12 @@ def change(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
 
 
 @transaction.atomic
-def end(grant: Grant, *, by: User | None) -> None:
+def end(grant: Grant, *, by: User | None, why: str = "grant.expired") -> None:
     # With the date in the condition, a grant that was renewed a moment ago is not ended.
     if Grant.objects.filter(pk=grant.pk, ended_at=None, ends_on=grant.ends_on).update(ended_at=timezone.now()):
-        audit.record("grant.withdrawn" if by else "grant.expired", by, grant.user, grant.title)
-        body = _("Your files are kept. You can ask to renew it with one click.")
+        audit.record("grant.withdrawn" if by else why, by, grant.user, grant.title)
+        body = _("Your files are kept.")
+        body += "" if grant.is_enrolment else " " + _("You can ask to renew it with one click.")
         notify(grant.user, _("Your access has ended: %s") % grant.title, body, path=PAGE)
         changed(grant.user)
 
@@ -56,4 +60,6 @@ def warn_and_expire() -> None:
             with transaction.atomic():
                 if due.filter(pk=grant.pk).update(warned_days=days):
                     subject = _("Your access ends on %(date)s: %(title)s") % {"date": grant.ends_on, "title": grant}
-                    notify(grant.user, subject, _("To keep it, ask to renew it. That takes one click."), path=PAGE)
+                    renew = _("To keep it, ask to renew it. That takes one click.")
+                    copy = _("Before then, download the files that you want to keep.")
+                    notify(grant.user, subject, copy if grant.is_enrolment else renew, path=PAGE)

@@ -1,5 +1,6 @@
 """GPU types as people think of them: cards, slices of cards, and how many are free."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -28,6 +29,12 @@ class GpuType:
     @property
     def is_slice(self) -> bool:
         return self.share != 1
+
+    @property
+    def weight(self) -> float:
+        """What an hour on it counts for. With no share given, a slice has its profile's sevenths of a card."""
+        sevenths = re.search(r"(\d)g\.", self.slurm_name)
+        return float(self.share or Fraction(int(sevenths[1]) if sevenths else 1, 7))
 
     @property
     def meaning(self) -> str:

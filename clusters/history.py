@@ -48,7 +48,7 @@ def next_step(state: ClusterState, now: datetime, pace: timedelta) -> Step | Non
 @transaction.atomic
 def store(cluster: Cluster, records: Iterable[JobStatus]) -> None:
     """A run that is already stored is left alone, so windows may overlap."""
-    ended = iter({_key(each): each for each in records if each.state.is_final and each.ended_at}.items())
+    ended = iter({key_of(each): each for each in records if each.state.is_final and each.ended_at}.items())
     while batch := dict(islice(ended, 500)):
         known = set(PastRun.objects.filter(cluster=cluster.name, key__in=batch).values_list("key", flat=True))
         fresh = {key: replace(each, comment=each.comment[:500]) for key, each in batch.items() if key not in known}
@@ -80,7 +80,7 @@ def hour_of(moment: datetime) -> int:
     return int(moment.timestamp() // 3600)
 
 
-def _key(run: JobStatus) -> str:
+def key_of(run: JobStatus) -> str:
     return ":".join(
         [run.record_id, *(f"{each.timestamp():.0f}" if each else "" for each in (run.submitted_at, run.started_at))]
     )

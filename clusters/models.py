@@ -46,6 +46,7 @@ class Record(models.Model):
     job_id = models.BigIntegerField()
     name = models.CharField(max_length=200)
     user = models.CharField(max_length=200)
+    account = models.CharField(max_length=200)
     partition = models.CharField(max_length=200)
     state = models.CharField(max_length=16)
     gpu_count = models.PositiveBigIntegerField()
@@ -88,6 +89,8 @@ class PastRun(Record):
             models.Index(fields=["cluster", "-ended_at"]),
             models.Index(fields=["cluster", "user", "-ended_at"]),
             models.Index(fields=["cluster", "job_id"]),
+            models.Index(fields=["cluster", "record_id"]),
+            models.Index(fields=["account", "-ended_at"]),
         ]
 
 

@@ -73,6 +73,7 @@ class Access(Section):
     require_ssh_key: bool = True
     default_days: int = Field(120, ge=1)
     max_days: int = Field(730, ge=1, le=36_500)
+    grace_days: int = Field(14, ge=0, le=365)
     max_gpus: int = Field(4, ge=1)
     warn_days: list[Annotated[int, Field(ge=1, le=365)]] = [14, 3]
 

@@ -55,7 +55,7 @@ def _catalog(name: str, _read_at: datetime | None) -> Catalog:
 def columns(cluster: Cluster, record: JobStatus) -> dict[str, Any]:
     """The fields of a `Record`."""
     return {
-        **{name: getattr(record, name)[:200] for name in ("name", "user", "partition")},
+        **{name: getattr(record, name)[:200] for name in ("name", "user", "account", "partition")},
         "cluster": cluster.name,
         "record_id": int(record.record_id),
         "job_id": int(record.job_id),

@@ -30,6 +30,7 @@ class Upload:
     path: str
     size: int
     token: str
+    mode: int | None = None  # For a new file.
 
 
 def refuse_oversize(size: int) -> None:
@@ -64,8 +65,8 @@ def abandon(disk: Disk, upload: Upload) -> None:
         disk.remove(_paths(disk, upload)[1])
 
 
-def save(disk: Disk, path: str, data: bytes) -> None:
-    receive(disk, Upload(path, len(data), secrets.token_hex(16)), 0, data, replace=True)
+def save(disk: Disk, path: str, data: bytes, mode: int | None = None) -> None:
+    receive(disk, Upload(path, len(data), secrets.token_hex(16), mode), 0, data, replace=True)
 
 
 def make_folders(disk: Disk, path: str) -> None:
@@ -100,4 +101,4 @@ def _begin(disk: Disk, upload: Upload, target: str, part: str, replace: bool) ->
                 with suppress(OSError):
                     disk.remove(posixpath.join(folder, entry.name))
     if find(disk, part) is None:
-        disk.create(part, stat.S_IMODE(old.mode) if old else None)
+        disk.create(part, stat.S_IMODE(old.mode) if old else upload.mode)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from accounts import people
-from accounts.models import User
+from accounts.models import Grant, User
 from clusters import gpus, logins, snapshots
 from clusters.entitlement import Entitlement
 from clusters.site import Cluster
@@ -31,6 +31,9 @@ class Choices:
         self.rights = Entitlement(snapshots.inventory(self.cluster), login.username, login.groups)
 
         self.accounts = self.rights.accounts
+        if self.rights.inventory.catalog.associations is None:  # Then only the portal knows of courses.
+            enrolments = Grant.objects.active().filter(user=user, cluster=self.cluster.name, is_enrolment=True)
+            self.accounts = list(enrolments.values_list("slurm_account", flat=True))
         self.account = _pick(picked.get("account"), self.accounts)
         self.partitions = self.rights.partitions(self.account)
         named = [each for each in self.partitions if each.name == picked.get("partition")]

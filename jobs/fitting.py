@@ -32,6 +32,14 @@ class Fit:
         nodes = self.rights.nodes(self.partitions)
         return [node for node in nodes if not self.gpu_count or self.gpus_on(node)]
 
+    @property
+    def gpus_in_all(self) -> int:
+        """Of one run."""
+        request = self.request
+        tasks = request.count("ntasks") or (request.count("ntasks-per-node") or 1) * (request.nodes or 1)
+        times = {"gpus": 1, "gpus-per-task": tasks, "tres-per-task": tasks}.get(request.gpu_option, request.nodes or 1)
+        return sum(request.gpus.values()) * times
+
     def gpus_on(self, node: Node) -> int:
         return node.gpus.get(self.gpu_type, 0) if self.gpu_type else sum(node.gpus.values())
 

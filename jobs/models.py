@@ -48,6 +48,7 @@ class Job(models.Model):
     reason = models.TextField(blank=True, help_text="The scheduler's own word.")
     note = models.TextField(blank=True, help_text="The portal's own words on a delay, a doubt or a refusal.")
     refusal = models.JSONField(null=True, help_text="If the job was refused: the field at fault and Slurm's words.")
+    account = models.CharField(max_length=200, blank=True)
     partition = models.TextField(blank=True)
     nodes = models.TextField(blank=True)
     gpus = models.JSONField(default=dict)
@@ -79,6 +80,7 @@ class Job(models.Model):
             models.Index(fields=["state", "cluster"]),
             models.Index(fields=["owner", "-created_at"]),
             models.Index(fields=["ended_at"]),
+            models.Index(fields=["account", "ended_at"]),
         ]
         ordering = ["-created_at"]
 
@@ -144,6 +146,7 @@ class JobTemplate(models.Model):
     description = models.CharField(max_length=300, blank=True)
     typed = models.JSONField()
     is_published = models.BooleanField(default=False)
+    account = models.CharField(max_length=64, blank=True, help_text="Set for an assignment, to its course's.")
     locked = models.JSONField(default=list, help_text="The fields that people who start from it cannot change.")
 
     class Meta:

@@ -6,6 +6,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
+from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -26,6 +27,8 @@ logger = logging.getLogger(__name__)
 
 RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
+# Sent with `job` and `request`. A receiver that raises Refused undoes the job.
+requested = Signal()
 
 
 class KeyReused(Refused):
@@ -64,6 +67,7 @@ def request_job(
         if not created and any(getattr(job, name) != value for name, value in asked.items()):
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
         if created:
+            requested.send(Job, job=job, request=request)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
             JobEvent.objects.create(job=job, kind="created", at=job.created_at)

@@ -41,6 +41,7 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
         "task_counts": dict(Counter(each.state.value for each in by_task(records).values())),
         "remote_id": lead.job_id,
         "reason": lead.reason,
+        "account": lead.account[:200],
         "partition": lead.partition,
         "nodes": lead.nodes,
         "gpus": lead.gpus,

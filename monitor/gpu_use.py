@@ -124,7 +124,8 @@ def _note_idle(cluster: Cluster, run: JobStatus, since: datetime, now: datetime)
     spells = IdleSpell.objects.filter(**job)
     is_first = not spells.exists()
     if not spells.filter(until__gte=since).update(until=now):
-        IdleSpell.objects.create(**job, user=run.user, name=run.name[:200], gpus=run.gpus, since=since, until=now)
+        whose = {"user": run.user, "account": run.account, "name": run.name[:200]}
+        IdleSpell.objects.create(**job, **whose, gpus=run.gpus, since=since, until=now)
     if is_first and (owner := people.with_login(run.user)):
         body = _(
             "Its GPUs have done nothing for %(minutes)d minutes, and nobody else can use them. "

@@ -22,6 +22,7 @@ class IdleSpell(models.Model):
     record_id = models.BigIntegerField()
     started_at = models.DateTimeField(help_text="The job's start, which tells it from another with its id.")
     user = models.CharField(max_length=200)
+    account = models.CharField(max_length=200)
     name = models.CharField(max_length=200)
     gpus = models.JSONField()
     since = models.DateTimeField()

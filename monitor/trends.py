@@ -57,8 +57,7 @@ def points(cluster: Cluster, hours: dict[int, HourlyUse], period: str) -> list[P
     if state.has_accounting and state.history_until and timezone.now() - state.history_until > BEHIND:
         last = history.hour_of(state.history_until)
     has_gpus = inventory.catalog.counts_gpus or not state.has_accounting
-    # Where the site file does not give a slice's share, it is taken for the smallest that MIG has.
-    weights = {name: float(gpus.describe(cluster, name).share or 1 / 7) for node in nodes for name in node.gpus}
+    weights = {name: gpus.describe(cluster, name).weight for node in nodes for name in node.gpus}
     cards = sum(count * weights[name] for node in nodes for name, count in node.gpus.items())
     usual = cards / max(sum(sum(node.gpus.values()) for node in nodes), 1)  # For use that accounting has with no type.
     cpus, found = sum(node.cpus for node in nodes), []

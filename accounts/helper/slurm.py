@@ -10,10 +10,10 @@ from typing import Any
 from .records import Record
 from .system import Failure, checked, run
 
-_WORD = r"[a-z0-9_][a-z0-9_.-]{0,63}"
+WORD = r"[a-z0-9_][a-z0-9_.-]{0,63}"
 # A QoS that sets one of these overrides the association's, so closing sets all three.
 _GATES = ("MaxSubmitJobs", "GrpSubmitJobs", "GrpJobs")
-_COLUMNS = ("User", "Account", "Partition", "GrpTRES", "MaxWall", "QOS", "DefaultQOS", *_GATES)
+_COLUMNS = ("User", "Account", "Partition", "GrpTRES", "GrpTRESMins", "MaxWall", "QOS", "DefaultQOS", *_GATES)
 _CLOSED, _OPEN = dict.fromkeys(_GATES, "0"), dict.fromkeys(_GATES, "-1")
 
 Row = dict[str, str]
@@ -30,7 +30,7 @@ class Change:
 def associations(*names: str) -> dict[str, list[Row]]:
     """By user; everyone's if no name is given. Limits are the association's own, not inherited ones."""
     users = [f"users={','.join(names)}"] if names else []
-    text = _sacctmgr("-nP", "show", "associations", _cluster(), *users, "WOPLimits", f"format={','.join(_COLUMNS)}")
+    text = sacctmgr("-nP", "show", "associations", cluster(), *users, "WOPLimits", f"format={','.join(_COLUMNS)}")
     found: dict[str, list[Row]] = {}
     for cells in (line.split("|") for line in text.splitlines()):
         found.setdefault(cells[0], []).append({column: cells[index] for index, column in enumerate(_COLUMNS)})
@@ -38,22 +38,22 @@ def associations(*names: str) -> dict[str, list[Row]]:
 
 
 def plan(record: Record, rows: list[Row], wanted: dict[str, Any], suspended: bool) -> list[Change]:
-    """What must be set. `wanted` has the gpus, minutes and qos of each Slurm account that the user should have."""
+    """What must be set. `wanted` has the gpus, minutes, qos and budget of each account that the user should have."""
     changes, missing = [], dict.fromkeys(wanted)
     for row in rows:
         account, partition = row["Account"], row["Partition"]
         missing.pop(account, None)
         if account in record.accounts and not partition:
-            values = _limits(wanted[account]) if account in wanted else _CLOSED
+            values = _limits(wanted[account]) | budget(wanted[account], row) if account in wanted else _CLOSED
         else:  # Not the portal's: only a suspension closes it, and then it is put back as it was.
             values = _CLOSED if suspended else record.set_aside.get(f"{account}|{partition}", {})
         present = _present(row)
-        if differing := {name: value for name, value in values.items() if present[name] != value}:
+        if differing := {name: value for name, value in values.items() if present.get(name) != value}:
             changes.append(Change(account, partition, differing))
     for account in missing:
-        if checked(account, _WORD, "Slurm account") == "root":
+        if checked(account, WORD, "Slurm account") == "root":
             raise Failure("Nobody is added to Slurm's root account. Choose another.")
-        changes.append(Change(account, "", _limits(wanted[account]), is_new=True))
+        changes.append(Change(account, "", _limits(wanted[account]) | budget(wanted[account], {}), is_new=True))
     return changes
 
 
@@ -66,28 +66,48 @@ def apply(record: Record, wanted: dict[str, Any], suspended: bool) -> None:
         record.set_aside.setdefault(f"{row['Account']}|{row['Partition']}", {key: row[key] or "-1" for key in _GATES})
     record.save()
 
-    user = [f"name={record.name}", _cluster()]
+    user = [f"name={record.name}", cluster()]
     for change in changes:
         values = [f"{name}={value}" for name, value in change.values.items()]
         if change.is_new:
             values = [value for value in values if not value.endswith(("=", "=-1"))]
-            _sacctmgr("-i", "add", "user", *user, f"account={change.account}", *values)
+            sacctmgr("-i", "add", "user", *user, f"account={change.account}", *values)
         else:
             where = [*user, f"account={change.account}", f'partition="{change.partition}"']
-            _sacctmgr("-i", "modify", "user", "where", *where, "set", *values)
+            sacctmgr("-i", "modify", "user", "where", *where, "set", *values)
     if not suspended:
         record.set_aside = {}
         record.save()
     if wanted and set(record.accounts) - set(wanted):  # Else a plain sbatch would be charged to a closed account.
-        default = _sacctmgr("-nP", "show", "user", *user, "format=DefaultAccount").strip()
+        default = sacctmgr("-nP", "show", "user", *user, "format=DefaultAccount").strip()
         if default in record.accounts and default not in wanted:
-            _sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={min(wanted)}")
+            sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={min(wanted)}")
+
+
+def budget(terms: dict[str, Any], row: Row) -> dict[str, str]:
+    """What must be set of the GPU minutes. Types that accounting does not count cannot be limited."""
+    present = dict(re.findall(r"(gres/gpu[^=,]*)=(\d+)", row.get("GrpTRESMins", "")))
+    wanted = {name: str(int(minutes)) for name, minutes in terms["budget"].items() if name.lower() in _counted()}
+    wanted = {name.lower(): minutes for name, minutes in wanted.items()}
+    settings = ",".join(f"{name}={minutes}" for name, minutes in (dict.fromkeys(present, "-1") | wanted).items())
+    return {} if wanted == present else {"GrpTRESMins": settings}
+
+
+@lru_cache
+def _counted() -> list[str]:
+    found = re.search(r"^AccountingStorageTRES\s*=\s*(\S+)", _config(), re.MULTILINE)
+    return [name for name in (found[1] if found else "").lower().split(",") if name.startswith("gres/gpu")]
+
+
+@lru_cache
+def _config() -> str:
+    return run("scontrol", "show", "config")
 
 
 def _limits(terms: dict[str, Any]) -> dict[str, str]:
     minutes = int(terms["minutes"] or -1)
     values = {"GrpTRES": f"gres/gpu={int(terms['gpus'])}", "MaxWall": str(minutes), **_OPEN}
-    qos = checked(terms["qos"], _WORD, "QoS") if terms["qos"] else ""  # With none, the account's apply.
+    qos = checked(terms["qos"], WORD, "QoS") if terms["qos"] else ""  # With none, the account's apply.
     return values | {"QOS": qos, "DefaultQOS": qos or "-1"}
 
 
@@ -103,14 +123,13 @@ def _present(row: Row) -> dict[str, str]:
     }
 
 
-def _sacctmgr(*arguments: str) -> str:
+def sacctmgr(*arguments: str) -> str:
     return run("sacctmgr", *arguments)
 
 
-@lru_cache
-def _cluster() -> str:
+def cluster() -> str:
     """One accounting database may serve several clusters."""
-    found = re.search(r"^ClusterName\s*=\s*(\S+)", run("scontrol", "show", "config"), re.MULTILINE)
+    found = re.search(r"^ClusterName\s*=\s*(\S+)", _config(), re.MULTILINE)
     if found is None:
         raise Failure("scontrol does not give the cluster's name.")
     return f"cluster={found[1]}"

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import authorized_keys, records, slurm, unix
+from . import authorized_keys, groups, records, slurm, unix
 from .system import Failure, checked
 
 Json = dict[str, Any]
@@ -44,6 +44,14 @@ def set_access(asked: Json) -> None:
     record = _record(asked)
     unix.entry(record)
     slurm.apply(record, asked["access"], bool(asked["suspended"]))
+
+
+def set_group(asked: Json) -> None:
+    groups.apply(asked["name"], _owner(asked), asked)
+
+
+def set_reservations(asked: Json) -> Json:
+    return {"faults": groups.reserve(asked["name"], _owner(asked), asked["reservations"])}
 
 
 def inspect(asked: Json) -> Json:
@@ -86,6 +94,8 @@ VERBS: dict[str, Callable[[Json], Any]] = {
     "set-login": set_login,
     "set-keys": set_keys,
     "set-access": set_access,
+    "set-group": set_group,
+    "set-reservations": set_reservations,
     "inspect": inspect,
 }
 

@@ -60,6 +60,9 @@ class Grant(Terms):
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="grants")
     ended_at = models.DateTimeField(null=True, help_text="When it was withdrawn, or seen to have run out.")
     warned_days = models.PositiveIntegerField(null=True, help_text="The latest of the site's warn_days that was sent.")
+    is_enrolment = models.BooleanField(default=False, help_text="A course or a project gave it, and sets its terms.")
+    gpu_minutes = models.JSONField(default=dict, help_text="Its budget as Slurm counts it, by TRES.")
+    is_spent = models.BooleanField(default=False, help_text="Its budget is used up, so it gives no GPU.")
 
     objects = GrantQuerySet.as_manager()
 
@@ -80,7 +83,7 @@ class Grant(Terms):
 
     @property
     def is_renewable(self) -> bool:
-        return self.ends_soon or not self.is_active
+        return not self.is_enrolment and (self.ends_soon or not self.is_active)
 
 
 class AccessRequest(Terms):

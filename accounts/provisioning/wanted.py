@@ -18,12 +18,18 @@ def state(user: User, cluster: Cluster) -> dict[str, Any]:
     access: dict[str, dict[str, Any]] = {}
     # Two grants in one Slurm account share one association, which gets the more generous of each limit.
     for grant in sorted(grants, key=lambda each: each.pk):
-        terms: dict[str, Any] = {"gpus": grant.gpus, "minutes": grant.hours and grant.hours * 60, "qos": grant.qos}
+        terms: dict[str, Any] = {
+            "gpus": 0 if grant.is_spent else grant.gpus,
+            "minutes": grant.hours and grant.hours * 60,
+            "qos": grant.qos,
+            "budget": grant.gpu_minutes,
+        }
         other = access.get(account := grant.slurm_account or config.slurm_account, terms)
         access[account] = {
             "gpus": max(terms["gpus"], other["gpus"]),
             "minutes": terms["minutes"] and other["minutes"] and max(terms["minutes"], other["minutes"]),
             "qos": terms["qos"] or other["qos"],
+            "budget": terms["budget"] and other["budget"],
         }
     return {
         "name": user.cluster_username,

@@ -41,6 +41,7 @@ class Proposal:
 class Review:
     problems: list[Problem]
     is_partial: bool  # The login node did not answer, so files, modules and environments went unchecked.
+    fit: Fit | None = None
 
 
 def review(proposal: Proposal) -> Review:
@@ -63,7 +64,7 @@ def review(proposal: Proposal) -> Review:
     unfinished = {each.line for each in problems if each.code not in ("crlf", "bom", "no-shebang", "conda-hook")}
     further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_transport(cluster, draft)]
     problems += [each for each in further if each.line not in unfinished]
-    return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial)
+    return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial, fit)
 
 
 def mend(proposal: Proposal, key: str) -> str:

@@ -13,7 +13,7 @@ from django.http import QueryDict
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from accounts.models import User
+from accounts.models import Grant, User
 from jobs.models import JobTemplate
 
 MAX_PER_USER = 100
@@ -23,6 +23,7 @@ LOCKS = {
     "gpu": (_("GPUs"), ("gpu", "gpus", "nodes")),
     "place": (_("Account, partition and QoS"), ("account", "partition", "qos", "nodelist")),
     "size": (_("CPU cores and memory"), ("cpus", "memory", "tasks")),
+    "folder": (_("Working folder"), ("folder",)),
     "time": (_("Time limit"), ("time",)),
     "software": (_("Software"), ("modules", "environment_kind", "environment", "container")),
 }
@@ -56,16 +57,18 @@ def shipped() -> dict[str, Preset]:
 
 
 def open_to(user: User) -> QuerySet[JobTemplate]:
-    return JobTemplate.objects.filter(Q(owner=user) | Q(is_published=True))
+    return JobTemplate.objects.filter(Q(owner=user) | Q(is_published=True), account="")
 
 
 def managed_by(user: User) -> QuerySet[JobTemplate]:
-    return open_to(user) if user.is_admin else JobTemplate.objects.filter(owner=user, is_published=False)
+    return open_to(user) if user.is_admin else JobTemplate.objects.filter(owner=user, is_published=False, account="")
 
 
 def find(user: User, key: str) -> Preset | None:
     try:
-        row = open_to(user).filter(pk=UUID(key)).first()
+        accounts = Grant.objects.active().filter(user=user, is_enrolment=True).values("slurm_account")
+        assigned = JobTemplate.objects.filter(account__in=accounts, is_published=True)
+        row = (open_to(user) | assigned).filter(pk=UUID(key)).first()
     except ValueError:
         return shipped().get(key)
     # Admins are not held by the locks, or none could change a template.
@@ -74,7 +77,7 @@ def find(user: User, key: str) -> Preset | None:
 
 
 def save(user: User, title: str, typed: dict[str, list[str]]) -> JobTemplate:
-    if user.job_templates.count() >= MAX_PER_USER:
+    if user.job_templates.filter(account="").count() >= MAX_PER_USER:
         raise ValidationError(gettext("You have %d templates already. Delete one first.") % MAX_PER_USER)
     kept = {name: values for name, values in typed.items() if name not in ("template", "after")}
     return JobTemplate.objects.create(owner=user, title=title[:100], typed=kept)

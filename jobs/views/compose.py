@@ -29,7 +29,7 @@ from schedulers.slurm import editing
 from schedulers.slurm.render import grid_size
 from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 
-_LINKED = ("cluster", "gpu", "folder", "after", "environment_kind", "environment", "container")
+_LINKED = ("cluster", "account", "gpu", "folder", "after", "environment_kind", "environment", "container")
 
 
 @require_http_methods(["GET", "POST"])

@@ -24,6 +24,7 @@ document.addEventListener("click", async (event) => {
     const now = root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light");
     localStorage.theme = root.dataset.theme = now === "dark" ? "light" : "dark";
   }
+  if (event.target.closest("[data-print]")) print();
   const copy = event.target.closest("[data-copy]");
   if (copy) {
     await navigator.clipboard.writeText(copy.parentElement.querySelector("pre").textContent);

@@ -1,6 +1,6 @@
 """scripts/test -s tests/gpu/check_gpu.py
 
-For a machine with an NVIDIA GPU, and with nvcc and a python3 that has torch on the PATH. The trial's jobs run on that GPU.
+For a machine with an NVIDIA GPU, and nvcc and a python3 with torch on the PATH. The trial's jobs run on that GPU.
 """
 
 import html

@@ -13,11 +13,15 @@ from accounts.models import Role, User
 from benchmarks.models import Run
 from clusters import snapshots
 from clusters.models import PastRun, QueueEntry
+from courses import assignments
+from courses.models import Assignment
 from jobs import presets
 from tests.interactive import routes as interactive
+from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
+# In the course, "owner" is the lead, "instructor" a teaching assistant and "student" a student.
 MEMBERS = {"owner", *Role.values}
 SIGNED_IN = MEMBERS | {"newcomer"}
 ANYONE = SIGNED_IN | {"anonymous", "suspended"}
@@ -41,7 +45,18 @@ PAGES = [
     (REVIEWERS, "accounts:inbox accounts:approve accounts:review accounts:terms"),
     (ADMINS, "accounts:reports accounts:answer_report accounts:people accounts:person accounts:grant"),
     (ADMINS, "accounts:cluster_accounts accounts:audit accounts:audit_export"),
-    (set(), "accounts:link accounts:authorized_keys"),  # These take a secret, and no role stands in for it.
+    (SIGNED_IN, "courses:index courses:ask"),
+    ({"newcomer"}, "courses:accept"),
+    (OWNER | ADMINS | {"instructor", "student"}, "courses:home courses:top_up courses:assignment"),
+    (OWNER | ADMINS | {"instructor"}, "courses:people courses:report"),
+    (OWNER | ADMINS, "courses:settings courses:roster courses:new_assignment courses:edit_assignment courses:labs"),
+    (OWNER | {"instructor"}, "courses:jobs courses:job courses:run"),
+    (ADMINS, "courses:terms courses:overall"),
+    (set(), "courses:withdraw"),  # It is approved.
+    (
+        set(),
+        "courses:join accounts:link accounts:authorized_keys",
+    ),  # These take a secret, and no role stands in for it.
 ]
 API = [
     (ANYONE, "api:openapi-json"),
@@ -62,7 +77,8 @@ socialaccount_login_cancelled socialaccount_login_error socialaccount_signup ope
 openid_connect_callback openid_connect_logout openid_connect_logout_callback openid_connect_backchannel_logout
 saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login/cancelled/ accounts/social/login/error/
 accounts/social/signup/ accounts/social/connections/"""
-ONLY_ADMINS_POST = ("monitor:limits", "benchmarks:index", "benchmarks:run")
+ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
+ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
@@ -100,7 +116,15 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     apis = {who: Client(headers={"Authorization": f"Bearer {tokens.issue_token(user)}"}) for who, user in cast.items()}
     apis["anonymous"] = browsers["admin"]  # A session is no token.
     User.objects.filter(pk=cast["suspended"].pk).update(is_active=False)
+    course = course_of(app, owner)
+    enrol(app, course, "assistant", user=cast["instructor"])
+    enrol(app, course, user=cast["student"])
+    task = {"title": "Lab", "instructions": "", "locked": [], "is_published": True, "starters": []}
+    assignments.save(Assignment(pk=None, course=course), task, {})
     values = {
+        "course_id": course.pk,
+        "assignment_id": course.assignments.get().pk,
+        "member_id": course.members.create(email=cast["newcomer"].email).pk,
         "job_id": app.until(app.request("echo hi; sleep 60", owner.cluster_username), "running").pk,
         "request_id": ask(app, owner, title="More").pk,
         "grant_id": owner.grants.get().pk,
@@ -122,7 +146,9 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))
+    columns |= {"account": course.account, "status": columns["status"] | {"comment": ""}}
     PastRun.objects.create(pk=1, **columns, ended_at=timezone.now())
+    owner.jobs.update(account=course.account)
     wrong = {}
     for name, pattern in (each for each in routes() if each[0] in RULES):
         url = "/" + re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(values[part[1]]), pattern)
@@ -132,7 +158,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
             let_in = {who for who, response in answers.items() if is_let_in(response)}
             if all(answers[who].status_code == 405 for who in let_in) and let_in:
                 continue
-            allowed = ADMINS if method == "post" and name in ONLY_ADMINS_POST else RULES[name]
+            allowed = ON_POST.get(name, RULES[name]) if method == "post" else RULES[name]
             if let_in != allowed:
                 wrong[name, method] = let_in ^ allowed
     assert wrong == {}

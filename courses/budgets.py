@@ -1,0 +1,170 @@
+"""What has been used of a budget, what a job would cost, the warnings, and top-ups."""
+
+import hashlib
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.db.models import F, Sum
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit
+from accounts.models import Role, User
+from accounts.notices import notify, notify_role
+from clusters import gpus, logins, snapshots
+from clusters.dispatch import enqueue
+from clusters.entitlement import Entitlement
+from courses import ledger, members, rights
+from courses.models import Course, DailyUse, Ledger, Member, TopUp
+from jobs.fitting import Fit
+from jobs.models import Job
+from schedulers.errors import Refused
+from schedulers.slurm.script import Request
+from schedulers.slurm.values import array_tasks
+
+WARN_AT = 0.8
+
+
+@dataclass(frozen=True)
+class Cost:
+    member: Member
+    per_hour: float
+    most: float | None  # If it runs to its time limit.
+
+    @property
+    def is_too_much(self) -> bool:
+        return (self.most or 0) > self.member.hours_left
+
+
+def cost(fit: Fit) -> Cost | None:
+    """None for a job that is charged to no course. Of the types that it might be given, the dearest counts."""
+    enrolled = Member.objects.filter(state=Member.State.ACTIVE, user__cluster_username=fit.rights.username)
+    member = (
+        enrolled.filter(course__cluster=fit.cluster.name, course__account=fit.account).select_related("course").first()
+    )
+    if member is None:
+        return None
+    request = fit.request
+    runs = sum(map(len, array_tasks(request.text("array")))) if "array" in request else 1
+    per_hour = runs * fit.gpus_in_all * max((each.weight for each in fit.gpu_types), default=1)
+    return Cost(member, per_hour, per_hour * request.minutes / 60 if request.minutes else None)
+
+
+def guard(job: Job, request: Request, **_more: Any) -> None:
+    """Refuses a GPU job on a budget that is used up."""
+    if job.config is None or not job.owner.memberships.exists():
+        return
+    groups = logins.known(job.config, job.login).groups
+    found = cost(Fit(job.config, Entitlement(snapshots.inventory(job.config), job.login, groups), request))
+    if found and found.per_hour:
+        refuse_if_spent(found.member)
+
+
+def refuse_if_spent(member: Member) -> None:
+    if member.is_spent:
+        message = _("You have used up your GPU hours in %s. Ask for more on its page, under Courses.")
+        raise Refused(message % member.course, field="account")
+    if member.course.is_spent:
+        message = _("%s has used up its GPU hours. Its instructor can ask an admin for more.")
+        raise Refused(message % member.course, field="account")
+
+
+def recount(course: Course) -> None:
+    """Brings the hours used up to date, and acts on them. With no job running, that is once per import of history."""
+    cluster = course.config
+    if cluster is None:
+        return
+    with transaction.atomic():
+        summed = Ledger.objects.select_for_update().filter(cluster=cluster.name).first()  # So no run is seen twice.
+        course, live = rights.locked(course), ledger.running(cluster, [course])
+        read_to = snapshots.state(cluster).history_until
+        basis = (summed and summed.summed_to, read_to, sum(each.gpu_seconds for each in live))
+        digest = hashlib.sha256(repr(basis).encode()).hexdigest()
+        if digest == course.counted and not course.members.filter(is_due=True).exists():
+            _warn_staff(course)
+            return
+        stored = DailyUse.objects.filter(course=course).values_list("login", "gpu_type").annotate(Sum("gpu_seconds"))
+        used: dict[str, float] = defaultdict(float)
+        for login, kind, seconds in [*stored, *((each.login, each.gpu_type, each.gpu_seconds) for each in live)]:
+            used[login] += seconds / 3600 * gpus.describe(cluster, kind).weight
+        for member in course.members.exclude(user=None).select_related("user", "grant"):
+            assert member.user
+            login = member.user.cluster_username
+            # A job that has just ended is neither in the queue nor yet in the history, so its hours must not fall away.
+            if member.used_at and read_to and read_to < member.used_at:
+                used[login] = max(used[login], member.used_hours)
+            _settle(member, member.user, used[login])
+        course.used_hours = sum(used.values())
+        Course.objects.filter(pk=course.pk).update(used_hours=course.used_hours, counted=digest)
+        _warn_staff(course)
+
+
+@transaction.atomic
+def ask_top_up(seat: rights.Seat, hours: int, reason: str) -> None:
+    """A student asks the instructors for their own budget, and an instructor the admins for the course's."""
+    course = members.open_course(seat.course)
+    member = None if seat.is_staff and seat.leads else seat.member
+    if seat.member is None or (member and member.budget is None):
+        raise ValidationError(_("You have no budget of your own here. An instructor can ask for more for everyone."))
+    is_new = not course.top_ups.filter(member=member).delete()[0]
+    TopUp.objects.create(course=course, member=member, asker=seat.user, hours=hours, reason=reason)
+    subject = _("%(name)s asks for %(hours)d more GPU hours: %(course)s")
+    subject %= {"name": seat.user, "hours": hours, "course": course}
+    if is_new and member:
+        members.tell_instructors(course, subject, reason)
+    elif is_new:
+        notify_role([Role.ADMIN], subject, reason, path=course.get_absolute_url())
+
+
+@transaction.atomic
+def answer_top_up(seat: rights.Seat, top_up_id: int, *, grants: bool) -> None:
+    course = rights.locked(seat.course)
+    top_up = course.top_ups.filter(pk=top_up_id).first()
+    if top_up is None:
+        raise ValidationError(_("That has been answered already."))
+    if not (seat.leads if top_up.member else seat.user.is_admin):
+        raise PermissionDenied
+    if grants and top_up.member:
+        Member.objects.filter(pk=top_up.member.pk).update(extra_hours=F("extra_hours") + top_up.hours, is_due=True)
+    elif grants:
+        Course.objects.filter(pk=course.pk).update(gpu_hours=F("gpu_hours") + top_up.hours)
+    audit.record("top_up.granted" if grants else "top_up.declined", seat.user, top_up.asker, f"{course}: {top_up}")
+    subject = _("%(hours)d more GPU hours were granted: %(course)s") if grants else _("No more GPU hours: %(course)s")
+    notify(top_up.asker, subject % {"hours": top_up.hours, "course": course}, "", path=course.get_absolute_url())
+    top_up.delete()
+    enqueue("keep_courses")
+
+
+def _settle(member: Member, user: User, used: float) -> None:
+    changes: dict[str, Any] = {}
+    if abs(used - member.used_hours) > 1e-9:
+        changes = {"used_hours": used} | ({"used_at": timezone.now()} if used > member.used_hours else {})
+        member.used_hours = used
+    if member.grant and member.grant.is_spent != member.is_spent:
+        changes["is_due"] = True
+    if member.state == Member.State.ACTIVE and (news := _news(used, member.budget, member.told)):
+        changes["told"] = news
+        words = {"used": used, "budget": member.budget, "course": member.course}
+        subject = _("You have used %(used).1f of your %(budget)g GPU hours in %(course)s") % words
+        notify(user, subject, _("You can ask for more on its page."), path=member.course.get_absolute_url())
+    if changes:
+        Member.objects.filter(pk=member.pk).update(**changes)
+
+
+def _warn_staff(course: Course) -> None:
+    if news := _news(course.used_hours, course.gpu_hours, course.told):
+        Course.objects.filter(pk=course.pk).update(told=news)
+        words = {"used": course.used_hours, "budget": course.gpu_hours, "course": course}
+        subject = _("%(course)s has used %(used).1f of its %(budget)d GPU hours") % words
+        members.tell_instructors(course, subject, _("You can ask an admin for more on its page."))
+
+
+def _news(used: float, budget: float | None, told: str) -> str:
+    """Each of the two warnings is given once for each size of the budget."""
+    if not budget or used < WARN_AT * budget:
+        return ""
+    news = f"{'spent' if used >= budget else 'low'} {budget:g}"
+    return "" if told in (news, f"spent {budget:g}") else news

@@ -1,0 +1,68 @@
+"""Sets an uploaded roster against a course's people, and applies the difference."""
+
+from dataclasses import dataclass, field
+
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit
+from accounts.models import User
+from clusters.dispatch import enqueue
+from courses import members
+from courses.models import Course, Member
+from courses.roster import Roster, Skipped
+
+
+@dataclass
+class Difference:
+    """The members are as they would be. None of it is saved."""
+
+    added: list[Member] = field(default_factory=list)
+    changed: list[Member] = field(default_factory=list)
+    absent: list[Member] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    same: int = 0
+
+
+def difference(course: Course, roster: Roster) -> Difference:
+    found, known = Difference(skipped=list(roster.skipped)), {each.email: each for each in course.members.all()}
+    for student in roster.students:
+        member = known.pop(student.email, None) or Member(
+            course=course, email=student.email, state=Member.State.DROPPED
+        )
+        is_in = member.state in (Member.State.ACTIVE, Member.State.INVITED)
+        name, section = student.name or member.name, member.section if student.section is None else student.section
+        if is_in and member.is_staff:
+            found.skipped.append(Skipped(0, student.email, _("They are on the staff already.")))
+        elif not is_in and not settings.SITE.sign_in.allows(student.email):
+            found.skipped.append(Skipped(0, student.email, _("Nobody can sign in here with that address's domain.")))
+        elif is_in and (name, section) == (member.name, member.section):
+            found.same += 1
+        else:
+            member.name, member.section = name, section
+            (found.changed if is_in else found.added).append(member)
+    students = (each for each in known.values() if not each.is_staff)
+    found.absent = [each for each in students if each.state in (Member.State.ACTIVE, Member.State.INVITED)]
+    return found
+
+
+@transaction.atomic
+def apply(course: Course, by: User, roster: Roster, drop: set[int]) -> Difference:
+    """`drop` holds those whom the instructor saw in the preview, and chose to drop."""
+    found = difference(members.open_course(course), roster)
+    new = [each for each in found.added if each.pk is None]
+    if course.members.count() + len(new) > members.MAX_MEMBERS:
+        raise ValidationError(_("A course can have %d people. Ask for a second one.") % members.MAX_MEMBERS)
+    for member in found.added:
+        member.state, member.role, member.invite_at = Member.State.INVITED, Member.Role.STUDENT, timezone.now()
+    old = [each for each in found.added if each.pk] + found.changed
+    Member.objects.bulk_update(old, ["name", "section", "state", "role", "invite_at"], batch_size=100)
+    Member.objects.bulk_create(new, batch_size=500)
+    found.absent = [each for each in found.absent if each.pk in drop]
+    members.drop(course, by, course.members.filter(pk__in=[each.pk for each in found.absent]))
+    audit.record("course.roster", by, by, f"{course}: {len(found.added)} added, {len(found.changed)} changed")
+    enqueue("keep_courses")
+    return found

@@ -1,0 +1,102 @@
+"""Reports as CSV and XLSX, in which a name stays text. Both leave in pieces."""
+
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from datetime import datetime, time
+from itertools import islice
+
+from django.db.models import Q
+from django.utils.translation import gettext as _
+
+from accounts import audit
+from clusters import gpus, snapshots
+from clusters.models import PastRun
+from courses import ledger
+from courses.reporting import Span, Table
+
+Row = list[object]
+
+
+def rows_of(table: Table) -> Iterator[Row]:
+    """A missing reading is an empty cell."""
+    yield [
+        *table.headings,
+        *(
+            _("GPU hours"),
+            _("CPU hours"),
+            _("Jobs"),
+            _("Failures"),
+            _("Mean wait in minutes"),
+            _("CPU efficiency in %"),
+        ),
+    ]
+    for line in table.lines:
+        wait = None if line.wait is None else line.wait.total_seconds() / 60
+        figures = (line.gpu_hours, line.cpu_hours, line.jobs, line.failures, wait, line.efficiency)
+        yield [line.label, *line.details, *("" if each is None else round(each, 4) for each in figures)]
+
+
+def runs_of(span: Span) -> Iterator[Row]:
+    """Each run that has ended, with the part of its hours that lies in the range."""
+    yield [
+        _("Slurm account"),
+        _("Job"),
+        _("Name"),
+        _("Username"),
+        _("State"),
+        _("Start"),
+        _("End"),
+        _("GPU hours"),
+        _("CPU hours"),
+    ]
+    for course in span.courses:
+        if course.config is None:
+            continue
+        since = datetime.combine(span.first, time(), course.clock)
+        runs = PastRun.objects.filter(cluster=course.cluster, account=course.account).order_by("-ended_at", "-pk")
+        runs, after, tally = runs.filter(ended_at__gte=since), Q(), ledger.Tally(course.config)
+        while batch := list(runs.filter(after)[:1000]):
+            last = batch[-1]
+            after = Q(ended_at__lte=last.ended_at) & (Q(ended_at__lt=last.ended_at) | Q(pk__lt=last.pk))
+            for each in batch:
+                run = snapshots.STATUS.validate_python(each.status)
+                tally.sums.clear()
+                tally.add(course, run, each.ended_at)
+                days = [row for row in tally.sums.values() if span.first <= row.day <= span.last]
+                if days and run.started_at:
+                    gpu = sum(row.gpu_seconds * gpus.describe(course.config, row.gpu_type).weight for row in days)
+                    hours = [round(seconds / 3600, 4) for seconds in (gpu, sum(row.cpu_seconds for row in days))]
+                    times = [moment.astimezone(course.clock).isoformat() for moment in (run.started_at, each.ended_at)]
+                    yield [course.account, each.record_id, run.name, run.user, run.state.value, *times, *hours]
+
+
+def as_csv(rows: Iterator[Row]) -> Generator[bytes, None, None]:
+    yield "\ufeff".encode()  # Without it Excel misreads accents.
+    while batch := list(islice(rows, 500)):
+        yield audit.as_csv(batch).encode(errors="replace")
+
+
+def as_xlsx(tables: Iterable[Table]) -> Generator[bytes, None, None]:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    book = Workbook(write_only=True)
+    for table in tables:
+        sheet = book.create_sheet(table.title[:31])
+        sheet.freeze_panes = "A2"
+        for letter in "ABCDEFGHIJ":
+            sheet.column_dimensions[letter].width = 22
+        for row in rows_of(table):
+            cells = [WriteOnlyCell(sheet) for _value in row]
+            for cell, value in zip(cells, row, strict=True):
+                if isinstance(value, int | float):
+                    cell.value = value
+                elif value:
+                    cell.value = "".join(filter(str.isprintable, str(value)))
+                    cell.data_type = "s"  # Else one that starts with = would be a formula.
+            sheet.append(cells)
+    with tempfile.TemporaryFile() as file:
+        book.save(file)
+        file.seek(0)
+        while piece := file.read(2**16):
+            yield piece

@@ -1,0 +1,57 @@
+"""Assignments and lab hours."""
+
+from django.db import models
+from django.utils.dates import WEEKDAYS
+
+from courses.models.course import Course
+from jobs.models import JobTemplate
+
+
+class Assignment(models.Model):
+    """Its title, form and locks, and whether it is published, are its template's."""
+
+    course = models.ForeignKey(Course, on_delete=models.CASCADE, related_name="assignments")
+    template = models.OneToOneField(JobTemplate, on_delete=models.PROTECT, related_name="assignment")
+    slug = models.CharField(max_length=64)
+    instructions = models.TextField(blank=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["course", "slug"], name="one_assignment_per_folder")]
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return self.template.title
+
+    @property
+    def folder(self) -> str:
+        """In each student's home. A job that runs there counts for the assignment, however it was sent."""
+        return f"{self.course.account}/{self.slug}"
+
+
+class StarterFile(models.Model):
+    assignment = models.ForeignKey(Assignment, on_delete=models.CASCADE, related_name="files")
+    path = models.CharField(max_length=1000)
+    content = models.BinaryField()
+    is_program = models.BooleanField(default=False)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["assignment", "path"], name="one_starter_file_per_path")]
+        ordering = ["path"]
+
+    def __str__(self) -> str:
+        return self.path
+
+
+class LabHour(models.Model):
+    course = models.ForeignKey(Course, on_delete=models.CASCADE, related_name="labs")
+    weekday = models.PositiveSmallIntegerField(help_text="Monday is 0.")
+    starts = models.TimeField(help_text="In the course's zone.")
+    minutes = models.PositiveIntegerField()
+    partition = models.CharField(max_length=64)
+    nodes = models.PositiveIntegerField()
+
+    class Meta:
+        ordering = ["weekday", "starts"]
+
+    def __str__(self) -> str:
+        return f"{WEEKDAYS[self.weekday]} {self.starts:%H:%M}"

@@ -1,0 +1,61 @@
+"""Gives a course its Slurm account, limits and reservations, through the helper."""
+
+import hashlib
+import math
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from accounts.provisioning import helper_client
+from clusters import gpus, polling, snapshots
+from courses import lab_hours
+from courses.models import Course
+from schedulers.errors import SchedulerError
+
+AGAIN_AFTER, RETRY_AFTER = timedelta(hours=1), timedelta(minutes=1)
+
+
+def gpu_minutes(course: Course, hours: float | None) -> dict[str, int]:
+    """A budget as GrpTRESMins. Slurm counts each type apart, so each may take the whole of it.
+
+    When the weighed sum over the types reaches the budget, the portal sets the GPUs at once to zero.
+    """
+    cluster = course.config
+    if hours is None or cluster is None:
+        return {}
+    names = sorted({name for node in snapshots.inventory(cluster).nodes for name in node.gpus})
+    minutes = {name: max(math.ceil(round(60 * hours / gpus.describe(cluster, name).weight, 6)), 1) for name in names}
+    typed = {f"gres/gpu:{name}": amount for name, amount in minutes.items() if name}
+    return typed | {"gres/gpu": max(minutes.values())} if minutes else {}
+
+
+def update(course: Course) -> None:
+    """When something has changed, and otherwise once an hour, which mends what was changed by hand."""
+    cluster, rows = course.config, Course.objects.filter(pk=course.pk)
+    if cluster is None or snapshots.state(cluster).nodes_at is None:
+        return
+    if not (cluster.provisioning and cluster.provisioning.slurm_account):
+        course.is_ready = bool(course.is_ready or rows.update(is_ready=True))
+        return
+    asked: dict[str, Any] = {
+        "name": course.account,
+        "owner": course.mark.hex,
+        "parent": cluster.provisioning.slurm_account,
+        "gpus": 0 if course.is_spent else course.all_gpus,
+        "budget": gpu_minutes(course, course.gpu_hours),
+        "reservations": lab_hours.reservations(course),
+    }
+    digest, now = hashlib.sha256(repr(asked).encode()).hexdigest(), timezone.now()
+    if digest == course.sent and now < course.send_at:
+        return
+    rows.update(sent=digest, send_at=now + RETRY_AFTER)
+    try:
+        helper_client.call(cluster, "set-group", **asked)
+        course.is_ready = bool(rows.update(is_ready=True))
+        fault = " ".join(dict.fromkeys(helper_client.call(cluster, "set-reservations", **asked)["faults"]))
+    except SchedulerError as error:
+        fault = str(error)
+    rows.update(fault=fault[:1000], send_at=now + (RETRY_AFTER if fault else AGAIN_AFTER))
+    if digest != course.sent:
+        polling.reread_catalog(cluster.name)

@@ -1,0 +1,209 @@
+"""Use over a range of days, from the daily sums and the jobs that still run."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.db.models import Sum
+from django.utils.translation import gettext as _
+
+from clusters import gpus
+from courses import ledger
+from courses.models import Course, DailyUse, Member
+
+PACE_DAYS = 14
+
+
+@dataclass
+class Line:
+    label: str
+    details: tuple[str, ...] = ()
+    key: Any = None
+    gpu_hours: float = 0
+    cpu_hours: float = 0
+    jobs: int = 0
+    failures: int = 0
+    waited: float = 0
+    worked: float = 0
+    measured: float = 0
+
+    def add(self, other: "Line") -> None:
+        self.gpu_hours += other.gpu_hours
+        self.cpu_hours += other.cpu_hours
+        self.jobs += other.jobs
+        self.failures += other.failures
+        self.waited += other.waited
+        self.worked += other.worked
+        self.measured += other.measured
+
+    @property
+    def aside(self) -> str:
+        return " · ".join(each for each in self.details if each and "@" not in each)
+
+    @property
+    def wait(self) -> timedelta | None:
+        return timedelta(seconds=self.waited / self.jobs) if self.jobs else None
+
+    @property
+    def efficiency(self) -> float | None:
+        """Per cent of the cores held that were busy."""
+        return 100 * self.worked / self.measured if self.measured else None
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: tuple[str, ...]  # Of the label and the details.
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class Burn:
+    used: float
+    points: list[tuple[date, float]]
+    at_end: float | None  # At the pace of the last PACE_DAYS.
+    runs_out_on: date | None
+
+
+@dataclass
+class Span:
+    """Some courses, from the first day to the last, each in its own zone."""
+
+    courses: Sequence[Course]
+    first: date
+    last: date
+    _weights: dict[tuple[int, str], float] = field(default_factory=dict)
+
+    def by(self, *columns: str) -> Iterator[tuple[dict[str, Any], Line]]:
+        """Parts, of which several may have the same columns."""
+        names = list(dict.fromkeys(("course_id", "gpu_type", *columns)))
+        stored = DailyUse.objects.filter(course__in=self.courses, day__range=(self.first, self.last))
+        rows = list(stored.values_list(*names).annotate(*(Sum(name) for name in DailyUse.SUMS)))
+        rows += [tuple(getattr(each, name) for name in (*names, *DailyUse.SUMS)) for each in self._running]
+        for row in rows:
+            gpu, cpu, jobs, failures, waited, worked, measured = row[len(names) :]
+            hours = float(gpu) / 3600 * self._weight(row[0], row[1])
+            line = Line("", (), None, hours, float(cpu) / 3600, jobs, failures, waited, worked, measured)
+            yield dict(zip(names, row, strict=False)), line
+
+    @cached_property
+    def by_day(self) -> list[tuple[dict[str, Any], Line]]:
+        return list(self.by("day"))
+
+    @cached_property
+    def total(self) -> Line:
+        total = Line(_("In all"))
+        for _columns, part in self.by_day:
+            total.add(part)
+        return total
+
+    def weeks(self) -> Table:
+        lines = summed(self.by_day, lambda row: row["day"] - timedelta(days=row["day"].weekday()))
+        mondays = (
+            [min(lines) + timedelta(weeks=each) for each in range((max(lines) - min(lines)).days // 7 + 1)]
+            if lines
+            else []
+        )
+        return Table(_("By week"), (_("Week of"),), [_named(lines[each], each.isoformat()) for each in mondays])
+
+    def gpu_types(self) -> Table:
+        clusters = {each.pk: each.cluster for each in self.courses}
+        parts = (each for each in self.by_day if each[0]["gpu_type"] or each[1].gpu_hours)
+        lines = summed(parts, lambda row: (clusters[row["course_id"]], row["gpu_type"]))
+        named = [
+            _named(line, gpus.describe(settings.SITE.cluster(cluster), kind).title, kind, cluster)
+            for (cluster, kind), line in lines.items()
+        ]
+        return Table(_("By GPU type"), (_("GPU type"), _("Slurm's name"), _("Cluster")), _most_first(named))
+
+    @cached_property
+    def _running(self) -> list[DailyUse]:
+        clusters = (each for each in settings.SITE.clusters if any(one.cluster == each.name for one in self.courses))
+        found = (row for each in clusters for row in ledger.running(each, self.courses))
+        return [row for row in found if self.first <= row.day <= self.last]
+
+    def _weight(self, course_id: int, kind: str) -> float:
+        if (course_id, kind) not in self._weights:
+            cluster = next(each.config for each in self.courses if each.pk == course_id)
+            self._weights[course_id, kind] = gpus.describe(cluster, kind).weight
+        return self._weights[course_id, kind]
+
+
+def of_course(span: Span) -> dict[str, Table]:
+    [course] = span.courses
+    parts = list(span.by("login", "assignment"))
+    by_login, students, sections = summed(parts, lambda row: row["login"]), [], dict[str, Line]()
+    columns = ("pk", "name", "email", "section", "role", "state", "user__cluster_username")
+    for key, name, email, section, role, state, login in course.members.values_list(*columns):
+        line = by_login.pop(login, None)
+        if line or (role == Member.Role.STUDENT and state in (Member.State.ACTIVE, Member.State.INVITED)):
+            place = section if role == Member.Role.STUDENT else _("Staff")
+            students.append(_named(line or Line(""), name or email, email, login or "", place, key=key))
+    students += [_named(line, login, "", login, "") for login, line in by_login.items()]  # Added in Slurm by hand.
+    for line in students:
+        section = line.details[2] or _("No section")
+        sections.setdefault(section, Line(section)).add(line)
+    titles = dict(course.assignments.values_list("slug", "template__title"))
+    tasks = summed(parts, lambda row: row["assignment"] if row["assignment"] in titles else "")
+    return {
+        "student": Table(_("By person"), (_("Name"), _("Address"), _("Username"), _("Section")), _most_first(students)),
+        "section": Table(_("By section"), (_("Section"),), [sections[name] for name in sorted(sections)]),
+        "assignment": Table(
+            _("By assignment"),
+            (_("Assignment"),),
+            [_named(tasks[slug], title) for slug, title in (titles | {"": _("Other work")}).items()],
+        ),
+        "week": span.weeks(),
+        "gpu": span.gpu_types(),
+    }
+
+
+def of_all(span: Span) -> dict[str, Table]:
+    lines = summed(span.by_day, lambda row: row["course_id"])
+    current = (each for each in span.courses if each.pk in lines or each.ends_on >= span.first)
+    courses = [
+        _named(lines[each.pk], str(each), each.get_kind_display(), str(each.lead), each.account, key=each.pk)
+        for each in current
+    ]
+    headings = (_("Title"), _("Kind"), _("Lead"), _("Slurm account"))
+    return {
+        "course": Table(_("By course and project"), headings, _most_first(courses)),
+        "gpu": span.gpu_types(),
+        "week": span.weeks(),
+    }
+
+
+def burn(course: Course, span: Span) -> Burn:
+    """`span` must hold all of the course's use so far."""
+    days, today = summed(span.by_day, lambda row: row["day"]), course.today
+    first, used, points = min([*days, course.starts_on, today]), 0.0, []
+    for offset in range((max([*days, min(today, course.ends_on), first]) - first).days + 1):
+        used += days[day := first + timedelta(days=offset)].gpu_hours
+        points.append((day, used))
+    if today >= course.ends_on or not used:
+        return Burn(used, points, None, None)
+    lately = min(PACE_DAYS, (today - first).days + 1)
+    pace = sum(days[today - timedelta(days=back)].gpu_hours for back in range(lately)) / lately
+    at_end = used + pace * (course.ends_on - today).days
+    is_short = at_end > course.gpu_hours > used
+    return Burn(used, points, at_end, today + timedelta(days=(course.gpu_hours - used) / pace) if is_short else None)
+
+
+def summed(parts: Any, key: Callable[[dict[str, Any]], Any]) -> dict[Any, Line]:
+    lines: dict[Any, Line] = defaultdict(lambda: Line(""))
+    for columns, part in parts:
+        lines[key(columns)].add(part)
+    return lines
+
+
+def _named(line: Line, label: str, *details: str, key: Any = None) -> Line:
+    line.label, line.details, line.key = label, details, key
+    return line
+
+
+def _most_first(lines: list[Line]) -> list[Line]:
+    return sorted(lines, key=lambda each: (-each.gpu_hours, -each.cpu_hours, each.label))

@@ -1,0 +1,52 @@
+"""Who may do what in a course."""
+
+from dataclasses import dataclass
+
+from django.core.exceptions import PermissionDenied
+from django.db.models import Q, QuerySet
+from django.http import Http404
+
+from accounts.models import User
+from courses.models import Course, Member
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One person's place in one course. An admin runs any course, but reads students' work only as its staff."""
+
+    user: User
+    course: Course
+    member: Member | None
+
+    @property
+    def is_staff(self) -> bool:
+        return bool(self.member and self.member.is_staff)
+
+    @property
+    def oversees(self) -> bool:
+        return self.is_staff or self.user.is_admin
+
+    @property
+    def leads(self) -> bool:
+        return self.user.is_admin or bool(self.member and self.member.role == Member.Role.INSTRUCTOR)
+
+
+def courses_of(user: User) -> QuerySet[Course]:
+    enrolled = user.memberships.filter(state=Member.State.ACTIVE).values("course")
+    return Course.objects.filter(Q(pk__in=enrolled) | (Q(lead=user) & ~Q(state=Course.State.APPROVED)))
+
+
+def seat(user: User, course_id: int, needs: str = "") -> Seat:
+    """`needs` names a property of Seat. A course that is not the user's looks like one that does not exist."""
+    course = (Course.objects.all() if user.is_admin else courses_of(user)).filter(pk=min(course_id, 2**62)).first()
+    if course is None:
+        raise Http404
+    found = Seat(user, course, course.members.filter(user=user, state=Member.State.ACTIVE).first())
+    if needs and not (getattr(found, needs) and course.state == Course.State.APPROVED):
+        raise PermissionDenied
+    return found
+
+
+def locked(course: Course) -> Course:
+    """Inside a transaction: the course as it is now. Changes to one course take turns."""
+    return Course.objects.select_for_update(no_key=True).get(pk=course.pk)

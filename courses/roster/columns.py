@@ -1,0 +1,61 @@
+"""Finds a table's header, and what its columns hold."""
+
+import re
+from dataclasses import dataclass
+
+from anyascii import anyascii
+
+from courses.roster.tables import Rows, Unreadable
+
+# Headings with their accents, spaces and signs taken out. Of several for one thing, the first here wins.
+_HEADINGS = {
+    "email": r"(student|primary|campus|university|school|uni)?(e?mail|courriel|correo(electronico)?|epost)"
+    r"(address|addresses|adresse|adres|id)?|adresse(de)?(e?mail|courriel)|direcciondecorreo.*",
+    "login": r"sisloginid login(id|name)? username netid benutzername anmeldename nomdutilisateur usuario userid",
+    "first": r"(first|given|fore)names? vorname prenom nombre voornaam",
+    "last": r"(last|family|sur)name nachname familienname nom(defamille)? apellidos? achternaam",
+    "name": r"(full|student|display)?name student(in)? naam sortablename",
+    "section": r"sections?(name)? groups? gruppen? groupes? grupos?",
+    "role": r"roles? rollen?",
+    "status": r"availability (enroll?ment)?status",
+}
+_HEADER_WITHIN = 30
+
+
+@dataclass(frozen=True)
+class Header:
+    index: int  # In the rows.
+    columns: dict[str, int]
+
+
+def find(rows: Rows) -> Header | None:
+    """The row that names the most columns, above the first with an address in the column that it names."""
+    found = [Header(index, _columns(cells)) for index, (_number, cells) in enumerate(rows[:_HEADER_WITHIN])]
+    header = max(found, key=lambda each: len(each.columns), default=None)
+    if header is None or not header.columns:
+        return None
+    body = [cells for _number, cells in rows[header.index + 1 :]]
+    with_addresses = sorted({place for cells in body for place, cell in enumerate(cells) if "@" in cell})
+    if header.columns.get("email") in with_addresses or header.columns.get("login") in with_addresses:
+        return header
+    titles = rows[header.index][1]
+    if "login" in header.columns or ("email" in header.columns and not with_addresses):
+        return header
+    if len(with_addresses) > 1:
+        names = ", ".join(f"“{titles[place][:40]}”" if place < len(titles) else "?" for place in with_addresses[:5])
+        raise Unreadable(f"Several columns hold addresses: {names}. Head the students' own “Email”.")
+    return Header(header.index, header.columns | {"email": with_addresses[0]}) if with_addresses else None
+
+
+def _columns(cells: list[str]) -> dict[str, int]:
+    if any("@" in cell for cell in cells):
+        return {}
+    plain = [re.sub("[^a-z]", "", anyascii(cell[:60]).lower()) for cell in cells]
+    found = {}
+    for kind, patterns in _HEADINGS.items():
+        places = (place for each in patterns.split() for place, word in enumerate(plain) if re.fullmatch(each, word))
+        if (place := next(places, None)) is not None:
+            found[kind] = place
+    if "first" in found and "last" not in found and "name" in found:  # As in "Name" and "Vorname".
+        found["last"] = found.pop("name")
+    return found

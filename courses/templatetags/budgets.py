@@ -1,0 +1,61 @@
+"""What other pages show of courses."""
+
+from typing import Any
+
+from django import template
+from django.db.models import Q
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+from accounts import applying
+from accounts.models import User
+from courses import budgets, helping, members
+from courses.models import Course, Member, TopUp
+from jobs.fitting import Fit
+
+register = template.Library()
+register.filter("invitations", members.invitations)
+register.filter("what_staff_see", members.what_staff_see)
+register.filter("needs", helping.needs)
+
+
+@register.inclusion_tag("courses/cost.html")
+def cost(fit: Fit | None) -> dict[str, Any]:
+    return {"cost": budgets.cost(fit) if fit else None}
+
+
+@register.inclusion_tag("courses/policy.html")
+def policy(user: User) -> dict[str, Any]:
+    return {"text": "" if applying.has_accepted_policy(user) else applying.policy_text()}
+
+
+@register.filter
+def hours(value: float | None) -> str:
+    """Never a zero for something that is not."""
+    if value is None:
+        return "–"
+    return f"{value:,.0f}" if value >= 100 or not value else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
+
+
+@register.filter
+def percent(value: float | None) -> str:
+    return "–" if value is None else f"{value:.0f} %"
+
+
+@register.filter
+def enrolments(user: User) -> list[Member]:
+    enrolled = user.memberships.filter(state=Member.State.ACTIVE).select_related("course")
+    return [each for each in enrolled.order_by("-course__ends_on")[:20] if each.course.is_open]
+
+
+@register.filter
+def to_decide(user: User) -> list[Course]:
+    asked = Q(state=Course.State.ASKED) | Q(pk__in=TopUp.objects.filter(member=None).values("course"))
+    return list(Course.objects.filter(asked).select_related("lead")[:50]) if user.is_admin else []
+
+
+@register.simple_tag(takes_context=True)
+def course_tab(context: Any, view: str, label: str, *also: str) -> str:
+    current = SafeString(' aria-current="page"' if context["request"].resolver_match.url_name in (view, *also) else "")
+    return format_html('<a href="{}"{}>{}</a>', reverse(f"courses:{view}", args=[context["course"].pk]), current, label)

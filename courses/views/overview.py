@@ -1,0 +1,134 @@
+"""The list of courses, asking for one, its own page, its terms and its budget."""
+
+from datetime import timedelta
+from typing import Any
+from urllib.parse import unquote
+from uuid import uuid4
+
+from django.conf import settings
+from django.contrib import messages
+from django.db import transaction
+from django.http import Http404, HttpResponse
+from django.shortcuts import redirect, render
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from accounts import applying
+from accounts.web import Request, for_admins, form_page, limit_rate, page_of, submitted, told
+from courses import budgets, helping, lab_hours, life, members, rights
+from courses.forms.course import AskForm, SettingsForm, TermsForm, TopUpForm, zones
+from courses.models import Course
+
+
+@require_GET
+def index(request: Request) -> HttpResponse:
+    user = request.user
+    courses = (Course.objects.all() if user.is_admin else rights.courses_of(user)).select_related("lead")
+    return render(request, "courses/index.html", {"page": page_of(request, courses), "can_ask": life.clusters()})
+
+
+@require_http_methods(["GET", "POST"])
+def ask(request: Request, kind: str) -> HttpResponse:
+    if kind not in Course.Kind.values or not life.clusters():
+        raise Http404
+    today, zone = timezone.localdate(), unquote(request.COOKIES.get("zone", ""))
+    initial: dict[str, Any] = {"gpus": 1, "lab_nodes": 0, "lab_hours": 0, "zone": zone if zone in zones() else "UTC"}
+    old = rights.seat(request.user, number(request.GET["copy"]), "leads").course if "copy" in request.GET else None
+    initial |= vars(old) | {"term": ""} if old else {}
+    initial |= {"starts_on": today, "ends_on": today + timedelta(days=settings.SITE.access.default_days)}
+    form = AskForm(kind, submitted(request), initial)
+    if form.is_valid():
+        with told(request, form):
+            limit_rate(request, "access_request")
+            with transaction.atomic():
+                applying.accept_policy(request.user)
+                return redirect(life.ask(request.user, form.cleaned_data | {"kind": kind}, copy_of=old))
+    return form_page(request, "courses/ask.html", form=form, kind=kind, old=old)
+
+
+@require_GET
+def home(request: Request, course_id: int) -> HttpResponse:
+    return _home(request, rights.seat(request.user, course_id))
+
+
+@require_http_methods(["GET", "POST"])
+@for_admins
+def terms(request: Request, course_id: int) -> HttpResponse:
+    seat = rights.seat(request.user, course_id)
+    course, is_declining = seat.course, "decline" in request.POST
+    form = TermsForm(course.kind, submitted(request), vars(course))
+    if is_declining or form.is_valid():
+        with told(request, form):
+            if is_declining:
+                life.decline(
+                    course, request.user, " ".join(request.POST.get("answer", "").replace("\0", "").split())[:2000]
+                )
+            elif "approve" in request.POST:
+                life.approve(course, request.user, form.cleaned_data)
+            else:
+                life.change(course, request.user, form.cleaned_data)
+            return redirect(course)
+    return form_page(request, "courses/terms.html", seat=seat, course=course, form=form)
+
+
+@require_POST
+def withdraw(request: Request, course_id: int) -> HttpResponse:
+    life.withdraw(rights.seat(request.user, course_id).course, request.user)
+    return redirect("courses:index")
+
+
+@require_http_methods(["GET", "POST"])
+def course_settings(request: Request, course_id: int) -> HttpResponse:
+    seat = rights.seat(request.user, course_id, "leads")
+    form = SettingsForm(submitted(request), initial=vars(seat.course))
+    if form.is_valid():
+        life.change(seat.course, request.user, form.cleaned_data)
+        return redirect(seat.course)
+    return form_page(request, "courses/settings.html", seat=seat, course=seat.course, form=form)
+
+
+@require_POST
+def top_up(request: Request, course_id: int) -> HttpResponse:
+    seat, form = rights.seat(request.user, course_id), TopUpForm(request.POST)
+    if answer := request.POST.get("grant") or request.POST.get("decline"):
+        with told(request):
+            budgets.answer_top_up(seat, number(answer), grants="grant" in request.POST)
+        return redirect(seat.course)
+    if form.is_valid():
+        with told(request, form):
+            limit_rate(request, "message")
+            budgets.ask_top_up(seat, **form.cleaned_data)
+            messages.success(request, _("You have asked for more hours. You will be told the answer."))
+            return redirect(seat.course)
+    return _home(request, seat, form)
+
+
+def number(text: str) -> int:
+    return int(text) if text.isascii() and text.isdecimal() and len(text) < 18 else 0
+
+
+def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) -> HttpResponse:
+    course, member = seat.course, seat.member
+    context: dict[str, Any] = {"seat": seat, "course": course, "member": member, "terms": life.terms_of(course)}
+    if course.state != Course.State.APPROVED:
+        if request.user.is_admin and course.state == Course.State.ASKED:
+            context["form"] = TermsForm(course.kind, None, vars(course))
+        return form_page(request, "courses/asked.html", **context)
+    tasks = course.assignments.select_related("template")
+    asks_for_all = seat.is_staff and seat.leads
+    if member and course.is_open and (asks_for_all or member.budget is not None):
+        usual = course.gpu_hours if asks_for_all else course.member_hours or 0
+        context["asking"] = asking or TopUpForm(initial={"hours": max(round(usual / 4), 1)})
+        context["asked"] = course.top_ups.filter(member=None if asks_for_all else member).first()
+    if seat.leads:
+        waiting = course.top_ups.select_related("asker", "member")
+        context["top_ups"] = waiting if request.user.is_admin else waiting.exclude(member=None)
+    context |= {
+        "assignments": tasks if seat.oversees else tasks.filter(template__is_published=True),
+        "labs": lab_hours.coming(course)[:2],
+        "needs": helping.needs(course) if seat.oversees else None,
+        "disclosure": members.what_staff_see(course),
+        "key": uuid4().hex,
+    }
+    return form_page(request, "courses/home.html", **context)

@@ -1,0 +1,79 @@
+"""Assignments and lab hours."""
+
+from uuid import uuid4
+
+from django.contrib import messages
+from django.core.exceptions import PermissionDenied
+from django.http import HttpResponse
+from django.shortcuts import get_object_or_404, redirect
+from django.urls import reverse
+from django.views.decorators.http import require_http_methods
+
+from accounts import people
+from accounts.web import Request, form_page, submitted, told
+from courses import assignments, lab_hours, rights
+from courses.forms.teaching import AssignmentForm, LabForm
+from courses.models import Assignment
+from courses.views.overview import number
+from jobs import importing, presets
+from schedulers.errors import SchedulerError
+from schedulers.slurm import script
+
+
+@require_http_methods(["GET", "POST"])
+def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResponse:
+    seat = rights.seat(request.user, course_id)
+    open_ones = seat.course.assignments.filter(**{} if seat.oversees else {"template__is_published": True})
+    task = get_object_or_404(open_ones, pk=min(assignment_id, 2**62))
+    if request.method == "POST":
+        if seat.member is None:
+            raise PermissionDenied
+        try:
+            if "files" in request.POST:
+                return redirect(assignments.hand_out(task, seat.member).url("files:browse", task.folder))
+            if "form" in request.POST:
+                assignments.hand_out(task, seat.member)
+                return redirect(f"{reverse('jobs:new')}?template={task.template_id}")
+            return redirect(assignments.start(task, seat.member, request.POST.get("key") or uuid4().hex))
+        except SchedulerError as error:
+            messages.error(request, str(error))
+    context = {"task": task, "key": uuid4().hex, "files": task.files.values_list("path", flat=True)}
+    if seat.member and people.cluster_for(request.user, seat.course.cluster):
+        form = assignments.form_of(task, seat.member)
+        proposal = importing.proposal_of(form)
+        context |= {"script": proposal.script, "job_form": form, "fit": proposal.fit(script.scan(proposal.script)[0])}
+    return form_page(request, "courses/assignment.html", seat=seat, course=seat.course, **context)
+
+
+@require_http_methods(["GET", "POST"])
+def edit_assignment(request: Request, course_id: int, assignment_id: int | None = None) -> HttpResponse:
+    seat = rights.seat(request.user, course_id, "leads")
+    task, initial = Assignment(course=seat.course), {"locked": ["gpu", "size", "time"], "is_published": True}
+    if assignment_id is not None:
+        task = get_object_or_404(seat.course.assignments, pk=min(assignment_id, 2**62))
+        initial = vars(task.template) | {"instructions": task.instructions}
+        if "delete" in request.POST:
+            assignments.delete(task)
+            return redirect(seat.course)
+    form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, is_new=not task.pk)
+    if form.is_valid():
+        source = presets.find(request.user, form.cleaned_data["source"])
+        assignments.save(task, form.cleaned_data, source.typed if source else None)
+        return redirect("courses:assignment", course_id, task.pk)
+    return form_page(request, "courses/edit_assignment.html", seat=seat, course=seat.course, form=form, task=task)
+
+
+@require_http_methods(["GET", "POST"])
+def labs(request: Request, course_id: int) -> HttpResponse:
+    seat = rights.seat(request.user, course_id, "leads")
+    course, form = seat.course, LabForm(seat.course, submitted(request))
+    if "remove" in request.POST:
+        course.labs.filter(pk=number(request.POST["remove"])).delete()
+        return redirect(request.path)
+    if form.is_valid():
+        with told(request, form):
+            lab_hours.add(course, request.user, **form.cleaned_data)
+            return redirect(request.path)
+    return form_page(
+        request, "courses/labs.html", seat=seat, course=course, form=form, allowed=list(lab_hours.allowed(course))
+    )

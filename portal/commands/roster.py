@@ -1,0 +1,23 @@
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict
+
+from courses import roster
+from portal.commands import opened
+
+
+def run(arguments: Namespace) -> None:
+    with opened(arguments.file) as file:
+        data = file.read(roster.MAX_BYTES + 1)
+    try:
+        found = roster.read(data, arguments.domain)
+    except roster.Unreadable as error:
+        sys.exit(f"gpu-portal: {error}")
+    if arguments.json:
+        print(json.dumps(asdict(found), indent=2))
+        return
+    for student in found.students:
+        print(student.email, student.name, student.section or "", sep="\t")
+    for each in found.skipped:
+        print(f"Skipped row {each.row} ({each.text}): {each.reason}", file=sys.stderr)
