@@ -15,12 +15,13 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import applying, audit, grants, provisioning
+from accounts import applying, audit, grants, people, provisioning
 from accounts.models import Grant, User
 from accounts.notices import notify
 from clusters.dispatch import enqueue
 from courses import on_cluster, rights
 from courses.models import Course, Member
+from jobs.choices import Choices
 
 logger = logging.getLogger(__name__)
 State = Member.State
@@ -39,6 +40,15 @@ def invitations(user: User) -> QuerySet[Member]:
     waiting = Member.objects.filter(email__in=addresses, state=State.INVITED, course__state=Course.State.APPROVED)
     last = timezone.localdate() - timedelta(days=settings.SITE.access.grace_days)
     return waiting.filter(course__ends_on__gte=last).select_related("course__lead")
+
+
+def is_setting_up(member: Member) -> bool:
+    """Until the job form offers them the course's account."""
+    course, user = member.course, member.user
+    if not (user and course.is_open) or (member.grant and not member.grant.is_active):
+        return False
+    has_cluster = member.grant and people.cluster_for(user, course.cluster)
+    return not has_cluster or course.account not in Choices(user, {"cluster": course.cluster}).accounts
 
 
 def invite_all(course: Course) -> None:

@@ -1,6 +1,7 @@
 """The gpu-portal command. Django is loaded only once a command needs it."""
 
 import argparse
+import io
 import os
 import sys
 from importlib import import_module
@@ -52,6 +53,8 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of someone's name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
     from django.core.exceptions import ImproperlyConfigured, ValidationError
     from django.db import OperationalError

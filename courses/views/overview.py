@@ -130,5 +130,6 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
         "needs": helping.needs(course) if seat.oversees else None,
         "disclosure": members.what_staff_see(course),
         "key": uuid4().hex,
+        "is_setting_up": member and members.is_setting_up(member),
     }
     return form_page(request, "courses/home.html", **context)

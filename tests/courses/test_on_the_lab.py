@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from accounts.provisioning import helper_client, reconciling
 from clusters import snapshots
+from clusters.models import ClusterState
 from courses import lab_hours, life, reporting
 from courses.models import Course, Member
 from jobs import presets
@@ -46,7 +47,7 @@ def test_totals_agree_with_sacct(app, lab):
     eventually(lambda: lab.job(requeued)["RunTime"] >= "00:00:02")
     lab.run(f"scontrol requeue {requeued}")
     eventually(lambda: lab.job(requeued)["JobState"] == "PENDING")
-    lab.run(f"scontrol update job {requeued} StartTime=now")
+    lab.run(f"sleep 2; scontrol update job {requeued} StartTime=now")  # Sooner, the node refuses its credential.
     eventually(lambda: not lab.run(f"squeue -h -u {login}"))
     sbatch("-p a100 --gres=gpu:2 --wrap 'sleep 300'")
 
@@ -86,9 +87,11 @@ def test_totals_agree_with_sreport_across_midnight(app, lab):
     )
     today = timezone.localdate()
     lab.run(f"sacctmgr -i rollup {today - timedelta(days=2)} {today}")
+    ClusterState.objects.update(history_from=None)
     eventually(lambda: settle(app) or reporting.Span([course], date.min, date.max).total.gpu_hours > 3)
     for day in (today - timedelta(days=2), today - timedelta(days=1)):
-        report = f"sreport -nP -t seconds -T cpu,gres/gpu:a100,gres/gpu:1g.24gb cluster AccountUtilizationByUser accounts={course.account}"
+        report = "sreport -nP -t seconds -T cpu,gres/gpu:a100,gres/gpu:1g.24gb cluster AccountUtilizationByUser"
+        report += f" accounts={course.account}"
         rows = lab.run(f"{report} start={day} end={day + timedelta(days=1)} format=Login,TresName,Used").splitlines()
         used = {name: int(seconds) for user, name, seconds in (row.split("|") for row in rows) if user == login}
         total = reporting.Span([course], day, day).total

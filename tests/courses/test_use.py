@@ -24,6 +24,7 @@ from tests.support.courses import course_of, enrol, run_of, settle
 from tests.support.people import day, person
 
 HOUR = 3600
+pytestmark = pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
 
 
 def store(app, *runs):

@@ -127,7 +127,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "member_id": course.members.create(email=cast["newcomer"].email).pk,
         "job_id": app.until(app.request("echo hi; sleep 60", owner.cluster_username), "running").pk,
         "request_id": ask(app, owner, title="More").pk,
-        "grant_id": owner.grants.get().pk,
+        "grant_id": owner.grants.get(is_enrolment=False).pk,
         "key_id": keys.add(owner, new_key().public).pk,
         "report_id": problems.report(owner, "Help").pk,
         "template_id": presets.save(owner, "Mine", {}).pk,
