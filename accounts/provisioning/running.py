@@ -63,7 +63,8 @@ def _take_steps(account: Account, cluster: Cluster) -> dict[str, str | None]:
     while todo := [each for each in steps.of(user, cluster).items() if each[0] not in outcomes]:
         name, step = todo[0]
         try:
-            step(user, cluster)
+            if account.is_made or not steps.is_as_made(name, user, cluster):
+                step(user, cluster)
             outcomes[name] = ""
         except SchedulerError as error:
             outcomes[name] = str(error)[:1000]

@@ -30,6 +30,14 @@ def of(user: User, cluster: Cluster) -> dict[str, Step]:
     return steps
 
 
+def is_as_made(step: str, user: User, cluster: Cluster) -> bool:
+    """An account that the helper has just made is open and has no key, which for most of a class is what is wanted."""
+    if step not in ("login", "keys") or user.account_existed or not cluster.provisioning or cluster.provisioning.ldap:
+        return False
+    state = wanted.state(user, cluster)
+    return bool(state["login"]) if step == "login" else not state["keys"]
+
+
 def _sign_in_as(user: User, cluster: Cluster) -> None:
     if cluster.provisioning and not user.account_existed:
         raise _not_linked(user)

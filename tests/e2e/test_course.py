@@ -6,6 +6,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.support import DATA, eventually
+from tests.support.people import surname
 from tests.support.running import click, look, menu
 
 STUDENT = "jnunez@example.edu"
@@ -17,7 +18,8 @@ def test_from_a_canvas_export_to_a_budget_that_slurm_enforces(lab, portal, mailb
     portal.serve()
     teacher, admin, student, key = new_page(), new_page(), new_page(), new_key()
 
-    teacher.goto(portal.last_line("link", "bob", "--create", "--email", "teacher@example.edu"))
+    lab.run(f"useradd -m -s /bin/bash -p '*' {(name := surname())}")
+    teacher.goto(portal.last_line("link", name, "--create", "--email", "teacher@example.edu"))
     menu(teacher, "Courses")
     click(teacher, "Teach a course", "link")
     for label, text in {"Title": "ML101", "Term": "Spring", "GPU hours in all": "500", "for each student": "5"}.items():
