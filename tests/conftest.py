@@ -8,6 +8,8 @@ pytest_plugins = [
     "tests.support.images",
     "tests.support.running",
     "tests.support.people",
+    "tests.support.ray",
+    "tests.support.kubernetes",
 ]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)

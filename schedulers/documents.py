@@ -1,0 +1,170 @@
+"""YAML from users, read into what JSON can hold, within limits of size, depth and aliases."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from schedulers import text as texts
+from schedulers.errors import Refused
+
+MAX_CHARACTERS = 64 * 1024
+MAX_DEPTH = 24
+MAX_ALIASES = 50
+MAX_EXPANDED = 4 * MAX_CHARACTERS
+
+_PARSER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)  # It only parses: the values are built here.
+_UNPRINTABLE = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uffff]")
+_ODD_INDENT = re.compile(r" *(?:- +)*([\t\xa0])")
+_CONSTANTS = {"": None, "~": None} | {
+    spelling: value
+    for words, value in (("null", None), ("true yes on", True), ("false no off", False))
+    for word in words.split()
+    for spelling in (word, word.title(), word.upper())
+}
+
+
+def normalise(source: str | bytes) -> str:
+    """The text of a file however it was saved, as it is previewed and stored."""
+    if len(source) <= 4 * MAX_CHARACTERS + 4:
+        text = texts.decode(source) if isinstance(source, bytes) else source
+        text = re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+        if len(text) <= MAX_CHARACTERS:
+            return text
+    raise Refused(f"The YAML is over {MAX_CHARACTERS // 1024} KiB. Move code and data out of it.", field="script")
+
+
+def load(source: str | bytes, *, typed: bool = True) -> list[Any]:
+    """Its documents that are not empty. Unless `typed`, every value stays the text that was written."""
+    text = normalise(source)
+    if odd := _UNPRINTABLE.search(text):
+        message = f"it has the control character U+{ord(odd[0]):04X}. Save the file as plain text in UTF-8."
+        raise _at(text.count("\n", 0, odd.start()), message)
+    try:
+        documents = _Builder(yaml.parse(text, _PARSER), typed).documents()
+    except yaml.YAMLError as error:
+        raise _explained(error, text.split("\n")) from None
+    return [each for each in documents if each not in (None, "")]
+
+
+def dump(document: dict[str, Any]) -> str:
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=MAX_CHARACTERS)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def text(self, data: str) -> yaml.ScalarNode:
+        style = '"' if not data.replace("\n", "").isprintable() else "|" if "\n" in data else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.text)
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], typed: bool) -> None:
+        self._events = events
+        self._typed = typed
+        self._anchors: dict[str, tuple[Any, int, int]] = {}  # The value, its size and its depth.
+        self._aliases = self._size = self._deepest = 0
+
+    def documents(self) -> list[Any]:
+        starts = (each for each in self._events if isinstance(each, yaml.DocumentStartEvent))
+        return [self._value(next(self._events), 0) for _ in starts]
+
+    def _value(self, event: Any, depth: int) -> Any:
+        if isinstance(event, yaml.AliasEvent):
+            return self._alias(event, depth)
+        line, size, deepest, self._deepest = event.start_mark.line, self._size, self._deepest, 0
+        self._grow(line, 1 + len(getattr(event, "value", "")), depth)
+        if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
+            raise _at(line, f"the tag {event.tag[:60]} is not supported. Remove it, or put the value in quotes.")
+        value: Any
+        if isinstance(event, yaml.ScalarEvent):
+            if "\0" in event.value or not _encodes(event.value):
+                raise _at(line, "an escape stands for a character that no program can be given. Remove it.")
+            value = _plain(event.value) if self._typed and not event.style and not event.tag else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
+        else:
+            value = self._mapping(depth + 1)
+        if event.anchor:
+            self._anchors[event.anchor] = (value, self._size - size, self._deepest - depth)
+        self._deepest = max(deepest, self._deepest)
+        return value
+
+    def _mapping(self, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged: dict[str, Any] = {}
+        for key in self._until(yaml.MappingEndEvent):
+            line = key.start_mark.line
+            if not isinstance(key, yaml.ScalarEvent):
+                raise _at(line, "a key must be plain text. Put quotes round a value that starts with { or [.")
+            self._value(key, depth)
+            if key.value in own:
+                raise _at(line, f"{key.value[:60]} is given twice. Keep one, or put --- between two documents.")
+            value = self._value(next(self._events), depth)
+            if key.value != "<<" or key.style:
+                own[key.value] = value
+                continue
+            for other in value if isinstance(value, list) else [value]:
+                if not isinstance(other, dict):
+                    raise _at(line, "<< takes a mapping, or a list of them.")
+                merged = other | merged
+        return merged | own
+
+    def _alias(self, event: Any, depth: int) -> Any:
+        line = event.start_mark.line
+        self._aliases += 1
+        if self._aliases > MAX_ALIASES:
+            raise _at(line, f"it has more than {MAX_ALIASES} aliases. Write the values out.")
+        if event.anchor not in self._anchors:
+            raise _at(line, f"*{event.anchor[:60]} names no finished anchor. Put quotes round text that starts with *.")
+        value, size, height = self._anchors[event.anchor]
+        self._grow(line, size, depth + height)
+        return value
+
+    def _grow(self, line: int, size: int, depth: int) -> None:
+        self._size += size
+        self._deepest = max(self._deepest, depth)
+        if depth > MAX_DEPTH:
+            raise _at(line, f"it is nested more than {MAX_DEPTH} deep. Check the brackets and the indentation.")
+        if self._size > MAX_EXPANDED:
+            raise _at(line, f"its aliases expand to over {MAX_EXPANDED // 1024} KiB. Use fewer.")
+
+    def _until(self, end: type) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), end):
+            yield event
+
+
+def _plain(text: str) -> Any:
+    """YAML 1.1 as kubectl reads it, in which dates and 1:30 are text."""
+    if text in _CONSTANTS:
+        return _CONSTANTS[text]
+    if re.fullmatch(r"[-+]?0[0-7]{1,18}", text):
+        return int(text, 8)
+    if re.fullmatch(r"[-+]?(?:0|[1-9][0-9]{0,17})", text):
+        return int(text)
+    return float(text) if re.fullmatch(r"[-+]?[0-9]{1,18}\.[0-9]{0,18}|\.[0-9]{1,18}", text) else text
+
+
+def _encodes(text: str) -> bool:
+    return not re.search("[\ud800-\udfff]", text)
+
+
+def _explained(error: yaml.YAMLError, lines: list[str]) -> Refused:
+    mark = getattr(error, "problem_mark", None)
+    line = min(mark.line if mark else 0, len(lines) - 1)
+    for near in (line, max(line - 1, 0)):
+        if odd := _ODD_INDENT.match(lines[near]):
+            what = "a tab" if odd[1] == "\t" else "a no-break space, as text copied from a web page often is"
+            return _at(near, f"it is indented with {what}. Use ordinary spaces.")
+    problem = getattr(error, "problem", None) or "it cannot be read"
+    return _at(line, f"{problem}. Check the indentation, and put quotes round text that has a colon or brackets.")
+
+
+def _at(line: int, message: str) -> Refused:
+    return Refused(f"Line {line + 1} of the YAML: {message}", field="script")

@@ -1,0 +1,75 @@
+"""Lists and writes on the API server, with its refusals turned into the portal's errors."""
+
+import json
+from collections.abc import Iterator
+
+from schedulers.errors import Refused, Unavailable
+from schedulers.https import Client, Endpoint, Json, Reply
+
+PAGE = 500
+# What passes by itself: a new namespace's first moments, and two writers meeting at its quota.
+_PASSING = ("status unknown for quota", "error looking up service account", "the object has been modified")
+
+
+class QuotaFull(Unavailable):
+    pass
+
+
+class Exists(Refused):
+    pass
+
+
+class Api(Client):
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint, "Kubernetes")
+
+    def items(self, path: str, **selectors: str) -> Iterator[Json]:
+        more: dict[str, str] = {}
+        while True:
+            page = self.get(path, limit=PAGE, **selectors, **more)
+            if not isinstance(page, dict) or "items" not in page:
+                raise Unavailable(f"Kubernetes does not serve {path}. The address must be its API server's.")
+            yield from page["items"] or []
+            if not (token := page["metadata"].get("continue")):
+                return
+            more = {"continue": token}
+
+    def create(self, path: str, body: Json, *, dry_run: bool = False) -> None:
+        params = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
+        _check(self.call("POST", path, json=body, params=params))
+
+    def apply(self, path: str, body: Json) -> None:
+        """Makes or updates it. What the portal set earlier and now leaves out is removed."""
+        params = {"fieldManager": "gpu-portal", "force": "true"}
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        _check(self.call("PATCH", path, json=body, params=params, headers=headers))
+
+    def patch(self, path: str, body: Json) -> None:
+        """That it is gone is no error, here and in `delete`."""
+        reply = self.call("PATCH", path, json=body, headers={"Content-Type": "application/merge-patch+json"})
+        if reply.status != 404:
+            _check(reply)
+
+    def delete(self, path: str) -> None:
+        reply = self.call("DELETE", path, params={"propagationPolicy": "Background"})
+        if reply.status != 404:
+            _check(reply)
+
+
+def _check(reply: Reply) -> None:
+    if reply.ok:
+        return
+    try:
+        status = json.loads(reply.text)
+        message, reason = str(status["message"])[:2000], status.get("reason")
+    except (ValueError, KeyError, TypeError):
+        raise Unavailable(f"Kubernetes answered HTTP {reply.status}. Check its address.") from None
+    if reason == "AlreadyExists":
+        raise Exists("Kubernetes already has an object of that name.", detail=message)
+    if "exceeded quota" in message:
+        raise QuotaFull(message)
+    if any(each in message for each in _PASSING):
+        raise Unavailable("Kubernetes is not ready for it yet. Try again in a moment.")
+    if reply.status == 403 and " cannot " in message and " resource " in message:
+        raise Unavailable(f"The portal lacks a right on Kubernetes. Tell an admin: {message}")
+    raise Refused(f"Kubernetes refused it: {message}", field="script", detail=message)

@@ -1,0 +1,233 @@
+"""Jobs on one Kubernetes cluster, each in the namespace of its user or its course."""
+
+import copy
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from schedulers import capacity, log_window
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.https import Endpoint, Json
+from schedulers.kubernetes import manifest, namespaces, records, resources
+from schedulers.kubernetes.api import Api, Exists, QuotaFull
+from schedulers.kubernetes.namespaces import Quota, Tenant
+from schedulers.kubernetes.records import Event, Record
+from schedulers.shared_login import SharedLogin, ended_within, is_number, is_recent, number_for, require_owner
+from schedulers.shell.files import Chunk
+from schedulers.types import JobSpec, JobStatus, Node
+
+
+class KubernetesBackend(SharedLogin):
+    """`prefix` starts the name of each namespace, and tells two portals on one cluster apart."""
+
+    def __init__(
+        self,
+        endpoint: Endpoint,
+        *,
+        prefix: str = "portal",
+        max_minutes: int | None = None,
+        autoscaling: bool = False,
+        is_admin: Callable[[str], bool] | None = None,
+    ) -> None:
+        super().__init__(max_minutes, autoscaling, is_admin)
+        self._api = Api(endpoint)
+        self._prefix = namespaces.check_prefix(prefix)
+        self._trusted = False
+        self._products: dict[str, str] = {}
+
+    def trusted(self) -> Self:
+        """The same cluster, where an admin's job may add capabilities and goes to the namespace kept for that."""
+        other = copy.copy(self)
+        other._trusted = True
+        return other
+
+    def ensure_namespace(self, tenant: Tenant, quota: Quota, *, members: Collection[str] = ()) -> str:
+        """Makes it or brings it up to date, and returns its name. `members` may submit to a course's namespace."""
+        members = [tenant.name] if tenant.kind == "user" else members
+        offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
+        return namespaces.ensure(
+            self._api, self._prefix, tenant, quota, members, set(filter(resources.is_slice, offered))
+        )
+
+    def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
+        self._checked(spec, as_user, "dry run")
+        return None
+
+    def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
+        job_id = number_for(as_user, marker)
+        if earlier := self._record(job_id):
+            if (earlier.note(manifest.USER), earlier.note(manifest.MARKER)) != (as_user, marker):
+                raise Refused("Another job has the number that this one was given. Run it again.")
+            return job_id
+        with suppress(Exists):  # Another worker sent it just now.
+            self._api.create(*self._checked(spec, as_user, marker))
+        return job_id
+
+    def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
+        record = self._record(number_for(as_user, marker))
+        return self._statuses([record]) if record and record.note(manifest.MARKER) == marker else []
+
+    def queue(self) -> list[JobStatus]:
+        """The portal's own jobs. Other pods show only in what the nodes have in use."""
+        return [each for each in self._statuses(self._records()) if is_recent(each.ended_at)]
+
+    def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
+        wanted = set(job_ids)
+        return self._statuses([each for each in self._records() if each.job_id in wanted])
+
+    def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+        return ended_within(self._statuses([each for each in self._records() if each.ending]), since, until)
+
+    def nodes(self) -> list[Node]:
+        by_node = defaultdict(list)
+        unfinished = "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"
+        for pod in self._api.items("/api/v1/pods", fieldSelector=unfinished):
+            by_node[pod["spec"]["nodeName"]].append(pod)
+        return [resources.node(entry, by_node[entry["metadata"]["name"]]) for entry in self._nodes()]
+
+    def read_log(self, job_id: str, *, as_user: str, offset: int, length: int, follow: bool = False) -> Chunk | None:
+        record = self._record(job_id, as_user, "read its log")
+        if record is None or (pod := record.pod) is None or not pod["spec"].get("nodeName"):
+            return None
+        container = {"container": records.telling_container(pod)}
+        with self._api.stream("GET", f"{records.pod_path(pod)}/log", params=container) as response:
+            if response.status_code in (400, 404):  # The container has yet to start, or is gone.
+                return None
+            if not response.is_success:
+                raise Unavailable(
+                    f"Kubernetes could not read the log (HTTP {response.status_code}). Its node may be down."
+                )
+            return log_window.cut(response.iter_bytes(), offset=offset, length=length, follow=follow)
+
+    def events(self, job_id: str, *, as_user: str) -> list[Event]:
+        """Oldest first. Kubernetes keeps them for an hour."""
+        if (record := self._record(job_id, as_user, "read its events")) is None:
+            return []
+        path = f"/api/v1/namespaces/{record.job['metadata']['namespace']}/events"
+        found = [
+            records.event(entry)
+            for subject in [record.job, *record.pods]
+            for entry in self._api.items(path, fieldSelector=f"involvedObject.uid={subject['metadata']['uid']}")
+        ]
+        return sorted(found, key=lambda each: int(each.at.timestamp()) if each.at else 0)
+
+    def delete(self, job_id: str, *, as_user: str) -> None:
+        """Removes an ended job and its log from the cluster, which otherwise keeps them for a week."""
+        if record := self._record(job_id, as_user, "delete it"):
+            if not record.ending:
+                raise Refused("The job has not ended. Cancel it first.")
+            self._api.delete(record.path)
+
+    def _stop(self, job_id: str, owner: str | None) -> None:
+        """By a deadline that has passed, since deleting would take the record and the log with it."""
+        record = self._record(job_id, owner, "cancel it")
+        if record is None or record.ending:
+            return
+        running = [pod for pod in record.pods if pod["status"]["phase"] == "Running"]
+        started_at = record.started_at
+        notes = {
+            manifest.CANCELLED: datetime.now(UTC).isoformat(),
+            manifest.STARTED: started_at and started_at.isoformat(),
+        }
+        # The Job's own deadline removes its pods, so it serves only where none runs.
+        spec = {"backoffLimit": 0} if running else {"activeDeadlineSeconds": 1}
+        self._api.patch(record.path, {"metadata": {"annotations": notes}, "spec": spec})
+        for pod in running:
+            self._api.patch(records.pod_path(pod), {"spec": {"activeDeadlineSeconds": 1}})
+
+    def _checked(self, spec: JobSpec, user: str, marker: str) -> tuple[str, Json]:
+        """Where to send the Job and the Job itself, once the portal and the API server have both passed it."""
+        if self._trusted and not self._is_admin(user):
+            raise Refused("Only an admin can send a trusted job.", field="script")
+        workload = manifest.read(spec.script, trusted=self._trusted)
+        tenant = Tenant("course", workload.account) if workload.account else Tenant("user", user)
+        tenant = Tenant("trusted") if self._trusted else tenant
+        namespace = tenant.namespace(self._prefix)
+        for other in (each for each in workload.namespaces if each != namespace):
+            message = f"The namespace {other[:100]} is not allowed: this job runs in {namespace}. Remove that line."
+            raise Refused(message, field="script")
+        seconds, job_id = self._time_limit(workload.seconds), number_for(user, marker)
+        job = manifest.job(workload, job_id=job_id, user=user, marker=marker, portal=self._prefix, seconds=seconds)
+        pod = job["spec"]["template"]["spec"]
+        if not self._autoscaling:
+            self._require_a_node(pod)
+        namespaces.admit(self._api, namespace, tenant, user, resources.of_pod(pod, "limits"))
+        path = f"/apis/batch/v1/namespaces/{namespace}/jobs"
+        try:
+            self._api.create(path, job, dry_run=True)
+            self._try_pod(namespace, job)
+        except OutcomeUnknown as error:  # Only a dry run was lost.
+            raise Unavailable(str(error)) from error
+        return path, job
+
+    def _try_pod(self, namespace: str, job: Json) -> None:
+        """Admission judges pods, not Jobs: a Job whose pod it refuses would wait for ever."""
+        template = job["spec"]["template"]
+        metadata = template["metadata"] | {"name": job["metadata"]["name"]}
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
+        for pause in (0.2, 1, None):
+            try:
+                return self._api.create(f"/api/v1/namespaces/{namespace}/pods", pod, dry_run=True)
+            except QuotaFull:  # The last of the checks, and the Job will wait for room.
+                return None
+            except Unavailable:  # A new namespace gets its service account a moment later.
+                if pause is None:
+                    raise
+                time.sleep(pause)
+
+    def _require_a_node(self, pod: Json) -> None:
+        asked, selector = resources.of_pod(pod, "requests"), pod.get("nodeSelector") or {}
+        others = {key: value for key, value in selector.items() if key != resources.PRODUCT}
+        entries = [entry for entry in self._nodes() if others.items() <= resources.labels_of(entry).items()]
+        if others and not entries:
+            wanted = ", ".join(f"{key}={value}" for key, value in others.items())[:200]
+            raise Refused(f"No node has the labels {wanted}. Change the nodeSelector.", field="nodelist")
+        capacity.require_a_node(
+            [node for entry in entries if (node := resources.node(entry, [])).state != "reserved"],
+            gpus=resources.gpus_in(asked, resources.product_asked(pod)),
+            cpus=float(asked["cpu"]),
+            memory_mib=resources.mib(asked["memory"]),
+            matches=resources.type_matches,
+        )
+
+    def _nodes(self) -> list[Json]:
+        entries = list(self._api.items("/api/v1/nodes"))
+        self._products |= {
+            each["metadata"]["name"]: resources.labels_of(each).get(resources.PRODUCT, "") for each in entries
+        }
+        return entries
+
+    def _record(self, job_id: str, owner: str | None = None, doing: str = "") -> Record | None:
+        found = self._records(f",{manifest.ID}={job_id}") if is_number(job_id) else []
+        if found and owner is not None:
+            require_owner(found[0].note(manifest.USER), owner, doing)
+        return found[0] if found else None
+
+    def _records(self, narrower: str = "") -> list[Record]:
+        """Jobs are read before pods, so a Job that has ended is never seen with a pod from before its end."""
+        selector = f"{manifest.PORTAL}={self._prefix}{narrower}"
+        jobs = list(self._api.items("/apis/batch/v1/jobs", labelSelector=selector))
+        pods = list(self._api.items("/api/v1/pods", labelSelector=selector)) if jobs else []
+        by_job = defaultdict(list)
+        for pod in sorted(pods, key=lambda each: each["metadata"]["creationTimestamp"]):
+            for parent in pod["metadata"].get("ownerReferences", []):
+                by_job[parent["uid"]].append(pod)
+        found = (Record(job, by_job[job["metadata"]["uid"]]) for job in jobs)
+        return [each for each in found if is_number(each.job_id)]
+
+    def _statuses(self, found: list[Record]) -> list[JobStatus]:
+        named = {pod["spec"].get("nodeName", "") for each in found for pod in each.pods}
+        if unknown := named - {"", *self._products}:
+            self._nodes()
+            self._products |= dict.fromkeys(unknown - {*self._products}, "")  # These have left the cluster.
+        obstacles = {}
+        if any(not each.pods and not each.ending for each in found):
+            failures = self._api.items("/api/v1/events", fieldSelector="reason=FailedCreate,involvedObject.kind=Job")
+            in_order = sorted(failures, key=lambda each: each.get("lastTimestamp") or "")
+            obstacles = {each["involvedObject"].get("uid"): each.get("message", "") for each in in_order}
+        return [
+            records.job_status(each, self._products, obstacles.get(each.job["metadata"]["uid"], "")) for each in found
+        ]

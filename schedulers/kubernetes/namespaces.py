@@ -1,0 +1,125 @@
+"""A namespace for each user and each course, with its quota, its members and Pod Security admission."""
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.https import Json
+from schedulers.kubernetes import resources
+from schedulers.kubernetes.api import Api
+from schedulers.kubernetes.manifest import PORTAL, slug
+
+MEMBERS = "gpu-portal/members"
+QUOTA = "gpu-portal"
+SETTLE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Quota:
+    """The most that a namespace's jobs hold at once. None is no limit."""
+
+    gpus: int | None = None  # Whole cards, and also slices of each MIG profile that `slices` does not name.
+    slices: dict[str, int] = field(default_factory=dict)
+    cpus: int | None = None
+    memory_mib: int | None = None
+    jobs: int | None = None
+
+
+@dataclass(frozen=True)
+class Tenant:
+    kind: Literal["user", "course", "trusted"]
+    name: str = ""
+
+    def namespace(self, portal: str) -> str:
+        """Names that Kubernetes cannot hold get a digest, after two dashes, which no other name has."""
+        if self.kind == "trusted":
+            return f"{portal}-trusted"
+        plain = slug(self.name, 24)
+        digest = (
+            "" if plain and plain == self.name else f"--{hashlib.sha256(ascii(self.name).encode()).hexdigest()[:10]}"
+        )
+        return f"{portal}-{self.kind}-{plain}{digest}"
+
+
+def check_prefix(portal: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9]{0,15}", portal):
+        raise ValueError("The namespaces' prefix is up to 16 lower-case letters and digits, such as portal.")
+    return portal
+
+
+def ensure(api: Api, portal: str, tenant: Tenant, quota: Quota, members: Collection[str], profiles: set[str]) -> str:
+    name = tenant.namespace(portal)
+    path = f"/api/v1/namespaces/{name}"
+    if (present := api.get(path)) and resources.labels_of(present).get(PORTAL) != portal:
+        raise Refused(f"The namespace {name} exists and is not the portal's. An admin must remove it.", field="account")
+    level = "privileged" if tenant.kind == "trusted" else "baseline"
+    labels = {PORTAL: portal} | {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
+    metadata = {"name": name, "labels": labels, "annotations": {MEMBERS: json.dumps(sorted(set(members)))}}
+    limits = {"metadata": {"name": QUOTA}, "spec": {"hard": _hard(quota, profiles)}}
+    try:
+        api.apply(path, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        api.apply(f"{path}/resourcequotas/{QUOTA}", {"apiVersion": "v1", "kind": "ResourceQuota", **limits})
+    except OutcomeUnknown as error:  # Doing it again does no harm.
+        raise Unavailable(str(error)) from error
+    # The quota binds only once its controller has seen it.
+    deadline = time.monotonic() + SETTLE_SECONDS
+    while not _settled(api.get(f"{path}/resourcequotas/{QUOTA}")):
+        if time.monotonic() > deadline:
+            raise Unavailable(f"Kubernetes has not yet taken up the quota of {name}. Try again in a moment.")
+        time.sleep(0.05)
+    return name
+
+
+def admit(api: Api, name: str, tenant: Tenant, user: str, limits: resources.Amounts) -> None:
+    """Refuses a stranger to the namespace, and a job that its quota could never hold."""
+    present = api.get(f"/api/v1/namespaces/{name}")
+    members = json.loads(present["metadata"].get("annotations", {}).get(MEMBERS, "[]")) if present else []
+    if not present or (tenant.kind != "trusted" and user not in members):
+        whose = f"in the course {tenant.name[:100]}" if tenant.kind == "course" else "yet"
+        raise Refused(f"You have no place on this cluster {whose}. Ask an admin for access.", field="account")
+    if (quota := api.get(f"/api/v1/namespaces/{name}/resourcequotas/{QUOTA}")) is None:
+        raise Unavailable(f"The namespace {name} has no quota yet. Try again in a moment.")
+    hard = {key: resources.quantity(value) for key, value in quota["spec"].get("hard", {}).items()}
+    for key, most, asked, part, unit in _comparisons(hard, limits):
+        if most is not None and asked > most:
+            message = f"The job asks for {asked:g} {unit}, and the quota of {name} is {most:g}."
+            raise Refused(f"{message} Ask for less, or ask an admin for more.", field=part, detail=key)
+
+
+def _comparisons(
+    hard: resources.Amounts, limits: resources.Amounts
+) -> Iterable[tuple[str, float | None, float, str, str]]:
+    def most(key: str, scale: int = 1) -> float | None:
+        return float(hard[key] / scale) if key in hard else None
+
+    for name in filter(resources.is_gpu, limits):
+        # A MIG profile that came after the quota was written is not in it, and would be free for all.
+        unlisted = 0 if f"requests.{resources.GPU}" in hard else None
+        key = f"requests.{name}"
+        yield key, most(key) if key in hard else unlisted, float(limits[name]), "gpus", f"of {name}"
+    yield "limits.cpu", most("limits.cpu"), float(limits["cpu"]), "cpus", "CPUs"
+    yield "limits.memory", most("limits.memory", 2**20), float(limits["memory"] / 2**20), "memory", "MiB of memory"
+    yield "pods", most("pods"), 1, "account", "pod"
+
+
+def _hard(quota: Quota, profiles: set[str]) -> dict[str, str]:
+    slices: dict[str, int | None] = {**dict.fromkeys(profiles, quota.gpus), **quota.slices}
+    amounts = {
+        f"requests.{resources.GPU}": quota.gpus,
+        **{f"requests.{resources.MIG_PREFIX}{profile}": count for profile, count in slices.items()},
+        "limits.cpu": quota.cpus,
+        "limits.memory": None if quota.memory_mib is None else f"{quota.memory_mib}Mi",
+        "pods": quota.jobs,
+        "services": 0,  # No job has a use for one, and it keeps the quota from being empty.
+    }
+    return {key: str(amount) for key, amount in amounts.items() if amount is not None}
+
+
+def _settled(quota: Json | None) -> bool:
+    status = quota.get("status", {}) if quota else {}
+    return bool(quota and status.get("hard") == quota["spec"]["hard"] and status.get("used"))

@@ -1,0 +1,100 @@
+"""The routes of Ray's dashboard that the portal uses."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+from urllib.parse import quote
+
+from schedulers import log_window
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.https import Client, Endpoint, Json
+from schedulers.ray import records
+from schedulers.shell.files import Chunk
+from schedulers.types import Node
+
+_MOST_LISTED = 10_000  # Ray's own limit.
+_IDS_PER_CALL = 100
+_SUPERVISOR = "_ray_internal_job_actor_"
+
+
+class Dashboard:
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._client = Client(endpoint, "Ray")
+
+    def jobs(self) -> list[Json]:
+        """Without drivers that someone started by hand, which the Jobs API can neither stop nor read."""
+        return [each for each in self._get("/api/jobs/") if each.get("submission_id")]
+
+    def job(self, submission_id: str) -> Json | None:
+        found: Json | None = self._client.get(f"/api/jobs/{quote(submission_id, safe='')}")
+        return found
+
+    def submit(self, body: Json) -> None:
+        reply = self._client.call("POST", "/api/jobs/", json=body)
+        if reply.status in (400, 413):
+            raise Refused("Ray did not accept the job.", field="script", detail=reply.text.strip()[-500:])
+        if not reply.ok:
+            raise Unavailable(
+                f"Ray answered HTTP {reply.status} to the job. Check its address and the portal's rights."
+            )
+
+    def stop(self, submission_id: str) -> None:
+        reply = self._client.call("POST", f"/api/jobs/{quote(submission_id, safe='')}/stop")
+        if not reply.ok and reply.status != 404:
+            raise Unavailable(f"Ray answered HTTP {reply.status} when asked to stop the job.")
+
+    def has_package(self, name: str) -> bool:
+        """Asking also makes Ray keep it for another ten minutes."""
+        reply = self._client.call("GET", f"/api/packages/gcs/{name}")
+        if not reply.ok and reply.status != 404:
+            raise Unavailable(f"Ray answered HTTP {reply.status} when asked for a package.")
+        return reply.ok
+
+    def put_package(self, name: str, content: bytes) -> None:
+        if self.has_package(name):
+            return
+        try:
+            reply = self._client.call("PUT", f"/api/packages/gcs/{name}", content=content)
+        except OutcomeUnknown as error:  # Sending it again does no harm.
+            raise Unavailable(str(error)) from error
+        if reply.status == 413:
+            raise Refused("The code is larger than the proxy before Ray takes. Leave data out.", field="working_dir")
+        if not reply.ok:
+            raise Unavailable(f"Ray answered HTTP {reply.status} to the upload.")
+
+    def nodes(self, *, with_use: bool = False) -> dict[str, Node]:
+        usage: Json = {}
+        if with_use:  # Some seconds old, and missing just after Ray starts.
+            status = self._get("/api/cluster_status")["data"].get("clusterStatus") or {}
+            usage = status.get("loadMetricsReport", {}).get("usageByNode") or {}
+        return records.nodes(self._listed("nodes", detail=1), usage)
+
+    def starts(self, submission_ids: Sequence[str]) -> dict[str, datetime]:
+        """A job's `start_time` is when it was sent. It began to run when the actor that supervises it did."""
+        names = {_SUPERVISOR + each for each in submission_ids}
+        listed = self._listed("actors", filter_keys="class_name", filter_predicates="=", filter_values="JobSupervisor")
+        ids = [each["actor_id"] for each in listed if each["name"] in names]
+        found = {}
+        for start in range(0, len(ids), _IDS_PER_CALL):
+            reply = self._get("/logical/actors", ids=",".join(ids[start : start + _IDS_PER_CALL]), nocache=1)
+            for actor in filter(None, reply["data"]["actors"].values()):
+                if actor.get("name") in names and (began := records.moment(actor.get("startTime"))):
+                    found[actor["name"].removeprefix(_SUPERVISOR)] = began
+        return found
+
+    def log(self, job: Json, *, offset: int, length: int, follow: bool) -> Chunk:
+        """The file's own bytes. The Jobs API's route would send them as JSON text, in which offsets do not hold."""
+        file = {"node_id": job["driver_node_id"], "filename": f"job-driver-{job['submission_id']}.log", "lines": -1}
+        with self._client.stream("GET", "/api/v0/logs/file", params=file) as response:
+            if not response.is_success:
+                raise Unavailable(f"Ray could not read the log (HTTP {response.status_code}). Its node may be gone.")
+            return log_window.cut(response.iter_bytes(), offset=offset, length=length, follow=follow)
+
+    def _listed(self, what: str, **params: str | int) -> list[Json]:
+        found: list[Json] = self._get(f"/api/v0/{what}", limit=_MOST_LISTED, **params)["data"]["result"]["result"]
+        return found
+
+    def _get(self, path: str, **params: str | int) -> Any:
+        if (found := self._client.get(path, **params)) is None:
+            raise Unavailable(f"Ray does not serve {path}. The address must be its dashboard's, with every route open.")
+        return found

@@ -1,0 +1,146 @@
+"""Ray's jobs and nodes as the portal's own. What Ray does not report of a job travels in the job's metadata."""
+
+import math
+import re
+from collections import Counter
+from datetime import UTC, datetime
+from functools import lru_cache
+
+from pydantic import BaseModel, Field, ValidationError
+
+from schedulers.https import Json
+from schedulers.shared_login import PARTITION, is_number, number_for
+from schedulers.types import JobStatus, Node, State
+
+ID_PREFIX = "gpu-portal-"
+METADATA_KEY = "gpu_portal"
+GPU_TYPE_PREFIX = "accelerator_type:"
+WAITED_TOO_LONG = "JOB_SUPERVISOR_ACTOR_START_TIMEOUT"
+
+_STATES = {"PENDING": State.QUEUED, "SUCCEEDED": State.COMPLETED, "FAILED": State.FAILED, "STOPPED": State.CANCELLED}
+# Ray's own message is never passed on: it quotes the log, and the queue is not only the owner's to see.
+_FAILURES = {
+    "RUNTIME_ENV_SETUP_FAILURE": "Ray could not install its packages or unpack its code. The log says why.",
+    WAITED_TOO_LONG: "It waited longer than Ray allows, 15 minutes by default. Send it again when there is room.",
+    "JOB_SUPERVISOR_ACTOR_UNSCHEDULABLE": "No node could take it.",
+    "JOB_SUPERVISOR_ACTOR_DIED": "The node or the process that ran it went away.",
+    "JOB_ENTRYPOINT_COMMAND_START_ERROR": "Its entry point could not be started.",
+}
+
+
+class Facts(BaseModel):
+    """Anyone who reaches Ray can write metadata, so it is checked when read."""
+
+    user: str = ""
+    marker: str = ""
+    name: str = ""
+    account: str = ""
+    cpus: float = Field(0, ge=0, le=1e6)
+    gpus: float = Field(0, ge=0, le=1e6)
+    gpu_type: str = ""
+    memory_mib: int | None = Field(None, ge=0, le=2**50)
+    seconds: int | None = Field(None, gt=0, le=2**50)
+
+
+def facts(job: Json) -> Facts:
+    """Empty for a job that did not come through the portal."""
+    return _facts((job.get("metadata") or {}).get(METADATA_KEY, "{}") if _own_number(job) else "{}")
+
+
+@lru_cache(maxsize=4096)
+def _facts(text: str) -> Facts:
+    try:
+        return Facts.model_validate_json(text)
+    except ValidationError:
+        return Facts()
+
+
+def number(job: Json) -> str:
+    return _own_number(job) or number_for(job["submission_id"])
+
+
+def _own_number(job: Json) -> str:
+    before, _, rest = job["submission_id"].partition(ID_PREFIX)
+    return str(rest) if not before and is_number(rest) else ""
+
+
+def moment(milliseconds: float | None) -> datetime | None:
+    return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None
+
+
+def gpu_share(status: JobStatus) -> float:
+    """`gpus` is rounded up to whole cards. This is the part of them that the job asked for, 1 for most jobs."""
+    found = re.search(r" gpu_share=(0\.[0-9]+)$", status.comment)
+    return float(found[1]) if found else 1.0
+
+
+def job_status(job: Json, started_at: datetime | None, node: Node | None) -> JobStatus:
+    known, ended_at, code = facts(job), moment(job.get("end_time")), job.get("driver_exit_code")
+    state, reason = _STATES.get(job["status"], State.RUNNING), ""
+    ran = (ended_at - started_at).total_seconds() if started_at and ended_at else 0
+    if state is State.QUEUED:
+        reason = "Ray is installing its packages, or waiting for CPUs, GPUs or memory to come free."
+    elif state is State.FAILED and job.get("error_type") == "JOB_SUPERVISOR_ACTOR_DIED" and _ran_out(job):
+        state, reason = State.OUT_OF_MEMORY, "Ray ended it because its node ran out of memory."
+    elif state is State.FAILED and code is None:
+        reason = _FAILURES.get(job.get("error_type") or "", "Ray could not run it. The log may say why.")
+    elif state is State.CANCELLED and known.seconds and ran >= 0.99 * known.seconds:  # Two clocks may differ.
+        state, reason = State.TIMEOUT, "The portal stopped it at its time limit."
+    cards = math.ceil(known.gpus)
+    gpu_type = known.gpu_type or next(iter(node.gpus if node else ()), "")
+    return JobStatus(
+        job_id=number(job),
+        record_id=number(job),
+        name=known.name or re.sub("[\0\ud800-\udfff]", "", job["submission_id"]),
+        user=known.user,
+        state=state,
+        account=known.account,
+        partition=PARTITION,
+        reason=reason,
+        nodes=node.name if node else "",
+        gpus={gpu_type: cards} if cards else {},
+        cpus=math.ceil(known.cpus) or None,
+        memory_mib=known.memory_mib,
+        time_limit_minutes=known.seconds and math.ceil(known.seconds / 60),
+        submitted_at=moment(job.get("start_time")),
+        started_at=started_at,
+        ended_at=ended_at,
+        exit_code=code if code is not None and code >= 0 else None,
+        signal=-code if code is not None and code < 0 else None,
+        comment=known.marker + (f" gpu_share={known.gpus / cards:.4f}" if known.gpus % 1 else ""),
+    )
+
+
+def _ran_out(job: Json) -> bool:
+    return "running low on memory" in (job.get("message") or "")
+
+
+def nodes(entries: list[Json], usage: Json) -> dict[str, Node]:
+    """By Ray's id. Ray lists dead nodes for long: one that was shut down on purpose or is back is left out."""
+    shown = [each for each in entries if each["state"] == "ALIVE"]
+    back = {each["node_name"] for each in shown}
+    lost = (each for each in entries if not (each.get("state_message") or "").startswith("Expected"))
+    shown += {each["node_name"]: each for each in lost if each["node_name"] not in back}.values()
+    namesakes = Counter(each["node_name"] for each in shown)
+    return {each["node_id"]: _node(each, usage, namesakes[each["node_name"]] > 1) for each in shown}
+
+
+def _node(entry: Json, usage: Json, has_namesake: bool) -> Node:
+    total, alive = entry["resources_total"], entry["state"] == "ALIVE"
+    reported = usage.get(entry["node_id"]) or usage.get(entry["node_ip"]) or {}
+    used = {name: amounts[0] for name, amounts in reported.items()} if alive else {}
+    kind = next((name.removeprefix(GPU_TYPE_PREFIX) for name in total if name.startswith(GPU_TYPE_PREFIX)), "")
+    gpus, gpus_used, cpus_used = int(total.get("GPU", 0)), math.ceil(used.get("GPU", 0)), math.ceil(used.get("CPU", 0))
+    return Node(
+        name=entry["node_name"] + (f"-{entry['node_id'][:6]}" if has_namesake else ""),
+        partitions=[PARTITION],
+        state="down" if not alive else "mixed" if gpus_used or cpus_used else "idle",
+        usable=alive,
+        cpus=int(total.get("CPU", 0)),
+        cpus_used=cpus_used,
+        memory_mib=int(total.get("memory", 0) // 2**20),
+        memory_used_mib=math.ceil(used.get("memory", 0) / 2**20),
+        gpus={kind: gpus} if gpus else {},
+        gpus_used={kind: gpus_used} if gpus_used else {},
+        reason="" if alive else entry.get("state_message") or "",
+    )
