@@ -103,6 +103,8 @@ class _Builder:
             line = key.start_mark.line
             if not isinstance(key, yaml.ScalarEvent):
                 raise _at(line, "a key must be plain text. Put quotes round a value that starts with { or [.")
+            if key.value.startswith("\xa0") and not key.style:
+                raise _indented_with("\xa0", line)
             self._value(key, depth)
             if key.value in own:
                 raise _at(line, f"{key.value[:60]} is given twice. Keep one, or put --- between two documents.")
@@ -160,10 +162,14 @@ def _explained(error: yaml.YAMLError, lines: list[str]) -> Refused:
     line = min(mark.line if mark else 0, len(lines) - 1)
     for near in (line, max(line - 1, 0)):
         if odd := _ODD_INDENT.match(lines[near]):
-            what = "a tab" if odd[1] == "\t" else "a no-break space, as text copied from a web page often is"
-            return _at(near, f"it is indented with {what}. Use ordinary spaces.")
+            return _indented_with(odd[1], near)
     problem = getattr(error, "problem", None) or "it cannot be read"
     return _at(line, f"{problem}. Check the indentation, and put quotes round text that has a colon or brackets.")
+
+
+def _indented_with(character: str, line: int) -> Refused:
+    what = "a tab" if character == "\t" else "a no-break space, as text copied from a web page often is"
+    return _at(line, f"it is indented with {what}. Use ordinary spaces.")
 
 
 def _at(line: int, message: str) -> Refused:

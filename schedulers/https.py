@@ -85,8 +85,10 @@ class Client:
         reply = self.call("GET", path, params=params)
         if reply.status == 404:
             return None
+        if reply.status == 403:
+            raise Unavailable(f"{self._service} did not accept the portal's credentials for {path} (HTTP 403).")
         if not reply.ok:
-            raise Unavailable(f"{self._service} answered HTTP {reply.status} for {path}. Check the portal's rights.")
+            raise Unavailable(f"{self._service} answered HTTP {reply.status} for {path}. Check its address.")
         try:
             return json.loads(reply.text)
         except ValueError:

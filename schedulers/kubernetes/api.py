@@ -66,9 +66,9 @@ def _check(reply: Reply) -> None:
         raise Unavailable(f"Kubernetes answered HTTP {reply.status}. Check its address.") from None
     if reason == "AlreadyExists":
         raise Exists("Kubernetes already has an object of that name.", detail=message)
-    if "exceeded quota" in message:
+    if reply.status == 403 and "exceeded quota" in message:
         raise QuotaFull(message)
-    if any(each in message for each in _PASSING):
+    if reply.status in (403, 409) and any(each in message for each in _PASSING):
         raise Unavailable("Kubernetes is not ready for it yet. Try again in a moment.")
     if reply.status == 403 and " cannot " in message and " resource " in message:
         raise Unavailable(f"The portal lacks a right on Kubernetes. Tell an admin: {message}")

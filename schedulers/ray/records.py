@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from datetime import UTC, datetime
 from functools import lru_cache
+from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -28,16 +29,19 @@ _FAILURES = {
 }
 
 
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+
+
 class Facts(BaseModel):
     """Anyone who reaches Ray can write metadata, so it is checked when read."""
 
-    user: str = ""
-    marker: str = ""
-    name: str = ""
-    account: str = ""
+    user: Text = ""
+    marker: Text = ""
+    name: Text = ""
+    account: Text = ""
     cpus: float = Field(0, ge=0, le=1e6)
     gpus: float = Field(0, ge=0, le=1e6)
-    gpu_type: str = ""
+    gpu_type: Text = ""
     memory_mib: int | None = Field(None, ge=0, le=2**50)
     seconds: int | None = Field(None, gt=0, le=2**50)
 

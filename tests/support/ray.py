@@ -39,7 +39,8 @@ http {{
 _INSIDE = """
 ip link set lo up
 "$1" -c "$2/inner.conf" -e "$2/inner.log" &
-exec ray start --head --block --disable-usage-stats --node-ip-address=127.0.0.1 --temp-dir="$2/ray" "${@:3}"
+ray start --head --block --disable-usage-stats --node-ip-address=127.0.0.1 --temp-dir="$2/ray" "${@:3}" &
+wait $!  # As the first process it must reap orphans, or Ray waits for each one that it stops.
 """
 
 
@@ -85,6 +86,7 @@ class Ray:
             "RAY_AUTH_TOKEN": self.token,
             "RAY_DASHBOARD_NO_CACHE": "1",
             "RAY_memory_monitor_refresh_ms": "0",
+            "RUNTIME_ENV_RETRY_TIMES": "1",
             "RAY_enable_worker_prestart": "0",
         }
         # When the first process of a PID namespace ends, the kernel ends all the others.
