@@ -163,6 +163,10 @@ def _explained(error: yaml.YAMLError, lines: list[str]) -> Refused:
     for near in (line, max(line - 1, 0)):
         if odd := _ODD_INDENT.match(lines[near]):
             return _indented_with(odd[1], near)
+        if ":\xa0" in lines[near]:
+            return _at(near, "a no-break space follows the colon. Type an ordinary space there.")
+        if lines[near].startswith("```"):
+            return _at(near, "the ``` lines belong to the page that it was copied from. Remove them.")
     problem = getattr(error, "problem", None) or "it cannot be read"
     return _at(line, f"{problem}. Check the indentation, and put quotes round text that has a colon or brackets.")
 

@@ -54,6 +54,8 @@ def test_values_are_typed_as_kubectl_does_or_not_at_all():
     [
         ("a:\n\tb: 1", "Line 2.*tab"),
         ("a:\n  b: 1\n\xa0\xa0c: 2", "Line 3.*no-break space"),
+        ("a:\xa01\nb: 2", "Line 1.*no-break space"),
+        ("```yaml\na: 1\n```", "Line 1.*``` lines"),
         ("a: 1\na: 2", "Line 2.*twice"),
         ("a: b: c", "Line 1.*quotes"),
         ("a: !!python/object/apply:os.getcwd []", "tag"),
