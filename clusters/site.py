@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from clusters.site_interactive import Interactive
 from clusters.site_people import Access, Help, Provisioning, SignIn
 from clusters.site_types import File, Section, WebAddress
 
@@ -77,6 +78,7 @@ class Cluster(Section):
     others_jobs: Literal["named", "anonymous", "hidden"] = "anonymous"
     idle_gpu_minutes: int = Field(30, ge=1)
     prometheus: Prometheus | None = None
+    interactive: Interactive = Interactive()
     vpn_note: str = ""
     provisioning: Provisioning | None = None
     ssh: Ssh | None = None

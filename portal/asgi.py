@@ -7,8 +7,14 @@ from django.core.asgi import get_asgi_application
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 _django = get_asgi_application()
 
+from interactive.proxy import router  # noqa: E402  It needs the apps loaded.
+
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
+    await (router.handler_for(scope) or _pages)(scope, receive, send)
+
+
+async def _pages(scope: Any, receive: Any, send: Any) -> None:
     """Django stores a whole request body before anything looks at it, so one that is too large is stopped here."""
     limit, received = settings.MAX_REQUEST_BYTES, 0
     declared = dict(scope.get("headers", [])).get(b"content-length", b"0")

@@ -1,6 +1,7 @@
 """Reads the PORTAL_* variables, and stops with the name of one that is wrong."""
 
 import os
+import re
 import secrets
 import tempfile
 from contextlib import suppress
@@ -33,6 +34,16 @@ def url(name: str, schemes: tuple[str, ...], default: str = "") -> str:
     if value and urlsplit(value).scheme not in schemes:
         raise ImproperlyConfigured(f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}")
     return value
+
+
+def apps_url(base_url: str) -> str:
+    """Where sessions' web apps are served, with * for the session. Browsers take *.localhost to be loopback."""
+    base = urlsplit(base_url)
+    fallback = f"{base.scheme}://*.localhost:{base.port}" if base.hostname in LOOPBACK and base.port else ""
+    value = read("PORTAL_APPS_URL", fallback).rstrip("/").lower()
+    if value and not re.fullmatch(rf"{base.scheme}://\*(\.[a-z0-9-]+)+(:[0-9]{{1,5}})?", value):
+        raise ImproperlyConfigured(f"PORTAL_APPS_URL must look like {base.scheme}://*.gpu-apps.example.edu")
+    return value.removesuffix(":443" if base.scheme == "https" else ":80")
 
 
 def data_dir() -> Path:

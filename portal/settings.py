@@ -19,12 +19,15 @@ BROKER_URL = environment.url("PORTAL_BROKER_URL", ("redis", "rediss"))
 BASE_URL = environment.url("PORTAL_URL", ("http", "https"), "http://127.0.0.1:8000").rstrip("/")
 _HOST = urlsplit(BASE_URL).hostname or ""
 _HTTPS = BASE_URL.startswith("https:")
+APPS_URL = environment.apps_url(BASE_URL)
 
 SECRET_KEY = environment.secret_key(DATA_DIR)
 DEBUG = False
 ALLOWED_HOSTS = [_HOST, "127.0.0.1", "localhost", "[::1]"]
 CSRF_TRUSTED_ORIGINS = [BASE_URL]
 SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _HTTPS
+if _HTTPS:  # With this prefix, a page on a neighbouring host, such as a notebook, cannot set them.
+    SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-sessionid", "__Host-csrftoken"
 SECURE_HSTS_SECONDS = 31_536_000 if _HTTPS else 0
 CSRF_FAILURE_VIEW = "portal.views.csrf_failure"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20  # Room for a 1 MB script however it is escaped.
@@ -60,6 +63,7 @@ INSTALLED_APPS = [
     "software",
     "monitor",
     "benchmarks",
+    "interactive",
     "courses",
     "workers",
 ]
@@ -150,6 +154,7 @@ ACCOUNT_RATE_LIMITS = {
     "ssh_key": "30/h/user",
     "message": "20/h/user",
     "dry_run": "10/m/user",
+    "shell": "10/m/user",
 }
 SOCIALACCOUNT_ADAPTER = "accounts.adapters.SocialAdapter"
 SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True

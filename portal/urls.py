@@ -20,6 +20,7 @@ urlpatterns = [
     path("software/", include("software.urls")),
     path("cluster/", include("monitor.urls")),
     path("benchmarks/", include("benchmarks.urls")),
+    path("sessions/", include("interactive.urls")),
     path("courses/", include("courses.urls")),
     path("api/v1/", _api_urls),
 ]

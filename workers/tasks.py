@@ -10,6 +10,7 @@ from benchmarks import running as benchmarks
 from clusters import logins, polling
 from clusters.dispatch import enqueue
 from courses import upkeep
+from interactive import watching
 from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
 from monitor import gpu_use
@@ -70,11 +71,14 @@ TASKS: dict[str, Callable[..., None]] = {
     "reconcile": reconcile,
     "watch_gpus": watch_gpus,
     "run_benchmarks": run_benchmarks,
+    "watch_sessions": watching.sweep,
+    "look_at_session": watching.look,
     "keep_courses": upkeep.run,
 }
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,
+    "watch_sessions": 1.0,
     "run_benchmarks": 5.0,
     "keep_courses": 10.0,
     "expire": 60.0,

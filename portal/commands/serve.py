@@ -1,6 +1,8 @@
 import os
+import resource
 import socket
 from argparse import Namespace
+from contextlib import suppress
 
 import uvicorn
 from django.conf import settings
@@ -47,8 +49,24 @@ def run(arguments: Namespace) -> None:
         link = tokens.issue_link(people.operator_user(username, create=True, admin=True))
         print(f"Sign in with this link, which works once:\n  {link}", flush=True)
     # No access log: a sign-in link's secret is in its path.
-    config = uvicorn.Config(application, lifespan="off", log_config=None, access_log=False, timeout_graceful_shutdown=5)
+    config = uvicorn.Config(
+        application,
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        timeout_graceful_shutdown=5,
+        ws="websockets-sansio",
+        ws_per_message_deflate=False,
+    )
+    _allow_many_files()
     uvicorn.Server(config).run(sockets=[listener])
+
+
+def _allow_many_files() -> None:
+    """Each connection to a session holds three, and the usual soft limit is 1024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
 def _listen(host: str, port: int) -> socket.socket:

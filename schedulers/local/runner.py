@@ -8,6 +8,7 @@ import fcntl
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -242,6 +243,8 @@ class LocalRunner:
         }
         if (folder / "launch.json").exists():  # Started by a process that died before it could say so.
             return True
+        exports = shlex.join(f"{name}={value}" for name, value in variables.items())
+        (folder / "variables").write_text(f"export {exports}\n")  # For srun --jobid.
         (folder / "launch.json").write_text(json.dumps(launch))
         with open(folder / "alive", "w") as alive, open(os.devnull, "r+") as null:
             fcntl.flock(alive, fcntl.LOCK_EX)

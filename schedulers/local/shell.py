@@ -2,20 +2,24 @@
 
 import os
 import shlex
+import socket
 import subprocess
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from schedulers.errors import OutcomeUnknown, Refused
 from schedulers.local.disk import LocalDisk
-from schedulers.shell import Result
+from schedulers.shell import Result, tunnels
 from schedulers.shell.disk import Disk
 from schedulers.shell.ssh import USERNAME
 
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
 _SRUN = """#!/bin/bash
-# The trial has no Slurm. This drops srun's options and runs the command once.
-while [[ $1 == -* ]]; do case $1 in -[cnNG]) shift ;; esac; shift; done
+# The trial has no Slurm. This drops srun's options and runs the command once, with the variables of the job named.
+while [[ $1 == -* ]]; do
+    case $1 in -[cnNG]) shift ;; --jobid=*) source ~/../../jobs/"${1#*=}"/variables || exit ;; esac
+    shift
+done
 exec "$@"
 """
 
@@ -55,3 +59,7 @@ class LocalShell:
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]:
         return nullcontext(LocalDisk(self.environment(as_user)["HOME"]))
+
+    def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
+        """Every node of the trial is this machine."""
+        return tunnels.direct("127.0.0.1", port)

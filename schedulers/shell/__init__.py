@@ -1,5 +1,6 @@
 """Runs bash commands, and reaches files, as a cluster user."""
 
+import socket
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -25,3 +26,6 @@ class Shell(Protocol):
         """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`."""
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...
+
+    def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
+        """A TCP connection as the login node would make it. Raises NotListening if that fails at the far end."""

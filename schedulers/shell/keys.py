@@ -18,7 +18,7 @@ CLOCK_SKEW_SECONDS = 60
 
 
 def sign_certificate(ca_key_file: Path, public_key: str, user: str) -> str:
-    """A certificate for this user alone. It carries no extension, so it allows no forwarding and no terminal."""
+    """A certificate for this user alone. It allows port forwarding, which sessions need, and no terminal or agent."""
     try:
         authority = ser.load_ssh_private_key(ca_key_file.read_bytes(), password=None)
     except (OSError, ValueError, TypeError) as error:
@@ -36,6 +36,7 @@ def sign_certificate(ca_key_file: Path, public_key: str, user: str) -> str:
         .valid_principals([user.encode()])
         .valid_after(now - CLOCK_SKEW_SECONDS)
         .valid_before(now + CERTIFICATE_SECONDS)
+        .add_extension(b"permit-port-forwarding", b"")
     )
     return builder.sign(authority).public_bytes().decode()
 

@@ -41,6 +41,24 @@ class Pool:
 
     @contextmanager
     def channel(self, login: str) -> Iterator[paramiko.Channel]:
+        with self._link(login) as link, ExitStack() as held:
+            if not link.slots.acquire(timeout=WAIT_SECONDS):
+                raise Unavailable("Too many transfers are running in this name. Wait for one to end.")
+            held.callback(link.slots.release)
+            try:
+                channel = self._open(link, login, "session")
+            except paramiko.ChannelException as error:
+                raise Unavailable(f"The login node refused another SSH session: {error}") from error
+            yield held.enter_context(channel)
+
+    @contextmanager
+    def tunnel(self, login: str, address: tuple[str, int]) -> Iterator[paramiko.Channel]:
+        """sshd does not count these against its limit. Raises ChannelException where it cannot or may not connect."""
+        with self._link(login) as link, self._open(link, login, "direct-tcpip", address) as channel:
+            yield channel
+
+    @contextmanager
+    def _link(self, login: str) -> Iterator[_Link]:
         with self._lock:
             now = time.monotonic()
             for name in [name for name, link in self._links.items() if link.is_due(now)]:
@@ -48,11 +66,7 @@ class Pool:
             link = self._links.setdefault(login, _Link())
             link.users += 1
         try:
-            if not link.slots.acquire(timeout=WAIT_SECONDS):
-                raise Unavailable("Too many transfers are running in this name. Wait for one to end.")
-            with ExitStack() as held:
-                held.callback(link.slots.release)
-                yield held.enter_context(self._open(link, login))
+            yield link
         finally:
             with self._lock:
                 link.users -= 1
@@ -63,7 +77,7 @@ class Pool:
             while self._links:
                 self._links.popitem()[1].close()
 
-    def _open(self, link: _Link, login: str) -> paramiko.Channel:
+    def _open(self, link: _Link, login: str, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
         """A kept connection may have died unseen, so one failure leads to a new connection."""
         for _attempt in range(2):
             with link.connecting:
@@ -71,9 +85,19 @@ class Pool:
                     link.transport = self._connect(login)
                 transport = link.transport
             try:
-                return transport.open_session(timeout=CONNECT_SECONDS)
-            except paramiko.ChannelException as error:  # The connection is sound and others are using it.
-                raise Unavailable(f"The login node refused another SSH session: {error}") from error
-            except (paramiko.SSHException, OSError, EOFError):
+                return transport.open_channel(kind, to, ("127.0.0.1", 0), timeout=CONNECT_SECONDS)
+            except paramiko.ChannelException:  # The connection is sound and others are using it.
+                raise
+            except (paramiko.SSHException, OSError, EOFError) as error:
+                if to and _answers(transport):  # It is the far host that is slow, and other tunnels must live.
+                    raise Unavailable(f"{to[0]} does not answer the login node.") from error
                 transport.close()
         raise Unavailable("The login node closed the SSH connection.")
+
+
+def _answers(transport: paramiko.Transport) -> bool:
+    try:
+        transport.open_session(timeout=CONNECT_SECONDS).close()
+    except (paramiko.SSHException, OSError, EOFError):
+        return False
+    return True

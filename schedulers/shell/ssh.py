@@ -3,6 +3,7 @@
 import re
 import secrets
 import shlex
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 import paramiko
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
-from schedulers.shell import MAX_OUTPUT_BYTES, Result
+from schedulers.shell import MAX_OUTPUT_BYTES, Result, tunnels
 from schedulers.shell.connect import Credential, Endpoint, connect
 from schedulers.shell.disk import Disk
 from schedulers.shell.pool import Pool
@@ -46,6 +47,8 @@ class SshShell:
         service_user: str = "",
     ) -> None:
         self._pool = Pool(lambda login: connect(endpoint, credential_for(login)))
+        # Apart, because a tunnel may keep its connection for hours.
+        self._tunnels = Pool(lambda login: tunnels.without_delay(connect(endpoint, credential_for(login))))
         self._sudo_from = sudo_from
         self._min_uid = min_uid
         self._service_user = service_user
@@ -98,8 +101,12 @@ class SshShell:
                     raise
                 raise Unavailable("The connection to the login node was lost, or it took too long.") from error
 
+    def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
+        return tunnels.through(self._tunnels, self._sudo_from or as_user, host, port)
+
     def close(self) -> None:
         self._pool.close()
+        self._tunnels.close()
 
 
 def _exchange(channel: paramiko.Channel, launcher: str, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:

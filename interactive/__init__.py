@@ -1,0 +1,1 @@
+"""Notebooks, terminals, SSH and other apps, each inside a job."""

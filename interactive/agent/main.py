@@ -1,0 +1,129 @@
+"""The agent's command line, its listener, and the requests that it answers."""
+
+import argparse
+import json
+import os
+import secrets
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from contextlib import ExitStack, suppress
+from typing import Any, Callable, Dict, Optional
+
+from . import jump, wire
+from .server import Server
+from .sshd import Sshd
+from .terminal import Terminal
+
+HOME = os.path.expanduser("~/.gpu-portal")
+REPORTS = os.path.join(HOME, "sessions")
+
+
+class Agent:
+    def __init__(self, options: argparse.Namespace, folder: str) -> None:
+        self.secret = secrets.token_hex(24)
+        self._options = options
+        self._began = time.monotonic()
+        self._lock = threading.Lock()
+        self.terminal = Terminal(["bash", "-c", options.command]) if options.kind == "terminal" else None
+        self.sshd = Sshd(HOME, folder) if options.kind == "ssh" else None
+        self.server = (
+            None if self.terminal or self.sshd else Server(options.command, options.kind, options.port, folder)
+        )
+
+    def listen(self) -> Dict[str, Any]:
+        """Returns what the portal needs to connect."""
+        report = {"secret": self.secret, "port": self._accept(self._answer)}
+        if self.server:
+            report.update(token=self.server.token)
+        if self.sshd:
+            node = "127.0.0.1" if self._options.loopback else os.environ["SLURMD_NODENAME"]
+            report.update(ssh_port=self._accept(self.sshd.serve), host_key=self.sshd.host_key, node=node)
+        return report
+
+    def wait(self) -> int:
+        while True:
+            time.sleep(0.2)
+            if self.server and self.server.process.poll() is not None:
+                return self.server.process.returncode
+            if self.terminal and self._options.kind == "terminal":
+                alone = 0 if self.terminal.viewers else time.monotonic() - self.terminal.watched_at
+                if 0 < self._options.unwatched < alone:
+                    return 0
+                if self.terminal.has_ended:
+                    time.sleep(0.2)  # For its viewers to be sent the rest.
+                    return 0 if self.terminal.has_been_used else self.terminal.leave_last_words()
+
+    def _accept(self, serve: Callable[[socket.socket], None]) -> int:
+        listener = socket.socket()
+        listener.bind(("127.0.0.1" if self._options.loopback else "", 0))
+        listener.listen(256)
+
+        def each(client: socket.socket) -> None:
+            with client, suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                serve(client)
+
+        def forever() -> None:
+            while True:
+                try:
+                    wire.in_background(each, listener.accept()[0])
+                except (OSError, RuntimeError):  # Out of files or threads, for now.
+                    time.sleep(0.5)
+
+        wire.in_background(forever)
+        return int(listener.getsockname()[1])
+
+    def _answer(self, client: socket.socket) -> None:
+        request = wire.welcome(client, self.secret)
+        if request["verb"] == "app" and self.server:
+            self.server.relay(client)
+        elif request["verb"] == "terminal":
+            self._shell().attach(client)
+        elif request["verb"] == "status":
+            if self.sshd:
+                self.sshd.allow(request["keys"])
+            is_up = not self.server or self.server.is_up()
+            client.sendall(wire.encode({"is_up": is_up, "idle_seconds": self._idle_seconds() if is_up else None}))
+        elif request["verb"] == "stop":
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    def _shell(self) -> Terminal:
+        with self._lock:
+            if not self.terminal or (self.terminal.has_ended and self._options.kind != "terminal"):
+                self.terminal = Terminal([os.environ.get("SHELL") or "bash", "-i"])
+            return self.terminal
+
+    def _idle_seconds(self) -> Optional[float]:
+        quiet = [part.idle_seconds() for part in (self.server, self.sshd) if part]
+        quiet.append(time.monotonic() - (self.terminal.typed_at if self.terminal else self._began))
+        known = [each for each in quiet if each is not None]
+        return min(known) if len(known) == len(quiet) else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="agent.pyz")
+    parser.add_argument("kind", choices=["jupyter", "http", "vnc", "terminal", "ssh", "jump"])
+    parser.add_argument("command", nargs="?", default="")
+    parser.add_argument("--app", help="its name in the portal")
+    parser.add_argument("--port", type=int, default=0, help="where the app listens, if that is fixed")
+    parser.add_argument("--name", default=os.environ.get("SLURM_JOB_ID"), help="of the file that it reports in")
+    parser.add_argument("--loopback", action="store_true", help="take connections from this machine only")
+    parser.add_argument("--unwatched", type=float, default=0, help="end after this many seconds with no viewer")
+    options = parser.parse_args()
+    if options.kind == "jump":
+        return jump.run(REPORTS)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
+    os.makedirs(REPORTS, mode=0o700, exist_ok=True)
+    with ExitStack() as held:
+        # Not under TMPDIR: a socket's path must be short, and containers see /tmp.
+        agent = Agent(options, held.enter_context(tempfile.TemporaryDirectory(prefix="gpu-portal-", dir="/tmp")))
+        path = os.path.join(REPORTS, f"{options.name}.json")
+        with tempfile.NamedTemporaryFile("w", dir=REPORTS, delete=False) as draft:
+            json.dump(agent.listen(), draft)
+        os.replace(draft.name, path)
+        held.callback(os.remove, path)
+        sys.exit(agent.wait())

@@ -1,0 +1,103 @@
+"""The session's app: a program that listens on a socket in a private folder, or on a port of the node's loopback."""
+
+import calendar
+import http.client
+import json
+import os
+import re
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from typing import Any, List, Optional
+
+from .wire import copy, in_background
+
+# What a person sends, as against what their browser asks for by itself.
+_BY_HAND = {"jupyter": (b"PUT /api/contents",), "vnc": (b"\x04", b"\x05", b"\x06", b"\xff"), "http": (b"",)}
+
+
+class Server:
+    def __init__(self, command: str, kind: str, port: int, folder: str) -> None:
+        self.kind = kind
+        self.token = secrets.token_hex(24)
+        self.used_at = time.monotonic()
+        self._path = os.path.join(folder, "socket") if not port and re.search(r"\$\{?SOCKET\b", command) else ""
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                sys.exit(f"Port {port} is taken on this node. Start the session again on another node.")
+            self._port = probe.getsockname()[1]
+        token_file = os.path.join(folder, "token")
+        with open(token_file, "w") as file:
+            file.write(self.token)
+        variables = {"PORT": str(self._port), "SOCKET": self._path, "TOKEN_FILE": token_file, "PRIVATE": folder}
+        self.process = subprocess.Popen(["bash", "-c", command], env=dict(os.environ, **variables))
+
+    def is_up(self) -> bool:
+        try:
+            self._connect().close()
+        except OSError:
+            return False
+        return True
+
+    def relay(self, client: socket.socket) -> None:
+        with self._connect() as app:
+            in_background(copy, app, client)
+            copy(client, app, self._note_use)
+
+    def idle_seconds(self) -> Optional[float]:
+        """None where Jupyter does not say."""
+        quiet = [time.monotonic() - self.used_at]
+        if self.kind == "jupyter":
+            try:
+                for each in self._ask("kernels") + self._ask("terminals"):
+                    last = calendar.timegm(time.strptime(each["last_activity"][:19], "%Y-%m-%dT%H:%M:%S"))
+                    quiet.append(0 if each.get("execution_state") == "busy" else max(time.time() - last, 0))
+            except (OSError, ValueError, LookupError, http.client.HTTPException):
+                return None
+            self.used_at = time.monotonic() - min(quiet)  # A kernel that is shut down takes its record with it.
+        return min(quiet)
+
+    def _note_use(self, data: bytes) -> None:
+        if data.startswith(_BY_HAND[self.kind]):
+            self.used_at = time.monotonic()
+
+    def _ask(self, what: str) -> List[Any]:
+        client = http.client.HTTPConnection("localhost")
+        with self._connect() as client.sock:
+            client.sock.settimeout(5)
+            client.request("GET", f"/api/{what}?no_track_activity=1", headers={"Authorization": f"token {self.token}"})
+            response = client.getresponse()
+            if response.status == 404:  # Terminals are turned off.
+                return []
+            if response.status != 200:
+                raise ValueError(response.status)
+            return list(json.loads(response.read()))
+
+    def _connect(self) -> socket.socket:
+        if not self._path and _is_anothers(self._port):
+            raise ConnectionError("another user's program holds the port")
+        connection = socket.socket(socket.AF_UNIX if self._path else socket.AF_INET)
+        try:
+            connection.connect(self._path or ("127.0.0.1", self._port))
+        except OSError:
+            connection.close()
+            raise
+        if not self._path:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return connection
+
+
+def _is_anothers(port: int) -> bool:
+    """Someone may have taken the port before the app did."""
+    for table in ("/proc/net/tcp", "/proc/net/tcp6"):
+        with suppress(OSError), open(table) as rows:
+            for row in map(str.split, rows):
+                if row[1].endswith(f":{port:04X}") and row[3] == "0A" and int(row[7]) != os.getuid():
+                    return True
+    return False

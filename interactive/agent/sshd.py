@@ -1,0 +1,63 @@
+"""An SSH server of the user's own inside the job, so that what it starts has the job's GPUs and limits."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from typing import List
+
+_OF_THE_JOB = re.compile(r"(SLURM|CUDA_|ROCR_|GPU_DEVICE_|NVIDIA_|TMPDIR)\w*=[^\"\\\n]*")
+_CONFIG = """HostKey "{host_key}"
+AuthorizedKeysFile "{keys}" .ssh/authorized_keys
+StrictModes no
+PasswordAuthentication no
+ChallengeResponseAuthentication no
+UsePAM no
+PidFile none
+X11Forwarding yes
+ClientAliveInterval 60
+Subsystem sftp internal-sftp
+SetEnv {variables}
+"""
+
+
+class Sshd:
+    def __init__(self, home: str, folder: str) -> None:
+        program = shutil.which("sshd", path=os.environ["PATH"] + ":/usr/sbin:/usr/local/sbin")
+        if not program:
+            print("sshd: command not found. Ask an admin to install OpenSSH's server on the nodes.", file=sys.stderr)
+            sys.exit(127)
+        host_key, config = os.path.join(home, "ssh_host_key"), os.path.join(folder, "sshd_config")
+        if not os.path.exists(host_key):  # Kept, so that ssh meets the same host in each allocation.
+            subprocess.check_call(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", host_key])
+        with open(host_key + ".pub") as file:
+            self.host_key = file.read().strip()
+        self._keys = os.path.join(folder, "authorized_keys")
+        variables = (f'"{name}={value}"' for name, value in os.environ.items())
+        passed = " ".join(each for each in variables if _OF_THE_JOB.fullmatch(each[1:-1]))
+        with open(config, "w") as file:
+            file.write(_CONFIG.format(host_key=host_key, keys=self._keys, variables=passed))
+        subprocess.check_call([program, "-t", "-f", config])
+        self._command = [program, "-i", "-e", "-f", config]
+        self._open: List[socket.socket] = []
+        self._left_at = time.monotonic()
+
+    def allow(self, keys: List[str]) -> None:
+        with open(self._keys + ".new", "w") as file:
+            file.writelines(key + "\n" for key in keys)
+        os.replace(self._keys + ".new", self._keys)
+
+    def serve(self, client: socket.socket) -> None:
+        self._open.append(client)
+        try:
+            subprocess.call(self._command, stdin=client.fileno(), stdout=client.fileno())
+        finally:
+            self._left_at = time.monotonic()
+            self._open.remove(client)
+
+    def idle_seconds(self) -> float:
+        """What is typed over SSH cannot be seen, so an open connection counts as use."""
+        return 0 if self._open else time.monotonic() - self._left_at

@@ -1,0 +1,71 @@
+"""What the proxy's handlers share."""
+
+import asyncio
+import socket
+from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from django.db import close_old_connections
+from django.http import parse_cookie
+
+from interactive.reaching import Target
+
+T = TypeVar("T")
+Scope = Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+Headers = list[tuple[bytes, bytes]]
+
+# Apart, so that a cluster that does not answer cannot hold up the checks.
+_checking = ThreadPoolExecutor(4, "session-check")
+_connecting = ThreadPoolExecutor(32, "session-connect")
+
+
+def header(scope: Scope, name: bytes) -> str:
+    return "; ".join(value.decode("latin-1") for key, value in scope["headers"] if key == name)
+
+
+def cookie(scope: Scope, name: str) -> str:
+    return parse_cookie(header(scope, b"cookie")).get(name, "")
+
+
+async def from_database(work: Callable[[], T]) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_checking, _tidily, work)
+
+
+async def connect(target: Target, verb: str) -> socket.socket:
+    """Raises SchedulerError."""
+    connection = await asyncio.get_running_loop().run_in_executor(_connecting, _tidily, lambda: target.open(verb))
+    connection.setblocking(False)
+    return connection
+
+
+async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
+    """The others are cancelled."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        done, _pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    for task in done:
+        task.result()
+
+
+async def answer(scope: Scope, send: Send, status: int, text: str = "", headers: Headers | None = None) -> None:
+    """The proxy's own reply. A WebSocket is just refused."""
+    if scope["type"] == "websocket":
+        await send({"type": "websocket.close"})
+        return
+    own = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
+    await send({"type": "http.response.start", "status": status, "headers": own + (headers or [])})
+    await send({"type": "http.response.body", "body": text.encode()})
+
+
+def _tidily(work: Callable[[], T]) -> T:
+    try:
+        return work()
+    finally:
+        close_old_connections()

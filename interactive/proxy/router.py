@@ -1,0 +1,71 @@
+"""Decides which requests are the proxy's, and who gets through."""
+
+import re
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import parse_qs, quote, urlencode, urlsplit
+from uuid import UUID
+
+from django.conf import settings
+from django.http.request import split_domain_port
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from interactive import passes
+from interactive.proxy import sockets, web
+from interactive.proxy.common import Receive, Scope, Send, answer, cookie, from_database, header
+from interactive.proxy.guard import Holder
+from interactive.proxy.headers import cookie_name
+
+_STREAM = re.compile(r"/sessions/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(terminal|screen)/")
+
+
+def handler_for(scope: Scope) -> Callable[[Scope, Receive, Send], Awaitable[None]] | None:
+    """None for a request that is Django's."""
+    if session_id := passes.session_at(header(scope, b"host")):
+        return partial(_app, session_id)
+    return _stream if scope["type"] == "websocket" else None
+
+
+async def _app(session_id: UUID, scope: Scope, receive: Receive, send: Send) -> None:
+    """On the session's own origin."""
+    is_visit = scope.get("method") == "GET" and header(scope, b"sec-fetch-dest") == "document"
+    is_foreign = header(scope, b"origin") not in ("", passes.origin_of(session_id))
+    if is_foreign or (header(scope, b"sec-fetch-site") not in ("", "none", "same-origin") and not is_visit):
+        return await answer(scope, send, 403, _("Pages from elsewhere cannot use this session."))
+    if scope["path"] == passes.ENTRANCE:
+        return await _enter(session_id, scope, send)
+    holder = Holder(session_id, cookie=cookie(scope, cookie_name()))
+    if target := await holder.target():
+        return await (sockets.to_app if scope["type"] == "websocket" else web.to_app)(
+            holder, target, scope, receive, send
+        )
+    # The portal signs the visitor in and sends the owner back, so a bookmark works.
+    way_in = f"{settings.BASE_URL}{reverse('interactive:open', args=[session_id])}"
+    if is_visit:
+        path = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        return await answer(scope, send, 303, headers=[(b"location", f"{way_in}?{urlencode({'next': path})}".encode())])
+    return await answer(scope, send, 403, _("Open this session from the portal: %s") % way_in)
+
+
+async def _enter(session_id: UUID, scope: Scope, send: Send) -> None:
+    query = {name: values[0] for name, values in parse_qs(scope["query_string"].decode("latin-1")).items()}
+    value = await from_database(lambda: passes.redeem(session_id, query.get("ticket", "")))
+    if value is None:
+        return await answer(scope, send, 403, _("This link has been used. Open the session from the portal again."))
+    path = "/" + quote(query.get("next", ""), safe="/?&=%+:,;@").lstrip("/")
+    secure = "; Secure" if settings.APPS_URL.startswith("https:") else ""
+    given = f"{cookie_name()}={value}; Path=/; HttpOnly; SameSite=Lax{secure}"
+    return await answer(scope, send, 303, headers=[(b"location", path.encode()), (b"set-cookie", given.encode())])
+
+
+async def _stream(scope: Scope, receive: Receive, send: Send) -> None:
+    """A terminal or a desktop, for a page on the portal's own origin."""
+    found, host, origin = _STREAM.fullmatch(scope["path"]), header(scope, b"host"), header(scope, b"origin")
+    is_portal = split_domain_port(host)[0] in settings.ALLOWED_HOSTS
+    if found and is_portal and origin == f"{urlsplit(settings.BASE_URL).scheme}://{host}":
+        holder = Holder(UUID(found[1]), sign_in_key=cookie(scope, settings.SESSION_COOKIE_NAME))
+        if target := await holder.target():
+            verb = "terminal" if found[2] == "terminal" else "app"
+            return await sockets.to_stream(holder, target, verb, scope, receive, send)
+    return await answer(scope, send, 403)

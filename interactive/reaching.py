@@ -1,0 +1,105 @@
+"""The portal's side of a session's agent: putting it in place, finding it and talking to it."""
+
+import base64
+import io
+import socket
+import zipfile
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from django.utils.translation import gettext as _
+from pydantic import BaseModel, Field, ValidationError
+
+from accounts import credentials
+from clusters.site import Cluster
+from interactive.agent import wire
+from interactive.models import Session
+from interactive.scripts import LOGS
+from schedulers.errors import Refused, Unavailable
+from schedulers.shell import Shell, tunnels
+from schedulers.shell.tunnels import NotListening
+from schedulers.slurm.values import expand_hosts
+
+
+class Report(BaseModel):
+    """The file is its user's to change. The host is never taken from it."""
+
+    port: int = Field(ge=1024, le=65535)
+    secret: str = Field(pattern=r"^[0-9a-f]{48}$")
+    token: str = Field("", pattern=r"^([0-9a-f]{48})?$")
+    ssh_port: int | None = Field(None, ge=1024, le=65535)
+    host_key: str = Field("", pattern=r"^(ssh-ed25519 [A-Za-z0-9+/]{68})?$")
+
+
+class Status(BaseModel):
+    is_up: bool
+    idle_seconds: float | None = Field(ge=0, lt=10**9)
+
+
+@dataclass(frozen=True)
+class Target:
+    cluster: Cluster
+    login: str
+    node: str  # Empty for the login node.
+    report: Report
+
+    def open(self, verb: str, shell: Shell | None = None, **request: Any) -> socket.socket:
+        """A worker passes its own shell."""
+        if self.node and self.cluster.interactive.direct and self.cluster.transport != "local":
+            connection = tunnels.direct(self.node, self.report.port)
+        else:
+            shell = shell or credentials.web_shell(self.cluster)
+            connection = shell.connect(self.node or "127.0.0.1", self.report.port, as_user=self.login)
+        try:
+            wire.greet(connection, self.report.secret, {"verb": verb, **request})
+        except OSError as error:
+            connection.close()
+            fault = NotListening if isinstance(error, wire.Stranger) else Unavailable
+            raise fault(_("The session does not answer: %s.") % error) from error
+        return connection
+
+    def status(self, shell: Shell, keys: list[str]) -> Status:
+        with self.open("status", shell, keys=keys) as connection:
+            try:
+                return Status.model_validate(wire.receive(connection))
+            except (OSError, ValueError, TypeError, RecursionError) as error:
+                raise Unavailable(_("The session did not say how it is.")) from error
+
+
+def target_of(session: Session) -> Target | None:
+    """The node is the one that the scheduler gave the job."""
+    nodes = expand_hosts(session.job.nodes) if session.job else [""]
+    if session.state not in ("starting", "ready") or not (session.config and session.report and nodes):
+        return None
+    return Target(session.config, session.login, nodes[0], Report.model_validate(session.report))
+
+
+def read_report(shell: Shell, session: Session) -> dict[str, Any] | None:
+    name = session.job.remote_id if session.job else session.pk.hex
+    # Listing the folder makes NFS forget that the file was not there.
+    command = f"cd .gpu-portal/sessions && ls >/dev/null && head -c 4096 {name}.json"
+    try:
+        return Report.model_validate_json(shell.run(command, as_user=session.login, timeout=10).stdout).model_dump()
+    except ValidationError:
+        return None
+
+
+def install(shell: Shell, login: str) -> None:
+    command = f"""
+        mkdir -p {LOGS} && cd .gpu-portal && printf %s {_archive()} | base64 -d >new.$$ && mv -f new.$$ agent.pyz
+    """
+    result = shell.run(command, as_user=login, timeout=15)
+    if result.status:
+        raise Refused(_("The portal could not write to ~/.gpu-portal. Your quota may be full. (%s)") % result.stderr)
+
+
+@cache
+def _archive() -> str:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w") as archive:
+        archive.writestr("__main__.py", "from agent.main import main\n\nmain()\n")
+        for path in sorted(Path(wire.__file__).parent.glob("*.py")):
+            archive.writestr(f"agent/{path.name}", path.read_bytes())
+    return base64.b64encode(data.getvalue()).decode()
