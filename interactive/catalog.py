@@ -39,3 +39,8 @@ def allows_login_shell(cluster: Cluster) -> bool:
 def longest_minutes(cluster: Cluster) -> int | None:
     hours = cluster.interactive.max_hours
     return round(hours * 60) if hours else None
+
+
+def allows_minutes(cluster: Cluster, minutes: int | None) -> bool:
+    longest = longest_minutes(cluster)
+    return longest is None or 0 < (minutes or 0) <= longest

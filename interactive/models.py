@@ -89,6 +89,11 @@ class Session(models.Model):
         return "ready" if self.is_ready and self.report else "starting"
 
     @property
+    def may_soon_be_ready(self) -> bool:
+        is_new = timezone.now() - self.created_at < timedelta(seconds=20)
+        return self.state == "starting" or (self.state == "waiting" and is_new)
+
+    @property
     def is_nearly_over(self) -> bool:
         """A session of a few minutes is not warned from its start."""
         left, limit = (self.job.time_left, self.job.time_limit) if self.job else (None, None)

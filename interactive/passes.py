@@ -54,6 +54,8 @@ def redeem(session_id: UUID, ticket: str) -> str | None:
 
 def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str = "") -> reaching.Target | None:
     """None unless the holder is the owner, is still signed in and may still use the cluster, and the session is up."""
+    if cookie is None and not sign_in_key.isalnum():
+        return None
     held = {"sign_in": sign_in_key} if cookie is None else {"cookie": _digest(cookie)}
     found = (
         Pass.objects.filter(session=session_id, sign_in__expire_date__gt=timezone.now(), **held)

@@ -73,7 +73,7 @@ def _software(recipe: Recipe, command: str) -> Recipe:
 
 
 def _path(app: App, recipe: Recipe) -> str:
-    return f"PATH=$PATH:{'~/.local' if recipe.container else _OWN_COPY % app.name}/bin"
+    return f"PATH=$PATH:{'' if recipe.container else f'{_OWN_COPY % app.name}/bin:'}~/.local/bin"
 
 
 def _finding(app: App, recipe: Recipe) -> list[str]:

@@ -26,7 +26,7 @@ from schedulers.slurm.render import Recipe, render
 from schedulers.types import State
 from software import builds
 
-UNWATCHED_SECONDS = 1800  # A shell with no job of its own ends after this long with no viewer.
+UNWATCHED_SECONDS = 1800  # A shell with no job of its own ends after this long with no viewer, as its page says.
 
 
 def start(
@@ -39,8 +39,8 @@ def start(
         raise Refused(_("This cluster offers these apps: %s.") % ", ".join(catalog.offered(cluster)), field="app")
     if app.protocol == "http" and not settings.APPS_URL:
         raise Refused(_("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))
-    if longest and not 0 < (recipe.minutes or 0) <= longest:
-        raise Refused(_("A session needs a time limit of at most %d minutes.") % longest, field="time")
+    if not catalog.allows_minutes(cluster, recipe.minutes):
+        raise Refused(_("A session needs a time limit of at most %s minutes.") % longest, field="time")
     reaching.install(credentials.web_shell(cluster), people.login_name(user, cluster))
     with transaction.atomic():
         script = script_of(recipe, app, cluster)
@@ -153,6 +153,6 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
     result = shell.run(command, as_user=session.login, login=True)
     session.report = None if result.status else reaching.read_report(shell, session)
     if session.report is None:
-        raise Refused(_("The shell did not start. It needs python3 on the login node. %s") % result.text[-500:])
+        raise Refused(_("The shell did not start. %s") % result.text[-500:])
     session.is_ready = True
     session.save(update_fields=["report", "is_ready"])

@@ -8,19 +8,20 @@ from django.utils.translation import gettext as _
 
 from accounts import people
 from accounts.notices import notify
-from clusters import connections, polling
+from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
 from clusters.site import Cluster
 from interactive import catalog, idleness, reaching, scripts, sessions
 from interactive.models import Session
 from jobs import amounts
 from jobs.models import Job
-from schedulers.errors import SchedulerError
+from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell.tunnels import NotListening
 
 LEASE = timedelta(seconds=60)
 SOON, SLOWLY, ROUTINE = timedelta(), timedelta(seconds=5), timedelta(seconds=30)
 EAGER_FOR = timedelta(seconds=90)
+AHEAD_OF_THE_POLLER = timedelta(seconds=15)
 
 
 def sweep() -> None:
@@ -62,10 +63,18 @@ def _look(session: Session, cluster: Cluster) -> None:
     if session.state == "waiting" and job:
         if session.is_ready:  # Requeued.
             _save(session, is_ready=False, report=None, idle_ends_at=None, was_warned=False)
-        if job.remote_id and _is_fresh(session) and _reread(session, cluster):
+        is_just_sent = job.submitted_at and timezone.now() - job.submitted_at < AHEAD_OF_THE_POLLER
+        if is_just_sent and job.remote_id and _reread(session, cluster):
             polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
         return
     if session.state == "stopping":
+        return
+    if error := snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
+        raise Unavailable(error)
+    if session.protocol == "ssh" and people.cluster_for(session.owner, cluster.name) is None:
+        sessions.stop(session)  # Its connections do not pass the proxy, so nothing else would cut them.
+        if target := reaching.target_of(session):
+            target.open("stop", shell).close()  # Their account may already be closed to scancel.
         return
     if session.report is None or session.trouble:
         _reread(session, cluster)
@@ -73,8 +82,9 @@ def _look(session: Session, cluster: Cluster) -> None:
         if not job and not _is_fresh(session):
             sessions.close(session)
         return
-    may_enter = session.protocol == "ssh" and people.cluster_for(session.owner, cluster.name)
-    status = target.status(shell, [key.line for key in session.owner.keys.usable()] if may_enter else [])
+    status = target.status(
+        shell, [key.line for key in session.owner.keys.usable()] if session.protocol == "ssh" else []
+    )
     if status.is_up and not session.is_ready:
         _save(session, is_ready=True, kept_at=timezone.now())
     if job and session.is_ready:
@@ -111,11 +121,12 @@ def _warn_of_the_limit(session: Session) -> None:
 
 
 def _adopt_copies() -> None:
-    """A session's job that is run again, or sent as an edited copy, is a session too."""
+    """A session's job that is run again, or sent as an edited copy, is a session too, within the limit."""
     recent = Job.objects.live().filter(created_at__gt=timezone.now() - timedelta(minutes=10), session=None)
     for job in recent.filter(script__contains=scripts.START)[:50]:
         cluster = settings.SITE.cluster(job.cluster)
-        if cluster and (app := catalog.offered(cluster).get(scripts.app_in(job.script))):
+        app = cluster and catalog.offered(cluster).get(scripts.app_in(job.script))
+        if cluster and app and catalog.allows_minutes(cluster, job.time_limit_minutes):
             sessions.adopt(job, app)
 
 

@@ -4,7 +4,7 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.interactive.browsing import open_app, run_cell, serve_lab, start, type_line
+from tests.interactive.browsing import lab_site, open_app, run_cell, serve_lab, start, type_line
 from tests.support import eventually
 from tests.support.running import click, look, menu
 
@@ -125,8 +125,11 @@ def test_ssh_lands_inside_each_allocation_under_one_name(lab, portal, page):
         lab.run("rm -rf client .ssh/config", "alice")
 
 
-def test_tensorboard_a_desktop_and_shells_with_no_job_of_their_own(lab, portal, page):
-    serve_lab(lab, portal, "login_shell = true")
+def test_more_apps_and_shells_on_a_campus_whose_web_process_has_no_key(lab, redis_url, postgres_url, portal, page):
+    site = lab_site(lab, "login_shell = true")
+    portal.env |= portal.write_site(site) | {"PORTAL_BROKER_URL": redis_url, "PORTAL_DATABASE_URL": postgres_url}
+    portal.worker()
+    portal.serve(env=portal.write_site(site.replace("lab/user_ca", "lab/unreadable"), "web.toml"))
     number = lab.run("sbatch --parsable -o /dev/null -p a100 -G 3 -J train --wrap 'sleep 300'", "alice")
     page.goto(portal.last_line("link", "alice", "--create"))
     start(page, "TensorBoard")

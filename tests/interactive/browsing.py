@@ -5,9 +5,13 @@ from playwright.sync_api import expect
 from tests.support.running import click, menu
 
 
-def serve_lab(lab, portal, interactive="", calls=120):
+def lab_site(lab, interactive="", calls=120):
     site = lab.site_text().replace("poll_user", f"status_calls_per_minute = {calls}\npoll_user")
-    portal.env |= portal.write_site(f"{site}\n[clusters.interactive]\n{interactive}\n")
+    return f"{site}\n[clusters.interactive]\n{interactive}\n"
+
+
+def serve_lab(lab, portal, **options):
+    portal.env |= portal.write_site(lab_site(lab, **options))
     return portal.serve()
 
 
@@ -29,7 +33,8 @@ def open_app(page, title):
 def run_cell(notebook, code):
     notebook.locator(".jp-LauncherCard[data-category=Notebook]", has_text="Python 3").click()
     expect(notebook.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
-    notebook.locator(".jp-Notebook .cm-content").fill(code)
+    notebook.locator(".jp-Notebook .cm-content").click()
+    notebook.keyboard.type(code)
     notebook.keyboard.press("Shift+Enter")
 
 
