@@ -10,7 +10,12 @@ def lab_site(lab, interactive="", calls=120):
     return f"{site}\n[clusters.interactive]\n{interactive}\n"
 
 
+def forget_notebooks(lab):
+    lab.run("rm -rf .jupyter Untitled*.ipynb", "alice")  # Else JupyterLab opens where an earlier test left it.
+
+
 def serve_lab(lab, portal, **options):
+    forget_notebooks(lab)
     portal.env |= portal.write_site(lab_site(lab, **options))
     return portal.serve()
 
@@ -32,9 +37,9 @@ def open_app(page, title):
 
 def run_cell(notebook, code):
     notebook.locator(".jp-LauncherCard[data-category=Notebook]", has_text="Python 3").click()
-    expect(notebook.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    notebook.wait_for_function("() => document.body.innerText.includes('(ipykernel) | Idle')", polling=50)
     notebook.locator(".jp-Notebook .cm-content").click()
-    notebook.keyboard.type(code)
+    notebook.keyboard.insert_text(code)
     notebook.keyboard.press("Shift+Enter")
 
 
