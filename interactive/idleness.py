@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.notices import notify
-from clusters import connections
+from clusters import connections, polling
 from clusters.site import Cluster
 from interactive import sessions
 from interactive.models import Session
@@ -20,11 +20,14 @@ BUSY_CORES = 0.5
 
 
 def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | None) -> None:
-    """`idle_seconds` is the time since a kernel or the user did anything. Raises SchedulerError."""
+    """`idle_seconds` is the time since a kernel or the user did anything."""
     site, now = cluster.interactive, timezone.now()
     span = timedelta(minutes=site.idle_minutes)
     is_quiet = bool(span) and min(timedelta(seconds=idle_seconds or 0), now - session.kept_at) >= span
-    if not is_quiet or not _did_no_work(job, cluster, now - span, now):
+    is_idle = False
+    with polling.tolerated(cluster):
+        is_idle = is_quiet and _did_no_work(job, cluster, now - span, now)
+    if not is_idle:
         call_off(session)
         return
     with transaction.atomic():

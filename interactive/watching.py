@@ -15,7 +15,8 @@ from interactive import catalog, idleness, reaching, scripts, sessions
 from interactive.models import Session
 from jobs import amounts
 from jobs.models import Job
-from schedulers.errors import SchedulerError, Unavailable
+from schedulers.errors import SchedulerError
+from schedulers.shell import Shell
 from schedulers.shell.tunnels import NotListening
 
 LEASE = timedelta(seconds=60)
@@ -50,7 +51,9 @@ def look(session_id: str) -> None:
             sessions.close(session)
     _warn_of_the_limit(session)
     unended = Session.objects.filter(pk=session.pk).exclude(look_at=None)
-    unended.update(trouble=trouble, look_at=timezone.now() + _pause(session, has_failed=bool(trouble)))
+    unended.update(
+        trouble=trouble, look_at=timezone.now() + _pause(session, has_just_failed=bool(trouble and not session.trouble))
+    )
 
 
 def look_soon(session_id: object) -> None:
@@ -69,12 +72,11 @@ def _look(session: Session, cluster: Cluster) -> None:
         return
     if session.state == "stopping":
         return
-    if error := snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
-        raise Unavailable(error)
-    if session.protocol == "ssh" and people.cluster_for(session.owner, cluster.name) is None:
-        sessions.stop(session)  # Its connections do not pass the proxy, so nothing else would cut them.
-        if target := reaching.target_of(session):
-            target.open("stop", shell).close()  # Their account may already be closed to scancel.
+    if snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
+        idleness.call_off(session)
+        return
+    if (session.protocol == "ssh" or not job) and people.cluster_for(session.owner, cluster.name) is None:
+        _withdraw(session, shell)
         return
     if session.report is None or session.trouble:
         _reread(session, cluster)
@@ -91,6 +93,17 @@ def _look(session: Session, cluster: Cluster) -> None:
         idleness.judge(session, job, cluster, status.idle_seconds)
 
 
+def _withdraw(session: Session, shell: Shell) -> None:
+    """Only this cuts SSH, which does not pass the proxy. The agent is told too, as the account may be shut already."""
+    target = reaching.target_of(session)
+    if session.job:
+        sessions.stop(session)
+    else:
+        sessions.close(session)
+    if target:
+        target.open("stop", shell).close()
+
+
 def _reread(session: Session, cluster: Cluster) -> bool:
     """True if there is a new report. The last may have been left by an earlier job with the same number."""
     report = reaching.read_report(connections.shell(cluster), session)
@@ -104,12 +117,12 @@ def _is_fresh(session: Session) -> bool:
     return timezone.now() - ((session.job and session.job.started_at) or session.created_at) < EAGER_FOR
 
 
-def _pause(session: Session, *, has_failed: bool) -> timedelta:
+def _pause(session: Session, *, has_just_failed: bool) -> timedelta:
     if session.state != "ready":
         return SOON if _is_fresh(session) else SLOWLY
     site = session.config.interactive if session.config else None
     brief = timedelta(minutes=min(site.idle_minutes or 60, site.countdown_minutes) / 2) if site else ROUTINE
-    return min(SLOWLY if has_failed else ROUTINE, brief)
+    return min(SLOWLY if has_just_failed else ROUTINE, brief)
 
 
 def _warn_of_the_limit(session: Session) -> None:

@@ -12,7 +12,8 @@ from django.http import parse_cookie
 from interactive.reaching import Target
 
 T = TypeVar("T")
-Scope = Message = MutableMapping[str, Any]
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]

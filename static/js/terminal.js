@@ -9,6 +9,7 @@ const terminal = new Terminal({
   cursorBlink: true,
   fontFamily: look.getPropertyValue("--mono"),
   fontSize: 14,
+  lineHeight: 1.15,
   minimumContrastRatio: 4.5,
   scrollback: 5000,
   theme: { background: look.getPropertyValue("--console"), foreground: "#dde2ec" },

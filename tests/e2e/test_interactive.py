@@ -5,6 +5,7 @@ import re
 from playwright.sync_api import expect
 
 from tests.interactive.browsing import lab_site, open_app, run_cell, serve_lab, start, type_line
+from tests.interactive.visitor import Visitor
 from tests.support import eventually
 from tests.support.running import click, look, menu
 
@@ -84,9 +85,7 @@ def test_a_notebook_and_a_terminal_serve_their_owner_and_nobody_else(lab, portal
     page.goto(portal.last_line("link", "alice"))
     page.goto(session_url)
     click(page, "Stop")
-    expect(page.locator("#state")).to_have_text("Ended")
-    assert lab.job(number)["JobState"] == "CANCELLED"
-    look(page, "session-ended")
+    eventually(lambda: lab.job(number)["JobState"] == "CANCELLED")
 
 
 def test_ssh_lands_inside_each_allocation_under_one_name(lab, portal, page):
@@ -121,6 +120,10 @@ def test_ssh_lands_inside_each_allocation_under_one_name(lab, portal, page):
         )
         assert ssh(config, "echo $DISPLAY", "-Y").startswith("localhost:")
         look(page, "session-ssh")
+        click(page, "Stop")
+        expect(page.locator("#state")).to_have_text("Ended")
+        expect(page.locator("#ssh")).to_have_count(0)
+        look(page, "session-ended")
     finally:
         lab.run("rm -rf client .ssh/config", "alice")
 
@@ -147,6 +150,7 @@ def test_more_apps_and_shells_on_a_campus_whose_web_process_has_no_key(lab, redi
         page.keyboard.type("echo $DISPLAY > from-the-desktop\n", delay=5)
         return lab.run("cat from-the-desktop; true", "alice")
 
+    lab.run("rm -f from-the-desktop", "alice")
     display = eventually(types_in_the_xterm)
     assert "Can't open display" in lab.run(f"xterm -display {display} -e true 2>&1; true", "bob")
     look(page, "desktop")
@@ -164,3 +168,15 @@ def test_more_apps_and_shells_on_a_campus_whose_web_process_has_no_key(lab, redi
     type_line(page, "echo $USER@$HOSTNAME-${SLURM_JOB_ID:-none}", "alice@login-none")
     click(page, "Stop")
     eventually(lambda: not lab.run("pgrep -f 'agent[.]pyz --name'; true"))
+
+
+def test_personal_mode_needs_no_set_up_for_a_web_app(lab, portal):
+    folder = portal.folder / "home/.ssh"
+    folder.mkdir(parents=True)
+    (folder / "known_hosts").write_text(f"[127.0.0.1]:{lab.ssh_port} {lab.host_key}\n")
+    (folder / "config").write_text(f"IdentityFile {lab.env['LAB_USER_KEY']}\n")
+    portal.serve("--ssh", f"bob@127.0.0.1:{lab.ssh_port}", env={"HOME": str(folder.parent), "SSH_AUTH_SOCK": ""})
+    eventually(lambda: "/link/" in portal.log.read_text())
+    bob = Visitor(portal, portal.printed_link())
+    assert bob.enter(bob.start("jupyter")).get("/api/kernels").json() == []
+    assert f"ProxyJump bob@127.0.0.1:{lab.ssh_port}" in bob.wait(bob.start("ssh"))

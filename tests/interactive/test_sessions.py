@@ -21,8 +21,9 @@ from jobs.forms import DEFAULTS
 from jobs.models import Job
 from portal import environment
 from schedulers.errors import Refused
+from schedulers.shell.ssh import SshShell
 from schedulers.slurm.render import Recipe
-from tests.support import ROOT, eventually
+from tests.support import ROOT, eventually, free_port
 
 BRIEF = {"idle_minutes": 0.05, "countdown_minutes": 10}
 SERVER = {"name": "files", "title": "Files", "command": "exec python3 -m http.server -b 127.0.0.1 $PORT"}
@@ -196,9 +197,19 @@ def test_the_other_ways_into_a_cluster_carry_sessions_too(app, lab, way):
     assert type_into(session, "echo $USER@$SLURMD_NODENAME:$CUDA_VISIBLE_DEVICES\n", "bob@a100-1:0,1")
 
 
+def test_direct_goes_to_the_jobs_node_without_the_login_node(app, on_lab, monkeypatch):
+    """Only the lab knows its nodes' names, so they are resolved here."""
+    asked, resolve = [], socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda host, *rest: asked.append(host) or resolve("127.0.0.1", *rest))
+    monkeypatch.setattr(SshShell, "connect", None)
+    configure(app, direct=True)
+    assert type_into(started(app, on_lab, "terminal", gpu="a100"), "echo $((6 * 7))\n", "42")
+    assert "a100-1" in asked
+
+
 def test_a_waiting_session_shows_its_place_and_is_not_fooled_by_an_old_report(app, lab, on_lab):
     blocker = lab.run("sbatch --parsable -o /dev/null -p a100 -G 4 --wrap 'sleep 100'", "alice")
-    stale = json.dumps({"port": lab.ssh_port, "secret": "0" * 48})
+    stale = json.dumps({"port": (port := free_port()), "secret": "0" * 48})
     lab.run(f"mkdir -p .gpu-portal/sessions; cat >.gpu-portal/sessions/{int(blocker) + 1}.json", "bob", stdin=stale)
     session = until(app, started(app, on_lab, "terminal", "waiting", gpu="a100"), lambda each: each.job.place)
     assert ('<dd id="place">1</dd>' in on_lab.get(session.get_absolute_url()).text, bool(session.report)) == (
@@ -206,7 +217,7 @@ def test_a_waiting_session_shows_its_place_and_is_not_fooled_by_an_old_report(ap
         True,
     )
     lab.run(f"scancel {blocker}")
-    assert until(app, session, lambda each: each.state == "ready").report["port"] != lab.ssh_port
+    assert until(app, session, lambda each: each.state == "ready").report["port"] != port
 
 
 def test_an_ssh_session_takes_the_portals_keys_and_ends_on_suspension(app, lab, on_lab, new_key):
@@ -264,7 +275,8 @@ def test_a_notebook_runs_as_a_batch_job_and_is_saved_beside_itself(app, lab, on_
     ],
 )
 def test_a_mistake_in_a_sites_app_is_named(tmp_path, lines, words):
-    text = f'{(ROOT / "examples/site-a.toml").read_text()}\n[[clusters.interactive.apps]]\nname = "a"\ntitle = "A"\n{lines}'
+    text = (ROOT / "examples/site-a.toml").read_text()
+    text += f'\n[[clusters.interactive.apps]]\nname = "a"\ntitle = "A"\n{lines}'
     (tmp_path / "site.toml").write_text(text)
     with pytest.raises(site_loading.SiteError, match=words):
         site_loading.load(tmp_path / "site.toml")
