@@ -28,7 +28,7 @@ from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm.render import shell_path
 
 Form = SessionForm | NotebookForm
-_LINKED = ("cluster", "gpu", "folder", "environment_kind", "environment", "container", "notebook")
+_LINKED = ("cluster", "account", "gpu", "folder", "environment_kind", "environment", "container", "notebook")
 
 
 @require_http_methods(["GET", "POST"])

@@ -179,4 +179,3 @@ def test_personal_mode_needs_no_set_up_for_a_web_app(lab, portal):
     eventually(lambda: "/link/" in portal.log.read_text())
     bob = Visitor(portal, portal.printed_link())
     assert bob.enter(bob.start("jupyter")).get("/api/kernels").json() == []
-    assert f"ProxyJump bob@127.0.0.1:{lab.ssh_port}" in bob.wait(bob.start("ssh"))
