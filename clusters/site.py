@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from clusters.site_api import Api
 from clusters.site_interactive import Interactive
 from clusters.site_people import Access, Help, Provisioning, SignIn
 from clusters.site_types import File, Section, WebAddress
@@ -71,7 +72,7 @@ class Gpu(Section):
 class Cluster(Section):
     name: str = Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]{0,63}$")
     title: str = ""
-    transport: Literal["ssh", "rest", "pyslurm", "local"] = "ssh"
+    transport: Literal["ssh", "rest", "pyslurm", "local", "ray", "kubernetes"] = "ssh"
     poll_user: str = ""
     status_calls_per_minute: int = Field(12, ge=4)
     slurm_sends_mail: bool = False
@@ -88,6 +89,11 @@ class Cluster(Section):
     @property
     def label(self) -> str:
         return self.title or self.name
+
+    @property
+    def has_shell(self) -> bool:
+        """A login node, with files and batch scripts."""
+        return self.transport not in ("ray", "kubernetes")
 
     @property
     def takes_requests(self) -> bool:
@@ -153,6 +159,7 @@ class Site(Section):
     access: Access = Access()
     help: Help = Help()
     files: Files = Files()
+    api: Api = Api()
     diagnosis: list[DiagnosisRule] = []
     clusters: list[Cluster] = Field(min_length=1)
 

@@ -65,6 +65,8 @@ INSTALLED_APPS = [
     "benchmarks",
     "interactive",
     "courses",
+    "workloads",
+    "api",
     "workers",
 ]
 if find_spec("onelogin"):

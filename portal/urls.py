@@ -22,5 +22,6 @@ urlpatterns = [
     path("benchmarks/", include("benchmarks.urls")),
     path("sessions/", include("interactive.urls")),
     path("courses/", include("courses.urls")),
+    path("workloads/", include("workloads.urls")),
     path("api/v1/", _api_urls),
 ]

@@ -14,6 +14,7 @@ from interactive import watching
 from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
 from monitor import gpu_use
+from workloads import upkeep as workloads
 
 
 def tick() -> None:
@@ -74,6 +75,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "watch_sessions": watching.sweep,
     "look_at_session": watching.look,
     "keep_courses": upkeep.run,
+    "keep_workloads": workloads.run,
 }
 # Seconds between runs.
 SCHEDULE = {
@@ -81,6 +83,7 @@ SCHEDULE = {
     "watch_sessions": 1.0,
     "run_benchmarks": 5.0,
     "keep_courses": 10.0,
+    "keep_workloads": 10.0,
     "expire": 60.0,
     "watch_gpus": 300.0,
     "reconcile": 3600.0,

@@ -138,6 +138,7 @@ class LocalRunner:
             job_id="",
             record_id="",
             name=request.text("job-name") or "sbatch",
+            account=request.text("account").lower(),
             user=user,
             state=State.QUEUED,
             partition=PARTITION.name,

@@ -19,6 +19,7 @@ from jobs import presets
 from tests.interactive import routes as interactive
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
+from tests.workloads import routes as workloads
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
 # In the course, "owner" is the lead, "instructor" a teaching assistant and "student" a student.
@@ -79,7 +80,7 @@ saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login
 accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
-PAGES += [(globals()[who], names) for who, names in interactive.RULES]
+PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
 
@@ -142,7 +143,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "kind": "course",
         "secret": "wrong",
     }
-    values |= interactive.values(app, owner)
+    values |= interactive.values(app, owner) | workloads.values(app, owner)
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))

@@ -1,0 +1,1 @@
+"""Jobs on Ray and Kubernetes: their forms, their code, and their namespaces."""
