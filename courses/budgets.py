@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -48,7 +49,10 @@ def cost(fit: Fit) -> Cost | None:
     if member is None:
         return None
     request = fit.request
-    runs = sum(map(len, array_tasks(request.text("array")))) if "array" in request else 1
+    try:
+        runs = sum(map(len, array_tasks(request.text("array"))))
+    except ValueError:  # No array, or one that Slurm will refuse.
+        runs = 1
     per_hour = runs * fit.gpus_in_all * max((each.weight for each in fit.gpu_types), default=1)
     return Cost(member, per_hour, per_hour * request.minutes / 60 if request.minutes else None)
 
@@ -93,9 +97,7 @@ def recount(course: Course) -> None:
         for member in course.members.exclude(user=None).select_related("user", "grant"):
             assert member.user
             login = member.user.cluster_username
-            # A job that has just ended is neither in the queue nor yet in the history, so its hours must not fall away.
-            if member.used_at and read_to and read_to < member.used_at:
-                used[login] = max(used[login], member.used_hours)
+            used[login] = _steadied(member, used[login], read_to)
             _settle(member, member.user, used[login])
         course.used_hours = sum(used.values())
         Course.objects.filter(pk=course.pk).update(used_hours=course.used_hours, counted=digest)
@@ -138,10 +140,19 @@ def answer_top_up(seat: rights.Seat, top_up_id: int, *, grants: bool) -> None:
     enqueue("keep_courses")
 
 
+def _steadied(member: Member, counted: float, read_to: datetime | None) -> float:
+    """A job that has just ended is in neither the queue nor the history. So a fall counts once history has passed it."""
+    has_fallen, since = counted < member.used_hours - 1e-9, member.dipped_at
+    is_held = has_fallen and not (since and read_to and read_to > since)
+    if is_held != bool(since):
+        Member.objects.filter(pk=member.pk).update(dipped_at=timezone.now() if is_held else None)
+    return member.used_hours if is_held else counted
+
+
 def _settle(member: Member, user: User, used: float) -> None:
     changes: dict[str, Any] = {}
     if abs(used - member.used_hours) > 1e-9:
-        changes = {"used_hours": used} | ({"used_at": timezone.now()} if used > member.used_hours else {})
+        changes = {"used_hours": used}
         member.used_hours = used
     if member.grant and member.grant.is_spent != member.is_spent:
         changes["is_due"] = True

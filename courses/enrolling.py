@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
@@ -29,6 +30,11 @@ class Difference:
 
 def difference(course: Course, roster: Roster) -> Difference:
     found, known = Difference(skipped=list(roster.skipped)), {each.email: each for each in course.members.all()}
+    others = EmailAddress.objects.filter(verified=True, user__memberships__course=course)
+    listed = {each.email for each in roster.students}
+    for address, known_as in others.values_list("email", "user__memberships__email"):
+        if address in listed and address not in known and known_as in known and known_as not in listed:
+            known[address] = known.pop(known_as)  # The same person, under another address of theirs.
     for student in roster.students:
         member = known.pop(student.email, None) or Member(
             course=course, email=student.email, state=Member.State.DROPPED

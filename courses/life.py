@@ -7,6 +7,7 @@ from anyascii import anyascii
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.db.models import F
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
@@ -102,8 +103,11 @@ def change(course: Course, by: User, fields: dict[str, Any]) -> None:
     course.save()
     if terms_of(course) != before:
         audit.record("course.changed", by, course.lead, f"{course}: from {before} to {terms_of(course)}")
-    if course.is_open and not was_open:
-        course.members.filter(state=Member.State.ACTIVE).update(grant=None)  # They get new ones.
+    if course.is_open and not was_open:  # Those whose grants ran out get new ones.
+        withdrawn = list(
+            course.members.filter(grant__ended_at__date__lte=F("grant__ends_on")).values_list("pk", flat=True)
+        )
+        course.members.filter(grant__ended_at__isnull=False).exclude(pk__in=withdrawn).update(grant=None)
     members.all_changed(course)
 
 

@@ -71,6 +71,8 @@ def add(course: Course, by: User, email: str, role: str, section: str = "") -> N
         raise ValidationError(_("That is the lead, who stays an instructor."))
     if member.state in (State.DROPPED, State.ASKING):
         member.state, member.invite_at = State.INVITED, timezone.now()
+    if by.is_admin and member.grant and member.grant.ended_at:
+        member.grant = None
     member.role, member.section, member.is_due = role, section or member.section, bool(member.user)
     member.save()
     audit.record("course.invited", by, by, f"{member.email} as {role} to {course}")
@@ -179,7 +181,7 @@ def send_invitations() -> None:
 
 
 def update_grants(course: Course) -> None:
-    """A grant that an admin has ended stays ended."""
+    """A grant that an admin has ended stays ended, until an admin adds that person again."""
     for key in list(course.members.filter(is_due=True).values_list("pk", flat=True)):
         with transaction.atomic():
             member = rights.locked(course).members.select_related("grant", "user").filter(pk=key).first()
@@ -190,7 +192,7 @@ def update_grants(course: Course) -> None:
 def _update_grant(member: Member, user: User) -> None:
     course, grant = member.course, member.grant
     if member.state != State.ACTIVE:
-        if grant:
+        if grant and grant.ended_at is None:
             grants.end(grant, by=None, why="grant.dropped")
             Member.objects.filter(pk=member.pk).update(grant=None)
         return
@@ -219,6 +221,7 @@ def _enrol(member: Member, user: User, by: User | None) -> Member:
         member.delete()
         is_in = other.state == State.ACTIVE
         other.email, other.role = member.email, other.role if is_in and other.is_staff else member.role
+        other.name, other.section = member.name or other.name, member.section or other.section
         member = other
     if member.name and not user.name:
         user.name = member.name

@@ -51,9 +51,10 @@ def update(course: Course) -> None:
         return
     rows.update(sent=digest, send_at=now + RETRY_AFTER)
     try:
-        helper_client.call(cluster, "set-group", **asked)
+        faults = helper_client.call(cluster, "set-group", **asked)["faults"]
         course.is_ready = bool(rows.update(is_ready=True))
-        fault = " ".join(dict.fromkeys(helper_client.call(cluster, "set-reservations", **asked)["faults"]))
+        faults += helper_client.call(cluster, "set-reservations", **asked)["faults"]
+        fault = " ".join(dict.fromkeys(faults))
     except SchedulerError as error:
         fault = str(error)
     rows.update(fault=fault[:1000], send_at=now + (RETRY_AFTER if fault else AGAIN_AFTER))

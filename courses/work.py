@@ -1,6 +1,7 @@
 """What a course's staff may read: the scripts and output of jobs charged to it."""
 
 import posixpath
+import re
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -43,7 +44,12 @@ def output_of_job(course: Course, job: Job) -> list[Output]:
     others = job.owner.jobs.filter(cluster=job.cluster).exclude(account=course.account)
     later = others.filter(started_at__gte=job.started_at).order_by("started_at")[:50] if job.started_at else []
     reused = {log.path for each in later for log in logs.logs_of(each).values()}
-    return [_read(course, job.owner, log.path, job.ended_at, log.path in reused) for log in logs.logs_of(job).values()]
+    found = logs.logs_of(job)
+    request = script.scan(job.script)[0]
+    if request.text("open-mode").lower().startswith("a"):  # It may go on from what any earlier job wrote.
+        patterns = dict(zip(("stdout", "stderr"), filenames.output_patterns(request), strict=True))
+        reused |= {log.path for stream, log in found.items() if not re.search(r"%\d*[jJA]", patterns[stream])}
+    return [_read(course, job.owner, log.path, job.ended_at, log.path in reused) for log in found.values()]
 
 
 def output_of_run(course: Course, run: PastRun) -> list[Output]:
@@ -67,7 +73,7 @@ def _read(course: Course, owner: User, path: str, ended_at: datetime | None, is_
         if entry is None or not entry.is_file:
             raise Refused(_("There is no such file. It was moved, or the job wrote elsewhere."))
         if is_reused or (ended_at and entry.modified > (ended_at + LATE_WRITES).timestamp()):
-            raise Refused(_("The file has been written since the job ended, so it is not shown."))
+            raise Refused(_("The file may hold what another job wrote, so it is not shown."))
         tail = place.run(f'tail -c {TAIL_BYTES} -- "$1"', path).stdout
     except SchedulerError as error:
         return Output(name, problem=str(error))

@@ -93,6 +93,14 @@ def budget(terms: dict[str, Any], row: Row) -> dict[str, str]:
     return {} if wanted == present else {"GrpTRESMins": settings}
 
 
+def unenforced() -> list[str]:
+    """Why Slurm would not hold anyone to a budget."""
+    faults = [] if _counted() else ["AccountingStorageTRES lacks gres/gpu, so Slurm counts no GPU hours."]
+    if not re.search(r"^AccountingStorageEnforce\s*=.*\blimits\b", _config(), re.MULTILINE):
+        faults.append("AccountingStorageEnforce lacks limits, so no budget holds for jobs sent from a shell.")
+    return faults
+
+
 @lru_cache
 def _counted() -> list[str]:
     found = re.search(r"^AccountingStorageTRES\s*=\s*(\S+)", _config(), re.MULTILINE)

@@ -46,8 +46,9 @@ def set_access(asked: Json) -> None:
     slurm.apply(record, asked["access"], bool(asked["suspended"]))
 
 
-def set_group(asked: Json) -> None:
+def set_group(asked: Json) -> Json:
     groups.apply(asked["name"], _owner(asked), asked)
+    return {"faults": slurm.unenforced()}
 
 
 def set_reservations(asked: Json) -> Json:

@@ -121,7 +121,7 @@ class Member(models.Model):
     invite_at = models.DateTimeField(null=True, db_index=True, help_text="Set until the invitation has gone.")
     extra_hours = models.FloatField(default=0)
     used_hours = models.FloatField(default=0)
-    used_at = models.DateTimeField(null=True, help_text="When used_hours last rose.")
+    dipped_at = models.DateTimeField(null=True, help_text="Since when the count has been below used_hours.")
     told = models.CharField(max_length=64, blank=True, help_text="The latest warning about the budget.")
 
     class Meta:

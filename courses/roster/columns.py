@@ -29,22 +29,30 @@ class Header:
 
 
 def find(rows: Rows) -> Header | None:
-    """The row that names the most columns, above the first with an address in the column that it names."""
-    found = [Header(index, _columns(cells)) for index, (_number, cells) in enumerate(rows[:_HEADER_WITHIN])]
+    """The row that names the most columns. A title above it may hold one address, but no more."""
+    found, addresses = [], 0
+    for index, (_number, cells) in enumerate(rows[:_HEADER_WITHIN]):
+        addresses += any("@" in cell for cell in cells)
+        named = _columns(cells)
+        if not addresses or (addresses == 1 and len(named) > 1):
+            found.append(Header(index, named))
     header = max(found, key=lambda each: len(each.columns), default=None)
     if header is None or not header.columns:
         return None
+    titles, at = rows[header.index][1], header.columns
     body = [cells for _number, cells in rows[header.index + 1 :]]
     with_addresses = sorted({place for cells in body for place, cell in enumerate(cells) if "@" in cell})
-    if header.columns.get("email") in with_addresses or header.columns.get("login") in with_addresses:
+    if at.get("email") in with_addresses or at.get("login") in with_addresses:
         return header
-    titles = rows[header.index][1]
-    if "login" in header.columns or ("email" in header.columns and not with_addresses):
-        return header
-    if len(with_addresses) > 1:
-        names = ", ".join(f"“{titles[place][:40]}”" if place < len(titles) else "?" for place in with_addresses[:5])
-        raise Unreadable(f"Several columns hold addresses: {names}. Head the students' own “Email”.")
-    return Header(header.index, header.columns | {"email": with_addresses[0]}) if with_addresses else None
+    if not with_addresses:
+        return header if "login" in at or "email" in at else None
+    if set(with_addresses) & set(at.values()):  # As under a line that says "Section 2": it heads no column.
+        return None
+    if len(with_addresses) > 1 or "email" in at:
+        places = with_addresses[:5]
+        names = ", ".join(f"“{titles[place][:40]}”" if place < len(titles) else "?" for place in places)
+        raise Unreadable(f"It is not clear whose addresses are under {names}. Head the students' own “Email”.")
+    return Header(header.index, at | {"email": with_addresses[0]})
 
 
 def _columns(cells: list[str]) -> dict[str, int]:

@@ -8,9 +8,14 @@ from courses.roster import columns, tables
 from courses.roster.tables import Rows, Unreadable
 
 _ADDRESS = re.compile(r"[a-z0-9_][a-z0-9_'+=-]*(\.[a-z0-9_'+=-]+)*@([a-z0-9][a-z0-9-]*\.)+[a-z][a-z0-9-]+")
-_STAFF = re.compile(r"teacher|instructor|assistant|\bta\b|designer|observer|manager|grader|trainer|dozent", re.I)
+_STAFF = re.compile(
+    r"teach|instruct|assist|^ta(enrollment)?\b|tutor|lectur|prof|design|build|observ|manag|grader|trainer|dozent", re.I
+)
 _LEARNER = re.compile(r"student|learner|teilnehmer", re.I)
-_LEFT = re.compile(r"no|nein|false|inactive|suspended|dropped|withdrawn|deleted|disabled|unavailable", re.I)
+_LEFT = re.compile(
+    r"no|not .*|nein|false|inactive|suspended|drop.*|withdr.*|deleted|disabled|un(available|enrolled)|concluded|wait.*",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ def _entries(rows: Rows, domain: str) -> Iterator[Entry]:
     titles, at = rows[header.index][1], header.columns
     has_addresses = any("@" in cell for _number, cells in rows[header.index :] for cell in cells)
     for number, cells in rows[header.index + 1 :]:
-        if any("@" in cell and cell.count("\n") > 1 and "," in cell and len(cells) < len(titles) for cell in cells):
+        if any("@" in cell.partition("\n")[2] for cell in cells):
             raise Unreadable(f'Row {number} opens a quote that is never closed. Remove the stray " there.')
         said = {kind: " ".join(cells[place].split()) if place < len(cells) else "" for kind, place in at.items()}
         login = said.get("login", "").lstrip("#")

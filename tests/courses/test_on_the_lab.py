@@ -173,7 +173,9 @@ def test_an_assignment_and_what_the_staff_can_read(app, lab):
     other = app.until(app.request("#SBATCH -A normal\necho private", login), "completed")
     assert staff.get(f"/courses/{course.pk}/jobs/{other.pk}/").status_code == 404
     os.utime(lab.root / f"home/{login}/{course.account}/lab-1/out", (time.time() + 60,) * 2)
-    assert "written since the job ended" in staff.get(page).text
+    assert "what another job wrote" in staff.get(page).text
+    appending = app.until(app.request("#SBATCH -o shared --open-mode=append\ntrue", login), "completed")
+    assert "what another job wrote" in staff.get(f"/courses/{course.pk}/jobs/{appending.pk}/").text
     lab.run("sbatch --wrap 'echo by hand'", login)
     runs = eventually(lambda: settle(app) or list(staff.get(f"/courses/{course.pk}/jobs/?from=shell").context["page"]))
     assert ["by hand" in staff.get(f"/courses/{course.pk}/runs/{each.pk}/").text for each in runs] == [True]

@@ -134,8 +134,20 @@ def test_a_grant_that_an_admin_ended_stays_ended(app):
     student = enrol(app, course)
     grants.end(student.grant, by=app.user("chief"))
     members.all_changed(course)
+    members.drop(course, course.lead, Member.objects.filter(pk=student.pk))
     settle(app)
-    assert people.clusters_for(student.user) == []
+    for by, clusters in ((course.lead, 0), (app.user("chief"), 1)):
+        members.add(course, by, student.email, "student")
+        settle(app)
+        assert len(people.clusters_for(student.user)) == clusters
+
+
+def test_a_student_listed_under_another_address_is_the_same_student(app):
+    course = course_of(app)
+    student = enrol(app, course)
+    student.user.emailaddress_set.create(email="alias@example.edu", verified=True)
+    found = upload(app.browser(course.lead), course, "Email,Section\nalias@example.edu,B", drop="on")
+    assert (found.added, found.absent, Member.objects.get(pk=student.pk).section) == ([], [], "B")
 
 
 def test_a_copy_has_the_staff_and_the_assignments_and_no_student(app):

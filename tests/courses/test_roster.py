@@ -53,13 +53,15 @@ def test_the_command_needs_no_portal():
         "Advisor email,EMAIL_ADDRESS,Full Name\nboss@x.edu,mailto:a@x.edu,Ann Lée",
         "1\tAnn\tLée\ta@x.edu",
         "Ann Lée a@x.edu",
+        "Name,Username,Preferred Email\nAnn Lée,al12,a@x.edu",
+        "Name,Email,Role,Status\nAnn Lée,a@x.edu,StudentEnrollment,\nBo,b@x.edu,TaEnrollment,\nCy,c@x.edu,,Not current",
         'Name,Roles,Email\n"Lée, Ann",Student,a@x.edu\nBo,Teacher,b@x.edu\nName,Roles,Email\nCy,Student,c@x\n',
         "Student,Contact,Status\nAnn Lée,Ann <a@x.edu>,Active\nBo,b@x.edu,Dropped",
         workbook(
             Notes=[["Read me"]], List=[["Class of 2031"], [], ["No.", "Name", "Email"], [1, "Ann Lée", "a@x.edu"]]
         ),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 def test_a_list_as_people_save_it(data):
     assert students(data) == [("a@x.edu", "Ann Lée")]
@@ -84,15 +86,25 @@ def bomb():
         ('Name,Email\n"Ann,a@x.edu\nBo,b@x.edu\nCy,c@x.edu\n', "Row 2 opens a quote"),
         (workbook(A=[["a@x.edu"]], B=[["b@x.edu"]]), "Several sheets list people: A, B"),
         (b"\xd0\xcf\x11\xe0", "Save the list as .xlsx"),
+        ('Name;Email;Section\nAnn;a@x.edu;"A\nBo;b@x.edu;B', "Row 2 opens a quote"),
+        ("Username,Email,Advisor\nann,,boss@x.edu", "whose addresses are under “Advisor”"),
         (b"PK\x03\x04junk", "damaged"),
         (bomb(), "too large"),
         (many(5001), "more than 5,000"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_what_cannot_be_read_is_named(data, words):
     with pytest.raises(Unreadable, match=words):
         students(data)
+
+
+@pytest.mark.parametrize("text", ["a@x.edu\nSection 2\nb@x.edu", "Group\na@x.edu\nGroup\nb@x.edu"])
+def test_a_line_between_addresses_is_no_header(text):
+    assert [(each.email, each.section) for each in read(text.encode()).students] == [
+        ("a@x.edu", None),
+        ("b@x.edu", None),
+    ]
 
 
 def test_five_thousand_in_rows_or_on_one_line():

@@ -57,14 +57,30 @@ def test_a_running_job_counts_once_and_its_hours_do_not_fall_away_as_it_ends(app
     course = course_of(app)
     student = enrol(app, course)
     run = run_of(student, 1, ago(hours=4), 4 * HOUR, gpus={"": 1}, nodes="gpu-2-vm")
-    ClusterState.objects.update(queue_at=run.ended_at, history_until=ago(minutes=1))
+    ClusterState.objects.update(queue_at=run.ended_at, history_until=timezone.now())
     live = [replace(run, state=State.RUNNING, ended_at=None)]
     for queue, past in ((live, []), ([], []), (live, [run]), ([], [])):
         snapshots.store_queue(app.cluster, queue)
         history.store(app.cluster, past)
         ledger.catch_up(app.cluster)
+        ClusterState.objects.update(history_until=timezone.now())
         budgets.recount(course)
         assert Member.objects.get(pk=student.pk).used_hours == pytest.approx(1)
+
+
+def test_an_assignment_counts_in_the_trial_and_an_empty_array_is_no_fault(app):
+    course = course_of(app)
+    student = enrol(app, course)
+    url = (
+        app.browser(course.lead)
+        .post(f"/courses/{course.pk}/assignments/new/", {"title": "A", "source": "gpu-check", "is_published": "on"})
+        .url
+    )
+    app.browser(student.user).post(url)
+    assert app.until(student.user.jobs.get(), "completed").account == course.account
+    assert helping.needs(course).never_started == []
+    assert "GPU hours left in ML 101" in app.browser(student.user).get("/").text
+    assert app.request(f"#SBATCH -A {course.account} --array=", student.user.cluster_username).state == "new"
 
 
 def test_a_budget_warns_stops_and_is_topped_up(app):
