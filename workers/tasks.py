@@ -78,7 +78,7 @@ TASKS: dict[str, Callable[..., None]] = {
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,
-    "watch_sessions": 1.0,
+    "watch_sessions": 0.5,
     "run_benchmarks": 5.0,
     "keep_courses": 10.0,
     "expire": 60.0,

@@ -26,6 +26,7 @@ from jobs.views import drafts
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm.render import shell_path
+from schedulers.slurm.script import scan
 
 Form = SessionForm | NotebookForm
 _LINKED = ("cluster", "account", "gpu", "folder", "environment_kind", "environment", "container", "notebook")
@@ -86,7 +87,8 @@ def shell(request: Request) -> HttpResponse:
 def _handle(request: Request, form: Form, start: Callable[[str], Session | Job]) -> HttpResponse:
     if request.htmx and request.method == "POST":
         redraw = form.shape != request.POST.get("shape")
-        return render(request, "jobs/preview_update.html", {"form": form, "redraw": redraw, **_preview(form)})
+        context = {"form": form, "redraw": redraw, "is_update": True}
+        return render(request, "interactive/preview.html", context | _preview(form))
     if request.method == "GET" or not form.is_valid():
         return _page(request, form)
     user, cluster, app, script = request.user, form.choices.cluster, form.app, form.script()
@@ -131,7 +133,9 @@ def _first_data(request: Request, app_name: str = "") -> QueryDict:
 def _preview(form: Form) -> dict[str, Any]:
     recipe, offer = form.recipe(), form.choices.offer
     words = offer.stock.type.count_of(recipe.gpus) if offer else ""
-    return {"recipe": recipe, "script": form.script(), "choices": form.choices, "gpu_words": words}
+    script = form.script()
+    fit = Proposal(form.user, form.choices.cluster, script).fit(scan(script)[0])
+    return {"recipe": recipe, "script": script, "choices": form.choices, "gpu_words": words, "fit": fit}
 
 
 def _page(request: Request, form: Form, **context: Any) -> HttpResponse:

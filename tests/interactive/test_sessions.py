@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from accounts import keys
 from accounts.models import User
-from clusters import connections, site_loading
+from clusters import connections, history, site_loading
 from clusters.site_interactive import Interactive
 from interactive import reaching, sessions, watching
 from interactive.agent import wire
@@ -24,6 +24,7 @@ from schedulers.errors import Refused
 from schedulers.shell.ssh import SshShell
 from schedulers.slurm.render import Recipe
 from tests.support import ROOT, eventually, free_port
+from tests.support.courses import course_of, enrol, run_of, settle
 
 BRIEF = {"idle_minutes": 0.05, "countdown_minutes": 10}
 SERVER = {"name": "files", "title": "Files", "command": "exec python3 -m http.server -b 127.0.0.1 $PORT"}
@@ -105,6 +106,17 @@ def test_the_service_keeps_the_sites_rules_whoever_calls_it(app, alice):
     for inside, words in (("", "no shell on its login node"), (theirs, "no running job"), ("1; id", "no running job")):
         with pytest.raises(Refused, match=words):
             sessions.open_shell(user, app.cluster, inside)
+
+
+def test_a_session_shows_its_cost_and_keeps_to_a_courses_budget(app):
+    student = enrol(app, course_of(app))
+    client, fields = app.browser(student.user), DEFAULTS | {"gpus": "2", "time": "6h"}
+    preview = client.post("/sessions/new/terminal/", fields, headers={"HX-Request": "true"})
+    assert "up to <strong>3.0 GPU hours" in preview.text
+    history.store(app.cluster, [run_of(student, 1, timezone.now() - timedelta(days=3), 41 * 3600)])
+    settle(app)
+    assert "You have used up your GPU hours" in client.post("/sessions/new/terminal/", fields | {"anyway": "1"}).text
+    assert (Session.objects.count(), Job.objects.count()) == (0, 0)
 
 
 def test_two_clicks_make_one_session_and_running_its_job_again_makes_another(app, alice):
