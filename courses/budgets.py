@@ -141,7 +141,7 @@ def answer_top_up(seat: rights.Seat, top_up_id: int, *, grants: bool) -> None:
 
 
 def _steadied(member: Member, counted: float, read_to: datetime | None) -> float:
-    """A job that has just ended is in neither the queue nor the history. So a fall counts once history has passed it."""
+    """A job that has just ended is in neither queue nor history, so a fall counts once history has passed it."""
     has_fallen, since = counted < member.used_hours - 1e-9, member.dipped_at
     is_held = has_fallen and not (since and read_to and read_to > since)
     if is_held != bool(since):

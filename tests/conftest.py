@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import settings
 
@@ -26,3 +28,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker("e2e")
         if "transactional_db" in item.fixturenames:
             item.add_marker("database")
+    if share := os.environ.get("TEST_SHARE"):  # Such as 1/2: every second test of the lab's.
+        number, count = map(int, share.split("/"))
+        items[:] = [item for item in items if item.get_closest_marker("lab")][number - 1 :: count]

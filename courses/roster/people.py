@@ -80,6 +80,9 @@ def _gather(entries: Iterator[Entry]) -> Roster:
 
 
 def _entries(rows: Rows, domain: str) -> Iterator[Entry]:
+    for number, cells in rows:
+        if any("@" in cell.partition("\n")[2] for cell in cells):
+            raise Unreadable(f'Row {number} opens a quote that is never closed. Remove the stray " there.')
     header = columns.find(rows)
     if header is None:
         yield from _loose(rows, domain)
@@ -87,8 +90,6 @@ def _entries(rows: Rows, domain: str) -> Iterator[Entry]:
     titles, at = rows[header.index][1], header.columns
     has_addresses = any("@" in cell for _number, cells in rows[header.index :] for cell in cells)
     for number, cells in rows[header.index + 1 :]:
-        if any("@" in cell.partition("\n")[2] for cell in cells):
-            raise Unreadable(f'Row {number} opens a quote that is never closed. Remove the stray " there.')
         said = {kind: " ".join(cells[place].split()) if place < len(cells) else "" for kind, place in at.items()}
         login = said.get("login", "").lstrip("#")
         address = said.get("email") or login

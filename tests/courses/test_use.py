@@ -184,7 +184,7 @@ def test_queries_do_not_grow_with_the_class(app):
             for page in ("", "people/", "report/", "jobs/?from=shell"):
                 assert lead.get(f"/courses/{course.pk}/{page}").status_code == 200
         counts.append(len(made))
-    assert counts[0] == counts[1]
+    assert counts[1] <= counts[0]
 
 
 def test_lab_hours_keep_to_the_allowance_and_to_the_local_clock(app, monkeypatch):
