@@ -13,6 +13,14 @@ from schedulers.shell.disk import PIECE_BYTES, Entry, real, shown
 _PACKET = 32_768
 
 
+class _Answers:
+    def __init__(self) -> None:
+        self.messages: dict[int, tuple[int, paramiko.Message]] = {}
+
+    def _async_response(self, kind: int, message: paramiko.Message, number: int) -> None:
+        self.messages[number] = (kind, message)
+
+
 class SftpDisk:
     """paramiko's own listing and path resolution fail on a name that is not UTF-8, so those two are done here."""
 
@@ -41,13 +49,30 @@ class SftpDisk:
         return shown(message.get_binary())
 
     def read(self, path: str, length: int) -> Iterator[bytes]:
+        """Not by paramiko's readv, which on a busy machine fetches packets twice and keeps the spare ones."""
         with self._client.open(_raw(path), "rb") as file:
-            for start in range(0, length, PIECE_BYTES):
-                end = min(start + PIECE_BYTES, length)
-                piece = b"".join(file.readv([(at, min(_PACKET, end - at)) for at in range(start, end, _PACKET)]))
+            offset = 0
+            while piece := self._piece(file.handle, offset, min(offset + PIECE_BYTES, length)):
                 yield piece
-                if len(piece) < end - start:
-                    return
+                offset += len(piece)
+
+    def _piece(self, handle: bytes, start: int, end: int) -> bytes:
+        """All its packets are asked for at once. It ends early where one comes back short."""
+        answers, asked, packets = _Answers(), {}, []
+        for at in range(start, end, _PACKET):
+            size = min(_PACKET, end - at)
+            asked[self._client._async_request(answers, wire.CMD_READ, handle, wire.int64(at), size)] = size
+        while len(answers.messages) < len(asked):
+            self._client._read_response()
+        with suppress(EOFError):
+            for number, size in asked.items():
+                kind, message = answers.messages[number]
+                if kind == wire.CMD_STATUS:
+                    self._client._convert_status(message)
+                packets.append(message.get_binary())
+                if len(packets[-1]) < size:
+                    break
+        return b"".join(packets)
 
     def create(self, path: str, mode: int | None = None) -> None:
         with self._client.open(_raw(path), "wxb") as file:
