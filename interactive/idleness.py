@@ -1,6 +1,7 @@
 """Counts an idle session down and ends it. A missing reading is never taken for idleness."""
 
 from datetime import datetime, timedelta
+from itertools import pairwise
 
 from django.db import transaction
 from django.utils import timezone
@@ -55,8 +56,9 @@ def _did_no_work(job: Job, cluster: Cluster, since: datetime, now: datetime) -> 
         return False
     run, stretch = job.statuses[0], (since.timestamp(), now.timestamp())
     sampled = sampling.read(connections.shell(cluster), run, 2**17)
-    cores = [each.cores for each in sampled if each.at >= stretch[0] and each.cores is not None]
-    if not cores or max(cores) >= BUSY_CORES or stretch[1] - sampled[-1].at > gpu_use.LONGEST_GAP:
+    cores = {each.at: each.cores for each in sampled if each.at >= stretch[0] and each.cores is not None}
+    gaps = (later - earlier for earlier, later in pairwise([stretch[0], *cores, stretch[1]]))
+    if not cores or max(cores.values()) >= BUSY_CORES or max(gaps) > gpu_use.LONGEST_GAP:
         return False
     if not run.gpus:
         return True

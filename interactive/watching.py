@@ -72,11 +72,11 @@ def _look(session: Session, cluster: Cluster) -> None:
         return
     if session.state == "stopping":
         return
-    if snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
-        idleness.call_off(session)
-        return
     if (session.protocol == "ssh" or not job) and people.cluster_for(session.owner, cluster.name) is None:
         _withdraw(session, shell)
+        return
+    if snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
+        idleness.call_off(session)
         return
     if session.report is None or session.trouble:
         _reread(session, cluster)

@@ -9,6 +9,7 @@ import sys
 import time
 from typing import List
 
+MAX_CONNECTIONS = 30
 _OF_THE_JOB = re.compile(r"(SLURM|CUDA_|ROCR_|GPU_DEVICE_|NVIDIA_|TMPDIR)\w*=[^\"\\\n]*")
 _CONFIG = """HostKey "{host_key}"
 AuthorizedKeysFile "{keys}" .ssh/authorized_keys
@@ -16,6 +17,7 @@ StrictModes no
 PasswordAuthentication no
 ChallengeResponseAuthentication no
 UsePAM no
+LoginGraceTime 60
 PidFile none
 X11Forwarding yes
 ClientAliveInterval 60
@@ -51,6 +53,8 @@ class Sshd:
         os.replace(self._keys + ".new", self._keys)
 
     def serve(self, client: socket.socket) -> None:
+        if len(self._open) >= MAX_CONNECTIONS:  # Anyone on the cluster can knock, and each knock starts an sshd.
+            return
         self._open.append(client)
         try:
             subprocess.call(self._command, stdin=client.fileno(), stdout=client.fileno())

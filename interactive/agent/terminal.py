@@ -15,6 +15,7 @@ import sys
 import termios
 import threading
 import time
+import weakref
 from contextlib import suppress
 from typing import List
 
@@ -33,6 +34,7 @@ class Terminal:
         self._written = 0
         self._changed = threading.Condition()
         self._master, slave = os.openpty()
+        weakref.finalize(self, os.close, self._master)  # Once no thread or viewer can use it.
         self._resize(24, 80)
         self.process = subprocess.Popen(
             command,

@@ -5,6 +5,7 @@ import json
 import secrets
 import socket
 import threading
+import time
 from contextlib import suppress
 from typing import Any, Callable, Dict, Optional
 
@@ -71,8 +72,10 @@ def _proof(secret: str, speaker: bytes, first: bytes, second: bytes) -> bytes:
 
 
 def _exactly(connection: socket.socket, length: int) -> bytes:
-    data = b""
+    data, deadline = b"", time.monotonic() + GREETING_SECONDS
     while len(data) < length:
+        if time.monotonic() > deadline:  # The socket's own time-out starts anew with each byte.
+            raise ConnectionError("the answer takes too long")
         piece = connection.recv(length - len(data))
         if not piece:
             raise ConnectionError("the connection was closed")

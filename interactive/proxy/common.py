@@ -5,6 +5,7 @@ import socket
 from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from django.db import close_old_connections
 from django.http import parse_cookie
@@ -21,6 +22,8 @@ Headers = list[tuple[bytes, bytes]]
 # Apart, so that a cluster that does not answer cannot hold up the checks.
 _checking = ThreadPoolExecutor(4, "session-check")
 _connecting = ThreadPoolExecutor(32, "session-connect")
+_THREADS_EACH = 4  # So that one person's frozen node leaves threads for the others.
+_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
 def header(scope: Scope, name: bytes) -> str:
@@ -37,7 +40,17 @@ async def from_database(work: Callable[[], T]) -> T:
 
 async def connect(target: Target, verb: str) -> socket.socket:
     """Raises SchedulerError."""
-    connection = await asyncio.get_running_loop().run_in_executor(_connecting, _tidily, lambda: target.open(verb))
+    turns = _turns.setdefault(target.login, asyncio.Semaphore(_THREADS_EACH))
+    await turns.acquire()
+    opening = asyncio.get_running_loop().run_in_executor(_connecting, _tidily, lambda: target.open(verb))
+
+    def give_way(done: asyncio.Future[socket.socket]) -> None:
+        """Only when the thread has ended, even if the browser left long before."""
+        turns.release()
+        done.exception()  # Else a failure that nobody waited for would be logged.
+
+    opening.add_done_callback(give_way)
+    connection = await asyncio.shield(opening)
     connection.setblocking(False)
     return connection
 

@@ -13,7 +13,7 @@ from interactive.proxy.guard import Holder, until_withdrawn
 from interactive.reaching import Target
 from schedulers.errors import SchedulerError
 
-MAX_MESSAGE_BYTES = 128 * 2**20
+MAX_MESSAGE_BYTES = 32 * 2**20
 _LOST = (OSError, websockets.WebSocketException)
 
 
@@ -33,7 +33,7 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
             open_timeout=90,  # Jupyter answers once the kernel has started.
             close_timeout=1,
             max_size=MAX_MESSAGE_BYTES,
-            max_queue=4,
+            max_queue=1,
         )
     except (SchedulerError, ValueError, *_LOST):
         return await answer(scope, send, 502)

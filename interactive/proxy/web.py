@@ -16,6 +16,7 @@ from interactive.reaching import Target
 from schedulers.errors import SchedulerError
 
 KEEP_SECONDS = 20
+STALL_SECONDS = 120  # For an app that has stopped reading an upload.
 
 
 class _Stream(httpcore.AsyncNetworkStream):
@@ -28,7 +29,7 @@ class _Stream(httpcore.AsyncNetworkStream):
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         try:
             self._writer.write(buffer)
-            await self._writer.drain()
+            await asyncio.wait_for(self._writer.drain(), STALL_SECONDS)
         except OSError as error:  # Told this, httpcore still reads an answer that came early.
             raise httpcore.WriteError from error
 
@@ -98,6 +99,8 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
         url = httpcore.URL(scheme=b"http", host=b"session", port=80, target=path)
         content = body() if header(scope, b"content-length") or header(scope, b"transfer-encoding") else None
         async with pool.stream(scope["method"], url, headers=headers.inward(scope, target), content=content) as reply:
+            if not 200 <= reply.status < 600:
+                raise httpcore.RemoteProtocolError(f"It answered with the status {reply.status}.")
             has_begun = True
             await send(
                 {"type": "http.response.start", "status": reply.status, "headers": headers.outward(reply.headers)}

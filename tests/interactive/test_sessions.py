@@ -3,6 +3,7 @@
 import json
 import socket
 import subprocess
+import threading
 import time
 from datetime import timedelta
 
@@ -14,13 +15,14 @@ from accounts import keys
 from accounts.models import User
 from clusters import connections, history, site_loading
 from clusters.site_interactive import Interactive
-from interactive import reaching, sessions, watching
+from interactive import idleness, reaching, sessions, watching
 from interactive.agent import wire
 from interactive.models import Session
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from portal import environment
 from schedulers.errors import Refused
+from schedulers.readings import Sample
 from schedulers.shell.ssh import SshShell
 from schedulers.slurm.render import Recipe
 from tests.support import ROOT, eventually, free_port
@@ -300,3 +302,22 @@ def test_apps_get_an_address_by_themselves_only_on_loopback(monkeypatch):
     monkeypatch.setenv("PORTAL_APPS_URL", "https://apps.example.edu")
     with pytest.raises(ImproperlyConfigured, match=r"must look like https://\*\."):
         environment.apps_url("https://gpu.example.edu")
+
+
+@pytest.mark.parametrize(("minutes", "is_idle"), [(range(61), True), ([0], False), ([59, 0], False)])
+def test_a_gap_in_the_cpu_readings_is_not_idleness(app, alice, monkeypatch, minutes, is_idle):
+    job, now = app.until(app.request("sleep 30"), "running"), timezone.now()
+    samples = [Sample(now.timestamp() - 60 * ago, cores=0) for ago in sorted(minutes, reverse=True)]
+    monkeypatch.setattr(idleness.sampling, "read", lambda *_any: samples)
+    assert idleness._did_no_work(job, app.cluster, now - timedelta(hours=1), now) is is_idle
+
+
+def test_an_answer_that_trickles_in_is_given_up(monkeypatch):
+    monkeypatch.setattr(wire, "GREETING_SECONDS", 0.1)
+    ours, theirs = socket.socketpair()
+    with ours, theirs:
+        theirs.sendall((100).to_bytes(4, "big"))
+        threading.Timer(0.2, theirs.sendall, [b"{"]).start()
+        ours.settimeout(5)
+        with pytest.raises(ConnectionError, match="too long"):
+            wire.receive(ours)
