@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from clusters.site_api import Api
 from clusters.site_interactive import Interactive
+from clusters.site_operations import Retention
 from clusters.site_people import Access, Help, Provisioning, SignIn
 from clusters.site_types import File, Section, WebAddress
 
@@ -160,6 +161,7 @@ class Site(Section):
     help: Help = Help()
     files: Files = Files()
     api: Api = Api()
+    retention: Retention = Retention()
     diagnosis: list[DiagnosisRule] = []
     clusters: list[Cluster] = Field(min_length=1)
 

@@ -7,6 +7,8 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
+from portal.commands import operating
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gpu-portal", description="The web front door to a GPU cluster.")
@@ -18,10 +20,14 @@ def _parser() -> argparse.ArgumentParser:
     serve.add_argument("--host", default="127.0.0.1", help="the address to listen on; others need a site file")
     serve.add_argument("--ssh", metavar="USER@HOST", help="personal mode: use this login, with your own SSH key")
     serve.add_argument("--sign-in", metavar="USERNAME", help="make this user an admin and print a sign-in link")
+    serve.add_argument("--demo", action="store_true", help="fill the trial with a term of sample data")
+    serve.add_argument("--processes", type=int, default=1, help="web processes; more than one needs a broker")
 
     worker = commands.add_parser("worker", help="run the Celery worker, and the schedule of periodic tasks")
     worker.add_argument("--threads", type=int, default=8)
     worker.add_argument("--no-beat", action="store_true", help="leave the schedule to another worker")
+
+    commands.add_parser("beat", help="run only the schedule of periodic tasks")
 
     for name, what in (("token", "an API token"), ("link", "a one-time sign-in link")):
         command = commands.add_parser(name, help=f"print {what} for a user")
@@ -47,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
 
     resources = commands.add_parser("resources", help="print each node's GPUs, CPUs and memory")
     resources.add_argument("--cluster")
-    commands.add_parser("doctor", help="try the database, the broker and each cluster")
+    operating.add_to(commands)
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser
 

@@ -67,6 +67,7 @@ INSTALLED_APPS = [
     "courses",
     "workloads",
     "api",
+    "operations",
     "workers",
 ]
 if find_spec("onelogin"):

@@ -23,5 +23,6 @@ urlpatterns = [
     path("sessions/", include("interactive.urls")),
     path("courses/", include("courses.urls")),
     path("workloads/", include("workloads.urls")),
+    path("", include("operations.urls")),
     path("api/v1/", _api_urls),
 ]

@@ -33,11 +33,15 @@ def send(name: str, arguments: tuple[str, ...]) -> None:
     app.send_task(f"workers.{name}", args=arguments)
 
 
+def run_schedule() -> None:
+    Service(app).start()
+
+
 def run_worker(*, threads: int, beat: bool) -> None:
     """Threads, not processes: the work is waiting on SSH, and the connections are shared."""
 
     def start_beat(**_details: Any) -> None:
-        threading.Thread(target=Service(app).start, daemon=True).start()
+        threading.Thread(target=run_schedule, daemon=True).start()
 
     if beat:
         signals.worker_ready.connect(start_beat, weak=False)

@@ -14,6 +14,7 @@ from interactive import watching
 from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
 from monitor import gpu_use
+from operations import upkeep as operations
 from workloads import upkeep as workloads
 
 
@@ -76,6 +77,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "look_at_session": watching.look,
     "keep_courses": upkeep.run,
     "keep_workloads": workloads.run,
+    "tidy": operations.daily,
 }
 # Seconds between runs.
 SCHEDULE = {
@@ -87,4 +89,5 @@ SCHEDULE = {
     "expire": 60.0,
     "watch_gpus": 300.0,
     "reconcile": 3600.0,
+    "tidy": 3600.0,
 }

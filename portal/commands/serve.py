@@ -37,6 +37,10 @@ def run(arguments: Namespace) -> None:
         username = username or first.poll_user
     elif settings.SITE.is_trial:
         username = username or "trial"
+    if arguments.demo:
+        from demo import filling
+
+        filling.fill(username)
     if not settings.BROKER_URL:
         if settings.SITE.is_trial:
             tracking.poll(first)  # So that the first page already has GPUs to show.

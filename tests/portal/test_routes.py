@@ -17,6 +17,7 @@ from courses import assignments
 from courses.models import Assignment
 from jobs import presets
 from tests.interactive import routes as interactive
+from tests.operations import routes as operations
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
 from tests.workloads import routes as workloads
@@ -80,7 +81,7 @@ saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login
 accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
-PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES]
+PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
 

@@ -1,0 +1,1 @@
+"""A term of sample data for the trial."""

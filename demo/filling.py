@@ -1,0 +1,2 @@
+def fill(username: str) -> None:
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Running a campus: health, metrics, backups, retention and personal data."""
