@@ -10,6 +10,7 @@ from django.views.decorators.http import require_safe
 
 from accounts import people
 from accounts.models import User
+from demo.marking import has_samples
 
 
 @login_not_required
@@ -33,5 +34,6 @@ def page_context(request: HttpRequest) -> dict[str, Any]:
     return {
         "portal": settings.SITE,
         "mail_folder": getattr(settings, "EMAIL_FILE_PATH", None),
+        "has_samples": has_samples,
         "has_cluster": lambda: isinstance(user, User) and bool(people.clusters_for(user)),
     }

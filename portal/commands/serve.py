@@ -41,6 +41,7 @@ def run(arguments: Namespace) -> None:
         from demo import filling
 
         filling.fill(username)
+        print(filling.invitation(), flush=True)
     if not settings.BROKER_URL:
         if settings.SITE.is_trial:
             tracking.poll(first)  # So that the first page already has GPUs to show.

@@ -37,6 +37,7 @@ class _Job:
     only_if_ok: bool
     at_once: int
     is_held: bool = False
+    is_sample: bool = False  # It is shown as running, and has no process.
     devices: list[int] = field(default_factory=list)
 
 
@@ -55,16 +56,32 @@ class LocalRunner:
             sorted({task for each in array_tasks(request.text("array")) for task in each}) if "array" in request else []
         )
         with self._jobs() as jobs:
-            job_id = str(len(jobs) + 1)
+            job_id = str(_next_id(jobs))
             if job.after and not any(each.status.job_id == job.after for each in jobs):
                 raise refusals.classify("Job dependency problem")
             for task in list(map(str, tasks)) or [""]:
-                record_id = str(len(jobs) + 1)
+                record_id = str(_next_id(jobs))
                 self._folder(record_id).mkdir(parents=True, exist_ok=True)
                 (self._folder(record_id) / "script").write_text(spec.script)
                 jobs.append(replace(job, status=replace(job.status, job_id=job_id, record_id=record_id, task=task)))
         self.queue()  # Started only once it is on record, so that a crash here cannot run it twice.
         return job_id
+
+    def next_id(self) -> int:
+        with self._jobs() as jobs:
+            return _next_id(jobs)
+
+    def add_sample(self, status: JobStatus, text: str, *, after: str = "", at_once: int = 0) -> None:
+        """One that is running holds its slices until its time limit. One that waits really runs when its turn comes."""
+        folder = self._folder(status.record_id)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "script").write_text(text)
+        (folder / "variables").write_text(f"export SLURM_JOB_ID={status.record_id}\n")
+        job = _Job(status, status.folder, NODES, after, False, at_once, is_held=status.reason == "JobHeldAdmin")
+        with self._jobs() as jobs:
+            if status.state is State.RUNNING:
+                job.is_sample, job.devices = True, _free_devices(status.nodes, jobs)[: sum(status.gpus.values())]
+            jobs.append(job)
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         job = self._describe(spec, script.parse(spec.script), as_user, "")
@@ -197,6 +214,9 @@ class LocalRunner:
 
     def _notice_end(self, job: _Job) -> None:
         folder = self._folder(job.status.record_id)
+        if job.is_sample:
+            job.status = _sample_now(job.status, is_cancelled=(folder / "cancel").exists())
+            return
         with open(folder / "alive", "w") as alive:
             try:
                 fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -219,8 +239,7 @@ class LocalRunner:
         name = _free_node(job, self._nodes(jobs))
         if name is None:
             return False
-        taken = {device for other in _running_on(name, jobs) for device in other.devices}
-        job.devices = [device for device in range(SLICES) if device not in taken][:wanted]
+        job.devices = _free_devices(name, jobs)[:wanted]
         job.status = status = replace(status, state=State.RUNNING, reason="", nodes=name, started_at=datetime.now(UTC))
         folder = self._folder(status.record_id)
         patterns = filenames.output_patterns(script.parse((folder / "script").read_text()))
@@ -254,6 +273,23 @@ class LocalRunner:
                 command, stdin=null, stdout=null, stderr=null, pass_fds=[alive.fileno()], start_new_session=True
             )
         return True
+
+
+def _next_id(jobs: list[_Job]) -> int:
+    return max((int(job.status.record_id) for job in jobs), default=0) + 1
+
+
+def _sample_now(status: JobStatus, *, is_cancelled: bool) -> JobStatus:
+    now = datetime.now(UTC)
+    limit = (status.started_at or now) + timedelta(minutes=status.time_limit_minutes or 0)
+    if limit <= now:
+        return replace(status, state=State.TIMEOUT, ended_at=limit)
+    return replace(status, state=State.CANCELLED, ended_at=now) if is_cancelled else status
+
+
+def _free_devices(node: str, jobs: list[_Job]) -> list[int]:
+    taken = {device for other in _running_on(node, jobs) for device in other.devices}
+    return [device for device in range(SLICES) if device not in taken]
 
 
 def _held_back(job: _Job, jobs: list[_Job]) -> str:
