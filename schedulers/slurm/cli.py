@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import Result, Shell
 from schedulers.slurm import cli_output, prepare, records, refusals, script, usage
-from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Usage
+from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Partition, Usage
 
 # Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
 SBATCH_SECONDS = 40
@@ -103,8 +103,7 @@ class SlurmCli:
         return cli_output.nodes(text, separator)
 
     def catalog(self) -> Catalog:
-        partitions = cli_output.partitions(self._read(["scontrol", "--all", "--oneliner", "show", "partition"]))
-        config = self.config()
+        partitions, config = self.partitions(), self.config()
         reserved = cli_output.reservations(self._read(["scontrol", "--oneliner", "show", "reservation"]))
         catalog = replace(cli_output.settings_of(config), partitions=partitions, reservations=reserved)
         if "associations" not in config.get("AccountingStorageEnforce", ""):
@@ -114,6 +113,9 @@ class SlurmCli:
         users = self._sacctmgr("users", ("User", "DefaultAccount"))
         qos = self._sacctmgr("qos", cli_output.QOS)
         return replace(catalog, associations=cli_output.associations(associations, users), qos=cli_output.qos(qos))
+
+    def partitions(self) -> list[Partition]:
+        return cli_output.partitions(self._read(["scontrol", "--all", "--oneliner", "show", "partition"]))
 
     def config(self) -> dict[str, str]:
         return cli_output.config(self._read(["scontrol", "show", "config"]))

@@ -10,7 +10,7 @@ from schedulers.slurm import cli_output, prepare, records, refusals, rest_output
 from schedulers.slurm.cli import SlurmCli
 from schedulers.slurm.rest_client import Json, NoSuchRoute, RestClient, describe
 from schedulers.slurm.rest_job import describe_job
-from schedulers.types import Catalog, JobSpec, JobStatus, Node, Usage
+from schedulers.types import Catalog, JobSpec, JobStatus, Node, Partition, Usage
 
 _ACCESS_DENIED = (2002, 2010)
 _ALREADY_GONE = (2017, 2021)
@@ -92,9 +92,7 @@ class SlurmRest:
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
         reserved = self._client.get("slurm", "reservations", user=self._poll_user)["reservations"]
-        catalog = replace(
-            self._settings(), partitions=partitions, reservations=[*map(rest_output.reservation, reserved)]
-        )
+        catalog = replace(self._from_login_node(partitions), reservations=[*map(rest_output.reservation, reserved)])
         if associations is None:
             return catalog
         qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
@@ -103,12 +101,17 @@ class SlurmRest:
         enforced = any(each.user not in ("", "root") for each in people)
         return replace(catalog, associations=people if enforced else None, qos=qos)
 
-    def _settings(self) -> Catalog:
-        """The REST API has no route for them, so they are known only where the login node has scontrol."""
+    def _from_login_node(self, partitions: list[Partition]) -> Catalog:
+        """The settings and the default partition, which the REST API leaves out, where the login node has scontrol."""
+        commands = SlurmCli(self._shell, poll_user=self._poll_user)
         try:
-            return cli_output.settings_of(SlurmCli(self._shell, poll_user=self._poll_user).config())
+            settings = cli_output.settings_of(commands.config())
+            if not any(each.is_default for each in partitions):
+                default = {each.name for each in commands.partitions() if each.is_default}
+                partitions = [replace(each, is_default=each.name in default) for each in partitions]
         except SchedulerError:
-            return Catalog()
+            settings = Catalog()
+        return replace(settings, partitions=partitions)
 
     def _login(self, spec: JobSpec, request: script.Request, user: str) -> tuple[str, dict[str, str]]:
         """The folder and the environment that sbatch would pass on from the user's login shell."""
