@@ -97,5 +97,5 @@ def _ask(cluster: Cluster, user: User, title: str, **terms: Any) -> AccessReques
     if applying.obstacle(user):
         _add_key(user, "Laptop")
     story = {"reason": "A sample request. An applicant says here what the GPUs are for.", "sponsor": "Iris Sample"}
-    fields = {"kind": "project", "title": f"{title} (sample)", "gpus": 1, "ends_on": day(120)} | story | terms
-    return applying.ask(user, cluster=cluster.name, **fields)
+    fields: dict[str, Any] = {"kind": "project", "title": f"{title} (sample)", "gpus": 1, "ends_on": day(120)}
+    return applying.ask(user, cluster=cluster.name, **fields | story | terms)
