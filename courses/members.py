@@ -241,5 +241,5 @@ def _mail_invitation(member: Member) -> None:
     course = member.course
     words = {"lead": course.lead, "course": course, "email": member.email}
     body = _("%(lead)s invites you to use the GPU cluster for %(course)s. To accept, sign in or sign up as %(email)s:")
-    subject = f"[{settings.SITE.name}] " + _("You are invited: %s") % course
+    subject = f"[{settings.SITE.name}] " + _("You are invited: %s") % " ".join(str(course).split())
     mail.send_mail(subject, f"{body % words}\n\n{settings.BASE_URL}{reverse('courses:index')}\n", None, [member.email])

@@ -47,6 +47,10 @@ def fill(username: str) -> None:
         notices.filter(created_at__lt=ago(days=2)).update(is_read=True)
         work.start_live()
         work.runner.operate(Action.DRAIN, NODES[-1], as_user=marking.ADMIN, reason="Sample reason: a fan has failed")
+    look_now(cluster)
+
+
+def look_now(cluster: Cluster) -> None:
     ClusterState.objects.filter(name=cluster.name).update(poll_early=True, nodes_at=None, calls_left=None)
     tracking.poll(cluster)
 

@@ -26,7 +26,7 @@ def open_course(cluster: Cluster, cast: Cast) -> Course:
         course.refresh_from_db()
     with at(ago(weeks=WEEKS, days=2)):
         listed = [(user.email, user.name) for user in cast.students]
-        listed += [(people.email(name), f"{name} Sample") for name in ("Abe", "Bea")]  # They have yet to sign up.
+        listed += [(people.email(name), f"{name} Sample") for name in ("Abe", "Lin")]  # They have yet to accept.
         students = [Student(*each, section=f"00{index % 2 + 1}") for index, each in enumerate(listed)]
         enrolling.apply(course, cast.instructor, Roster(students), set())
         course.members.filter(email__in=[address for address, _name in listed[-2:]]).update(invite_at=None)

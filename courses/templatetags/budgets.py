@@ -17,7 +17,6 @@ from jobs.fitting import Fit
 register = template.Library()
 register.filter("invitations", members.invitations)
 register.filter("what_staff_see", members.what_staff_see)
-register.filter("needs", helping.needs)
 
 
 @register.inclusion_tag("courses/cost.html")
@@ -44,9 +43,12 @@ def percent(value: float | None) -> str:
 
 
 @register.filter
-def enrolments(user: User) -> list[Member]:
+def enrolments(user: User) -> list[tuple[Member, helping.Needs | None]]:
+    """Staff also learn who needs help."""
     enrolled = user.memberships.filter(state=Member.State.ACTIVE).select_related("course")
-    return [each for each in enrolled.order_by("-course__ends_on")[:20] if each.course.is_open]
+    current = [each for each in enrolled.order_by("-course__ends_on")[:20] if each.course.is_open]
+    needs = helping.needs_of([each.course for each in current if each.is_staff])
+    return [(each, needs.get(each.course)) for each in current]
 
 
 @register.filter
