@@ -5,11 +5,15 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django.conf import settings
+from django.contrib.auth import get_user_model
 
 from clusters.site import Cluster, PersonalCluster
 from schedulers.backend import Backend
+from schedulers.errors import Refused
+from schedulers.kubernetes.backend import KubernetesBackend
 from schedulers.local.runner import LocalRunner
 from schedulers.local.shell import LocalShell
+from schedulers.ray.backend import RayBackend
 from schedulers.shell import Shell, keys, openssh
 from schedulers.shell.connect import Credential, Endpoint
 from schedulers.shell.ssh import SshShell
@@ -41,6 +45,13 @@ def backend(cluster: Cluster) -> Backend:
     return _once(cluster, "backend", lambda: _make_backend(cluster))
 
 
+def service(cluster: Cluster) -> RayBackend | KubernetesBackend:
+    """The back end of a cluster with no shell."""
+    found = backend(cluster)
+    assert isinstance(found, RayBackend | KubernetesBackend)
+    return found
+
+
 def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
     key = (id(cluster), purpose, settings.DATA_DIR)
     with _lock:
@@ -51,6 +62,8 @@ def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
 
 
 def _make_shell(cluster: Cluster, certify: Certify) -> Shell:
+    if not cluster.has_shell:
+        raise Refused(f"{cluster.label} has no login node, so it has no files and no shell.", field="cluster")
     if isinstance(cluster, PersonalCluster):
         endpoint, own = openssh.resolve(cluster.target)
         return SshShell(endpoint, lambda _user: own, service_user=own.user)
@@ -68,7 +81,17 @@ def _make_shell(cluster: Cluster, certify: Certify) -> Shell:
     return SshShell(endpoint, credential, sudo_from=ssh.sudo_user, min_uid=ssh.min_uid, service_user=cluster.poll_user)
 
 
+def _is_admin(login: str) -> bool:
+    return any(each.is_admin for each in get_user_model().objects.filter(cluster_username=login, is_active=True))
+
+
 def _make_backend(cluster: Cluster) -> Backend:
+    if config := cluster.service:
+        rules: dict[str, Any] = {"max_minutes": config.max_hours * 60, "autoscaling": config.autoscaling}
+        if cluster.kubernetes:
+            prefix = cluster.kubernetes.namespace_prefix
+            return KubernetesBackend(config.endpoint, prefix=prefix, is_admin=_is_admin, **rules)
+        return RayBackend(config.endpoint, is_admin=_is_admin, **rules)
     if cluster.transport == "local":
         return LocalRunner(settings.DATA_DIR / cluster.name)
     if cluster.transport == "rest" and (rest := cluster.rest):

@@ -19,7 +19,8 @@ def known(cluster: Cluster, username: str) -> Login:
     """What is known now, which at first is nothing. Asks for a refresh when one is due."""
     login = Login.objects.get_or_create(cluster=cluster.name, username=username)[0]
     now = timezone.now()
-    if login.due_at <= now and Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER):
+    is_due = cluster.has_shell and login.due_at <= now
+    if is_due and Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER):
         enqueue("refresh_login", cluster.name, username)
     return login
 

@@ -12,6 +12,7 @@ from clusters.site_interactive import Interactive
 from clusters.site_operations import Retention
 from clusters.site_people import Access, Help, Provisioning, SignIn
 from clusters.site_types import File, Section, WebAddress
+from clusters.site_workloads import Kubernetes, Service
 
 
 def _host_key(line: str) -> str:
@@ -85,6 +86,8 @@ class Cluster(Section):
     provisioning: Provisioning | None = None
     ssh: Ssh | None = None
     rest: Rest | None = None
+    ray: Service | None = None
+    kubernetes: Kubernetes | None = None
     gpus: dict[str, Gpu] = {}
 
     @property
@@ -97,12 +100,23 @@ class Cluster(Section):
         return self.transport not in ("ray", "kubernetes")
 
     @property
+    def service(self) -> Service | None:
+        return self.ray or self.kubernetes
+
+    @property
     def takes_requests(self) -> bool:
-        return self.provisioning is not None or self.transport == "local"
+        return self.provisioning is not None or self.transport == "local" or not self.has_shell
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
         if isinstance(self, PersonalCluster):
+            return self
+        for kind in ("ray", "kubernetes"):
+            if (self.transport == kind) != bool(getattr(self, kind)):
+                raise ValueError(f'transport = "{kind}" and a [clusters.{kind}] section go together; give both')
+        if not self.has_shell:
+            for key in self.model_fields_set & {"ssh", "rest", "provisioning", "interactive", "prometheus"}:
+                raise ValueError(f"[clusters.{key}] is for Slurm; remove it")
             return self
         if self.transport == "rest" and not self.rest:
             raise ValueError('transport = "rest" needs a [clusters.rest] section')

@@ -57,9 +57,14 @@ def cost(fit: Fit) -> Cost | None:
     return Cost(member, per_hour, per_hour * request.minutes / 60 if request.minutes else None)
 
 
-def guard(job: Job, request: Request, **_more: Any) -> None:
+def guard(job: Job, request: Request | None, **_more: Any) -> None:
     """Refuses a GPU job on a budget that is used up."""
     if job.config is None or not job.owner.memberships.exists():
+        return
+    if request is None:
+        charged = job.owner.memberships.filter(state=Member.State.ACTIVE, course__account=job.account)
+        if job.gpus and (member := charged.first()):
+            refuse_if_spent(member)
         return
     groups = logins.known(job.config, job.login).groups
     found = cost(Fit(job.config, Entitlement(snapshots.inventory(job.config), job.login, groups), request))

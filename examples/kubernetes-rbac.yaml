@@ -32,6 +32,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/log]
     verbs: [get]
+  # A job's code.
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [create, patch]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, create, patch, delete]
@@ -62,7 +66,7 @@ spec:
       - apiGroups: ["", batch]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [namespaces, resourcequotas, pods, jobs]
+        resources: [namespaces, resourcequotas, configmaps, pods, jobs]
   matchConditions:
     - name: from-the-portal
       expression: request.userInfo.username == "system:serviceaccount:gpu-portal-system:gpu-portal"

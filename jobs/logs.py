@@ -2,12 +2,16 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.http import StreamingHttpResponse
 from django.utils.translation import gettext as _
 
 from accounts import credentials, people
+from clusters import connections
+from clusters.site import Cluster
+from jobs import without_shell
 from jobs.models import Job
 from schedulers.errors import Refused
 from schedulers.shell import files
@@ -27,8 +31,16 @@ class Log:
         cluster = people.cluster_for(self.job.owner, self.job.cluster)
         if cluster is None:
             raise Refused(_("You no longer have access to this cluster. The file is still there."))
+        if not cluster.has_shell:
+            return without_shell.handler().read_log(self.job, offset, length, follow)
         shell = credentials.web_shell(cluster)
         return files.read(shell, self.path, as_user=self.job.login, offset=offset, length=length, follow=follow)
+
+    def read_as_worker(self, cluster: Cluster, offset: int, length: int, *, follow: bool = False) -> files.Chunk | None:
+        place: dict[str, Any] = {"as_user": self.job.login, "offset": offset, "length": length, "follow": follow}
+        if cluster.has_shell:
+            return files.read(connections.shell(cluster), self.path, **place)
+        return connections.service(cluster).read_log(self.job.remote_id, **place)
 
     def response(self, offset: int = 0) -> StreamingHttpResponse | None:
         """The file from `offset` to its present end, in constant memory. None if it does not exist."""
@@ -52,6 +64,9 @@ def started_tasks(job: Job) -> list[JobStatus]:
 
 def logs_of(job: Job, task: str = "") -> dict[str, Log]:
     """By stream; no `stderr` where it shares a file. Empty until the job starts, lest an older job's file be shown."""
+    if not job.is_batch:  # Where Ray could not start a job, its log says why.
+        has_log = job.started_at or (job.remote_id and job.state == State.FAILED)
+        return {"stdout": Log(job, "stdout", f"job-{job.remote_id}.log")} if has_log else {}
     status = next((each for each in started_tasks(job) if task in ("", each.task)), None)
     if status is None:
         return {}

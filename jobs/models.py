@@ -103,6 +103,11 @@ class Job(models.Model):
         """None once the cluster has left the site file."""
         return settings.SITE.cluster(self.cluster)
 
+    @property
+    def is_batch(self) -> bool:
+        """Its script is for sbatch, and not the YAML of Ray or Kubernetes."""
+        return self.config.has_shell if self.config else self.script.startswith("#!")
+
     @cached_property
     def statuses(self) -> list[JobStatus]:
         return [STATUS.validate_python(record) for record in self.records]

@@ -14,6 +14,8 @@ from accounts import people
 from accounts.models import User
 from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
+from clusters.site import Cluster
+from jobs import without_shell
 from jobs.models import Job, JobEvent
 from jobs.transitions import move
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
@@ -27,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
-# Sent with `job` and `request`. A receiver that raises Refused undoes the job.
+# Sent with `job` and, for a batch script, `request`. A receiver that raises Refused undoes the job.
 requested = Signal()
 
 
@@ -35,32 +37,61 @@ class KeyReused(Refused):
     pass
 
 
-def request_job(
-    *, user: User, cluster_name: str, script: str, key: str, folder: str = "", typed: dict[str, Any] | None = None
-) -> Job:
-    """The same `key` gives the same job. Raises Refused for what can be known to be wrong without asking Slurm."""
-    cluster = people.cluster_for(user, cluster_name)
+def open_cluster(user: User, name: str) -> Cluster:
+    cluster = people.cluster_for(user, name)
     if cluster is None:
         open_to_user = ", ".join(each.name for each in people.clusters_for(user)) or _("none")
         message = _("You have no access to a cluster of that name. Open to you: %s.") % open_to_user
         raise Refused(message, field="cluster")
-    script = scripts.normalise(script)
-    request = scripts.parse(script)
-    prepare.refuse_unsuitable(request)
-    asked = {"cluster": cluster.name, "script": script, "folder": folder}
+    return cluster
+
+
+def is_used(user: User, key: str) -> bool:
+    return user.jobs.filter(request_key=_digest(key)).exists()
+
+
+def _digest(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+def request_job(
+    *,
+    user: User,
+    cluster_name: str,
+    script: str,
+    key: str,
+    folder: str = "",
+    typed: dict[str, Any] | None = None,
+    account: str = "",
+) -> Job:
+    """The same `key` gives the same job. Raises Refused for what can be known to be wrong without asking the cluster.
+
+    For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none.
+    """
+    cluster, request = open_cluster(user, cluster_name), None
+    if cluster.has_shell:
+        script = scripts.normalise(script)
+        request = scripts.parse(script)
+        prepare.refuse_unsuitable(request)
+        fields: dict[str, Any] = {
+            "name": request.text("job-name")[:200] or "sbatch",
+            "mail_events": sorted(request.mail_events),
+            "partition": request.text("partition"),
+            "gpus": request.gpus,
+            "time_limit_minutes": request.minutes,
+        }
+    else:
+        fields = without_shell.handler().describe(user, cluster, script, account)
+    asked = {"cluster": cluster.name, "script": fields.get("script", script), "folder": folder}
     with transaction.atomic():
         job, created = Job.objects.get_or_create(
             owner=user,
-            request_key=hashlib.sha256(key.encode(errors="replace")).hexdigest(),
+            request_key=_digest(key),
             defaults={
+                **fields,
                 **asked,
                 "login": people.login_name(user, cluster),
-                "name": request.text("job-name")[:200] or "sbatch",
                 "typed": typed,
-                "mail_events": sorted(request.mail_events),
-                "partition": request.text("partition"),
-                "gpus": request.gpus,
-                "time_limit_minutes": request.minutes,
                 "retry_at": timezone.now() + RETRY_AFTER,
             },
         )
@@ -75,6 +106,13 @@ def request_job(
     return job
 
 
+def _send(job: Job, cluster: Cluster) -> str:
+    if SAMPLER in job.script:
+        with polling.tolerated(cluster):
+            sampling.install(connections.shell(cluster), as_user=job.login)
+    return connections.backend(cluster).submit(JobSpec(job.script, job.folder), as_user=job.login, marker=job.marker)
+
+
 def submit(job_id: str) -> None:
     job = Job.objects.filter(pk=job_id, state=State.NEW).select_related("owner").first()
     if job is None or job.config is None:
@@ -87,11 +125,7 @@ def submit(job_id: str) -> None:
     try:
         if people.cluster_for(job.owner, job.cluster) is None:
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
-        spec = JobSpec(job.script, job.folder)
-        if SAMPLER in job.script:
-            with polling.tolerated(job.config):
-                sampling.install(connections.shell(job.config), as_user=job.login)
-        remote_id = connections.backend(job.config).submit(spec, as_user=job.login, marker=job.marker)
+        remote_id = (_send if job.config.has_shell else without_shell.handler().send)(job, job.config)
     except Unavailable as error:
         move(job, State.NEW, note=str(error), retry_at=timezone.now() + RETRY_AFTER)
     except Refused as error:

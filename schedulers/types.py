@@ -29,6 +29,10 @@ LIVE_STATES = (State.NEW, State.SUBMITTING, State.QUEUED, State.RUNNING)
 class JobSpec:
     script: str
     folder: str = ""  # Where the script is submitted from: absolute, or relative to the user's home.
+    # For Ray and Kubernetes: the account and time limit of a job that states none, and the zip that its YAML names.
+    account: str = ""
+    seconds: int | None = None
+    code: bytes = field(default=b"", repr=False)
 
 
 @dataclass(frozen=True)

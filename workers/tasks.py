@@ -15,6 +15,7 @@ from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
 from monitor import gpu_use
 from operations import upkeep as operations
+from workloads import errands
 from workloads import upkeep as workloads
 
 
@@ -67,6 +68,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "cancel_job": cancelling.cancel,
     "examine_job": examining.examine,
     "sign_certificate": credentials.answer,
+    "run_errand": errands.answer,
     "send_mail": notices.send_due_mail,
     "provision": running.run_due,
     "expire": expire,

@@ -1,2 +1,46 @@
+"""The periodic task. Ray's time limits need none: each poll stops the jobs that are past theirs."""
+
+from contextlib import suppress
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from accounts import people
+from clusters import polling, snapshots
+from clusters.site import Cluster
+from jobs import cancelling
+from jobs.models import Job
+from schedulers.errors import Refused
+from schedulers.kubernetes.wording import QUOTA_FULL
+from schedulers.types import State
+from workloads import allowances, asks, handling, uploads
+from workloads.models import Errand
+
+
 def run() -> None:
-    pass
+    for cluster in (each for each in settings.SITE.clusters if not each.has_shell):
+        _withdraw(cluster)
+        if cluster.kubernetes and not snapshots.state(cluster).error:
+            _refresh_quotas(cluster)
+    uploads.drop_old()
+    Errand.objects.filter(created_at__lt=timezone.now() - timedelta(minutes=5)).delete()
+
+
+def _withdraw(cluster: Cluster) -> None:
+    """The cluster knows nothing of grants. A suspension ends every job, and the end of a grant those that wait."""
+    live = Job.objects.live().filter(cluster=cluster.name, cancel_asked_at=None)
+    cancelling.ask_to_cancel(live.filter(owner__is_active=False))
+    waiting = live.filter(state=State.QUEUED).for_lists().select_related("owner")
+    for owner, account in {(each.owner, each.account) for each in waiting}:
+        if not people.cluster_for(owner, cluster.name) or account not in allowances.held_by(owner, cluster):
+            cancelling.ask_to_cancel(live.filter(state=State.QUEUED, owner=owner, account=account))
+
+
+def _refresh_quotas(cluster: Cluster) -> None:
+    """A quota is written before each job. One that holds a job back is written again: its grant may have grown."""
+    held = Job.objects.filter(cluster=cluster.name, state=State.QUEUED, reason=QUOTA_FULL).select_related("owner")
+    for job in {each.account or each.owner_id: each for each in held}.values():
+        with polling.tolerated(cluster), suppress(Refused):
+            ask, allowance = asks.read(job.owner, cluster, job.script), allowances.find(job.owner, cluster, job.account)
+            handling.prepared(job.owner, cluster, ask, allowance)

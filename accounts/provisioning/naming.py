@@ -24,6 +24,8 @@ def choose_name(user: User, cluster: Cluster) -> None:
     if user.cluster_username:
         return
     config = cluster.provisioning
+    if not cluster.has_shell:  # A person has one name, so the rules of the site's login nodes hold.
+        config = next((each.provisioning for each in settings.SITE.clusters if each.provisioning), None)
     if config and (name := _existing_name(user, config.link_domain)):
         if not _reserve(user, {"cluster_username": ""}, cluster_username=name, account_existed=True):
             raise Refused(f"The account {name} is linked to another person in the portal.")

@@ -70,7 +70,8 @@ def _take_steps(account: Account, cluster: Cluster) -> dict[str, str | None]:
             outcomes[name] = str(error)[:1000]
             if isinstance(error, NameTaken):
                 _give_up_name(account)
-        if (name, outcomes[name]) == ("account", "") and row.filter(is_made=False).update(is_made=True):
+        is_made = (name, outcomes[name]) == ("account" if cluster.has_shell else "name", "")
+        if is_made and row.filter(is_made=False).update(is_made=True):
             audit.record("account.set_up", None, user, f"{user.cluster_username} on {cluster.name}")
         shown = {each: outcomes.get(each, account.steps.get(each)) for each in steps.of(user, cluster)}
         row.update(steps=shown, leased_until=timezone.now() + LEASE)

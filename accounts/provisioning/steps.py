@@ -18,6 +18,8 @@ FIRST = ("name", "account")
 
 def of(user: User, cluster: Cluster) -> dict[str, Step]:
     config = cluster.provisioning
+    if not cluster.has_shell:  # It knows only the portal. A namespace is made with its first job.
+        return {"name": naming.choose_name}
     if not (config and config.helper):
         return {"name": naming.choose_name, "account": _sign_in_as}
     steps: dict[str, Step] = {"name": naming.choose_name, "account": _account}

@@ -7,7 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from clusters import connections, gpus
+from clusters import gpus
 from jobs import logs, transitions
 from jobs.diagnosis import engine, rules
 from jobs.models import Job
@@ -61,15 +61,13 @@ def diagnose(job: Job, log: str) -> engine.Diagnosis:
 
 def _read(job: Job, record: JobStatus | None) -> str:
     """Of two files, the one that says how the job ended comes last."""
-    if job.config is None or record is None:
+    if (cluster := job.config) is None or record is None:
         return ""
-    shell = connections.shell(job.config)
-    paths = [each.path for each in logs.logs_of(job, record.task).values()]
-    texts = []
-    for path in reversed(paths) if job.state == State.COMPLETED else paths:
+    found, texts = list(logs.logs_of(job, record.task).values()), []
+    for log in reversed(found) if job.state == State.COMPLETED else found:
 
-        def read(offset: int, length: int, path: str = path) -> files.Chunk:
-            return files.read(shell, path, as_user=job.login, offset=offset, length=length) or files.Chunk(b"", 0, 0)
+        def read(offset: int, length: int, log: logs.Log = log) -> files.Chunk:
+            return log.read_as_worker(cluster, offset, length) or files.Chunk(b"", 0, 0)
 
         first = read(0, engine.HEAD_BYTES)
         is_whole = first.end == first.size

@@ -34,13 +34,15 @@ class Api(Client):
                 return
             more = {"continue": token}
 
-    def create(self, path: str, body: Json, *, dry_run: bool = False) -> None:
+    def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         params = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
-        _check(self.call("POST", path, json=body, params=params))
+        _check(reply := self.call("POST", path, json=body, params=params))
+        made: Json = json.loads(reply.text)
+        return made
 
-    def apply(self, path: str, body: Json) -> None:
-        """Makes or updates it. What the portal set earlier and now leaves out is removed."""
-        params = {"fieldManager": "gpu-portal", "force": "true"}
+    def apply(self, path: str, body: Json, manager: str = "gpu-portal") -> None:
+        """Makes or updates it. What `manager` set earlier and now leaves out is removed."""
+        params = {"fieldManager": manager, "force": "true"}
         headers = {"Content-Type": "application/apply-patch+yaml"}
         _check(self.call("PATCH", path, json=body, params=params, headers=headers))
 

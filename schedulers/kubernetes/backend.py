@@ -5,19 +5,24 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
 from schedulers import capacity, log_window
-from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.https import Endpoint, Json
-from schedulers.kubernetes import manifest, namespaces, records, resources
+from schedulers.kubernetes import code, manifest, namespaces, records, resources
 from schedulers.kubernetes.api import Api, Exists, QuotaFull
 from schedulers.kubernetes.namespaces import Quota, Tenant
 from schedulers.kubernetes.records import Event, Record
 from schedulers.shared_login import SharedLogin, ended_within, is_number, is_recent, number_for, require_owner
 from schedulers.shell.files import Chunk
 from schedulers.types import JobSpec, JobStatus, Node
+
+
+def _jobs_in(namespace: str) -> str:
+    return f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
 
 class KubernetesBackend(SharedLogin):
@@ -62,8 +67,17 @@ class KubernetesBackend(SharedLogin):
             if (earlier.note(manifest.USER), earlier.note(manifest.MARKER)) != (as_user, marker):
                 raise Refused("Another job has the number that this one was given. Run it again.")
             return job_id
+        namespace, job = self._checked(spec, as_user, marker)
+        if spec.code:
+            try:
+                self._put_code(namespace, spec.code)
+            except OutcomeUnknown as error:  # Sending it again does no harm.
+                raise Unavailable(str(error)) from error
         with suppress(Exists):  # Another worker sent it just now.
-            self._api.create(*self._checked(spec, as_user, marker))
+            made = self._api.create(_jobs_in(namespace), job)
+            if spec.code:
+                with suppress(SchedulerError):  # The job runs all the same, and its code is merely left behind.
+                    self._put_code(namespace, spec.code, made)
         return job_id
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
@@ -138,30 +152,38 @@ class KubernetesBackend(SharedLogin):
         for pod in running:
             self._api.patch(records.pod_path(pod), {"spec": {"activeDeadlineSeconds": 1}})
 
+    def _put_code(self, namespace: str, archive: bytes, job: Json | None = None) -> None:
+        """Each Job that uses it becomes an owner, so Kubernetes removes it with the last of them."""
+        body, manager = code.config_map(archive), "gpu-portal"
+        if job:
+            owner = {"apiVersion": "batch/v1", "kind": "Job", **{key: job["metadata"][key] for key in ("name", "uid")}}
+            body["metadata"]["ownerReferences"], manager = [owner], f"gpu-portal-{owner['uid']}"
+        self._api.apply(f"/api/v1/namespaces/{namespace}/configmaps/{body['metadata']['name']}", body, manager)
+
     def _checked(self, spec: JobSpec, user: str, marker: str) -> tuple[str, Json]:
-        """Where to send the Job and the Job itself, once the portal and the API server have both passed it."""
+        """The Job's namespace and the Job itself, once the portal and the API server have both passed it."""
         if self._trusted and not self._is_admin(user):
             raise Refused("Only an admin can send a trusted job.", field="script")
         workload = manifest.read(spec.script, trusted=self._trusted)
+        workload = replace(workload, account=workload.account or spec.account)
         tenant = Tenant("course", workload.account) if workload.account else Tenant("user", user)
         tenant = Tenant("trusted") if self._trusted else tenant
         namespace = tenant.namespace(self._prefix)
         for other in (each for each in workload.namespaces if each != namespace):
             message = f"The namespace {other[:100]} is not allowed: this job runs in {namespace}. Remove that line."
             raise Refused(message, field="script")
-        seconds, job_id = self._time_limit(workload.seconds), number_for(user, marker)
+        seconds, job_id = self._time_limit(workload.seconds or spec.seconds), number_for(user, marker)
         job = manifest.job(workload, job_id=job_id, user=user, marker=marker, portal=self._prefix, seconds=seconds)
         pod = job["spec"]["template"]["spec"]
         if not self._autoscaling:
             self._require_a_node(pod)
         namespaces.admit(self._api, namespace, tenant, user, resources.of_pod(pod, "limits"))
-        path = f"/apis/batch/v1/namespaces/{namespace}/jobs"
         try:
-            self._api.create(path, job, dry_run=True)
+            self._api.create(_jobs_in(namespace), job, dry_run=True)
             self._try_pod(namespace, job)
         except OutcomeUnknown as error:  # Only a dry run was lost.
             raise Unavailable(str(error)) from error
-        return path, job
+        return namespace, job
 
     def _try_pod(self, namespace: str, job: Json) -> None:
         """Admission judges pods, not Jobs: a Job whose pod it refuses would wait for ever."""
@@ -170,9 +192,10 @@ class KubernetesBackend(SharedLogin):
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
         for pause in (0.2, 1, None):
             try:
-                return self._api.create(f"/api/v1/namespaces/{namespace}/pods", pod, dry_run=True)
+                self._api.create(f"/api/v1/namespaces/{namespace}/pods", pod, dry_run=True)
+                return
             except QuotaFull:  # The last of the checks, and the Job will wait for room.
-                return None
+                return
             except Unavailable:  # A new namespace gets its service account a moment later.
                 if pause is None:
                     raise

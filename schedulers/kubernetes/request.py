@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from schedulers import documents
-from schedulers.kubernetes import manifest, resources
+from schedulers.kubernetes import code, manifest, resources
 
 _SHELL = ["/bin/sh", "-c"]
 
@@ -23,6 +23,7 @@ class KubernetesRequest:
     gpu_type: str = ""  # As in `Node.gpus`: a product or a MIG profile. Without one, any whole card.
     time_limit_seconds: int | None = None
     account: str = ""  # A course, whose namespace and quota the job then uses.
+    code: str = ""  # The digest of a zip, which `command` finds unpacked in its working directory.
 
 
 def render(request: KubernetesRequest) -> str:
@@ -33,9 +34,10 @@ def render(request: KubernetesRequest) -> str:
     container = {
         "name": "main",
         "image": request.image,
-        "command": request.command and [*_SHELL, _escape(request.command)],
+        "command": request.command and [*_SHELL, _escape((request.code and code.UNPACK) + request.command)],
         "env": [{"name": name, "value": _escape(value)} for name, value in request.env.items()],
         "resources": {"limits": limits},
+        **(code.CONTAINER if request.code else {}),
     }
     product = "" if not request.gpus or resources.is_slice(request.gpu_type) else request.gpu_type
     pod = {
@@ -43,6 +45,7 @@ def render(request: KubernetesRequest) -> str:
         "activeDeadlineSeconds": request.time_limit_seconds,
         "nodeSelector": product and {resources.PRODUCT: product},
         "containers": [_stated(container)],
+        "volumes": request.code and code.volumes(request.code),
     }
     name = manifest.slug(request.name, 40) or "job"
     notes = {manifest.NAME: request.name if request.name != name else "", manifest.ACCOUNT: request.account}
@@ -68,7 +71,7 @@ def parse(source: str | bytes, *, trusted: bool = False) -> KubernetesRequest:
     words = [_unescape(each) for each in [*(first.get("command") or []), *(first.get("args") or [])]]
     return KubernetesRequest(
         image=first["image"],
-        command=words[2] if len(words) == 3 and words[:2] == _SHELL else shlex.join(words),
+        command=words[2].removeprefix(code.UNPACK) if len(words) == 3 and words[:2] == _SHELL else shlex.join(words),
         name=workload.name,
         env={each["name"]: _unescape(each.get("value") or "") for each in first.get("env") or []},
         cpus=float(limits["cpu"]),
@@ -77,6 +80,7 @@ def parse(source: str | bytes, *, trusted: bool = False) -> KubernetesRequest:
         gpu_type=next(iter(gpus), ""),
         time_limit_seconds=workload.seconds,
         account=workload.account,
+        code=code.digest_in(workload.pod),
     )
 
 

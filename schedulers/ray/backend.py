@@ -53,6 +53,8 @@ class RayBackend(SharedLogin):
                 raise Refused("Another job has the number that this one was given. Run it again.")
             return job_id
         request = self._checked(spec)
+        if spec.code:
+            self.upload(spec.code)
         if request.working_dir and not self._ray.has_package(request.working_dir.removeprefix("gcs://")):
             raise Refused("Ray does not have the job's code. Upload it again.", field="working_dir")
         try:
@@ -118,7 +120,7 @@ class RayBackend(SharedLogin):
 
     def _checked(self, spec: JobSpec) -> RayRequest:
         request = parse(spec.script)
-        seconds = self._time_limit(request.time_limit_seconds)
+        seconds = self._time_limit(request.time_limit_seconds or spec.seconds)
         nodes, spread = list(self._ray.nodes().values()), request.used_by == "tasks"
         if not self._autoscaling:
             capacity.require_a_node(
@@ -128,7 +130,7 @@ class RayBackend(SharedLogin):
                 memory_mib=request.memory_mib or 0,
                 holder="set of nodes" if spread else "node",
             )
-        return replace(request, time_limit_seconds=seconds)
+        return replace(request, time_limit_seconds=seconds, account=request.account or spec.account)
 
     def _statuses(self, jobs: list[Json]) -> list[JobStatus]:
         starts = self._starts_of([job for job in jobs if job.get("driver_node_id")])

@@ -13,11 +13,24 @@ from schedulers.errors import Refused
 
 MAX_BYTES = 90 * 2**20  # Unpacked. Ray's dashboard takes no request over 100 MiB.
 MAX_FILES = 10_000
-PACKAGE_URI = re.compile(r"gcs://(_ray_pkg_[0-9a-f]{40}\.zip)")
+PACKAGE_URI = re.compile(r"gcs://(_ray_pkg_([0-9a-f]{40})\.zip)")
+
+
+def digest(archive: bytes) -> str:
+    return hashlib.sha256(archive).hexdigest()[:40]
+
+
+def uri_of(digest: str) -> str:
+    return f"gcs://_ray_pkg_{digest}.zip"
+
+
+def digest_in(uri: str) -> str:
+    found = PACKAGE_URI.fullmatch(uri)
+    return found[2] if found else ""
 
 
 def package_uri(archive: bytes) -> str:
-    return f"gcs://_ray_pkg_{hashlib.sha256(archive).hexdigest()[:40]}.zip"
+    return uri_of(digest(archive))
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:

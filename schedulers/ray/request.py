@@ -65,8 +65,8 @@ def parse(source: str | bytes) -> RayRequest:
         entrypoint=_text(given, "entrypoint"),
         name=_label(given, "name"),
         working_dir=_text(given, "working_dir"),
-        pip=_packages(given.get("pip") or []),
-        env=_variables(given.get("env") or {}),
+        pip=packages(given.get("pip") or []),
+        env=variables(given.get("env") or {}),
         cpus=_amount(given, "cpus"),
         gpus=_amount(given, "gpus"),
         gpu_type=_label(given, "gpu_type"),
@@ -144,7 +144,7 @@ def _seconds(text: str) -> int | None:
     return minutes and minutes * 60
 
 
-def _packages(given: Any) -> list[str]:
+def packages(given: Any) -> list[str]:
     if not isinstance(given, list):
         raise _bad("pip", "takes a list of packages, such as [numpy, torch==2.4.0].")
     for each in given:
@@ -153,7 +153,7 @@ def _packages(given: Any) -> list[str]:
     return given
 
 
-def _variables(given: Any) -> dict[str, str]:
+def variables(given: Any) -> dict[str, str]:
     if not isinstance(given, dict):
         raise _bad("env", "takes lines of NAME: value.")
     for name, value in given.items():

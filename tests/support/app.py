@@ -1,5 +1,6 @@
 """The portal inside the test's own process. Tasks run only when the test says so."""
 
+import tomllib
 from uuid import uuid4
 
 import pytest
@@ -9,6 +10,7 @@ from django.test import Client
 
 from accounts import people, tokens
 from clusters import dispatch, site_loading
+from clusters.site import Site
 from jobs import submission
 from jobs.models import Job
 from tests.support import eventually
@@ -23,6 +25,11 @@ class App:
     def use(self, site):
         self.settings.SITE = site
         self.cluster = site.clusters[0]
+
+    def use_clusters(self, *texts):
+        """Each from a `site_text`."""
+        policy = 'sign_in.allowed_domains = ["example.edu"]\naccess.require_ssh_key = false'
+        self.use(Site.model_validate(tomllib.loads("\n".join([policy, *texts]))))
 
     def user(self, name, **options):
         return people.operator_user(name, create=True, email=f"{name}@example.edu", **options)

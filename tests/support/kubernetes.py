@@ -52,6 +52,20 @@ class Kubernetes:
     def backend(self, **options):
         return KubernetesBackend(self.endpoint, **options)
 
+    def site_text(self, name="kubernetes", more=""):
+        """One cluster of a site file. `more` goes into its [clusters.kubernetes] section."""
+        return f"""
+            [[clusters]]
+            name = "{name}"
+            transport = "kubernetes"
+            status_calls_per_minute = 600
+            [clusters.kubernetes]
+            url = "{self.url}"
+            token_file = "{self.token_file}"
+            ca_file = "{self.ca_file}"
+            {more}
+        """
+
     def get(self, path, **params):
         return self.admin.get(path, params=params).raise_for_status().json()
 

@@ -66,6 +66,20 @@ class Ray:
     def backend(self, **options):
         return RayBackend(self.endpoint, **options)
 
+    def site_text(self, name="ray", more=""):
+        """One cluster of a site file. `more` goes into its [clusters.ray] section."""
+        return f"""
+            [[clusters]]
+            name = "{name}"
+            transport = "ray"
+            status_calls_per_minute = 600
+            [clusters.ray]
+            url = "{self.url}"
+            basic_file = "{self.basic_file}"
+            pinned_certificate_file = "{self.certificate_file}"
+            {more}
+        """
+
     def clear(self):
         def stop_all():
             live = [job for job in self.direct.get("/api/jobs/").json() if job["status"] in ("PENDING", "RUNNING")]

@@ -1,0 +1,61 @@
+"""A job's code as a ConfigMap. It holds one tar file, because its keys cannot name folders."""
+
+import base64
+import gzip
+import io
+import re
+import tarfile
+import zipfile
+
+from schedulers.errors import Refused
+from schedulers.https import Json
+from schedulers.ray import code
+
+MAX_BYTES = 1000 * 1024  # A ConfigMap holds 1 MiB.
+_FILE, _PREFIX = "code.tar.gz", "code-"
+UNPACK = f"tar -xzf /code/{_FILE} || exit\n"
+CONTAINER = {
+    "workingDir": "/work",
+    "volumeMounts": [{"name": "code", "mountPath": "/code"}, {"name": "work", "mountPath": "/work"}],
+}
+
+
+def volumes(digest: str) -> list[Json]:
+    return [{"name": "code", "configMap": {"name": _PREFIX + digest}}, {"name": "work", "emptyDir": {}}]
+
+
+def digest_in(pod: Json) -> str:
+    """Of the uploaded code that the pod mounts, if any."""
+    maps = (each.get("configMap") for each in pod.get("volumes") or [] if each)
+    found = (re.fullmatch(_PREFIX + "([0-9a-f]{40})", str(each.get("name"))) for each in maps if isinstance(each, dict))
+    return next((each[1] for each in found if each), "")
+
+
+def tarball(archive: bytes) -> bytes:
+    """Of a zip. The same zip gives the same bytes."""
+    files, buffer = code.read(archive), io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
+        programs = {each.filename for each in zipped.infolist() if each.external_attr >> 16 & 0o100}
+    with (
+        gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=6, mtime=0) as packed,
+        tarfile.open(None, "w", packed) as tar,
+    ):
+        for name, content in sorted(files.items()):
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), 0o755 if name in programs else 0o644
+            tar.addfile(entry, io.BytesIO(content))
+            if buffer.tell() > MAX_BYTES:
+                break
+    if buffer.tell() > MAX_BYTES:
+        message = f"On Kubernetes, code is limited to {MAX_BYTES // 1024} KiB once compressed."
+        raise Refused(f"{message} Leave out data, or put it in the image.", field="working_dir")
+    return buffer.getvalue()
+
+
+def config_map(archive: bytes) -> Json:
+    return {
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "metadata": {"name": _PREFIX + code.digest(archive)},
+        "binaryData": {_FILE: base64.b64encode(tarball(archive)).decode()},
+    }

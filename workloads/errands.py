@@ -1,0 +1,70 @@
+"""Calls to Ray and Kubernetes on a user's click. Their credential opens everyone's jobs, so workers keep it."""
+
+import time
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
+
+from django.conf import settings
+from django.utils.translation import gettext as _
+from pydantic import ConfigDict, TypeAdapter
+
+from clusters.dispatch import enqueue
+from schedulers.errors import Refused, SchedulerError, Unavailable
+from workloads.models import Errand
+
+WAIT_SECONDS = 20
+P = ParamSpec("P")
+T = TypeVar("T")
+Fault = tuple[bool, str, str]  # Whether it is a refusal, its message, and its field.
+
+_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_known: dict[str, tuple[Callable[..., Any], TypeAdapter[Any]]] = {}
+
+
+def by_a_worker(function: Callable[P, T]) -> Callable[P, T]:
+    """Its arguments must be positional and fit JSON. With no broker, the worker lives in this process."""
+    returned: Any = get_type_hints(function)["return"]
+    outcomes: TypeAdapter[Any] = TypeAdapter(tuple[returned | None, Fault | None], config=_JSON)
+    _known[function.__name__] = (function, outcomes)
+
+    @wraps(function)
+    def ask(*arguments: P.args, **named: P.kwargs) -> T:
+        if not settings.BROKER_URL:
+            return function(*arguments, **named)
+        value, fault = outcomes.validate_json(
+            _wait_for(Errand.objects.create(name=function.__name__, arguments=arguments))
+        )
+        if fault:
+            is_refusal, message, field = fault
+            raise Refused(message, field=field) if is_refusal else Unavailable(message)
+        return cast(T, value)
+
+    return ask
+
+
+def answer(errand_id: str) -> None:
+    """Run by a worker."""
+    rows = Errand.objects.filter(pk=int(errand_id), outcome="")
+    if errand := rows.first():
+        function, outcomes = _known[errand.name]
+        outcome: tuple[object, Fault | None]
+        try:
+            outcome = (function(*errand.arguments), None)
+        except SchedulerError as error:
+            outcome = (None, (isinstance(error, Refused), str(error), getattr(error, "field", "")))
+        rows.update(outcome=outcomes.dump_json(outcome).decode())
+
+
+def _wait_for(errand: Errand) -> str:
+    try:
+        enqueue("run_errand", errand.pk)
+        deadline = time.monotonic() + WAIT_SECONDS
+        while not errand.outcome and time.monotonic() < deadline:
+            time.sleep(0.05)
+            errand.refresh_from_db(fields=["outcome"])
+    finally:
+        errand.delete()
+    if not errand.outcome:
+        raise Unavailable(_("The portal's worker is not answering."))
+    return errand.outcome
