@@ -1,4 +1,10 @@
-from django.urls import URLPattern
+from django.urls import path
+
+from operations.views import watching
 
 app_name = "operations"
-urlpatterns: list[URLPattern] = []
+urlpatterns = [
+    path("readyz", watching.ready, name="ready"),
+    path("metrics", watching.scrape, name="metrics"),
+    path("health/", watching.overview, name="health"),
+]

@@ -1,9 +1,21 @@
+import logging
+import re
+import secrets
+import time
 from collections.abc import Callable
 from typing import Any
 
+from asgiref.sync import iscoroutinefunction
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponseBase
+from django.utils.decorators import sync_and_async_middleware
 from django_htmx.http import HttpResponseClientRefresh
+
+from operations import counting, logs
+
+logger = logging.getLogger("portal.requests")
+
+_REQUEST_ID = re.compile(r"[0-9a-f-]{16,36}")
 
 
 class SignInRequired(LoginRequiredMiddleware):
@@ -13,3 +25,39 @@ class SignInRequired(LoginRequiredMiddleware):
         if getattr(request, "htmx", False):  # Else the sign-in page would be swapped into a corner of the old one.
             return HttpResponseClientRefresh()
         return super().handle_no_permission(request, view_func)
+
+
+@sync_and_async_middleware
+def observed(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
+    """Gives a request its id, and counts and logs it. It runs in whichever mode the next one does, with no query."""
+
+    def plain(request: HttpRequest) -> HttpResponseBase:
+        began = _begin(request)
+        return _end(request, get_response(request), began)
+
+    async def awaited(request: HttpRequest) -> HttpResponseBase:
+        began = _begin(request)
+        return _end(request, await get_response(request), began)
+
+    return awaited if iscoroutinefunction(get_response) else plain
+
+
+def _begin(request: HttpRequest) -> float:
+    given = request.META.get("HTTP_X_REQUEST_ID", "")  # The proxy's, so that the two logs can be joined.
+    vars(request)["id"] = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
+    logs.current_request.set(request)
+    return time.perf_counter()
+
+
+def _end(request: HttpRequest, response: HttpResponseBase, began: float) -> HttpResponseBase:
+    seconds, match = time.perf_counter() - began, request.resolver_match
+    response["X-Request-ID"] = vars(request)["id"]
+    counting.count(match.view_name if match else "other", response.status_code, seconds)
+    if match and logger.isEnabledFor(logging.INFO):
+        # Only a user who has been loaded already: by the sign-in middleware, or by a token.
+        user = vars(request).get("_cached_user") or vars(request).get("auth")
+        details = {"method": request.method, "route": logs.route_of(request), "status": response.status_code}
+        details |= {"ms": round(seconds * 1000), "user": getattr(user, "pk", None)}
+        logger.info("request", extra={"details": details})
+    logs.current_request.set(None)
+    return response

@@ -20,6 +20,9 @@ BASE_URL = environment.url("PORTAL_URL", ("http", "https"), "http://127.0.0.1:80
 _HOST = urlsplit(BASE_URL).hostname or ""
 _HTTPS = BASE_URL.startswith("https:")
 APPS_URL = environment.apps_url(BASE_URL)
+METRICS_TOKEN = environment.read("PORTAL_METRICS_TOKEN")
+if 0 < len(METRICS_TOKEN) < 20:
+    raise ImproperlyConfigured("PORTAL_METRICS_TOKEN must have 20 characters or more. Try: openssl rand -hex 20")
 
 SECRET_KEY = environment.secret_key(DATA_DIR)
 DEBUG = False
@@ -29,6 +32,10 @@ SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = _HTTPS
 if _HTTPS:  # With this prefix, a page on a neighbouring host, such as a notebook, cannot set them.
     SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "__Host-sessionid", "__Host-csrftoken"
 SECURE_HSTS_SECONDS = 31_536_000 if _HTTPS else 0
+SECURE_SSL_REDIRECT = _HTTPS
+SECURE_REDIRECT_EXEMPT = ["^(healthz|readyz|metrics)$"]  # Probes go past the proxy.
+# HSTS for subdomains, and preloading, bind hosts that are not the portal's. They are for the domain's owner to set.
+SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 CSRF_FAILURE_VIEW = "portal.views.csrf_failure"
 DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20  # Room for a 1 MB script however it is escaped.
 MAX_REQUEST_BYTES = 12 * 2**20
@@ -75,6 +82,7 @@ if find_spec("onelogin"):
 elif SITE.sign_in.saml:
     raise ImproperlyConfigured("sign_in.saml needs the saml extra. In the checkout, run: pip install '.[saml]'")
 MIDDLEWARE = [
+    "portal.middleware.observed",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
@@ -182,12 +190,21 @@ USE_TZ = True
 NINJA_PAGINATION_PER_PAGE = 100
 NINJA_PAGINATION_MAX_LIMIT = 1000
 
+_LOG_FORMAT = environment.read("PORTAL_LOG_FORMAT", "json" if BROKER_URL else "text").lower()
+_LOG_LEVEL = environment.read("PORTAL_LOG_LEVEL", "info" if BROKER_URL else "warning").lower()
+if _LOG_FORMAT not in ("json", "text"):
+    raise ImproperlyConfigured("PORTAL_LOG_FORMAT must be json or text.")
+if _LOG_LEVEL not in ("info", "warning", "error"):
+    raise ImproperlyConfigured("PORTAL_LOG_LEVEL must be info, warning or error.")
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
-    "root": {"handlers": ["stderr"], "level": "WARNING"},
-    # paramiko logs a traceback for each failure that the portal already reports in one line.
-    "loggers": {"paramiko": {"level": "CRITICAL"}, "django": {"level": "ERROR", "handlers": []}},
+    "formatters": {"lines": {"()": f"operations.logs.{_LOG_FORMAT.title()}"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
+    "root": {"handlers": ["stderr"], "level": "ERROR" if _LOG_LEVEL == "error" else "WARNING"},
+    "loggers": {
+        "portal": {"level": _LOG_LEVEL.upper()},
+        "django": {"level": "ERROR", "handlers": []},
+        "paramiko": {"level": "CRITICAL"},  # It logs a traceback for each failure that the portal reports in one line.
+    },
 }

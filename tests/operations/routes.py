@@ -1,6 +1,9 @@
 """This app's part of tests/portal/test_routes.py."""
 
-RULES = []
+RULES = [
+    ("ANYONE", "operations:ready"),
+    ("ADMINS", "operations:health"),
+]
 
 
 def values(app, owner):

@@ -1,5 +1,6 @@
 import re
 
+from django.conf import settings
 from django.core.management import call_command
 from django.test import Client
 
@@ -11,7 +12,7 @@ from workers.tasks import TASKS
 def test_every_task_that_is_queued_by_name_exists():
     source = "".join(
         path.read_text()
-        for app in ("accounts", "clusters", "jobs", "files", "software", "workers")
+        for app in settings.INSTALLED_APPS  # A library's app has no folder here.
         for path in (ROOT / app).rglob("*.py")
     )
     assert {"submit_job"} < set(re.findall(r'enqueue\("(\w+)"', source)) <= set(TASKS)

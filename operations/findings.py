@@ -1,0 +1,48 @@
+"""The outcome of a check. A check returns what it found, or raises a Fault that names the fix."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from operations.logs import without_secrets
+
+Check = Callable[[], str]
+Level = Literal["ok", "warn", "FAIL"]
+
+
+class Fault(Exception):
+    level: Level = "FAIL"
+
+    def __init__(self, text: str, fix: str) -> None:
+        super().__init__(text)
+        self.fix = fix
+
+
+class Doubt(Fault):
+    """The portal works, but a part of it does not, or soon will not."""
+
+    level = "warn"
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    level: Level
+    text: str
+    fix: str = ""
+
+
+def find(name: str, check: Check) -> Finding:
+    try:
+        return Finding(name, "ok", check())
+    except Fault as fault:
+        return Finding(name, fault.level, without_secrets(" ".join(str(fault).split())), fault.fix)
+
+
+@contextmanager
+def mended_by(fix: str, *kinds: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except kinds as error:
+        raise Fault(str(error) or type(error).__name__, fix) from error

@@ -1,0 +1,138 @@
+"""The checks that need none of a cluster's keys, for the health page and the doctor alike."""
+
+import shutil
+import tempfile
+from datetime import datetime, timedelta
+from functools import partial
+
+import redis
+from django.conf import settings
+from django.db import DatabaseError, connection
+from django.db.models import Max
+from django.template.defaultfilters import filesizeformat
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts.models import Account, Notice
+from clusters import snapshots
+from clusters.models import STALE_AFTER, ClusterState
+from clusters.site import Cluster
+from clusters.templatetags.ui import ago
+from jobs.models import Job
+from operations import schema
+from operations.findings import Check, Doubt, Fault, mended_by
+from operations.models import Backup
+from schedulers.types import State
+
+LATE = timedelta(minutes=5)
+BACKUP_EVERY = timedelta(days=7)
+MIN_FREE_BYTES = 2**30
+
+
+def checks() -> dict[str, Check]:
+    found: dict[str, Check] = {"database": database}
+    if settings.BROKER_URL:
+        found["broker"] = broker
+    found |= {"worker": worker, "data folder": data_folder, "outgoing mail": outgoing_mail, "web apps": web_apps}
+    found |= {"backup": backup, "accounts": accounts}
+    return found | {f"{each.name}: polling": partial(polling, each) for each in settings.SITE.clusters}
+
+
+def database() -> str:
+    with mended_by(_("Start the database, and check PORTAL_DATABASE_URL."), DatabaseError):
+        applied = schema.applied()
+    if applied - schema.shipped():
+        fix = _("Run that release here too, or restore the backup from before the upgrade.")
+        raise Fault(_("A later release has changed the database."), fix)
+    if schema.shipped() - applied:
+        raise Fault(_("The database is older than this release."), _("Restart the portal, which brings it up to date."))
+    return _("%s answers, and is up to date") % connection.display_name
+
+
+def broker() -> str:
+    fix = _("Start Redis, and check the address and password in PORTAL_BROKER_URL.")
+    with (
+        mended_by(fix, redis.RedisError, ValueError),
+        redis.Redis.from_url(settings.BROKER_URL, socket_timeout=3, socket_connect_timeout=3, retry=None) as client,
+    ):
+        client.ping()
+    return _("Redis answers")
+
+
+def _last_poll() -> datetime | None:
+    """A poll that failed counts too: the schedule sent it, and a worker ran it."""
+    moments = ClusterState.objects.aggregate(Max("queue_at"), Max("failed_at")).values()
+    return max(filter(None, moments), default=None)
+
+
+def worker_is_up() -> bool:
+    last = _last_poll()
+    return last is not None and timezone.now() - last < STALE_AFTER
+
+
+def worker() -> str:
+    last = _last_poll()
+    text = _("last polled %s") % ago(last) if last else _("No cluster has been polled yet.")
+    if worker_is_up():
+        return text
+    if not settings.BROKER_URL:
+        raise Doubt(text, _("Start gpu-portal serve, which does the work itself where there is no broker."))
+    raise Fault(text, _("Start gpu-portal worker and gpu-portal beat, with the same database and broker as the web."))
+
+
+def data_folder() -> str:
+    fix = _("Make room on the disk of PORTAL_DATA_DIR, and let the portal's user write there.")
+    with mended_by(fix, OSError), tempfile.TemporaryFile(dir=settings.DATA_DIR, buffering=0) as probe:
+        probe.write(b"probe")
+    free = shutil.disk_usage(settings.DATA_DIR).free
+    if free < MIN_FREE_BYTES:
+        raise Doubt(_("Only %s is free.") % filesizeformat(free), fix)
+    return _("%s free") % filesizeformat(free)
+
+
+def outgoing_mail() -> str:
+    if getattr(settings, "EMAIL_FILE_PATH", None):
+        text = _("Mail is written to %s, and reaches nobody.") % settings.EMAIL_FILE_PATH
+        raise Doubt(text, _("Set PORTAL_EMAIL_URL to your mail server, such as smtp+tls://USER:PASSWORD@HOST:587."))
+    if late := Notice.objects.exclude(mail_due_at=None).filter(created_at__lt=timezone.now() - LATE).count():
+        raise Fault(_("Messages that are late: %d.") % late, _("Run gpu-portal doctor, which tries the mail server."))
+    return _("none is late")
+
+
+def web_apps() -> str:
+    if not settings.APPS_URL:
+        fix = _("Set PORTAL_APPS_URL, such as https://*.gpu-apps.example.edu, with a wildcard name and certificate.")
+        raise Doubt(_("JupyterLab and other web apps are refused."), fix)
+    return str(settings.APPS_URL)
+
+
+def backup() -> str:
+    last, fix = last_backup(), _("Run gpu-portal backup FILE every night, and keep the file on another machine.")
+    if last is None:
+        raise Doubt(_("None has been made."), fix)
+    if timezone.now() - last > BACKUP_EVERY:
+        raise Doubt(_("The last was made %s.") % ago(last), fix)
+    return _("made %s") % ago(last)
+
+
+def last_backup() -> datetime | None:
+    return Backup.objects.order_by("-made_at").values_list("made_at", flat=True).first()
+
+
+def accounts() -> str:
+    if failing := Account.objects.filter(failures__gt=0).count():
+        text = _("Accounts with a failed step: %d.") % failing
+        raise Doubt(text, _("People, then Cluster accounts, says what failed for each."))
+    return _("no step has failed")
+
+
+def polling(cluster: Cluster) -> str:
+    state, fix = snapshots.state(cluster), _("Run gpu-portal doctor where the worker runs.")
+    if state.error:
+        raise Fault(state.error, fix)
+    if state.queue_at is None or state.is_stale:
+        raise Doubt(_("Its queue has not been read lately."), _("See to the worker first."))
+    unsent = Job.objects.filter(cluster=cluster.name, state__in=(State.NEW, State.SUBMITTING))
+    if late := unsent.filter(created_at__lt=timezone.now() - LATE).count():
+        raise Doubt(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)
+    return _("the queue was read %s") % ago(state.queue_at)
