@@ -13,7 +13,7 @@ from prometheus_client import Counter, Histogram, values
 logger = logging.getLogger(__name__)
 
 BUCKETS = (0.025, 0.05, 0.1, 0.2, 0.5, 1, 2.5, 10)
-FILE_BYTES = 2**20  # Room for every view, several times over.
+FILE_BYTES = 2**20  # Room for every view, twice over.
 
 
 def folder() -> Path:

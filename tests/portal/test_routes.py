@@ -57,7 +57,7 @@ PAGES = [
     (set(), "courses:withdraw"),  # It is approved.
     (
         set(),
-        "courses:join accounts:link accounts:authorized_keys",
+        "courses:join accounts:link accounts:authorized_keys operations:metrics",
     ),  # These take a secret, and no role stands in for it.
 ]
 API = [
