@@ -13,6 +13,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 MAX_BYTES = 32 * 1024
+_MAX_BODY = 3000  # An RSA key of 16384 bits takes 2,764 characters.
 RSA_BITS = range(2048, 16385)
 KINDS = {
     "ssh-ed25519": "Ed25519",
@@ -26,7 +27,7 @@ KINDS = {
 _PRIVATE = re.compile(
     r"PRIVATE KEY|Private-Lines|Private-MAC|b3BlbnNzaC1rZXkt|MII...IBA[AD]|MC4CAQAwBQYDK2Vw|M(?:HcCAQEE|IG.AgE[AB])"
 )
-_KIND = re.compile(r"(?<![\w-])(?:sk-)?(?:ssh-(?:ed25519|rsa|dss)|ecdsa-sha2-)[\w@.-]*(?=[\s>]+AAAA)", re.ASCII)
+_KIND = re.compile(r"(?<![\w-])(?:sk-)?(?:ssh-(?:ed25519|rsa|dss)|ecdsa-sha2-)[\w@.-]{0,60}(?=[\s>]+AAAA)", re.ASCII)
 _OPTION = re.compile(
     r'[a-z]="|(?:^|[\s,])(?:no-[\w-]+|restrict|cert-authority|verify-required|pty|[\w-]{1,10}-forwarding)(?:[\s,]|$)',
     re.IGNORECASE,
@@ -116,7 +117,7 @@ def _read(text: str, stated_kind: str = "") -> PublicKey:
     """The body may be wrapped, so words are joined until they make a whole key. The rest of that line is a comment."""
     body = ""
     for word in re.finditer(r"[\s>]*([A-Za-z0-9+/=]+)|.", text, re.DOTALL):
-        if not word[1]:
+        if not word[1] or len(body) > _MAX_BODY:
             break
         body += word[1]
         if len(body) % 4 == 0 and (key := _load(body)):

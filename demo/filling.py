@@ -3,15 +3,15 @@
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
-from django.db.models import F, Max
+from django.db.models import Max
 from django.utils import timezone
 
 from accounts import people, tokens
 from accounts.models import Notice, User
 from clusters import history
-from clusters.models import ClusterState, PastRun
+from clusters.models import ClusterState
 from clusters.site import Cluster
-from courses.models import Course, DailyUse, Ledger
+from courses.models import Course
 from demo import cast, gauges, marking, teaching, term
 from demo.clock import ago
 from demo.work import Work
@@ -39,8 +39,6 @@ def fill(username: str) -> None:
         cast.deal_lately(cluster, everyone)
         work = _run_term(cluster, everyone, course, people.operator_user(username, create=True, admin=True))
         teaching.count_use(cluster, course, everyone)
-        DailyUse.objects.filter(course=course).update(cpu_measured=F("cpu_seconds"), cpu_worked=0.41 * F("cpu_seconds"))
-        Ledger.objects.filter(cluster=cluster.name).update(measured_to=PastRun.objects.latest("pk").pk)
         _furnish(cluster, everyone)
         notices = Notice.objects.filter(pk__gt=known)
         notices.update(mail_due_at=None)

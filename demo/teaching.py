@@ -2,10 +2,12 @@
 
 from datetime import time
 
+from django.db.models import F
+
 from accounts.provisioning import running
 from clusters.site import Cluster
 from courses import assignments, budgets, enrolling, lab_hours, ledger, life, members, on_cluster, rights
-from courses.models import Assignment, Course, Member, StarterFile
+from courses.models import Assignment, Course, DailyUse, Ledger, Member, StarterFile
 from courses.roster import Roster
 from courses.roster.people import Student
 from demo import cast as people
@@ -19,7 +21,7 @@ ASSIGNMENTS = ("Lab 1: Digits", "Lab 2: Images", "Lab 3: Translation", "Final pr
 
 
 def open_course(cluster: Cluster, cast: Cast) -> Course:
-    terms = {"starts_on": day(-7 * WEEKS), "ends_on": day(30), "gpu_hours": 600, "member_hours": 25, "gpus": 2}
+    terms = {"starts_on": day(-7 * WEEKS), "ends_on": day(30), "gpu_hours": 600, "member_hours": 40, "gpus": 2}
     with at(ago(weeks=WEEKS + 1)):
         course = life.ask(cast.instructor, _story(cluster, "Deep Learning") | terms)
         life.approve(course, cast.admin, {"lab_nodes": 2, "lab_hours": 4})
@@ -44,6 +46,10 @@ def open_course(cluster: Cluster, cast: Cast) -> Course:
 
 def count_use(cluster: Cluster, course: Course, cast: Cast) -> None:
     ledger.catch_up(cluster)
+    for index, user in enumerate([*cast.students, cast.instructor]):
+        days = DailyUse.objects.filter(course=course, login=user.cluster_username)
+        days.update(cpu_measured=F("cpu_seconds"), cpu_worked=(0.3 + index * 7 % 11 / 20) * F("cpu_seconds"))
+    Ledger.objects.filter(cluster=cluster.name).update(measured_to=F("summed_to"))
     budgets.recount(course)
     members.update_grants(course)
     busiest = course.members.filter(role=Member.Role.STUDENT).latest("used_hours")

@@ -13,7 +13,7 @@ from demo.teaching import WEEKS
 from schedulers.local.shape import NODES, SLICES
 
 DAYS = 116
-BUSY_NODES = NODES[:4]  # Of the others, one is drained and two stay free for real jobs.
+SHOWCASE_NODE = NODES[4]
 _HOURS = [1] * 8 + [3, 6, 8, 8, 6, 8, 10, 10, 9, 7, 5, 5, 6, 6, 4, 2]  # How likely a job is to be sent in each.
 _ENDINGS = {"well": 78, "gpu-memory": 6, "module": 4, "file": 3, "time": 2, "memory": 2, "cancelled": 5}
 
@@ -37,9 +37,9 @@ class Plan:
 def past(cast: Cast, course: Course) -> list[Plan]:
     plans, now = sorted(_wishes(cast, course, Random(1)), key=lambda each: each.sent_at), ago(minutes=20)
     free_at = {node: [ago(days=DAYS + 1)] * SLICES for node in NODES}
-    lately, fitted = ago(days=2), []
+    lately, fitted = ago(days=3), []
     for plan in plans:
-        nodes = BUSY_NODES if plan.sent_at > lately else NODES
+        nodes = [each for each in NODES if each != SHOWCASE_NODE or plan.sent_at < lately]
         node = min(nodes, key=lambda name: max(free_at[name][plan.gpus - 1], plan.sent_at))
         start = max(free_at[node][plan.gpus - 1], plan.sent_at + plan.wait)
         if (end := start + timedelta(minutes=plan.minutes)) < now:
@@ -54,13 +54,13 @@ def showcase(user: User, account: str = "", folder: str = "samples") -> list[Pla
     endings = ("cancelled", "file", "memory", "time", "module", "gpu-memory", "well")
     names = ("first-try", "load-data", "tokenise", "long-run", "augment", "big-batch", "resnet")
     return [
-        Plan(user, name, ago(hours=60 - 9 * index), 12 + 9 * index, ending, 1, account, folder, NODES[4])
+        Plan(user, name, ago(hours=60 - 9 * index), 12 + 9 * index, ending, 1, account, folder, SHOWCASE_NODE)
         for index, (name, ending) in enumerate(zip(names, endings, strict=True))
     ]
 
 
 def live(cast: Cast, course: Course, operator: User) -> list[Plan]:
-    """None waits for a free GPU, or every real job would have to wait behind it."""
+    """Two nodes stay free, and none waits for a free GPU, or every real job would have to wait behind it."""
     lab = {"account": course.account, "folder": list(course.assignments.all())[-2].folder}
     first, second, third, fourth = cast.researchers
 
@@ -85,7 +85,7 @@ def live(cast: Cast, course: Course, operator: User) -> list[Plan]:
 def _wishes(cast: Cast, course: Course, random: Random) -> Iterator[Plan]:
     labs = list(course.assignments.all())[:-1]
     keenness = {user: random.uniform(0.4, 1.3) for user in cast.students[:-2]}  # The last two never start.
-    keenness |= {cast.students[0]: 0.6, cast.students[1]: 1.9}
+    keenness |= {cast.students[0]: 0.6, cast.students[1]: 1.8, cast.students[2]: 0.2}
     for days in range(DAYS, -1, -1):
         midnight = ago(days=days).replace(hour=0, minute=0, second=0)
         pace = 0.45 if midnight.weekday() > 4 else 1
@@ -96,7 +96,7 @@ def _wishes(cast: Cast, course: Course, random: Random) -> Iterator[Plan]:
         def ending() -> str:
             return random.choices(list(_ENDINGS), list(_ENDINGS.values()))[0]
 
-        for _ in range(round(pace * random.randint(8, 16))):
+        for _ in range(round(pace * random.randint(10, 18))):
             user, name = random.choice(cast.researchers), random.choice(("pretrain", "finetune", "ablation"))
             yield Plan(user, name, moment(), random.randint(120, 900), ending(), random.choice((1, 2, 2, 4, 4)))
         if days >= 7 * WEEKS:

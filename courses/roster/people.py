@@ -134,13 +134,13 @@ def _loose(rows: Rows, domain: str) -> Iterator[Entry]:
 
 
 def _mailboxes(line: str) -> Iterator[Student]:
-    before: list[str] = []
+    before, is_alone = list[str](), line.count("@") == 1
     for word in re.findall(r"<[^<>]{0,300}>|[^\s<>,;]+|[,;]", line):
         if "@" not in word:
             before.append(word)
             continue
         name = " ".join(before).replace(" ,", ",").replace('"', "").strip(" ,;'")
-        is_named = word.startswith("<") or line.count("@") == 1
+        is_named = word.startswith("<") or is_alone
         yield Student(_address(word), _given_first(name.rpartition(";")[2].strip())[:150] if is_named else "")
         before = []
 

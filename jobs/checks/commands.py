@@ -4,6 +4,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
+from itertools import islice
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
@@ -11,6 +12,8 @@ from tree_sitter import Language, Node, Parser
 from schedulers.slurm.render import CONTAINED
 
 MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
+# tree-sitter's time and memory grow with the square of a pipeline's length, and its time with that of a run of errors.
+_MOST = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
 _BASH = Language(tree_sitter_bash.language())
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
@@ -46,9 +49,7 @@ class Parsed:
 
 
 def parse(text: str) -> Parsed:
-    source = text.encode(errors="replace")
-    if len(source) > MAX_BYTES:
-        source = source[: source.rfind(b"\n", 0, MAX_BYTES) + 1]
+    source = _affordable(text.encode(errors="replace"))
     parsed, blanked, contained = Parsed(), list[tuple[int, int]](), range(0)
     stack: list[tuple[Node, bool, list[str]]] = [(Parser(_BASH).parse(source).root_node, True, [])]
     while stack:
@@ -71,6 +72,14 @@ def parse(text: str) -> Parsed:
         stack += [(child, is_certain, inputs) for child in reversed(children)]
     parsed.code = _without(source, blanked).split("\n")
     return parsed
+
+
+def _affordable(source: bytes) -> bytes:
+    """The whole lines that come before any limit is passed."""
+    head = source[:MAX_BYTES]
+    excess = (found.start() for signs, most in _MOST for found in islice(signs.finditer(head), most, most + 1))
+    end = min(excess, default=len(head))
+    return source if end == len(source) else source[: source.rfind(b"\n", 0, end) + 1]
 
 
 def _is_guarded(node: Node, children: list[Node]) -> bool:
@@ -98,8 +107,10 @@ def _words(command: Node) -> list[str]:
 
 
 def _literal(node: Node) -> str:
+    if node.end_byte - node.start_byte > 1000:
+        return UNKNOWN
     text = re.sub(r"""^("?)\$(?:HOME\b|\{HOME\})""", r"\1~", _text(node))
-    if len(text) > 1000 or re.search(r"[$`*?\[{(<>\0]", text):
+    if re.search(r"[$`*?\[{(<>\0]", text):
         return UNKNOWN
     try:
         return "".join(shlex.split(text))

@@ -71,7 +71,8 @@ def _lines(log: str) -> list[str]:
 
 def _events(lines: list[str], book: Rulebook, everything: str) -> Iterator[_Event]:
     # One search of all the text rules most patterns out, and is far quicker than a search of each line.
-    text = "\n".join(dict.fromkeys(lines))
+    # Blank lines are left out, since a pattern such as ^\s+ would run on over them from each one.
+    text = "\n".join(line for line in dict.fromkeys(lines) if line.strip())
     rules = [
         rule for rule in book.rules if rule.pattern.search(text) and (not rule.when or rule.when.search(everything))
     ]

@@ -17,6 +17,17 @@ function clock(seconds, span) {
   return new Date(seconds * 1000).toLocaleString(undefined, format);
 }
 
+// At most five moments that are round on the viewer's clock.
+function roundTimes(least, most) {
+  const steps = [10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10_800, 21_600, ...[1, 2, 7, 14, 28, 91].map((days) => days * 86_400)];
+  const step = steps.find((each) => (most - least) / each <= 5) ?? most - least;
+  const ticks = [];
+  const ahead = -60 * new Date(least * 1000).getTimezoneOffset();
+  const noon = step >= 7 * 86_400 ? 43_200 : 0; // So that a change of the clocks changes no label.
+  for (let at = Math.ceil((least + ahead - noon) / step) * step - ahead + noon; at <= most; at += step) ticks.push({ value: at });
+  return ticks;
+}
+
 function draw(canvas) {
   const { series, unit, most, bars } = JSON.parse(canvas.dataset.chart);
   const colours = ["accent", "free", "warn", "bad"].map(colour);
@@ -34,11 +45,12 @@ function draw(canvas) {
     pointRadius: ({ dataIndex: at }) => (points.length < 30 || (points[at - 1]?.[1] ?? points[at + 1]?.[1] ?? null) === null ? 3 : 0),
   }));
   const grid = { color: colour("line") };
-  const amount = { type: "linear", min: 0, suggestedMax: most ?? undefined, grid, ticks: { maxTicksLimit: 6 } };
+  const amount = { type: "linear", min: 0, suggestedMax: most ?? undefined, grace: most ? 0 : "5%", grid, ticks: { maxTicksLimit: 6 } };
   const margin = span ? 0 : 60;
   const time = {
     type: "linear", min: Math.min(...times) - margin, max: Math.max(...times) + margin, grid: { display: false },
-    ticks: { maxTicksLimit: 5, maxRotation: 0, includeBounds: false, callback: (value) => clock(value, span) },
+    afterBuildTicks: (axis) => { axis.ticks = roundTimes(axis.min, axis.max); },
+    ticks: { maxRotation: 0, callback: (value) => clock(value, span) },
   };
   const names = {
     type: "category", grid: { display: false },

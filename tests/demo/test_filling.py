@@ -22,7 +22,7 @@ from monitor import trends
 from schedulers.types import State
 from workers.tasks import SCHEDULE, TASKS
 
-MARK = "The people, their jobs and the figures are made up"
+MARK = "The people, jobs and figures are made up"
 
 
 def held(app):

@@ -31,7 +31,7 @@ NOT_REACHED = {
     "They need a passkey": "mfa_(edit|remove|reauthenticate)_webauthn",
     "They need a password": "account_change_password (account|mfa)_reauthenticate .*_reauthentication_code",
     "They only redirect": "accounts/social/.* interactive:open",
-    "They are no pages": "api:.* accounts:authorized_keys",
+    "They are no pages": "api:.* accounts:authorized_keys operations:metrics",
     "It is part of a log longer than a page": "jobs:log_earlier",
     "They need a desktop, or an app's installation": "interactive:screen interactive:installing",
 }
@@ -78,8 +78,8 @@ def find_pages(visitors, shell):
         url = "/" + re.sub(r"<uuid:\w+>", "00000000-0000-0000-0000-000000000000", pattern)
         for role in ("invited", "admin", "visitor"):
             page = Page.of(visitors[role].fetch, re.sub(r"<.*?>", "1", url))
-            if page.status in (200, 204, 405) or (page.status >= 400 and not page.is_html):
-                found += [(role, page)] * (page.status == 200)
+            if page.status in (200, 204, 401, 405) or (page.status >= 400 and not page.is_html):
+                found += [(role, page)] * (page.status in (200, 401))
                 break
         else:
             missed.append(name)

@@ -23,7 +23,7 @@ from tests.fuzz.targets import TARGETS  # noqa: E402
 
 
 def fuzz(target, number, seconds):
-    counts, found, random, end = Counter(), {}, Random(number), time.monotonic() + seconds
+    counts, found, random, end = Counter(), {}, Random(number), time.process_time() + seconds
 
     def note(error, shown):
         place = traceback.extract_tb(error.__traceback__)[-1]
@@ -39,15 +39,15 @@ def fuzz(target, number, seconds):
         except Exception as error:
             note(error, repr(data))
 
-    while time.monotonic() < end - seconds / 2:
+    while time.process_time() < end - seconds / 2:
         seed(f"{number}/{counts['damaged']}")(damage)()
-    while time.monotonic() < end:
+    while time.process_time() < end:
         before, piece, after = inputs.swelling(target, random)
         counts["swollen"] += 1
-        shown = f"{before[-60:]!r} + {piece!r} * N + {after[:30]!r}"
+        shown = f"{before[-60:]!r} + {piece[:40]!r} * N + {after[:30]!r}"
         try:
             if spent := inputs.growth(target, before, piece, after):
-                found[f"Steep growth on {piece!r}"] = f"{spent:.2f} s for {shown}"
+                found[f"Steep growth on {piece[:40]!r}"] = f"{spent:.2f} s for {shown}"
         except Exception as error:
             note(error, shown)
     return counts, found
@@ -56,7 +56,7 @@ def fuzz(target, number, seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parsers", nargs="*", help=f"of {', '.join(TARGETS)}; all if none is named")
-    parser.add_argument("--seconds", type=float, default=300)
+    parser.add_argument("--seconds", type=float, default=300, help="of CPU time")
     parser.add_argument("--seed", type=int, default=1)
     arguments = parser.parse_args()
     names, findings = arguments.parsers or list(TARGETS), 0

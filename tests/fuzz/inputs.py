@@ -5,7 +5,9 @@ import time
 from hypothesis import strategies as st
 
 SMALL, LARGE = 7_000, 28_000  # The larger still passes every parser's limit of size.
+NUMBER = b"<N>"
 NOTICED_SECONDS = 0.04
+SLOW_SECONDS = 1  # Too long for the large input, however it grows.
 STEEP = 9  # Four times the input may take this many times as long. Quadratic work takes 16.
 
 
@@ -35,6 +37,8 @@ def swelling(target, random):
     at = random.choice([0, len(data), *(random.randrange(len(data) + 1) for _ in range(4))])
     own = data[at : at + random.choice([1, 2, 5, 20, 80])]
     piece = b"".join(random.choices(target.pieces, k=random.choice([1, 1, 2, 3])))
+    if random.random() < 0.2:  # Long lines, which `growth` makes differ from each other.
+        piece = piece * (600 // len(piece)) + NUMBER + b"\n"
     return data[:at], own if own and random.random() < 0.25 else piece, data[at:] * (random.random() < 0.7)
 
 
@@ -42,11 +46,13 @@ def growth(target, before, piece, after):
     """CPU seconds for the large input, if they are out of proportion to those for the small one."""
 
     def seconds(size):
-        data, began = before + piece * (size // len(piece)) + after, time.process_time()
-        target.check(data)
+        middle = b"".join(piece.replace(NUMBER, b"%d" % each) for each in range(size // len(piece)))
+        began = time.process_time()
+        target.check(before + middle + after)
         return time.process_time() - began
 
     def is_steep():
-        return (large := seconds(LARGE)) > NOTICED_SECONDS and large > STEEP * seconds(SMALL) and large
+        large = seconds(LARGE)
+        return (large > SLOW_SECONDS or (large > NOTICED_SECONDS and large > STEEP * seconds(SMALL))) and large
 
     return is_steep() and is_steep()

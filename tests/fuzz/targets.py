@@ -183,6 +183,9 @@ TARGETS = {
         [*_cases("logs/*.json", "log"), b'BENCH {"metric": "fp32", "values": [1.5], "correct": true}\n'],
         [
             *_split("\x1b[¦\x1b[31m¦\x1b[38;5;¦\x1b[A¦\x1b[K¦\x1b]¦\b¦[rank0]: ¦0: ¦Error: ¦error ¦CUDA ¦NCCL ¦Killed"),
+            *sorted(
+                {word for rule in BOOK.rules for word in re.findall(r"([\w :/]{4,})\)?\.\*", rule.pattern.pattern)}
+            ),
             *_split('Traceback (most recent call last):\n¦  File "a", line 1\n¦BENCH {¦not found¦warning¦epoch 1\n'),
         ],
     ),
