@@ -2,29 +2,69 @@
 
 import hashlib
 import secrets
+from collections.abc import Collection
 from datetime import timedelta
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from accounts import audit, people
 from accounts.models import ApiToken, SignInLink, User
 
 LINK_LIFETIME = timedelta(hours=12)
+MAX_TOKENS = 50
+AREAS = ("jobs", "files", "sessions", "keys", "requests", "courses", "reports", "benchmarks", "webhooks")
+SCOPES = tuple(
+    f"{area}:{right}" for area in AREAS for right in ("read", "write") if area != "reports" or right == "read"
+)
 
 
-def issue_token(user: User) -> str:
-    token = f"gpp_{secrets.token_urlsafe(32)}"
-    ApiToken.objects.create(user=user, digest=digest(token))
-    audit.record("token.issued", None, user)
-    return token
+@transaction.atomic
+def issue_token(
+    user: User,
+    *,
+    name: str = "Made on the server",
+    scopes: Collection[str] = SCOPES,
+    days: int | None = None,
+    by: User | None = None,
+    is_vouched: bool = True,
+) -> str:
+    """With no `days`, it lasts as long as the site allows."""
+    longest = settings.SITE.api.max_token_days
+    if days is not None and not 1 <= days <= longest:
+        raise ValidationError(_("A token can last from 1 to %d days.") % longest)
+    if not scopes or not set(scopes) <= set(SCOPES):
+        raise ValidationError(_("Give it at least one scope, and only these: %s.") % ", ".join(SCOPES))
+    now, mine = timezone.now(), ApiToken.objects.filter(user=people.locked(user))
+    mine.filter(expires_at__lt=now - timedelta(days=30)).delete()
+    if by and mine.filter(expires_at__gt=now).count() >= MAX_TOKENS:
+        raise ValidationError(_("You can have %d tokens. Revoke one that you no longer use.") % MAX_TOKENS)
+    secret = f"gpp_{secrets.token_urlsafe(32)}"
+    token = ApiToken.objects.create(
+        user=user,
+        digest=digest(secret),
+        name=name[:100],
+        scopes=[each for each in SCOPES if each in scopes],
+        expires_at=now + timedelta(days=days or longest),
+        is_vouched=is_vouched,
+    )
+    audit.record("token.issued", by, user, f"{token}, until {token.expires_at.date()}: {' '.join(token.scopes)}")
+    return secret
 
 
-def user_of_token(token: str) -> User | None:
-    """A token works only while its holder may use a cluster."""
-    user = User.objects.filter(apitoken__digest=digest(token)).first()
-    return user if user and people.clusters_for(user) else None
+def find_token(secret: str) -> ApiToken | None:
+    """It may have expired."""
+    return ApiToken.objects.filter(digest=digest(secret), user__is_active=True).select_related("user").first()
+
+
+@transaction.atomic
+def revoke_token(token: ApiToken) -> None:
+    if ApiToken.objects.filter(pk=token.pk).delete()[0]:
+        audit.record("token.revoked", token.user, token.user, token.name)
 
 
 def issue_link(user: User) -> str:

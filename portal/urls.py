@@ -1,14 +1,7 @@
-from django.contrib.auth.decorators import login_not_required
-from django.urls import URLPattern, include, path
+from django.urls import include, path
 
 from jobs.views.home import home
 from portal import views
-from portal.api import api
-
-_api_urls = api.urls
-for _pattern in _api_urls[0]:
-    assert isinstance(_pattern, URLPattern)
-    _pattern.callback = login_not_required(_pattern.callback)  # The API checks a token in place of a session.
 
 urlpatterns = [
     path("", home, name="home"),
@@ -24,5 +17,5 @@ urlpatterns = [
     path("courses/", include("courses.urls")),
     path("workloads/", include("workloads.urls")),
     path("", include("operations.urls")),
-    path("api/v1/", _api_urls),
+    path("", include("api.urls")),
 ]

@@ -6,6 +6,7 @@ from django.conf import settings
 
 from accounts import credentials, grants, keys, notices, provisioning
 from accounts.provisioning import reconciling, running
+from api import webhooks
 from benchmarks import running as benchmarks
 from clusters import logins, polling
 from clusters.dispatch import enqueue
@@ -68,6 +69,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "examine_job": examining.examine,
     "sign_certificate": credentials.answer,
     "send_mail": notices.send_due_mail,
+    "send_webhooks": webhooks.send_due,
     "provision": running.run_due,
     "expire": expire,
     "reconcile": reconcile,
@@ -84,6 +86,7 @@ SCHEDULE = {
     "tick": 1.0,
     "watch_sessions": 0.5,
     "run_benchmarks": 5.0,
+    "send_webhooks": 5.0,
     "keep_courses": 10.0,
     "keep_workloads": 10.0,
     "expire": 60.0,

@@ -174,10 +174,15 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("digest", models.CharField(max_length=64, unique=True)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
+                ("name", models.CharField(max_length=100)),
+                ("scopes", models.JSONField(help_text="Such as jobs:read.")),
+                ("expires_at", models.DateTimeField()),
+                ("used_at", models.DateTimeField(help_text="To the minute.", null=True)),
+                ("is_vouched", models.BooleanField(help_text="It was made behind a second factor, or on the server.")),
                 ("user", models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, to=settings.AUTH_USER_MODEL)),
             ],
             options={
-                "abstract": False,
+                "ordering": ["-pk"],
             },
         ),
         migrations.CreateModel(

@@ -69,8 +69,24 @@ class Secret(models.Model):
 
 
 class ApiToken(Secret):
+    name = models.CharField(max_length=100)
+    scopes = models.JSONField(help_text="Such as jobs:read.")
+    expires_at = models.DateTimeField()
+    used_at = models.DateTimeField(null=True, help_text="To the minute.")
+    is_vouched = models.BooleanField(help_text="It was made behind a second factor, or on the server.")
+
+    class Meta:
+        ordering = ["-pk"]
+
     def __str__(self) -> str:
-        return f"API token of {self.user}"
+        return self.name
+
+    @property
+    def has_expired(self) -> bool:
+        return self.expires_at <= timezone.now()
+
+    def allows(self, scope: str) -> bool:
+        return scope in self.scopes or scope.replace(":read", ":write") in self.scopes
 
 
 class SignInLink(Secret):

@@ -16,6 +16,7 @@ from clusters.models import PastRun, QueueEntry
 from courses import assignments
 from courses.models import Assignment
 from jobs import presets
+from tests.api import routes as api
 from tests.interactive import routes as interactive
 from tests.operations import routes as operations
 from tests.support.courses import course_of, enrol
@@ -28,6 +29,8 @@ MEMBERS = {"owner", *Role.values}
 SIGNED_IN = MEMBERS | {"newcomer"}
 ANYONE = SIGNED_IN | {"anonymous", "suspended"}
 OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
+NOBODY, NEWCOMER, STAFF = set(), {"newcomer"}, {"owner", "instructor"}
+CLASS = STAFF | {"student"}
 
 PAGES = [
     (ANYONE, "healthz"),
@@ -60,12 +63,6 @@ PAGES = [
         "courses:join accounts:link accounts:authorized_keys",
     ),  # These take a secret, and no role stands in for it.
 ]
-API = [
-    (ANYONE, "api:openapi-json"),
-    (MEMBERS, "api:list_clusters api:list_nodes api:list_queue api:list_jobs api:create_job api:list_keys api:add_key"),
-    (OWNER, "api:get_job api:get_log api:cancel_job"),
-    (set(), "api:api-root"),
-]
 # django-allauth's pages act only on the visitor's own sign-in. The rule is whether a stranger may open them.
 ALLAUTH_OWN = """account_email account_change_password account_set_password account_reauthenticate
 account_request_reauthentication_code account_confirm_reauthentication_code socialaccount_connections mfa_index
@@ -82,6 +79,7 @@ accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
+API = [(set().union(*map(globals().get, who.split())), names) for who, names in api.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
 
@@ -93,10 +91,10 @@ def routes(resolver=None, prefix="", namespace=""):
             yield namespace + each.name if each.name else prefix + str(each.pattern), prefix + str(each.pattern)
 
 
-def attempt(client, method, url):
+def attempt(client, method, url, **sent):
     """Whatever it changes is undone, so that each role meets the same objects."""
     with transaction.atomic():
-        response = getattr(client, method)(url)
+        response = getattr(client, method)(url, **sent)
         transaction.set_rollback(True)
     return response
 
@@ -145,6 +143,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "secret": "wrong",
     }
     values |= interactive.values(app, owner) | workloads.values(app, owner)
+    values |= api.values(owner, course)
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))
@@ -155,8 +154,8 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     for name, pattern in (each for each in routes() if each[0] in RULES):
         url = "/" + re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(values[part[1]]), pattern)
         clients = apis if name.startswith("api:") else browsers
-        for method in ("get", "post"):
-            answers = {who: attempt(client, method, url) for who, client in clients.items()}
+        for method, sent in api.calls(name).items():
+            answers = {who: attempt(client, method, url, **sent) for who, client in clients.items()}
             let_in = {who for who, response in answers.items() if is_let_in(response)}
             if all(answers[who].status_code == 405 for who in let_in) and let_in:
                 continue

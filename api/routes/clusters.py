@@ -5,23 +5,24 @@ from typing import Any
 
 from django.db.models import QuerySet
 from django.http import Http404
-from ninja import Field, Router, Schema
-from ninja.pagination import paginate
+from ninja import Field, Schema
 
 from accounts import people
 from accounts.web import Request
+from api.common import area, paged
 from clusters import snapshots
 from clusters.models import QueueEntry
 from clusters.privacy import Viewer
 from clusters.site import Cluster
 from schedulers.types import Node, State
 
-router = Router(tags=["clusters"])
+router = area("clusters")
 
 
 class ClusterOut(Schema):
     name: str
     title: str
+    kind: str = Field(description="slurm, ray or kubernetes. Only Slurm has batch scripts, files and sessions.")
     updated_at: datetime | None
     stale: bool
 
@@ -32,10 +33,13 @@ class NodeOut(Schema):
     reason: str
     partitions: list[str]
     cpus_total: int
+    cpus_used: int
     cpus_free: int
     memory_total_mib: int
+    memory_used_mib: int
     memory_free_mib: int
     gpus_total: int
+    gpus_used: int
     gpus_free: int
     gpu_types: dict[str, int]
 
@@ -69,26 +73,35 @@ class QueueView:
 
 
 @router.get("", response=list[ClusterOut])
-@paginate
+@paged
 def list_clusters(request: Request) -> list[ClusterOut]:
+    """Those open to you, with the age of their data."""
     states = ((cluster, snapshots.state(cluster)) for cluster in people.clusters_for(request.user))
     return [
-        ClusterOut(name=cluster.name, title=cluster.label, updated_at=state.queue_at, stale=state.is_stale)
+        ClusterOut(
+            name=cluster.name,
+            title=cluster.label,
+            kind="slurm" if cluster.has_shell else cluster.transport,
+            updated_at=state.queue_at,
+            stale=state.is_stale,
+        )
         for cluster, state in states
     ]
 
 
 @router.get("/{name}/nodes", response=list[NodeOut])
-@paginate
+@paged
 def list_nodes(request: Request, name: str) -> list[NodeOut]:
+    """From the latest snapshot. Empty where the cluster keeps its nodes private."""
     cluster = _cluster(request, name)
     is_private = "nodes" in people.as_viewer(request.user, cluster).private
-    return [] if is_private else [_node(node) for node in snapshots.inventory(cluster).nodes]
+    return [] if is_private else [node_out(node) for node in snapshots.inventory(cluster).nodes]
 
 
 @router.get("/{name}/queue", response=list[QueueOut])
-@paginate
+@paged
 def list_queue(request: Request, name: str) -> QueueView:
+    """Everyone's jobs, from the latest snapshot."""
     viewer = people.as_viewer(request.user, _cluster(request, name))
     return QueueView(viewer.visible(QueueEntry.objects.all()), viewer)
 
@@ -100,17 +113,20 @@ def _cluster(request: Request, name: str) -> Cluster:
     return cluster
 
 
-def _node(node: Node) -> NodeOut:
+def node_out(node: Node) -> NodeOut:
     return NodeOut(
         name=node.name,
         state=node.state,
         reason=node.reason,
         partitions=node.partitions,
         cpus_total=node.cpus,
+        cpus_used=node.cpus_used,
         cpus_free=node.cpus_free,
         memory_total_mib=node.memory_mib,
+        memory_used_mib=node.memory_used_mib,
         memory_free_mib=node.memory_free_mib,
         gpus_total=sum(node.gpus.values()),
+        gpus_used=sum(node.gpus_used.values()),
         gpus_free=sum(node.gpus_free.values()),
         gpu_types=node.gpus,
     )

@@ -1,0 +1,60 @@
+"""A job as the API and its webhooks show it."""
+
+from datetime import datetime
+from uuid import UUID
+
+from ninja import Field, Schema
+
+from jobs import wording
+from jobs.models import Job
+from schedulers.types import State
+
+
+class JobOut(Schema):
+    id: UUID
+    state: State
+    name: str
+    cluster: str
+    remote_id: str = Field(description="The scheduler's id. Empty until it has accepted the job.")
+    refused: bool = Field(description="The job failed because the scheduler would not take it.")
+    message: str = Field(description="The state in plain words.")
+    reason: str = Field(description="The scheduler's own words.")
+    partition: str
+    nodes: str
+    gpus: dict[str, int]
+    exit_code: int | None
+    signal: int | None
+    time_limit_minutes: int | None
+    created_at: datetime
+    started_at: datetime | None
+    ended_at: datetime | None
+
+    @staticmethod
+    def resolve_refused(job: Job) -> bool:
+        return bool(job.refusal)
+
+    @staticmethod
+    def resolve_message(job: Job) -> str:
+        return wording.explanation(job)
+
+    @staticmethod
+    def resolve_reason(job: Job) -> str:
+        return str(job.refusal["detail"]) if job.refusal else job.reason
+
+
+class DiagnosisOut(Schema):
+    cause: str
+    title: str
+    advice: str
+    evidence: list[str]
+
+
+class JobDetail(JobOut):
+    script: str
+    place: int | None = Field(description="In its partition's queue, from 1.")
+    diagnosis: DiagnosisOut | None = Field(description="Null for a healthy job, and for a moment after a job ends.")
+    folder: str = Field(description="Where it runs. Empty until the scheduler has said, and with no login node.")
+
+    @staticmethod
+    def resolve_folder(job: Job) -> str:
+        return job.statuses[0].folder if job.statuses else ""
