@@ -60,7 +60,7 @@ PAGES = [
     (set(), "courses:withdraw"),  # It is approved.
     (
         set(),
-        "courses:join accounts:link accounts:authorized_keys",
+        "courses:join accounts:link accounts:authorized_keys operations:metrics",
     ),  # These take a secret, and no role stands in for it.
 ]
 # django-allauth's pages act only on the visitor's own sign-in. The rule is whether a stranger may open them.
