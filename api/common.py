@@ -6,13 +6,18 @@ from uuid import uuid4
 from django.conf import settings
 from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied, ValidationError
 from django.forms import BaseForm
+from django.http import Http404
+from django.utils.translation import gettext as _
 from ninja import Field, Router, Schema
 from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.params.functions import Header
 from pydantic import BaseModel, ConfigDict
 
+from accounts import people
 from accounts.web import Request
 from api.guard import Token
+from files.place import Place
+from schedulers.errors import Refused
 
 Line = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00-\x1f]*$")]
 Prose = Annotated[str, Field(max_length=5000, pattern=r"^[^\x00]*$")]
@@ -53,6 +58,16 @@ def cleaned(form: BaseForm, names: dict[str, str] | None = None) -> dict[str, An
             faults += [f"{label}{message}" for message in messages]
         raise ValidationError(" ".join(faults))
     return form.cleaned_data
+
+
+def place_of(request: Request, name: str) -> Place:
+    """With no name, the user's first cluster that has a login node."""
+    named = [each for each in people.clusters_for(request.user) if name in ("", each.name)]
+    if not named:
+        raise Http404
+    if (cluster := next((each for each in named if each.has_shell), None)) is None:
+        raise Refused(_("%s has no login node, and so no files, batch scripts or sessions.") % named[0].label)
+    return Place(request.user, cluster)
 
 
 def request_key(key: str) -> str:

@@ -33,12 +33,17 @@ def _tables(description: Json, operation: Json) -> Json:
         _row(schemas, each["name"], each["schema"], each["required"]) | {"place": each["in"]}
         for each in operation["parameters"]
     ]
-    sent_as, body = next(iter(operation.get("requestBody", {}).get("content", {}).items()), ("", {}))
-    takes += [each | {"place": "body"} for each in _fields(schemas, body.get("schema", {}))]
+    sent_as, body = _content(operation.get("requestBody", {}))
+    takes += [each | {"place": "body"} for each in _fields(schemas, body)]
     status, success = next(iter(operation["responses"].items()))
-    given_as, answer = next(iter(success.get("content", {}).items()), ("", {}))
-    gives = list(_fields(schemas, answer.get("schema", {})))
+    given_as, answer = _content(success)
+    gives = list(_fields(schemas, answer))
     return {"takes": takes, "sent_as": sent_as, "status": status, "gives": gives, "given_as": given_as}
+
+
+def _content(message: Json) -> tuple[str, Json]:
+    """Its media type and its schema."""
+    return next(((kind, each.get("schema", {})) for kind, each in message.get("content", {}).items()), ("", {}))
 
 
 def _resolved(schemas: Json, schema: Json) -> Json:

@@ -21,6 +21,7 @@ from api.routes import (
     problems,
     reports,
     requests,
+    runs,
     sessions,
     teaching,
     webhooks,
@@ -58,6 +59,7 @@ api = _Api(title="GPU Portal", version="1", urls_namespace="api", auth=guard.Tok
 api.add_router("me", me.router)
 api.add_router("clusters", clusters.router)
 api.add_router("", jobs.router)
+api.add_router("", runs.router)
 api.add_router("files", files.router)
 api.add_router("", sessions.router)
 api.add_router("keys", keys.router)

@@ -24,7 +24,7 @@ def index(request: Request) -> HttpResponse:
     user, is_webhook = request.user, "url" in request.POST
     form = TokenForm(None if is_webhook else submitted(request))
     webhook_form = WebhookForm(request.POST if is_webhook else None)
-    context: dict[str, Any] = {}
+    context: dict[str, Any] = {"is_webhook": is_webhook}
     if form.is_valid():
         with told(request, form):
             context["secret"] = tokens.issue_token(
@@ -38,7 +38,7 @@ def index(request: Request) -> HttpResponse:
             form = TokenForm(None)
     if webhook_form.is_valid():
         with told(request, webhook_form):
-            context["webhook_secret"] = webhooks.add(user, **webhook_form.cleaned_data).secret
+            context["secret"] = webhooks.add(user, **webhook_form.cleaned_data).secret
             webhook_form = WebhookForm(None)
     context |= {"form": form, "webhook_form": webhook_form, "login": f"gpu-portal login {settings.BASE_URL}"}
     context |= {"tokens": ApiToken.objects.filter(user=user), "webhooks": user.webhooks.all()}

@@ -1,1 +1,1 @@
-"""Wiring: settings, URLs, ASGI, the API root and the gpu-portal command. No rules live here."""
+"""Wiring: settings, URLs, ASGI and the gpu-portal command. No rules live here."""

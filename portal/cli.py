@@ -5,15 +5,29 @@ import io
 import os
 import sys
 from importlib import import_module
-from importlib.metadata import version
+from typing import Any
 
+import client.arguments
+from client import credentials, dispatch
 from portal.commands import operating
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_given: Any, **_options: Any) -> None:
+        from importlib.metadata import version  # Slow to load.
+
+        print(version("gpu-portal"))
+        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gpu-portal", description="The web front door to a GPU cluster.")
-    parser.add_argument("--version", action="version", version=version("gpu-portal"))
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    client.arguments.add_to(commands)
+    completion = commands.add_parser("completion", help="print the script that lets a shell complete these commands")
+    completion.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh", "powershell"))
 
     serve = commands.add_parser("serve", help="serve the portal: the trial, unless PORTAL_SITE or --ssh is given")
     serve.add_argument("--port", type=int, default=8000)
@@ -35,6 +49,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--create", action="store_true", help="make the user, linked to that Unix account")
         command.add_argument("--admin", action="store_true", help="give the user the admin role")
         command.add_argument("--email", default="", help="set the user's mail address")
+    token = commands.choices["token"]
+    token.add_argument("--name", default="Made on the server", help="what the user's page of tokens calls it")
+    token.add_argument("--scope", action="append", help="such as jobs:read; can be repeated (default: all)")
+    token.add_argument("--days", type=int, help="until it expires (default: as long as the site allows)")
 
     helper = commands.add_parser("helper", help="write the provisioning helper, to be installed on a login node")
     helper.add_argument("file")
@@ -51,8 +69,6 @@ def _parser() -> argparse.ArgumentParser:
     roster.add_argument("--json", action="store_true")
     roster.add_argument("--domain", default="", help="make addresses of usernames with this mail domain")
 
-    resources = commands.add_parser("resources", help="print each node's GPUs, CPUs and memory")
-    resources.add_argument("--cluster")
     operating.add_to(commands)
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser
@@ -61,17 +77,44 @@ def _parser() -> argparse.ArgumentParser:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of someone's name.
         sys.stdout.reconfigure(errors="backslashreplace")
+    arguments = argparse.Namespace(command="manage") if sys.argv[1:2] == ["manage"] else _parser().parse_args()
+    if arguments.command == "completion":
+        print(_completion(arguments.shell))
+    elif _is_for_the_client(arguments.command):
+        sys.exit(dispatch.run(arguments))
+    else:
+        _run_on_the_server(arguments)
+
+
+def _completion(shell: str) -> str:
+    import shtab
+
+    parser = _parser()
+    [commands] = (each for each in parser._actions if isinstance(each, argparse._SubParsersAction))
+    for action in (each for command in commands.choices.values() for each in command._actions):
+        if action.dest in ("file", "ca_file", "program", "folder", "to"):
+            vars(action)["complete"] = shtab.DIRECTORY if action.dest in ("folder", "to") else shtab.FILE
+    return shtab.complete(parser, shell)
+
+
+def _is_for_the_client(command: str) -> bool:
+    """`resources` is both. It asks a portal once logged in to one, unless the server's own variables are set."""
+    if command != "resources" or os.environ.get("GPU_PORTAL_URL"):
+        return command in client.arguments.COMMANDS
+    return credentials.path().exists() and not any(name.startswith("PORTAL_") for name in os.environ)
+
+
+def _run_on_the_server(arguments: argparse.Namespace) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
     from django.core.exceptions import ImproperlyConfigured, ValidationError
     from django.db import OperationalError
 
     try:
-        if sys.argv[1:2] == ["manage"]:
+        if arguments.command == "manage":
             from django.core.management import execute_from_command_line
 
             execute_from_command_line(["gpu-portal manage", *sys.argv[2:]])
             return
-        arguments = _parser().parse_args()
         import_module(f"portal.commands.{arguments.command}").run(arguments)
     except ImproperlyConfigured as error:
         sys.exit(f"gpu-portal: {error}")

@@ -9,13 +9,12 @@ from ninja import Field, Schema, Status
 
 from accounts import people
 from accounts.web import Request
-from api.common import IDEMPOTENCY_KEY, Id, Input, Line, area, cleaned, paged, request_key, require_admin
+from api.common import IDEMPOTENCY_KEY, Id, Input, Line, area, cleaned, paged, place_of, request_key, require_admin
 from benchmarks import comparing, running
 from benchmarks.forms import StartForm
 from benchmarks.metrics import METRICS
 from benchmarks.models import Result, Run
 from clusters import gpus, snapshots
-from files.place import Place
 
 router = area("benchmarks")
 
@@ -81,7 +80,7 @@ def list_benchmarks(request: Request) -> QuerySet[Run]:
 def start_benchmark(request: Request, body: BenchmarkIn, key: str = IDEMPOTENCY_KEY) -> Status[dict[str, Any]]:
     """For admins. One job for each node."""
     require_admin(request)
-    cluster = Place.of(request.user, body.cluster).cluster
+    cluster = place_of(request, body.cluster).cluster
     stocks = gpus.stock(cluster, snapshots.inventory(cluster).nodes)
     form = StartForm(stocks, dict(body) | {"gpu": body.gpu_type, "every_days": 0})
     cleaned(form, {"gpu": "gpu_type"})

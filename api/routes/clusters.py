@@ -76,17 +76,7 @@ class QueueView:
 @paged
 def list_clusters(request: Request) -> list[ClusterOut]:
     """Those open to you, with the age of their data."""
-    states = ((cluster, snapshots.state(cluster)) for cluster in people.clusters_for(request.user))
-    return [
-        ClusterOut(
-            name=cluster.name,
-            title=cluster.label,
-            kind="slurm" if cluster.has_shell else cluster.transport,
-            updated_at=state.queue_at,
-            stale=state.is_stale,
-        )
-        for cluster, state in states
-    ]
+    return [cluster_out(each) for each in people.clusters_for(request.user)]
 
 
 @router.get("/{name}/nodes", response=list[NodeOut])
@@ -111,6 +101,13 @@ def _cluster(request: Request, name: str) -> Cluster:
     if cluster is None:
         raise Http404
     return cluster
+
+
+def cluster_out(cluster: Cluster) -> ClusterOut:
+    state, kind = snapshots.state(cluster), "slurm" if cluster.has_shell else cluster.transport
+    return ClusterOut(
+        name=cluster.name, title=cluster.label, kind=kind, updated_at=state.queue_at, stale=state.is_stale
+    )
 
 
 def node_out(node: Node) -> NodeOut:

@@ -10,9 +10,9 @@ from django.utils.translation import gettext as _
 from ninja import Field, Schema, Status
 
 from accounts.web import Request
-from api.common import Input, Line, area, binary, paged
+from api.common import Input, Line, area, binary, paged, place_of
 from files import changing, downloading, reading, uploading
-from files.place import Place, absolute, checked_name
+from files.place import absolute, checked_name
 from schedulers.errors import Refused
 
 router = area("files")
@@ -63,7 +63,7 @@ class DiskUseOut(Schema):
 @paged
 def list_files(request: Request, cluster: Line = "", path: str = "", hidden: bool = False) -> list[dict[str, Any]]:
     """The first 20,000 entries of a folder. A path is absolute, or from your home folder."""
-    with Place.of(request.user, cluster).open(path) as disk:
+    with place_of(request, cluster).open(path) as disk:
         if not disk.stat(path := absolute(disk, path)).is_folder:
             raise Refused(_("%s is not a folder.") % path)
         return [_entry(each) for each in reading.listing(disk, path, hidden=hidden)[0]]
@@ -72,20 +72,20 @@ def list_files(request: Request, cluster: Line = "", path: str = "", hidden: boo
 @router.delete("", response={204: None})
 def delete_file(request: Request, path: str, cluster: Line = "") -> None:
     """A file, or a folder with all that is in it."""
-    changing.delete(Place.of(request.user, cluster), path)
+    changing.delete(place_of(request, cluster), path)
 
 
 @router.get("/entry", response=EntryOut)
 def get_entry(request: Request, cluster: Line = "", path: str = "") -> dict[str, Any]:
     """Of a link, what it leads to."""
-    with Place.of(request.user, cluster).open(path) as disk:
+    with place_of(request, cluster).open(path) as disk:
         return _entry(reading.Item(path := absolute(disk, path), disk.stat(path)))
 
 
 @router.get("/content", openapi_extra={"responses": {200: binary("application/octet-stream")}})
 def download_file(request: Request, path: str, cluster: Line = "") -> HttpResponseBase:
     """A file's bytes, or a folder as a zip."""
-    place, headers = Place.of(request.user, cluster), {"Content-Disposition": "attachment"}
+    place, headers = place_of(request, cluster), {"Content-Disposition": "attachment"}
     with place.open(path) as disk:
         entry = disk.stat(path := absolute(disk, path))
         if entry.is_folder:
@@ -108,7 +108,7 @@ def upload_file(
 ) -> dict[str, Any]:
     """The body is the file, of up to 8 MB. Send a larger one in pieces, in order, each with its offset, the whole
     file's size, and the same 32 random hex digits as upload. The file appears once it is whole."""
-    place, data = Place.of(request.user, cluster), request.read(uploading.PIECE_BYTES + 1)
+    place, data = place_of(request, cluster), request.read(uploading.PIECE_BYTES + 1)
     if len(data) > uploading.PIECE_BYTES or str(len(data)) != (request.headers.get("Content-Length") or "0"):
         raise Refused(_("Send at most 8 MB at a time, with a Content-Length."))
     size = len(data) if size is None else size
@@ -126,29 +126,29 @@ def upload_file(
 @router.post("/folders", response={201: PathOut})
 def make_folder(request: Request, body: PathIn) -> Status[dict[str, str]]:
     folder, name = posixpath.split(body.path.rstrip("/"))
-    return Status(201, {"path": changing.new_folder(Place.of(request.user, body.cluster), folder, name)})
+    return Status(201, {"path": changing.new_folder(place_of(request, body.cluster), folder, name)})
 
 
 @router.post("/rename", response={204: None})
 def rename_file(request: Request, body: RenameIn) -> None:
-    changing.rename(Place.of(request.user, body.cluster), body.path, body.to)
+    changing.rename(place_of(request, body.cluster), body.path, body.to)
 
 
 @router.post("/unpack", response={201: PathOut})
 def unpack_archive(request: Request, body: UnpackIn) -> Status[dict[str, str]]:
     """A zip or a tar."""
-    return Status(201, {"path": changing.unpack(Place.of(request.user, body.cluster), body.path, body.name)})
+    return Status(201, {"path": changing.unpack(place_of(request, body.cluster), body.path, body.name)})
 
 
 @router.post("/clone", response={201: PathOut})
 def clone_repository(request: Request, body: CloneIn) -> Status[dict[str, str]]:
     """With git, into a new folder inside path."""
-    return Status(201, {"path": changing.clone(Place.of(request.user, body.cluster), body.path, body.repository)})
+    return Status(201, {"path": changing.clone(place_of(request, body.cluster), body.path, body.repository)})
 
 
 @router.get("/disk-use", response=DiskUseOut)
 def get_disk_use(request: Request, cluster: Line = "", path: str = "") -> dict[str, Any]:
-    place = Place.of(request.user, cluster)
+    place = place_of(request, cluster)
     with place.open(path) as disk:
         disk.stat(path := absolute(disk, path))
     use: dict[str, Any] = reading.disk_use(place, path)

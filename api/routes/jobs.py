@@ -7,7 +7,7 @@ from ninja import Field, Schema, Status
 
 from accounts import people
 from accounts.web import Request, limit_rate
-from api.common import IDEMPOTENCY_KEY, Input, Line, area, paged, request_key
+from api.common import IDEMPOTENCY_KEY, Input, Line, area, paged, place_of, request_key
 from api.job_schema import JobDetail, JobOut
 from files import reading
 from files.place import Place
@@ -87,7 +87,7 @@ def create_job(request: Request, body: JobIn, key: str = IDEMPOTENCY_KEY) -> Sta
 @router.post("checks", response=CheckOut)
 def check_script(request: Request, body: JobIn) -> Review:
     """What is wrong with a batch script on that cluster. Nothing is submitted."""
-    cluster = Place.of(request.user, body.cluster).cluster
+    cluster = place_of(request, body.cluster).cluster
     limit_rate(request, "dry_run")
     return review(Proposal(request.user, cluster, body.script, under_home(body.folder, "")))
 

@@ -7,9 +7,8 @@ from django.utils.translation import gettext as _
 from ninja import Field, Schema, Status
 
 from accounts.web import Request
-from api.common import IDEMPOTENCY_KEY, Input, Line, area, cleaned, paged, request_key
+from api.common import IDEMPOTENCY_KEY, Input, Line, area, cleaned, paged, place_of, request_key
 from clusters.site_interactive import App
-from files.place import Place
 from interactive import catalog, sessions, ssh_access
 from interactive.forms import SessionForm
 from interactive.models import Session, SessionQuerySet
@@ -20,7 +19,7 @@ from jobs.forms import DEFAULTS
 from schedulers.errors import Refused
 
 router = area("sessions")
-_NAMES = {"gpu": "gpu_type", "memory": "memory_mib", "time": "minutes", "nodelist": "node"}
+_NAMES = {"gpu": "gpu_type", "nodelist": "node"}
 
 
 class AppOut(Schema):
@@ -36,8 +35,8 @@ class SessionIn(Input):
     gpus: int | None = Field(None, ge=0, le=10_000, description="By default 1, for an app that wants a GPU.")
     gpu_type: Line = ""
     cpus: int = 2
-    memory_mib: int = Field(8192, ge=1, le=2**31)
-    minutes: int = Field(60, ge=1, le=2**31)
+    memory: Line = "8G"
+    time: Line = Field("1h", description="The time limit.")
     account: Line = ""
     partition: Line = ""
     node: Line = ""
@@ -76,7 +75,7 @@ class SessionDetail(SessionOut):
 @router.get("apps", response=list[AppOut])
 @paged
 def list_apps(request: Request, cluster: Line = "") -> list[App]:
-    return list(catalog.offered(Place.of(request.user, cluster).cluster).values())
+    return list(catalog.offered(place_of(request, cluster).cluster).values())
 
 
 @router.get("sessions", response=list[SessionOut])
@@ -89,7 +88,7 @@ def list_sessions(request: Request, live: bool = False) -> SessionQuerySet:
 
 @router.post("sessions", response={201: SessionOut})
 def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY) -> Status[Session]:
-    cluster = Place.of(request.user, body.cluster).cluster
+    cluster = place_of(request, body.cluster).cluster
     if (app := catalog.offered(cluster).get(body.app)) is None:
         raise Refused(_("This cluster offers these apps: %s.") % ", ".join(catalog.offered(cluster)))
     gpus = int(app.wants_gpu) if body.gpus is None else body.gpus
@@ -100,7 +99,6 @@ def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY)
         "gpus": str(gpus),
         "nodelist": body.node,
     }
-    typed |= {"memory": f"{body.memory_mib}M", "time": f"{body.minutes}m"}
     form = SessionForm(request.user, importing.form_data(typed), body.app)
     cleaned(form, _NAMES)
     if form.choices.count != gpus and (body.gpus or body.gpu_type):

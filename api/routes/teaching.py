@@ -87,7 +87,9 @@ def change_assignment(request: Request, course_id: Id, assignment_id: Id, body: 
     """For its instructors. What is left out stays."""
     task = get_object_or_404(_open_to(rights.seat(request.user, course_id, "leads")), pk=assignment_id)
     changes = body.model_dump(exclude_unset=True, exclude={"starters"})
-    return _save(request, task, vars(task.template) | {"instructions": task.instructions} | changes, body.starters)
+    locked = [each for each in task.template.locked if each not in ("place", "folder")]  # Those two always are.
+    present = vars(task.template) | {"instructions": task.instructions, "locked": locked}
+    return _save(request, task, present | changes, body.starters)
 
 
 @router.delete("/{course_id}/assignments/{assignment_id}", response={204: None})

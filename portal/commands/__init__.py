@@ -1,16 +1,9 @@
-"""One module per gpu-portal command, each with `run(arguments)`."""
+"""One module per server command, each with `run(arguments)`. The client imports this, so it loads no Django."""
 
-import fcntl
 import io
 import os
 import sys
 from typing import BinaryIO
-
-import django
-from django.conf import settings
-from django.core.management import call_command
-from django.db import connection
-from django.db.migrations.executor import MigrationExecutor
 
 MAX_PIPED_BYTES = 64 * 2**20
 
@@ -27,6 +20,14 @@ def opened(path: str) -> BinaryIO:
 
 def start_django() -> None:
     """Loads the apps and brings the database up to date. The lock lets several processes start together."""
+    import fcntl
+
+    import django
+    from django.conf import settings
+    from django.core.management import call_command
+    from django.db import connection
+    from django.db.migrations.executor import MigrationExecutor
+
     os.umask(0o077)
     django.setup()
     with open(settings.DATA_DIR / "migrate.lock", "w") as lock:

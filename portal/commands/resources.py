@@ -3,26 +3,21 @@ from argparse import Namespace
 
 from django.conf import settings
 
+from client import nodes as table
 from clusters import connections
 from portal.commands import start_django
 from schedulers.errors import SchedulerError
-from schedulers.types import Node
-
-_HEAD = [
-    "NODE",
-    "STATE",
-    *(f"{what}_{part}" for what in ("GPU", "CPU", "GB") for part in ("ALL", "USED", "FREE")),
-    "REASON",
-]
 
 
 def run(arguments: Namespace) -> None:
     start_django()
+    from api.routes.clusters import cluster_out, node_out
     from clusters import snapshots
 
-    clusters = [each for each in settings.SITE.clusters if arguments.cluster in (None, each.name)]
+    clusters = [each for each in settings.SITE.clusters if arguments.cluster in ("", each.name)]
     if not clusters:
         sys.exit(f"gpu-portal: The clusters are: {', '.join(each.name for each in settings.SITE.clusters)}.")
+    found = []
     for cluster in clusters:
         state = snapshots.state(cluster)
         try:  # Where a portal is polling, this costs the scheduler nothing.
@@ -30,15 +25,6 @@ def run(arguments: Namespace) -> None:
             nodes = snapshots.inventory(cluster).nodes if is_fresh else connections.backend(cluster).nodes()
         except SchedulerError as error:
             sys.exit(f"gpu-portal: {cluster.name}: {error}")
-        rows = [_HEAD, *map(_row, nodes)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        if len(clusters) > 1:
-            print(f"\n{cluster.label}")
-        for row in rows:
-            print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
-
-
-def _row(node: Node) -> list[str]:
-    gpus = [sum(each.values()) for each in (node.gpus, node.gpus_used, node.gpus_free)]
-    memory = [f"{round(mib / 1024, 1):g}" for mib in (node.memory_mib, node.memory_used_mib, node.memory_free_mib)]
-    return [node.name, node.state, *map(str, [*gpus, node.cpus, node.cpus_used, node.cpus_free]), *memory, node.reason]
+        listed = [node_out(each).model_dump() for each in nodes]
+        found.append(cluster_out(cluster).model_dump(mode="json") | {"stale": False, "nodes": listed})
+    table.show(found, as_json=arguments.json)

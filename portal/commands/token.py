@@ -10,4 +10,4 @@ def run(arguments: Namespace) -> None:
     user = people.operator_user(
         arguments.username, create=arguments.create, admin=arguments.admin, email=arguments.email
     )
-    print(tokens.issue_token(user))
+    print(tokens.issue_token(user, name=arguments.name, scopes=arguments.scope or tokens.SCOPES, days=arguments.days))

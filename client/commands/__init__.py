@@ -1,0 +1,1 @@
+"""One module per command, each with `run(arguments)`, which may give an exit status."""

@@ -1,0 +1,38 @@
+import secrets
+import sys
+from argparse import Namespace
+
+from client import following
+from client.connection import Portal, patiently
+from client.errors import Failure
+
+MAX_BYTES = 2**20
+
+
+def run(arguments: Namespace) -> int:
+    script, portal, key = _read(arguments.file), Portal(), secrets.token_hex(16)
+    body = {"cluster": arguments.cluster or _cluster_for(portal, arguments.file, script), "script": script}
+    job = patiently(lambda: portal.post("jobs", body | {"folder": arguments.folder}, key=key), 30)
+    return following.see_through(portal, job, follow=arguments.follow, as_json=arguments.json)
+
+
+def _read(path: str) -> str:
+    with sys.stdin.buffer if path == "-" else open(path, "rb") as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise Failure(f"{path} is larger than 1 MB. Keep data out of the script.", "too_large")
+    try:
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Failure(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+
+
+def _cluster_for(portal: Portal, path: str, script: str) -> str:
+    """The user's first that takes this kind of file."""
+    is_yaml = not script.startswith("#!") and (path.lower().endswith((".yaml", ".yml")) or "apiVersion" in script)
+    kind = "kubernetes" if is_yaml else "slurm"
+    for cluster in portal.items("clusters"):
+        if cluster["kind"] == kind:
+            return str(cluster["name"])
+    raise Failure(f"This file is for {kind.title()}, and you have no such cluster. Try gpu-portal run, or --cluster.")
