@@ -101,7 +101,7 @@ def _inherited(folder: Path) -> Rules:
 
 
 def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    """As for git, a rule counts if it names this very entry. pathspec's group marks one that names a folder above it."""
+    """As for git, a rule must name this very entry. pathspec's group marks one that names a folder above it."""
     names = {base: path.relative_to(base).as_posix() for base in {each.base for each in rules}}
     for rule in reversed(rules):
         match = (is_folder or not rule.is_for_folders) and rule.regex.search(names[rule.base])

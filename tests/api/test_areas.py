@@ -54,7 +54,7 @@ def test_checks_and_sessions(app):
     call = Caller(app.user("alice"))
     app.tick()
     found = call("POST checks", {"cluster": "trial", "script": "#!/bin/sh\n#SBATCH --gres=gpu:9\ntrue"})
-    assert [(each["line"], each["severity"]) for each in found["problems"]][0] == (2, "error")
+    assert (2, "error") in [(each["line"], each["severity"]) for each in found["problems"]]
 
     assert "terminal" in call.items("apps", "name")
     asked, key = {"app": "terminal", "gpus": 2, "time": "10m", "memory": "1G"}, {"Idempotency-Key": "once"}

@@ -9,9 +9,10 @@ from tests.client.laptop import Laptop
 from tests.support import ROOT, eventually
 
 TRAIN = """
-import os, pathlib, sys
+import os, pathlib, re, sys
 from model.layers import WIDTH
-print("width", WIDTH, "GPUs", len(os.environ["CUDA_VISIBLE_DEVICES"].split(",")), "secret", os.path.exists("secret.env"))
+gpus = re.findall("[^,]+", os.environ["CUDA_VISIBLE_DEVICES"])
+print("width", WIDTH, "GPUs", len(gpus), "secret", os.path.exists("secret.env"))
 pathlib.Path("result.txt").write_text("trained")
 sys.exit(int(sys.argv[1]))
 """

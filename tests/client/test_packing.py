@@ -24,8 +24,9 @@ FILES = [
     "src/b c/#d",
     "out/x",
 ]
-PATTERNS = ["*.log", "!a.log", "!*.log", "data", "data/", "/data", "data/*", "data/**", "!data/", "!data/keep.txt", "!keep.txt", "**/raw", "*", "!*/", "!*.py", "/a.*", "src/*.log", "raw/", "#a.py", "\\#d", "[a-c].*", "?ut", "src/**/#d", "!", "\\", "[", "/"]
-LINES = st.lists(st.sampled_from([*PATTERNS, "b c", "a.py "]), max_size=4).map("\n".join)
+PATTERNS = r"""*.log !a.log !*.log data data/ /data data/* data/** !data/ !data/keep.txt !keep.txt **/raw * !*/ !*.py
+    /a.* src/*.log raw/ #a.py \#d [a-c].* ?ut src/**/#d ! \ [ /"""
+LINES = st.lists(st.sampled_from([*PATTERNS.split(), "b c", "a.py "]), max_size=4).map("\n".join)
 
 
 def git(folder, *arguments):
