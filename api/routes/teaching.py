@@ -1,7 +1,5 @@
 """Assignments, lab hours and the class's jobs."""
 
-from datetime import time
-
 from django.core.exceptions import PermissionDenied
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import QuerySet
@@ -59,10 +57,14 @@ class LabIn(Input):
 class LabOut(Schema):
     id: int
     weekday: int
-    starts: time
+    starts: str
     minutes: int
     partition: str
     nodes: int
+
+    @staticmethod
+    def resolve_starts(lab: LabHour) -> str:
+        return f"{lab.starts:%H:%M}"
 
 
 class CourseJobOut(JobOut):

@@ -122,7 +122,7 @@ def test_a_course_from_the_request_to_the_report(app):
     assert sam.items(f"{course}/members", "budget") == [7]
     partition = sam.items("clusters/trial/nodes", "partitions")[0][0]
     lead(f"POST {course}/labs", {"weekday": 1, "starts": "14:30", "minutes": 90, "partition": partition})
-    assert sam.items(f"{course}/labs", "starts") == ["14:30:00"]
+    assert sam.items(f"{course}/labs", "starts") == ["14:30"]
 
     starters = base64.b64encode(pack({"start.py": b"pass", "notes": b""})).decode()
     task = {"title": "Lab 1", "source": "gpu-check", "starters": starters, "is_published": False}

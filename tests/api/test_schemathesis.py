@@ -8,6 +8,7 @@ import schemathesis
 from django.core.wsgi import get_wsgi_application
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
+from schemathesis.core.failures import FailureGroup
 from schemathesis.specs.openapi.checks import content_type_conformance, response_schema_conformance
 
 from accounts import keys, problems, tokens
@@ -71,7 +72,7 @@ def test_no_call_makes_the_server_fail_or_stray_from_its_description(app, confin
     settings.ACCOUNT_RATE_LIMITS = dict.fromkeys(settings.ACCOUNT_RATE_LIMITS, "9999/s/user")
     user = member(app, person(role="admin"))
     headers = {"Authorization": f"Bearer {tokens.issue_token(user)}"}
-    known, statuses = known_values(app, user, new_key), {}
+    known, statuses, failures = known_values(app, user, new_key), {}, []
     schema = schemathesis.openapi.from_wsgi("/api/v1/openapi.json", get_wsgi_application())
     checks = [schemathesis.checks.not_a_server_error, content_type_conformance, response_schema_conformance]
 
@@ -93,6 +94,10 @@ def test_no_call_makes_the_server_fail_or_stray_from_its_description(app, confin
         call()
 
     for operation in sorted((each.ok() for each in schema.get_all_operations()), key=lambda it: it.method == "delete"):
-        try_out(operation)
+        try:
+            try_out(operation)
+        except FailureGroup as error:
+            failures.append(f"{operation.label}: {error}")
+    assert not failures, "\n".join(failures)
     assert len(statuses) == len(routes.operations())
     assert sum(min(each) < 300 for each in statuses.values()) > len(statuses) / 2
