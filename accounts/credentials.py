@@ -53,12 +53,14 @@ def _ask_a_worker(cluster: Cluster, username: str, public_key: str) -> str:
     request = CertificateRequest.objects.create(user=user, cluster=cluster.name, public_key=public_key)
     try:
         enqueue("sign_certificate", request.pk)
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline, pause = time.monotonic() + WAIT_SECONDS, 0.02
         while not (request.certificate or request.error) and time.monotonic() < deadline:
-            time.sleep(0.05)
+            connections.spare_the_database()
+            time.sleep(pause := min(pause * 1.5, 0.5))
             request.refresh_from_db()
     finally:
         request.delete()
+        connections.spare_the_database()
     if not request.certificate:
         raise Unavailable(request.error or "The portal's worker is not answering.")
     return request.certificate

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django.conf import settings
+from django.db import connection
 
 from clusters.site import Cluster, PersonalCluster
 from schedulers.backend import Backend
@@ -41,7 +42,14 @@ def backend(cluster: Cluster) -> Backend:
     return _once(cluster, "backend", lambda: _make_backend(cluster))
 
 
+def spare_the_database() -> None:
+    """Before a wait. Otherwise those who wait for one dead cluster would hold every connection of the pool."""
+    if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
+        connection.close()
+
+
 def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
+    spare_the_database()
     key = (id(cluster), purpose, settings.DATA_DIR)
     with _lock:
         if key not in _made:

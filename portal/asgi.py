@@ -1,13 +1,21 @@
+import gc
 import os
 from typing import Any
 
+import django
 from django.conf import settings
-from django.core.asgi import get_asgi_application
+from django.urls import get_resolver
+
+from portal.handler import Handler
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
-_django = get_asgi_application()
+django.setup(set_prefix=False)
+_django = Handler()
+get_resolver().reverse_dict  # noqa: B018  Loads every view now, and not while the first visitor waits.
 
 from interactive.proxy import router  # noqa: E402  It needs the apps loaded.
+
+gc.freeze()  # What is loaded stays, so the collector need not walk it again.
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:

@@ -81,7 +81,12 @@ def site() -> Site:
 def database(folder: Path) -> dict[str, Any]:
     if address := url("PORTAL_DATABASE_URL", ("postgresql", "postgres")):
         config: dict[str, Any] = environ.Env.db_url_config(address)
-        config.setdefault("OPTIONS", {})["pool"] = {"min_size": 1, "max_size": 20, "timeout": 20}
+        config.setdefault("OPTIONS", {})["pool"] = {
+            "min_size": 2,
+            "max_size": 12,
+            "timeout": 10,
+            "reconnect_timeout": 3,  # The pauses between tries double, so a longer one would outlast an outage.
+        }
         return config | {"CONN_HEALTH_CHECKS": True}
     return {
         "ENGINE": "django.db.backends.sqlite3",

@@ -1,13 +1,18 @@
 """The Celery app, for a campus."""
 
+import logging
 import threading
 from typing import Any
 
 from celery import Celery, signals
 from celery.beat import Service
 from django.conf import settings
+from django.db import DatabaseError, connection
 
+from workers.lanes import Lanes
 from workers.tasks import SCHEDULE, TASKS
+
+logger = logging.getLogger(__name__)
 
 app = Celery("gpu-portal", broker=settings.BROKER_URL)
 app.conf.update(
@@ -25,8 +30,6 @@ app.conf.update(
         for name, seconds in SCHEDULE.items()
     },
 )
-for _name, _function in TASKS.items():
-    app.task(name=f"workers.{_name}")(_function)
 
 
 def send(name: str, arguments: tuple[str, ...]) -> None:
@@ -38,12 +41,31 @@ def run_schedule() -> None:
 
 
 def run_worker(*, threads: int, beat: bool) -> None:
-    """Threads, not processes: the work is waiting on SSH, and the connections are shared."""
+    """Threads, not processes: the work is waiting on SSH, and the connections are shared.
+
+    Celery only hands each call to its lane, so its own pool is never held up by a cluster.
+    """
+    lanes = Lanes(threads)
+
+    def register(name: str) -> None:
+        @app.task(name=f"workers.{name}")
+        def hand_over(*arguments: str) -> None:
+            try:
+                lanes.send(name, arguments)
+            except DatabaseError as error:
+                logger.warning("Task %s is put off, because the database failed: %s", name, error)
+            finally:
+                connection.close()
 
     def start_beat(**_details: Any) -> None:
         threading.Thread(target=run_schedule, daemon=True).start()
 
+    for name in TASKS:
+        register(name)
     if beat:
         signals.worker_ready.connect(start_beat, weak=False)
     quiet = ["--without-gossip", "--without-mingle", "--without-heartbeat", "--loglevel=WARNING"]
-    app.worker_main(["--quiet", "worker", "--pool=threads", f"--concurrency={threads}", *quiet])
+    try:
+        app.worker_main(["--quiet", "worker", "--pool=solo", *quiet])
+    finally:
+        lanes.close(8)

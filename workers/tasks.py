@@ -3,16 +3,20 @@
 from collections.abc import Callable
 
 from django.conf import settings
+from django.db.models import Model
 
 from accounts import credentials, grants, keys, notices, provisioning
+from accounts.models import CertificateRequest
 from accounts.provisioning import reconciling, running
 from benchmarks import running as benchmarks
 from clusters import logins, polling
 from clusters.dispatch import enqueue
 from courses import upkeep
 from interactive import watching
+from interactive.models import Session
 from jobs import cancelling, submission, sweep, tracking
 from jobs.diagnosis import examining
+from jobs.models import Job
 from monitor import gpu_use
 from operations import upkeep as operations
 from workloads import upkeep as workloads
@@ -59,6 +63,22 @@ def refresh_login(name: str, username: str) -> None:
         logins.refresh(cluster, username)
 
 
+def cluster_of(name: str, arguments: tuple[str, ...]) -> str:
+    """The cluster that a call will wait for, if it is about just one."""
+    if name in ("poll_cluster", "refresh_login"):
+        return arguments[0]
+    if model := _ABOUT.get(name):
+        return str(model._default_manager.filter(pk=arguments[0]).values_list("cluster", flat=True).first() or "")
+    return ""
+
+
+_ABOUT: dict[str, type[Model]] = {
+    "submit_job": Job,
+    "cancel_job": Job,
+    "examine_job": Job,
+    "sign_certificate": CertificateRequest,
+    "look_at_session": Session,
+}
 TASKS: dict[str, Callable[..., None]] = {
     "tick": tick,
     "poll_cluster": poll_cluster,
@@ -79,6 +99,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "keep_workloads": workloads.run,
     "tidy": operations.daily,
 }
+# In one worker. Otherwise a task with no arguments runs once at a time, and one with them on each of a lane's threads.
+AT_ONCE = {"poll_cluster": 1, "refresh_login": 2, "provision": provisioning.MAX_AT_ONCE}
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,

@@ -1,12 +1,15 @@
 import os
 import resource
+import signal
 import socket
+import sys
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import uvicorn
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from uvicorn.supervisors import Multiprocess
 
 from clusters.site import PersonalCluster
 from portal import environment
@@ -24,11 +27,12 @@ def run(arguments: Namespace) -> None:
         "PORTAL_URL", f"http://{'[::1]' if arguments.host == '::1' else '127.0.0.1'}:{listener.getsockname()[1]}"
     )
     start_django()
+    if arguments.processes < 1 or (arguments.processes > 1 and not settings.BROKER_URL):
+        raise ImproperlyConfigured("--processes must be 1, or more where PORTAL_BROKER_URL is set.")
 
     from accounts import people, tokens
     from clusters import dispatch
     from jobs import tracking
-    from portal.asgi import application
     from workers.embedded import EmbeddedWorker
 
     first = settings.SITE.clusters[0]
@@ -54,7 +58,10 @@ def run(arguments: Namespace) -> None:
         print(f"Sign in with this link, which works once:\n  {link}", flush=True)
     # No access log: a sign-in link's secret is in its path.
     config = uvicorn.Config(
-        application,
+        "portal.asgi:application",
+        workers=arguments.processes,
+        timeout_worker_healthcheck=60,
+        timeout_keep_alive=75,  # Longer than a proxy keeps an idle connection, so that none is closed under a request.
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -63,7 +70,15 @@ def run(arguments: Namespace) -> None:
         ws_per_message_deflate=False,
     )
     _allow_many_files()
-    uvicorn.Server(config).run(sockets=[listener])
+    if arguments.processes > 1:
+        Multiprocess(config, [listener]).run()
+    else:
+        with ExitStack() as leaving:
+            if not settings.BROKER_URL:
+                # uvicorn raises the signal again once it has stopped, which would end the process on the spot.
+                signal.signal(signal.SIGTERM, lambda *_details: sys.exit())
+                leaving.callback(worker.close, 3)
+            uvicorn.Server(config).run(sockets=[listener])
 
 
 def _allow_many_files() -> None:

@@ -1,0 +1,182 @@
+"""Students' browsers, light enough for 500 of them to share a machine with the portal.
+
+Each asks for what Chromium would: a page, its static files unless they are cached, and whatever the page's htmx
+attributes say, as often as they say.
+"""
+
+import html
+import http.client
+import re
+import threading
+import time
+from collections import namedtuple
+from urllib.parse import urlencode, urlsplit
+
+Answer = namedtuple("Answer", "at kind route status seconds")
+Live = namedtuple("Live", "method url element every due")
+_ASKING = re.compile(r'<\w+\s[^<>]*?hx-(get|post)="([^"]*)"[^<>]*?hx-trigger="([^"]*)"[^<>]*>')
+_ID = re.compile(r"[0-9a-f-]{36}")
+TYPING_SECONDS, RETRY_SECONDS = 3, 5
+
+
+class Failed(Exception):
+    pass
+
+
+class Student(threading.Thread):
+    def __init__(self, port, name, session, page, opens_at, answers):
+        super().__init__(name=name, daemon=True)
+        self.errands = []  # Of (when, the form's fields). Others append to it.
+        self.accepted = {}  # By job name, the address of its page.
+        self.is_leaving = False
+        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=90)
+        self._cookies, self._cached = {"sessionid": session}, {}
+        self._page, self._opens_at, self._answers = page, opens_at, answers
+        self._live, self._seen, self._form = {}, set(), {}
+
+    def run(self):
+        time.sleep(max(self._opens_at - time.monotonic(), 0))
+        self._insist(lambda: self._visit(self._page))
+        while not self.is_leaving:
+            if self.errands and self.errands[0][0] <= time.monotonic():
+                self._submit(self.errands[0][1])
+                self.errands.pop(0)
+            self._watch(min([time.monotonic() + 1, *(when for when, _fields in self.errands[:1])]))
+        self._connection.close()
+
+    def _submit(self, fields):
+        """After an error the student sends the same form again."""
+        page = self._insist(lambda: self._visit("/jobs/new/?" + urlencode({"cluster": fields["cluster"]})))
+        self._form = _filled_in(page)
+        self._watch(time.monotonic() + TYPING_SECONDS)
+        self._form |= fields
+        for path, each in self._live.items():  # The typing sets off the preview and the checks.
+            self._live[path] = each._replace(due=time.monotonic())
+        self._watch(time.monotonic() + 1)
+        address = self._insist(lambda: self._ask("page", "POST", "/jobs/new/", self._form, expect=302)[0]["Location"])
+        self.accepted[fields["name"]] = address
+        self._insist(lambda: self._visit(address))
+
+    def _insist(self, action):
+        while not self.is_leaving:
+            try:
+                return action()
+            except Failed:
+                time.sleep(RETRY_SECONDS)
+        raise SystemExit
+
+    def _visit(self, path):
+        page = self._ask("page", "GET", path)[1]
+        for file in dict.fromkeys(re.findall(r'(?:src|href)="(/static/[^"#]+)', page)):
+            tag, fresh_until = self._cached.get(file, ("", 0))
+            if fresh_until < time.monotonic():
+                headers = self._ask("static", "GET", file, headers={"If-None-Match": tag}, expect=304 if tag else 200)[
+                    0
+                ]
+                age = int(re.search(r"max-age=(\d+)", headers["Cache-Control"])[1])
+                self._cached[file] = (headers["ETag"], time.monotonic() + age)
+        self._live, self._seen = {}, set()
+        self._notice(page, "")
+        return page
+
+    def _notice(self, page, asked):
+        """An element that was asked for goes on as its answer says, and one that is new starts."""
+        self._live.pop(asked, None)
+        for found in _ASKING.finditer(page):
+            url, triggers = html.unescape(found[2]), found[3]
+            path, every = urlsplit(url).path, re.search(r"every ([\d.]+)(m?)s", triggers)
+            if (path == asked or path not in self._seen) and (every or "load" in triggers):
+                seconds = float(every[1]) / (1000 if every[2] else 1) if every else float("inf")
+                due = time.monotonic() + (0 if "load" in triggers else seconds)
+                element = re.search(r' id="([^"]*)"', found[0])
+                self._live[path] = Live(found[1].upper(), url, element[1] if element else "", seconds, due)
+                self._seen.add(path)
+
+    def _watch(self, until):
+        while self._live and (first := min(self._live.items(), key=lambda each: each[1].due))[1].due < until:
+            path, live = first
+            time.sleep(max(live.due - time.monotonic(), 0))
+            self._live[path] = live._replace(due=time.monotonic() + live.every)
+            headers = {"HX-Request": "true", "HX-Trigger": live.element}
+            try:
+                page = self._ask("update", live.method, live.url, self._form, headers)[1]
+            except Failed:
+                continue
+            if live.method == "GET" and page is not None:
+                self._notice(page, path)
+        time.sleep(max(until - time.monotonic(), 0))
+
+    def _ask(self, kind, method, url, form=None, headers=None, expect=200):
+        headers = {"Cookie": "; ".join(map("=".join, self._cookies.items())), **(headers or {})}
+        body = urlencode(form).encode() if method == "POST" else None
+        headers |= {"Content-Type": "application/x-www-form-urlencoded"} if body else {}
+        began, status = time.monotonic(), 0
+        for is_kept in (self._connection.sock is not None, False):  # A kept connection may have been closed.
+            try:
+                self._connection.request(method, url, body, headers)
+                response = self._connection.getresponse()
+                data, status = response.read(), response.status
+                break
+            except (OSError, http.client.HTTPException) as error:
+                self._connection.close()
+                if not is_kept or isinstance(error, TimeoutError):
+                    break
+        is_right = status == expect or (kind, status) == ("update", 204)
+        route = f"{method} {'/static/' if kind == 'static' else _ID.sub('ID', urlsplit(url).path)}"
+        self._answers.append(Answer(began, kind, route, "ok" if is_right else status, time.monotonic() - began))
+        if not is_right:
+            raise Failed
+        for cookie in response.headers.get_all("Set-Cookie", []):
+            self._cookies.update([cookie.partition(";")[0].split("=", 1)])
+        return response.headers, None if status == 204 or kind == "static" else data.decode()
+
+
+def _filled_in(page):
+    """The job form's fields as the page has them."""
+    form, fields = page.partition('id="job-form"')[2], {}
+    for tag in re.findall(r"<input\s[^>]*>", form):
+        said = dict(re.findall(r'(\w+)="([^"]*)"', tag))
+        if "name" in said and (said.get("type") not in ("radio", "checkbox") or " checked" in tag):
+            fields[said["name"]] = html.unescape(said.get("value", "on" if " checked" in tag else ""))
+    for name, options in re.findall(r'<select name="(\w+)"(.*?)</select>', form, re.DOTALL):
+        chosen = re.search(r'value="([^"]*)"[^>]* selected', options) or re.search(r'value="([^"]*)"', options)
+        fields[name] = chosen[1] if chosen else ""
+    return fields
+
+
+class Crowd:
+    """They arrive over `seconds`, and open these pages in equal numbers."""
+
+    PAGES = ("/", "/jobs/", "/cluster/queue/", "/cluster/")
+
+    def __init__(self, port, sessions, seconds):
+        self.answers, now, gap = [], time.monotonic(), seconds / len(sessions)
+        self.students = [
+            Student(port, name, session, self.PAGES[number % len(self.PAGES)], now + number * gap, self.answers)
+            for number, (name, session) in enumerate(sessions.items())
+        ]
+        for student in self.students:
+            student.start()
+
+    def submit(self, forms, seconds):
+        """The first students send one form each, evenly over that time."""
+        now = time.monotonic()
+        for number, fields in enumerate(forms):
+            self.students[number].errands.append((now + seconds * number / len(forms), fields))
+
+    @property
+    def is_done(self):
+        return not any(student.errands for student in self.students)
+
+    @property
+    def accepted(self):
+        return {name: address for student in self.students for name, address in student.accepted.items()}
+
+    def leave(self):
+        for student in self.students:
+            student.is_leaving = True
+
+
+def percentile(seconds, share=0.95):
+    """In milliseconds."""
+    return 1000 * sorted(seconds)[int(share * (len(seconds) - 1))]
