@@ -6,7 +6,7 @@ from django.http import HttpRequest, HttpResponseBase
 
 
 class Handler(ASGIHandler):
-    """Every view and middleware here is synchronous. Django would change threads for each of them; this does it once."""
+    """Every view and middleware here is synchronous. Django would change threads for each; this does it once."""
 
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async=False)

@@ -26,3 +26,5 @@ urlpatterns = [
     path("", include("operations.urls")),
     path("api/v1/", _api_urls),
 ]
+
+handler500 = "portal.outage.server_error"

@@ -6,7 +6,7 @@ import threading
 import time
 from dataclasses import dataclass, field
 
-from django.db import InterfaceError, OperationalError, connection
+from django.db import connection
 
 from workers import tasks
 
@@ -62,8 +62,6 @@ class Lanes:
                 lane.running += 1
             try:
                 tasks.TASKS[name](*arguments)
-            except (OperationalError, InterfaceError) as error:
-                logger.warning("Task %s is put off, because the database failed: %s", name, error)
             except Exception:
                 logger.exception("Task %s failed", name)
             finally:

@@ -19,6 +19,7 @@ from jobs.diagnosis import examining
 from jobs.models import Job
 from monitor import gpu_use
 from operations import upkeep as operations
+from workloads import errands
 from workloads import upkeep as workloads
 
 
@@ -67,6 +68,8 @@ def cluster_of(name: str, arguments: tuple[str, ...]) -> str:
     """The cluster that a call will wait for, if it is about just one."""
     if name in ("poll_cluster", "refresh_login"):
         return arguments[0]
+    if name == "run_errand":
+        return errands.cluster_of(arguments[0])
     if model := _ABOUT.get(name):
         return str(model._default_manager.filter(pk=arguments[0]).values_list("cluster", flat=True).first() or "")
     return ""
@@ -87,6 +90,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "cancel_job": cancelling.cancel,
     "examine_job": examining.examine,
     "sign_certificate": credentials.answer,
+    "run_errand": errands.answer,
     "send_mail": notices.send_due_mail,
     "provision": running.run_due,
     "expire": expire,

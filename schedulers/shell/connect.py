@@ -53,6 +53,8 @@ def connect(endpoint: Endpoint, credential: Credential) -> paramiko.Transport:
     transport = client.get_transport()
     assert transport is not None
     transport.set_keepalive(30)
+    if isinstance(transport.sock, socket.socket):
+        transport.sock.settimeout(2)  # paramiko's thread wakes ten times a second otherwise, for each connection.
     return transport
 
 

@@ -70,10 +70,11 @@ def test_deadline_night(lab, portal, campus):
     for route, seconds in sorted(times.items()):
         print(f"{route:44} {len(seconds):6} median {percentile(seconds, 0.5):6.0f} ms, 95 % {percentile(seconds):6.0f}")
     pages, updates = (percentile([each.seconds for each in answers if each.kind == k]) for k in ("page", "update"))
+    sent = percentile([seconds for (seconds,) in waits])
     print(f"""
-        {len(markers)} jobs accepted within {span:.0f} s; 95 % were in Slurm {percentile([w for (w,) in waits]):.0f} ms later
+        {len(markers)} jobs accepted within {span:.0f} s; 95 % were in Slurm {sent:.0f} ms later
         {len(answers)} requests in {ended - began:.0f} s; errors: {dict(errors)}
-        95 % of pages under {pages:.0f} ms, and of live updates under {updates:.0f} ms
+        95 % of pages under {pages:.0f} ms, and of live updates that were drawn under {updates:.0f} ms
         {calls} status calls in the minute; {megabytes:.0f} MB; machine {busy:.0f} % busy; CPU seconds: {cpu}""")
     assert [in_slurm[marker] for marker in markers] == [1] * SUBMITTING
     targets = [not errors, span <= 60, pages < 200, updates < 200, calls <= BUDGET, megabytes < 1500]

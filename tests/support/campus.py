@@ -99,7 +99,7 @@ class Campus:
         self.services["postgresql"] = Service(server, self._log, **nobody)
         redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""]
         self.services["redis"] = Service(redis, subprocess.DEVNULL)
-        eventually(lambda: subprocess.run([programs / "pg_isready", "-q", "-h127.0.0.1", f"-p{port}"]).returncode == 0)
+        eventually(lambda: subprocess.run([programs / "pg_isready", "-qUportal", "-h127.0.0.1", f"-p{port}"]).returncode == 0)
         self.portal.env |= self.portal.write_site(site) | {
             "PORTAL_DATA_DIR": str(self.disk / "data"),
             "PORTAL_DATABASE_URL": f"postgresql://portal@127.0.0.1:{port}/postgres",

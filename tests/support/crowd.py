@@ -32,7 +32,7 @@ class Student(threading.Thread):
         self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=90)
         self._cookies, self._cached = {"sessionid": session}, {}
         self._page, self._opens_at, self._answers = page, opens_at, answers
-        self._live, self._seen, self._form = {}, set(), {}
+        self._live, self._seen, self._stamps, self._form = {}, set(), {}, {}
 
     def run(self):
         time.sleep(max(self._opens_at - time.monotonic(), 0))
@@ -49,7 +49,7 @@ class Student(threading.Thread):
         page = self._insist(lambda: self._visit("/jobs/new/?" + urlencode({"cluster": fields["cluster"]})))
         self._form = _filled_in(page)
         self._watch(time.monotonic() + TYPING_SECONDS)
-        self._form |= fields
+        self._form, self._stamps = self._form | fields, {}
         for path, each in self._live.items():  # The typing sets off the preview and the checks.
             self._live[path] = each._replace(due=time.monotonic())
         self._watch(time.monotonic() + 1)
@@ -70,12 +70,10 @@ class Student(threading.Thread):
         for file in dict.fromkeys(re.findall(r'(?:src|href)="(/static/[^"#]+)', page)):
             tag, fresh_until = self._cached.get(file, ("", 0))
             if fresh_until < time.monotonic():
-                headers = self._ask("static", "GET", file, headers={"If-None-Match": tag}, expect=304 if tag else 200)[
-                    0
-                ]
+                headers = self._ask("static", "GET", file, None, {"If-None-Match": tag}, 304 if tag else 200)[0]
                 age = int(re.search(r"max-age=(\d+)", headers["Cache-Control"])[1])
                 self._cached[file] = (headers["ETag"], time.monotonic() + age)
-        self._live, self._seen = {}, set()
+        self._live, self._seen, self._stamps = {}, set(), {}
         self._notice(page, "")
         return page
 
@@ -97,11 +95,13 @@ class Student(threading.Thread):
             path, live = first
             time.sleep(max(live.due - time.monotonic(), 0))
             self._live[path] = live._replace(due=time.monotonic() + live.every)
-            headers = {"HX-Request": "true", "HX-Trigger": live.element}
+            headers = {"HX-Request": "true", "HX-Trigger": live.element, "Live-Stamp": self._stamps.get(path, "")}
             try:
-                page = self._ask("update", live.method, live.url, self._form, headers)[1]
+                answered, page = self._ask("update", live.method, live.url, self._form, headers)
             except Failed:
                 continue
+            if stamp := answered["Live-Stamp"]:
+                self._stamps[path] = stamp
             if live.method == "GET" and page is not None:
                 self._notice(page, path)
         time.sleep(max(until - time.monotonic(), 0))
@@ -121,7 +121,8 @@ class Student(threading.Thread):
                 self._connection.close()
                 if not is_kept or isinstance(error, TimeoutError):
                     break
-        is_right = status == expect or (kind, status) == ("update", 204)
+        kind, expect = ("rest", 204) if (kind, status) == ("update", 204) else (kind, expect)
+        is_right = status == expect
         route = f"{method} {'/static/' if kind == 'static' else _ID.sub('ID', urlsplit(url).path)}"
         self._answers.append(Answer(began, kind, route, "ok" if is_right else status, time.monotonic() - began))
         if not is_right:
