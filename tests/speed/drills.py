@@ -10,7 +10,6 @@ import tempfile
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
-
 from pathlib import Path
 
 import pytest
@@ -142,10 +141,16 @@ def test_drills(lab, portal, campus):
         waits[name.partition("-")[0], cluster].append(wait or 0)
         ending = ("completed", 0) if int(name.partition("-")[2]) % 10 else ("failed", 3)
         expected = [[remote_id, ending[0].upper(), f"{ending[1]}:0"]]
-        if (found := in_slurm[f"gpu-portal:{job_id.hex}"]) != expected or (state, exit_code, runs[name]) != (*ending, 1):
+        found = in_slurm[f"gpu-portal:{job_id.hex}"]
+        if found != expected or (state, exit_code, runs[name]) != (
+            *ending,
+            1,
+        ):
             wrong.append((name, state, remote_id, exit_code, runs[name], found))
     for (name, cluster), seconds in waits.items():
-        print(f"{name}, {cluster}: in Slurm after {percentile(seconds) / 1000:.1f} s (95 %), {max(seconds):.0f} s at most")
+        print(
+            f"{name}, {cluster}: 95 % in Slurm after {percentile(seconds) / 1000:.1f} s, all {max(seconds):.0f} s"
+        )
     print(f"{len(crowd.accepted)} jobs accepted, {len(jobs)} stored, {len(wrong)} wrong")
 
     assert wrong == []

@@ -99,11 +99,14 @@ class Campus:
         self.services["postgresql"] = Service(server, self._log, **nobody)
         redis = ["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""]
         self.services["redis"] = Service(redis, subprocess.DEVNULL)
-        eventually(lambda: subprocess.run([programs / "pg_isready", "-qUportal", "-h127.0.0.1", f"-p{port}"]).returncode == 0)
+        eventually(
+            lambda: subprocess.run([programs / "pg_isready", "-qUportal", "-h127.0.0.1", f"-p{port}"]).returncode == 0
+        )
         self.portal.env |= self.portal.write_site(site) | {
             "PORTAL_DATA_DIR": str(self.disk / "data"),
             "PORTAL_DATABASE_URL": f"postgresql://portal@127.0.0.1:{port}/postgres",
             "PORTAL_BROKER_URL": f"redis://127.0.0.1:{redis_port}/0",
+            "PYTHONDONTWRITEBYTECODE": "",
             "DJANGO_SETTINGS_MODULE": "portal.settings",
         }
         sessions = json.loads(subprocess.check_output([sys.executable, "-c", ENROL, *names], env=self.portal.env))

@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import ROOT, eventually, free_port, need
+from tests.support import ROOT, eventually, free_port, listens, need
 
 expect.set_options(timeout=40_000)
 
@@ -55,7 +55,7 @@ class Portal:
         def is_up():
             assert process.poll() is None, self.log.read_text()
             try:
-                return httpx.get(f"{self.url}/healthz", trust_env=False).is_success
+                return listens(self.port) and httpx.get(f"{self.url}/healthz", trust_env=False).is_success
             except httpx.TransportError:
                 return False
 
