@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from clusters import connections
+from clusters import connections, memo
 from clusters.dispatch import enqueue
 from clusters.models import Login
 from clusters.polling import tolerated
@@ -17,6 +17,10 @@ RETRY_AFTER = timedelta(seconds=30)
 
 def known(cluster: Cluster, username: str) -> Login:
     """What is known now, which at first is nothing. Asks for a refresh when one is due."""
+    return memo.once(("login", cluster.name, username), lambda: _known(cluster, username))
+
+
+def _known(cluster: Cluster, username: str) -> Login:
     login = Login.objects.get_or_create(cluster=cluster.name, username=username)[0]
     now = timezone.now()
     is_due = cluster.has_shell and login.due_at <= now

@@ -1,13 +1,24 @@
+import gc
 import os
 from typing import Any
 
+import django
 from django.conf import settings
-from django.core.asgi import get_asgi_application
+from django.urls import get_resolver
+
+from portal.handler import Handler
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
-_django = get_asgi_application()
+django.setup(set_prefix=False)
+_django = Handler()
+get_resolver().reverse_dict  # noqa: B018  Loads every view now, and not while the first visitor waits.
 
-from interactive.proxy import router  # noqa: E402  It needs the apps loaded.
+from interactive.proxy import router  # noqa: E402  These need the apps loaded.
+from portal.resting import Doorman  # noqa: E402
+
+_doorman = Doorman()
+
+gc.freeze()  # What is loaded stays, so the collector need not walk it again.
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
@@ -17,7 +28,8 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
 async def _pages(scope: Any, receive: Any, send: Any) -> None:
     """Django stores a whole request body before anything looks at it, so one that is too large is stopped here."""
     limit, received = settings.MAX_REQUEST_BYTES, 0
-    declared = dict(scope.get("headers", [])).get(b"content-length", b"0")
+    headers = dict(scope.get("headers", []))
+    declared, stamp = headers.get(b"content-length", b"0"), headers.get(b"live-stamp", b"")
 
     async def refuse() -> dict[str, str]:
         await send({"type": "http.response.start", "status": 413, "headers": [(b"content-type", b"text/plain")]})
@@ -33,5 +45,8 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 
     if declared.isdigit() and int(declared) > limit:
         await refuse()
+    elif stamp and _doorman.may_rest(stamp.decode("latin-1")):
+        await send({"type": "http.response.start", "status": 204, "headers": [(b"cache-control", b"no-store")]})
+        await send({"type": "http.response.body"})
     else:
         await _django(scope, counted, send)

@@ -19,3 +19,5 @@ urlpatterns = [
     path("", include("operations.urls")),
     path("", include("api.urls")),
 ]
+
+handler500 = "portal.outage.server_error"

@@ -2,6 +2,7 @@ from django import template
 from django.utils.translation import gettext as _
 
 from benchmarks.models import Result
+from clusters import memo
 from clusters.gpus import GpuType
 from clusters.site import Cluster
 
@@ -18,12 +19,11 @@ def figure(value: float) -> str:
 @register.simple_tag
 def measured_speed(cluster: Cluster, kind: GpuType) -> str:
     """Only what the portal's own job measured on such a GPU, with a correct result."""
-    runs = {
-        "run__cluster": cluster.name,
-        "run__gpu_type": kind.slurm_name,
-        "run__on_gpu": True,
-        "run__job__isnull": False,
-    }
-    results = Result.objects.filter(**runs, metric="fp16", is_correct=True).order_by("-run__measured_at")
-    speed = results.values_list("median", flat=True).first()
+    speed = memo.once(("speeds", cluster.name), lambda: _latest(cluster)).get(kind.slurm_name)
     return "" if speed is None else _("Measured: %s TFLOPS in FP16") % figure(speed)
+
+
+def _latest(cluster: Cluster) -> dict[str, float]:
+    own = Result.objects.filter(run__cluster=cluster.name, run__on_gpu=True, run__job__isnull=False)
+    results = own.filter(metric="fp16", is_correct=True).order_by("-run__measured_at")
+    return dict(reversed(list(results.values_list("run__gpu_type", "median")[:1000])))
