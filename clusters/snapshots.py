@@ -12,6 +12,7 @@ from typing import Any
 from django.db import transaction
 from pydantic import TypeAdapter
 
+from clusters import memo
 from clusters.models import ClusterState, QueueEntry
 from clusters.site import Cluster
 from schedulers.slurm.values import array_tasks
@@ -29,7 +30,8 @@ class Inventory:
 
 
 def state(cluster: Cluster) -> ClusterState:
-    return ClusterState.objects.defer("nodes", "catalog").get_or_create(name=cluster.name)[0]
+    rows = ClusterState.objects.defer
+    return memo.once(("state", cluster.name), lambda: rows("nodes", "catalog").get_or_create(name=cluster.name)[0])
 
 
 def inventory(cluster: Cluster) -> Inventory:

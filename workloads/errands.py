@@ -9,6 +9,7 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 from pydantic import ConfigDict, TypeAdapter
 
+from clusters.connections import spare_the_database
 from clusters.dispatch import enqueue
 from schedulers.errors import Refused, SchedulerError, Unavailable
 from workloads.models import Errand
@@ -23,7 +24,7 @@ _known: dict[str, tuple[Callable[..., Any], TypeAdapter[Any]]] = {}
 
 
 def by_a_worker(function: Callable[P, T]) -> Callable[P, T]:
-    """Its arguments must be positional and fit JSON. With no broker, the worker lives in this process."""
+    """Its arguments are positional, fit JSON and start with the cluster's name. With no broker, it runs here."""
     returned: Any = get_type_hints(function)["return"]
     outcomes: TypeAdapter[Any] = TypeAdapter(tuple[returned | None, Fault | None], config=_JSON)
     _known[function.__name__] = (function, outcomes)
@@ -56,12 +57,18 @@ def answer(errand_id: str) -> None:
         rows.update(outcome=outcomes.dump_json(outcome).decode())
 
 
+def cluster_of(errand_id: str) -> str:
+    arguments = Errand.objects.filter(pk=int(errand_id)).values_list("arguments", flat=True).first()
+    return str(arguments[0]) if arguments else ""
+
+
 def _wait_for(errand: Errand) -> str:
     try:
         enqueue("run_errand", errand.pk)
-        deadline = time.monotonic() + WAIT_SECONDS
+        deadline, pause = time.monotonic() + WAIT_SECONDS, 0.02
         while not errand.outcome and time.monotonic() < deadline:
-            time.sleep(0.05)
+            spare_the_database()
+            time.sleep(pause := min(pause * 1.5, 0.5))
             errand.refresh_from_db(fields=["outcome"])
     finally:
         errand.delete()

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 from django import template
@@ -21,6 +22,14 @@ register = template.Library()
 
 @register.simple_tag
 def icon(name: str) -> str:
+    return _icon(name)
+
+
+_address = lru_cache(reverse)
+
+
+@lru_cache
+def _icon(name: str) -> str:
     return format_html(
         '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("vendor/icons.svg"), name
     )
@@ -51,7 +60,7 @@ def menu_link(context: template.Context, view: str, icon_name: str, label: str, 
     match = context["request"].resolver_match
     current = SafeString(' aria-current="page"' if match and match.view_name in (view, *also) else "")
     badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
-    return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)
+    return format_html('<a href="{}"{}>{}{}{}</a>', _address(view), current, icon(icon_name), label, badge)
 
 
 @register.filter
