@@ -1,2 +1,46 @@
+"""Deletes what has outlived the site's [retention], and what has run out by itself."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from django.conf import settings
+from django.contrib.sessions.models import Session as SignIn
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from accounts.models import AuditEvent, Drift, Notice, ProblemReport, SignInLink
+from accounts.tokens import LINK_LIFETIME
+from clusters.models import PastRun
+from interactive.models import Session
+from jobs.models import Job
+from monitor.models import Announcement, IdleSpell
+from operations.deleting import audit_trail_unlocked, delete_unprotected
+from schedulers.types import LIVE_STATES
+
+
 def daily() -> None:
-    pass
+    for rows in _outlived():
+        delete_unprotected(rows)
+    events = AuditEvent.objects.filter(at__lt=_ago(settings.SITE.retention.audit_days))
+    if events.exists():
+        with audit_trail_unlocked():
+            events.delete()
+
+
+def _outlived() -> Iterator[QuerySet[Any]]:
+    keep, now = settings.SITE.retention, timezone.now()
+    yield Job.objects.exclude(state__in=LIVE_STATES).filter(ended_at__lt=_ago(keep.jobs_days))
+    yield Session.objects.filter(job=None, ended_at__lt=_ago(keep.jobs_days))
+    yield PastRun.objects.filter(ended_at__lt=_ago(keep.history_days))
+    yield IdleSpell.objects.filter(until__lt=_ago(keep.history_days))
+    yield Notice.objects.filter(created_at__lt=_ago(keep.notices_days), mail_due_at=None)
+    yield Announcement.objects.filter(ends_at__lt=_ago(keep.notices_days))
+    yield ProblemReport.objects.filter(closed_at__lt=_ago(keep.reports_days))
+    yield Drift.objects.filter(mended_at__lt=_ago(keep.reports_days))
+    yield SignIn.objects.filter(expire_date__lt=now)
+    yield SignInLink.objects.filter(created_at__lt=now - LINK_LIFETIME)
+
+
+def _ago(days: int) -> datetime:
+    return timezone.now() - timedelta(days=days) if days else datetime(1900, 1, 1, tzinfo=UTC)

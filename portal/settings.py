@@ -166,6 +166,7 @@ ACCOUNT_RATE_LIMITS = {
     "message": "20/h/user",
     "dry_run": "10/m/user",
     "shell": "10/m/user",
+    "export": "10/h/user",
 }
 SOCIALACCOUNT_ADAPTER = "accounts.adapters.SocialAdapter"
 SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True

@@ -2,7 +2,8 @@
 
 RULES = [
     ("ANYONE", "operations:ready"),
-    ("ADMINS", "operations:health"),
+    ("SIGNED_IN", "operations:own_data"),
+    ("ADMINS", "operations:health operations:data"),
 ]
 
 

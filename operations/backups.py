@@ -1,0 +1,93 @@
+"""Writes the whole database to one zip file, which either kind of database and any later release can restore.
+
+It holds manifest.json and, for each table, a line of JSON for each row. The tables are those that the database's
+migrations describe, not today's models, so a backup needs no migration first.
+"""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from typing import IO, Any
+from zipfile import ZIP_DEFLATED, ZipFile
+
+from django.db import connection, transaction
+from django.db.migrations.loader import MigrationLoader
+from django.db.models import AutoField, Model
+from django.utils import timezone
+from pydantic import BaseModel
+
+from operations import schema
+
+MANIFEST = "manifest.json"
+
+
+class Table(BaseModel):
+    columns: list[str]
+    rows: int = 0
+    last_id: int = 0  # Ids are never given twice, even those of rows that have been deleted.
+
+
+class Manifest(BaseModel):
+    release: str
+    made_at: str
+    migrations: list[schema.Migration]
+    tables: dict[str, Table] = {}
+
+
+def models_after(migrations: Iterable[schema.Migration]) -> dict[str, type[Model]]:
+    loader = MigrationLoader(None)
+    state = loader.project_state([each for each in migrations if each in loader.graph.nodes])  # type: ignore[arg-type]
+    return {each._meta.db_table: each for each in state.apps.get_models(include_auto_created=True)}
+
+
+def columns_of(model: type[Model]) -> list[str]:
+    return sorted(each.attname for each in model._meta.local_concrete_fields)  # type: ignore[attr-defined]
+
+
+def write(file: IO[bytes]) -> Manifest:
+    with _one_moment(), ZipFile(file, "w", ZIP_DEFLATED) as archive:
+        now = timezone.now().isoformat(timespec="seconds")
+        manifest = Manifest(release=version("gpu-portal"), made_at=now, migrations=sorted(schema.applied()))
+        for name, model in sorted(models_after(manifest.migrations).items()):
+            table = manifest.tables[name] = Table(columns=columns_of(model), last_id=_last_id(model))
+            with archive.open(f"{name}.jsonl", "w", force_zip64=True) as lines:
+                for row in model._base_manager.order_by("pk").values_list(*table.columns).iterator(200):
+                    lines.write(f"{json.dumps(row, default=_as_text)}\n".encode())
+                    table.rows += 1
+        archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
+    return manifest
+
+
+@contextmanager
+def _one_moment() -> Iterator[None]:
+    """Every table is read as it was at the start, and no writer has to wait."""
+    connection.ensure_connection()
+    if connection.vendor == "postgresql":
+        with transaction.atomic(), connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            yield
+        return
+    sqlite: Any = connection
+    usual, sqlite.transaction_mode = sqlite.transaction_mode, "DEFERRED"
+    with transaction.atomic():
+        sqlite.transaction_mode = usual
+        yield
+
+
+def _last_id(model: type[Model]) -> int:
+    if not isinstance(key := model._meta.pk, AutoField):
+        return 0
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            query = "SELECT pg_sequence_last_value(pg_get_serial_sequence(%s, %s))"
+            cursor.execute(query, [model._meta.db_table, key.column])
+        else:
+            cursor.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = %s", [model._meta.db_table])
+        return int(cursor.fetchone()[0] or 0)
+
+
+def _as_text(value: object) -> str:
+    """As each field's `to_python` reads it. Django's own encoder would drop microseconds."""
+    return base64.b64encode(value).decode() if isinstance(value, bytes | memoryview) else str(value)

@@ -1,0 +1,89 @@
+"""Erases a person. Their row stays, empty, so that decisions and sums that others rely on still add up."""
+
+import re
+
+from django.contrib.sessions.models import Session as SignIn
+from django.core.exceptions import ValidationError
+from django.db.models import Q
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from accounts import audit, people
+from accounts.models import AuditEvent, Notice, User
+from clusters.models import PastRun, QueueEntry
+from operations.deleting import audit_trail_unlocked, delete_unprotected
+from operations.personal.rules import addresses_of, rows_of
+
+NAME = "Erased person"
+
+
+def pseudonym(person: User) -> str:
+    return f"erased:{person.pk}"  # No Unix name has a colon.
+
+
+def is_erased(person: User) -> bool:
+    return person.username == pseudonym(person)
+
+
+def obstacles(person: User) -> list[str]:
+    """The portal must have withdrawn what it gave them on the clusters before it forgets what that was."""
+    in_queue = person.cluster_username and QueueEntry.objects.filter(user=person.cluster_username).exists()
+    found = {
+        _("They have been erased already."): is_erased(person),
+        _("Suspend them first, on their page under People."): person.is_active,
+        _("Their account on a cluster has yet to be closed. Their page shows how far that is."): (
+            not person.is_active and person.accounts.exclude(due_at=None).exists()
+        ),
+        _("They have jobs that have not ended. Wait, or cancel them in the queue."): (
+            in_queue or person.jobs.live().exists()
+        ),
+        _("They lead a course or project that is still open, or waits for a decision."): any(
+            each.is_open or each.state == each.State.ASKED for each in person.led_courses.all()
+        ),
+    }
+    return [words for words, applies in found.items() if applies]
+
+
+def erase(person: User, *, by: User | None) -> None:
+    sign_ins = [each.pk for each in SignIn.objects.iterator() if _belongs(each, person)]
+    with audit_trail_unlocked():
+        person = people.locked(person)
+        if found := obstacles(person):
+            raise ValidationError(found)
+        _erase_mentions(person)
+        _blank_runs(person)
+        for column, rule, rows in list(rows_of(person)):
+            if rule.fate == "delete":
+                delete_unprotected(rows)
+            if changes := rule.blank | ({} if column.is_relation else {column.name: pseudonym(person)}):
+                rows.update(**changes)
+        SignIn.objects.filter(pk__in=sign_ins).delete()
+        empty = User(pk=person.pk, username=pseudonym(person), name=NAME, is_active=False)
+        empty.set_unusable_password()
+        empty.save()
+        audit.record("person.erased", by, empty)
+
+
+def _belongs(sign_in: SignIn, person: User) -> bool:
+    return sign_in.get_decoded().get("_auth_user_id") == str(person.pk)
+
+
+def _blank_runs(person: User) -> None:
+    """The scheduler's record repeats the columns beside it."""
+    for run in PastRun.objects.filter(user=person.cluster_username).exclude(user="").only("status").iterator():
+        run.status |= {"user": pseudonym(person), "name": "erased", "folder": "", "comment": ""}
+        run.save(update_fields=["status"])
+
+
+def _erase_mentions(person: User) -> None:
+    """Notices that others got about them, and their addresses in the trail of others' acts."""
+    paths = [each.get_absolute_url() for each in (*person.requests.all(), *person.reports.all())]
+    about = Q(path__in=[*paths, reverse("accounts:person", args=[person.pk])])
+    addresses = addresses_of(person)
+    for word in [*addresses, *[person.name] * (" " in person.name)]:  # One word alone may be anything.
+        about |= Q(subject__icontains=word) | Q(body__icontains=word)
+    Notice.objects.filter(about).delete()
+    for address in addresses:
+        whole = re.compile(rf"(?<![\w.+-]){re.escape(address)}(?![\w-]|\.\w)", re.IGNORECASE)
+        for event in AuditEvent.objects.filter(detail__icontains=address):
+            AuditEvent.objects.filter(pk=event.pk).update(detail=whole.sub(NAME, event.detail))

@@ -1,0 +1,38 @@
+"""All that is stored about a person, as JSON, without what would let its reader sign in."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from django.db.models import Model
+from django.utils import timezone
+
+from accounts import audit
+from accounts.models import User
+from operations.personal.rules import Rule, rows_of
+
+_SECRET = re.compile("password|secret|token|digest")
+
+
+def export(person: User, *, by: User | None) -> Iterator[str]:
+    """In pieces, since a person's scripts may be many and large."""
+    places = list(rows_of(person))
+    audit.record("person.exported", by, person)
+    yield f'{{\n"exported_at": "{timezone.now().isoformat()}",\n"person": {_text(_values(person, Rule()))}'
+    for column, rule, rows in places:
+        yield f',\n"{column.model._meta.label}.{column.name}": ['
+        for index, row in enumerate(rows.prefetch_related(*rule.parts).iterator(50)):
+            yield "," * bool(index) + _text(_values(row, rule))
+        yield "]"
+    yield "\n}\n"
+
+
+def _values(row: Model, rule: Rule) -> dict[str, Any]:
+    names = rule.only or [each.attname for each in row._meta.fields]
+    values = {name: getattr(row, name) for name in names if name not in rule.withheld and not _SECRET.search(name)}
+    return values | {part: [_values(each, Rule()) for each in getattr(row, part).all()] for part in rule.parts}
+
+
+def _text(values: dict[str, Any]) -> str:
+    return json.dumps(values, indent=2, default=str)

@@ -1,0 +1,106 @@
+"""Every column that refers to a person, and what export and erasure do with its rows.
+
+The columns are found by introspection. One that has no rule here stops both, and fails a test.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import models
+from django.db.models import QuerySet
+from django.db.models.functions import Lower
+
+from accounts.models import User
+from operations.deleting import references_to
+
+_NAMES_SOMEONE = re.compile(r"(\w+_)?(user|username|login|owner|email)")
+
+
+@dataclass(frozen=True)
+class Rule:
+    # "delete" spares a row that another protects. A row that stays gets `blank`, and a pseudonym for a Unix name.
+    fate: Literal["delete", "keep"] = "delete"
+    blank: dict[str, Any] = field(default_factory=dict)
+    parts: tuple[str, ...] = ()  # Relations whose rows are exported inside each row.
+    only: tuple[str, ...] = ()  # For rows that are mostly about someone else: the columns to export.
+    withheld: tuple[str, ...] = ()  # Secrets, besides those that their names give away.
+
+
+_JOB = {"name": "erased", "login": "", "script": "", "folder": "", "typed": None, "records": [], "diagnosis": None}
+# In the order of erasure: a row comes before those that it protects.
+RULES: dict[str, Rule | None] = {
+    "courses.TopUp.asker": Rule(),
+    "courses.Member.user": Rule(),
+    "courses.Member.email": Rule(),
+    "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
+    "courses.DailyUse.login": Rule("keep"),
+    "interactive.Session.owner": Rule(withheld=("report",)),
+    "benchmarks.Schedule.owner": Rule(),
+    "jobs.Job.owner": Rule(blank=_JOB | {"note": "", "refusal": None}, parts=("events",)),
+    "jobs.JobTemplate.owner": Rule(),
+    "monitor.IdleSpell.user": Rule(),
+    "clusters.Login.username": Rule(),
+    "clusters.QueueEntry.user": Rule(),
+    "clusters.PastRun.user": Rule("keep", blank={"name": "erased"}),  # Deleted, it would be imported again.
+    "accounts.AccessRequest.user": Rule(parts=("notes",)),
+    "accounts.Vote.reviewer": Rule("keep"),
+    "accounts.Note.author": Rule("keep"),
+    "accounts.Grant.user": Rule(),
+    "accounts.Account.user": Rule(parts=("drifts",)),
+    "accounts.SshKey.user": Rule(),
+    "accounts.ApiToken.user": Rule(),
+    "accounts.SignInLink.user": Rule(),
+    "accounts.CertificateRequest.user": Rule(),
+    "accounts.Notice.user": Rule(),
+    "accounts.ProblemReport.user": Rule(),
+    "accounts.AuditEvent.subject": Rule("keep", blank={"subject_label": "Erased person", "detail": ""}),
+    "accounts.AuditEvent.actor": Rule("keep", blank={"actor_label": "Erased person"}, only=("at", "action")),
+    "accounts.User_groups.user": Rule(),
+    "accounts.User_user_permissions.user": Rule(),
+    "account.EmailAddress.user": Rule(),
+    "socialaccount.SocialAccount.user": Rule(),
+    "mfa.Authenticator.user": Rule(withheld=("data",)),
+    # These repeat a key in the same row, whose rule covers them.
+    "account.EmailAddress.email": None,
+    "interactive.Session.login": None,
+    "jobs.Job.login": None,
+}
+
+
+def columns() -> dict[str, Any]:
+    """Foreign keys to a person, and text columns whose names say that they hold a Unix name or an address."""
+    texts = (
+        each
+        for model in apps.get_models()
+        if model is not User
+        for each in model._meta.fields
+        if isinstance(each, models.CharField | models.TextField) and _NAMES_SOMEONE.fullmatch(each.name)
+    )
+    return {f"{each.model._meta.label}.{each.name}": each for each in (*references_to(User), *texts)}
+
+
+def rows_of(person: User) -> Iterator[tuple[Any, Rule, QuerySet[Any]]]:
+    found = columns()
+    if unruled := sorted(set(found) - set(RULES)):
+        raise ImproperlyConfigured(f"operations/personal/rules.py needs a rule for {', '.join(unruled)}.")
+    addresses = addresses_of(person)
+    for label, rule in RULES.items():
+        if rule is None:
+            continue
+        column, rows = found[label], found[label].model._base_manager.order_by("pk")
+        if column.is_relation:
+            yield column, rule, rows.filter(**{column.name: person})
+        elif column.name.endswith("email"):
+            yield column, rule, rows.alias(lowered=Lower(column.name)).filter(lowered__in=addresses)
+        elif person.cluster_username:
+            yield column, rule, rows.filter(**{column.name: person.cluster_username})
+
+
+def addresses_of(person: User) -> list[str]:
+    """Only confirmed ones. Anyone can type another person's address into a form."""
+    confirmed = User.objects.filter(pk=person.pk, emailaddress__verified=True)
+    return list(confirmed.values_list(Lower("emailaddress__email"), flat=True))

@@ -1,0 +1,124 @@
+"""Fills the database from a backup, whole or not at all, and then brings it up to this release."""
+
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from itertools import islice
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+from django.apps import apps
+from django.conf import settings
+from django.core.exceptions import ValidationError
+from django.core.management import call_command
+from django.db import DataError, IntegrityError, connection, transaction
+from django.db.migrations.executor import MigrationExecutor
+from django.db.models import F, Model
+
+from accounts.models import User
+from jobs.models import Job
+from operations import backups, schema
+from operations.backups import Manifest, Table
+from schedulers.types import State
+
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # SQLite takes these, and PostgreSQL does not.
+
+
+def restore(file: IO[bytes], *, replace: bool = False) -> Manifest:
+    try:
+        with ZipFile(file) as archive:
+            manifest = Manifest.model_validate_json(archive.read(backups.MANIFEST))
+            _refuse_unsafe(manifest, replace)
+            with connection.constraint_checks_disabled(), transaction.atomic():
+                _make_tables(manifest)
+                for name, model in backups.models_after(manifest.migrations).items():
+                    _load(archive, model, manifest.tables[name])
+                connection.check_constraints()
+    except (BadZipFile, KeyError, ValueError, EOFError, zlib.error, IntegrityError) as error:
+        cause = str(error).partition("\n")[0]
+        words = f"This is not a whole file from gpu-portal backup ({cause}). Nothing was changed."
+        raise ValidationError(words) from error
+    call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    # These may have gone out since the backup was made. This has the poller look for each one's mark first.
+    Job.objects.filter(state=State.NEW).update(state=State.SUBMITTING, claimed_at=F("created_at"))
+    return manifest
+
+
+def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:
+    if set(manifest.migrations) - schema.shipped():
+        raise ValidationError(f"This backup is from release {manifest.release}. Restore it with that or a later one.")
+    tables = set(connection.introspection.table_names())
+    own = {each._meta.db_table for each in apps.get_models(include_auto_created=True)}
+    own |= {"django_migrations", str(settings.CACHES["default"]["LOCATION"])}
+    if not replace and (tables - own or (User._meta.db_table in tables and User.objects.exists())):
+        raise ValidationError("The database is not empty. To delete everything in it and restore, add --replace.")
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute(
+                "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND usename = current_user "
+                "AND backend_type = 'client backend' AND pid != pg_backend_pid()"
+            )
+            if cursor.fetchone()[0]:
+                raise ValidationError("The database is in use. Stop the web server, the workers and beat first.")
+
+
+def _make_tables(manifest: Manifest) -> None:
+    """As they were when the backup was made."""
+    cascade = " CASCADE" if connection.vendor == "postgresql" else ""
+    with connection.cursor() as cursor:
+        for name in connection.introspection.table_names():
+            cursor.execute(f"DROP TABLE {connection.ops.quote_name(name)}{cascade}")
+    executor = MigrationExecutor(connection)
+    graph = executor.loader.graph
+    wanted = [each for each in manifest.migrations if each in graph.nodes]
+    in_order = dict.fromkeys(step for each in wanted for step in graph.forwards_plan(each))
+    executor.migrate(wanted, plan=[(graph.nodes[each], False) for each in in_order])  # type: ignore[misc]
+
+
+def _load(archive: ZipFile, model: type[Model], table: Table) -> None:
+    name = model._meta.db_table
+    if table.columns != backups.columns_of(model):
+        raise ValueError(f"the columns of {name} are not those of its migrations")
+    with connection.cursor() as cursor:
+        cursor.execute(f"DELETE FROM {connection.ops.quote_name(name)}")  # A migration may have added rows.
+    rows = _rows(archive, model, table)
+    try:
+        while batch := list(islice(rows, 200)):
+            model._base_manager.bulk_create(batch)
+    except DataError as error:
+        raise ValidationError(f"A row of {name} does not fit this database: {error}. Nothing was changed.") from error
+    if model._base_manager.count() != table.rows:
+        raise ValueError(f"rows of {name} are missing")
+    if table.last_id:
+        _continue_ids(model, table.last_id)
+
+
+def _rows(archive: ZipFile, model: type[Model], table: Table) -> Iterator[Model]:
+    fields: list[Any] = [model._meta.get_field(each) for each in table.columns]
+    for field in fields:  # These are a migration's copies of the fields, so the portal's own are not changed.
+        field.auto_now = field.auto_now_add = False
+    with archive.open(f"{model._meta.db_table}.jsonl") as lines:
+        for line in lines:
+            values = json.loads(line)
+            if connection.vendor == "postgresql" and (b"\\u0000" in line or b"\\ud" in line):
+                values = _storable(values)
+            yield model(**{field.attname: field.to_python(each) for field, each in zip(fields, values, strict=True)})
+
+
+def _storable(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_storable(key): _storable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_storable(each) for each in value]
+    return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
+
+
+def _continue_ids(model: type[Model], last_id: int) -> None:
+    name = model._meta.db_table
+    with connection.cursor() as cursor:
+        if connection.vendor == "postgresql":
+            cursor.execute("SELECT setval(pg_get_serial_sequence(%s, %s), %s)", [name, model._meta.pk.column, last_id])
+        else:
+            cursor.execute("DELETE FROM sqlite_sequence WHERE name = %s", [name])
+            cursor.execute("INSERT INTO sqlite_sequence VALUES (%s, %s)", [name, last_id])

@@ -1,0 +1,24 @@
+import os
+import shutil
+import sys
+import tempfile
+from argparse import Namespace
+
+import django
+from django.db import connection
+
+from portal.commands import opened
+
+
+def run(arguments: Namespace) -> None:
+    os.umask(0o077)
+    django.setup()
+    from operations import restoring
+
+    connection.settings_dict["OPTIONS"].pop("pool", None)  # Any other connection is then another process's.
+    with tempfile.TemporaryFile() if arguments.file == "-" else opened(arguments.file) as file:
+        if arguments.file == "-":
+            shutil.copyfileobj(sys.stdin.buffer, file)  # type: ignore[misc]
+        manifest = restoring.restore(file, replace=arguments.replace)
+    rows = sum(each.rows for each in manifest.tables.values())
+    print(f"Restored {rows} rows, as they were at {manifest.made_at} in release {manifest.release}.")
