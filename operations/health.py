@@ -136,3 +136,6 @@ def polling(cluster: Cluster) -> str:
     if late := unsent.filter(created_at__lt=timezone.now() - LATE).count():
         raise Doubt(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)
     return _("the queue was read %s") % ago(state.queue_at)
+
+
+WITHOUT_DATABASE = (broker, data_folder, web_apps)

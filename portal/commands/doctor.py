@@ -1,63 +1,48 @@
 import sys
 from argparse import Namespace
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterator
 
-import redis
+import django
 from django.conf import settings
-from django.db import connection
+from django.core.exceptions import ValidationError
+from django.db import DatabaseError
 
-from clusters import connections
-from clusters.site import Cluster
+from operations.findings import Finding, find, mended_by
 from portal.commands import start_django
-from schedulers.errors import SchedulerError
-from schedulers.shell import files
 
 
 def run(arguments: Namespace) -> None:
-    start_django()
-    checks: dict[str, Callable[[], str]] = {"database": lambda: connection.vendor}
-    if settings.BROKER_URL:
-        checks["broker"] = _broker
-    for cluster in settings.SITE.clusters:
-        if cluster.transport != "local":
-            checks[f"{cluster.name}: login node"] = partial(_login_node, cluster)
-        checks[f"{cluster.name}: scheduler"] = partial(_scheduler, cluster)
-        if cluster.provisioning and cluster.provisioning.helper:
-            checks[f"{cluster.name}: provisioning"] = partial(_provisioning, cluster)
-    failed = False
-    for name, check in checks.items():
-        try:
-            print(f"ok    {name}: {check()}")
-        except (SchedulerError, redis.RedisError) as error:
-            print(f"FAIL  {name}: {error}")
-            failed = True
-    sys.exit(failed)
+    django.setup()
+
+    def is_wanted(name: str) -> bool:
+        return not arguments.only or name.partition(":")[0] in arguments.only
+
+    levels = set()
+    for finding in _findings(arguments, is_wanted):
+        levels.add(finding.level)
+        print(f"{finding.level:6}{finding.name}: {finding.text}", flush=True)
+        if finding.fix:
+            print(f"      Fix: {finding.fix}", flush=True)
+    if not levels:
+        raise ValidationError("No check has that name. Without --only, each is listed.")
+    sys.exit("FAIL" in levels)
 
 
-def _broker() -> str:
-    redis.Redis.from_url(settings.BROKER_URL, socket_timeout=5).ping()
-    return "Redis answers"
+def _findings(arguments: Namespace, is_wanted: Callable[[str], bool]) -> Iterator[Finding]:
+    from operations import health
+    from operations.probes import cluster, services
 
+    def start() -> str:
+        services.reach_database()
+        with mended_by("Check PORTAL_DATABASE_URL, and that PORTAL_DATA_DIR can be written.", DatabaseError, OSError):
+            start_django()
+        return ""
 
-def _login_node(cluster: Cluster) -> str:
-    files.identity(connections.shell(cluster), as_user=cluster.poll_user)
-    return f"signed in as {cluster.poll_user}"
-
-
-def _scheduler(cluster: Cluster) -> str:
-    backend = connections.backend(cluster)
-    return f"{len(backend.nodes())} nodes in {len(backend.catalog().partitions)} partitions"
-
-
-def _provisioning(cluster: Cluster) -> str:
-    from accounts.provisioning import directory, helper_client
-
-    assert cluster.provisioning
-    slurm = bool(cluster.provisioning.slurm_account)
-    helper_client.call(cluster, "lookup", names=["doctorprobe"], ids=[], slurm=slurm)
-    if cluster.provisioning.ldap is None:
-        return "the helper answers"
-    with directory.opened(cluster.provisioning.ldap) as entries:
-        entries.name_is_free("doctorprobe")
-    return "the helper and the directory answer"
+    checks = health.checks()
+    if (started := find("database", start)).level != "ok":
+        yield started
+        checks = {name: check for name, check in checks.items() if check in health.WITHOUT_DATABASE}
+    yield from (find(*each) for each in (checks | services.checks(arguments.mail_to)).items() if is_wanted(each[0]))
+    for each in settings.SITE.clusters:
+        if is_wanted(each.name):
+            yield from cluster.Probe(each, user=arguments.user or "", partition=arguments.partition).findings()

@@ -1,0 +1,57 @@
+"""What init asks, and which answers it takes."""
+
+import re
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+_HOST = r"[a-z0-9]([a-z0-9.-]{0,200}[a-z0-9])?"
+_PORT = r"(:[1-9][0-9]{0,3}|:[1-5][0-9]{4})?"
+_UNIX_NAME = r"(?!root$)[a-z_][a-z0-9_-]{0,31}"
+
+
+@dataclass(frozen=True)
+class Question:
+    words: str
+    example: str
+    pattern: str
+    is_needed: bool = False
+
+    def fault(self, answer: str) -> str:
+        fits = re.fullmatch(self.pattern, answer, re.ASCII) if answer else not self.is_needed
+        return "" if fits else f"Write it like {self.example}"
+
+
+QUESTIONS = {
+    "ssh": Question("The login node, as you reach it over SSH", "you@login.example.edu", r"\S+", is_needed=True),
+    "url": Question("The portal's address", "https://gpu.example.edu", rf"https://{_HOST}{_PORT}/?", is_needed=True),
+    "apps_url": Question(
+        "The address of notebooks, if it has one yet",
+        "https://*.gpu-apps.example.edu",
+        rf"https://\*\.{_HOST}{_PORT}/?",
+    ),
+    "domain": Question("The mail domain of people who may sign up, if any", "example.edu", rf"(\*\.)?{_HOST}"),
+    "email_url": Question("The mail server, if you know it", "smtp://mail.example.edu", r"smtp(\+tls|\+ssl)?://\S+"),
+}
+OPTIONS = {
+    "poll_user": Question("The portal's own account", "gpuportal", _UNIX_NAME, is_needed=True),
+    "sudo_group": Question("The group of the portal's users", "students", _UNIX_NAME),
+}
+
+
+@dataclass(frozen=True)
+class Answers:
+    ssh: str
+    url: str
+    apps_url: str
+    domain: str
+    email_url: str
+    poll_user: str
+    sudo_group: str
+    run_with: str
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """For the portal and for its proxy."""
+        url, apps_url = self.url.rstrip("/").removesuffix(":443"), self.apps_url.rstrip("/")
+        hosts = {"PORTAL_HOST": urlsplit(url).hostname or "", "PORTAL_APPS_HOST": urlsplit(apps_url).hostname or ""}
+        return {"PORTAL_URL": url, "PORTAL_APPS_URL": apps_url} | hosts

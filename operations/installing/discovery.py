@@ -1,0 +1,56 @@
+"""Looks at a cluster through the admin's own SSH set-up, which has already checked the host's key. It changes nothing."""
+
+import re
+import shlex
+from contextlib import closing
+from dataclasses import dataclass
+
+from schedulers.errors import Refused
+from schedulers.shell import openssh
+from schedulers.shell.connect import Endpoint
+from schedulers.shell.ssh import SshShell
+from schedulers.slurm.cli import SlurmCli
+from schedulers.types import Catalog, Node
+
+
+@dataclass(frozen=True)
+class Discovery:
+    endpoint: Endpoint
+    config: dict[str, str]  # Slurm's.
+    nodes: list[Node]
+    catalog: Catalog
+    own_account: str  # The admin's default Slurm account, if Slurm has accounts.
+    has_poll_user: bool
+    trusted_authorities: str  # The file that sshd already has for TrustedUserCAKeys.
+
+    @property
+    def gpus(self) -> dict[str, int]:
+        kinds = sorted({kind for node in self.nodes for kind in node.gpus})
+        return {kind: sum(node.gpus.get(kind, 0) for node in self.nodes) for kind in kinds}
+
+    @property
+    def summary(self) -> str:
+        gpus = ", ".join(f"{count} × {kind or 'untyped'}" for kind, count in self.gpus.items()) or "none"
+        size = f"{len(self.nodes)} nodes in {len(self.catalog.partitions)} partitions"
+        return f"Found Slurm {self.config.get('SLURM_VERSION', '')}, with {size}. GPUs: {gpus}."
+
+
+def discover(target: str, poll_user: str) -> Discovery:
+    endpoint, own = openssh.resolve(target)
+    if endpoint.proxy_command:
+        raise Refused(f"You reach {endpoint.host} through another host. Run init where the portal can reach it itself.")
+    with closing(SshShell(endpoint, lambda _user: own, service_user=own.user)) as shell:
+        slurm = SlurmCli(shell, poll_user=own.user)
+        config, catalog = slurm.config(), slurm.catalog()
+        sshd = shell.run("cat /etc/ssh/sshd_config.d/*.conf /etc/ssh/sshd_config", as_user=own.user).text
+        trusted = re.findall(r'(?im)^\s*TrustedUserCAKeys[\s=]+"?(/[^\s"]+)', sshd)
+        defaults = [each.account for each in catalog.associations or [] if each.user == own.user and each.is_default]
+        return Discovery(
+            endpoint=endpoint,
+            config=config,
+            nodes=slurm.nodes(),
+            catalog=catalog,
+            own_account=next((each for each in defaults if each != "root"), ""),
+            has_poll_user=shell.run(f"id {shlex.quote(poll_user)}", as_user=own.user).status == 0,
+            trusted_authorities=trusted[0] if trusted else "",
+        )

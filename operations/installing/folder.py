@@ -1,0 +1,90 @@
+"""Writes a campus's settings.
+
+Only the folder's owner can enter it. What is inside is readable by all, so that a container or a unit, whatever its
+user id, can read the parts that are mounted into it, and no others.
+"""
+
+import secrets
+import tempfile
+from pathlib import Path
+from shlex import quote
+
+from cryptography.hazmat.primitives import serialization as ser
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from accounts.helper_archive import pack
+from clusters import site_loading
+from operations.installing.answers import Answers
+from operations.installing.discovery import Discovery
+from operations.installing.site_text import site_text
+
+HELPER = "/usr/local/sbin/gpu-portal-helper"
+_AUTHORITIES = "/etc/ssh/gpu_portal_ca.pub"
+
+
+def write(folder: Path, answers: Answers, found: Discovery) -> str:
+    """Whole or not at all. Returns the lines for the login node."""
+    key = Ed25519PrivateKey.generate()
+    private = key.private_bytes(ser.Encoding.PEM, ser.PrivateFormat.OpenSSH, ser.NoEncryption())
+    public = key.public_key().public_bytes(ser.Encoding.OpenSSH, ser.PublicFormat.OpenSSH).decode()
+    lines = _for_root(answers, found, f"{public} gpu-portal")
+    files: dict[str, str | bytes] = {
+        ".gitignore": "*\n",
+        "portal.env": "".join(f"{name}={value}\n" for name, value in answers.variables.items()),
+        "site/site.toml": site_text(answers, found),
+        "site/sudo_key" if answers.sudo_group else "keys/user_ca": private,
+        "login-node/setup.sh": f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{lines}\n',
+        "login-node/gpu-portal-helper": pack(),
+        **{f"secrets/{name}": f"{value}\n" for name, value in _secrets(answers).items()},
+    }
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+        (draft := Path(scratch, "new")).mkdir(mode=0o700)
+        for name in ("site", "keys", "secrets", "tls", "login-node"):
+            (draft / name).mkdir()
+            (draft / name).chmod(0o755)
+        for name, content in files.items():
+            (draft / name).write_bytes(content.encode() if isinstance(content, str) else content)
+            (draft / name).chmod(0o644)
+        site_loading.load(draft / "site/site.toml")
+        draft.rename(folder)
+    return lines
+
+
+def _secrets(answers: Answers) -> dict[str, str]:
+    database, broker = ("database", "broker") if answers.run_with == "compose" else ("127.0.0.1", "127.0.0.1")
+    database_password, broker_password = secrets.token_hex(24), secrets.token_hex(24)
+    return {
+        "secret_key": secrets.token_urlsafe(50),
+        "metrics_token": secrets.token_hex(24),
+        "email_url": answers.email_url,
+        "database_password": database_password,
+        "database_url": f"postgresql://portal:{database_password}@{database}:5432/portal",
+        "broker_config": f"requirepass {broker_password}",
+        "broker_url": f"redis://:{broker_password}@{broker}:6379/0",
+    }
+
+
+def _for_root(answers: Answers, found: Discovery, public_key: str) -> str:
+    user = answers.poll_user
+    lines = [] if found.has_poll_user else [f"useradd --create-home --shell /bin/bash --password '*' {user}"]
+    rules = [f"{user} ALL=(root) NOPASSWD: {HELPER}"]
+    if answers.sudo_group:
+        rules.append(f"{user} ALL=(%{answers.sudo_group}) NOPASSWD: /bin/bash")
+        keep = "umask 077; mkdir -p ~/.ssh; cat >>~/.ssh/authorized_keys"
+        lines.append(f"printf '\\n%s\\n' {quote(public_key)} | runuser -u {user} -- sh -c {quote(keep)}")
+    elif found.trusted_authorities:  # sshd reads only one such file.
+        lines.append(f"printf '\\n%s\\n' {quote(public_key)} >>{quote(found.trusted_authorities)}")
+    else:
+        lines += [
+            f"echo {quote(public_key)} >{_AUTHORITIES}",
+            "if sshd -T | grep -i '^trustedusercakeys /'; then echo 'Add the key to that file.' >&2; exit 1; fi",
+            f"printf '\\nMatch User *,!root\\n  TrustedUserCAKeys {_AUTHORITIES}\\n' >>/etc/ssh/sshd_config",
+            "sshd -t",
+            "systemctl reload sshd || systemctl reload ssh",
+        ]
+    lines.append(f"install -m 755 gpu-portal-helper {HELPER}")
+    lines += [f"echo {quote(rule)} >>/etc/sudoers.d/gpu-portal" for rule in rules]
+    lines.append("chmod 440 /etc/sudoers.d/gpu-portal")
+    if "jobs" in found.catalog.private and found.catalog.associations is not None:
+        lines.append(f"sacctmgr -i add user {user} account={quote(found.own_account or 'root')} adminlevel=operator")
+    return "\n".join(lines)

@@ -1,0 +1,50 @@
+"""A first site file, with comments where the admin knows more than the cluster does."""
+
+import json
+import re
+
+from clusters.gpus import MIG_PROFILE, UNTYPED
+from clusters.site_people import SLURM_NAME
+from operations.installing.answers import Answers
+from operations.installing.discovery import Discovery
+
+
+def _toml(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)  # Its strings, numbers and lists are TOML's too.
+
+
+def site_text(answers: Answers, found: Discovery) -> str:
+    name = re.sub(r"[^A-Za-z0-9._-]", "-", found.config.get("ClusterName", "")).lstrip("._-")[:64] or "cluster"
+    way_in = ['ca_key_file = "../keys/user_ca"']
+    if answers.sudo_group:
+        way_in = [f"sudo_user = {_toml(answers.poll_user)}", 'sudo_key_file = "sudo_key"']
+    has_account = found.own_account and re.match(SLURM_NAME, found.own_account)
+    lines = [
+        "# docs/site-file.md describes each key. Partitions, limits and accounts are read from Slurm.",
+        'name = "GPU Portal"',
+        "",
+        "[sign_in]",
+        f"allowed_domains = {_toml([answers.domain] if answers.domain else [])}",
+        "",
+        "[[clusters]]",
+        f"name = {_toml(name)}",
+        f"poll_user = {_toml(answers.poll_user)}",
+        "",
+        "[clusters.ssh]",
+        f"host = {_toml(found.endpoint.host)}",
+        f"port = {found.endpoint.port}",
+        f"host_keys = {_toml(list(dict.fromkeys(found.endpoint.host_keys)))}",
+        *way_in,
+        "",
+        "[clusters.provisioning]",
+        '# "link" gives access to Unix accounts that exist. "helper" and "ldap" make them: see docs/accounts.md.',
+        'accounts = "link"',
+        "# If NAME@DOMAIN is always the holder of the account NAME, say so. Else an admin links each person.",
+        f"# link_domain = {_toml(answers.domain.removeprefix('*.') or 'example.edu')}",
+        "# The Slurm account in which approved people are put, with their limits.",
+        f"slurm_account = {_toml(found.own_account)}" if has_account else '# slurm_account = "users"',
+    ]
+    for kind, count in found.gpus.items():
+        lines += ["", f"[clusters.gpus.{_toml(kind or UNTYPED)}]  # Slurm has {count}.", '# title = "As users know it"']
+        lines += ['# share = "1/7"  # Of a card.'] if MIG_PROFILE.search(kind) else ["# memory_gb = 24"]
+    return "\n".join([*lines, ""])

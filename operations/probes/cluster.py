@@ -1,0 +1,213 @@
+"""The links to one cluster, each after those that it rests on."""
+
+import re
+import secrets
+import shlex
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+
+from accounts.provisioning import directory, helper_client
+from clusters import connections
+from clusters.site import Cluster, PersonalCluster
+from operations.findings import Doubt, Fault, Finding, find, mended_by
+from schedulers.errors import SchedulerError
+from schedulers.shell import Result, keys
+from schedulers.shell.tunnels import NotListening
+from schedulers.slurm import cli_output, prepare
+from schedulers.slurm.rest_client import RestClient
+
+OLDEST_SLURM = (22, 5)
+CLOCK_DOUBT_SECONDS = 15
+_NETWORK_DISKS = re.compile("nfs|lustre|gpfs|ceph|fhgfs|beegfs|panfs|weka|cifs|smb|afs|gluster")
+_PROBE_NAME = "doctorprobe"
+
+
+class Probe:
+    def __init__(self, cluster: Cluster, *, user: str = "", partition: str = "") -> None:
+        self.cluster = cluster
+        self._user = user
+        self._partition = partition
+
+    def findings(self) -> Iterator[Finding]:
+        cluster, provisioning = self.cluster, self.cluster.provisioning
+        is_slurm = cluster.has_shell and cluster.transport != "local"
+        # Name, check, whether it applies, and whether the rest would only repeat its failure.
+        for name, check, applies, is_vital in (
+            ("certificate", self.certificate, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, True),
+            ("login node", self.login_node, is_slurm, True),
+            ("acting as a user", self.ordinary_user, is_slurm and self._user, True),
+            ("clock", self.clock, is_slurm, False),
+            ("files", self.files, is_slurm, False),
+            ("port forwarding", self.forwarding, is_slurm and not cluster.interactive.direct, False),
+            ("Slurm version", self.version, is_slurm, True),
+            ("accounting", self.accounting, is_slurm, False),
+            ("shared home", self.shared_home, is_slurm, False),
+            ("JWT", self.jwt, cluster.transport == "rest", False),
+            ("scheduler", self.scheduler, True, False),
+            ("provisioning", self.provisioning, is_slurm and provisioning and provisioning.helper, False),
+        ):
+            if applies:
+                yield (finding := find(f"{cluster.name}: {name}", check))
+                if is_vital and finding.level == "FAIL":
+                    return
+
+    def certificate(self) -> str:
+        fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."
+        with mended_by(fix, SchedulerError):
+            keys.certified_key(lambda public_key: connections.sign(self.cluster, self.cluster.poll_user, public_key))
+        return "the authority's key signs"
+
+    def login_node(self) -> str:
+        try:
+            connections.shell(self.cluster).run("true", as_user=self.cluster.poll_user)
+        except SchedulerError as error:
+            raise Fault(str(error), self._way_in(str(error), self.cluster.poll_user)) from error
+        return f"signed in as {self.cluster.poll_user}"
+
+    def ordinary_user(self) -> str:
+        try:
+            connections.shell(self.cluster).run("true", as_user=self._user)
+        except SchedulerError as error:
+            raise Fault(str(error), self._way_in(str(error), self._user)) from error
+        return f"ran a command as {self._user}"
+
+    def _way_in(self, error: str, user: str) -> str:
+        ssh = self.cluster.ssh
+        if isinstance(self.cluster, PersonalCluster) or ssh is None:
+            return "Make plain ssh to that host work with no password."
+        if "host key" in error:
+            return "If its key was changed on purpose, put /etc/ssh/ssh_host_ed25519_key.pub in ssh.host_keys."
+        if "system account" in error:
+            return "Name an ordinary user, or lower ssh.min_uid."
+        if "sudo" in error:
+            return f"Add to sudoers there: {ssh.sudo_user} ALL=(%GROUP) NOPASSWD: /bin/bash, for a group of {user}'s."
+        if "did not accept" in error and ssh.sudo_user:
+            return f"Put the public half of ssh.sudo_key_file in {ssh.sudo_user}'s authorized_keys."
+        if "did not accept" in error:
+            trust = "add the authority's public key to sshd's TrustedUserCAKeys and reload sshd"
+            return f"Make the account {user}, {trust}. The two clocks must agree within a minute."
+        if "No shell" in error:
+            return f"Give {user} a login shell, and install bash."
+        return "Check ssh.host, ssh.port and the firewall, and that the key's file can be read."
+
+    def clock(self) -> str:
+        before = time.time()
+        theirs = self._run("date +%s", login=False).text.strip()
+        if not theirs.isdigit():
+            raise Fault("date did not print the time.", "Install GNU coreutils on the login node.")
+        apart = max(int(theirs) - time.time(), before - int(theirs) - 1, 0)
+        if apart > CLOCK_DOUBT_SECONDS:
+            kind = Fault if apart > keys.CLOCK_SKEW_SECONDS else Doubt
+            fix = "Run NTP on both. Certificates and tokens fail when the clocks are a minute apart."
+            raise kind(f"The login node's clock is {apart:.0f} s from this machine's.", fix)
+        return "it agrees with this machine's"
+
+    def files(self) -> str:
+        fix = "Give sshd a `Subsystem sftp` line, and the account a home folder."
+        with mended_by(fix, SchedulerError, OSError), connections.shell(self.cluster).disk(as_user=self._who) as disk:
+            disk.stat(disk.home)
+        return "SFTP works"
+
+    def forwarding(self) -> str:
+        port = self.cluster.ssh.port if self.cluster.ssh else 22
+        try:
+            with suppress(NotListening):  # sshd tried, which is all that is asked.
+                connections.shell(self.cluster).connect("127.0.0.1", port, as_user=self._who).close()
+        except SchedulerError as error:
+            raise Doubt(str(error), "Sessions need it. Allow it in sshd_config, or set interactive.direct.") from error
+        return "allowed"
+
+    def version(self) -> str:
+        result = self._run("sinfo --version")
+        found = re.search(r"(\d+)\.(\d+)\S*", result.text)
+        if result.status or not found:
+            fix = f"Put Slurm's commands on the PATH of a login shell, for {self.cluster.poll_user} and all users."
+            raise Fault(f"sinfo did not run: {result.stderr or result.text}", fix)
+        if (int(found[1]), int(found[2])) < OLDEST_SLURM:
+            raise Doubt(f"Slurm {found[0]} is older than any that was tested.", "Upgrade it to 22.05 or later.")
+        return f"Slurm {found[0]}"
+
+    def accounting(self) -> str:
+        result, user = self._run("timeout 20 sacct --allusers -nX -S now -o JobID"), self.cluster.poll_user
+        if "accounting storage is disabled" in result.stderr:
+            text = "Slurm keeps no accounts, so there are no budgets, and a job that ends unseen has no outcome."
+            raise Doubt(text, "Set up slurmdbd, and AccountingStorageType=accounting_storage/slurmdbd.")
+        if result.status:
+            raise Fault(f"sacct failed: {result.stderr[-300:] or 'no answer'}", "Start slurmdbd, and read its log.")
+        catalog = cli_output.settings_of(cli_output.config((shown := self._run("scontrol show config")).text))
+        if shown.status:
+            raise Fault(f"scontrol failed: {shown.stderr[-300:]}", "Start slurmctld, and read its log.")
+        if "jobs" in catalog.private:
+            level = self._run(f"sacctmgr -nP show user {shlex.quote(user)} format=AdminLevel").text.strip()
+            if level not in ("Operator", "Administrator"):
+                fix = f"Run: sacctmgr add user {user} account=ACCOUNT adminlevel=operator"
+                raise Fault(f"PrivateData hides other people's jobs from {user}.", fix)
+        if not catalog.counts_gpus:
+            text = "Slurm does not count GPUs, so limits and reports leave them out."
+            raise Doubt(text, "Add gres/gpu to AccountingStorageTRES in slurm.conf.")
+        return "sacct answers, and counts GPUs"
+
+    def shared_home(self) -> str:
+        if not self._user:
+            kind = self._run("stat -f -c %T .", login=False).text.strip()
+            if not _NETWORK_DISKS.search(kind):
+                text = f"Homes are on {kind}, which the nodes see only if the login node exports it."
+                raise Doubt(text, "To find out with a job, add --user NAME.")
+            return f"it is on {kind}"
+        partition = shlex.quote(f"--partition={self._partition}") if self._partition else ""
+        job = f"srun --job-name=gpu-portal-doctor --time=1 --immediate=20 {partition}"
+        look = """sh -c '[ -f "$0" ] && echo shared || echo apart' "$probe" """
+        name = f".gpu-portal-doctor-{secrets.token_hex(4)}"
+        result = self._run(f'probe=$PWD/{name}; : >"$probe" && {job} {look}; rm -f "$probe"', user=self._user)
+        if "apart" in result.text.split():
+            fix = "Mount the home folders on every node, at the same path. Logs and sessions need that."
+            raise Fault(f"A job of {self._user}'s did not see a file in their home on the login node.", fix)
+        if "shared" not in result.text.split():
+            fix = "Name a user who may run jobs, and with --partition one that has a free core."
+            raise Doubt(f"The job did not run: {result.stderr[-300:]}", fix)
+        return "a job saw a file from the login node"
+
+    def jwt(self) -> str:
+        rest = self.cluster.rest
+        assert rest
+        fix = "Check rest.url and rest.ca_file, and that rest.jwt_key_file is a copy of Slurm's jwt_hs256.key."
+        with mended_by(fix, SchedulerError, OSError):
+            client = RestClient(rest.url, rest.jwt_key_file, ca_file=rest.ca_file, version=rest.version)
+            client.get("slurm", "partitions", user=self.cluster.poll_user)
+        return f"slurmrestd accepts the token, on {client.version(self.cluster.poll_user)}"
+
+    def scheduler(self) -> str:
+        kind = self.cluster.transport
+        fix = "Start slurmctld, and check this cluster's transport in the site file."
+        if not self.cluster.has_shell:
+            fix = f"Check the address, the credentials and the certificate in [clusters.{kind}], and their rights."
+        with mended_by(fix, SchedulerError, OSError):
+            backend = connections.backend(self.cluster)
+            nodes = backend.nodes()
+            if self.cluster.has_shell:
+                return f"{len(nodes)} nodes in {len(backend.catalog().partitions)} partitions"
+            return f"{kind.title()} answers, with {len(nodes)} nodes and {len(backend.queue())} jobs"
+
+    def provisioning(self) -> str:
+        config = self.cluster.provisioning
+        assert config
+        rule = f"{self.cluster.poll_user} ALL=(root) NOPASSWD: {config.helper}"
+        with mended_by(f"Install the file from `gpu-portal helper FILE`, and add to sudoers: {rule}", SchedulerError):
+            helper_client.call(self.cluster, "lookup", names=[_PROBE_NAME], ids=[], slurm=bool(config.slurm_account))
+        if config.ldap is None:
+            return "the helper answers"
+        fix = "Check url, bind_dn and password_file in [clusters.provisioning.ldap]."
+        with mended_by(fix, SchedulerError), directory.opened(config.ldap) as entries:
+            entries.name_is_free(_PROBE_NAME)
+        return "the helper and the directory answer"
+
+    @property
+    def _who(self) -> str:
+        return self._user or self.cluster.poll_user
+
+    def _run(self, command: str, *, user: str = "", login: bool = True) -> Result:
+        with mended_by("See whether the login node or Slurm is overloaded, and try again.", SchedulerError):
+            return connections.shell(self.cluster).run(
+                prepare.CLEAN_ENVIRONMENT + command, as_user=user or self.cluster.poll_user, login=login, timeout=60
+            )

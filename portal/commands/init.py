@@ -1,0 +1,47 @@
+import sys
+import textwrap
+from argparse import Namespace
+from pathlib import Path
+
+from django.core.exceptions import ValidationError
+
+from operations.installing import discovery, folder
+from operations.installing.answers import OPTIONS, QUESTIONS, Answers, Question
+from schedulers.errors import SchedulerError
+
+
+def run(arguments: Namespace) -> None:
+    place = Path(arguments.folder).absolute()
+    try:
+        if place.exists() and any(place.iterdir()):
+            raise ValidationError(f"{place} is not empty, and its keys may be in use. Name a new folder.")
+        given = {name: _answer(name, each, getattr(arguments, name)) for name, each in (QUESTIONS | OPTIONS).items()}
+        answers = Answers(**given, run_with=arguments.run_with)
+        found = discovery.discover(answers.ssh, answers.poll_user)
+        lines = folder.write(place, answers, found)
+    except SchedulerError as error:
+        raise ValidationError(str(error)) from error
+    except OSError as error:
+        raise ValidationError(f"{place} cannot be written: {error.strerror}.") from error
+    start = "docker compose up --detach --wait" if answers.run_with == "compose" else "the units in deploy/systemd/"
+    print(f"{found.summary}\nWrote {place}. Read over site/site.toml in it. Then:\n")
+    print(f"1. Copy its login-node/ to {found.endpoint.host}, and run setup.sh there as root. It does this:\n")
+    print(textwrap.indent(lines, "     "))
+    print("\n2. Put the portal's certificate in its tls/, as fullchain.pem and privkey.pem, both with mode 644.")
+    print(f"3. Start the portal with {start}")
+    print("4. Run gpu-portal doctor where the worker runs. docs/install.md has the rest.")
+
+
+def _answer(name: str, question: Question, given: str | None) -> str:
+    """Asked until it is right, unless it came as an option or there is no terminal."""
+    while given is None and name in QUESTIONS and sys.stdin.isatty():
+        try:
+            typed = input(f"{question.words} (such as {question.example}): ").strip()
+        except EOFError:
+            sys.exit(1)
+        if not (fault := question.fault(typed)):
+            return typed
+        print(fault)
+    if fault := question.fault(given or ""):
+        raise ValidationError(f"--{name.replace('_', '-')} is {'not right' if given else 'needed'}. {fault}")
+    return given or ""
