@@ -1,7 +1,6 @@
-"""Looks at a cluster through the admin's own SSH set-up, which has already checked the host's key. It changes nothing."""
+"""Looks at a cluster through the admin's own SSH set-up, which already knows the host's key. It changes nothing."""
 
 import re
-import shlex
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -20,7 +19,6 @@ class Discovery:
     nodes: list[Node]
     catalog: Catalog
     own_account: str  # The admin's default Slurm account, if Slurm has accounts.
-    has_poll_user: bool
     trusted_authorities: str  # The file that sshd already has for TrustedUserCAKeys.
 
     @property
@@ -35,7 +33,7 @@ class Discovery:
         return f"Found Slurm {self.config.get('SLURM_VERSION', '')}, with {size}. GPUs: {gpus}."
 
 
-def discover(target: str, poll_user: str) -> Discovery:
+def discover(target: str) -> Discovery:
     endpoint, own = openssh.resolve(target)
     if endpoint.proxy_command:
         raise Refused(f"You reach {endpoint.host} through another host. Run init where the portal can reach it itself.")
@@ -51,6 +49,5 @@ def discover(target: str, poll_user: str) -> Discovery:
             nodes=slurm.nodes(),
             catalog=catalog,
             own_account=next((each for each in defaults if each != "root"), ""),
-            has_poll_user=shell.run(f"id {shlex.quote(poll_user)}", as_user=own.user).status == 0,
             trusted_authorities=trusted[0] if trusted else "",
         )

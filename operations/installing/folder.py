@@ -66,7 +66,7 @@ def _secrets(answers: Answers) -> dict[str, str]:
 
 def _for_root(answers: Answers, found: Discovery, public_key: str) -> str:
     user = answers.poll_user
-    lines = [] if found.has_poll_user else [f"useradd --create-home --shell /bin/bash --password '*' {user}"]
+    lines = [f"getent passwd {user} || useradd --create-home --shell /bin/bash --password '*' {user}"]
     rules = [f"{user} ALL=(root) NOPASSWD: {HELPER}"]
     if answers.sudo_group:
         rules.append(f"{user} ALL=(%{answers.sudo_group}) NOPASSWD: /bin/bash")

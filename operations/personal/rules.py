@@ -27,12 +27,15 @@ class Rule:
     blank: dict[str, Any] = field(default_factory=dict)
     parts: tuple[str, ...] = ()  # Relations whose rows are exported inside each row.
     only: tuple[str, ...] = ()  # For rows that are mostly about someone else: the columns to export.
-    withheld: tuple[str, ...] = ()  # Secrets, besides those that their names give away.
+    withheld: tuple[str, ...] = ()  # Files, and secrets besides those that their names give away.
 
 
 _JOB = {"name": "erased", "login": "", "script": "", "folder": "", "typed": None, "records": [], "diagnosis": None}
 # In the order of erasure: a row comes before those that it protects.
 RULES: dict[str, Rule | None] = {
+    "api.CallCount.user": Rule(),
+    "api.Webhook.owner": Rule(parts=("deliveries",)),
+    "workloads.Code.owner": Rule(withheld=("archive",)),
     "courses.TopUp.asker": Rule(),
     "courses.Member.user": Rule(),
     "courses.Member.email": Rule(),
@@ -89,7 +92,7 @@ def rows_of(person: User) -> Iterator[tuple[Any, Rule, QuerySet[Any]]]:
         raise ImproperlyConfigured(f"operations/personal/rules.py needs a rule for {', '.join(unruled)}.")
     addresses = addresses_of(person)
     for label, rule in RULES.items():
-        if rule is None:
+        if rule is None or label not in found:
             continue
         column, rows = found[label], found[label].model._base_manager.order_by("pk")
         if column.is_relation:

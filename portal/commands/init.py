@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> None:
             raise ValidationError(f"{place} is not empty, and its keys may be in use. Name a new folder.")
         given = {name: _answer(name, each, getattr(arguments, name)) for name, each in (QUESTIONS | OPTIONS).items()}
         answers = Answers(**given, run_with=arguments.run_with)
-        found = discovery.discover(answers.ssh, answers.poll_user)
+        found = discovery.discover(answers.ssh)
         lines = folder.write(place, answers, found)
     except SchedulerError as error:
         raise ValidationError(str(error)) from error

@@ -1,0 +1,124 @@
+import io
+import json
+import subprocess
+from importlib.metadata import version
+from zipfile import ZipFile
+
+import psycopg
+import pytest
+from django.apps import apps
+from django.core.exceptions import ValidationError
+from django.db import DatabaseError, transaction
+
+from accounts.models import AccessRequest, AuditEvent, Notice, User
+from accounts.notices import notify
+from courses.models import Course
+from jobs import tracking
+from jobs.models import Job
+from operations import backups, restoring
+from tests.support import DATA
+
+RELEASES = sorted((DATA / "releases").glob("*.zip"))
+STALE = "Before a release, run: python -m tests.operations.store_release"
+
+
+def tables(data):
+    with ZipFile(io.BytesIO(data)) as archive:
+        names = [each for each in archive.namelist() if each.endswith(".jsonl")]
+        rows = {name: [json.loads(line) for line in archive.read(name).splitlines()] for name in names}
+    # Each database sorts text in its own way.
+    return {name: sorted(found, key=lambda row: json.dumps(row, sort_keys=True)) for name, found in rows.items()}
+
+
+def backup():
+    backups.write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def edited(data, name, change):
+    with ZipFile(io.BytesIO(data)) as old, ZipFile(file := io.BytesIO(), "w") as new:
+        for each in old.namelist():
+            new.writestr(each, change(old.read(each)) if each == name else old.read(each))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("path", RELEASES, ids=lambda path: path.stem)
+def test_what_a_release_stored_opens_whole(app, path):
+    with path.open("rb") as file:
+        manifest = restoring.restore(file)
+    counts = {each._meta.db_table: each._base_manager.count() for each in apps.get_models(include_auto_created=True)}
+    assert {name for name, table in manifest.tables.items() if counts[name] < table.rows} == set()
+    for model in apps.get_models():
+        assert all(isinstance(str(each), str) for each in model._base_manager.all()[:20])
+
+    admin = app.browser(User.objects.get(username="trial"))
+    pages = ["/", "/jobs/", "/people/", "/audit/", "/cluster/", "/cluster/queue/", "/benchmarks/", "/health/"]
+    pages += [each.get_absolute_url() for each in (*Course.objects.all(), *AccessRequest.objects.all()[:3])]
+    assert dict.fromkeys(pages, 200) == {page: admin.get(page).status_code for page in pages}
+    assert all(job.statuses for job in Job.objects.filter(state="completed"))
+    sample = User.objects.get(email="asample@example.edu")
+    assert "echo sample" in app.browser(sample).get(sample.jobs.filter(session=None)[0].get_absolute_url()).text
+
+
+def test_the_commands_move_everything_to_postgresql_and_back(portal, postgres_url):
+    def run(*arguments, stdin=b"", **env):
+        options = {"env": portal.env | env, "cwd": portal.folder, "input": stdin, "capture_output": True}
+        return subprocess.run([*portal.program, *arguments], **options)
+
+    stored, there = DATA / f"releases/{version('gpu-portal')}.zip", {"PORTAL_DATABASE_URL": postgres_url}
+    with psycopg.connect(postgres_url):
+        assert b"Stop the web server" in run("restore", stored, **there).stderr
+    assert (done := run("restore", "-", stdin=stored.read_bytes(), **there)).returncode == 0, (done.stderr, STALE)
+    assert run("backup", "moved.zip", **there).returncode == 0
+    assert (portal.folder / "moved.zip").stat().st_mode & 0o777 == 0o600
+    assert run("restore", "moved.zip").returncode == 0
+    before, after = tables(stored.read_bytes()), tables(run("backup", "-").stdout)
+    changed = {name for name in before | after if before.get(name) != after.get(name)}
+    assert changed <= {"jobs_job.jsonl"}, STALE
+    ended = [
+        [row for row in each["jobs_job.jsonl"] if not {"new", "submitting"} & {*map(str, row)}]
+        for each in (before, after)
+    ]
+    assert ended[0] == ended[1] != []
+    with psycopg.connect(postgres_url) as connection:
+        assert connection.execute("SELECT count(*) FROM operations_backup").fetchone() == (1,)
+
+
+def test_a_restore_sends_no_job_twice_and_reuses_no_id(app, monkeypatch):
+    alice = app.user("alice")
+    notify(alice, "Odd MARK text", "", mail=False)
+    notify(alice, "Deleted", "", mail=False)
+    last = Notice.objects.latest("pk").pk
+    Notice.objects.filter(pk=last).delete()
+    job = app.request("echo once")
+    data = edited(backup(), "accounts_notice.jsonl", lambda rows: rows.replace(b"MARK", b"\\u0000"))
+    sent = app.until(job, "completed")
+
+    restoring.restore(io.BytesIO(data), replace=True)
+    assert Notice.objects.get().subject in ("Odd \0 text", "Odd \ufffd text")
+    assert Notice.objects.create(user=alice).pk == last + 1
+    monkeypatch.setattr(tracking, "DOUBT", tracking.DOUBT * 0)
+    app.tasks.append(("submit_job", (str(job.pk),)))
+    app.work()
+    assert app.until(job, "completed").remote_id == sent.remote_id
+    with pytest.raises(DatabaseError, match="cannot be changed"), transaction.atomic():
+        AuditEvent.objects.all().delete()
+
+
+def test_a_restore_that_is_refused_changes_nothing(app):
+    app.user("alice")
+    data = backup()
+    app.user("bob")
+    before = tables(backup())
+    later = edited(data, "manifest.json", lambda text: text.replace(b"0001_initial", b"9999_later"))
+    for given, replace, words in (
+        (data, False, "add --replace"),
+        (b"", True, "not a whole file"),
+        (data[: len(data) // 2], True, "not a whole file"),
+        (edited(data, "manifest.json", lambda text: b"[]"), True, "not a whole file"),
+        (later, True, "that or a later one"),
+        (edited(data, "accounts_user.jsonl", lambda rows: b""), True, "rows of accounts_user are missing"),
+    ):
+        with pytest.raises(ValidationError, match=words):
+            restoring.restore(io.BytesIO(given), replace=replace)
+    assert tables(backup()) == before
