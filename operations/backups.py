@@ -38,12 +38,12 @@ class Manifest(BaseModel):
 
 def models_after(migrations: Iterable[schema.Migration]) -> dict[str, type[Model]]:
     loader = MigrationLoader(None)
-    state = loader.project_state([each for each in migrations if each in loader.graph.nodes])  # type: ignore[arg-type]
+    state = loader.project_state([each for each in migrations if each in loader.graph.nodes])
     return {each._meta.db_table: each for each in state.apps.get_models(include_auto_created=True)}
 
 
 def columns_of(model: type[Model]) -> list[str]:
-    return sorted(each.attname for each in model._meta.local_concrete_fields)  # type: ignore[attr-defined]
+    return sorted(each.attname for each in model._meta.local_concrete_fields)
 
 
 def write(file: IO[bytes]) -> Manifest:

@@ -91,8 +91,8 @@ def data_folder() -> str:
 
 
 def outgoing_mail() -> str:
-    if getattr(settings, "EMAIL_FILE_PATH", None):
-        text = _("Mail is written to %s, and reaches nobody.") % settings.EMAIL_FILE_PATH
+    if folder := getattr(settings, "EMAIL_FILE_PATH", None):
+        text = _("Mail is written to %s, and reaches nobody.") % folder
         raise Doubt(text, _("Set PORTAL_EMAIL_URL to your mail server, such as smtp+tls://USER:PASSWORD@HOST:587."))
     if late := Notice.objects.exclude(mail_due_at=None).filter(created_at__lt=timezone.now() - LATE).count():
         raise Fault(_("Messages that are late: %d.") % late, _("Run gpu-portal doctor, which tries the mail server."))

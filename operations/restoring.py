@@ -73,7 +73,7 @@ def _make_tables(manifest: Manifest) -> None:
     graph = executor.loader.graph
     wanted = [each for each in manifest.migrations if each in graph.nodes]
     in_order = dict.fromkeys(step for each in wanted for step in graph.forwards_plan(each))
-    executor.migrate(wanted, plan=[(graph.nodes[each], False) for each in in_order])  # type: ignore[misc]
+    executor.migrate(wanted, plan=[(graph.nodes[each], False) for each in in_order])
 
 
 def _load(archive: ZipFile, model: type[Model], table: Table) -> None:

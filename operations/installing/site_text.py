@@ -3,10 +3,11 @@
 import json
 import re
 
-from clusters.gpus import MIG_PROFILE, UNTYPED
+from clusters.gpus import UNTYPED
 from clusters.site_people import SLURM_NAME
 from operations.installing.answers import Answers
 from operations.installing.discovery import Discovery
+from schedulers.slurm.gres import MIG_PROFILE
 
 
 def _toml(value: object) -> str:

@@ -77,7 +77,8 @@ def _blank_runs(person: User) -> None:
 
 def _erase_mentions(person: User) -> None:
     """Notices that others got about them, and their addresses in the trail of others' acts."""
-    paths = [each.get_absolute_url() for each in (*person.requests.all(), *person.reports.all())]
+    paths = [each.get_absolute_url() for each in person.requests.all()]
+    paths += [each.get_absolute_url() for each in person.reports.all()]
     about = Q(path__in=[*paths, reverse("accounts:person", args=[person.pk])])
     addresses = addresses_of(person)
     for word in [*addresses, *[person.name] * (" " in person.name)]:  # One word alone may be anything.

@@ -26,11 +26,12 @@ class Rule:
     fate: Literal["delete", "keep"] = "delete"
     blank: dict[str, Any] = field(default_factory=dict)
     parts: tuple[str, ...] = ()  # Relations whose rows are exported inside each row.
-    only: tuple[str, ...] = ()  # For rows that are mostly about someone else: the columns to export.
+    only: tuple[str, ...] = ()  # For rows that are about someone else too: the columns to export.
     withheld: tuple[str, ...] = ()  # Files, and secrets besides those that their names give away.
 
 
-_JOB = {"name": "erased", "login": "", "script": "", "folder": "", "typed": None, "records": [], "diagnosis": None}
+_JOB: dict[str, Any] = {"name": "erased", "records": [], "typed": None, "diagnosis": None, "refusal": None}
+_JOB |= dict.fromkeys(("login", "script", "folder", "note"), "")
 # In the order of erasure: a row comes before those that it protects.
 RULES: dict[str, Rule | None] = {
     "api.CallCount.user": Rule(),
@@ -43,7 +44,7 @@ RULES: dict[str, Rule | None] = {
     "courses.DailyUse.login": Rule("keep"),
     "interactive.Session.owner": Rule(withheld=("report",)),
     "benchmarks.Schedule.owner": Rule(),
-    "jobs.Job.owner": Rule(blank=_JOB | {"note": "", "refusal": None}, parts=("events",)),
+    "jobs.Job.owner": Rule(blank=_JOB, parts=("events",)),
     "jobs.JobTemplate.owner": Rule(),
     "monitor.IdleSpell.user": Rule(),
     "clusters.Login.username": Rule(),
@@ -60,7 +61,9 @@ RULES: dict[str, Rule | None] = {
     "accounts.CertificateRequest.user": Rule(),
     "accounts.Notice.user": Rule(),
     "accounts.ProblemReport.user": Rule(),
-    "accounts.AuditEvent.subject": Rule("keep", blank={"subject_label": "Erased person", "detail": ""}),
+    "accounts.AuditEvent.subject": Rule(
+        "keep", blank={"subject_label": "Erased person", "detail": ""}, only=("at", "action", "detail")
+    ),
     "accounts.AuditEvent.actor": Rule("keep", blank={"actor_label": "Erased person"}, only=("at", "action")),
     "accounts.User_groups.user": Rule(),
     "accounts.User_user_permissions.user": Rule(),

@@ -37,7 +37,9 @@ def reach_database() -> None:
     """Past the pool, which waits for long and then hides the cause."""
     if connection.vendor == "postgresql":
         with mended_by("Start PostgreSQL, and check PORTAL_DATABASE_URL.", psycopg.Error):
-            psycopg.connect(**connection.get_connection_params() | {"connect_timeout": SECONDS}).close()
+            given = connection.get_connection_params()
+            given.setdefault("connect_timeout", SECONDS)
+            psycopg.connect(**given).close()
 
 
 def mail_server(to: str) -> str:

@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> None:
     connection.settings_dict["OPTIONS"].pop("pool", None)  # Any other connection is then another process's.
     with tempfile.TemporaryFile() if arguments.file == "-" else opened(arguments.file) as file:
         if arguments.file == "-":
-            shutil.copyfileobj(sys.stdin.buffer, file)  # type: ignore[misc]
+            shutil.copyfileobj(sys.stdin.buffer, file)
         manifest = restoring.restore(file, replace=arguments.replace)
     rows = sum(each.rows for each in manifest.tables.values())
     print(f"Restored {rows} rows, as they were at {manifest.made_at} in release {manifest.release}.")

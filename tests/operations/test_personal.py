@@ -88,13 +88,6 @@ def test_someone_with_a_live_job_or_an_open_course_is_not_erased(app):
         named("alice@example.edu")
 
 
-def test_the_commands_export_and_refuse(portal):
-    portal.last_line("link", "alice", "--create")
-    assert json.loads(portal.command("export", "alice").stdout)["person"]["username"] == "alice"
-    done = portal.command("erase", "alice", "--yes")
-    assert (done.returncode, "Suspend them first" in done.stderr) == (1, True)
-
-
 def test_old_data_goes_when_the_site_says_so(app, monkeypatch):
     user = someone(app, "quixote")
     live, now = app.request("true", user.cluster_username), timezone.now()

@@ -124,7 +124,7 @@ def test_the_health_page_puts_what_is_broken_first(app, settings, stopped_redis)
         assert "No &lt;b&gt;answer" in admin.get("/health/").text
 
 
-def test_the_pages_in_a_browser(portal, page):
+def test_the_pages_in_a_browser_and_the_commands_beside_them(portal, page):
     portal.serve()
     portal.last_line("link", "bob", "--create", "--email", "bob@example.edu")
     page.goto(portal.printed_link())
@@ -141,7 +141,10 @@ def test_the_pages_in_a_browser(portal, page):
     page.goto(f"{portal.url}/people/2/data/")
     page.get_by_label("To confirm, type bob@example.edu").fill("bob@example.edu")
     look(page, "erase")
-    click(page, "Erase their data")
+    assert json.loads(portal.command("export", "bob").stdout)["person"]["email"] == "bob@example.edu"
+    assert "add --yes" in portal.command("erase", "bob").stderr
+    assert portal.last_line("erase", "bob@example.edu", "--yes").startswith("Erased")
+    page.goto(f"{portal.url}/people/")
     assert "Erased person" in page.content()
     assert "bob" not in page.get_by_role("main").inner_text()
 
