@@ -92,6 +92,7 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
+    "portal.resting.stamped",
     "portal.middleware.SignInRequired",
     "accounts.second_factor.SecondFactorRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
@@ -201,7 +202,8 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"lines": {"()": f"operations.logs.{_LOG_FORMAT.title()}"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines"}},
+    "filters": {"outage": {"()": "portal.outage.InOneLine"}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines", "filters": ["outage"]}},
     "root": {"handlers": ["stderr"], "level": "ERROR" if _LOG_LEVEL == "error" else "WARNING"},
     "loggers": {
         "portal": {"level": _LOG_LEVEL.upper()},

@@ -7,7 +7,7 @@ from django.utils import timezone
 from accounts.models import Account, Grant, User
 from clusters.dispatch import enqueue
 
-MAX_AT_ONCE = 3  # Of a worker's threads. The rest stay free for jobs while a whole class is enrolled.
+MAX_AT_ONCE = 3  # Over all workers, to spare the login node while a whole class is enrolled.
 
 
 def changed(user: User) -> None:

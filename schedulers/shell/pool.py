@@ -13,6 +13,8 @@ from schedulers.shell.connect import CONNECT_SECONDS
 CHANNELS = 8  # sshd allows 10 on a connection, and takes a moment to free a closed one.
 WAIT_SECONDS = 60
 IDLE_SECONDS = 120
+MAX_IDLE = 100  # Each costs a thread here, and two processes on the login node.
+SIGNING_IN = 3  # sshd starts to drop connections when ten are signing in, and other processes use it too.
 # sshd checks a certificate only at sign-in. Ending connections makes a withdrawn right take effect.
 LIFETIME_SECONDS = 900
 
@@ -38,6 +40,7 @@ class Pool:
         self._connect = connect
         self._links: dict[str, _Link] = {}
         self._lock = threading.Lock()
+        self._signing_in = threading.BoundedSemaphore(SIGNING_IN)
 
     @contextmanager
     def channel(self, login: str) -> Iterator[paramiko.Channel]:
@@ -61,11 +64,14 @@ class Pool:
     def _link(self, login: str) -> Iterator[_Link]:
         with self._lock:
             now = time.monotonic()
-            for name in [name for name, link in self._links.items() if link.is_due(now)]:
-                self._links.pop(name).close()
+            surplus = [self._links.pop(name) for name, link in list(self._links.items()) if link.is_due(now)]
             link = self._links.setdefault(login, _Link())
             link.users += 1
+            idle = sorted((each.used_at, name) for name, each in self._links.items() if not each.users)
+            surplus += [self._links.pop(name) for _used_at, name in idle[:-MAX_IDLE]]
         try:
+            for each in surplus:
+                each.close()
             yield link
         finally:
             with self._lock:
@@ -77,12 +83,20 @@ class Pool:
             while self._links:
                 self._links.popitem()[1].close()
 
+    def _sign_in(self, login: str) -> paramiko.Transport:
+        if not self._signing_in.acquire(timeout=CONNECT_SECONDS):
+            raise Unavailable("The login node is slow to take connections.")
+        try:
+            return self._connect(login)
+        finally:
+            self._signing_in.release()
+
     def _open(self, link: _Link, login: str, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
         """A kept connection may have died unseen, so one failure leads to a new connection."""
         for _attempt in range(2):
             with link.connecting:
                 if link.transport is None or not link.transport.is_active():
-                    link.transport = self._connect(login)
+                    link.transport = self._sign_in(login)
                 transport = link.transport
             try:
                 return transport.open_channel(kind, to, ("127.0.0.1", 0), timeout=CONNECT_SECONDS)

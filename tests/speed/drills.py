@@ -1,0 +1,163 @@
+"""scripts/test -s tests/speed/drills.py
+
+Each fault strikes ten seconds into a deadline night's minute, with the same 500 students watching throughout. Nothing
+is mended by hand: a process that ends is started again, and that is all. DRILLS names some faults, with commas.
+"""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from tests.support import eventually
+from tests.support.campus import Campus, add_students
+from tests.support.crowd import Crowd, percentile
+from tests.support.relay import Relay
+
+STUDENTS, SUBMITTING = 500, 300
+
+
+@pytest.fixture
+def campus(portal):
+    """On a small disk of its own."""
+    disk = tempfile.mkdtemp(dir="/var/tmp")
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m,mode=755", "tmpfs", disk], check=True)
+    campus = Campus(portal, Path(disk))
+    yield campus
+    campus.stop()
+    subprocess.run(["umount", "-l", disk], check=True)
+    os.rmdir(disk)
+
+
+def faults(lab, campus, relay):
+    """By name, how long it lasts and what brings it about."""
+
+    @contextmanager
+    def killed(name):
+        campus.services[name].kill(down_for=10)
+        yield
+
+    @contextmanager
+    def stopped(name, start):
+        """For sshd, with every session that it has open."""
+        lab.run(f"pkill '^{name}'; while pgrep '^{name}'; do sleep 0.2; done")
+        yield
+        lab.run(f"{start} </dev/null &>/dev/null")
+
+    @contextmanager
+    def hung():
+        relay.hold_answers = True
+        yield
+        relay.hold_answers = False
+
+    @contextmanager
+    def full():
+        with (campus.disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
+            while True:
+                filler.write(bytes(2**16))
+        yield
+        (campus.disk / "filler").unlink()
+
+    @contextmanager
+    def doubled():
+        campus.run("second worker", "worker")
+        yield
+        campus.services["second worker"].stop()
+
+    return {
+        "worker": (10, killed("worker")),
+        "web": (10, killed("web")),
+        "redis": (10, killed("redis")),
+        "postgresql": (10, killed("postgresql")),
+        "slurmctld": (60, stopped("slurmctld", "runuser -u slurm -- slurmctld")),
+        "slurmdbd": (60, stopped("slurmdbd", "runuser -u slurm -- env LD_LIBRARY_PATH=/lab/lib slurmdbd")),
+        "sshd": (60, stopped("sshd", "/usr/sbin/sshd")),
+        "hang": (60, hung()),
+        "disk": (45, full()),
+        "schedulers": (50, doubled()),
+    }
+
+
+def forms(fault):
+    """Every tenth job fails. While the way to the second cluster hangs, every second job is for it."""
+    for number in range(SUBMITTING):
+        name = f"{fault}-{number}"
+        yield {
+            "cluster": "far" if fault == "hang" and number % 2 else "lab",
+            "name": name,
+            "command": f"python3 -IS train.py {name} 1 {0 if number % 10 else 3}",
+            **({"gpu": "none", "partition": "", "sampled": "", "cpus": "1"} if number % 20 else {}),
+        }
+
+
+def test_drills(lab, portal, campus):
+    relay, site = Relay(lab.ssh_port), lab.site_text()
+    far = site[site.index("[[clusters]]") :].replace('name = "lab"', 'name = "far"')
+    site += far.replace(f"port = {lab.ssh_port}", f"port = {relay.port}")
+    since = lab.run("date +%s")
+    crowd = Crowd(portal.port, campus.start(site, add_students(lab, STUDENTS)), 60)
+    time.sleep(65)
+
+    def unsent():
+        with suppress(Exception):
+            return campus.query("SELECT count(*) FROM jobs_job WHERE state IN ('new', 'submitting')")[0][0]
+        return 1
+
+    table, wanted, spans = faults(lab, campus, relay), os.environ.get("DRILLS"), {}
+    for name in wanted.split(",") if wanted else table:
+        seconds, fault = table[name]
+        crowd.submit(list(forms(name)), 54)
+        time.sleep(10)
+        struck = time.monotonic()
+        with fault:
+            time.sleep(seconds)
+        spans[name] = (struck, lifted := time.monotonic())
+        eventually(lambda: crowd.is_done, 300)
+        failures = [each.at + each.seconds for each in crowd.answers if each.at > struck - 5 and each.status != "ok"]
+        last = max(max(failures, default=lifted) - lifted, 0)
+        print(f"{name}: {len(failures)} requests failed, the last {last:.0f} s after the fault ended", flush=True)
+
+    eventually(lambda: not unsent(), 600)
+    live = "SELECT 1 FROM jobs_job WHERE state IN ('queued', 'running') OR examine_at IS NOT NULL"
+    eventually(lambda: time.sleep(2) or not campus.query(live), 900)
+    settled = time.monotonic()
+    time.sleep(10)
+    crowd.leave()
+    relay.cut()
+
+    columns = "name, id, cluster, state, remote_id, exit_code, extract(epoch FROM submitted_at - created_at)::float"
+    jobs = campus.query(f"SELECT {columns} FROM jobs_job")
+    in_slurm, waits = defaultdict(list), defaultdict(list)
+    for line in lab.run(f"sacct -aXnPD -S uts{since} -o comment,jobid,state,exitcode").splitlines():
+        in_slurm[line.partition("|")[0]].append(line.split("|")[1:])
+    runs = Counter(lab.run("cat /home/s???/runs").split())
+    wrong = []
+    for name, job_id, cluster, state, remote_id, exit_code, wait in jobs:
+        waits[name.partition("-")[0], cluster].append(wait or 0)
+        ending = ("completed", 0) if int(name.partition("-")[2]) % 10 else ("failed", 3)
+        expected = [[remote_id, ending[0].upper(), f"{ending[1]}:0"]]
+        found = in_slurm[f"gpu-portal:{job_id.hex}"]
+        if found != expected or (state, exit_code, runs[name]) != (
+            *ending,
+            1,
+        ):
+            wrong.append((name, state, remote_id, exit_code, runs[name], found))
+    for (name, cluster), seconds in waits.items():
+        print(
+            f"{name}, {cluster}: 95 % in Slurm after {percentile(seconds) / 1000:.1f} s, all {max(seconds):.0f} s"
+        )
+    print(f"{len(crowd.accepted)} jobs accepted, {len(jobs)} stored, {len(wrong)} wrong")
+
+    assert wrong == []
+    assert {name: f"/jobs/{job_id}/" for name, job_id, *_rest in jobs} == crowd.accepted
+    assert len(jobs) == SUBMITTING * len(spans)
+    assert [each for each in crowd.answers if each.at > settled and each.status != "ok"] == []
+    assert campus.query("SELECT name, error FROM clusters_clusterstate WHERE error != ''") == []
+    assert campus.query("SELECT job_id, kind FROM jobs_jobevent GROUP BY 1, 2 HAVING count(*) > 1") == []
+    if "hang" in spans:
+        assert percentile(waits["hang", "lab"]) < 5000 < percentile(waits["hang", "far"])
