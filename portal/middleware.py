@@ -9,6 +9,7 @@ from asgiref.sync import iscoroutinefunction
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponseBase
 from django.utils.decorators import sync_and_async_middleware
+from django.utils.functional import SimpleLazyObject
 from django_htmx.http import HttpResponseClientRefresh
 
 from operations import counting, logs
@@ -54,8 +55,9 @@ def _end(request: HttpRequest, response: HttpResponseBase, began: float) -> Http
     response["X-Request-ID"] = vars(request)["id"]
     counting.count(match.view_name if match else "other", response.status_code, seconds)
     if match and logger.isEnabledFor(logging.INFO):
-        # Only a user who has been loaded already: by the sign-in middleware, or by a token.
-        user = vars(request).get("_cached_user") or vars(request).get("auth")
+        user = vars(request).get("user")
+        if type(user) is SimpleLazyObject:  # Only if it has been loaded already.
+            user = vars(request).get("_cached_user")
         details = {"method": request.method, "route": logs.route_of(request), "status": response.status_code}
         details |= {"ms": round(seconds * 1000), "user": getattr(user, "pk", None)}
         logger.info("request", extra={"details": details})

@@ -95,7 +95,7 @@ def rows_of(person: User) -> Iterator[tuple[Any, Rule, QuerySet[Any]]]:
         raise ImproperlyConfigured(f"operations/personal/rules.py needs a rule for {', '.join(unruled)}.")
     addresses = addresses_of(person)
     for label, rule in RULES.items():
-        if rule is None or label not in found:
+        if rule is None:
             continue
         column, rows = found[label], found[label].model._base_manager.order_by("pk")
         if column.is_relation:

@@ -9,6 +9,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.utils import timezone
 
 from accounts import keys, problems, tokens
+from api.models import Webhook
 from benchmarks.models import Run
 from clusters import history
 from courses import members
@@ -47,6 +48,7 @@ def someone(app, name):
     IdleSpell.objects.create(cluster="trial", record_id=1, user=user.cluster_username, name=name, gpus={}, **times)
     SocialAccount.objects.create(user=user, provider="campus", uid=name, extra_data={"name": name})
     Authenticator.objects.create(user=user, type="recovery_codes", data={"seed": SECRET, "used_mask": 0})
+    Webhook.objects.create(owner=user, url=f"https://{name}.example.edu/", secret=SECRET, events=["never"])
     Code.objects.create(owner=user, digest=name, archive=bytes(range(256)), size=256)
     settle(app)
     return user

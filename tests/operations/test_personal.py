@@ -34,7 +34,7 @@ def exported(user):
 
 
 def test_every_column_that_refers_to_a_person_has_a_rule(app, monkeypatch):
-    assert set(rules.columns()) <= set(rules.RULES)
+    assert set(rules.columns()) == set(rules.RULES)
     monkeypatch.delitem(rules.RULES, "accounts.Vote.reviewer")
     with pytest.raises(ImproperlyConfigured, match=r"needs a rule for accounts\.Vote\.reviewer"):
         exported(person())

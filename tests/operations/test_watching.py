@@ -48,6 +48,8 @@ def test_a_request_is_logged_with_its_id_and_without_its_secret(app, log, monkey
     assert [each for each in (link.split("/")[-2], "private", "forged") if each in log.text] == []
     if first.startswith("{"):
         assert json.loads(second).items() >= {"status": 200, "route": "/", "user": app.user("alice").pk}.items()
+        app.api("bob").get("/api/v1/jobs")
+        assert json.loads(log.text.splitlines()[-1])["user"] == app.user("bob").pk
 
 
 @pytest.mark.parametrize(
