@@ -28,8 +28,8 @@ def store_benchmark(cluster: Cluster, job: Job) -> None:
     """The last node has slowed down lately."""
     assert job.ended_at
     random = Random(job.remote_id)
-    pace = 0.72 if job.nodes == NODES[-1] and job.ended_at > ago(weeks=2) else random.uniform(0.98, 1.02)
-    values = {name: [pace * usual * random.uniform(0.99, 1.01) for _ in range(5)] for name, usual in _FIGURES.items()}
+    usual = _FIGURES | ({"fp32": 14} if job.nodes == NODES[-1] and job.ended_at > ago(weeks=2) else {})
+    values = {name: [figure * random.uniform(0.98, 1.02) for _ in range(5)] for name, figure in usual.items()}
     plan = {"suite": "torch", "gpu": next(iter(job.gpus)), "node": "", "modules": "", "environment": ""}
     run = Run(cluster=cluster.name, gpu_type=GPU_TYPE, node=job.nodes, job=job, plan=plan, measured_at=job.ended_at)
     running.store(run, Reading(DEVICE, values=values, correct=dict.fromkeys(values, True)))

@@ -24,7 +24,7 @@ function startEditor(area) {
       keymap.of([...CodeMirror.defaultKeymap, ...CodeMirror.historyKeymap]),
       EditorView.lineWrapping,
       EditorView.cspNonce.of(document.querySelector('meta[name="csp-nonce"]').content),
-      EditorView.contentAttributes.of({ "aria-labelledby": label.id }),
+      EditorView.contentAttributes.of({ "aria-labelledby": label.id, tabindex: "0" }),
       EditorView.updateListener.of(({ docChanged, state }) => {
         if (!docChanged) return;
         exact.value = JSON.stringify(state.doc.toString());

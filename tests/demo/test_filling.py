@@ -56,7 +56,7 @@ def test_a_term_of_samples_that_the_portal_keeps_and_works_beside(app):
     assert max(Counter(PastRun.objects.values_list("record_id", flat=True)).values()) == 1
     assert AuditEvent.objects.filter(at__lt=timezone.now() - timedelta(days=100)).exists()
     assert sum(each.gpu_percent > 10 for each in trends.points(app.cluster, trends.sums(app.cluster), "term")) > 100
-    assert {node for node, _why in comparing.flags(app.cluster, ["fp16"])} == {"gpu-7-vm"}
+    assert {node for node, _why in comparing.flags(app.cluster, ["fp32"])} == {"gpu-7-vm"}
     needs = helping.needs(Course.objects.get(state="approved"))
     assert all([needs.never_started, needs.failing, needs.idle, needs.causes])
 

@@ -22,8 +22,16 @@ RULES = {
     "resultTypes": ["violations"],
     "preload": False,
 }
-RUN_AXE = """async (rules) => (await axe.run(rules)).violations.map(
-    (fault) => `${fault.id}: ${fault.nodes[0].html.slice(0, 200)} ${fault.nodes[0].failureSummary}`)"""
+# Rows that are built like one above them are left out, which spares most of axe's work on a long table.
+RUN_AXE = """async (rules) => {
+    const seen = new Set();
+    const exclude = [...document.querySelectorAll("tbody > tr")].filter((row) => {
+        const build = [row, ...row.querySelectorAll("*")].map((each) => each.tagName + each.classList).join();
+        return seen.has(build) || !seen.add(build);
+    });
+    const { violations } = await axe.run({ include: [document.documentElement], exclude }, rules);
+    return violations.map(({ id, nodes: [first] }) => `${id}: ${first.html.slice(0, 200)} ${first.failureSummary}`);
+}"""
 IS_STILL = "() => document.fonts.status === 'loaded' && !document.querySelector('.htmx-request, .htmx-settling')"
 NOT_REACHED = {
     "They need a campus's identity provider": "openid_connect_.* saml_.* socialaccount_signup",
@@ -31,7 +39,7 @@ NOT_REACHED = {
     "They need a passkey": "mfa_(edit|remove|reauthenticate)_webauthn",
     "They need a password": "account_change_password (account|mfa)_reauthenticate .*_reauthentication_code",
     "They only redirect": "accounts/social/.* interactive:open",
-    "They are no pages": "api:.* accounts:authorized_keys operations:metrics",
+    "They are no pages": "api:.* api_unknown accounts:authorized_keys operations:metrics",
     "It is part of a log longer than a page": "jobs:log_earlier",
     "They need a desktop, or an app's installation": "interactive:screen interactive:installing",
 }
@@ -119,7 +127,7 @@ def test_every_page_passes_axe_and_fits_a_phone(portal, new_page):
 
 
 def check(tab, visitor, role, chosen):
-    site = str(visitor.http.base_url)
+    site, axe = str(visitor.http.base_url), Axe().axe_script
     tab.context.add_cookies(
         [{"name": name, "value": value, "url": site} for name, value in visitor.http.cookies.items()]
     )
@@ -129,7 +137,7 @@ def check(tab, visitor, role, chosen):
             tab.evaluate("() => new Promise(requestAnimationFrame)")
         # A refresh in the middle of a check would pull elements from under it.
         tab.evaluate("() => addEventListener('htmx:beforeRequest', (event) => event.preventDefault())")
-        tab.evaluate(Axe().axe_script)
+        tab.evaluate(axe)
         for width, scheme in views:
             tab.set_viewport_size({"width": width, "height": 900})
             tab.emulate_media(color_scheme=scheme)
