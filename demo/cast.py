@@ -7,7 +7,7 @@ from allauth.account.models import EmailAddress
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from accounts import administering, applying, grants, keys, problems, reviewing
+from accounts import administering, applying, grants, keys, problems, reviewing, tokens
 from accounts.models import AccessRequest, Role, User
 from accounts.provisioning import running
 from clusters.site import Cluster
@@ -51,6 +51,7 @@ def deal_lately(cluster: Cluster, cast: Cast) -> None:
     with at(ago(days=20)):
         _add_key(student, "Laptop")
         _add_key(student, "Library computer", expires_on=day(30))
+        tokens.issue_token(student, name="Sample token", by=student)  # Its secret is thrown away.
         applying.withdraw(_ask(cluster, cast.students[1], "A game's opponent"))
         answered = problems.report(student, "Sample report: where do I put my data set?")
     with at(ago(days=19)):

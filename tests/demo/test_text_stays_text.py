@@ -28,6 +28,7 @@ WRITTEN = {
     "accounts.User": "name",
     "accounts.SshKey": "label",
     "accounts.AccessRequest": "title reason sponsor resources",
+    "accounts.ApiToken": "name",
     "accounts.Note": "text",
     "accounts.Vote": "reason",
     "accounts.ProblemReport": "text job script log_tail answer",
@@ -44,7 +45,7 @@ WRITTEN = {
 MUST_SHOW_IT = """home jobs:index jobs:detail jobs:log jobs:templates files:browse files:entry files:edit monitor:queue
 monitor:node monitor:entry monitor:past_run monitor:idle benchmarks:run accounts:keys accounts:notices accounts:inbox
 accounts:request accounts:report accounts:people accounts:audit courses:home courses:people courses:assignment
-courses:report courses:job interactive:index"""
+courses:report courses:job interactive:index tokens:index"""
 
 
 def spoil(sender, instance, **_more):
