@@ -10,34 +10,19 @@ import time
 
 import httpx
 from allauth.mfa.totp.internal.auth import format_hotp_value, hotp_value
-from axe_playwright_python.sync_playwright import Axe
 from django.utils.text import slugify
 
 from tests.portal.test_routes import routes
-from tests.support import ROOT
+from tests.support import ROOT, axe
 from tests.support.crawling import Page, crawl
 
-RULES = {
-    "runOnly": ["wcag2a", "wcag2aa", "wcag21a", "wcag21aa", "wcag22aa"],
-    "resultTypes": ["violations"],
-    "preload": False,
-}
-# Rows that are built like one above them are left out, which spares most of axe's work on a long table.
-RUN_AXE = """async (rules) => {
-    const seen = new Set();
-    const exclude = [...document.querySelectorAll("tbody > tr")].filter((row) => {
-        const build = [row, ...row.querySelectorAll("*")].map((each) => each.tagName + each.classList).join();
-        return seen.has(build) || !seen.add(build);
-    });
-    const { violations } = await axe.run({ include: [document.documentElement], exclude }, rules);
-    return violations.map(({ id, nodes: [first] }) => `${id}: ${first.html.slice(0, 200)} ${first.failureSummary}`);
-}"""
 IS_STILL = "() => document.fonts.status === 'loaded' && !document.querySelector('.htmx-request, .htmx-settling')"
 NOT_REACHED = {
     "They need a campus's identity provider": "openid_connect_.* saml_.* socialaccount_signup",
     "They are steps of a sign-in": "mfa_authenticate mfa_login_webauthn account_confirm_login_code",
     "They need a passkey": "mfa_(edit|remove|reauthenticate)_webauthn",
     "They need a password": "account_change_password (account|mfa)_reauthenticate .*_reauthentication_code",
+    "They need Ray or Kubernetes, so test_workloads.py checks them": "workloads:.*",
     "They only redirect": "accounts/social/.* interactive:open",
     "They are no pages": "api:.* api_unknown accounts:authorized_keys operations:metrics",
     "It is part of a log longer than a page": "jobs:log_earlier",
@@ -127,7 +112,7 @@ def test_every_page_passes_axe_and_fits_a_phone(portal, new_page):
 
 
 def check(tab, visitor, role, chosen):
-    site, axe = str(visitor.http.base_url), Axe().axe_script
+    site = str(visitor.http.base_url)
     tab.context.add_cookies(
         [{"name": name, "value": value, "url": site} for name, value in visitor.http.cookies.items()]
     )
@@ -137,11 +122,10 @@ def check(tab, visitor, role, chosen):
             tab.evaluate("() => new Promise(requestAnimationFrame)")
         # A refresh in the middle of a check would pull elements from under it.
         tab.evaluate("() => addEventListener('htmx:beforeRequest', (event) => event.preventDefault())")
-        tab.evaluate(axe)
         for width, scheme in views:
             tab.set_viewport_size({"width": width, "height": 900})
             tab.emulate_media(color_scheme=scheme)
-            faults = tab.evaluate(RUN_AXE, RULES)
+            faults = axe.violations(tab)
             if tab.evaluate("() => document.documentElement.scrollWidth") > width:
                 faults.append("it scrolls sideways")
             if "Sample data." not in page.text:

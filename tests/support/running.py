@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support import ROOT, eventually, free_port, listens, need
+from tests.support import ROOT, axe, eventually, free_port, listens, need
 
 expect.set_options(timeout=40_000)
 
@@ -132,7 +132,7 @@ def page(new_page):
     return new_page()
 
 
-def look(page, name):
+def look(page, name, *, with_axe=False):
     """The page must fit a phone. With TEST_SCREENSHOTS set, pictures of it go to test-results/."""
     for label, width, scheme in (("phone", 360, "dark"), ("desktop", 1360, "light")):
         page.set_viewport_size({"width": width, "height": 900})
@@ -141,6 +141,8 @@ def look(page, name):
         if os.environ.get("TEST_SCREENSHOTS"):
             page.screenshot(path=ROOT / f"test-results/{name}-{label}.png", full_page=True)
         assert page.evaluate("() => document.documentElement.scrollWidth") <= width, f"{name} is too wide"
+        if with_axe:  # For a page that test_every_page.py cannot reach.
+            assert axe.violations(page) == []
 
 
 def click(page, name, role="button"):
