@@ -76,6 +76,9 @@ class SlurmCli:
         found = records.marked(self._squeue(as_user, f"--user={as_user}"), marker)
         if found or records.queue_remembers(since):
             return found
+        return self.find_in_history(marker, as_user=as_user, since=since)
+
+    def find_in_history(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         seconds = int((datetime.now(UTC) - since + records.CLOCK_SKEW).total_seconds())
         history = self._sacct(as_user, f"--user={as_user}", f"--starttime=now-{seconds}")
         return records.search_history(history, marker, since)
@@ -124,7 +127,8 @@ class SlurmCli:
         request = script.parse(spec.script)
         prepare.refuse_unsuitable(request)
         in_epoch = "SLURM_TIME_FORMAT=%s" if "--test-only" in options else ""  # A real job would inherit it.
-        sbatch = f"{in_epoch} timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
+        # 22.05 takes %x in a file name from this variable, and sets it only for a job that was given a name.
+        sbatch = f"{in_epoch} SLURM_JOB_NAME=sbatch timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
         command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
             printf %s {shlex.quote(spec.script)} | {sbatch} && {then}"""
         result = self._shell.run(command, as_user=user, login=True, timeout=SBATCH_SECONDS + 10)

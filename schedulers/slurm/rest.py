@@ -6,7 +6,7 @@ from datetime import datetime
 
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.shell import Shell
-from schedulers.slurm import cli_output, prepare, records, refusals, rest_output, script, usage
+from schedulers.slurm import cli_output, prepare, records, refusals, rest_38, rest_output, script, usage
 from schedulers.slurm.cli import SlurmCli
 from schedulers.slurm.rest_client import Json, NoSuchRoute, RestClient, describe
 from schedulers.slurm.rest_job import describe_job
@@ -22,15 +22,17 @@ class SlurmRest:
         self._client = client
         self._shell = shell
         self._poll_user = poll_user
+        self._commands = SlurmCli(shell, poll_user=poll_user)
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
         request = script.parse(spec.script)
         prepare.refuse_unsuitable(request)
         folder, environment = self._login(spec, request, as_user)
         job = describe_job(request, marker=marker, submit_folder=folder, environment=environment)
-        reply = self._client.call(
-            "POST", "slurm", "job/submit", user=as_user, json={"job": job | {"script": spec.script}}
-        )
+        body = {"job": job | {"script": spec.script}}
+        if self._is_38(as_user):
+            body = rest_38.submission(request, job, spec.script)
+        reply = self._client.call("POST", "slurm", "job/submit", user=as_user, json=body)
         if reply.get("errors"):
             raise refusals.classify(describe(reply["errors"]))
         if not reply.get("job_id"):
@@ -50,6 +52,8 @@ class SlurmRest:
         found = records.marked((each for each in self._queue(as_user) if each.user == as_user), marker)
         if found or records.queue_remembers(since):
             return found
+        if self._is_38(as_user):
+            return self._commands.find_in_history(marker, as_user=as_user, since=since)
         start = str(int((since - records.CLOCK_SKEW).timestamp()))
         return records.search_history(self._history(as_user, users=as_user, start_time=start), marker, since)
 
@@ -67,26 +71,36 @@ class SlurmRest:
         return self._queue(self._poll_user)
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
+        if self._is_38(self._poll_user):
+            return self._commands.history(job_ids)
         found: list[JobStatus] = []
         for start in range(0, len(job_ids), _IDS_PER_CALL):
             found += self._history(self._poll_user, step=job_ids[start : start + _IDS_PER_CALL]) or []
         return found
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+        if self._is_38(self._poll_user):
+            return self._commands.ended_between(since, until)
         window = {"start_time": f"{since.timestamp():.0f}", "end_time": f"{until.timestamp():.0f}"}
         flags = dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
         jobs = self._accounting("jobs", self._poll_user, state=records.ENDINGS, **window, **flags)
         return None if jobs is None else [rest_output.history_entry(job, ended=True) for job in jobs]
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
+        if self._is_38(self._poll_user):
+            return self._commands.usage(record_ids)
         jobs = self._accounting("jobs", self._poll_user, step=record_ids) or []
         return usage.total(step for job in jobs for step in rest_output.steps(job))
 
     def nodes(self) -> list[Node]:
-        reply = self._client.get("slurm", "nodes", user=self._poll_user)
-        return [rest_output.node(entry) for entry in reply["nodes"] if entry.get("name")]
+        entries = self._client.get("slurm", "nodes", user=self._poll_user)["nodes"]
+        if self._is_38(self._poll_user):
+            entries = map(rest_38.node, entries)
+        return [rest_output.node(entry) for entry in entries if entry.get("name")]
 
     def catalog(self) -> Catalog:
+        if self._is_38(self._poll_user):
+            return self._commands.catalog()
         # Unlike jobs and nodes, partitions that the caller may not use are left out unless asked for.
         reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
@@ -103,11 +117,10 @@ class SlurmRest:
 
     def _from_login_node(self, partitions: list[Partition]) -> Catalog:
         """The settings and the default partition, which the REST API leaves out, where the login node has scontrol."""
-        commands = SlurmCli(self._shell, poll_user=self._poll_user)
         try:
-            settings = cli_output.settings_of(commands.config())
+            settings = cli_output.settings_of(self._commands.config())
             if not any(each.is_default for each in partitions):
-                default = {each.name for each in commands.partitions() if each.is_default}
+                default = {each.name for each in self._commands.partitions() if each.is_default}
                 partitions = [replace(each, is_default=each.name in default) for each in partitions]
         except SchedulerError:
             settings = Catalog()
@@ -127,8 +140,10 @@ class SlurmRest:
         return folder, {name: value for name, _, value in (each.partition("=") for each in variables) if name}
 
     def _queue(self, user: str) -> list[JobStatus]:
-        reply = self._client.get("slurm", "jobs", user=user)
-        return [rest_output.queue_entry(job) for job in reply["jobs"]]
+        jobs = self._client.get("slurm", "jobs", user=user)["jobs"]
+        if self._is_38(user):
+            jobs = map(rest_38.queue_entry, jobs)
+        return [rest_output.queue_entry(job) for job in jobs]
 
     def _history(self, user: str, **filters: str | Sequence[str]) -> list[JobStatus] | None:
         jobs = self._accounting("jobs", user, skip_steps="true", show_duplicates="true", **filters)
@@ -141,3 +156,7 @@ class SlurmRest:
         except NoSuchRoute:
             return None
         return entries
+
+    def _is_38(self, user: str) -> bool:
+        """That version's accounting gives 0 for every exit code, so past jobs and limits come from the login node."""
+        return self._client.version(user) == rest_38.VERSION

@@ -14,8 +14,8 @@ from schedulers.errors import OutcomeUnknown, Unavailable
 
 Json = dict[str, Any]
 
-# Newest first among those whose replies the parsers were written against, then later ones.
-VERSIONS = ("v0.0.42", "v0.0.41", "v0.0.40", "v0.0.43", "v0.0.44", "v0.0.45")
+# Newest first among those whose replies the parsers were written against, then later ones, then Slurm 22.05's.
+VERSIONS = ("v0.0.42", "v0.0.41", "v0.0.40", "v0.0.43", "v0.0.44", "v0.0.45", "v0.0.38")
 TOKEN_SECONDS = 120
 
 
@@ -63,8 +63,9 @@ class RestClient:
         raise Unavailable(f"slurmrestd offers none of the API versions {', '.join(self._candidates)}. Use SSH instead.")
 
     def _send(self, method: str, route: str, user: str, **arguments: Any) -> Json:
+        headers = {"X-SLURM-USER-NAME": user, "X-SLURM-USER-TOKEN": self._token(user)}  # 22.05 needs both.
         try:
-            response = self._http.request(method, route, headers={"X-SLURM-USER-TOKEN": self._token(user)}, **arguments)
+            response = self._http.request(method, route, headers=headers, **arguments)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout) as error:
             raise Unavailable(f"slurmrestd cannot be reached: {error}") from error
         except httpx.HTTPError as error:

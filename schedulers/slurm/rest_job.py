@@ -97,11 +97,10 @@ def describe_job(request: Request, *, marker: str, submit_folder: str, environme
 
 
 def refuse_uncarried(request: Request) -> None:
-    advice = "cannot be sent through this cluster's REST interface. Remove it, or run the script with sbatch."
     if request.components > 1:
-        raise ScriptError(1, f"A heterogeneous job (hetjob) {advice}")
+        raise uncarried(1, "A heterogeneous job (hetjob)")
     if request.foreign_line:
-        raise ScriptError(request.foreign_line, f"A #PBS or #BSUB directive {advice}")
+        raise uncarried(request.foreign_line, "A #PBS or #BSUB directive")
     for name, directive in request.directives.items():
         if name in _FORMS:
             carried = bool(_FORMS[name].fullmatch(directive.value))
@@ -110,8 +109,12 @@ def refuse_uncarried(request: Request) -> None:
         else:
             carried = name in _TEXT or name in _FILES or name in _DERIVED
         if not carried:
-            written = f"--{name}={directive.value[:60]}".rstrip("=")
-            raise ScriptError(directive.line, f"{written} {advice}")
+            raise uncarried(directive.line, f"--{name}={directive.value[:60]}".rstrip("="))
+
+
+def uncarried(line: int, what: str) -> ScriptError:
+    advice = "Remove it, or run the script with sbatch."
+    return ScriptError(line, f"{what} cannot be sent through this cluster's REST interface. {advice}")
 
 
 def _shape(request: Request) -> Json:
