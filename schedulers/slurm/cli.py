@@ -65,7 +65,8 @@ class SlurmCli:
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
         # In seconds since 1970, which no time zone or clock change can bend.
         window = [f"--starttime=uts{since.timestamp():.0f}", f"--endtime=uts{until.timestamp():.0f}"]
-        return self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
+        found = self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
+        return found and _whole(found)
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         command = ["sacct", "--allusers", "-n", "--parsable", f"--format={','.join(usage.SACCT)}"]
@@ -98,7 +99,7 @@ class SlurmCli:
         for start in range(0, len(job_ids), _IDS_PER_CALL):
             ids = ",".join(job_ids[start : start + _IDS_PER_CALL])
             found += self._sacct(self._poll_user, "--allusers", f"--jobs={ids}") or []
-        return found
+        return _whole(found)
 
     def nodes(self) -> list[Node]:
         separator = _separator()
@@ -165,6 +166,11 @@ def _text(result: Result, program: str) -> str:
     if result.status:
         raise Unavailable(f"{program} failed: {result.stderr or result.text}")
     return result.text
+
+
+def _whole(history: list[JobStatus]) -> list[JobStatus]:
+    """22.05 may record a short job's end some seconds before its start. Until then a stand-in has its place."""
+    return [each for each in history if each.name != "allocation" or each.partition]
 
 
 def _separator() -> str:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.shell import Shell
-from schedulers.slurm import cli_output, prepare, records, refusals, rest_38, rest_output, script, usage
+from schedulers.slurm import cli_output, option_rules, prepare, records, refusals, rest_38, rest_output, script, usage
 from schedulers.slurm.cli import SlurmCli
 from schedulers.slurm.rest_client import Json, NoSuchRoute, RestClient, describe
 from schedulers.slurm.rest_job import describe_job
@@ -15,6 +15,7 @@ from schedulers.types import Catalog, JobSpec, JobStatus, Node, Partition, Usage
 _ACCESS_DENIED = (2002, 2010)
 _ALREADY_GONE = (2017, 2021)
 _IDS_PER_CALL = 200
+_DROPPED = "The cluster's REST interface dropped part of the request, so the job was withdrawn. Tell an admin."
 
 
 class SlurmRest:
@@ -28,24 +29,27 @@ class SlurmRest:
         request = script.parse(spec.script)
         prepare.refuse_unsuitable(request)
         folder, environment = self._login(spec, request, as_user)
+        if "mail-type" in request and self._client.release(as_user) >= "25.05":  # Earlier, sbatch added them up.
+            request = replace(request, mail_events=option_rules.mail_events(request.text("mail-type")))
         job = describe_job(request, marker=marker, submit_folder=folder, environment=environment)
         body = {"job": job | {"script": spec.script}}
         if self._is_38(as_user):
             body = rest_38.submission(request, job, spec.script)
         reply = self._client.call("POST", "slurm", "job/submit", user=as_user, json=body)
+        if unknown := [each for each in reply.get("errors", []) if "Unknown key" in each.get("description", "")]:
+            raise Refused(_DROPPED, detail=describe(unknown))
         if reply.get("errors"):
             raise refusals.classify(describe(reply["errors"]))
         if not reply.get("job_id"):
             raise OutcomeUnknown("slurmrestd gave no job id.")
         job_id = str(reply["job_id"])
-        # A field that slurmrestd does not know earns only a warning, and the job would run without it.
+        # A field that slurmrestd does not know earns, after 22.05, only a warning, and the job would run without it.
         if dropped := [each for each in reply.get("warnings", []) if "gnoring" in each.get("description", "")]:
             try:
                 self.cancel(job_id, as_user=as_user)
             except Unavailable as error:
                 raise OutcomeUnknown(str(error)) from error
-            message = "The cluster's REST interface dropped part of the request, so the job was withdrawn."
-            raise Refused(f"{message} Tell an admin.", detail=describe(dropped))
+            raise Refused(_DROPPED, detail=describe(dropped))
         return job_id
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:

@@ -30,11 +30,17 @@ class RestClient:
         self._key_file = jwt_key_file
         self._candidates = (version,) if version else VERSIONS
         self._version = ""
+        self._release = ""
 
     def version(self, user: str) -> str:
         if not self._version:
             self._version = self._negotiate(user)
         return self._version
+
+    def release(self, user: str) -> str:
+        """Slurm's own, such as 24.11.5. Empty over v0.0.38."""
+        self.version(user)
+        return self._release
 
     def call(self, method: str, api: str, path: str, *, user: str, **arguments: Any) -> Json:
         """The reply, with whatever errors it reports. `api` is slurm or slurmdb."""
@@ -48,17 +54,20 @@ class RestClient:
     def get(self, api: str, path: str, *, user: str, **params: str | Sequence[str]) -> Json:
         reply = self.call("GET", api, path, user=user, params=params)
         if reply.get("errors"):
-            raise Unavailable(f"slurmrestd could not list {path}: {describe(reply['errors'])}")
+            guess = "The controller is down, or the JWT key or a clock is wrong."  # 22.05 does not say which.
+            said = describe(reply["errors"]).replace("Unspecified error", guess)
+            raise Unavailable(f"slurmrestd could not list {path}: {said}")
         return reply
 
     def _negotiate(self, user: str) -> str:
         for version in self._candidates:
             try:
-                self._send("GET", f"/slurm/{version}/ping", user)
+                reply = self._send("GET", f"/slurm/{version}/ping", user)
             except NoSuchRoute:
                 continue
             except OutcomeUnknown as error:  # Only a ping was lost.
                 raise Unavailable(str(error)) from error
+            self._release = reply.get("meta", {}).get("slurm", {}).get("release", "")
             return version
         raise Unavailable(f"slurmrestd offers none of the API versions {', '.join(self._candidates)}. Use SSH instead.")
 

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import tomllib
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,11 @@ class Lab:
         self.ssh_port = int(self.env["LAB_SSH_PORT"])
         self.rest_port = int(self.env["LAB_REST_URL"].rpartition(":")[2])
         self.host_key = " ".join(Path(self.env["LAB_HOST_KEY"]).read_text().split()[:2])
+
+    @cached_property
+    def release(self):
+        """Such as 24.11."""
+        return re.search(r"\d+\.\d+", self.run("sinfo --version"))[0]
 
     def _call(self, *arguments, **options):
         done = subprocess.run([SCRIPT, *arguments], capture_output=True, text=True, errors="replace", **options)

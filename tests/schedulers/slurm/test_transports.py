@@ -1,5 +1,6 @@
 """SSH and slurmrestd against the lab: each as plain sbatch, and each as the other."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
@@ -32,6 +33,7 @@ DIRECTIVES = [
     "-x gpu-1-vm --exclusive --mem=0 --no-requeue",
     "-p gpu-gen --gres=gpu:gtx1080ti:1,gpu:rtx6000:1 -q short -t 10 --time-min=10",
     "-p a100 -n 2 --gpus-per-task=a100:2 -A normal --signal=B:USR1@30 --open-mode=append --export=ALL",
+    "--oversubscribe --no-kill --requeue --tmp=0 --gpus=2 --mem-per-gpu=1G --cpus-per-gpu=2 -i /etc/hosts -e err.%j",
     "-A course -t 60 --mail-type=ALL,TIME_LIMIT_80 --mail-user=alice@example.edu -D /tmp -o 'a b.%j'",
 ]
 
@@ -56,6 +58,8 @@ def sample(number):
     ids=SAMPLES + DIRECTIVES,
 )
 def test_each_transport_gets_what_plain_sbatch_gets(lab, header):
+    if lab.release == "22.05":  # It knows no range in the middle of a name.
+        header = header.replace("gpu-[1-2]-vm", "gpu-1-vm,gpu-2-vm")
     report = "; ".join(f'echo "{name}=${name}"' for name in VARIABLES)
     script = f"{header}\n{{ {report}; scontrol -o -d show job $SLURM_JOB_ID; }} >~/new; mv ~/new ~/seen-$SLURM_JOB_ID\n"
 
@@ -68,7 +72,7 @@ def test_each_transport_gets_what_plain_sbatch_gets(lab, header):
         files = {name: seen[name].replace(job_id, "%j") for name in ("StdOut", "StdErr")}
         return {name: seen.get(name) for name in ALLOCATION + VARIABLES} | files
 
-    expected = allocation(lab.run("sbatch --parsable", "alice", script))
+    expected = allocation(lab.run("cat >sbatch && sbatch --parsable ./sbatch", "alice", script))
     assert expected["UserId"].startswith("alice")
     assert allocation(submit(backend(lab, "ssh"), script)) == expected
     assert allocation(submit(backend(lab, "rest"), script)) == expected
@@ -82,7 +86,7 @@ def test_rest_refuses_by_name_what_it_cannot_carry(lab, directive):
 
 def test_a_field_that_slurmrestd_drops_withdraws_the_job(lab, monkeypatch):
     real = rest.describe_job
-    monkeypatch.setattr(rest, "describe_job", lambda *args, **options: real(*args, **options) | {"gres": "gpu:1"})
+    monkeypatch.setattr(rest, "describe_job", lambda *args, **options: real(*args, **options) | {"gpu_count": 1})
     with pytest.raises(Refused, match="dropped part"):
         submit(backend(lab, "rest"), "#!/bin/bash\nsleep 600\n")
     eventually(lambda: not lab.run("squeue -h"))
@@ -122,10 +126,16 @@ def test_the_catalog_has_limits_and_access_lists(lab, transport):
     assert catalog.qos["short"] == Limits(30, {"gres/gpu": 2})
 
 
-@pytest.mark.parametrize("version", rest_client.VERSIONS[:3])
-def test_each_api_version_runs_a_job(lab, monkeypatch, version):
-    monkeypatch.setattr(rest_client, "VERSIONS", ("v0.0.99", version))  # The first is unknown, and must be passed over.
-    api = backend(lab, "rest")
+def test_each_api_version_runs_a_job(lab, monkeypatch):
+    offered = set(re.findall(r"v0_0_\d+", lab.run("ls /usr/lib/*/slurm-wlm")))
+    versions = [each for each in rest_client.VERSIONS if each.replace(".", "_") in offered]
+    assert max(versions) == max(offered).replace("_", ".")
+    for version in versions:
+        monkeypatch.setattr(rest_client, "VERSIONS", ("v0.0.99", version))  # The first must be passed over.
+        run_a_job(backend(lab, "rest"))
+
+
+def run_a_job(api):
     job_id = submit(api, "#!/bin/bash\n#SBATCH --gres=gpu:2 -t 5 --mem=1G --mail-type=END\nexit 4\n")
     for read in (api.queue, lambda: api.history([job_id])):
         [job] = eventually(lambda read=read: [job for job in read() if job.job_id == job_id and job.state.is_final])
