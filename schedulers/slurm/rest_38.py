@@ -36,9 +36,13 @@ def submission(request: Request, job: Json, script: str) -> Json:
     """`job` is the request as later versions take it."""
     if "contiguous" in request:
         raise rest_job.uncarried(request.directives["contiguous"].line, "--contiguous")
+    if job.get("kill_warning_flags"):
+        raise rest_job.uncarried(request.directives["signal"].line, "--signal with B:")
     old = {key: value for key, value in job.items() if key not in _DERIVED}
     old |= {key: request.text(name) for name, key in _AS_WRITTEN.items() if name in request}
     old["environment"] = dict(each.split("=", 1) for each in job["environment"])
+    if "gpus-per-task" in request:  # That release's sbatch sets it, and srun reads it.
+        old["environment"]["SLURM_GPUS_PER_TASK"] = request.text("gpus-per-task")
     if least := job.get("minimum_nodes"):
         old["nodes"] = f"{least}-{job.get('maximum_nodes', least)}"
     if request.mail_events:

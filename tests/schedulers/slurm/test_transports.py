@@ -9,7 +9,8 @@ import pytest
 
 from clusters import connections
 from schedulers.errors import Refused, Unavailable
-from schedulers.slurm import rest, rest_client
+from schedulers.slurm import rest, rest_38, rest_client
+from schedulers.slurm.script import parse
 from schedulers.types import JobSpec, Limits, State
 from tests.support import DATA, eventually
 
@@ -58,8 +59,8 @@ def sample(number):
     ids=SAMPLES + DIRECTIVES,
 )
 def test_each_transport_gets_what_plain_sbatch_gets(lab, header):
-    if lab.release == "22.05":  # It knows no range in the middle of a name.
-        header = header.replace("gpu-[1-2]-vm", "gpu-1-vm,gpu-2-vm")
+    if lab.release == "22.05":  # Its sbatch knows no range in the middle of a name, and its slurmrestd no B:.
+        header = header.replace("gpu-[1-2]-vm", "gpu-1-vm,gpu-2-vm").replace("--signal=B:", "--signal=")
     report = "; ".join(f'echo "{name}=${name}"' for name in VARIABLES)
     script = f"{header}\n{{ {report}; scontrol -o -d show job $SLURM_JOB_ID; }} >~/new; mv ~/new ~/seen-$SLURM_JOB_ID\n"
 
@@ -82,6 +83,15 @@ def test_each_transport_gets_what_plain_sbatch_gets(lab, header):
 def test_rest_refuses_by_name_what_it_cannot_carry(lab, directive):
     with pytest.raises(Refused, match=directive.replace("+", ".")):
         submit(backend(lab, "rest"), f"#!/bin/bash\n#SBATCH -c 1\n#SBATCH {directive}\ntrue\n")
+
+
+@pytest.mark.parametrize("directive", ["--contiguous", "--signal=B:USR1"])
+def test_the_oldest_api_version_refuses_by_name_what_only_later_ones_carry(directive):
+    text = f"#!/bin/bash\n#SBATCH {directive}\ntrue\n"
+    request = parse(text)
+    job = rest.describe_job(request, marker="test", submit_folder="/", environment={})
+    with pytest.raises(Refused, match=f"Line 2: {directive.partition('=')[0]} .*cannot be sent"):
+        rest_38.submission(request, job, text)
 
 
 def test_a_field_that_slurmrestd_drops_withdraws_the_job(lab, monkeypatch):
