@@ -8,7 +8,8 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from accounts import audit
-from accounts.models import Grant, Role, User
+from accounts.models import Account, Grant, Role, User
+from clusters import memo
 from clusters.privacy import Viewer
 from clusters.site import Cluster, PersonalCluster
 from schedulers.shell.ssh import USERNAME
@@ -19,9 +20,13 @@ def clusters_for(user: User) -> list[Cluster]:
         return []
     if user.standing_access:
         return list(settings.SITE.clusters)
-    ready = user.accounts.filter(is_ready=True).values("cluster")
-    names = set(Grant.objects.active().filter(user=user, cluster__in=ready).values_list("cluster", flat=True))
+    names = memo.once(("granted", user.pk), lambda: _granted(user))
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
+
+
+def _granted(user: User) -> set[str]:
+    ready = Account.objects.filter(user=user, is_ready=True).values("cluster")
+    return set(Grant.objects.active().filter(user=user, cluster__in=ready).order_by().values_list("cluster", flat=True))
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:
