@@ -98,8 +98,11 @@ def nodes(text: str, separator: str) -> list[Node]:
     for row in rows(text, SINFO, separator):  # One row per node and partition.
         name = row["NodeList"]
         if name not in found:
-            state, usable = records.node_state(row["StateComplete"].split("+"))
             cpus_used, _idle, _other, cpus = map(int, row["CPUsState"].split("/"))
+            words = row["StateComplete"].split("+")
+            if words[0] == "allocated" and "drain" in words and cpus_used < cpus:  # 22.05 calls it full.
+                words[0] = "mixed"
+            state, usable = records.node_state(words)
             found[name] = Node(
                 name=name,
                 partitions=[],
