@@ -26,7 +26,7 @@ def pytest_collection_modifyitems(items):
             item.add_marker("lab")
         if "e2e" in item.path.parts:
             item.add_marker("e2e")
-        if "transactional_db" in item.fixturenames:
+        if "transactional_db" in item.fixturenames and not getattr(item.module, "ON_SQLITE_ONLY", False):
             item.add_marker("database")
     if share := os.environ.get("TEST_SHARE"):  # Such as 1/2: every second test of the lab's.
         number, count = map(int, share.split("/"))

@@ -21,6 +21,7 @@ from tests.support.courses import settle
 from tests.support.crawling import crawl, through
 from tests.support.people import ask, person
 
+ON_SQLITE_ONLY = True  # A second crawl would show nothing new.
 ROLES = (marking.STUDENT, marking.INSTRUCTOR, marking.ADMIN)
 MOST_ALIKE = 20  # A list whose page is full cannot grow. One query for each of its rows shows as more than this.
 

@@ -22,6 +22,7 @@ from schedulers.types import Action
 from tests.support.crawling import crawl, through
 from tests.support.people import day
 
+ON_SQLITE_ONLY = True  # A second crawl would show nothing new.
 TAG = "<z-z>"
 HOSTILE = f"""=1" z="' z='>{TAG}&z=%s{{0}}\r\nZ: 1\n"""
 WRITTEN = {
