@@ -13,7 +13,7 @@ def test_make_pictures(portal, new_page):
     links = dict(re.findall(r"(student|instructor|admin) +(http://\S+)", portal.log.read_text()))
 
     def enter(role, scheme):
-        page = new_page(viewport={"width": 1240, "height": 760}, color_scheme=scheme)
+        page = new_page(viewport={"width": 1440, "height": 1040}, color_scheme=scheme)
         page.goto(links[role])
         return page
 
