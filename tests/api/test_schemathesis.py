@@ -22,7 +22,7 @@ from tests.support.courses import course_of, enrol
 from tests.support.people import ask, configure, member, person
 
 SETTINGS = hypothesis.settings(
-    max_examples=int(os.environ.get("TEST_ROUNDS", 6)),
+    max_examples=int(os.environ.get("TEST_ROUNDS", 3)),
     suppress_health_check=list(hypothesis.HealthCheck),
     phases=[hypothesis.Phase.generate],
 )

@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 import tarfile
 
 from tests.client.laptop import Laptop
@@ -21,11 +20,7 @@ PRINTED = "width 64 GPUs 1 secret False\n"
 
 
 def serving(portal, tmp_path, site_text):
-    portal.env |= portal.write_site(
-        re.sub(r"(?m)^status_calls_per_minute.*\n", "", site_text).replace(
-            "[[clusters]]\n", "[[clusters]]\nstatus_calls_per_minute = 600\n"
-        )
-    )
+    portal.env |= portal.write_site(site_text)
     portal.serve()
     laptop = Laptop(tmp_path / "home")
     laptop.log_in(portal)
@@ -39,7 +34,8 @@ def run(laptop, cluster, code):
 
 
 def test_the_same_folder_runs_on_slurm_and_on_ray(lab, ray, portal, tmp_path):
-    laptop, names = serving(portal, tmp_path, lab.site_text() + ray.site_text())
+    slurm = lab.site_text().replace("poll_user", "status_calls_per_minute = 600\npoll_user")
+    laptop, names = serving(portal, tmp_path, slurm + ray.site_text())
     runs = {(kind, code): run(laptop, names[kind], code) for kind in ("slurm", "ray") for code in (0, 3)}
     for (_kind, code), process in runs.items():
         assert PRINTED in laptop.finish(process, code).stdout
