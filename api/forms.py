@@ -57,7 +57,7 @@ class WebhookForm(forms.Form):
         label=_("Events"),
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        choices=[(each, each) for each in webhooks.EVENTS],
+        choices=[(each, each) for each in sorted(webhooks.EVENTS)],
         help_text=_("Tick none to get them all."),
     )
 

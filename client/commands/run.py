@@ -27,7 +27,7 @@ def run(arguments: Namespace) -> int:
     same = ("cluster", "name", "gpus", "gpu_type", "cpus", "memory", "time", "account", "image", "pip")
     asked = {name: getattr(arguments, name) for name in same} | {"command": command, "variables": dict(arguments.env)}
     code = packing.pack(folder, sizes) if sizes else None
-    portal.get("me")  # A refusal is lost when it comes while a large body is still being sent.
+    portal.get("me")  # So that a wrong address or a dead token is found before the upload.
     job = patiently(lambda: _send(portal, asked, code, key), 30)
     try:
         return following.see_through(portal, job, follow=not arguments.detach, as_json=arguments.json)
