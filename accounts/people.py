@@ -24,6 +24,10 @@ def clusters_for(user: User) -> list[Cluster]:
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 
+def shell_clusters_for(user: User) -> list[Cluster]:
+    return [each for each in clusters_for(user) if each.has_shell]
+
+
 def cluster_for(user: User, name: str) -> Cluster | None:
     return next((cluster for cluster in clusters_for(user) if cluster.name == name), None)
 

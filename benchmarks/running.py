@@ -18,12 +18,11 @@ from accounts.models import User
 from accounts.notices import notify
 from benchmarks import reading
 from benchmarks.models import Result, Run, Schedule
-from clusters import connections, polling
+from clusters import polling
 from clusters.site import Cluster
 from jobs import logs, submission
 from jobs.choices import Choices
 from schedulers.errors import Refused
-from schedulers.shell import files
 from schedulers.slurm.render import Recipe, render
 from schedulers.types import LIVE_STATES
 
@@ -52,6 +51,8 @@ fi
 
 def start(user: User, cluster: Cluster, plan: Mapping[str, Any], key: str) -> list[Run]:
     """`plan` has suite, gpu, node, modules and environment. The same `key` gives the same runs."""
+    if not cluster.has_shell:
+        raise Refused(gettext("The suites are batch jobs, which this cluster does not take."))
     choices = Choices(user, {"cluster": cluster.name, "gpu": plan["gpu"]}, minutes=30)
     if choices.offer is None or choices.gpu != plan["gpu"] or choices.partition is None:
         raise Refused(gettext("That GPU type is not open to you."), field="gpu")
@@ -117,12 +118,13 @@ def collect() -> None:
         with polling.tolerated(cluster):
             log, chunk = logs.logs_of(job).get("stdout"), None
             with suppress(Refused):
-                shell = connections.shell(cluster)
-                chunk = log and files.read(shell, log.path, as_user=job.login, offset=0, length=reading.MAX_BYTES)
+                chunk = log and log.read_as_worker(cluster, 0, reading.MAX_BYTES)
             found = reading.read(chunk.data.decode(errors="replace") if chunk else "")
             # A shared file system can be slow to show a job's last lines.
             if found.values or timezone.now() - (job.ended_at or job.created_at) > timedelta(seconds=30):
                 run.node, run.measured_at = job.nodes or run.node, job.ended_at or job.created_at
+                if not job.is_batch:  # Its YAML may have left the type to the scheduler.
+                    run.gpu_type = next(iter(job.gpus), run.gpu_type)
                 store(run, found)
 
 

@@ -10,6 +10,8 @@ from django.db import transaction
 from clusters.models import ClusterState, HourlyUse, PastRun
 from clusters.site import Cluster
 from clusters.snapshots import columns
+from schedulers.ray.records import gpu_share
+from schedulers.shared_login import is_number
 from schedulers.types import JobStatus
 
 TERM = timedelta(days=120)
@@ -69,7 +71,7 @@ def add(sums: dict[int, HourlyUse], run: JobStatus, since: datetime, until: date
         use = sums.get(hour) or sums.setdefault(hour, HourlyUse(hour=hour))
         use.cpu_hours += part * (run.cpus or 0)
         for name, count in run.gpus.items():
-            use.gpu_hours[name] = use.gpu_hours.get(name, 0) + part * count
+            use.gpu_hours[name] = use.gpu_hours.get(name, 0) + part * count * gpu_share(run)
     if (ready := run.eligible_at or run.submitted_at) and since <= ready <= run.started_at:
         use = sums.setdefault(hour_of(ready), HourlyUse(hour=hour_of(ready)))
         use.waits += 1
@@ -81,6 +83,8 @@ def hour_of(moment: datetime) -> int:
 
 
 def key_of(run: JobStatus) -> str:
+    if is_number(run.record_id):  # Ray's and Kubernetes' are never reused, and Ray's start may be only a guess.
+        return run.record_id
     return ":".join(
         [run.record_id, *(f"{each.timestamp():.0f}" if each else "" for each in (run.submitted_at, run.started_at))]
     )

@@ -86,7 +86,8 @@ class Turn:
             return None
         changed = snapshots.store_queue(self.cluster, records) or state.allocations_changed
         self._save(queue_at=timezone.now(), error="", allocations_changed=changed)
-        if not state.has_accounting:  # The queue lists a job for some minutes after its end, and that must do.
+        # The queue lists a job for some minutes after its end. With no accounting, that must do.
+        if not (state.has_accounting and self.cluster.has_shell):
             history.store(self.cluster, records)
         return records
 

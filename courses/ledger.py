@@ -11,6 +11,7 @@ from clusters import history, polling, snapshots
 from clusters.models import PastRun, QueueEntry
 from clusters.site import Cluster
 from courses.models import Course, DailyUse, Ledger
+from schedulers.ray.records import gpu_share
 from schedulers.slurm.values import expand_hosts
 from schedulers.types import JobStatus, State
 
@@ -35,7 +36,7 @@ class Tally:
         kinds = self._gpus(run) or {"": 0}
         for index, (day, seconds) in enumerate(_by_day(course, run.started_at, until)):
             for kind, count in kinds.items():
-                self.row(course, run, day, kind).gpu_seconds += seconds * count
+                self.row(course, run, day, kind).gpu_seconds += round(seconds * count * gpu_share(run))
             row = self.row(course, run, day, min(kinds))
             row.cpu_seconds += seconds * (run.cpus or 0)
             if index == 0 and run.reason != "WAS_REQUEUED":

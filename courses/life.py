@@ -23,11 +23,11 @@ MAX_OPEN = 5
 
 
 def clusters() -> list[Cluster]:
-    """Those on which the portal can make a Slurm account, and the trial."""
+    """Those on which the portal can make a Slurm account, and those that need none."""
     return [
         each
         for each in settings.SITE.clusters
-        if each.transport == "local" or (each.provisioning and each.provisioning.slurm_account)
+        if each.transport == "local" or not each.has_shell or (each.provisioning and each.provisioning.slurm_account)
     ]
 
 

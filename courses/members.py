@@ -48,7 +48,7 @@ def is_setting_up(member: Member) -> bool:
     if not (user and course.is_open) or (member.grant and not member.grant.is_active):
         return False
     has_cluster = member.grant and people.cluster_for(user, course.cluster)
-    return not has_cluster or course.account not in Choices(user, {"cluster": course.cluster}).accounts
+    return not has_cluster or course.account not in Choices(user, {"cluster": course.cluster}, any_kind=True).accounts
 
 
 def invite_all(course: Course) -> None:

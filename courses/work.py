@@ -41,6 +41,8 @@ def shell_runs(course: Course) -> QuerySet[PastRun]:
 
 
 def output_of_job(course: Course, job: Job) -> list[Output]:
+    if not job.is_batch:
+        return [_read_log(log) for log in logs.logs_of(job).values()]
     others = job.owner.jobs.filter(cluster=job.cluster).exclude(account=course.account)
     later = others.filter(started_at__gte=job.started_at).order_by("started_at")[:50] if job.started_at else []
     reused = {log.path for each in later for log in logs.logs_of(each).values()}
@@ -59,6 +61,16 @@ def output_of_run(course: Course, run: PastRun) -> list[Output]:
         return []
     pattern = filenames.output_patterns(script.parse("#!/bin/sh\n" + "#SBATCH --array=0\n" * bool(status.task)))[0]
     return [_read(course, owner, filenames.expand(pattern, status), run.ended_at, False)]
+
+
+def _read_log(log: logs.Log) -> Output:
+    try:
+        chunk = log.read(0, TAIL_BYTES, follow=True)
+    except SchedulerError as error:
+        return Output(log.path, problem=str(error))
+    if chunk is None:
+        return Output(log.path, problem=_("The cluster no longer has this log."))
+    return Output(log.path, terminal.render(chunk.data, terminal.Style())[0])
 
 
 def _read(course: Course, owner: User, path: str, ended_at: datetime | None, is_reused: bool) -> Output:

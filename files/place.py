@@ -30,7 +30,7 @@ class Place:
 
     @classmethod
     def of(cls, user: User, cluster_name: str) -> "Place":
-        cluster = next((each for each in people.clusters_for(user) if cluster_name in ("", each.name)), None)
+        cluster = next((each for each in people.shell_clusters_for(user) if cluster_name in ("", each.name)), None)
         if cluster is None:
             raise Http404
         return cls(user, cluster)

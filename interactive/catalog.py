@@ -17,6 +17,8 @@ def _shipped() -> list[App]:
 
 def offered(cluster: Cluster) -> dict[str, App]:
     """An app of the site's replaces the shipped one of its name."""
+    if not cluster.has_shell:
+        return {}
     site = cluster.interactive
     hidden = {*site.hide, *([JUPYTER] if site.jupyterhub_url else [])}
     return {app.name: app for app in [*_shipped(), *site.apps] if app.name not in hidden}

@@ -135,6 +135,8 @@ def close(session: Session) -> None:
 def _refuse_outsider(user: User, cluster: Cluster) -> None:
     if people.cluster_for(user, cluster.name) is None:
         raise Refused(_("You have no access to this cluster."), field="cluster")
+    if not cluster.has_shell:
+        raise Refused(_("Sessions need a cluster with a login node."), field="cluster")
 
 
 def _start_agent(session: Session, cluster: Cluster) -> None:

@@ -23,9 +23,13 @@ class Offer:
 class Choices:
     """A pick that is not on offer is replaced by the first that is; the form compares the two."""
 
-    def __init__(self, user: User, picked: Mapping[str, Any], minutes: int | None = None) -> None:
-        self.clusters = people.clusters_for(user)
-        self.cluster: Cluster = people.cluster_for(user, picked.get("cluster", "")) or self.clusters[0]
+    def __init__(
+        self, user: User, picked: Mapping[str, Any], minutes: int | None = None, *, any_kind: bool = False
+    ) -> None:
+        """Only clusters with a shell are on offer, unless `any_kind`."""
+        self.clusters = (people.clusters_for if any_kind else people.shell_clusters_for)(user)
+        named_cluster = (each for each in self.clusters if each.name == picked.get("cluster"))
+        self.cluster: Cluster = next(named_cluster, self.clusters[0])
         login = logins.known(self.cluster, people.login_name(user, self.cluster))
         self.home = login.home
         self.rights = Entitlement(snapshots.inventory(self.cluster), login.username, login.groups)

@@ -33,11 +33,11 @@ class Task:
 
 def unchanged(job: Job) -> str:
     """A dependency that was met once is dropped: Slurm soon forgets the job that it names."""
-    return editing.set_options(job.script, {"dependency": None}) if job.started_at else job.script
+    return editing.set_options(job.script, {"dependency": None}) if job.started_at and job.is_batch else job.script
 
 
 def tasks(job: Job) -> list[Task]:
-    grid = read_grid(job.script)
+    grid = read_grid(job.script) if job.is_batch else ()
     return [
         Task(index, each.state, grid_point(grid, index), each.state is not State.QUEUED and bool(each.started_at))
         for index, each in summary.by_task(job.statuses).items()
@@ -55,7 +55,7 @@ def failed_tasks(job: Job) -> Retry | None:
 
 def corrected(job: Job) -> Retry | None:
     """None where the cure is in the user's code, or the job already has the most that it can have."""
-    if not (job.diagnosis and job.config):
+    if not (job.diagnosis and job.config and job.config.has_shell):
         return None
     only_failed = failed_tasks(job)
     draft = Draft(only_failed.script if only_failed else unchanged(job))

@@ -49,7 +49,7 @@ class ScriptForm(SubmitForm):
 
     def __init__(self, user: User, *arguments: Any, lenient: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        self.clusters = people.clusters_for(user)
+        self.clusters = people.shell_clusters_for(user)
         self.offer("cluster", [(each.name, each.label) for each in self.clusters])
         self.fields["script"].required = not lenient
 

@@ -82,6 +82,7 @@ def request_job(
         }
     else:
         fields = without_shell.handler().describe(user, cluster, script, account)
+        fields["mail_events"] = (typed or {}).get("mail", [])
     asked = {"cluster": cluster.name, "script": fields.get("script", script), "folder": folder}
     with transaction.atomic():
         job, created = Job.objects.get_or_create(

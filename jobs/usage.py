@@ -12,6 +12,7 @@ from accounts.models import User
 from clusters import gpus
 from clusters.snapshots import STATUS
 from jobs.models import Job
+from schedulers.ray.records import gpu_share
 from schedulers.types import State
 
 PERIOD = timedelta(days=30)
@@ -36,6 +37,7 @@ def recent(users: Iterable[User]) -> dict[int, Usage]:
             if run.started_at is None or run.state is State.QUEUED:
                 continue
             hours = max(((run.ended_at or ended_at or now) - max(run.started_at, now - PERIOD)) / timedelta(hours=1), 0)
+            hours *= gpu_share(run)
             for name, count in run.gpus.items():
                 if share := gpus.describe(settings.SITE.cluster(cluster), name).share:
                     total.gpu_hours += hours * count * float(share)

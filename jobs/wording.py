@@ -58,6 +58,8 @@ def state_label(job: Job) -> str:
 def explanation(job: Job) -> str:
     if job.refusal:
         return job.note
+    if job.reason and not job.is_batch:  # Ray's and Kubernetes' reasons come in plain words.
+        return job.reason
     if job.state == State.QUEUED:
         return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
     if job.reason == "SUSPENDED":
@@ -76,4 +78,6 @@ def _failure(job: Job) -> str:
         return str(_ENDINGS[job.reason])
     if job.exit_code:
         return gettext("It ended with exit code %d.") % job.exit_code
+    if not job.is_batch:
+        return gettext("It failed, and the cluster does not say why.")
     return gettext("It failed. If it has no output, check that its output folder exists and can be written.")

@@ -13,7 +13,9 @@ from accounts.notices import notify
 from clusters import polling
 from clusters.models import ClusterState
 from clusters.site import Cluster
-from jobs import amounts
+from jobs import amounts, without_shell
+from schedulers.backend import Adviser
+from schedulers.errors import Refused
 from schedulers.types import Action, JobStatus
 
 DONE = {
@@ -32,9 +34,10 @@ def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reaso
     if not (by.is_admin or (is_own and action is Action.CANCEL)):
         raise PermissionDenied
     target = f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id if job.task else job.record_id
-    credentials.web_adviser(cluster).operate(
-        action, target, as_user=people.login_name(by, cluster), reason=reason, minutes=minutes
-    )
+    if action is Action.CANCEL and not cluster.has_shell:
+        without_shell.handler().stop(cluster, target, people.login_name(by, cluster))
+    else:
+        _slurm(cluster).operate(action, target, as_user=people.login_name(by, cluster), reason=reason, minutes=minutes)
     polling.poll_soon(cluster.name)
     owner = people.with_login(job.user)
     added = f" (+{amounts.say_time(timedelta(minutes=minutes))})" if minutes else ""
@@ -56,7 +59,13 @@ def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reaso
 def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: str) -> None:
     if not by.is_admin:
         raise PermissionDenied
-    credentials.web_adviser(cluster).operate(action, node, as_user=people.login_name(by, cluster), reason=reason)
+    _slurm(cluster).operate(action, node, as_user=people.login_name(by, cluster), reason=reason)
     audit.record(f"node.{action}", by, by, f"{node} on {cluster.name}: {reason}")
     ClusterState.objects.filter(name=cluster.name).update(allocations_changed=True)
     polling.poll_soon(cluster.name)
+
+
+def _slurm(cluster: Cluster) -> Adviser:
+    if not cluster.has_shell:
+        raise Refused(gettext("On this cluster the portal can only cancel jobs."))
+    return credentials.web_adviser(cluster)

@@ -79,6 +79,8 @@ class Row:
 
     @property
     def reason_words(self) -> str:
+        if not self.viewer.cluster.has_shell:
+            return self.status.reason
         return reasons.explain(self.status.reason) if self.status.state is State.QUEUED else ""
 
     @property

@@ -3,11 +3,14 @@
 import shlex
 from dataclasses import replace
 
+from django.utils.translation import gettext as _
+
 from accounts.models import User
 from clusters.site import Cluster
 from jobs import submission
 from jobs.choices import NO_GPU, Choices
 from jobs.models import Job
+from schedulers.errors import Refused
 from schedulers.shell.software import Environment, Software
 from schedulers.slurm.render import CONDA_HOOK, FIND_RUNTIME, Recipe, render, shell_path
 from software.dockerfile import Definition
@@ -87,6 +90,8 @@ def image(name: str, definition: Definition, archive: str, has: Software) -> Rec
 
 def start(user: User, cluster: Cluster, recipe: Recipe, key: str) -> Job:
     """On a node with no GPU where there is one, within the user's limits."""
+    if not cluster.has_shell:
+        raise Refused(_("Software is built on a cluster with a login node."), field="cluster")
     choices = Choices(user, {"cluster": cluster.name, "gpu": NO_GPU}, minutes=120)
     sized = replace(
         recipe,

@@ -9,10 +9,11 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import credentials, people
-from accounts.web import Request, form_page, needs_cluster
+from accounts.web import Request, form_page
 from files.place import Place
 from files.views.browse import located, upload_limits
 from jobs.models import Job
+from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.software import Software, survey
 from schedulers.slurm.render import Recipe
@@ -23,10 +24,10 @@ KEEP_SECONDS = 300
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def index(request: Request) -> HttpResponse:
     place = located(request)[0]
-    context: dict[str, Any] = {"place": place, "clusters": people.clusters_for(request.user), "key": uuid4().hex}
+    context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user), "key": uuid4().hex}
     try:
         context["has"] = has = _software(place, fresh="again" in request.POST)
         if "kernel" in request.POST:
@@ -40,19 +41,19 @@ def index(request: Request) -> HttpResponse:
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def environment(request: Request) -> HttpResponse:
     return _build(request, EnvironmentForm, "software/environment.html")
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def container(request: Request) -> HttpResponse:
     return _build(request, ContainerForm, "software/container.html", images=SUGGESTED_IMAGES, **upload_limits())
 
 
 @require_GET
-@needs_cluster
+@needs_shell
 def suggestions(request: Request) -> HttpResponse:
     """For the job form's fields."""
     try:

@@ -5,7 +5,8 @@ class WorkloadsConfig(AppConfig):
     name = "workloads"
 
     def ready(self) -> None:
-        from jobs import without_shell
-        from workloads import handling
+        from jobs import submission, without_shell
+        from workloads import benchmarking, handling
 
         without_shell.use(handling)
+        submission.requested.connect(benchmarking.adopt)

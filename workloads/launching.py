@@ -119,7 +119,7 @@ def yaml_of(run: Run, cluster: Cluster, digest: str, *, for_tasks: bool = False)
     if cluster.kubernetes:
         pod = kubernetes.KubernetesRequest(
             image=run.image or cluster.kubernetes.default_image,
-            command="\n".join([*_installing(run.pip), run.command]),
+            command=run.command and "\n".join([*_installing(run.pip), run.command]),
             name=run.name,
             env=env,
             cpus=run.cpus or 1,

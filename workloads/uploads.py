@@ -16,6 +16,12 @@ KEEP = timedelta(days=30)
 MAX_BYTES_EACH = 300 * 2**20  # For one person. Beyond it, what they used longest ago goes.
 
 
+def zip_of(files: list[tuple[str, bytes]]) -> bytes:
+    """What a browser sent, by name: one zip of a folder, or some files."""
+    is_zip = len(files) == 1 and files[0][0].lower().endswith(".zip")
+    return code.pack(code.unpack(files[0][1]) if is_zip else dict(files))
+
+
 def keep(user: User, cluster: Cluster, archive: bytes) -> str:
     """Returns its digest. Raises Refused for a zip that the cluster could not take."""
     (tarball if cluster.kubernetes else code.read)(archive)

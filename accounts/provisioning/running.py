@@ -91,4 +91,5 @@ def _give_up_name(account: Account) -> None:
 def _welcome(user: User, cluster: Cluster) -> None:
     if not user.standing_access and people.cluster_for(user, cluster.name):
         body = render_to_string("accounts/welcome.txt", {"to": connecting.directions(user, cluster)}).strip()
-        notify(user, _("Your account on %s is ready") % cluster.label, body, path=reverse("accounts:connect"))
+        path = reverse("accounts:connect") if cluster.has_shell else f"{reverse('jobs:new')}?cluster={cluster.name}"
+        notify(user, _("Your account on %s is ready") % cluster.label, body, path=path)

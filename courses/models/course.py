@@ -73,6 +73,11 @@ class Course(models.Model):
         return settings.SITE.cluster(self.cluster)
 
     @property
+    def has_shell(self) -> bool:
+        """Assignments need home folders, and lab hours need reservations."""
+        return self.config is None or self.config.has_shell
+
+    @property
     def clock(self) -> ZoneInfo:
         return ZoneInfo(self.zone)
 

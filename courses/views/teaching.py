@@ -4,7 +4,7 @@ from uuid import uuid4
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
 from django.views.decorators.http import require_http_methods
@@ -38,7 +38,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
         except SchedulerError as error:
             messages.error(request, str(error))
     context = {"task": task, "key": uuid4().hex, "files": task.files.values_list("path", flat=True)}
-    if seat.member and people.cluster_for(request.user, seat.course.cluster):
+    if seat.member and seat.course.has_shell and people.cluster_for(request.user, seat.course.cluster):
         form = assignments.form_of(task, seat.member)
         proposal = importing.proposal_of(form)
         context |= {"script": proposal.script, "job_form": form, "fit": proposal.fit(script.scan(proposal.script)[0])}
@@ -47,7 +47,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
 
 @require_http_methods(["GET", "POST"])
 def edit_assignment(request: Request, course_id: int, assignment_id: int | None = None) -> HttpResponse:
-    seat = rights.seat(request.user, course_id, "leads")
+    seat = _lead_with_shell(request, course_id)
     task, initial = Assignment(course=seat.course), {"locked": ["gpu", "size", "time"], "is_published": True}
     if assignment_id is not None:
         task = get_object_or_404(seat.course.assignments, pk=min(assignment_id, 2**62))
@@ -65,7 +65,7 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
 
 @require_http_methods(["GET", "POST"])
 def labs(request: Request, course_id: int) -> HttpResponse:
-    seat = rights.seat(request.user, course_id, "leads")
+    seat = _lead_with_shell(request, course_id)
     course, form = seat.course, LabForm(seat.course, submitted(request))
     if "remove" in request.POST:
         course.labs.filter(pk=number(request.POST["remove"])).delete()
@@ -77,3 +77,10 @@ def labs(request: Request, course_id: int) -> HttpResponse:
     return form_page(
         request, "courses/labs.html", seat=seat, course=course, form=form, allowed=list(lab_hours.allowed(course))
     )
+
+
+def _lead_with_shell(request: Request, course_id: int) -> rights.Seat:
+    seat = rights.seat(request.user, course_id, "leads")
+    if not seat.course.has_shell:
+        raise Http404
+    return seat

@@ -15,10 +15,11 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import people
-from accounts.web import Request, needs_cluster
+from accounts.web import Request
 from files import changing, reading, uploading
 from files.place import Place, absolute, find
 from jobs.fields import EditorField, exactly
+from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.disk import Disk
@@ -51,7 +52,7 @@ def failure(request: Request, error: SchedulerError) -> HttpResponse:
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def browse(request: Request) -> HttpResponse:
     place, path = located(request)
     outcome = _change(request, place, path, _IN_A_FOLDER)
@@ -67,12 +68,12 @@ def browse(request: Request) -> HttpResponse:
     except SchedulerError as error:
         return failure(request, error)
     context |= {"page": Paginator(items, PAGE_SIZE).get_page(request.GET.get("page")), "is_cut": is_cut}
-    context |= {"clusters": people.clusters_for(request.user), **upload_limits()}
+    context |= {"clusters": people.shell_clusters_for(request.user), **upload_limits()}
     return render(request, "files/browse.html", context | outcome, status=422 if outcome else 200)
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def entry(request: Request) -> HttpResponse:
     place, path = located(request)
     outcome = _change(request, place, path, _OF_AN_ENTRY)
@@ -96,7 +97,7 @@ def entry(request: Request) -> HttpResponse:
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def edit(request: Request) -> HttpResponse:
     place, path = located(request)
     if request.method == "GET":
@@ -130,7 +131,7 @@ def edit(request: Request) -> HttpResponse:
 
 
 @require_GET
-@needs_cluster
+@needs_shell
 def disk_use(request: Request) -> HttpResponse:
     place, path = located(request)
     try:
@@ -147,7 +148,7 @@ def disk_use(request: Request) -> HttpResponse:
 def written(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     cluster = people.cluster_for(request.user, job.cluster)
-    if cluster is None or not job.statuses:
+    if cluster is None or not cluster.has_shell or not job.statuses:
         return HttpResponse()
     place = Place(request.user, cluster)
     try:

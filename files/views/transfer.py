@@ -9,10 +9,11 @@ from django.utils.http import content_disposition_header
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_POST
 
-from accounts.web import Request, needs_cluster
+from accounts.web import Request
 from files import downloading, reading, uploading
 from files.place import absolute, checked_name
 from files.views.browse import failure, located
+from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 
 
@@ -26,7 +27,7 @@ class PieceForm(forms.Form):
 
 
 @require_POST
-@needs_cluster
+@needs_shell
 def upload(request: Request) -> HttpResponse:
     """The body is one piece of a file, and the query says which."""
     (place, folder), form = located(request), PieceForm(request.GET)
@@ -52,7 +53,7 @@ def upload(request: Request) -> HttpResponse:
 
 
 @require_GET
-@needs_cluster
+@needs_shell
 def download(request: Request) -> HttpResponseBase:
     """Only a picture that cannot hold a script is shown in the browser. All else is saved."""
     place, path = located(request)

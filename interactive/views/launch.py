@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from accounts import credentials, people
-from accounts.web import Request, limit_rate, needs_cluster, told
+from accounts.web import Request, limit_rate, told
 from files.place import Place
 from interactive import catalog, scripts, sessions
 from interactive.forms import NotebookForm, SessionForm
@@ -23,6 +23,7 @@ from jobs.choices import NO_GPU
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from jobs.views import drafts
+from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm.render import shell_path
@@ -33,7 +34,7 @@ _LINKED = ("cluster", "account", "gpu", "folder", "environment_kind", "environme
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def new(request: Request, app_name: str) -> HttpResponse:
     data = request.POST if request.method == "POST" else _first_data(request, app_name)
     form = SessionForm(request.user, data, app_name, lenient=request.method == "GET" or bool(request.htmx))
@@ -50,7 +51,7 @@ def new(request: Request, app_name: str) -> HttpResponse:
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@needs_shell
 def notebook(request: Request) -> HttpResponse:
     data = request.POST if request.method == "POST" else _first_data(request)
     form = NotebookForm(request.user, data, lenient=request.method == "GET" or bool(request.htmx))
@@ -71,7 +72,7 @@ def installing(request: Request, job_id: UUID) -> HttpResponse:
 
 
 @require_POST
-@needs_cluster
+@needs_shell
 def shell(request: Request) -> HttpResponse:
     cluster = Place.of(request.user, request.POST.get("cluster", "")).cluster
     with told(request):
@@ -115,7 +116,7 @@ def _problems(form: Form) -> list[str]:
 
 def _first_data(request: Request, app_name: str = "") -> QueryDict:
     """As it was filled in for the session named, or else for the user's last of this app."""
-    clusters = people.clusters_for(request.user)
+    clusters = people.shell_clusters_for(request.user)
     cluster = people.cluster_for(request.user, request.GET.get("cluster", "")) or next(
         (each for each in clusters if app_name in catalog.offered(each)), clusters[0]
     )

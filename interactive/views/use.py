@@ -12,15 +12,16 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
 
 from accounts import people
-from accounts.web import Request, needs_cluster
+from accounts.web import Request
 from interactive import catalog, passes, scripts, sessions, ssh_access, watching
 from interactive.models import Session
 from interactive.views.lookup import own_session
+from jobs.views.guards import needs_shell
 from schedulers.errors import SchedulerError
 
 
 @require_GET
-@needs_cluster
+@needs_shell
 def index(request: Request) -> HttpResponse:
     mine = Session.objects.visible_to(request.user)
     places = [
@@ -30,7 +31,7 @@ def index(request: Request) -> HttpResponse:
             "jobs": sessions.running_jobs(request.user, cluster)[:50],
             "has_login_shell": catalog.allows_login_shell(cluster),
         }
-        for cluster in people.clusters_for(request.user)
+        for cluster in people.shell_clusters_for(request.user)
     ]
     earlier = mine.exclude(job=None).filter(job__ended_at__isnull=False)[:5]
     return render(request, "interactive/index.html", {"places": places, "live": mine.live(), "earlier": earlier})

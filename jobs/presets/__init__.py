@@ -49,7 +49,7 @@ class Preset:
 @cache
 def shipped() -> dict[str, Preset]:
     found = {}
-    for path in sorted(Path(__file__).parent.glob("*.toml")):
+    for path in sorted(Path(__file__).parent.glob("*.toml"), key=lambda each: int(each.stem.partition("-")[0])):
         data, key = tomllib.loads(path.read_text(encoding="utf-8")), path.stem.partition("-")[2]
         typed = {name: [str(value)] for name, value in data["form"].items()}
         found[key] = Preset(key, data["title"], data["description"], typed, wants_cards=data.get("wants_cards", False))

@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts import credentials
-from accounts.web import Request, needs_cluster
+from accounts.web import Request
 from jobs import efficiency, importing, presets, retrying
 from jobs.checks.review import Proposal
 from jobs.choices import Choices
@@ -22,6 +22,7 @@ from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
 from jobs.script_form import ScriptForm, read_script
 from jobs.views import drafts
+from jobs.views.guards import needs_shell, with_twin
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
@@ -33,7 +34,7 @@ _LINKED = ("cluster", "account", "gpu", "folder", "after", "environment_kind", "
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@with_twin("workloads:new")
 def new(request: Request) -> HttpResponse:
     if request.method == "GET":
         earlier = _earlier_job(request)
@@ -63,7 +64,7 @@ def new(request: Request) -> HttpResponse:
 
 
 @require_POST
-@needs_cluster
+@needs_shell
 def preview(request: Request) -> HttpResponse:
     form, context = JobForm(request.user, request.POST, lenient=True), {}
     form.is_valid()
@@ -80,7 +81,7 @@ def preview(request: Request) -> HttpResponse:
 
 
 @require_http_methods(["GET", "POST"])
-@needs_cluster
+@with_twin("workloads:publish")
 def paste(request: Request) -> HttpResponse:
     if request.method == "GET":
         return _first_editor(request)
@@ -101,11 +102,10 @@ def paste(request: Request) -> HttpResponse:
     return drafts.page(request, "jobs/paste.html", form, **outcome) if isinstance(outcome, dict) else outcome
 
 
-def script_download(script: str, name: str) -> HttpResponse:
-    disposition = content_disposition_header(True, f"{''.join(filter(str.isprintable, name))}.sh") or ""
-    return HttpResponse(
-        script, content_type="text/x-shellscript; charset=utf-8", headers={"Content-Disposition": disposition}
-    )
+def script_download(script: str, name: str, *, is_batch: bool = True) -> HttpResponse:
+    ending, kind = ("sh", "text/x-shellscript") if is_batch else ("yaml", "application/yaml")
+    disposition = content_disposition_header(True, f"{''.join(filter(str.isprintable, name))}.{ending}") or ""
+    return HttpResponse(script, content_type=f"{kind}; charset=utf-8", headers={"Content-Disposition": disposition})
 
 
 def _first_form(request: Request, earlier: Job | None) -> JobForm:

@@ -7,13 +7,13 @@ from django.http import HttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
-from accounts import people
-from accounts.web import Request, limit_rate, needs_cluster
+from accounts.web import Request, limit_rate
 from jobs import forecast, importing, submission
 from jobs.checks.review import Proposal, mend, review
 from jobs.fields import under_home
 from jobs.forms import JobForm
 from jobs.script_form import ScriptForm, SubmitForm
+from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm.script import normalise
 
@@ -24,7 +24,7 @@ def proposal_of(request: Request, form: SubmitForm) -> Proposal:
     assert isinstance(form, ScriptForm)
     form.is_valid()
     given = form.cleaned_data
-    cluster = people.cluster_for(request.user, given.get("cluster", "")) or form.clusters[0]
+    cluster = next((each for each in form.clusters if each.name == given.get("cluster")), form.clusters[0])
     return Proposal(request.user, cluster, given.get("script", ""), under_home(given.get("folder", ""), ""))
 
 
@@ -67,7 +67,7 @@ def page(request: Request, template: str, form: SubmitForm, **context: Any) -> H
 
 
 @require_POST
-@needs_cluster
+@needs_shell
 def check(request: Request) -> HttpResponse:
     form = _posted(request)
     proposal = proposal_of(request, form)
@@ -76,7 +76,7 @@ def check(request: Request) -> HttpResponse:
 
 
 @require_POST
-@needs_cluster
+@needs_shell
 def dry_run(request: Request) -> HttpResponse:
     form = _posted(request)
     context: dict[str, Any] = {"form": form}

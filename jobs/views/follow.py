@@ -50,12 +50,15 @@ def index(request: Request) -> HttpResponse:
 @require_GET
 def detail(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    edit_url = f"{reverse('jobs:new' if job.typed else 'jobs:paste')}?from={job.pk}"
-    if job.refusal:
+    form, editor = ("jobs:new", "jobs:paste") if job.is_batch else ("workloads:new", "workloads:publish")
+    edit_url = f"{reverse(form if job.typed else editor)}?from={job.pk}"
+    if job.refusal and (job.is_batch or people.cluster_for(request.user, job.cluster)):
         return HttpResponseClientRedirect(edit_url) if request.htmx else redirect(edit_url)
     task = request.GET.get("task", (job.diagnosis or {}).get("task", ""))
     found = logs.logs_of(job, task)
-    has_just_ended = job.ended_at and job.started_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
+    has_just_ended = (
+        job.is_batch and job.ended_at and job.started_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
+    )
     context = {
         "job": job,
         "edit_url": edit_url,
@@ -78,7 +81,7 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
 @require_GET
 def script(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    return script_download(job.script, job.name)
+    return script_download(job.script, job.name, is_batch=job.is_batch)
 
 
 @require_POST
@@ -112,7 +115,13 @@ def again(request: Request, job_id: UUID) -> HttpResponse:
                 raise Refused(_("That change is no longer possible. Edit a copy instead."))
             script, typed = retry.script, None
         repeat = submission.request_job(
-            user=request.user, cluster_name=job.cluster, script=script, key=key, folder=job.folder, typed=typed
+            user=request.user,
+            cluster_name=job.cluster,
+            script=script,
+            key=key,
+            folder=job.folder,
+            typed=typed,
+            account=job.account,
         )
     except Refused as error:
         messages.error(request, str(error))
@@ -129,7 +138,7 @@ def usage(request: Request, job_id: UUID) -> HttpResponse:
     context: dict[str, object] = {}
     try:
         limit_rate(request, "dry_run")
-        if record and cluster:
+        if record and cluster and cluster.has_shell:
             reading = credentials.web_adviser(cluster).live_usage(record.record_id, as_user=job.login)
             context["report"] = efficiency.report(job, [reading])
     except (SchedulerError, ValidationError) as error:

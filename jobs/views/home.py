@@ -13,6 +13,8 @@ def home(request: Request) -> HttpResponse:
     """How are my jobs, and what is free?"""
     context = {
         "jobs": Job.objects.visible_to(request.user).for_lists()[:6],
-        "clusters": [Choices(request.user, {"cluster": each.name}) for each in people.clusters_for(request.user)],
+        "clusters": [
+            Choices(request.user, {"cluster": each.name}, any_kind=True) for each in people.clusters_for(request.user)
+        ],
     }
     return render(request, "home.html", context)

@@ -54,7 +54,7 @@ def node(request: Request, node_name: str) -> HttpResponse:
     if not found or "nodes" in viewer.private:
         raise Http404
     is_out = not {"drain", "down", "fail"}.isdisjoint(found[0].state.split("+"))
-    actions = [Action.RESUME if is_out else Action.DRAIN] * viewer.is_admin
+    actions = [Action.RESUME if is_out else Action.DRAIN] * (viewer.is_admin and viewer.cluster.has_shell)
     form = ActionForm(submitted(request), actions)
     if form.is_valid():
         action = form.cleaned_data["action"]

@@ -1,16 +1,18 @@
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import render
 
 from accounts import people
 from accounts.web import Request, query
 from clusters.privacy import Viewer
-from files.place import Place
 
 
 def viewer_of(request: Request) -> Viewer:
-    return people.as_viewer(request.user, Place.of(request.user, request.GET.get("cluster", "")).cluster)
+    for cluster in people.clusters_for(request.user):
+        if request.GET.get("cluster", "") in ("", cluster.name):
+            return people.as_viewer(request.user, cluster)
+    raise Http404
 
 
 def asked(request: Request) -> dict[str, str]:

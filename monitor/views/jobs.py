@@ -48,7 +48,8 @@ def entry(request: Request, record_id: int) -> HttpResponse:
         return redirect(f"{listed}&show=history&q={record_id}")
     row = queue.Row.of(viewer, record)
     held = [Action.RELEASE if "held" in row.status.reason.lower() else Action.HOLD] * (row.status.state is State.QUEUED)
-    actions = [*held, Action.EXTEND, Action.CANCEL] if viewer.is_admin else [Action.CANCEL] * row.is_own
+    actions = [*held, Action.EXTEND] * (viewer.is_admin and viewer.cluster.has_shell)
+    actions += [Action.CANCEL] * (viewer.is_admin or row.is_own)
     form = ActionForm(submitted(request), actions, needs_reason=viewer.is_admin)
     if form.is_valid():
         given = form.cleaned_data
@@ -80,7 +81,7 @@ def job_use(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     run = next((each for each in logs.started_tasks(job) if request.GET.get("task", "") in ("", each.task)), None)
     cluster = people.cluster_for(request.user, job.cluster)
-    if run is None or cluster is None:
+    if run is None or cluster is None or not cluster.has_shell:
         return HttpResponse()
     return render(
         request, "monitor/use.html", _readings(cluster, run, is_own=True) | {"is_live": not run.state.is_final}
@@ -88,7 +89,7 @@ def job_use(request: Request, job_id: UUID) -> HttpResponse:
 
 
 def _readings_of(row: queue.Row) -> dict[str, Any]:
-    may_see = (row.is_own or row.viewer.is_admin) and row.time_used is not None
+    may_see = (row.is_own or row.viewer.is_admin) and row.time_used is not None and row.viewer.cluster.has_shell
     return _readings(row.viewer.cluster, row.status, is_own=row.is_own) if may_see else {}
 
 

@@ -42,7 +42,7 @@ def tarball(archive: bytes) -> bytes:
     ):
         for name, content in sorted(files.items()):
             entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755 if name in programs else 0o644
+            entry.size, entry.mode = len(content), 0o755 if name in programs or content.startswith(b"#!") else 0o644
             tar.addfile(entry, io.BytesIO(content))
             if buffer.tell() > MAX_BYTES:
                 break

@@ -47,6 +47,24 @@ def pack(files: Mapping[str, bytes]) -> bytes:
     return buffer.getvalue()
 
 
+def names(archive: bytes) -> list[str]:
+    """Of a zip that `read` has passed."""
+    with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
+        return zipped.namelist()
+
+
+def with_file(archive: bytes, name: str, content: bytes) -> bytes:
+    """One file more, without packing the others again. `archive` may be empty."""
+    if not name.strip():
+        raise _bad("Give the file a name, such as main.py.")
+    path, buffer = _path(name), io.BytesIO(archive)
+    with zipfile.ZipFile(buffer, "a") as zipped:
+        if any(each.is_relative_to(path) or path.is_relative_to(each) for each in map(_path, zipped.namelist())):
+            raise _bad(f"The upload already has {name[:100]!r}. Give this file another name, or empty its text.")
+        zipped.writestr(zipfile.ZipInfo(str(path)), content, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()
+
+
 def unpack(data: bytes) -> dict[str, bytes]:
     """A user's zip, without what macOS adds and without the one folder that everything may lie in."""
     found = {_path(name): content for name, content in read(data).items()}

@@ -75,7 +75,7 @@ def moment(milliseconds: float | None) -> datetime | None:
 def gpu_share(status: JobStatus) -> float:
     """`gpus` is rounded up to whole cards. This is the part of them that the job asked for, 1 for most jobs."""
     found = re.search(r" gpu_share=(0\.[0-9]+)$", status.comment)
-    return float(found[1]) if found else 1.0
+    return float(found[1]) if found and is_number(status.record_id) else 1.0  # On Slurm, users write the comment.
 
 
 def job_status(job: Json, started_at: datetime | None, node: Node | None) -> JobStatus:

@@ -5,7 +5,7 @@ const MAX_LOG_CHARACTERS = 4_000_000;
 document.addEventListener("input", (event) => {
   const preview = event.target.closest("#job-form") && document.getElementById("preview");
   if (preview) htmx.trigger(preview, "htmx:abort");
-  if (event.target.closest("#job-form")) document.getElementById("forecast").replaceChildren();
+  if (event.target.closest("#job-form")) document.getElementById("forecast")?.replaceChildren();
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -1,0 +1,50 @@
+"""Keeps the pages that need a login node from clusters that have none."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from django.http import HttpResponseBase
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from accounts import people
+from accounts.web import Request, View, needs_cluster
+from clusters.site import Cluster
+from jobs.views.lookup import own_job
+
+
+def needs_shell(view: View) -> View:
+    @wraps(view)
+    def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
+        if cluster := _without_shell(request):
+            problem = _("%s has no login node, so it has no files, software, sessions or batch scripts.")
+            return render(request, "problem.html", {"problem": problem % cluster.label}, status=404)
+        return view(request, **arguments)
+
+    return needs_cluster(guarded)
+
+
+def with_twin(name: str) -> Callable[[View], View]:
+    """A link to a Slurm form leads, for another kind of cluster, to the view of this name."""
+
+    def decorate(view: View) -> View:
+        @wraps(view)
+        def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
+            if request.method == "GET":
+                earlier = own_job(request, request.GET["from"]) if "from" in request.GET else None
+                if _without_shell(request) or (earlier and not earlier.is_batch):
+                    return redirect(f"{reverse(name)}?{request.GET.urlencode()}")
+            return needs_shell(view)(request, **arguments)
+
+        return guarded
+
+    return decorate
+
+
+def _without_shell(request: Request) -> Cluster | None:
+    """The cluster that the address names or, if the user has no other kind, their first."""
+    clusters = people.clusters_for(request.user)
+    named = [each for each in clusters if each.name == request.GET.get("cluster")] or clusters
+    return None if any(each.has_shell for each in named) else next(iter(named), None)

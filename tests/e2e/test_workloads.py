@@ -1,0 +1,91 @@
+"""Workflows on Ray and Kubernetes, in Chromium."""
+
+import os
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.support import ROOT, eventually, need
+from tests.support.running import click, look, menu
+
+DCGM = ROOT / "tests/schedulers/kubernetes/dcgmproftester.yaml"
+# What the played kubelet gives as the pod's log, in the tool's format.
+DCGM_LOG = b"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: 40\n" + b"".join(
+    b"TensorEngineActive: generated ???, dcgm 0.000 (%.1f gflops)\n" % each for each in (20000, 26100, 26300, 26500)
+)
+
+
+def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, portal, page, redis_url):
+    torch = next(Path(os.environ.get("TEST_TORCH_VENV", "")).glob("lib/*/site-packages"), None)
+    need("a venv with torch, named by TEST_TORCH_VENV", torch)
+    site = ray.site_text(more='dashboard_url = "https://ray.example.edu"\ndashboard_roles = ["student"]')
+    portal.env |= portal.write_site(site) | {"PORTAL_BROKER_URL": redis_url}
+    portal.serve(env=portal.write_site(site.replace(str(ray.basic_file), "unreadable"), "web.toml"))  # As on a campus.
+    portal.worker()
+    page.goto(portal.last_line("link", "alice", "--create"))
+    expect(page.get_by_text("1 of 1 cards free")).to_be_visible()
+    look(page, "ray-home")
+    menu(page, "Templates")
+    click(page, "A torch task on Ray", "link")
+    # Ray has no network here, so pip is shown the tests' torch. The job waits at its end until the test lets it go.
+    gate = ray.folder / "gate"
+    page.get_by_label("Variables").fill(f"PIP_NO_INDEX=1\nPYTHONPATH={torch}")
+    page.get_by_label("Upload files").set_input_files(
+        {"name": "wait.sh", "mimeType": "text/plain", "buffer": f"until [ -e {gate} ]; do sleep 0.1; done".encode()}
+    )
+    expect(page.locator("#kept")).to_contain_text("wait.sh")
+    page.get_by_label("Command", exact=True).fill("python main.py && sh wait.sh && echo The end")
+    expect(page.locator("#script")).to_contain_text("entrypoint: python main.py && sh wait.sh")
+    expect(page.locator("#script")).to_contain_text("used_by: tasks")
+    look(page, "ray-form")
+    click(page, "Submit job")
+
+    expect(page.locator("#stdout")).to_contain_text("Product of shape (1000, 1000), mean 250", timeout=180_000)
+    expect(page.locator("#state")).to_have_text("Running")
+    expect(page.locator("#stdout")).to_contain_text("Ray gave this task the GPU [0]")
+    expect(page.locator("#dashboard")).to_have_attribute("href", "https://ray.example.edu")
+    look(page, "ray-job")
+    gate.touch()
+    expect(page.locator("#stdout")).to_contain_text("\nThe end\n")
+    expect(page.locator("#state")).to_have_text("Completed")
+    assert ray.password not in page.content() + portal.log.read_text()
+
+
+def test_an_admins_yaml_gets_a_gpu_node_and_a_students_copy_is_refused(kubernetes, portal, new_page):
+    portal.env |= portal.write_site(kubernetes.site_text("lab") + kubernetes.site_text("spare"))
+    portal.serve()
+    student, admin = new_page(), new_page()
+    for page, who in ((student, ["bob"]), (admin, ["chief", "--admin"])):
+        page.goto(portal.last_line("link", *who, "--create"))
+        expect(page.get_by_text("2 of 2 cards free").first).to_be_visible()
+        menu(page, "New job")
+        look(page, "kubernetes-form")
+        click(page, "Upload or edit a YAML")
+        page.get_by_label("Or open a file from your computer").set_input_files(DCGM)
+        expect(page.locator(".cm-content")).to_contain_text("SYS_ADMIN")
+        click(page, "Publish")
+
+    expect(student.locator("#refusal")).to_contain_text("capabilities.add (SYS_ADMIN) is not allowed")
+    expect(student.locator(".cm-content")).to_contain_text("dcgmproftester")
+    look(student, "kubernetes-refused")
+
+    [job] = eventually(lambda: kubernetes.get("/apis/batch/v1/jobs")["items"])
+    number = job["metadata"]["labels"]["gpu-portal/id"]
+    pod = kubernetes.kubelet.pod(number)
+    assert (pod["spec"]["nodeName"], pod["metadata"]["namespace"]) == ("t4-1", "portal-trusted")
+    assert pod["spec"]["containers"][0]["securityContext"] == {"capabilities": {"add": ["SYS_ADMIN"]}}
+    kubernetes.kubelet.hold(number, "ImagePullBackOff")
+    expect(admin.locator("#explanation")).to_contain_text("Its image cannot be pulled")
+    kubernetes.kubelet.start(number, DCGM_LOG)
+    expect(admin.locator("#stdout")).to_contain_text("26500.0 gflops")
+    expect(admin.locator("#events")).to_contain_text("to t4-1")
+    kubernetes.kubelet.finish(number)
+    expect(admin.locator("#state")).to_have_text("Completed")
+    look(admin, "kubernetes-job")
+
+    menu(admin, "Cluster")
+    look(admin, "kubernetes-nodes")
+    click(admin, "Benchmarks", "link")
+    expect(admin.locator("#comparison")).to_contain_text("Tesla-T4")
+    expect(admin.locator("#comparison strong")).to_have_text("26.3")
+    look(admin, "kubernetes-benchmarks")
