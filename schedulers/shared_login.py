@@ -60,7 +60,7 @@ class SharedLogin(ABC):
         return Usage(record_id)
 
     def catalog(self) -> Catalog:
-        return Catalog(partitions=[Partition(PARTITION, is_default=True, max_minutes=self._max_minutes)])
+        return Catalog(partitions=[Partition(PARTITION, is_default=True, max_minutes=self._max_minutes)], private=[])
 
     def _time_limit(self, seconds: int | None) -> int | None:
         if self._max_minutes and seconds and seconds > self._max_minutes * 60:

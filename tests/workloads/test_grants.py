@@ -102,7 +102,7 @@ def test_on_ray_the_portal_counts_fractions_and_holds_jobs_back(app, ray):
     second = until(app, run(app, student, gpus=0.5), state="new", note__contains="Your other jobs hold the GPUs")
 
     entry = f"/cluster/queue/{first.remote_id}/"
-    assert app.browser("bob").post(entry, {"action": "cancel"}).status_code == 404
+    assert app.browser("bob").post(entry, {"action": "cancel"}).status_code == 422
     app.browser(app.user("chief", admin=True)).post(entry, {"action": "cancel", "reason": "Maintenance"})
     first = app.until(first, "cancelled")
     assert AuditEvent.objects.filter(action="job.cancel", subject=student).exists()

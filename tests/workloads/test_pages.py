@@ -146,7 +146,7 @@ def test_every_link_works_for_someone_with_no_shell(app, ray, kubernetes):
     job = app.until(Job.objects.get(), "queued")
     kubernetes.kubelet.start(job.remote_id)
     app.until(job, "running")
-    todo, seen = ["/"], {"/"}
+    seen = set(todo := ["/", "/cluster/?cluster=kubernetes"])
     while todo:
         page = admin.get(path := todo.pop(), follow=True)
         assert page.status_code == 200, path

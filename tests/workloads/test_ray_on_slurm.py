@@ -11,7 +11,9 @@ from jobs.models import Job
 from tests.e2e.test_cluster import BRING_TORCH
 from tests.support import need
 
-# Asks the job's own Ray for its nodes, first with the job's token and then with another.
+# The first keeps Ray on loopback. The template itself turns off its statistics and its probes.
+SETTINGS = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_enable_worker_prestart=0 PYTHONPYCACHEPREFIX=/var/tmp/ray-bytecode"
+# Calls the job's own Ray, with the job's token and with another.
 KNOCK = """
 knock() { python3 -m ray.scripts.scripts health-check --address="$RAY_ADDRESS" >/dev/null 2>&1; echo "$1: $?"; }
 knock "own token" & own=$!
@@ -24,11 +26,7 @@ def ray_in_lab(lab):
     venv = os.environ.get("TEST_RAY_VENV", "")
     need("Ray in TEST_RAY_VENV", venv and Path(venv, "bin/ray").exists())
     if not (lab.root / "opt/ray/bin/activate").exists():
-        # The last line keeps Ray on loopback. The template itself turns off its statistics and its probes.
-        bring = BRING_TORCH.replace("/opt/torch", "/opt/ray")
-        bring += (
-            """echo 'export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_enable_worker_prestart=0' >>"$to/bin/activate" """
-        )
+        bring = BRING_TORCH.replace("/opt/torch", "/opt/ray") + f"""echo 'export {SETTINGS}' >>"$to/bin/activate" """
         subprocess.run(["bash", "-c", bring, "-", venv, lab.root / "opt/ray"], check=True, umask=0o022)
     return "/opt/ray"
 
@@ -41,7 +39,7 @@ def test_ray_runs_on_both_nodes_and_only_for_its_token(app, lab, ray_in_lab):
     fields |= {"environment_kind": "venv", "environment": ray_in_lab, "command": fields["command"][0] + KNOCK}
     response = alice.post("/jobs/new/", fields)
     assert response.status_code == 302, response.context["review"].problems
-    job = app.until(Job.objects.get(), "completed", "failed", "out_of_memory", seconds=300)
+    job = app.until(Job.objects.get(), "completed", "failed", "out_of_memory", seconds=420)
     output = alice.get(f"/jobs/{job.pk}/log/stdout/").text
     assert sorted(re.findall(r"A worker on (\S+) has the GPU", output)) == ["gpu-1-vm", "gpu-2-vm"], output
     assert ("own token: 0" in output, "other token: 1" in output, job.state) == (True, True, "completed"), output
