@@ -1,7 +1,6 @@
 """Workflows on Ray and Kubernetes, in Chromium."""
 
 import os
-from pathlib import Path
 
 from playwright.sync_api import expect
 
@@ -15,9 +14,8 @@ DCGM_LOG = b"CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: 40\n" + b"".join(
 )
 
 
-def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, portal, page, redis_url):
-    torch = next(Path(os.environ.get("TEST_TORCH_VENV", "")).glob("lib/*/site-packages"), None)
-    need("a venv with torch, named by TEST_TORCH_VENV", torch)
+def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, redis_url, portal, page):
+    need("a venv with torch, named by TEST_TORCH_VENV", os.environ.get("TEST_TORCH_VENV"))
     site = ray.site_text(more='dashboard_url = "https://ray.example.edu"\ndashboard_roles = ["student"]')
     portal.env |= portal.write_site(site) | {"PORTAL_BROKER_URL": redis_url}
     portal.serve(env=portal.write_site(site.replace(str(ray.basic_file), "unreadable"), "web.toml"))  # As on a campus.
@@ -27,9 +25,9 @@ def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, portal, page, redis
     look(page, "ray-home")
     menu(page, "Templates")
     click(page, "A torch task on Ray", "link")
-    # Ray has no network here, so pip is shown the tests' torch. The job waits at its end until the test lets it go.
-    gate = ray.folder / "gate"
-    page.get_by_label("Variables").fill(f"PIP_NO_INDEX=1\nPYTHONPATH={torch}")
+    expect(page.locator("#script")).to_contain_text("- torch")
+    page.get_by_label("pip packages").clear()  # This Ray has torch already, and no network.
+    gate = ray.folder / "gate"  # The job waits at its end until this exists.
     page.get_by_label("Upload files").set_input_files(
         {"name": "wait.sh", "mimeType": "text/plain", "buffer": f"until [ -e {gate} ]; do sleep 0.1; done".encode()}
     )
