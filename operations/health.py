@@ -91,8 +91,8 @@ def data_folder() -> str:
 
 
 def outgoing_mail() -> str:
-    if getattr(settings, "EMAIL_FILE_PATH", None):
-        text = _("Mail is written to %s, and reaches nobody.") % settings.EMAIL_FILE_PATH
+    if folder := getattr(settings, "EMAIL_FILE_PATH", None):
+        text = _("Mail is written to %s, and reaches nobody.") % folder
         raise Doubt(text, _("Set PORTAL_EMAIL_URL to your mail server, such as smtp+tls://USER:PASSWORD@HOST:587."))
     if late := Notice.objects.exclude(mail_due_at=None).filter(created_at__lt=timezone.now() - LATE).count():
         raise Fault(_("Messages that are late: %d.") % late, _("Run gpu-portal doctor, which tries the mail server."))
@@ -136,3 +136,6 @@ def polling(cluster: Cluster) -> str:
     if late := unsent.filter(created_at__lt=timezone.now() - LATE).count():
         raise Doubt(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)
     return _("the queue was read %s") % ago(state.queue_at)
+
+
+WITHOUT_DATABASE = (broker, data_folder, web_apps)

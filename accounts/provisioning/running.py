@@ -14,6 +14,7 @@ from accounts.models import Account, Role, User
 from accounts.notices import notify, notify_role
 from accounts.provisioning import MAX_AT_ONCE, steps
 from accounts.provisioning.helper_client import NameTaken
+from clusters.models import ClusterState
 from clusters.site import Cluster
 from schedulers.errors import SchedulerError
 
@@ -25,7 +26,10 @@ TELL_ADMINS_AFTER = 3
 def run_due() -> None:
     while Account.objects.filter(leased_until__gt=timezone.now()).count() < MAX_AT_ONCE:
         due = Account.objects.filter(due_at__lte=timezone.now(), leased_until__lte=timezone.now())
-        account = due.order_by("due_at").first()
+        # A cluster that is down gets one thread, and the others the rest.
+        down = ClusterState.objects.exclude(error="").values("name")
+        tried = Account.objects.filter(cluster__in=down, leased_until__gt=timezone.now()).values("cluster")
+        account = due.exclude(cluster__in=tried).order_by("due_at").first()
         if account is None:
             return
         if due.filter(pk=account.pk).update(leased_until=timezone.now() + LEASE):

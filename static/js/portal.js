@@ -47,7 +47,19 @@ document.addEventListener("htmx:beforeRequest", (event) => {
   if (document.hidden && !event.detail.requestConfig.triggeringEvent) event.preventDefault();
 });
 
+// With the stamp of its last drawing, a busy portal can tell a page that polls to stay as it is.
+const stamps = new Map();
+const withoutQuery = (path) => path.split("?")[0];
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  const isPoll = !detail.triggeringEvent && !detail.elt.getAttribute("hx-trigger")?.includes("load");
+  const stamp = stamps.get(withoutQuery(detail.path));
+  if (isPoll && stamp) detail.headers["Live-Stamp"] = stamp;
+});
+
 document.addEventListener("htmx:afterRequest", (event) => {
+  const stamp = event.detail.xhr?.getResponseHeader("Live-Stamp");
+  if (stamp) stamps.set(withoutQuery(event.detail.requestConfig.path), stamp);
+  if (event.detail.xhr?.status === 204) return;
   if (event.detail.successful) document.getElementById("offline").hidden = true;
 });
 for (const failure of ["htmx:sendError", "htmx:responseError"]) {
