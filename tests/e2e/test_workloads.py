@@ -32,7 +32,7 @@ def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, redis_url, portal, 
         {"name": "wait.sh", "mimeType": "text/plain", "buffer": f"until [ -e {gate} ]; do sleep 0.1; done".encode()}
     )
     expect(page.locator("#kept")).to_contain_text("wait.sh")
-    page.get_by_label("Command", exact=True).fill("python main.py && sh wait.sh && echo The end")
+    page.get_by_label("Command", exact=True).fill("python main.py && sh wait.sh && echo The end | rev")
     expect(page.locator("#script")).to_contain_text("entrypoint: python main.py && sh wait.sh")
     expect(page.locator("#script")).to_contain_text("used_by: tasks")
     look(page, "ray-form")
@@ -44,7 +44,7 @@ def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, redis_url, portal, 
     expect(page.locator("#dashboard")).to_have_attribute("href", "https://ray.example.edu")
     look(page, "ray-job")
     gate.touch()
-    expect(page.locator("#stdout")).to_contain_text("\nThe end\n")
+    expect(page.locator("#stdout")).to_contain_text("dne ehT")
     expect(page.locator("#state")).to_have_text("Completed")
     assert ray.password not in page.content() + portal.log.read_text()
 

@@ -148,9 +148,7 @@ def test_drills(lab, portal, campus):
         ):
             wrong.append((name, state, remote_id, exit_code, runs[name], found))
     for (name, cluster), seconds in waits.items():
-        print(
-            f"{name}, {cluster}: 95 % in Slurm after {percentile(seconds) / 1000:.1f} s, all {max(seconds):.0f} s"
-        )
+        print(f"{name}, {cluster}: 95 % in Slurm after {percentile(seconds) / 1000:.1f} s, all {max(seconds):.0f} s")
     print(f"{len(crowd.accepted)} jobs accepted, {len(jobs)} stored, {len(wrong)} wrong")
 
     assert wrong == []

@@ -80,7 +80,7 @@ def publish(request: Request) -> HttpResponse:
     given = form.cleaned_data
     if given["upload"] is not None or "open" in request.POST:
         return _editor(request, cluster, given["upload"] or given["script"], given["account"])
-    asked = {
+    asked: dict[str, Any] = {
         "user": request.user,
         "clusters": given["clusters"],
         "source": given["script"],
