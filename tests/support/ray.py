@@ -102,6 +102,9 @@ class Ray:
             "RAY_memory_monitor_refresh_ms": "0",
             "RUNTIME_ENV_RETRY_TIMES": "1",
             "RAY_enable_worker_prestart": "0",
+            "RAY_raylet_start_wait_time_s": "300",  # For a busy machine, as are the next two.
+            "RAY_agent_register_timeout_ms": "300000",
+            "RAY_worker_register_timeout_seconds": "300",
         }
         # When the first process of a PID namespace ends, the kernel ends all the others.
         apart = ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
