@@ -11,8 +11,21 @@ from jobs.models import Job
 from tests.e2e.test_cluster import BRING_TORCH
 from tests.support import need
 
-# The first keeps Ray on loopback. The template itself turns off its statistics and its probes.
-SETTINGS = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 RAY_enable_worker_prestart=0 PYTHONPYCACHEPREFIX=/var/tmp/ray-bytecode"
+# The lab shares this machine's network. So the job holds one with only loopback, which its Python enters on each node.
+HOLD = """
+import fcntl, os, socket, struct, time
+fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # ip link set lo up
+parent = os.getppid()
+print(os.getpid(), flush=True)
+while os.getppid() == parent:
+    time.sleep(1)
+"""
+ENTER = '#!/bin/sh\nexec nsenter -t "${NETWORK:?}" -U -n --preserve-credentials /opt/ray/bin/python3 "$@"\n'
+ACTIVATE = """
+read -r NETWORK < <(exec unshare -Urn /usr/bin/python3 /opt/ray/apart/hold.py) || exit
+export PYTHONHOME=/opt/ray PYTHONPATH=/opt/ray/packages LD_LIBRARY_PATH=/opt/ray/lib PATH=/opt/ray/apart/bin:$PATH
+export NETWORK RAY_enable_worker_prestart=0 PYTHONPYCACHEPREFIX=/var/tmp/ray-bytecode
+"""
 # Calls the job's own Ray, with the job's token and with another.
 KNOCK = """
 knock() { python3 -m ray.scripts.scripts health-check --address="$RAY_ADDRESS" >/dev/null 2>&1; echo "$1: $?"; }
@@ -26,9 +39,10 @@ def ray_in_lab(lab):
     venv = os.environ.get("TEST_RAY_VENV", "")
     need("Ray in TEST_RAY_VENV", venv and Path(venv, "bin/ray").exists())
     if not (lab.root / "opt/ray/bin/activate").exists():
-        bring = BRING_TORCH.replace("/opt/torch", "/opt/ray") + f"""echo 'export {SETTINGS}' >>"$to/bin/activate" """
-        subprocess.run(["bash", "-c", bring, "-", venv, lab.root / "opt/ray"], check=True, umask=0o022)
-    return "/opt/ray"
+        subprocess.run(["bash", "-c", BRING_TORCH, "-", venv, lab.root / "opt/ray"], check=True, umask=0o022)
+    for name, text in {"hold.py": HOLD, "bin/python3": ENTER, "bin/activate": ACTIVATE}.items():
+        lab.run(f"cd /opt/ray; mkdir -p -m 755 apart/{{,bin}}; cat >apart/{name}; chmod 755 apart/{name}", stdin=text)
+    return "/opt/ray/apart"
 
 
 def test_ray_runs_on_both_nodes_and_only_for_its_token(app, lab, ray_in_lab):
