@@ -17,7 +17,9 @@ def test_a_job_from_submit_to_cancel(app):
     assert (created.status_code, created.json()["state"]) == (201, "new")
     job_id = created.json()["id"]
     assert alice.get(f"/api/v1/jobs/{job_id}/log").text == ""
-    app.until(Job.objects.get(), "running")
+    number = app.until(Job.objects.get(), "running").remote_id
+    searches = (number, job_id, job_id[:8].upper(), job_id[:7], "-" * 9)
+    assert [alice.get(f"/api/v1/jobs?search={each}").json()["count"] for each in searches] == [1, 1, 1, 0, 0]
 
     assert [each["name"] for each in alice.get("/api/v1/clusters").json()["items"]] == ["trial"]
     eventually(lambda: app.tick() or alice.get("/api/v1/clusters/trial/nodes").json()["items"][0]["gpus_free"] == 1)

@@ -1,4 +1,3 @@
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.client.laptop import Laptop
@@ -7,18 +6,13 @@ from tests.support.running import click, look
 SITE = '[api]\nwebhook_hosts = ["hooks.example.edu"]\n[[clusters]]\nname = "trial"\ntransport = "local"\n'
 
 
-def inspect(page, name):
-    look(page, name)
-    assert (found := Axe().run(page)).violations_count == 0, found.generate_report()
-
-
 def test_a_token_from_the_page_serves_the_command_line_until_it_is_revoked(portal, page, tmp_path):
     portal.env |= portal.write_site(SITE)
     portal.serve("--sign-in", "alice")
     page.goto(f"{portal.url}/api/v1/docs")
     page.get_by_text("Run command").click()
     expect(page.locator("#run_command")).to_contain_text("run.gpus")
-    inspect(page, "api-reference")
+    look(page, "api-reference", with_axe=True)
 
     page.goto(portal.printed_link())
     page.goto(f"{portal.url}/profile/")
@@ -32,7 +26,7 @@ def test_a_token_from_the_page_serves_the_command_line_until_it_is_revoked(porta
     page.get_by_label("Address").fill("https://hooks.example.edu/jobs")
     click(page, "Add the webhook")
     expect(page.locator("#secret")).to_contain_text("whsec_")
-    inspect(page, "api-tokens")
+    look(page, "api-tokens", with_axe=True)
     click(page, "Revoke")
     expect(page.get_by_text("The token is revoked")).to_be_visible()
     assert "does not take this token" in laptop("jobs", status=1).stderr
