@@ -24,6 +24,10 @@ def clusters_for(user: User) -> list[Cluster]:
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 
+def shell_clusters_for(user: User) -> list[Cluster]:
+    return [each for each in clusters_for(user) if each.has_shell]
+
+
 def _granted(user: User) -> set[str]:
     ready = Account.objects.filter(user=user, is_ready=True).values("cluster")
     return set(Grant.objects.active().filter(user=user, cluster__in=ready).order_by().values_list("cluster", flat=True))
