@@ -65,7 +65,8 @@ class SlurmCli:
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
         # In seconds since 1970, which no time zone or clock change can bend.
         window = [f"--starttime=uts{since.timestamp():.0f}", f"--endtime=uts{until.timestamp():.0f}"]
-        return self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
+        found = self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
+        return found and _whole(found)
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         command = ["sacct", "--allusers", "-n", "--parsable", f"--format={','.join(usage.SACCT)}"]
@@ -76,6 +77,9 @@ class SlurmCli:
         found = records.marked(self._squeue(as_user, f"--user={as_user}"), marker)
         if found or records.queue_remembers(since):
             return found
+        return self.find_in_history(marker, as_user=as_user, since=since)
+
+    def find_in_history(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         seconds = int((datetime.now(UTC) - since + records.CLOCK_SKEW).total_seconds())
         history = self._sacct(as_user, f"--user={as_user}", f"--starttime=now-{seconds}")
         return records.search_history(history, marker, since)
@@ -95,7 +99,7 @@ class SlurmCli:
         for start in range(0, len(job_ids), _IDS_PER_CALL):
             ids = ",".join(job_ids[start : start + _IDS_PER_CALL])
             found += self._sacct(self._poll_user, "--allusers", f"--jobs={ids}") or []
-        return found
+        return _whole(found)
 
     def nodes(self) -> list[Node]:
         separator = _separator()
@@ -124,7 +128,8 @@ class SlurmCli:
         request = script.parse(spec.script)
         prepare.refuse_unsuitable(request)
         in_epoch = "SLURM_TIME_FORMAT=%s" if "--test-only" in options else ""  # A real job would inherit it.
-        sbatch = f"{in_epoch} timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
+        # 22.05 takes %x in a file name from this variable, and sets it only for a job that was given a name.
+        sbatch = f"{in_epoch} SLURM_JOB_NAME=sbatch timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
         command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
             printf %s {shlex.quote(spec.script)} | {sbatch} && {then}"""
         result = self._shell.run(command, as_user=user, login=True, timeout=SBATCH_SECONDS + 10)
@@ -161,6 +166,11 @@ def _text(result: Result, program: str) -> str:
     if result.status:
         raise Unavailable(f"{program} failed: {result.stderr or result.text}")
     return result.text
+
+
+def _whole(history: list[JobStatus]) -> list[JobStatus]:
+    """22.05 may record a short job's end some seconds before its start. Until then a stand-in has its place."""
+    return [each for each in history if each.name != "allocation" or each.partition]
 
 
 def _separator() -> str:
