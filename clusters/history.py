@@ -29,14 +29,15 @@ class Step:
 
 
 def next_step(state: ClusterState, now: datetime, pace: timedelta) -> Step | None:
-    """What is new comes first, and then the term's earlier days."""
+    """What is new comes first, and then takes turns with the term's earlier days."""
     since_last = abs(now - state.history_read_at) if state.history_read_at else TERM
     if since_last < (pace / 2 if state.has_accounting else REREAD_EVERY):
         return None
     if state.history_from is None or state.history_until is None:
         marks = {"history_from": now - WINDOW, "history_until": now, "history_reread_at": now}
         return Step(now - WINDOW, now + OVERLAP, marks)
-    if abs(now - state.history_until) >= pace:
+    is_the_pasts_turn = state.history_until == state.history_read_at and state.history_from > now - TERM
+    if abs(now - state.history_until) >= pace and not is_the_pasts_turn:
         since = min(state.history_until, now)  # The clock may have been set back.
         until = min(since + WINDOW, now)
         return Step(since - OVERLAP, until + OVERLAP, {"history_until": until})

@@ -5,7 +5,8 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
-from clusters import connections, polling, snapshots
+from clusters import connections, history, polling, snapshots
+from clusters.models import ClusterState
 from clusters.site import Site
 from jobs import tracking
 
@@ -41,3 +42,12 @@ def test_an_unchanged_queue_writes_nothing(app):
     with CaptureQueriesContext(connection) as queries:
         snapshots.store_queue(app.cluster, connections.backend(app.cluster).queue())
     assert [query for query in queries if query["sql"].startswith(("INSERT", "UPDATE", "DELETE"))] == []
+
+
+def test_the_terms_history_is_read_even_where_calls_come_slowly():
+    state, now, pace = ClusterState(), timezone.now(), timedelta(minutes=2)
+    for _call in range(130):
+        now += 3 * pace
+        if step := history.next_step(state, now, pace):
+            vars(state).update(step.marks, history_read_at=now)
+    assert (now - state.history_from >= history.TERM, now - state.history_until <= 3 * pace) == (True, True)
