@@ -73,6 +73,7 @@ def _run_term(cluster: Cluster, everyone: cast.Cast, course: Course, operator: U
                 sessions.close(sessions.adopt(job, next(iter(catalog.offered(cluster).values()))))
         else:
             work.from_a_shell(plan)
+    work.folder(everyone.students[0], "samples")
     work.off_the_cluster(everyone.admin)
     for plan in term.live(everyone, course, operator):
         job = work.through_the_portal(plan)

@@ -12,8 +12,8 @@ def test_make_pictures(portal, new_page):
     portal.serve("--demo")
     links = dict(re.findall(r"(student|instructor|admin) +(http://\S+)", portal.log.read_text()))
 
-    def enter(role, scheme):
-        page = new_page(viewport={"width": 1440, "height": 1040}, color_scheme=scheme)
+    def enter(role, scheme, width=1240, height=760):
+        page = new_page(viewport={"width": width, "height": height}, color_scheme=scheme)
         page.goto(links[role])
         return page
 
@@ -21,16 +21,19 @@ def test_make_pictures(portal, new_page):
         expect(page.locator(shown).first).to_be_visible()
         page.evaluate("() => { scrollTo(0, 0); document.activeElement.blur(); return document.fonts.ready }")
         page.mouse.move(0, 0)
+        paths = [each.bounding_box() for each in page.get_by_text(str(portal.folder)).all()]
+        assert all(box["y"] > page.viewport_size["height"] for box in paths if box), "It shows a path of this machine."
         page.screenshot(path=ROOT / f"docs/pictures/{name}.png")
 
-    student = enter("student", "light")
+    student = enter("student", "light", 1440, 1090)
     menu(student, "New job")
     student.get_by_label("Command", exact=True).fill("python3 samples/train.py")
     keep(student, "job-form", "pre:has-text('samples/train.py')")
+    student.set_viewport_size({"width": 1240, "height": 760})
     menu(student, "My jobs")
     click(student, "sample-big-batch", "link")
     keep(student, "diagnosis", ".diagnosis")
-    admin = enter("admin", "dark")
+    admin = enter("admin", "dark", 1440, 1090)
     menu(admin, "Cluster")
     keep(admin, "nodes", ".node-cards")
     instructor = enter("instructor", "light")
