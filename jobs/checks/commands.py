@@ -3,6 +3,7 @@
 import posixpath
 import re
 import shlex
+import time
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -14,6 +15,7 @@ from schedulers.slurm.render import CONTAINED
 MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
 # tree-sitter's time and memory grow with the square of a pipeline's length, and its time with that of a run of errors.
 _MOST = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
+_FIRST_BYTES, SLOW_SECONDS = MAX_BYTES // 8, 0.1  # Of CPU time.
 _BASH = Language(tree_sitter_bash.language())
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
@@ -49,9 +51,9 @@ class Parsed:
 
 
 def parse(text: str) -> Parsed:
-    source = _affordable(text.encode(errors="replace"))
+    source, root = _tree(_affordable(text.encode(errors="replace")))
     parsed, blanked, contained = Parsed(), list[tuple[int, int]](), range(0)
-    stack: list[tuple[Node, bool, list[str]]] = [(Parser(_BASH).parse(source).root_node, True, [])]
+    stack: list[tuple[Node, bool, list[str]]] = [(root, True, [])]
     while stack:
         node, is_certain, inputs = stack.pop()
         if node.type in _NOT_CODE and (not blanked or node.start_byte >= blanked[-1][1]):
@@ -80,6 +82,18 @@ def _affordable(source: bytes) -> bytes:
     excess = (found.start() for signs, most in _MOST for found in islice(signs.finditer(head), most, most + 1))
     end = min(excess, default=len(head))
     return source if end == len(source) else source[: source.rfind(b"\n", 0, end) + 1]
+
+
+def _tree(source: bytes) -> tuple[bytes, Node]:
+    """Of twice as much each time, until that is all of it or has become slow, which only a mass of errors makes it."""
+    size = _FIRST_BYTES
+    while True:
+        part = source if len(source) <= size else source[: source.rfind(b"\n", 0, size) + 1]
+        began = time.thread_time()
+        root = Parser(_BASH).parse(part).root_node
+        if len(source) <= size or time.thread_time() - began >= SLOW_SECONDS:
+            return part, root
+        size *= 2
 
 
 def _is_guarded(node: Node, children: list[Node]) -> bool:
