@@ -35,14 +35,14 @@ def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, redis_url, portal, 
     page.get_by_label("Command", exact=True).fill("python main.py && sh wait.sh && echo The end | rev")
     expect(page.locator("#script")).to_contain_text("entrypoint: python main.py && sh wait.sh")
     expect(page.locator("#script")).to_contain_text("used_by: tasks")
-    look(page, "ray-form")
+    look(page, "ray-form", with_axe=True)
     click(page, "Submit job")
 
     expect(page.locator("#stdout")).to_contain_text("Product of shape (1000, 1000), mean 250", timeout=180_000)
     expect(page.locator("#state")).to_have_text("Running")
     expect(page.locator("#stdout")).to_contain_text("Ray gave this task the GPU [0]")
     expect(page.locator("#dashboard")).to_have_attribute("href", "https://ray.example.edu")
-    look(page, "ray-job")
+    look(page, "ray-job", with_axe=True)
     gate.touch()
     expect(page.locator("#stdout")).to_contain_text("dne ehT")
     expect(page.locator("#state")).to_have_text("Completed")
@@ -57,7 +57,7 @@ def test_an_admins_yaml_gets_a_gpu_node_and_a_students_copy_is_refused(kubernete
         page.goto(portal.last_line("link", *who, "--create"))
         expect(page.get_by_text("2 of 2 cards free").first).to_be_visible()
         menu(page, "New job")
-        look(page, "kubernetes-form")
+        look(page, "kubernetes-form", with_axe=True)
         click(page, "Upload or edit a YAML")
         page.get_by_label("Or open a file from your computer").set_input_files(DCGM)
         expect(page.locator(".cm-content")).to_contain_text("SYS_ADMIN")
@@ -65,7 +65,7 @@ def test_an_admins_yaml_gets_a_gpu_node_and_a_students_copy_is_refused(kubernete
 
     expect(student.locator("#refusal")).to_contain_text("capabilities.add (SYS_ADMIN) is not allowed")
     expect(student.locator(".cm-content")).to_contain_text("dcgmproftester")
-    look(student, "kubernetes-refused")
+    look(student, "kubernetes-refused", with_axe=True)
 
     [job] = eventually(lambda: kubernetes.get("/apis/batch/v1/jobs")["items"])
     number = job["metadata"]["labels"]["gpu-portal/id"]
@@ -79,10 +79,10 @@ def test_an_admins_yaml_gets_a_gpu_node_and_a_students_copy_is_refused(kubernete
     expect(admin.locator("#events")).to_contain_text("to t4-1")
     kubernetes.kubelet.finish(number)
     expect(admin.locator("#state")).to_have_text("Completed")
-    look(admin, "kubernetes-job")
+    look(admin, "kubernetes-job", with_axe=True)
 
     menu(admin, "Cluster")
-    look(admin, "kubernetes-nodes")
+    look(admin, "kubernetes-nodes", with_axe=True)
     click(admin, "Benchmarks", "link")
     expect(admin.locator("#comparison")).to_contain_text("Tesla-T4")
     expect(admin.locator("#comparison strong")).to_have_text("26.3")
