@@ -1,4 +1,5 @@
 import gc
+import json
 import os
 from typing import Any
 
@@ -32,8 +33,12 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
     declared, stamp = headers.get(b"content-length", b"0"), headers.get(b"live-stamp", b"")
 
     async def refuse() -> dict[str, str]:
-        await send({"type": "http.response.start", "status": 413, "headers": [(b"content-type", b"text/plain")]})
-        words = f"A request can hold {limit // 2**20} MB at most. Go back, and send large files from the Files page."
+        words, kind = f"A request can hold {limit // 2**20} MB at most.", b"text/plain"
+        if scope["path"].startswith("/api/"):
+            words, kind = json.dumps({"code": "too_large", "detail": words}), b"application/json"
+        else:
+            words += " Go back, and send large files from the Files page."
+        await send({"type": "http.response.start", "status": 413, "headers": [(b"content-type", kind)]})
         await send({"type": "http.response.body", "body": words.encode()})
         return {"type": "http.disconnect"}
 

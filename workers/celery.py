@@ -5,7 +5,7 @@ import threading
 from typing import Any
 
 from celery import Celery, signals
-from celery.beat import Service
+from celery.beat import Scheduler, Service
 from django.conf import settings
 from django.db import DatabaseError, connection
 
@@ -24,7 +24,6 @@ app.conf.update(
     broker_connection_max_retries=None,
     worker_hijack_root_logger=False,
     worker_enable_remote_control=False,
-    beat_scheduler="celery.beat:Scheduler",
     beat_schedule={
         name: {"task": f"workers.{name}", "schedule": seconds, "options": {"expires": seconds * 5}}
         for name, seconds in SCHEDULE.items()
@@ -37,7 +36,7 @@ def send(name: str, arguments: tuple[str, ...]) -> None:
 
 
 def run_schedule() -> None:
-    Service(app).start()
+    Service(app, scheduler_cls=Scheduler).start()  # The default one keeps a file, of no use here.
 
 
 def run_worker(*, threads: int, beat: bool) -> None:
