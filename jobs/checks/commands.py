@@ -15,7 +15,7 @@ from schedulers.slurm.render import CONTAINED
 MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
 # tree-sitter's time and memory grow with the square of a pipeline's length, and its time with that of a run of errors.
 _MOST = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
-_FIRST_BYTES, SLOW_SECONDS = MAX_BYTES // 8, 0.1  # Of CPU time.
+_FIRST_BYTES, SLOW_SECONDS = MAX_BYTES // 8, 0.05  # Of CPU time.
 _BASH = Language(tree_sitter_bash.language())
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
