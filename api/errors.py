@@ -3,6 +3,7 @@
 import logging
 
 from django.core import exceptions
+from django.db import InterfaceError, OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.http.multipartparser import MultiPartParserError
 from ninja import Field, Schema
@@ -42,6 +43,10 @@ _KINDS: dict[type[Exception], tuple[int, str, str]] = {
     Refused: (422, "refused", ""),
     ValidationError: (422, "invalid", ""),
     SchedulerError: (503, "cluster_unavailable", ""),
+    **dict.fromkeys(
+        (OperationalError, InterfaceError),
+        (503, "database_unavailable", "The portal's database is not answering. Try again in a moment."),
+    ),
     Exception: (500, "server_error", "The portal failed. The fault is in its log; tell an admin."),
 }
 KINDS = tuple(_KINDS)
@@ -56,7 +61,7 @@ def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResp
     if isinstance(error, exceptions.ValidationError):
         detail = " ".join(error.messages)
         status, code = (429, "too_many") if getattr(error, "code", "") == "rate" else (status, code)
-    if status == 500:
+    if code in ("server_error", "database_unavailable"):
         logger.exception("%s %s failed", request.method, request.path)
     return response(status, code, detail or str(error))
 

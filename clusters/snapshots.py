@@ -31,7 +31,7 @@ class Inventory:
 
 def state(cluster: Cluster) -> ClusterState:
     rows = ClusterState.objects.defer
-    return memo.once(("state", cluster.name), lambda: rows("nodes", "catalog").get_or_create(name=cluster.name)[0])
+    return memo.shared(("state", cluster.name), lambda: rows("nodes", "catalog").get_or_create(name=cluster.name)[0])
 
 
 def inventory(cluster: Cluster) -> Inventory:

@@ -4,6 +4,7 @@ import hashlib
 import re
 from contextlib import suppress
 from datetime import timedelta
+from functools import cache
 from typing import Any
 
 from django import forms
@@ -14,7 +15,7 @@ from django.utils.translation import gettext_lazy as _
 from accounts.models import User
 from jobs import amounts, grids, presets
 from jobs.choices import NO_GPU, Choices
-from jobs.fields import CODE, LineField, PathField, under_home
+from jobs.fields import CODE, DrawnOnce, LineField, PathField, under_home
 from jobs.script_form import SubmitForm, choice, within_limit
 from schedulers.slurm.render import Grid, Recipe
 from schedulers.slurm.values import expand_hosts
@@ -34,6 +35,8 @@ DEFAULT_MAX_ARRAY_SIZE = 1001  # Slurm's own default.
 
 
 class JobForm(SubmitForm):
+    bound_field_class = DrawnOnce
+
     name = LineField(label=_("Job name"), max_length=100, required=True)
     command = forms.CharField(
         label=_("Command"),
@@ -127,7 +130,7 @@ class JobForm(SubmitForm):
             self.fields[name].widget.attrs["disabled"] = True
         for name in ("modules", "environment", "container"):
             self.fields[name].widget.attrs["list"] = f"known-{name}"
-        self.offer("after", self._earlier_jobs(data.get("after", "")))
+        self.offer("after", cache(lambda: self._earlier_jobs(data.get("after", ""))))  # Only if it is drawn or used.
         self.offer("cluster", [(each.name, each.label) for each in choices.clusters])
         self.offer("account", [(name, name) for name in choices.accounts])
         self.offer("partition", [("", _("Automatic")), *((each.name, each.name) for each in choices.partitions)])

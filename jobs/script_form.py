@@ -1,5 +1,6 @@
 """The form for a whole script, and what it shares with the job form."""
 
+from collections.abc import Callable
 from typing import Any
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from schedulers import text
 from schedulers.errors import Refused
 from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 
+Offered = list[tuple[str, Any]]
 _NOT_OFFERED = {"invalid_choice": _("%(value)s is not open to you with these choices. Pick one from the list.")}
 
 
@@ -26,7 +28,7 @@ class SubmitForm(forms.Form):
     key = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64, initial=lambda: uuid4().hex)
     cluster = choice(_("Cluster"))
 
-    def offer(self, name: str, choices: list[tuple[str, Any]]) -> None:
+    def offer(self, name: str, choices: Offered | Callable[[], Offered]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
         field.choices = choices

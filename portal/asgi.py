@@ -54,4 +54,4 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
         await send({"type": "http.response.start", "status": 204, "headers": [(b"cache-control", b"no-store")]})
         await send({"type": "http.response.body"})
     else:
-        await _django(scope, counted, send)
+        await _django(scope | {"is_crowded": _doorman.is_busy()}, counted, send)

@@ -1,15 +1,65 @@
-"""Django behind ASGI, at the cost of a synchronous server."""
+"""Django behind ASGI, at the cost of a synchronous server.
+
+Every view and middleware here is synchronous. Django's own handler would start a thread for each request, change to it
+and back for each middleware, and leave the database connection to whatever follows a client's leaving.
+"""
+
+import asyncio
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
+from typing import IO, Any
 
 from asgiref.sync import sync_to_async
+from django.core import signals
+from django.core.exceptions import RequestAborted
 from django.core.handlers.asgi import ASGIHandler
-from django.http import HttpRequest, HttpResponseBase
+from django.db import close_old_connections
+from django.http import FileResponse, HttpResponseBase
+
+MAX_THREADS = 400  # Started as needed. So many, because requests that wait for a dead cluster each hold one.
 
 
 class Handler(ASGIHandler):
-    """Every view and middleware here is synchronous. Django would change threads for each; this does it once."""
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "request")
 
-    def load_middleware(self, is_async: bool = False) -> None:
-        super().load_middleware(is_async=False)
+    async def handle(self, scope: Any, receive: Any, send: Any) -> None:
+        try:
+            body = await self.read_body(receive)
+        except RequestAborted:
+            return
+        with body:
+            loop = asyncio.get_running_loop()
+            response = await loop.run_in_executor(self._threads, Context().run, self._answer, scope, body)
+            if response.streaming:
+                await self._stream(response, receive, send)
+            else:
+                await self.send_response(response, send)
 
-    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        return await sync_to_async(self.get_response)(request)
+    def _answer(self, scope: Any, body: IO[bytes]) -> HttpResponseBase:
+        try:
+            signals.request_started.send(sender=type(self), scope=scope)
+            request, refusal = self.create_request(scope, body)
+            response = self.get_response(request) if request else refusal
+            assert response is not None
+            if not response.streaming:
+                response.close()
+            return response
+        finally:
+            close_old_connections()
+
+    async def _stream(self, response: HttpResponseBase, receive: Any, send: Any) -> None:
+        """Until it ends, or the client leaves."""
+        if isinstance(response, FileResponse):
+            response.block_size = self.chunk_size
+        tasks = (sending := asyncio.create_task(self.send_response(response, send)), asyncio.create_task(receive()))
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+            await sync_to_async(response.close)()
+        if not sending.cancelled():
+            sending.result()

@@ -36,7 +36,7 @@ def stamped(get_response: Callable[[HttpRequest], HttpResponseBase]) -> Callable
         if request.method != "GET" and request.path not in _READING:
             return get_response(request)
         began = time.time()
-        with memo.remembering():
+        with memo.remembering(is_crowded=getattr(request, "scope", {}).get("is_crowded", False)):
             response = get_response(request)
         is_live = request.resolver_match and request.resolver_match.view_name in LIVE_VIEWS
         if is_live and response.status_code == 200 and request.user.is_authenticated:

@@ -85,7 +85,7 @@ MIDDLEWARE = [
     "portal.middleware.observed",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "portal.assets.Middleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.locale.LocaleMiddleware",
     "django.middleware.common.CommonMiddleware",
@@ -124,6 +124,10 @@ FORM_RENDERER = "django.forms.renderers.TemplatesSetting"
 
 STATIC_URL = "/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "portal.assets.Storage"},
+}
 WHITENOISE_USE_FINDERS = True  # No collectstatic step, and nothing written beside the code.
 # WhiteNoise reads files synchronously. They are small, so Django's warning about that under ASGI is noise.
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous iterators")

@@ -19,7 +19,7 @@ def figure(value: float) -> str:
 @register.simple_tag
 def measured_speed(cluster: Cluster, kind: GpuType) -> str:
     """Only what the portal's own job measured on such a GPU, with a correct result."""
-    speed = memo.once(("speeds", cluster.name), lambda: _latest(cluster)).get(kind.slurm_name)
+    speed = memo.shared(("speeds", cluster.name), lambda: _latest(cluster)).get(kind.slurm_name)
     return "" if speed is None else _("Measured: %s TFLOPS in FP16") % figure(speed)
 
 

@@ -66,11 +66,12 @@ def managed_by(user: User) -> QuerySet[JobTemplate]:
 
 def find(user: User, key: str) -> Preset | None:
     try:
-        accounts = Grant.objects.active().filter(user=user, is_enrolment=True).values("slurm_account")
-        assigned = JobTemplate.objects.filter(account__in=accounts, is_published=True)
-        row = (open_to(user) | assigned).filter(pk=UUID(key)).first()
+        saved = UUID(key)
     except ValueError:
         return shipped().get(key)
+    accounts = Grant.objects.active().filter(user=user, is_enrolment=True).values("slurm_account")
+    assigned = JobTemplate.objects.filter(account__in=accounts, is_published=True)
+    row = (open_to(user) | assigned).filter(pk=saved).first()
     # Admins are not held by the locks, or none could change a template.
     locks: Iterable[str] = row.locked if row and not user.is_admin else ()
     return Preset(key, row.title, row.description, row.typed, tuple(locks)) if row else None

@@ -1,5 +1,7 @@
 """What the job form and the script editor share: the checks, their fixes, the dry run and submitting."""
 
+import hashlib
+import time
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -43,7 +45,7 @@ def changed(request: Request, proposal: Proposal) -> str:
 
 def submit(request: Request, form: SubmitForm, proposal: Proposal, typed: Any = None) -> HttpResponse | dict[str, Any]:
     """The way to the new job, or else what the page must show."""
-    if "anyway" not in request.POST:
+    if "anyway" not in request.POST and request.POST.get("checked") not in _receipts(proposal):
         found = review(proposal)
         if any(each.code not in ("crlf", "bom", "cr") for each in found.problems):  # Submitting mends those.
             return {"review": found, "held_back": True}
@@ -56,6 +58,12 @@ def submit(request: Request, form: SubmitForm, proposal: Proposal, typed: Any = 
     except Refused as error:
         return {"refusal": error}
     return redirect(job)
+
+
+def _receipts(proposal: Proposal) -> list[str]:
+    """The first is given when the checks find nothing. For 10 to 20 seconds the same job is not checked again."""
+    job, period = (proposal.user.pk, proposal.cluster.name, proposal.folder, proposal.script), time.time() // 10
+    return [hashlib.sha256(ascii((job, each)).encode()).hexdigest() for each in (period, period - 1)]
 
 
 def page(request: Request, template: str, form: SubmitForm, **context: Any) -> HttpResponse:
@@ -72,7 +80,9 @@ def check(request: Request) -> HttpResponse:
     form = _posted(request)
     proposal = proposal_of(request, form)
     is_blank = not (form.cleaned_data.get("script") or form.cleaned_data.get("command") or form.data.get("base"))
-    return render(request, "jobs/checks.html", {"form": form, "review": None if is_blank else review(proposal)})
+    found = None if is_blank else review(proposal)
+    receipt = _receipts(proposal)[0] if found and not (found.problems or found.is_partial) else ""
+    return render(request, "jobs/checks.html", {"form": form, "review": found, "receipt": receipt})
 
 
 @require_POST

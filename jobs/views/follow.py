@@ -41,8 +41,8 @@ def index(request: Request) -> HttpResponse:
         "tabs": {key: label for key, (label, _jobs) in views.items()},
         "show": show,
         "clusters": people.clusters_for(request.user),
-        "live": mine.live().count(),
-        "waiting": mine.waiting().count(),
+        "live": len(states := list(mine.live().values_list("state", flat=True))),
+        "waiting": len(states) - states.count(State.RUNNING),
     }
     return render(request, "jobs/index.html", context)
 

@@ -19,11 +19,12 @@ from accounts import audit
 from accounts.web import Request, for_admins, needs_cluster, submitted
 from clusters import gpus, logins, snapshots
 from clusters.entitlement import Entitlement
+from clusters.privacy import Viewer
 from monitor import gpu_use, nodes, operating, trends
 from monitor.charts import chart
 from monitor.forms import ActionForm, AnnouncementForm
 from monitor.models import Announcement, IdleSpell
-from monitor.views.common import asked, show, viewer_of
+from monitor.views.common import asked, live, show, viewer_of
 from schedulers.errors import SchedulerError
 from schedulers.types import Action
 
@@ -33,8 +34,11 @@ PAGE_SIZE = 50
 @require_GET
 @needs_cluster
 def node_list(request: Request) -> HttpResponse:
-    viewer, wanted = viewer_of(request), asked(request)
-    inventory = snapshots.inventory(viewer.cluster)
+    return live(request, _node_list)
+
+
+def _node_list(request: Request, viewer: Viewer) -> HttpResponse:
+    wanted, inventory = asked(request), snapshots.inventory(viewer.cluster)
     found = [] if "nodes" in viewer.private else nodes.chosen(inventory.nodes, wanted)
     context = {
         "stocks": gpus.stock(viewer.cluster, [each.node for each in found]),

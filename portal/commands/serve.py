@@ -9,6 +9,7 @@ from contextlib import ExitStack, suppress
 import uvicorn
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
+from django.db import connection
 from uvicorn.supervisors import Multiprocess
 
 from clusters.site import PersonalCluster
@@ -57,6 +58,7 @@ def run(arguments: Namespace) -> None:
     if username:
         link = tokens.issue_link(people.operator_user(username, create=True, admin=True))
         print(f"Sign in with this link, which works once:\n  {link}", flush=True)
+    connection.close()  # This thread would keep it from the pool for good.
     # No access log: a sign-in link's secret is in its path.
     config = uvicorn.Config(
         "portal.asgi:application",

@@ -104,6 +104,8 @@ class Student(threading.Thread):
                 self._stamps[path] = stamp
             if live.method == "GET" and page is not None:
                 self._notice(page, path)
+            elif page:  # What is swapped into a form is sent with it.
+                self._form |= dict(re.findall(r'<input type="hidden" name="(\w+)" value="([^"]*)"', page))
         time.sleep(max(until - time.monotonic(), 0))
 
     def _ask(self, kind, method, url, form=None, headers=None, expect=200):

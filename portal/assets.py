@@ -1,0 +1,34 @@
+"""Pages name each static file with a digest of its content, so a browser keeps it until it changes."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+
+from django.contrib.staticfiles import finders
+from django.contrib.staticfiles.storage import StaticFilesStorage
+from django.http import HttpRequest, HttpResponseBase
+from whitenoise.middleware import WhiteNoiseMiddleware
+
+
+@cache
+def _digest(name: str) -> str:
+    path = finders.find(name)
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:10] if path and Path(path).is_file() else ""
+
+
+class Storage(StaticFilesStorage):
+    def url(self, name: str | None) -> str:
+        return _address(self.base_url, name or "")
+
+
+@cache
+def _address(base: str, name: str) -> str:
+    return f"{base}{name}?v={_digest(name)}" if _digest(name) else f"{base}{name}"
+
+
+class Middleware(WhiteNoiseMiddleware):  # type: ignore[misc]
+    def serve(self, static_file: object, request: HttpRequest) -> HttpResponseBase:
+        response: HttpResponseBase = super().serve(static_file, request)
+        if request.GET.get("v") == _digest(request.path_info.removeprefix(self.static_prefix)):
+            response["Cache-Control"] = "public, max-age=31536000, immutable"
+        return response
