@@ -1,21 +1,20 @@
 """How the web process acts as a user without holding the cluster's keys."""
 
-import time
+import json
 
 from django.conf import settings
 
 from accounts import people
-from accounts.models import CertificateRequest, User
 from clusters import connections
-from clusters.dispatch import enqueue
+from clusters.errands import by_a_worker
 from clusters.site import Cluster
 from schedulers.backend import Adviser
-from schedulers.errors import SchedulerError, Unavailable
+from schedulers.errors import Unavailable
 from schedulers.local.runner import LocalRunner
-from schedulers.shell import Shell
+from schedulers.shell import Result, Shell
 from schedulers.slurm.cli import SlurmCli
 
-WAIT_SECONDS = 8
+RUN_SECONDS = 10
 
 
 def web_shell(cluster: Cluster) -> Shell:
@@ -30,37 +29,36 @@ def web_adviser(cluster: Cluster) -> Adviser:
     return SlurmCli(web_shell(cluster), poll_user=cluster.poll_user)
 
 
-def answer(request_id: str) -> None:
-    """Run by a worker."""
-    rows = CertificateRequest.objects.filter(pk=int(request_id))
-    request = rows.select_related("user").first()
-    if request is None:
-        return
-    try:
-        cluster = people.cluster_for(request.user, request.cluster)
-        if cluster is None:
-            raise Unavailable("You have no access to this cluster.")
-        connections.shell(cluster).run("true", as_user=request.user.cluster_username)  # Refuses a system account.
-        rows.update(certificate=connections.sign(cluster, request.user.cluster_username, request.public_key))
-    except SchedulerError as error:
-        rows.update(error=str(error))
+def run_once(cluster: Cluster, command: str, *, as_user: str, login: bool = False) -> Result:
+    """On the worker's connection, which spares the login node a second sign-in for someone who is about to submit."""
+    if not settings.BROKER_URL:
+        return connections.shell(cluster).run(command, as_user=as_user, login=login, timeout=RUN_SECONDS)
+    return _run_there(cluster.name, as_user, json.dumps(command), login)  # PostgreSQL's JSON cannot hold every text.
+
+
+def _run(cluster_name: str, username: str, command: str, login: bool) -> Result:
+    shell = connections.shell(_open_to(username, cluster_name))
+    return shell.run(json.loads(command), as_user=username, login=login, timeout=RUN_SECONDS)
+
+
+def _certify(cluster_name: str, username: str, public_key: str) -> str:
+    cluster = _open_to(username, cluster_name)
+    connections.shell(cluster).run("true", as_user=username)  # Refuses a system account.
+    return connections.sign(cluster, username, public_key)
+
+
+_run_there = by_a_worker(_run, wait_seconds=RUN_SECONDS + 2)
+_certify_there = by_a_worker(_certify, wait_seconds=8)
 
 
 def _ask_a_worker(cluster: Cluster, username: str, public_key: str) -> str:
-    user = User.objects.filter(cluster_username=username).first()
+    return _certify_there(cluster.name, username, public_key)
+
+
+def _open_to(username: str, cluster_name: str) -> Cluster:
+    user = people.with_login(username)
     if user is None:
         raise Unavailable(f"Nobody in the portal holds the account {username}.")
-    request = CertificateRequest.objects.create(user=user, cluster=cluster.name, public_key=public_key)
-    try:
-        enqueue("sign_certificate", request.pk)
-        deadline, pause = time.monotonic() + WAIT_SECONDS, 0.02
-        while not (request.certificate or request.error) and time.monotonic() < deadline:
-            connections.spare_the_database()
-            time.sleep(pause := min(pause * 1.5, 0.5))
-            request.refresh_from_db()
-    finally:
-        request.delete()
-        connections.spare_the_database()
-    if not request.certificate:
-        raise Unavailable(request.error or "The portal's worker is not answering.")
-    return request.certificate
+    if (cluster := people.cluster_for(user, cluster_name)) is None:
+        raise Unavailable("You have no access to this cluster.")
+    return cluster

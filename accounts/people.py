@@ -1,11 +1,16 @@
 """Who may use which cluster, and under which name."""
 
+from datetime import date
+from functools import lru_cache
+from typing import Any
+
 from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import QuerySet
+from django.utils import timezone
 
 from accounts import audit
 from accounts.models import Account, Grant, Role, User
@@ -29,8 +34,16 @@ def shell_clusters_for(user: User) -> list[Cluster]:
 
 
 def _granted(user: User) -> set[str]:
-    ready = Account.objects.filter(user=user, is_ready=True).values("cluster")
-    return set(Grant.objects.active().filter(user=user, cluster__in=ready).order_by().values_list("cluster", flat=True))
+    with connection.cursor() as cursor:
+        cursor.execute(*_granted_query(user.pk, timezone.localdate()))
+        return {name for (name,) in cursor.fetchall()}
+
+
+@lru_cache(maxsize=4096)
+def _granted_query(user_id: int, _today: date) -> tuple[str, Any]:
+    """Every page asks this, and writing the query takes far longer than answering it."""
+    ready = Account.objects.filter(user=user_id, is_ready=True).values("cluster")
+    return Grant.objects.active().filter(user=user_id, cluster__in=ready).order_by().values("cluster").query.sql_with_params()
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:

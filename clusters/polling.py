@@ -31,8 +31,8 @@ CATALOG_PAUSE = timedelta(seconds=10)
 
 
 def poll_soon(cluster_name: str) -> None:
-    ClusterState.objects.filter(name=cluster_name).update(poll_early=True)
-    enqueue("poll_cluster", cluster_name)
+    if ClusterState.objects.filter(name=cluster_name, poll_early=False).update(poll_early=True):
+        enqueue("poll_cluster", cluster_name)
 
 
 def reread_catalog(cluster_name: str) -> None:

@@ -33,6 +33,12 @@ class SubmitForm(forms.Form):
         assert isinstance(field, forms.ChoiceField)
         field.choices = choices
 
+    @property
+    def is_blank(self) -> bool:
+        """There is nothing to check yet."""
+        self.is_valid()
+        return not (self.cleaned_data.get("script") or self.cleaned_data.get("command") or self.data.get("base"))
+
     def request_key(self, *content: str) -> str:
         """Going back, changing something and submitting again is a new job, though the page's key is the same."""
         return "\0".join([self.cleaned_data["key"] or uuid4().hex, *content])

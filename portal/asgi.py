@@ -20,6 +20,7 @@ from portal.resting import Doorman  # noqa: E402
 _doorman = Doorman()
 
 gc.freeze()  # What is loaded stays, so the collector need not walk it again.
+gc.set_threshold(10_000)  # Most of what a request makes is gone before that many objects are.
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:

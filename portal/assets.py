@@ -1,12 +1,13 @@
 """Pages name each static file with a digest of its content, so a browser keeps it until it changes."""
 
 import hashlib
+from contextlib import closing
 from functools import cache
 from pathlib import Path
 
 from django.contrib.staticfiles import finders
 from django.contrib.staticfiles.storage import StaticFilesStorage
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from whitenoise.middleware import WhiteNoiseMiddleware
 
 
@@ -28,7 +29,9 @@ def _address(base: str, name: str) -> str:
 
 class Middleware(WhiteNoiseMiddleware):  # type: ignore[misc]
     def serve(self, static_file: object, request: HttpRequest) -> HttpResponseBase:
-        response: HttpResponseBase = super().serve(static_file, request)
+        """They are small, and a streamed answer would cost a thread."""
+        with closing(super().serve(static_file, request)) as found:
+            response = HttpResponse(found.getvalue(), status=found.status_code, headers=found.headers)
         if request.GET.get("v") == _digest(request.path_info.removeprefix(self.static_prefix)):
             response["Cache-Control"] = "public, max-age=31536000, immutable"
         return response

@@ -2,11 +2,13 @@
 
 A live page asks again every few seconds, and sends the stamp of its last drawing. While this process has time to spare
 it is drawn anew. Otherwise it is told, before Django is involved, to stay as it is: unless something has happened to
-one of its viewer's jobs, or it is REST_SECONDS old. That answer holds no data and grants nothing.
+one of its viewer's jobs, or it has grown too old, which is later the busier the process is. That answer holds no data
+and grants nothing.
 """
 
 import hmac
 import logging
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -21,8 +23,8 @@ from jobs.models import JobEvent
 
 logger = logging.getLogger(__name__)
 
-REST_SECONDS = 20
-SPARE_SHARE = 0.2  # Of a core. Beyond it the process is busy.
+BUSY_SHARE = 0.15  # Of a core.
+REST_SECONDS = 60  # From half a core on, and in proportion below that.
 LIVE_VIEWS = {
     *("home", "jobs:index", "jobs:detail", "jobs:log", "jobs:preview"),
     *("monitor:nodes", "monitor:queue", "monitor:job_use"),
@@ -55,7 +57,7 @@ class Doorman:
     """One for each process, used from its event loop."""
 
     def __init__(self) -> None:
-        self._credit, self._wall, self._cpu = SPARE_SHARE, time.monotonic(), time.process_time()
+        self._share, self._wall, self._cpu = 0.0, time.monotonic(), time.process_time()
         self._news: dict[int, float] = {}  # By user, when this process heard that something had happened.
         self._last_event: int | None = None
         self._read_at = 0.0
@@ -71,17 +73,18 @@ class Doorman:
         if now - self._read_at > 0.5 and self._reading.acquire(blocking=False):
             threading.Thread(target=self._read_in_turn, daemon=True).start()
         # Pages that were drawn together come due apart.
-        oldest = now - REST_SECONDS * (1 - int(signature[:2], 16) / 1024)
+        oldest = now - REST_SECONDS * min(2 * self._share, 1) * (1 - int(signature[:2], 16) / 1024)
         return float(drawn_at) > max(oldest, self._news.get(int(user), 0))
 
     def is_busy(self) -> bool:
         wall, cpu = time.monotonic(), time.process_time()
-        earned = SPARE_SHARE * (wall - self._wall) - (cpu - self._cpu)
-        self._credit, self._wall, self._cpu = max(min(self._credit + earned, SPARE_SHARE), -SPARE_SHARE), wall, cpu
-        return self._credit < 0
+        if (span := wall - self._wall) > 0.1:  # A moving average over some seconds.
+            self._share += ((cpu - self._cpu) / span - self._share) * (1 - math.exp(-span / 4))
+            self._wall, self._cpu = wall, cpu
+        return self._share > BUSY_SHARE
 
     def read_news(self) -> None:
-        events = JobEvent.objects.order_by("-pk").values_list("pk", "job__owner")
+        events = JobEvent.objects.exclude(kind="created").order_by("-pk").values_list("pk", "job__owner")
         is_first = self._last_event is None
         found = list(events[:1] if is_first else events.filter(pk__gt=self._last_event or 0)[:5000])
         self._last_event = found[0][0] if found else self._last_event or 0

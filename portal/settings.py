@@ -129,7 +129,7 @@ STORAGES = {
     "staticfiles": {"BACKEND": "portal.assets.Storage"},
 }
 WHITENOISE_USE_FINDERS = True  # No collectstatic step, and nothing written beside the code.
-# WhiteNoise reads files synchronously. They are small, so Django's warning about that under ASGI is noise.
+# One person's export is read synchronously. It is small, so Django's warning about that under ASGI is noise.
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous iterators")
 
 DATABASES = {"default": environment.database(DATA_DIR)}
@@ -190,6 +190,7 @@ DEFAULT_FROM_EMAIL = environment.read(
 
 LANGUAGE_CODE = "en"
 LANGUAGES = [("en", "English")]
+USE_I18N = len(LANGUAGES) > 1
 TIME_ZONE = "UTC"
 USE_TZ = True
 

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from django.conf import settings
 from django.db.models import Model
 
-from accounts import credentials, grants, keys, notices, provisioning
-from accounts.models import CertificateRequest
+from accounts import grants, keys, notices, provisioning
 from accounts.provisioning import reconciling, running
 from api import webhooks
 from benchmarks import running as benchmarks
-from clusters import logins, polling
+from clusters import errands, logins, polling
 from clusters.dispatch import enqueue
 from courses import upkeep
 from interactive import watching
@@ -20,7 +19,6 @@ from jobs.diagnosis import examining
 from jobs.models import Job
 from monitor import gpu_use
 from operations import upkeep as operations
-from workloads import errands
 from workloads import upkeep as workloads
 
 
@@ -80,7 +78,6 @@ _ABOUT: dict[str, type[Model]] = {
     "submit_job": Job,
     "cancel_job": Job,
     "examine_job": Job,
-    "sign_certificate": CertificateRequest,
     "look_at_session": Session,
 }
 TASKS: dict[str, Callable[..., None]] = {
@@ -90,7 +87,6 @@ TASKS: dict[str, Callable[..., None]] = {
     "submit_job": submission.submit,
     "cancel_job": cancelling.cancel,
     "examine_job": examining.examine,
-    "sign_certificate": credentials.answer,
     "run_errand": errands.answer,
     "send_mail": notices.send_due_mail,
     "send_webhooks": webhooks.send_due,

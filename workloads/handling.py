@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, people
 from accounts.models import User
 from clusters import connections
+from clusters.errands import by_a_worker
 from clusters.site import Cluster
 from jobs.models import Job
 from schedulers import documents
@@ -22,7 +23,6 @@ from schedulers.types import Action, JobSpec
 from workloads import allowances, asks, uploads
 from workloads.allowances import Allowance
 from workloads.asks import Ask
-from workloads.errands import by_a_worker
 
 
 def allowed(user: User, cluster: Cluster, script: str, account: str | None) -> tuple[Ask, Allowance]:

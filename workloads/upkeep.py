@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from accounts import people
 from clusters import polling, snapshots
+from clusters.models import Errand
 from clusters.site import Cluster
 from jobs import cancelling
 from jobs.models import Job
@@ -15,7 +16,6 @@ from schedulers.errors import Refused
 from schedulers.kubernetes.wording import QUOTA_FULL
 from schedulers.types import State
 from workloads import allowances, asks, handling, uploads
-from workloads.models import Errand
 
 
 def run() -> None:

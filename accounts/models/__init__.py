@@ -1,6 +1,6 @@
 from accounts.models.access import AccessRequest, Grant, Note, Terms, Vote
 from accounts.models.cluster import Account, Drift, SshKey
-from accounts.models.people import REVIEWING_ROLES, ApiToken, CertificateRequest, Notice, Role, SignInLink, User
+from accounts.models.people import REVIEWING_ROLES, ApiToken, Notice, Role, SignInLink, User
 from accounts.models.records import AuditEvent, ProblemReport
 
 __all__ = [
@@ -9,7 +9,6 @@ __all__ = [
     "Account",
     "ApiToken",
     "AuditEvent",
-    "CertificateRequest",
     "Drift",
     "Grant",
     "Note",

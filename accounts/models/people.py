@@ -94,19 +94,6 @@ class SignInLink(Secret):
         return f"Sign-in link of {self.user}"
 
 
-class CertificateRequest(models.Model):
-    """The web process asks a worker to sign a key for one user. Nothing in the row is secret."""
-
-    user = models.ForeignKey(User, on_delete=models.CASCADE)
-    cluster = models.CharField(max_length=64)
-    public_key = models.TextField()
-    certificate = models.TextField(blank=True)
-    error = models.TextField(blank=True)
-
-    def __str__(self) -> str:
-        return f"Certificate for {self.user}"
-
-
 class Notice(models.Model):
     """Something to tell a user. Written with the change that it reports, and mailed by a worker."""
 

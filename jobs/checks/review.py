@@ -55,8 +55,7 @@ def review(proposal: Proposal) -> Review:
     found, is_partial = on_cluster.Findings(), bool(snapshots.state(cluster).error)
     try:
         if not is_partial:
-            shell = credentials.web_shell(cluster)
-            found = on_cluster.check(draft, shell, as_user=proposal.login, folder=proposal.folder)
+            found = on_cluster.check(draft, cluster, as_user=proposal.login, folder=proposal.folder)
     except SchedulerError:
         is_partial = True
     has_slices = bool(fit.gpu_types) and all(each.is_slice for each in fit.gpu_types)

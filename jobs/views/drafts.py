@@ -79,8 +79,7 @@ def page(request: Request, template: str, form: SubmitForm, **context: Any) -> H
 def check(request: Request) -> HttpResponse:
     form = _posted(request)
     proposal = proposal_of(request, form)
-    is_blank = not (form.cleaned_data.get("script") or form.cleaned_data.get("command") or form.data.get("base"))
-    found = None if is_blank else review(proposal)
+    found = None if form.is_blank else review(proposal)
     receipt = _receipts(proposal)[0] if found and not (found.problems or found.is_partial) else ""
     return render(request, "jobs/checks.html", {"form": form, "review": found, "receipt": receipt})
 

@@ -58,7 +58,6 @@ RULES: dict[str, Rule | None] = {
     "accounts.SshKey.user": Rule(),
     "accounts.ApiToken.user": Rule(),
     "accounts.SignInLink.user": Rule(),
-    "accounts.CertificateRequest.user": Rule(),
     "accounts.Notice.user": Rule(),
     "accounts.ProblemReport.user": Rule(),
     "accounts.AuditEvent.subject": Rule(

@@ -22,7 +22,8 @@ class Laptop:
 
     def start(self, *arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        return subprocess.Popen([PROGRAM, *arguments], cwd=self.folder, env=self.env, text=True, **pipes)
+        command = ["env", "--default-signal=INT", PROGRAM, *arguments]  # A test run in the background ignores it.
+        return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
 
     def __call__(self, *arguments, status=0, stdin=""):
         return self.finish(self.start(*arguments), status, stdin)

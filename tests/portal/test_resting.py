@@ -20,11 +20,11 @@ def test_a_process_is_busy_while_it_works_and_not_after(monkeypatch):
     for name in clock:
         monkeypatch.setattr(resting.time, name, lambda name=name: clock[name])
     doorman, said = resting.Doorman(), []
-    for cpu in (0.1, 0.1, 0.9, 0.3, 0.05, 0.05):
+    for cpu in (0.1, 0.1, 0.9, 0.3, 0.05, 0.05, 0.05, 0.05):
         clock["monotonic"] += 1
         clock["process_time"] += cpu
         said.append(doorman.is_busy())
-    assert said == [False, False, True, True, True, False]
+    assert said == [False, False, True, True, True, True, False, False]
 
 
 def test_a_page_rests_until_its_viewers_job_moves_or_it_grows_old(app, doorman, monkeypatch):
@@ -35,11 +35,12 @@ def test_a_page_rests_until_its_viewers_job_moves_or_it_grows_old(app, doorman, 
     monkeypatch.setattr(doorman, "is_busy", lambda: False)
     assert not doorman.may_rest(alices)
     monkeypatch.setattr(doorman, "is_busy", lambda: True)
+    monkeypatch.setattr(doorman, "_share", 0.5)
     doorman.read_news()
     assert doorman.may_rest(alices)
     assert not any(map(doorman.may_rest, ["x", "é:é:é", alices.replace(":", "0:", 1), alices[:-1]]))
 
-    app.request("true", "alice")
+    app.until(app.request("sleep 30", "alice"), "running")
     doorman.read_news()
     time.sleep(0.002)
     assert [doorman.may_rest(each) for each in (alices, bobs, stamp("alice"))] == [False, True, True]

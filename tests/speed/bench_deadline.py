@@ -42,6 +42,7 @@ def test_deadline_night(lab, portal, campus):
 
     began, calls, cpu, megabytes = time.monotonic(), status_calls(lab), campus.cpu_seconds(), 0
     psutil.cpu_percent()
+    own = time.process_time()
     forms = [
         {"cluster": "lab", "name": f"night-{number}", "command": f"python3 train.py night-{number} 30 0"}
         for number in range(SUBMITTING)
@@ -52,6 +53,7 @@ def test_deadline_night(lab, portal, campus):
         time.sleep(0.5)
     calls, busy = status_calls(lab) - calls, psutil.cpu_percent()
     cpu = {name: round(seconds - cpu[name]) for name, seconds in campus.cpu_seconds().items()}
+    cpu["browsers"] = round(time.process_time() - own)
     eventually(lambda: crowd.is_done, 240)
     ended = time.monotonic()
     eventually(lambda: not campus.query("SELECT 1 FROM jobs_job WHERE state IN ('new', 'submitting')"), 240)

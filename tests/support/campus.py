@@ -152,7 +152,10 @@ class Campus:
 
 
 def add_students(lab, count):
-    """Unix and Slurm accounts, each with a program in its home. Returns their names."""
+    """Unix and Slurm accounts, each with a program in its home. Returns their names.
+
+    The lab stands for other machines, so from here on it keeps to one core.
+    """
     names = [f"s{number:03}" for number in range(count)]
     lab.run(
         f"""set -e; cat >/tmp/train.py
@@ -165,6 +168,7 @@ def add_students(lab, count):
             ln -s /tmp/train.py /home/$name/
         done
         rm -f /home/s???/runs
+        for pid in $(pgrep '^(sshd|slurm)'); do taskset --all-tasks --cpu-list --pid {max(os.sched_getaffinity(0))} $pid || true; done
         [[ -z $new ]] || sacctmgr -i add user ${{new%,}} account=normal""",
         stdin=PROGRAM,
     )

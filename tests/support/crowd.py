@@ -83,7 +83,7 @@ class Student(threading.Thread):
         for found in _ASKING.finditer(page):
             url, triggers = html.unescape(found[2]), found[3]
             path, every = urlsplit(url).path, re.search(r"every ([\d.]+)(m?)s", triggers)
-            if (path == asked or path not in self._seen) and (every or "load" in triggers):
+            if (path == asked or path not in self._seen) and re.search("every|load|input", triggers):
                 seconds = float(every[1]) / (1000 if every[2] else 1) if every else float("inf")
                 due = time.monotonic() + (0 if "load" in triggers else seconds)
                 element = re.search(r' id="([^"]*)"', found[0])

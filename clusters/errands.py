@@ -1,4 +1,4 @@
-"""Calls to Ray and Kubernetes on a user's click. Their credential opens everyone's jobs, so workers keep it."""
+"""Calls that a worker makes while a page waits, because only workers hold a cluster's credentials."""
 
 import time
 from collections.abc import Callable
@@ -11,10 +11,9 @@ from pydantic import ConfigDict, TypeAdapter
 
 from clusters.connections import spare_the_database
 from clusters.dispatch import enqueue
+from clusters.models import Errand
 from schedulers.errors import Refused, SchedulerError, Unavailable
-from workloads.models import Errand
 
-WAIT_SECONDS = 20
 P = ParamSpec("P")
 T = TypeVar("T")
 Fault = tuple[bool, str, str]  # Whether it is a refusal, its message, and its field.
@@ -23,7 +22,7 @@ _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _known: dict[str, tuple[Callable[..., Any], TypeAdapter[Any]]] = {}
 
 
-def by_a_worker(function: Callable[P, T]) -> Callable[P, T]:
+def by_a_worker(function: Callable[P, T], wait_seconds: int = 20) -> Callable[P, T]:
     """Its arguments are positional, fit JSON and start with the cluster's name. With no broker, it runs here."""
     returned: Any = get_type_hints(function)["return"]
     outcomes: TypeAdapter[Any] = TypeAdapter(tuple[returned | None, Fault | None], config=_JSON)
@@ -33,9 +32,8 @@ def by_a_worker(function: Callable[P, T]) -> Callable[P, T]:
     def ask(*arguments: P.args, **named: P.kwargs) -> T:
         if not settings.BROKER_URL:
             return function(*arguments, **named)
-        value, fault = outcomes.validate_json(
-            _wait_for(Errand.objects.create(name=function.__name__, arguments=arguments))
-        )
+        errand = Errand.objects.create(name=function.__name__, arguments=arguments)
+        value, fault = outcomes.validate_json(_wait_for(errand, wait_seconds))
         if fault:
             is_refusal, message, field = fault
             raise Refused(message, field=field) if is_refusal else Unavailable(message)
@@ -62,16 +60,18 @@ def cluster_of(errand_id: str) -> str:
     return str(arguments[0]) if arguments else ""
 
 
-def _wait_for(errand: Errand) -> str:
+def _wait_for(errand: Errand, seconds: int) -> str:
+    outcomes = Errand.objects.filter(pk=errand.pk).values_list("outcome", flat=True)
     try:
         enqueue("run_errand", errand.pk)
-        deadline, pause = time.monotonic() + WAIT_SECONDS, 0.02
+        deadline, pause = time.monotonic() + seconds, 0.04
         while not errand.outcome and time.monotonic() < deadline:
             spare_the_database()
-            time.sleep(pause := min(pause * 1.5, 0.5))
-            errand.refresh_from_db(fields=["outcome"])
+            time.sleep(pause := min(pause * 1.7, 1))
+            errand.outcome = next(iter(outcomes.all()), "")
     finally:
         errand.delete()
+        spare_the_database()
     if not errand.outcome:
         raise Unavailable(_("The portal's worker is not answering."))
     return errand.outcome
