@@ -16,6 +16,7 @@ from accounts import audit
 from accounts.models import Account, Grant, Role, User
 from clusters import memo
 from clusters.privacy import Viewer
+from clusters.queries import written_once
 from clusters.site import Cluster, PersonalCluster
 from schedulers.shell.ssh import USERNAME
 
@@ -43,7 +44,13 @@ def _granted(user: User) -> set[str]:
 def _granted_query(user_id: int, _today: date) -> tuple[str, Any]:
     """Every page asks this, and writing the query takes far longer than answering it."""
     ready = Account.objects.filter(user=user_id, is_ready=True).values("cluster")
-    return Grant.objects.active().filter(user=user_id, cluster__in=ready).order_by().values("cluster").query.sql_with_params()
+    return (
+        Grant.objects.active()
+        .filter(user=user_id, cluster__in=ready)
+        .order_by()
+        .values("cluster")
+        .query.sql_with_params()
+    )
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:
@@ -116,6 +123,9 @@ def _set_email(user: User, email: str) -> None:
     user.email = email
 
 
+_with_login = written_once(lambda name: User.objects.filter(cluster_username=name))
+
+
 def with_login(name: str) -> User | None:
     """The scheduler gives no name for a user whom it cannot look up, and people with no account have none either."""
-    return User.objects.filter(cluster_username=name).first() if name else None
+    return next(iter(_with_login(name)), None) if name else None

@@ -12,6 +12,7 @@ from pydantic import ConfigDict, TypeAdapter
 from clusters.connections import spare_the_database
 from clusters.dispatch import enqueue
 from clusters.models import Errand
+from clusters.queries import written_once
 from schedulers.errors import Refused, SchedulerError, Unavailable
 
 P = ParamSpec("P")
@@ -19,6 +20,7 @@ T = TypeVar("T")
 Fault = tuple[bool, str, str]  # Whether it is a refusal, its message, and its field.
 
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_stored = written_once(lambda errand_id: Errand.objects.filter(pk=errand_id))
 _known: dict[str, tuple[Callable[..., Any], TypeAdapter[Any]]] = {}
 
 
@@ -42,33 +44,26 @@ def by_a_worker(function: Callable[P, T], wait_seconds: int = 20) -> Callable[P,
     return ask
 
 
-def answer(errand_id: str) -> None:
+def answer(_cluster: str, errand_id: str) -> None:
     """Run by a worker."""
-    rows = Errand.objects.filter(pk=int(errand_id), outcome="")
-    if errand := rows.first():
+    for errand in (each for each in _stored(int(errand_id)) if not each.outcome):
         function, outcomes = _known[errand.name]
         outcome: tuple[object, Fault | None]
         try:
             outcome = (function(*errand.arguments), None)
         except SchedulerError as error:
             outcome = (None, (isinstance(error, Refused), str(error), getattr(error, "field", "")))
-        rows.update(outcome=outcomes.dump_json(outcome).decode())
-
-
-def cluster_of(errand_id: str) -> str:
-    arguments = Errand.objects.filter(pk=int(errand_id)).values_list("arguments", flat=True).first()
-    return str(arguments[0]) if arguments else ""
+        Errand.objects.filter(pk=errand.pk).update(outcome=outcomes.dump_json(outcome).decode())
 
 
 def _wait_for(errand: Errand, seconds: int) -> str:
-    outcomes = Errand.objects.filter(pk=errand.pk).values_list("outcome", flat=True)
     try:
-        enqueue("run_errand", errand.pk)
-        deadline, pause = time.monotonic() + seconds, 0.04
+        enqueue("run_errand", errand.arguments[0], errand.pk)
+        deadline, pause = time.monotonic() + seconds, 0.06
         while not errand.outcome and time.monotonic() < deadline:
             spare_the_database()
             time.sleep(pause := min(pause * 1.7, 1))
-            errand.outcome = next(iter(outcomes.all()), "")
+            errand.outcome = next((each.outcome for each in _stored(errand.pk)), "")
     finally:
         errand.delete()
         spare_the_database()

@@ -8,11 +8,13 @@ from clusters import connections, memo
 from clusters.dispatch import enqueue
 from clusters.models import Login
 from clusters.polling import tolerated
+from clusters.queries import written_once
 from clusters.site import Cluster
 from schedulers.shell import files
 
 REFRESH_EVERY = timedelta(minutes=15)
 RETRY_AFTER = timedelta(seconds=30)
+_stored = written_once(lambda cluster, username: Login.objects.filter(cluster=cluster, username=username))
 
 
 def known(cluster: Cluster, username: str) -> Login:
@@ -21,7 +23,8 @@ def known(cluster: Cluster, username: str) -> Login:
 
 
 def _known(cluster: Cluster, username: str) -> Login:
-    login = Login.objects.get_or_create(cluster=cluster.name, username=username)[0]
+    found = _stored(cluster.name, username)
+    login = found[0] if found else Login.objects.get_or_create(cluster=cluster.name, username=username)[0]
     now = timezone.now()
     is_due = cluster.has_shell and login.due_at <= now
     if is_due and Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER):

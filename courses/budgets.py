@@ -8,7 +8,7 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import F, Sum
+from django.db.models import F, QuerySet, Sum
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -18,6 +18,7 @@ from accounts.notices import notify, notify_role
 from clusters import gpus, logins, snapshots
 from clusters.dispatch import enqueue
 from clusters.entitlement import Entitlement
+from clusters.queries import written_once
 from courses import ledger, members, rights
 from courses.models import Course, DailyUse, Ledger, Member, TopUp
 from jobs.fitting import Fit
@@ -40,12 +41,15 @@ class Cost:
         return (self.most or 0) > self.member.hours_left
 
 
+@written_once
+def _charged(login: str, cluster: str, account: str) -> QuerySet[Member]:
+    enrolled = Member.objects.filter(state=Member.State.ACTIVE, user__cluster_username=login)
+    return enrolled.filter(course__cluster=cluster, course__account=account)[:1]
+
+
 def cost(fit: Fit) -> Cost | None:
     """None for a job that is charged to no course. Of the types that it might be given, the dearest counts."""
-    enrolled = Member.objects.filter(state=Member.State.ACTIVE, user__cluster_username=fit.rights.username)
-    member = (
-        enrolled.filter(course__cluster=fit.cluster.name, course__account=fit.account).select_related("course").first()
-    )
+    member = next(iter(_charged(fit.rights.username, fit.cluster.name, fit.account)), None)
     if member is None:
         return None
     request = fit.request

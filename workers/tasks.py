@@ -65,10 +65,8 @@ def refresh_login(name: str, username: str) -> None:
 
 def cluster_of(name: str, arguments: tuple[str, ...]) -> str:
     """The cluster that a call will wait for, if it is about just one."""
-    if name in ("poll_cluster", "refresh_login"):
+    if name in ("poll_cluster", "refresh_login", "run_errand"):
         return arguments[0]
-    if name == "run_errand":
-        return errands.cluster_of(arguments[0])
     if model := _ABOUT.get(name):
         return str(model._default_manager.filter(pk=arguments[0]).values_list("cluster", flat=True).first() or "")
     return ""

@@ -4,9 +4,11 @@ from django import template
 
 from accounts import reviewing, second_factor
 from accounts.checklist import Checklist
-from accounts.models import Account, ProblemReport, User
+from accounts.models import Account, Notice, ProblemReport, User
+from clusters.queries import written_once
 
 register = template.Library()
+_unread = written_once(lambda user_id: Notice.objects.filter(user=user_id, is_read=False).only("pk").order_by())
 register.filter("must_have_second_factor", second_factor.is_required)
 
 
@@ -17,7 +19,7 @@ def checklist(user: User) -> Checklist:
 
 @register.filter
 def unread(user: User) -> int:
-    return user.notices.filter(is_read=False).count()
+    return len(_unread(user.pk))
 
 
 @register.filter

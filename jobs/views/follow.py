@@ -16,14 +16,16 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from accounts import credentials, people
 from accounts.web import Request, limit_rate
+from clusters.queries import written_once
 from jobs import cancelling, efficiency, logs, retrying, submission
-from jobs.models import Job
+from jobs.models import Job, JobEvent
 from jobs.views.compose import script_download
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.types import LIVE_STATES, State
 
 PAGE_SIZE = 25
+_events = written_once(lambda job_id: JobEvent.objects.filter(job=job_id))
 
 
 @require_GET
@@ -61,6 +63,7 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
     )
     context = {
         "job": job,
+        "events": _events(job.pk),
         "edit_url": edit_url,
         "key": uuid4().hex,
         "logs": found.values(),

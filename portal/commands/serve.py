@@ -5,6 +5,8 @@ import socket
 import sys
 from argparse import Namespace
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from typing import cast
 
 import uvicorn
 from django.conf import settings
@@ -74,7 +76,9 @@ def run(arguments: Namespace) -> None:
     )
     _allow_many_files()
     if arguments.processes > 1:
-        Multiprocess(config, [listener]).run()
+        own = _OwnListener(arguments.host, listener.getsockname()[1])
+        listener.close()
+        Multiprocess(config, [cast(socket.socket, own)]).run()
     else:
         with ExitStack() as leaving:
             if not settings.BROKER_URL:
@@ -84,6 +88,20 @@ def run(arguments: Namespace) -> None:
             uvicorn.Server(config).run(sockets=[listener])
 
 
+@dataclass
+class _OwnListener:
+    """Becomes a new socket in each process that it is sent to, and Linux deals connections out evenly among those.
+
+    From one shared socket, one process would take most of them.
+    """
+
+    host: str
+    port: int
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _listen, (self.host, self.port, True)
+
+
 def _allow_many_files() -> None:
     """Each connection to a session holds three, and the usual soft limit is 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -91,10 +109,10 @@ def _allow_many_files() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def _listen(host: str, port: int, is_shared: bool = False) -> socket.socket:
     try:
         listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=2048, reuse_port=is_shared
         )
     except (OSError, OverflowError) as error:
         raise ImproperlyConfigured(f"Cannot listen on {host}:{port} ({error}). Pick another with --port.") from error

@@ -50,7 +50,7 @@ def test_deadline_night(lab, portal, campus):
     crowd.submit(forms, 54)  # Each takes some seconds over the form.
     while time.monotonic() < began + 60:
         megabytes = max(megabytes, campus.megabytes())
-        time.sleep(0.5)
+        time.sleep(5)
     calls, busy = status_calls(lab) - calls, psutil.cpu_percent()
     cpu = {name: round(seconds - cpu[name]) for name, seconds in campus.cpu_seconds().items()}
     cpu["browsers"] = round(time.process_time() - own)

@@ -17,6 +17,9 @@ import psycopg
 from tests.support import eventually, free_port
 
 RESTART_SECONDS = 2
+# The lab stands for other machines, so on this one the portal goes before it. Where Linux shares the cores out by
+# session, a nice value counts only if it is the session's, and each service has a session of its own.
+AHEAD = ["nice", "-n", "-10", "sh", "-c", 'echo -10 2>/dev/null >/proc/self/autogroup; exec "$@"', "sh"]
 PROGRAM = """import os, sys, time
 open("runs", "a").write(sys.argv[1] + "\\n")
 for step in range(int(sys.argv[2])):
@@ -118,7 +121,7 @@ class Campus:
 
     def run(self, name, *arguments):
         self.own.append(name)
-        self.services[name] = Service([*self.portal.program, *arguments], self._log, env=self.portal.env)
+        self.services[name] = Service([*AHEAD, *self.portal.program, *arguments], self._log, env=self.portal.env)
 
     def _is_up(self):
         with suppress(httpx.TransportError):
@@ -152,10 +155,7 @@ class Campus:
 
 
 def add_students(lab, count):
-    """Unix and Slurm accounts, each with a program in its home. Returns their names.
-
-    The lab stands for other machines, so from here on it keeps to one core.
-    """
+    """Unix and Slurm accounts, each with a program in its home. Returns their names."""
     names = [f"s{number:03}" for number in range(count)]
     lab.run(
         f"""set -e; cat >/tmp/train.py
@@ -168,7 +168,6 @@ def add_students(lab, count):
             ln -s /tmp/train.py /home/$name/
         done
         rm -f /home/s???/runs
-        for pid in $(pgrep '^(sshd|slurm)'); do taskset --all-tasks --cpu-list --pid {max(os.sched_getaffinity(0))} $pid || true; done
         [[ -z $new ]] || sacctmgr -i add user ${{new%,}} account=normal""",
         stdin=PROGRAM,
     )

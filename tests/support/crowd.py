@@ -5,11 +5,11 @@ attributes say, as often as they say.
 """
 
 import html
-import http.client
 import re
+import socket
 import threading
 import time
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from urllib.parse import urlencode, urlsplit
 
 Answer = namedtuple("Answer", "at kind route status seconds")
@@ -23,13 +23,48 @@ class Failed(Exception):
     pass
 
 
+class Connection:
+    """HTTP/1.1 for answers that state their length. Python's own client would take a fifth of a core for this crowd."""
+
+    def __init__(self, port):
+        self._port, self.sock = port, None
+
+    def ask(self, method, url, headers, body):
+        self.sock = self.sock or socket.create_connection(("127.0.0.1", self._port), 90)
+        headers = headers | {"Host": f"127.0.0.1:{self._port}", "Content-Length": len(body)}
+        lines = [f"{method} {url} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "\r\n"]
+        self.sock.sendall("\r\n".join(lines).encode() + body)
+        data = self._more()
+        while b"\r\n\r\n" not in data:
+            data += self._more()
+        head, _gap, data = data.partition(b"\r\n\r\n")
+        first, *lines = head.decode().split("\r\n")
+        pairs = [(name.lower(), value) for name, _colon, value in (line.partition(": ") for line in lines)]
+        status, answered = int(first.split()[1]), defaultdict(str, pairs)
+        while len(data) < (0 if status == 304 else int(answered["content-length"] or 0)):
+            data += self._more()
+        if answered["transfer-encoding"] and status not in (204, 304):
+            self.close()
+        return status, answered, [value for name, value in pairs if name == "set-cookie"], data
+
+    def _more(self):
+        if data := self.sock.recv(2**16):
+            return data
+        raise ConnectionResetError
+
+    def close(self):
+        if self.sock:
+            self.sock.close()
+        self.sock = None
+
+
 class Student(threading.Thread):
     def __init__(self, port, name, session, page, opens_at, answers):
         super().__init__(name=name, daemon=True)
         self.errands = []  # Of (when, the form's fields). Others append to it.
         self.accepted = {}  # By job name, the address of its page.
         self.is_leaving = False
-        self._connection = http.client.HTTPConnection("127.0.0.1", port, timeout=90)
+        self._connection = Connection(port)
         self._cookies, self._cached = {"sessionid": session}, {}
         self._page, self._opens_at, self._answers = page, opens_at, answers
         self._live, self._seen, self._stamps, self._form = {}, set(), {}, {}
@@ -53,7 +88,7 @@ class Student(threading.Thread):
         for path, each in self._live.items():  # The typing sets off the preview and the checks.
             self._live[path] = each._replace(due=time.monotonic())
         self._watch(time.monotonic() + 1)
-        address = self._insist(lambda: self._ask("page", "POST", "/jobs/new/", self._form, expect=302)[0]["Location"])
+        address = self._insist(lambda: self._ask("page", "POST", "/jobs/new/", self._form, expect=302)[0]["location"])
         self.accepted[fields["name"]] = address
         self._insist(lambda: self._visit(address))
 
@@ -71,8 +106,8 @@ class Student(threading.Thread):
             tag, fresh_until = self._cached.get(file, ("", 0))
             if fresh_until < time.monotonic():
                 headers = self._ask("static", "GET", file, None, {"If-None-Match": tag}, 304 if tag else 200)[0]
-                age = int(re.search(r"max-age=(\d+)", headers["Cache-Control"])[1])
-                self._cached[file] = (headers["ETag"], time.monotonic() + age)
+                age = int(re.search(r"max-age=(\d+)", headers["cache-control"])[1])
+                self._cached[file] = (headers["etag"], time.monotonic() + age)
         self._live, self._seen, self._stamps = {}, set(), {}
         self._notice(page, "")
         return page
@@ -100,7 +135,7 @@ class Student(threading.Thread):
                 answered, page = self._ask("update", live.method, live.url, self._form, headers)
             except Failed:
                 continue
-            if stamp := answered["Live-Stamp"]:
+            if stamp := answered["live-stamp"]:
                 self._stamps[path] = stamp
             if live.method == "GET" and page is not None:
                 self._notice(page, path)
@@ -110,16 +145,14 @@ class Student(threading.Thread):
 
     def _ask(self, kind, method, url, form=None, headers=None, expect=200):
         headers = {"Cookie": "; ".join(map("=".join, self._cookies.items())), **(headers or {})}
-        body = urlencode(form).encode() if method == "POST" else None
+        body = urlencode(form).encode() if method == "POST" else b""
         headers |= {"Content-Type": "application/x-www-form-urlencoded"} if body else {}
         began, status = time.monotonic(), 0
         for is_kept in (self._connection.sock is not None, False):  # A kept connection may have been closed.
             try:
-                self._connection.request(method, url, body, headers)
-                response = self._connection.getresponse()
-                data, status = response.read(), response.status
+                status, answered, cookies, data = self._connection.ask(method, url, headers, body)
                 break
-            except (OSError, http.client.HTTPException) as error:
+            except OSError as error:
                 self._connection.close()
                 if not is_kept or isinstance(error, TimeoutError):
                     break
@@ -129,9 +162,9 @@ class Student(threading.Thread):
         self._answers.append(Answer(began, kind, route, "ok" if is_right else status, time.monotonic() - began))
         if not is_right:
             raise Failed
-        for cookie in response.headers.get_all("Set-Cookie", []):
+        for cookie in cookies:
             self._cookies.update([cookie.partition(";")[0].split("=", 1)])
-        return response.headers, None if status == 204 or kind == "static" else data.decode()
+        return answered, None if status == 204 or kind == "static" else data.decode()
 
 
 def _filled_in(page):
