@@ -61,8 +61,8 @@ def submit(request: Request, form: SubmitForm, proposal: Proposal, typed: Any = 
 
 
 def _receipts(proposal: Proposal) -> list[str]:
-    """The first is given when the checks find nothing. For 10 to 20 seconds the same job is not checked again."""
-    job, period = (proposal.user.pk, proposal.cluster.name, proposal.folder, proposal.script), time.time() // 10
+    """The first is given when the checks find nothing. For 20 to 40 seconds the same job is not checked again."""
+    job, period = (proposal.user.pk, proposal.cluster.name, proposal.folder, proposal.script), time.time() // 20
     return [hashlib.sha256(ascii((job, each)).encode()).hexdigest() for each in (period, period - 1)]
 
 
@@ -80,7 +80,7 @@ def check(request: Request) -> HttpResponse:
     form = _posted(request)
     proposal = proposal_of(request, form)
     found = None if form.is_blank else review(proposal)
-    receipt = _receipts(proposal)[0] if found and not (found.problems or found.is_partial) else ""
+    receipt = _receipts(proposal)[0] if found and not found.problems else ""
     return render(request, "jobs/checks.html", {"form": form, "review": found, "receipt": receipt})
 
 

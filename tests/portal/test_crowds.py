@@ -68,9 +68,9 @@ def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(
 
     reviews, review = [], drafts.review
     monkeypatch.setattr(drafts, "review", lambda proposal: reviews.append(clock.seconds) or review(proposal))
-    for clock.seconds in (9, 20):
+    for clock.seconds in (39, 40):
         assert alice.post("/jobs/new/", fields | {"checked": receipt}).status_code == 302
-    assert reviews == [20]
+    assert reviews == [40]
 
 
 def test_a_field_drawn_for_one_student_shows_another_nothing_of_theirs(app, alice):

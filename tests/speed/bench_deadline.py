@@ -41,7 +41,7 @@ def test_deadline_night(lab, portal, campus):
     time.sleep(65)
 
     began, calls, cpu, megabytes = time.monotonic(), status_calls(lab), campus.cpu_seconds(), 0
-    psutil.cpu_percent()
+    psutil.cpu_times_percent()
     own = time.process_time()
     forms = [
         {"cluster": "lab", "name": f"night-{number}", "command": f"python3 train.py night-{number} 30 0"}
@@ -51,7 +51,7 @@ def test_deadline_night(lab, portal, campus):
     while time.monotonic() < began + 60:
         megabytes = max(megabytes, campus.megabytes())
         time.sleep(5)
-    calls, busy = status_calls(lab) - calls, psutil.cpu_percent()
+    calls, machine = status_calls(lab) - calls, psutil.cpu_times_percent()
     cpu = {name: round(seconds - cpu[name]) for name, seconds in campus.cpu_seconds().items()}
     cpu["browsers"] = round(time.process_time() - own)
     eventually(lambda: crowd.is_done, 240)
@@ -77,7 +77,8 @@ def test_deadline_night(lab, portal, campus):
         {len(markers)} jobs accepted within {span:.0f} s; 95 % were in Slurm {sent:.0f} ms later
         {len(answers)} requests in {ended - began:.0f} s; errors: {dict(errors)}
         95 % of pages under {pages:.0f} ms, and of live updates that were drawn under {updates:.0f} ms
-        {calls} status calls in the minute; {megabytes:.0f} MB; machine {busy:.0f} % busy; CPU seconds: {cpu}""")
+        {calls} status calls in the minute; {megabytes:.0f} MB; CPU seconds: {cpu}
+        The machine was {machine.idle:.0f} % idle, and its host took {machine.steal:.0f} % of its time""")
     assert [in_slurm[marker] for marker in markers] == [1] * SUBMITTING
     targets = [not errors, span <= 60, pages < 200, updates < 200, calls <= BUDGET, megabytes < 1500]
     assert targets == [True] * 6

@@ -17,9 +17,6 @@ import psycopg
 from tests.support import eventually, free_port
 
 RESTART_SECONDS = 2
-# The lab stands for other machines, so on this one the portal goes before it. Where Linux shares the cores out by
-# session, a nice value counts only if it is the session's, and each service has a session of its own.
-AHEAD = ["nice", "-n", "-10", "sh", "-c", 'echo -10 2>/dev/null >/proc/self/autogroup; exec "$@"', "sh"]
 PROGRAM = """import os, sys, time
 open("runs", "a").write(sys.argv[1] + "\\n")
 for step in range(int(sys.argv[2])):
@@ -121,7 +118,7 @@ class Campus:
 
     def run(self, name, *arguments):
         self.own.append(name)
-        self.services[name] = Service([*AHEAD, *self.portal.program, *arguments], self._log, env=self.portal.env)
+        self.services[name] = Service([*self.portal.program, *arguments], self._log, env=self.portal.env)
 
     def _is_up(self):
         with suppress(httpx.TransportError):
