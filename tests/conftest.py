@@ -17,6 +17,9 @@ pytest_plugins = [
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
+# Where SQLite and PostgreSQL could part ways: locks, claims, sums over dates, and dumps.
+ON_BOTH = ("test_life.py", "test_requests.py", "test_records.py", "test_use.py", "test_backups.py", "test_queries.py")
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -28,6 +31,14 @@ def pytest_collection_modifyitems(items):
             item.add_marker("e2e")
         if "transactional_db" in item.fixturenames and not getattr(item.module, "ON_SQLITE_ONLY", False):
             item.add_marker("database")
+            if item.path.name in ON_BOTH:
+                item.add_marker("both_databases")
     if share := os.environ.get("TEST_SHARE"):  # Such as 1/2: every second test of the lab's.
         number, count = map(int, share.split("/"))
         items[:] = [item for item in items if item.get_closest_marker("lab")][number - 1 :: count]
+    items.sort(key=_starts_a_cluster)  # Once started, Ray and Kubernetes take processor time until the run ends.
+
+
+def _starts_a_cluster(item):
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return any(each in ("ray", "kubernetes", "running_ray") for each in [*item.fixturenames, *parameters])

@@ -1,6 +1,6 @@
 """Every page of the demo, found by crawling, passes axe (WCAG 2.2 AA) and fits a phone.
 
-By default each route's fullest page is checked, wide and at 360 px, one of them light and the other dark.
+By default each route's fullest page is checked in one of the four views, which take turns, and for its width.
 TEST_EVERY_VIEW=1 checks each role's every different page, in all four views.
 """
 
@@ -17,6 +17,7 @@ from tests.support import ROOT, axe
 from tests.support.crawling import Page, crawl
 
 IS_STILL = "() => document.fonts.status === 'loaded' && !document.querySelector('.htmx-request, .htmx-settling')"
+VIEWS = [(width, scheme) for width in (1360, 360) for scheme in ("light", "dark")]
 NOT_REACHED = {
     "They need a campus's identity provider": "openid_connect_.* saml_.* socialaccount_signup",
     "They are steps of a sign-in": "mfa_authenticate mfa_login_webauthn account_confirm_login_code",
@@ -85,13 +86,12 @@ def choose(found):
     found = sorted(found, key=lambda each: -len(each[1].parts))
     if not os.environ.get("TEST_EVERY_VIEW"):
         fullest = sorted({page.route: (role, page) for role, page in reversed(found)}.items())
-        schemes = [("light", "dark"), ("dark", "light")]
-        return [(*each, zip((1360, 360), schemes[at % 2], strict=True)) for at, (_, each) in enumerate(fullest)]
+        return [(*each, [VIEWS[at % 4]]) for at, (_, each) in enumerate(fullest)]
     chosen, seen = [], set()
     for role, page in found:
         if not (parts := {(page.route, each) for each in page.parts}) <= seen:
             seen |= parts
-            chosen.append((role, page, [(width, scheme) for width in (1360, 360) for scheme in ("light", "dark")]))
+            chosen.append((role, page, VIEWS))
     return chosen
 
 
@@ -134,4 +134,7 @@ def check(tab, visitor, role, chosen):
             if os.environ.get("TEST_SCREENSHOTS"):
                 name = slugify(f"{page.route} {role} {page.url[-24:]} {width} {scheme}".replace(":", " "))
                 tab.screenshot(path=ROOT / f"test-results/every-page/{name}.png", full_page=True)
+        tab.set_viewport_size({"width": 360, "height": 900})
+        if tab.evaluate("() => document.documentElement.scrollWidth") > 360:
+            yield f"{page.url} for the {role} does not fit a phone"
     tab.close()

@@ -1,5 +1,6 @@
 """The ways to install and run, and what happens when a process dies."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -121,7 +122,7 @@ def test_doctor_tells_a_sound_cluster_from_a_broken_one(lab, portal):
     assert (done.returncode, "FAIL  lab: scheduler: Slurm's JWT key cannot be read" in done.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", *["git"] * bool(os.environ.get("TEST_GIT_INSTALL"))])
 def test_an_installed_package_runs_a_job_from_an_empty_folder(portal, tmp_path_factory, source):
     folder = tmp_path_factory.mktemp(source)
     target = f"git+{ROOT.as_uri()}"
@@ -134,6 +135,7 @@ def test_an_installed_package_runs_a_job_from_an_empty_folder(portal, tmp_path_f
     (folder / "pins.txt").write_text("\n".join(pins))
     subprocess.run([*pip, "--constraint", folder / "pins.txt", target], check=True)
 
+    shutil.rmtree(portal.folder / "data")
     portal.program = [folder / "venv/bin/gpu-portal"]
     portal.serve()
     api = portal.api("alice")

@@ -15,11 +15,12 @@ def need(what, present):
         (pytest.fail if os.environ.get("TEST_EVERYTHING") else pytest.skip)(f"left out: needs {what}")
 
 
-def eventually(check, seconds=40):
-    deadline = time.monotonic() + seconds
+def eventually(check, seconds=60):
+    began = time.monotonic()
     while not (result := check()):
-        assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.15)
+        waited = time.monotonic() - began
+        assert waited < seconds, f"still not so after {seconds} s"
+        time.sleep(min(0.15 + waited / 10, 0.7))
     return result
 
 

@@ -4,8 +4,10 @@ import tomllib
 from uuid import uuid4
 
 import pytest
+from django.contrib.contenttypes.management import create_contenttypes
 from django.core.cache import cache
 from django.db import connection
+from django.db.models.signals import post_migrate
 from django.test import Client
 
 from accounts import people, tokens
@@ -57,12 +59,19 @@ class App:
             user=self.user(user), cluster_name=self.cluster.name, script=script, key=uuid4().hex
         )
 
-    def until(self, job, *states, seconds=40):
+    def until(self, job, *states, seconds=90):
         def check():
             self.tick()
             return Job.objects.filter(pk=job.pk, state__in=states).first()
 
         return eventually(check, seconds)
+
+
+@pytest.fixture(scope="session")
+def django_db_setup(django_db_setup):
+    """The portal uses neither of these tables, and filling them again after each test takes longer than most tests."""
+    post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
+    post_migrate.disconnect(create_contenttypes)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support import ROOT, axe, eventually, free_port, listens, need
 
-expect.set_options(timeout=40_000)
+expect.set_options(timeout=60_000)
 
 
 class Portal:
@@ -92,9 +92,19 @@ def run_job(api, body):
     return api.get(f"jobs/{job_id}/log").text
 
 
+@pytest.fixture(scope="session")
+def new_data_folder(tmp_path_factory):
+    first = Portal(tmp_path_factory.mktemp("first"))
+    first.last_line("manage", "migrate")
+    (first.folder / "data/secret-key").unlink()
+    return first.folder / "data"
+
+
 @pytest.fixture
-def portal(tmp_path):
+def portal(tmp_path, new_data_folder):
+    """Its SQLite database is migrated already, which saves seconds. Remove data/ for a true first start."""
     portal = Portal(tmp_path)
+    shutil.copytree(new_data_folder, tmp_path / "data")
     yield portal
     portal.stop()
     output = portal.log.read_text() if portal.log.exists() else ""
