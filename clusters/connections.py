@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
-from django.db import connection
 
 from clusters.site import Cluster, PersonalCluster
+from clusters.waiting import make_way
 from schedulers.backend import Backend
 from schedulers.errors import Refused
 from schedulers.kubernetes.backend import KubernetesBackend
@@ -46,12 +46,6 @@ def backend(cluster: Cluster) -> Backend:
     return _once(cluster, "backend", lambda: _make_backend(cluster))
 
 
-def spare_the_database() -> None:
-    """Before a wait. Otherwise those who wait for one dead cluster would hold every connection of the pool."""
-    if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
-        connection.close()
-
-
 def service(cluster: Cluster) -> RayBackend | KubernetesBackend:
     """The back end of a cluster with no shell."""
     found = backend(cluster)
@@ -60,7 +54,7 @@ def service(cluster: Cluster) -> RayBackend | KubernetesBackend:
 
 
 def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
-    spare_the_database()
+    make_way()
     key = (id(cluster), purpose, settings.DATA_DIR)
     with _lock:
         if key not in _made:

@@ -9,10 +9,10 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 from pydantic import ConfigDict, TypeAdapter
 
-from clusters.connections import spare_the_database
 from clusters.dispatch import enqueue
 from clusters.models import Errand
 from clusters.queries import written_once
+from clusters.waiting import make_way
 from schedulers.errors import Refused, SchedulerError, Unavailable
 
 P = ParamSpec("P")
@@ -61,12 +61,12 @@ def _wait_for(errand: Errand, seconds: int) -> str:
         enqueue("run_errand", errand.arguments[0], errand.pk)
         deadline, pause = time.monotonic() + seconds, 0.06
         while not errand.outcome and time.monotonic() < deadline:
-            spare_the_database()
+            make_way()
             time.sleep(pause := min(pause * 1.7, 1))
             errand.outcome = next((each.outcome for each in _stored(errand.pk)), "")
     finally:
         errand.delete()
-        spare_the_database()
+        make_way()
     if not errand.outcome:
         raise Unavailable(_("The portal's worker is not answering."))
     return errand.outcome

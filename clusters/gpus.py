@@ -72,10 +72,6 @@ class Stock:
         return sum(node.gpus_free[self.type.slurm_name] for node in self.nodes)
 
     @property
-    def most_on_a_node(self) -> int:
-        return max(node.gpus[self.type.slurm_name] for node in self.nodes)
-
-    @property
     def cards(self) -> list[list[str]]:
         """For drawing: each card as its slices, each free, busy or down. Empty where there are too many."""
         cards = []

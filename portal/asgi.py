@@ -18,6 +18,7 @@ from interactive.proxy import router  # noqa: E402  These need the apps loaded.
 from portal.resting import Doorman  # noqa: E402
 
 _doorman = Doorman()
+LONG_LINE = 3  # With more requests waiting, a live page is left as it is until it asks again.
 
 gc.freeze()  # What is loaded stays, so the collector need not walk it again.
 gc.set_threshold(10_000)  # Most of what a request makes is gone before that many objects are.
@@ -51,7 +52,7 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 
     if declared.isdigit() and int(declared) > limit:
         await refuse()
-    elif stamp and _doorman.may_rest(stamp.decode("latin-1")):
+    elif stamp and (_django.turns.waiting > LONG_LINE or _doorman.may_rest(stamp.decode("latin-1"))):
         await send({"type": "http.response.start", "status": 204, "headers": [(b"cache-control", b"no-store")]})
         await send({"type": "http.response.body"})
     else:

@@ -16,6 +16,9 @@ from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
 from django.http import FileResponse, HttpResponseBase
 
+from clusters.waiting import before_a_wait
+from portal import turns
+
 MAX_THREADS = 400  # Started as needed. So many, because requests that wait for a dead cluster each hold one.
 
 
@@ -23,6 +26,7 @@ class Handler(ASGIHandler):
     def __init__(self) -> None:
         self.load_middleware(is_async=False)
         self._threads = ThreadPoolExecutor(MAX_THREADS, "request")
+        self.turns = turns.Turns()
 
     async def handle(self, scope: Any, receive: Any, send: Any) -> None:
         try:
@@ -30,8 +34,12 @@ class Handler(ASGIHandler):
         except RequestAborted:
             return
         with body:
-            loop = asyncio.get_running_loop()
-            response = await loop.run_in_executor(self._threads, Context().run, self._answer, scope, body)
+            loop, context, end_turn = asyncio.get_running_loop(), Context(), await self.turns.take(_rank(scope))
+            context.run(before_a_wait.set, lambda: loop.call_soon_threadsafe(end_turn))
+            try:
+                response = await loop.run_in_executor(self._threads, context.run, self._answer, scope, body)
+            finally:
+                end_turn()
             if response.streaming:
                 await self._stream(response, receive, send)
             else:
@@ -63,3 +71,8 @@ class Handler(ASGIHandler):
             await sync_to_async(response.close)()
         if not sending.cancelled():
             sending.result()
+
+
+def _rank(scope: Any) -> int:
+    headers = dict(scope["headers"])
+    return turns.UPDATE if headers.get(b"live-stamp") else turns.TYPING if b"hx-request" in headers else turns.CLICK

@@ -1,5 +1,6 @@
 """What a busy portal saves, and what it must not lose by that."""
 
+import asyncio
 import re
 import socket
 from contextlib import suppress
@@ -16,6 +17,7 @@ from clusters.models import ClusterState
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from jobs.views import drafts
+from portal import turns
 from schedulers.types import JobStatus, State
 from tests.support import eventually
 
@@ -104,3 +106,26 @@ def test_visitors_who_give_up_leave_no_database_connection_taken(portal, postgre
             return api.get("jobs").is_success
 
     assert eventually(answers)
+
+
+def test_clicks_go_before_updates_and_a_slow_request_holds_up_nobody(monkeypatch):
+    async def crowd():
+        line, order = turns.Turns(), []
+        first = [await line.take(turns.CLICK) for _each in range(turns.AT_ONCE[turns.CLICK])]
+
+        async def request(name, rank):
+            end = await line.take(rank)
+            order.append(name)
+            end()
+
+        ranks = {"update": turns.UPDATE, "gone": turns.CLICK, "typing": turns.TYPING, "click": turns.CLICK}
+        waiting = {name: asyncio.create_task(request(name, rank)) for name, rank in ranks.items()}
+        await asyncio.sleep(0)
+        assert (order, line.waiting) == ([], 4)
+        waiting.pop("gone").cancel()
+        await asyncio.gather(*waiting.values())  # The first ones never end their turns.
+        for end in first:
+            end()
+        return order, line._taken
+
+    assert asyncio.run(crowd()) == (["click", "typing", "update"], 0)

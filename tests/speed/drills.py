@@ -1,7 +1,8 @@
 """scripts/test -s tests/speed/drills.py
 
-Each fault strikes ten seconds into a deadline night's minute, with the same 500 students watching throughout. Nothing
-is mended by hand: a process that ends is started again, and that is all. DRILLS names some faults, with commas.
+With 500 students watching throughout, each fault strikes five seconds into a rush of five jobs a second, which goes on
+for five seconds after the fault, or a minute in all. Nothing is mended by hand: a process that ends is started again,
+and that is all. DRILLS names some faults, with commas.
 """
 
 import os
@@ -19,7 +20,7 @@ from tests.support.campus import Campus, add_students
 from tests.support.crowd import Crowd, percentile
 from tests.support.relay import Relay
 
-STUDENTS, SUBMITTING = 500, 300
+STUDENTS, JOBS_A_SECOND = 500, 5
 
 
 @pytest.fixture
@@ -83,15 +84,19 @@ def faults(lab, campus, relay):
     }
 
 
-def forms(fault):
-    """Every tenth job fails. While the way to the second cluster hangs, every second job is for it."""
-    for number in range(SUBMITTING):
-        name = f"{fault}-{number}"
+def forms(fault, count):
+    """Most wait for a GPU all night. Every tenth needs none and ends at once, and every third of those fails.
+
+    While the way to the second cluster hangs, every second job is for it.
+    """
+    for number in range(count):
+        name, is_short = f"{fault}-{number}", not number % 10
         yield {
             "cluster": "far" if fault == "hang" and number % 2 else "lab",
             "name": name,
-            "command": f"python3 -IS train.py {name} 1 {0 if number % 10 else 3}",
-            **({"gpu": "none", "partition": "", "sampled": "", "cpus": "1"} if number % 20 else {}),
+            "time": "2h",
+            "command": f"python3 -IS train.py {name} {1 if is_short else 7000} {0 if number % 30 else 3}",
+            **({"gpu": "none", "partition": "", "sampled": "", "cpus": "1"} if is_short else {}),
         }
 
 
@@ -108,11 +113,13 @@ def test_drills(lab, portal, campus):
             return campus.query("SELECT count(*) FROM jobs_job WHERE state IN ('new', 'submitting')")[0][0]
         return 1
 
-    table, wanted, spans = faults(lab, campus, relay), os.environ.get("DRILLS"), {}
+    table, wanted, spans, sent = faults(lab, campus, relay), os.environ.get("DRILLS"), {}, 0
     for name in wanted.split(",") if wanted else table:
         seconds, fault = table[name]
-        crowd.submit(list(forms(name)), 54)
-        time.sleep(10)
+        rush = min(seconds + 10, 60)
+        crowd.submit(list(forms(name, rush * JOBS_A_SECOND)), rush)
+        sent += rush * JOBS_A_SECOND
+        time.sleep(5)
         struck = time.monotonic()
         with fault:
             time.sleep(seconds)
@@ -123,29 +130,30 @@ def test_drills(lab, portal, campus):
         print(f"{name}: {len(failures)} requests failed, the last {last:.0f} s after the fault ended", flush=True)
 
     eventually(lambda: not unsent(), 600)
-    live = "SELECT 1 FROM jobs_job WHERE state IN ('queued', 'running') OR examine_at IS NOT NULL"
+    live = "SELECT 1 FROM jobs_job WHERE (name LIKE '%0' AND state IN ('queued', 'running')) OR examine_at IS NOT NULL"
     eventually(lambda: time.sleep(2) or not campus.query(live), 900)
     settled = time.monotonic()
-    time.sleep(10)
+    time.sleep(20)
     crowd.leave()
     relay.cut()
 
     columns = "name, id, cluster, state, remote_id, exit_code, extract(epoch FROM submitted_at - created_at)::float"
     jobs = campus.query(f"SELECT {columns} FROM jobs_job")
     in_slurm, waits = defaultdict(list), defaultdict(list)
-    for line in lab.run(f"sacct -aXnPD -S uts{since} -o comment,jobid,state,exitcode").splitlines():
+    for line in lab.run(f"sacct -aXnPD -S uts{since} -o comment,jobid,state").splitlines():
         in_slurm[line.partition("|")[0]].append(line.split("|")[1:])
+    for line in lab.run("squeue -h -o '%k|%i|%T'").splitlines():  # Accounting learns a job's comment at its end.
+        marker, *seen = line.split("|")
+        in_slurm[marker] += [seen] * (seen not in in_slurm[marker])
     runs = Counter(lab.run("cat /home/s???/runs").split())
     wrong = []
     for name, job_id, cluster, state, remote_id, exit_code, wait in jobs:
         waits[name.partition("-")[0], cluster].append(wait or 0)
-        ending = ("completed", 0) if int(name.partition("-")[2]) % 10 else ("failed", 3)
-        expected = [[remote_id, ending[0].upper(), f"{ending[1]}:0"]]
-        found = in_slurm[f"gpu-portal:{job_id.hex}"]
-        if found != expected or (state, exit_code, runs[name]) != (
-            *ending,
-            1,
-        ):
+        number, found = int(name.partition("-")[2]), in_slurm[f"gpu-portal:{job_id.hex}"]
+        truths = [("queued", None, 0, "PENDING"), ("running", None, 1, "RUNNING")]
+        if not number % 10:
+            truths = [("completed", 0, 1, "COMPLETED") if number % 30 else ("failed", 3, 1, "FAILED")]
+        if [each[0] for each in found] != [remote_id] or (state, exit_code, runs[name], found[0][1]) not in truths:
             wrong.append((name, state, remote_id, exit_code, runs[name], found))
     for (name, cluster), seconds in waits.items():
         print(f"{name}, {cluster}: 95 % in Slurm after {percentile(seconds) / 1000:.1f} s, all {max(seconds):.0f} s")
@@ -153,7 +161,7 @@ def test_drills(lab, portal, campus):
 
     assert wrong == []
     assert {name: f"/jobs/{job_id}/" for name, job_id, *_rest in jobs} == crowd.accepted
-    assert len(jobs) == SUBMITTING * len(spans)
+    assert len(jobs) == sent
     assert [each for each in crowd.answers if each.at > settled and each.status != "ok"] == []
     assert campus.query("SELECT name, error FROM clusters_clusterstate WHERE error != ''") == []
     assert campus.query("SELECT job_id, kind FROM jobs_jobevent GROUP BY 1, 2 HAVING count(*) > 1") == []

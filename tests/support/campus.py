@@ -111,7 +111,7 @@ class Campus:
         }
         sessions = json.loads(subprocess.check_output([sys.executable, "-c", ENROL, *names], env=self.portal.env))
         self.run("web", "serve", "--processes", "2", "--port", str(self.portal.port))
-        self.run("worker", "worker", "--no-beat")
+        self.run("worker", "worker", "--no-beat", "--threads", "3")
         self.run("beat", "beat")
         eventually(self._is_up, 120)
         return sessions

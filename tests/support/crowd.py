@@ -5,6 +5,7 @@ attributes say, as often as they say.
 """
 
 import html
+import itertools
 import re
 import socket
 import threading
@@ -191,14 +192,15 @@ class Crowd:
             Student(port, name, session, self.PAGES[number % len(self.PAGES)], now + number * gap, self.answers)
             for number, (name, session) in enumerate(sessions.items())
         ]
+        self._turns = itertools.cycle(self.students)
         for student in self.students:
             student.start()
 
     def submit(self, forms, seconds):
-        """The first students send one form each, evenly over that time."""
+        """Students take turns to send one form each, evenly over that time."""
         now = time.monotonic()
         for number, fields in enumerate(forms):
-            self.students[number].errands.append((now + seconds * number / len(forms), fields))
+            next(self._turns).errands.append((now + seconds * number / len(forms), fields))
 
     @property
     def is_done(self):
