@@ -5,6 +5,7 @@ and back for each middleware, and leave the database connection to whatever foll
 """
 
 import asyncio
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from typing import IO, Any
@@ -14,7 +15,7 @@ from django.core import signals
 from django.core.exceptions import RequestAborted
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
-from django.http import FileResponse, HttpResponseBase
+from django.http import FileResponse, HttpResponse, HttpResponseBase
 
 from clusters.waiting import before_a_wait
 from portal import turns
@@ -34,7 +35,14 @@ class Handler(ASGIHandler):
         except RequestAborted:
             return
         with body:
-            loop, context, end_turn = asyncio.get_running_loop(), Context(), await self.turns.take(_rank(scope))
+            loop, context, rank = asyncio.get_running_loop(), Context(), _rank(scope)
+            scope["arrived_at"] = time.perf_counter()
+            try:
+                async with asyncio.timeout(turns.UPDATE_WAITS_SECONDS if rank == turns.UPDATE else None):
+                    end_turn = await self.turns.take(rank)
+            except TimeoutError:
+                await self.send_response(HttpResponse(status=204, headers={"Cache-Control": "no-store"}), send)
+                return
             context.run(before_a_wait.set, lambda: loop.call_soon_threadsafe(end_turn))
             try:
                 response = await loop.run_in_executor(self._threads, context.run, self._answer, scope, body)

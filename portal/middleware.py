@@ -5,10 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from asgiref.sync import iscoroutinefunction
 from django.contrib.auth.middleware import LoginRequiredMiddleware
 from django.http import HttpRequest, HttpResponseBase
-from django.utils.decorators import sync_and_async_middleware
 from django.utils.functional import SimpleLazyObject
 from django_htmx.http import HttpResponseClientRefresh
 
@@ -28,26 +26,21 @@ class SignInRequired(LoginRequiredMiddleware):
         return super().handle_no_permission(request, view_func)
 
 
-@sync_and_async_middleware
-def observed(get_response: Callable[[HttpRequest], Any]) -> Callable[[HttpRequest], Any]:
-    """Gives a request its id, and counts and logs it. It runs in whichever mode the next one does, with no query."""
+def observed(get_response: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
+    """Gives a request its id, and counts and logs it, with no query."""
 
-    def plain(request: HttpRequest) -> HttpResponseBase:
+    def middleware(request: HttpRequest) -> HttpResponseBase:
         began = _begin(request)
         return _end(request, get_response(request), began)
 
-    async def awaited(request: HttpRequest) -> HttpResponseBase:
-        began = _begin(request)
-        return _end(request, await get_response(request), began)
-
-    return awaited if iscoroutinefunction(get_response) else plain
+    return middleware
 
 
 def _begin(request: HttpRequest) -> float:
     given = request.META.get("HTTP_X_REQUEST_ID", "")  # The proxy's, so that the two logs can be joined.
     vars(request)["id"] = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
     logs.current_request.set(request)
-    return time.perf_counter()
+    return float(getattr(request, "scope", {}).get("arrived_at", time.perf_counter()))
 
 
 def _end(request: HttpRequest, response: HttpResponseBase, began: float) -> HttpResponseBase:

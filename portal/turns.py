@@ -12,6 +12,7 @@ from collections.abc import Callable
 CLICK, TYPING, UPDATE = range(3)
 AT_ONCE = {CLICK: 3, TYPING: 1, UPDATE: 1}  # A request starts when fewer than this many have a turn.
 TURN_SECONDS = 0.25
+UPDATE_WAITS_SECONDS = 5  # Then its page is left as it is, and asks again.
 
 
 class Turns:
@@ -31,18 +32,26 @@ class Turns:
         loop, is_over = asyncio.get_running_loop(), False
         heapq.heappush(self._waiting, (rank, next(self._arrivals), handed := loop.create_future()))
         self._hand_out()
-        await handed
+        try:
+            await handed
+        except asyncio.CancelledError:
+            if not handed.cancelled():
+                self._give_back()
+            raise
 
         def end() -> None:
             nonlocal is_over
             if not is_over:
                 is_over = True
                 timer.cancel()
-                self._taken -= 1
-                self._hand_out()
+                self._give_back()
 
         timer = loop.call_later(TURN_SECONDS, end)
         return end
+
+    def _give_back(self) -> None:
+        self._taken -= 1
+        self._hand_out()
 
     def _hand_out(self) -> None:
         while self._waiting and self._taken < AT_ONCE[self._waiting[0][0]]:

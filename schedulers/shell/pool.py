@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import paramiko
 
@@ -52,13 +52,18 @@ class Pool:
                 channel = self._open(link, login, "session")
             except paramiko.ChannelException as error:
                 raise Unavailable(f"The login node refused another SSH session: {error}") from error
-            yield held.enter_context(channel)
+            held.callback(_close, channel)
+            yield channel
 
     @contextmanager
     def tunnel(self, login: str, address: tuple[str, int]) -> Iterator[paramiko.Channel]:
         """sshd does not count these against its limit. Raises ChannelException where it cannot or may not connect."""
-        with self._link(login) as link, self._open(link, login, "direct-tcpip", address) as channel:
-            yield channel
+        with self._link(login) as link:
+            channel = self._open(link, login, "direct-tcpip", address)
+            try:
+                yield channel
+            finally:
+                _close(channel)
 
     @contextmanager
     def _link(self, login: str) -> Iterator[_Link]:
@@ -107,6 +112,12 @@ class Pool:
                     raise Unavailable(f"{to[0]} does not answer the login node.") from error
                 transport.close()
         raise Unavailable("The login node closed the SSH connection.")
+
+
+def _close(channel: paramiko.Channel) -> None:
+    """On a connection that has just died this fails, which must not replace a command's answer or its own error."""
+    with suppress(paramiko.SSHException, OSError, EOFError):
+        channel.close()
 
 
 def _answers(transport: paramiko.Transport) -> bool:

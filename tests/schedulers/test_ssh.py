@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import paramiko
 import pytest
 
 from clusters import connections
@@ -32,6 +33,15 @@ def test_a_dead_connection_is_replaced(lab):
     relay.open()
     assert pooled.run("echo $SSH_CONNECTION", as_user="alice").text not in ("", first)
     relay.cut()
+
+
+def test_an_answer_counts_though_the_connection_dies_as_its_channel_closes(lab, monkeypatch):
+    def close(channel):
+        monkeypatch.undo()
+        raise EOFError
+
+    monkeypatch.setattr(paramiko.Channel, "close", close)
+    assert shell(lab).run("echo 7", as_user="alice").text == "7\n"
 
 
 def test_a_host_with_another_key_is_not_used(lab):

@@ -125,9 +125,10 @@ def test_drills(lab, portal, campus):
             time.sleep(seconds)
         spans[name] = (struck, lifted := time.monotonic())
         eventually(lambda: crowd.is_done, 300)
-        failures = [each.at + each.seconds for each in crowd.answers if each.at > struck - 5 and each.status != "ok"]
-        last = max(max(failures, default=lifted) - lifted, 0)
-        print(f"{name}: {len(failures)} requests failed, the last {last:.0f} s after the fault ended", flush=True)
+        failures = [each for each in crowd.answers if each.at > struck - 5 and each.status != "ok"]
+        last = max(max((each.at + each.seconds for each in failures), default=lifted) - lifted, 0)
+        print(f"{name}: {len(failures)} requests failed, the last {last:.0f} s after the fault ended")
+        print("   ", dict(Counter((each.route, each.status) for each in failures)), flush=True)
 
     eventually(lambda: not unsent(), 600)
     live = "SELECT 1 FROM jobs_job WHERE (name LIKE '%0' AND state IN ('queued', 'running')) OR examine_at IS NOT NULL"

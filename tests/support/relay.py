@@ -31,7 +31,11 @@ class Relay:
         with suppress(OSError):
             while True:
                 near = listener.accept()[0]
-                far = socket.create_connection(("127.0.0.1", self._target))
+                try:
+                    far = socket.create_connection(("127.0.0.1", self._target))
+                except ConnectionRefusedError:
+                    near.close()
+                    continue
                 self._sockets += [near, far]
                 threading.Thread(target=self._pump, args=[near, far, False], daemon=True).start()
                 threading.Thread(target=self._pump, args=[far, near, True], daemon=True).start()
