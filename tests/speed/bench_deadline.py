@@ -79,6 +79,7 @@ def test_deadline_night(lab, portal, campus):
         95 % of pages under {pages:.0f} ms, and of live updates that were drawn under {updates:.0f} ms
         {calls} status calls in the minute; {megabytes:.0f} MB; CPU seconds: {cpu}
         The machine was {machine.idle:.0f} % idle, and its host took {machine.steal:.0f} % of its time""")
+    portal.log.write_text("".join(line for line in portal.log.read_text().splitlines(True) if '"info"' not in line))
     assert [in_slurm[marker] for marker in markers] == [1] * SUBMITTING
     targets = [not errors, span <= 60, pages < 200, updates < 200, calls <= BUDGET, megabytes < 1500]
     assert targets == [True] * 6
