@@ -3,6 +3,7 @@
 import base64
 import io
 import os
+import re
 import subprocess
 import zipfile
 from uuid import uuid4
@@ -45,7 +46,7 @@ def test_the_command_runs_in_the_folder_once(app, request, kind):
         run(app, key=key, name="first try", code=pack({"run.sh": b"true"}))
     job = app.until(job, "failed")
     assert (job.name, job.exit_code, sum(job.gpus.values())) == ("first try", 3, 1)
-    assert OUTPUT in output(job)
+    assert OUTPUT in re.sub("Running entrypoint for job .*\n", "", output(job))  # Ray's own line may come between.
 
 
 def test_on_kubernetes_the_folder_is_a_config_map_that_goes_with_the_job(app, kubernetes, tmp_path):
