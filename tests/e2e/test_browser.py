@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect
 
-from tests.support import ROOT, need
-from tests.support.running import look
+from tests.interactive.browsing import type_line
+from tests.support import ROOT, eventually, need
+from tests.support.running import click, look
 
 # It ends only when the test has seen its output, which proves that the log is live.
 COMMAND = r"""printf '\e[32mready\e[0m\n 10%%\r 60%%\r100%%\n'
@@ -110,3 +111,30 @@ def test_a_torch_script_runs_through_the_form(portal, page):
     page.get_by_role("button", name="Submit job").click()
     expect(page.get_by_role("region", name="Output")).to_contain_text("1000 x 1000 product is correct")
     expect(page.locator("#state")).to_have_text("Completed")
+
+
+def test_a_job_page_that_was_told_to_rest_goes_on_asking_and_opens_a_shell(portal, page):
+    rested = []
+
+    def busy_twice(route):
+        if "live-stamp" in route.request.headers and len(rested) < 2:
+            rested.append(route.fulfill(status=204))
+        else:
+            route.continue_()
+
+    portal.serve()
+    page.goto(portal.printed_link())
+    page.goto(f"{portal.url}/jobs/new/")
+    page.route(lambda url: "?run=" in url, busy_twice)
+    page.get_by_label("Command").fill("sleep 200")
+    expect(page.get_by_text("No problems found.")).to_be_visible()
+    look(page, "checked-form")
+    click(page, "Submit job")
+    eventually(lambda: page.wait_for_timeout(200) or len(rested) == 2)
+    job = page.url
+    expect(page.locator("#offline")).to_be_hidden()
+    click(page, "Open a shell")
+    type_line(page, "echo job $SLURM_JOB_ID", "job 1")
+    page.goto(job)
+    click(page, "Cancel job")
+    expect(page.locator("#state")).to_have_text("Cancelled")
