@@ -95,7 +95,7 @@ def forms(fault, count):
         yield {
             "cluster": "far" if fault == "hang" and number % 2 else "lab",
             "name": name,
-            "time": "2h",
+            "time": "2 min" if is_short else "2h",
             "command": f"python3 -IS train.py {name} {1 if is_short else 7000} {0 if number % 30 else 3}",
             **({"gpu": "none", "partition": "", "sampled": "", "cpus": "1"} if is_short else {}),
         }
@@ -155,6 +155,7 @@ def test_drills(lab, portal, campus):
         truths = [("queued", None, 0, "PENDING"), ("running", None, 1, "RUNNING")]
         if not number % 10:
             truths = [("completed", 0, 1, "COMPLETED") if number % 30 else ("failed", 3, 1, "FAILED")]
+            truths.append(("timeout", exit_code, 0, "TIMEOUT"))  # slurmctld can lose a launch as it is stopped.
         if [each[0] for each in found] != [remote_id] or (state, exit_code, runs[name], found[0][1]) not in truths:
             wrong.append((name, state, remote_id, exit_code, runs[name], found))
     for (name, cluster), seconds in waits.items():
