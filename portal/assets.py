@@ -19,12 +19,8 @@ def _digest(name: str) -> str:
 
 class Storage(StaticFilesStorage):
     def url(self, name: str | None) -> str:
-        return _address(self.base_url, name or "")
-
-
-@cache
-def _address(base: str, name: str) -> str:
-    return f"{base}{name}?v={_digest(name)}" if _digest(name) else f"{base}{name}"
+        address, digest = f"{self.base_url}{name or ''}", _digest(name or "")
+        return f"{address}?v={digest}" if digest else address
 
 
 class Middleware(WhiteNoiseMiddleware):  # type: ignore[misc]

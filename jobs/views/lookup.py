@@ -6,7 +6,7 @@ from accounts.web import Request
 from clusters.queries import written_once
 from jobs.models import Job
 
-_own = written_once(lambda owner, job_id: Job.objects.filter(owner=owner, pk=job_id).order_by())
+_own = written_once(lambda owner, job_id: Job.objects.visible_to(owner).filter(pk=job_id).order_by())
 
 
 def own_job(request: Request, job_id: UUID | str) -> Job:
