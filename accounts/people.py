@@ -1,14 +1,12 @@
 """Who may use which cluster, and under which name."""
 
 from datetime import date
-from functools import lru_cache
-from typing import Any
 
 from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -26,7 +24,7 @@ def clusters_for(user: User) -> list[Cluster]:
         return []
     if user.standing_access:
         return list(settings.SITE.clusters)
-    names = memo.once(("granted", user.pk), lambda: _granted(user))
+    names = memo.once(("granted", user.pk), lambda: {each.cluster for each in _granted(user.pk, timezone.localdate())})
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 
@@ -34,23 +32,10 @@ def shell_clusters_for(user: User) -> list[Cluster]:
     return [each for each in clusters_for(user) if each.has_shell]
 
 
-def _granted(user: User) -> set[str]:
-    with connection.cursor() as cursor:
-        cursor.execute(*_granted_query(user.pk, timezone.localdate()))
-        return {name for (name,) in cursor.fetchall()}
-
-
-@lru_cache(maxsize=4096)
-def _granted_query(user_id: int, _today: date) -> tuple[str, Any]:
-    """Every page asks this, and writing the query takes far longer than answering it."""
-    ready = Account.objects.filter(user=user_id, is_ready=True).values("cluster")
-    return (
-        Grant.objects.active()
-        .filter(user=user_id, cluster__in=ready)
-        .order_by()
-        .values("cluster")
-        .query.sql_with_params()
-    )
+@written_once
+def _granted(user_id: int, today: date) -> QuerySet[Account]:
+    grants = Grant.objects.active(today).filter(user=user_id).order_by().values("cluster")
+    return Account.objects.filter(user=user_id, is_ready=True, cluster__in=grants).only("cluster").order_by()
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:
@@ -123,7 +108,12 @@ def _set_email(user: User, email: str) -> None:
     user.email = email
 
 
+_with_id = written_once(lambda user_id: User.objects.filter(pk=user_id))
 _with_login = written_once(lambda name: User.objects.filter(cluster_username=name))
+
+
+def with_id(user_id: int) -> User:
+    return _with_id(user_id)[0]
 
 
 def with_login(name: str) -> User | None:

@@ -15,8 +15,7 @@ class Entitlement:
 
     @cached_property
     def _associations(self) -> list[Association]:
-        everyones = self.inventory.catalog.associations or []
-        return [each for each in everyones if each.user == self.username and not each.is_closed]
+        return [each for each in self.inventory.catalog.by_user.get(self.username, []) if not each.is_closed]
 
     @property
     def lacks_account(self) -> bool:
@@ -53,7 +52,7 @@ class Entitlement:
 
     def _own(self, association: Association) -> Limits:
         """The association's limits, and where it sets none, its account's."""
-        accounts = (each for each in self.inventory.catalog.associations or [] if not each.user)
+        accounts = self.inventory.catalog.by_user.get("", [])
         above = next((each.limits for each in accounts if each.account == association.account), Limits())
         return Limits(association.limits.minutes or above.minutes, above.tres | association.limits.tres)
 
@@ -76,7 +75,7 @@ class Entitlement:
 
     @cached_property
     def _parents(self) -> dict[str, str]:
-        return {each.account: each.parent for each in self.inventory.catalog.associations or [] if not each.user}
+        return {each.account: each.parent for each in self.inventory.catalog.by_user.get("", [])}
 
     def _lineage(self, account: str) -> set[str]:
         lineage = set()

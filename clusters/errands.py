@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from datetime import timedelta
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from django.conf import settings
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from pydantic import ConfigDict, TypeAdapter
 
@@ -56,13 +58,18 @@ def answer(_cluster: str, errand_id: str) -> None:
         Errand.objects.filter(pk=errand.pk).update(outcome=outcomes.dump_json(outcome).decode())
 
 
+def drop_abandoned() -> None:
+    """Those of a web process that ended while it waited."""
+    Errand.objects.filter(created_at__lt=timezone.now() - timedelta(minutes=5)).delete()
+
+
 def _wait_for(errand: Errand, seconds: int) -> str:
     try:
         enqueue("run_errand", errand.arguments[0], errand.pk)
-        deadline, pause = time.monotonic() + seconds, 0.06
+        deadline, pause = time.monotonic() + seconds, 0.025
         while not errand.outcome and time.monotonic() < deadline:
             make_way()
-            time.sleep(pause := min(pause * 1.7, 1))
+            time.sleep(pause := min(pause * 1.25, 1))
             errand.outcome = next((each.outcome for each in _stored(errand.pk)), "")
     finally:
         errand.delete()

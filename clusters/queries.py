@@ -1,10 +1,12 @@
-"""For the few queries that nearly every request makes: writing one takes Django longer than all the rest of it."""
+"""For the few queries that nearly every request or task makes: writing one takes Django longer than all the rest."""
 
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, timedelta
+from typing import Any, Generic, ParamSpec, TypeVar
 from uuid import UUID
 
-from django.db import connection
+from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.models import Model, QuerySet
 
 P = ParamSpec("P")
@@ -12,29 +14,73 @@ M = TypeVar("M", bound=Model)
 
 
 def written_once(build: Callable[P, QuerySet[M]]) -> Callable[P, list[M]]:
-    """Its arguments are positional numbers, texts or UUIDs, which it only compares with columns.
+    """Its arguments are positional numbers, texts, UUIDs, dates or times, which it only compares with columns.
 
-    It is called once, with stand-ins, so nothing else in its query may vary. The rows are read anew each time.
+    It is called once, with stand-ins, so nothing else in its query may vary. The rows are read anew each time, from
+    one table: it cannot annotate or select related rows.
     """
-    written: dict[tuple[type, ...], tuple[type[M], str, list[tuple[int | None, Any]]]] = {}
-
-    def write(kinds: tuple[type, ...]) -> tuple[type[M], str, list[tuple[int | None, Any]]]:
-        stand_ins: Any = [UUID(int=n) if kind is UUID else kind(n) for n, kind in enumerate(kinds, 2_000_000_011)]
-        rows = build(*stand_ins)  # type: ignore[call-arg]
-        sql, values = rows.query.sql_with_params()
-        places = {_stored(each): place for place, each in enumerate(stand_ins)}
-        assert set(places) <= set(values), "An argument is not in the query as it was given."
-        return rows.model, sql, [(places.get(each), each) for each in values]
+    written: dict[tuple[type, ...], _Query[M]] = {}
 
     def ask(*arguments: P.args, **_named: P.kwargs) -> list[M]:
         if (kinds := tuple(map(type, arguments))) not in written:
-            written[kinds] = write(kinds)
-        model, sql, values = written[kinds]
-        given = [fixed if place is None else _stored(arguments[place]) for place, fixed in values]
-        return list(model._default_manager.raw(sql, given))
+            written[kinds] = _write(build, kinds)
+        return written[kinds].rows(arguments)
 
     return ask
 
 
+@dataclass(frozen=True)
+class _Query(Generic[M]):
+    model: type[M]
+    sql: str
+    values: list[tuple[int | None, Any]]  # Each is the place of an argument, or else fixed.
+    fields: list[str]
+    converters: list[tuple[int, Callable[..., Any], Any]]  # A column's place, a step from the database, the column.
+
+    def rows(self, arguments: tuple[Any, ...]) -> list[M]:
+        database = connections[DEFAULT_DB_ALIAS]
+        given = [fixed if place is None else _stored(arguments[place]) for place, fixed in self.values]
+        with database.cursor() as cursor:
+            cursor.execute(self.sql, given)
+            rows = list(map(list, cursor.fetchall()))
+        for place, convert, column in self.converters:
+            for row in rows:
+                row[place] = convert(row[place], column, database)
+        return [self.model.from_db(DEFAULT_DB_ALIAS, self.fields, row) for row in rows]
+
+
+def _write(build: Callable[..., QuerySet[M]], kinds: tuple[type, ...]) -> _Query[M]:
+    stand_ins = [_stand_in(kind, place) for place, kind in enumerate(kinds)]
+    rows = build(*stand_ins)
+    assert not any([rows.query.annotations, rows.query.select_related]), "The query reads more than its table."
+    compiler: Any = rows.query.get_compiler(DEFAULT_DB_ALIAS)
+    sql, values = compiler.as_sql()
+    places = {_stored(each): place for place, each in enumerate(stand_ins)}
+    assert set(places) <= set(values), "An argument is not in the query as it was given."
+    columns = [column for column, _sql, _alias in compiler.select]
+    converters = compiler.get_converters(columns).items()
+    return _Query(
+        rows.model,
+        sql,
+        [(places.get(each), each) for each in values],
+        [column.target.attname for column in columns],
+        [(place, step, column) for place, (steps, column) in converters for step in steps],
+    )
+
+
+def _stand_in(kind: Any, place: int) -> Any:
+    if issubclass(kind, date):
+        moment = datetime(2917, 3, 11, 5, 7, tzinfo=UTC) + timedelta(days=place)
+        return moment if issubclass(kind, datetime) else moment.date()
+    return UUID(int=2_000_000_011 + place) if kind is UUID else kind(2_000_000_011 + place)
+
+
 def _stored(value: Any) -> Any:
-    return value.hex if isinstance(value, UUID) and not connection.features.has_native_uuid_field else value
+    if not isinstance(value, UUID | date):
+        return value
+    database = connections[DEFAULT_DB_ALIAS]
+    if isinstance(value, UUID):
+        return value if database.features.has_native_uuid_field else value.hex
+    if isinstance(value, datetime):
+        return database.ops.adapt_datetimefield_value(value)
+    return database.ops.adapt_datefield_value(value)

@@ -41,6 +41,9 @@ class Cost:
         return (self.most or 0) > self.member.hours_left
 
 
+_any_membership = written_once(lambda user_id: Member.objects.filter(user=user_id).only("pk").order_by()[:1])
+
+
 @written_once
 def _charged(login: str, cluster: str, account: str) -> QuerySet[Member]:
     enrolled = Member.objects.filter(state=Member.State.ACTIVE, user__cluster_username=login)
@@ -63,7 +66,7 @@ def cost(fit: Fit) -> Cost | None:
 
 def guard(job: Job, request: Request | None, **_more: Any) -> None:
     """Refuses a GPU job on a budget that is used up."""
-    if job.config is None or not job.owner.memberships.exists():
+    if job.config is None or not _any_membership(job.owner_id):
         return
     if request is None:
         charged = job.owner.memberships.filter(state=Member.State.ACTIVE, course__account=job.account)

@@ -1,8 +1,9 @@
 """Follows each session from its job's start to its end. None of it asks the scheduler anything."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.conf import settings
+from django.db.models import QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -10,6 +11,7 @@ from accounts import people
 from accounts.notices import notify
 from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
+from clusters.queries import written_once
 from clusters.site import Cluster
 from interactive import catalog, idleness, reaching, scripts, sessions
 from interactive.models import Session
@@ -23,15 +25,15 @@ LEASE = timedelta(seconds=60)
 SOON, SLOWLY, ROUTINE = timedelta(), timedelta(seconds=5), timedelta(seconds=30)
 EAGER_FOR = timedelta(seconds=90)
 AHEAD_OF_THE_POLLER = timedelta(seconds=15)
+_due = written_once(lambda now: Session.objects.filter(look_at__lte=now).only("pk")[:500])
 
 
 def sweep() -> None:
     _adopt_copies()
     now = timezone.now()
-    due = Session.objects.filter(look_at__lte=now)
-    for session_id in list(due.values_list("pk", flat=True)[:500]):
-        if due.filter(pk=session_id).update(look_at=now + LEASE):
-            enqueue("look_at_session", session_id)
+    for session in _due(now):
+        if Session.objects.filter(pk=session.pk, look_at__lte=now).update(look_at=now + LEASE):
+            enqueue("look_at_session", session.pk)
 
 
 def look(session_id: str) -> None:
@@ -133,10 +135,14 @@ def _warn_of_the_limit(session: Session) -> None:
         notify(session.owner, subject, _("Its time is nearly up. Save your work."), path=session.get_absolute_url())
 
 
+@written_once
+def _copies(since: datetime) -> QuerySet[Job]:
+    return Job.objects.live().filter(created_at__gt=since, session=None, script__contains=scripts.START)[:50]
+
+
 def _adopt_copies() -> None:
     """A session's job that is run again, or sent as an edited copy, is a session too, within the limit."""
-    recent = Job.objects.live().filter(created_at__gt=timezone.now() - timedelta(minutes=10), session=None)
-    for job in recent.filter(script__contains=scripts.START)[:50]:
+    for job in _copies(timezone.now() - timedelta(minutes=10)):
         cluster = settings.SITE.cluster(job.cluster)
         app = cluster and catalog.offered(cluster).get(scripts.app_in(job.script))
         if cluster and app and catalog.allows_minutes(cluster, job.time_limit_minutes):

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from datetime import timedelta
 from typing import Any
+from uuid import UUID
 
 from django.db import transaction
 from django.dispatch import Signal
@@ -14,6 +15,7 @@ from accounts import people
 from accounts.models import User
 from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
+from clusters.queries import written_once
 from clusters.site import Cluster
 from jobs import without_shell
 from jobs.models import Job, JobEvent
@@ -31,6 +33,8 @@ RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
 # Sent with `job` and, for a batch script, `request`. A receiver that raises Refused undoes the job.
 requested = Signal()
+_unsent = written_once(lambda job_id: Job.objects.filter(pk=job_id, state=State.NEW.value).order_by())
+_unsent_of = written_once(lambda owner: Job.objects.filter(owner=owner, state=State.NEW.value).only("pk").order_by())
 
 
 class KeyReused(Refused):
@@ -100,7 +104,7 @@ def request_job(
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
         if created:
             requested.send(Job, job=job, request=request)
-            if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
+            if len(_unsent_of(user.pk)) > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
             JobEvent.objects.create(job=job, kind="created", at=job.created_at)
             enqueue("submit_job", job.pk)
@@ -108,14 +112,12 @@ def request_job(
 
 
 def _send(job: Job, cluster: Cluster) -> str:
-    if SAMPLER in job.script:
-        with polling.tolerated(cluster):
-            sampling.install(connections.shell(cluster), as_user=job.login)
-    return connections.backend(cluster).submit(JobSpec(job.script, job.folder), as_user=job.login, marker=job.marker)
+    spec = JobSpec(job.script, job.folder, setup=sampling.installation() if SAMPLER in job.script else "")
+    return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
 
 
 def submit(job_id: str) -> None:
-    job = Job.objects.filter(pk=job_id, state=State.NEW).select_related("owner").first()
+    job = next(iter(_unsent(UUID(job_id))), None)
     if job is None or job.config is None:
         return
     if job.cancel_asked_at:
@@ -124,6 +126,7 @@ def submit(job_id: str) -> None:
     if snapshots.state(job.config).error or not move(job, State.SUBMITTING, claimed_at=timezone.now()):
         return
     try:
+        job.owner = people.with_id(job.owner_id)
         if people.cluster_for(job.owner, job.cluster) is None:
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
         remote_id = (_send if job.config.has_shell else without_shell.handler().send)(job, job.config)

@@ -1,8 +1,7 @@
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
-from schedulers.shell.files import Chunk
 from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Usage
 
 
@@ -46,11 +45,3 @@ class Backend(Protocol):
     def nodes(self) -> list[Node]: ...
 
     def catalog(self) -> Catalog: ...
-
-
-@runtime_checkable
-class LogSource(Protocol):
-    """A back end that keeps its jobs' logs itself, where Slurm writes them to files."""
-
-    def read_log(self, job_id: str, *, as_user: str, offset: int, length: int, follow: bool = False) -> Chunk | None:
-        """As `files.read`: None while there is no log. Raises Refused for anyone but the job's owner."""

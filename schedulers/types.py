@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cached_property
 
 
 class State(StrEnum):
@@ -33,6 +34,8 @@ class JobSpec:
     account: str = ""
     seconds: int | None = None
     code: bytes = field(default=b"", repr=False)
+    # Where there is a shell: lines to run in the user's home folder first, in the command that sends the job.
+    setup: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -177,6 +180,14 @@ class Catalog:
     # Slurm's PrivateData. Until it is known, the careful guess.
     private: list[str] = field(default_factory=lambda: ["jobs"])
     counts_gpus: bool = True  # Slurm's accounting leaves GPUs out unless AccountingStorageTRES names them.
+
+    @cached_property
+    def by_user(self) -> dict[str, list[Association]]:
+        """An account's own association has no user, and is under the empty name."""
+        found: dict[str, list[Association]] = {}
+        for each in self.associations or []:
+            found.setdefault(each.user, []).append(each)
+        return found
 
 
 def from_epoch(seconds: int | None) -> datetime | None:

@@ -1,9 +1,9 @@
 """Every task, by name. Each is safe to run twice, late or not at all. Arguments are strings."""
 
 from collections.abc import Callable
+from uuid import UUID
 
 from django.conf import settings
-from django.db.models import Model
 
 from accounts import grants, keys, notices, provisioning
 from accounts.provisioning import reconciling, running
@@ -11,6 +11,7 @@ from api import webhooks
 from benchmarks import running as benchmarks
 from clusters import errands, logins, polling
 from clusters.dispatch import enqueue
+from clusters.queries import written_once
 from courses import upkeep
 from interactive import watching
 from interactive.models import Session
@@ -35,6 +36,7 @@ def tick() -> None:
 def expire() -> None:
     grants.warn_and_expire()
     keys.expire_due()
+    errands.drop_abandoned()
 
 
 def reconcile() -> None:
@@ -67,17 +69,15 @@ def cluster_of(name: str, arguments: tuple[str, ...]) -> str:
     """The cluster that a call will wait for, if it is about just one."""
     if name in ("poll_cluster", "refresh_login", "run_errand"):
         return arguments[0]
-    if model := _ABOUT.get(name):
-        return str(model._default_manager.filter(pk=arguments[0]).values_list("cluster", flat=True).first() or "")
+    if name in ("submit_job", "cancel_job", "examine_job"):
+        return next((each.cluster for each in _job(UUID(arguments[0]))), "")
+    if name == "look_at_session":
+        return next((each.cluster for each in _session(UUID(arguments[0]))), "")
     return ""
 
 
-_ABOUT: dict[str, type[Model]] = {
-    "submit_job": Job,
-    "cancel_job": Job,
-    "examine_job": Job,
-    "look_at_session": Session,
-}
+_job = written_once(lambda key: Job.objects.filter(pk=key).only("cluster").order_by())
+_session = written_once(lambda key: Session.objects.filter(pk=key).only("cluster").order_by())
 TASKS: dict[str, Callable[..., None]] = {
     "tick": tick,
     "poll_cluster": poll_cluster,

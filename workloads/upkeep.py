@@ -1,14 +1,11 @@
 """The periodic task. Ray's time limits need none: each poll stops the jobs that are past theirs."""
 
 from contextlib import suppress
-from datetime import timedelta
 
 from django.conf import settings
-from django.utils import timezone
 
 from accounts import people
 from clusters import polling, snapshots
-from clusters.models import Errand
 from clusters.site import Cluster
 from jobs import cancelling
 from jobs.models import Job
@@ -24,7 +21,6 @@ def run() -> None:
         if cluster.kubernetes and not snapshots.state(cluster).error:
             _refresh_quotas(cluster)
     uploads.drop_old()
-    Errand.objects.filter(created_at__lt=timezone.now() - timedelta(minutes=5)).delete()
 
 
 def _withdraw(cluster: Cluster) -> None:

@@ -25,9 +25,6 @@ def icon(name: str) -> str:
     return _icon(name)
 
 
-_address = lru_cache(reverse)
-
-
 @lru_cache
 def _icon(name: str) -> str:
     return format_html(
@@ -58,9 +55,14 @@ def freshness(cluster: Cluster | None) -> dict[str, Any]:
 def menu_link(context: template.Context, view: str, icon_name: str, label: str, *also: str, count: int = 0) -> str:
     """`also` names further views during which this link is the current one."""
     match = context["request"].resolver_match
-    current = SafeString(' aria-current="page"' if match and match.view_name in (view, *also) else "")
+    return _menu_link(view, icon_name, str(label), bool(match and match.view_name in (view, *also)), count)
+
+
+@lru_cache(maxsize=512)
+def _menu_link(view: str, icon_name: str, label: str, is_current: bool, count: int) -> str:
+    current = SafeString(' aria-current="page"' if is_current else "")
     badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
-    return format_html('<a href="{}"{}>{}{}{}</a>', _address(view), current, icon(icon_name), label, badge)
+    return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)
 
 
 @register.filter

@@ -3,6 +3,7 @@
 import json
 import shlex
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from schedulers.readings import Sample
@@ -12,10 +13,14 @@ from schedulers.types import JobStatus
 MAX_BYTES = 2**20  # Three weeks of readings.
 
 
-def install(shell: Shell, *, as_user: str) -> None:
+@cache
+def installation() -> str:
+    """Shell lines for the home folder. They print nothing, and a job does without the sampler where they fail."""
     program = shlex.quote(Path(__file__).with_name("sampler.py").read_text())
-    command = f"mkdir -p .gpu-portal && cd .gpu-portal && printf %s {program} >new.$$ && mv -f new.$$ sampler.py"
-    shell.run(command, as_user=as_user, timeout=10)
+    new = ".gpu-portal/new.$$"
+    return (
+        f"{{ mkdir -p .gpu-portal && printf %s {program} >{new} && mv -f {new} .gpu-portal/sampler.py; }} &>/dev/null"
+    )
 
 
 def read(shell: Shell, run: JobStatus, length: int = MAX_BYTES) -> list[Sample]:

@@ -19,9 +19,14 @@ from schedulers.shell.sftp import SftpDisk
 
 USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 
-# The command travels on standard input and ends in a NUL. So the user's login shell, which may be tcsh
+# The command travels on standard input, and bash is told its length. So the user's login shell, which may be tcsh
 # or fish, never parses it; `ps` does not show it; and one cut short by a lost connection is not run.
-_LAUNCHER = r"""/bin/bash -c 'exec 3<&0 </dev/null; exec /bin/bash %s-c "IFS= read -r -d \"\" c <&3 && eval \"\$c\""'"""
+# Without --norc, each bash under sshd reads ~/.bashrc again. A profile must not find the command on its input.
+_LAUNCHER = """/bin/bash --norc -c 'LC_ALL=C read -r -N %d c && exec </dev/null && eval "$c"'"""
+_LOGIN_LAUNCHER = (
+    "/bin/bash --norc -c 'exec 3<&0 </dev/null; "
+    r"""exec /bin/bash -l -c "LC_ALL=C read -r -N %d c <&3 && eval \"\$c\""'"""
+)
 
 # sudo cannot start sshd's subsystem, so the program behind it is run from where distributions keep it.
 _SFTP_SERVER = (
@@ -59,17 +64,17 @@ class SshShell:
             raise Refused(f"{as_user!r} is not a valid user name on a cluster.")
         if as_user == "root":
             raise system_account
-        launcher = _LAUNCHER % ("-l " if login else "")
-        if self._sudo_from and as_user != self._sudo_from:
-            launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
         is_ordinary = "((EUID))" if as_user == self._service_user else _IS_ORDINARY % self._min_uid
         mark = secrets.token_hex(8)  # Parts the command's output from whatever a profile prints.
         payload = (
             f"printf {mark} >&2; {is_ordinary} || {{ printf {mark}-; exit; }}; printf {mark}+\n"
-            f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status\0"
-        )
+            f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
+        ).encode(errors="surrogateescape")
+        launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % len(payload)
+        if self._sudo_from and as_user != self._sudo_from:
+            launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
         with self._pool.channel(self._sudo_from or as_user) as channel:
-            status, stdout, stderr = _exchange(channel, launcher, payload.encode(errors="surrogateescape"), timeout)
+            status, stdout, stderr = _exchange(channel, launcher, payload, timeout)
         errors = stderr.decode(errors="replace").rpartition(mark)[2].strip()
         parts = stdout.split(mark.encode())
         if len(parts) == 1:

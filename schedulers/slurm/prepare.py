@@ -32,6 +32,7 @@ def refuse_unsuitable(request: Request) -> None:
 def enter_folder(spec: JobSpec, request: Request) -> str:
     """Shell lines that go to the submission folder. Slurm would queue a job whose folder is missing, then fail it."""
     return f"""
+        {spec.setup}
         unset CDPATH
         for folder in {shlex.join([spec.folder or ".", request.text("chdir") or "."])}; do
             [[ -d $folder ]] || {{ printf %s "$folder"; exit {_NO_FOLDER}; }}

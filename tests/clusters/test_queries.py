@@ -1,9 +1,11 @@
-from datetime import timedelta
+from datetime import date, timedelta
+from zoneinfo import ZoneInfo
 
 import pytest
 from django.contrib.sessions.models import Session
 from django.utils import timezone
 
+from accounts.models import Grant
 from clusters.queries import written_once
 from jobs.models import Job
 
@@ -19,6 +21,24 @@ def test_a_query_written_once_answers_as_one_written_each_time(app):
     found = [[(job.pk, job.created_at, job.mail_events) for job in ask(*each)] for each in asked]
     assert found == [list(build(*each).values_list("pk", "created_at", "mail_events")) for each in asked]
     assert set(map(len, found)) == {0, 1, 2}
+
+
+def test_a_query_written_once_compares_times_and_dates_and_leaves_fields_out(app):
+    job = app.request("true")
+    since = written_once(lambda moment: Job.objects.filter(created_at__gte=moment).only("name"))
+    assert since(job.created_at + timedelta(microseconds=1)) == []
+    [found] = since(job.created_at.astimezone(ZoneInfo("Asia/Tokyo")))
+    assert "script" in found.get_deferred_fields()
+    assert (found.pk, found.name, found.script) == (job.pk, job.name, job.script)
+
+    grant = job.owner.grants.create(cluster=job.cluster, title="Thesis", gpus=1, ends_on=date(2030, 6, 30))
+    active = written_once(lambda day: Grant.objects.active(day).filter(title="Thesis"))
+    assert (active(date(2030, 6, 30)), active(date(2030, 7, 1))) == ([grant], [])
+
+
+def test_a_query_that_reads_more_than_its_table_is_refused(app):
+    with pytest.raises(AssertionError, match="more than its table"):
+        written_once(lambda name: Job.objects.filter(name=name).select_related("owner"))("a")
 
 
 def test_an_argument_that_the_query_changes_is_refused(app):

@@ -23,6 +23,36 @@ def test_many_commands_at_once_share_one_connection(lab):
     assert len(seen) == 1
 
 
+@pytest.mark.parametrize("login", [False, True])
+@pytest.mark.parametrize("transport", ["ssh", "sudo"])
+def test_a_command_arrives_whole_past_start_up_files_that_read_and_set_a_locale(lab, transport, login):
+    text = "é€😀 \\ \t\n\x01\x7f".encode() * 20_000 + b"\xff\xc3"
+    profile = "export LC_ALL=C.UTF-8; read -r line"
+    lab.run(f"echo '{profile}' >/home/carol/.bash_profile")
+    try:
+        command = f"printf %s '{text.decode(errors='surrogateescape')}'; cat"
+        assert shell(lab, transport).run(command, as_user="carol", login=login).stdout == text
+    finally:
+        lab.run("rm /home/carol/.bash_profile")
+
+
+@pytest.mark.parametrize("login", [False, True])
+def test_a_command_that_is_cut_short_is_not_run(lab, monkeypatch, login):
+    send = paramiko.Channel.sendall
+    monkeypatch.setattr(paramiko.Channel, "sendall", lambda channel, data: send(channel, data[:-1]))
+    with pytest.raises(Unavailable, match="No shell"):
+        shell(lab).run("touch cut-short", as_user="carol", login=login)
+    assert "cut-short" not in lab.run("ls /home/carol")
+
+
+def test_a_slow_bashrc_is_read_only_by_the_shell_that_sshd_starts(lab):
+    lab.run("cd /home/carol; cp .bashrc .kept; echo 'echo once >>~/readings' >.bashrc")
+    try:
+        assert shell(lab).run("cat readings", as_user="carol").text == "once\n"
+    finally:
+        lab.run("cd /home/carol; cp .kept .bashrc; rm .kept readings")
+
+
 def test_a_dead_connection_is_replaced(lab):
     relay = Relay(lab.ssh_port)
     pooled = shell(lab, port=relay.port)

@@ -3,12 +3,14 @@
 import re
 import time
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
 
 from clusters import connections
 from schedulers.errors import Refused, Unavailable
+from schedulers.readings import sampler, sampling
 from schedulers.slurm import rest, rest_38, rest_client
 from schedulers.slurm.script import parse
 from schedulers.types import JobSpec, Limits, State
@@ -202,3 +204,15 @@ def test_a_wrong_jwt_key_is_an_outage_that_says_so(lab, tmp_path):
     (tmp_path / "key").write_bytes(b"x" * 32)
     with pytest.raises(Unavailable, match="JWT key"):
         backend(lab, "rest", rest={"jwt_key_file": tmp_path / "key"}).queue()
+
+
+@pytest.mark.parametrize("transport", ["ssh", "rest"])
+def test_the_sampler_is_installed_at_home_with_the_job_and_a_failure_to_do_so_holds_up_nothing(lab, transport):
+    spec, home = JobSpec("#!/bin/bash\ntrue\n", "/tmp", setup=sampling.installation()), "/home/bob/.gpu-portal"
+    lab.run(f"rm -rf {home}; touch {home}")
+    try:
+        assert backend(lab, transport).submit(spec, as_user="bob", marker=f"test-{uuid4().hex}").isdigit()
+    finally:
+        lab.run(f"rm {home}")
+    backend(lab, transport).submit(spec, as_user="bob", marker=f"test-{uuid4().hex}")
+    assert lab.run(f"cat {home}/sampler.py").strip() == Path(sampler.__file__).read_text().strip()
