@@ -80,7 +80,7 @@ def check(request: Request) -> HttpResponse:
     form = _posted(request)
     proposal = proposal_of(request, form)
     found = None if form.is_blank else review(proposal)
-    receipt = _receipts(proposal)[0] if found and not found.problems else ""
+    receipt = _receipts(proposal)[0] if found and not (found.problems or found.is_partial) else ""
     return render(request, "jobs/checks.html", {"form": form, "review": found, "receipt": receipt})
 
 

@@ -75,6 +75,14 @@ def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(
     assert reviews == [40]
 
 
+def test_a_check_that_could_not_look_on_the_cluster_is_made_again_at_submit(app, alice):
+    fields = DEFAULTS | {"command": "python absent.py", "key": "k"}
+    ClusterState.objects.update(error="No answer.")
+    answer = alice.post("/jobs/check/", fields).text
+    assert "were not checked" in answer
+    assert 'name="checked"' not in answer
+
+
 def test_a_field_drawn_for_one_student_shows_another_nothing_of_theirs(app, alice):
     job = app.until(app.request("#SBATCH -J secret\nsleep 30"), "running")
     assert f"secret #{job.remote_id}" in alice.get("/jobs/new/?folder=thesis").text
