@@ -16,10 +16,17 @@ from schedulers.shell.ssh import USERNAME
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
 _SRUN = """#!/bin/bash
 # The trial has no Slurm. This drops srun's options and runs the command once, with the variables of the job named.
+job=
 while [[ $1 == -* ]]; do
-    case $1 in -[cnNG]) shift ;; --jobid=*) source ~/../../jobs/"${1#*=}"/variables || exit ;; esac
+    case $1 in -[cnNG]) shift ;; --jobid=*) job=~/../../jobs/${1#*=} ;; esac
     shift
 done
+if [[ -n $job ]]; then  # As a step does, the command ends with its job.
+    source "$job/variables" || exit
+    while sleep 1 && kill -0 $$; do
+        [[ ! -e $job/end.json && ! -e $job/cancel ]] || { kill -HUP $$; break; }
+    done </dev/null &>/dev/null &
+fi
 exec "$@"
 """
 

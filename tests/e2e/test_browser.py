@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -134,7 +135,10 @@ def test_a_job_page_that_was_told_to_rest_goes_on_asking_and_opens_a_shell(porta
     job = page.url
     expect(page.locator("#offline")).to_be_hidden()
     click(page, "Open a shell")
-    type_line(page, "echo job $SLURM_JOB_ID", "job 1")
+    type_line(page, "echo $$ >~/shell.pid; echo job $SLURM_JOB_ID", "job 1")
+    [shell] = (int(each.read_text()) for each in Path(portal.env["PORTAL_DATA_DIR"]).glob("*/home/*/shell.pid"))
     page.goto(job)
+    assert psutil.pid_exists(shell)
     click(page, "Cancel job")
     expect(page.locator("#state")).to_have_text("Cancelled")
+    eventually(lambda: not psutil.pid_exists(shell))
