@@ -7,7 +7,7 @@ import django
 from django.conf import settings
 from django.urls import get_resolver
 
-from portal.handler import Handler
+from portal.handler import Handler, leave_as_it_is
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 django.setup(set_prefix=False)
@@ -53,7 +53,6 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
     if declared.isdigit() and int(declared) > limit:
         await refuse()
     elif stamp and (_django.turns.waiting > LONG_LINE or _doorman.may_rest(stamp.decode("latin-1"))):
-        await send({"type": "http.response.start", "status": 204, "headers": [(b"cache-control", b"no-store")]})
-        await send({"type": "http.response.body"})
+        await leave_as_it_is(send)
     else:
         await _django(scope | {"is_crowded": _doorman.is_busy()}, counted, send)

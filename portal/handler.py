@@ -15,7 +15,7 @@ from django.core import signals
 from django.core.exceptions import RequestAborted
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
-from django.http import FileResponse, HttpResponse, HttpResponseBase
+from django.http import FileResponse, HttpResponseBase
 
 from clusters.waiting import before_a_wait
 from portal import turns
@@ -41,7 +41,7 @@ class Handler(ASGIHandler):
                 async with asyncio.timeout(turns.UPDATE_WAITS_SECONDS if rank == turns.UPDATE else None):
                     end_turn = await self.turns.take(rank)
             except TimeoutError:
-                await self.send_response(HttpResponse(status=204, headers={"Cache-Control": "no-store"}), send)
+                await leave_as_it_is(send)
                 return
             context.run(before_a_wait.set, lambda: loop.call_soon_threadsafe(end_turn))
             try:
@@ -79,6 +79,12 @@ class Handler(ASGIHandler):
             await sync_to_async(response.close)()
         if not sending.cancelled():
             sending.result()
+
+
+async def leave_as_it_is(send: Any) -> None:
+    """The answer to a live page that is not drawn anew."""
+    await send({"type": "http.response.start", "status": 204, "headers": [(b"cache-control", b"no-store")]})
+    await send({"type": "http.response.body"})
 
 
 def _rank(scope: Any) -> int:

@@ -1,8 +1,7 @@
 """scripts/test -s tests/speed/drills.py
 
-With 500 students watching throughout, each fault strikes five seconds into a rush of five jobs a second, which goes on
-for five seconds after the fault, or a minute in all. Nothing is mended by hand: a process that ends is started again,
-and that is all. DRILLS names some faults, with commas.
+With 500 students watching throughout, each fault strikes five seconds into a minute in which 300 of them submit.
+Nothing is mended by hand: a process that ends is started again, and that is all. DRILLS names some faults, with commas.
 """
 
 import os
@@ -21,14 +20,14 @@ from tests.support.campus import Campus, add_students
 from tests.support.crowd import Crowd, percentile
 from tests.support.relay import Relay
 
-STUDENTS, JOBS_A_SECOND = 500, 5
+STUDENTS, SUBMITTING = 500, 300
 
 
 @pytest.fixture
 def campus(portal):
     """On a small disk of its own."""
     disk = tempfile.mkdtemp(dir="/var/tmp")
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=400m,mode=755", "tmpfs", disk], check=True)
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=600m,mode=755", "tmpfs", disk], check=True)
     campus = Campus(portal, Path(disk))
     yield campus
     campus.stop()
@@ -117,9 +116,8 @@ def test_drills(lab, portal, campus):
     table, wanted, spans, sent = faults(lab, campus, relay), os.environ.get("DRILLS"), {}, 0
     for name in wanted.split(",") if wanted else table:
         seconds, fault = table[name]
-        rush = min(seconds + 10, 60)
-        crowd.submit(list(forms(name, rush * JOBS_A_SECOND)), rush)
-        sent += rush * JOBS_A_SECOND
+        crowd.submit(list(forms(name, SUBMITTING)), 60)
+        sent += SUBMITTING
         time.sleep(5)
         struck = time.monotonic()
         with fault:
@@ -141,9 +139,11 @@ def test_drills(lab, portal, campus):
 
     columns = "name, id, cluster, state, remote_id, exit_code, extract(epoch FROM submitted_at - created_at)::float"
     jobs = campus.query(f"SELECT {columns} FROM jobs_job")
-    in_slurm, waits = defaultdict(list), defaultdict(list)
-    for line in lab.run(f"sacct -aXnPD -S uts{since} -o comment,jobid,state").splitlines():
-        in_slurm[line.partition("|")[0]].append(line.split("|")[1:])
+    in_slurm, waits, exit_codes = defaultdict(list), defaultdict(list), {}
+    for line in lab.run(f"sacct -aXnPD -S uts{since} -o comment,jobid,state,exitcode").splitlines():
+        marker, *seen, code = line.split("|")
+        in_slurm[marker].append(seen)
+        exit_codes[seen[0]] = int(code.partition(":")[0])
     for line in lab.run("squeue -h -o '%k|%i|%T'").splitlines():  # Accounting learns a job's comment at its end.
         marker, *seen = line.split("|")
         in_slurm[marker] += [seen] * (seen not in in_slurm[marker])
@@ -156,7 +156,9 @@ def test_drills(lab, portal, campus):
         if not number % 10:
             truths = [("completed", 0, 1, "COMPLETED") if number % 30 else ("failed", 3, 1, "FAILED")]
             truths.append(("timeout", exit_code, 0, "TIMEOUT"))  # slurmctld can lose a launch as it is stopped.
-        if [each[0] for each in found] != [remote_id] or (state, exit_code, runs[name], found[0][1]) not in truths:
+        is_once = [each[0] for each in found] == [remote_id]
+        is_true = is_once and (state, exit_code, runs[name], found[0][1]) in truths
+        if not is_true or exit_code not in (None, exit_codes.get(remote_id)):
             wrong.append((name, state, remote_id, exit_code, runs[name], found))
     for (name, cluster), seconds in waits.items():
         print(f"{name}, {cluster}: 95 % in Slurm after {percentile(seconds) / 1000:.1f} s, all {max(seconds):.0f} s")

@@ -25,7 +25,7 @@ class Failed(Exception):
 
 
 class Connection:
-    """HTTP/1.1 for answers that state their length. Python's own client would take a fifth of a core for this crowd."""
+    """HTTP/1.1 for answers that state their length. It takes less of the shared cores than Python's own client."""
 
     def __init__(self, port):
         self._port, self.sock = port, None
