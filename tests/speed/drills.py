@@ -46,7 +46,7 @@ def faults(lab, campus, relay):
     @contextmanager
     def stopped(name, start):
         """For sshd, with every session that it has open."""
-        lab.run(f"pkill '^{name}'; while pgrep '^{name}'; do sleep 0.2; done")
+        lab.run(f"while pkill '^{name}'; do sleep 0.5; done")  # A session may start while the others are ended.
         yield
         lab.run(f"{start} </dev/null &>/dev/null")
 
@@ -126,7 +126,7 @@ def test_drills(lab, portal, campus):
         eventually(lambda: crowd.is_done, 300)
         failures = [each for each in crowd.answers if each.at > struck - 5 and each.status != "ok"]
         last = max(max((each.at + each.seconds for each in failures), default=lifted) - lifted, 0)
-        print(f"{name}: {len(failures)} requests failed, the last {last:.0f} s after the fault ended")
+        print(f"{name}, for {lifted - struck:.0f} s: {len(failures)} requests failed, the last {last:.0f} s after it")
         print("   ", dict(Counter((each.route, each.status) for each in failures)), flush=True)
         eventually(lambda: time.sleep(1) or not unsent(), 600)
 
