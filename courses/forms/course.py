@@ -24,7 +24,7 @@ def _count(label: Any, least: int = 1, most: int = MOST, **options: Any) -> form
 
 def _member_hours() -> forms.FloatField:
     return forms.FloatField(
-        label=_("GPU hours for each student"),
+        label=_("GPU hours per student"),
         required=False,
         min_value=0.001,
         max_value=MOST,
@@ -54,7 +54,7 @@ class TermsForm(forms.Form):
         super().__init__(data, initial=initial)
         if kind == Course.Kind.PROJECT:
             del self.fields["lab_nodes"], self.fields["lab_hours"]
-            self.fields["member_hours"].label = _("GPU hours for each member")
+            self.fields["member_hours"].label = _("GPU hours per member")
 
     def clean_starts_on(self) -> date:
         if abs(self.cleaned_data["starts_on"] - timezone.localdate()) > timedelta(days=7300):

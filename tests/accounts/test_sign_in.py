@@ -52,6 +52,19 @@ def test_only_a_verified_address_at_an_allowed_domain_gets_in(app, mailoutbox):
     assert people.operator_user("alice@cs.example.org", admin=True) == user
 
 
+def test_a_forgotten_password_is_replaced_through_a_link_that_works_once(app, mailoutbox):
+    user, client, new = with_password(), Client(), "another horse battery"
+    client.post("/accounts/password/reset/", {"email": user.email})
+    link = re.search(r"http://\S+reset/key\S+", mailoutbox[-1].body)[0]
+    form = client.get(link).url
+    assert 'name="password2"' in client.get(form).text
+    done = client.post(form, {"password1": new, "password2": new}, follow=True).text
+    assert "Your password is changed" in done
+    assert 'href="/accounts/login/">Sign in' in done
+    assert [sign_in(user, each).get("/").status_code for each in (PASSWORD, new)] == [302, 200]
+    assert "This link no longer works" in Client().get(link, follow=True).text
+
+
 def test_sign_up_is_closed_until_the_site_opens_it(app):
     configure(app, sign_in={"allowed_domains": []})
     sign_up("a@example.edu")

@@ -22,7 +22,7 @@ def test_from_a_canvas_export_to_a_budget_that_slurm_enforces(lab, portal, mailb
     teacher.goto(portal.last_line("link", name, "--create", "--email", "teacher@example.edu"))
     menu(teacher, "Courses")
     click(teacher, "Teach a course", "link")
-    for label, text in {"Title": "ML101", "Term": "Spring", "GPU hours in all": "500", "for each student": "5"}.items():
+    for label, text in {"Title": "ML101", "Term": "Spring", "GPU hours in all": "500", "per student": "5"}.items():
         teacher.get_by_label(label).fill(text)
     teacher.get_by_label("GPUs at once, each").fill("2")
     look(teacher, "course-ask")
@@ -98,7 +98,7 @@ def test_from_a_canvas_export_to_a_budget_that_slurm_enforces(lab, portal, mailb
     look(teacher, "course-people")
 
     click(teacher, "Settings", "link")
-    teacher.get_by_label("for each student").fill("0.002")
+    teacher.get_by_label("per student").fill("0.002")
     click(teacher, "Save")
     mailbox.wait_for(STUDENT, "of your 0.002 GPU hours")
     student.goto(course)
