@@ -1,10 +1,7 @@
 """The demo, with markup, quotes, line breaks and formula signs in everything that people can write."""
 
-import csv
-import io
 from dataclasses import replace
 from email import message_from_bytes
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from django.apps import apps
@@ -20,11 +17,10 @@ from demo import filling, marking, term, texts, work
 from schedulers.local.shape import NODES
 from schedulers.types import Action
 from tests.support.crawling import crawl, through
+from tests.support.hostile import HOSTILE, TAG, faults_of
 from tests.support.people import day
 
 ON_SQLITE_ONLY = True  # A second crawl would show nothing new.
-TAG = "<z-z>"
-HOSTILE = f"""=1" z="' z='>{TAG}&z=%s{{0}}\r\nZ: 1\n"""
 WRITTEN = {
     "accounts.User": "name",
     "accounts.SshKey": "label",
@@ -77,22 +73,6 @@ def spoiled(app, monkeypatch):
         folder = files.folder(User.objects.get(username=marking.STUDENT), f"{HOSTILE}.folder")
         (folder / f"{HOSTILE}{suffix}").write_text(f"</textarea>{HOSTILE}")
     app.tick()
-
-
-def faults_of(page):
-    if page.status >= 400:
-        yield f"status {page.status}"
-    if page.kind.startswith("text/csv"):
-        rows = list(csv.reader(io.StringIO(page.text.removeprefix("\ufeff"), newline="")))
-        yield from ["rows of different lengths"] * (len(set(map(len, rows))) > 1)
-        yield from (f"the formula {cell!r}" for row in rows for cell in row if cell.lstrip()[:1] in tuple("=+-@"))
-    elif page.is_html:
-        yield from ["markup"] * (TAG in page.text or bool(page.tree.xpath("//*[@z]")))
-        yield from ["text escaped twice"] * ("&amp;lt;z-z" in page.text)
-        links = page.tree.xpath("//@href | //@action | //@src | //@hx-get | //@hx-post")
-        yield from (f"the address {each!r}" for each in links if "z" in parse_qs(urlsplit(each).query))
-    elif TAG in page.text and not (page.is_download or page.kind.startswith("text/plain")):
-        yield f"served as {page.kind}"
 
 
 def test_it_stays_text_in_every_page_export_and_mail(app, spoiled):
