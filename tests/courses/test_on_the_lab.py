@@ -75,7 +75,9 @@ def test_totals_agree_with_sreport_across_midnight(app, lab):
     course = course_of(app)
     login = enrol(app, course).user.cluster_username
     ids = [lab.run(f"sbatch --parsable --gres=gpu:2 -c 3 {each} --wrap 'srun true'", login) for each in ("", "-p a100")]
-    eventually(lambda: lab.run(f"sacct -a -X -n -j {','.join(ids)} -o State").split() == ["COMPLETED"] * 2)
+    # The name too, because 22.05 records a stand-in for a short job first.
+    recorded = f"sacct -aXnP -j {','.join(ids)} -o JobName,State"
+    eventually(lambda: lab.run(recorded).split() == ["wrap|COMPLETED"] * 2)
     midnight = int(time.time()) // 86_400 * 86_400 - 86_400
     moves = [
         f"update lab_job_table set time_submit={start}, time_eligible={start}, time_start={start}, time_end={end} "
