@@ -116,8 +116,8 @@ def _send(job: Job, cluster: Cluster) -> str:
     return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
 
 
-def submit(job_id: str) -> None:
-    job = next(iter(_unsent(UUID(job_id))), None)
+def submit(job_id: UUID | str) -> None:
+    job = next(iter(_unsent(UUID(str(job_id)))), None)
     if job is None or job.config is None:
         return
     if job.cancel_asked_at:
