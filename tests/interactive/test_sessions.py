@@ -223,6 +223,7 @@ def test_direct_goes_to_the_jobs_node_without_the_login_node(app, on_lab, monkey
 
 def test_a_waiting_session_shows_its_place_and_is_not_fooled_by_an_old_report(app, lab, on_lab):
     blocker = lab.run("sbatch --parsable -o /dev/null -p a100 -G 4 --wrap 'sleep 100'", "alice")
+    eventually(lambda: lab.job(blocker)["JobState"] == "RUNNING")  # While it waits, it has the first place.
     stale = json.dumps({"port": (port := free_port()), "secret": "0" * 48})
     lab.run(f"mkdir -p .gpu-portal/sessions; cat >.gpu-portal/sessions/{int(blocker) + 1}.json", "bob", stdin=stale)
     session = until(app, started(app, on_lab, "terminal", "waiting", gpu="a100"), lambda each: each.job.place)
