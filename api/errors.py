@@ -3,7 +3,6 @@
 import logging
 
 from django.core import exceptions
-from django.db import InterfaceError, OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.http.multipartparser import MultiPartParserError
 from ninja import Field, Schema
@@ -11,6 +10,7 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 
 from files.uploading import Exists
 from jobs.submission import KeyReused
+from portal import outage
 from schedulers.errors import Refused, SchedulerError
 
 logger = logging.getLogger(__name__)
@@ -43,10 +43,6 @@ _KINDS: dict[type[Exception], tuple[int, str, str]] = {
     Refused: (422, "refused", ""),
     ValidationError: (422, "invalid", ""),
     SchedulerError: (503, "cluster_unavailable", ""),
-    **dict.fromkeys(
-        (OperationalError, InterfaceError),
-        (503, "database_unavailable", "The portal's database is not answering. Try again in a moment."),
-    ),
     Exception: (500, "server_error", "The portal failed. The fault is in its log; tell an admin."),
 }
 KINDS = tuple(_KINDS)
@@ -61,8 +57,10 @@ def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResp
     if isinstance(error, exceptions.ValidationError):
         detail = " ".join(error.messages)
         status, code = (429, "too_many") if getattr(error, "code", "") == "rate" else (status, code)
-    if code in ("server_error", "database_unavailable"):
+    if code == "server_error":
         logger.exception("%s %s failed", request.method, request.path)
+    if isinstance(error, outage.FAULTS):
+        return outage.api_answer()
     return response(status, code, detail or str(error))
 
 

@@ -10,19 +10,24 @@ from django.utils.translation import gettext as _
 from django.views import defaults
 
 FAULTS = (OperationalError, InterfaceError)
+_TRY_AGAIN = {"Retry-After": "10"}
 
 
 def server_error(request: HttpRequest) -> HttpResponse:
     if not isinstance(sys.exception(), FAULTS):
         return defaults.server_error(request)
+    if request.path.startswith("/api/"):
+        return api_answer()
     words = _(
         "The portal's database is not answering. Jobs on the cluster are not affected. In a moment, reload this page "
         "to send it again: a job that is sent twice runs once."
     )
-    headers = {"Retry-After": "10"}
-    if request.path.startswith("/api/"):
-        return JsonResponse({"code": "database_unavailable", "detail": words}, status=503, headers=headers)
-    return HttpResponse(render_to_string("problem.html", {"problem": words}), status=503, headers=headers)
+    return HttpResponse(render_to_string("problem.html", {"problem": words}), status=503, headers=_TRY_AGAIN)
+
+
+def api_answer() -> HttpResponse:
+    words = "The portal's database is not answering. Try again in a moment."
+    return JsonResponse({"code": "database_unavailable", "detail": words}, status=503, headers=_TRY_AGAIN)
 
 
 class InOneLine(logging.Filter):

@@ -64,3 +64,4 @@ def test_with_the_database_down_pages_and_the_api_say_so(app):
         page, answer = browser.get("/jobs/"), api.get("/api/v1/jobs")
     assert (page.status_code, "database is not answering" in page.text) == (503, True)
     assert (answer.status_code, answer.json()["code"]) == (503, "database_unavailable")
+    assert page["Retry-After"] == answer["Retry-After"] == "10"
