@@ -3,6 +3,7 @@
 import logging
 
 from django.core import exceptions
+from django.db import InterfaceError, OperationalError
 from django.http import Http404, HttpRequest, HttpResponse, JsonResponse
 from django.http.multipartparser import MultiPartParserError
 from ninja import Field, Schema
@@ -10,10 +11,11 @@ from ninja.errors import AuthenticationError, HttpError, ValidationError
 
 from files.uploading import Exists
 from jobs.submission import KeyReused
-from portal import outage
 from schedulers.errors import Refused, SchedulerError
 
 logger = logging.getLogger(__name__)
+
+TRY_AGAIN = {"Retry-After": "10"}
 
 
 class Error(Schema):
@@ -43,6 +45,10 @@ _KINDS: dict[type[Exception], tuple[int, str, str]] = {
     Refused: (422, "refused", ""),
     ValidationError: (422, "invalid", ""),
     SchedulerError: (503, "cluster_unavailable", ""),
+    **dict.fromkeys(
+        (OperationalError, InterfaceError),
+        (503, "database_unavailable", "The portal's database is not answering. Try again in a moment."),
+    ),
     Exception: (500, "server_error", "The portal failed. The fault is in its log; tell an admin."),
 }
 KINDS = tuple(_KINDS)
@@ -57,11 +63,9 @@ def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResp
     if isinstance(error, exceptions.ValidationError):
         detail = " ".join(error.messages)
         status, code = (429, "too_many") if getattr(error, "code", "") == "rate" else (status, code)
-    if code == "server_error":
+    if code in ("server_error", "database_unavailable"):
         logger.exception("%s %s failed", request.method, request.path)
-    if isinstance(error, outage.FAULTS):
-        return outage.api_answer()
-    return response(status, code, detail or str(error))
+    return response(status, code, detail or str(error), TRY_AGAIN if code == "database_unavailable" else None)
 
 
 def response(status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> HttpResponse:

@@ -6,8 +6,10 @@ import re
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
+from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 
+DATABASE_FAULTS = (OperationalError, InterfaceError)
 current_request: ContextVar[HttpRequest | None] = ContextVar("current_request", default=None)
 
 _SECRETS = re.compile(
@@ -60,3 +62,12 @@ class Json(logging.Formatter):
         if record.exc_info:
             line["traceback"] = without_secrets(self.formatException(record.exc_info), request)
         return json.dumps(line | getattr(record, "details", {}))
+
+
+class InOneLine(logging.Filter):
+    """For a database that is down. A traceback for each of a crowd's requests would fill a disk."""
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.exc_info and isinstance(error := record.exc_info[1], DATABASE_FAULTS):
+            record.msg, record.args, record.exc_info = "The database failed: %s", (str(error),), None
+        return True

@@ -208,7 +208,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"lines": {"()": f"operations.logs.{_LOG_FORMAT.title()}"}},
-    "filters": {"outage": {"()": "portal.outage.InOneLine"}},
+    "filters": {"outage": {"()": "operations.logs.InOneLine"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines", "filters": ["outage"]}},
     "root": {"handlers": ["stderr"], "level": "ERROR" if _LOG_LEVEL == "error" else "WARNING"},
     "loggers": {
