@@ -23,11 +23,13 @@ def known(cluster: Cluster, username: str) -> Login:
 
 
 def _known(cluster: Cluster, username: str) -> Login:
-    found = _stored(cluster.name, username)
-    login = found[0] if found else Login.objects.get_or_create(cluster=cluster.name, username=username)[0]
-    now = timezone.now()
-    is_due = cluster.has_shell and login.due_at <= now
-    if is_due and Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER):
+    now, login = timezone.now(), next(iter(_stored(cluster.name, username)), None)
+    if login is None:
+        login, is_due = Login(cluster=cluster.name, username=username, due_at=now + RETRY_AFTER), True
+        Login.objects.bulk_create([login], ignore_conflicts=True)  # Another request may have been first.
+    elif is_due := cluster.has_shell and login.due_at <= now:
+        is_due = bool(Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER))
+    if is_due and cluster.has_shell:
         enqueue("refresh_login", cluster.name, username)
     return login
 

@@ -7,6 +7,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
+from django.db.backends.utils import CursorWrapper
 from django.db.models import Model, QuerySet
 
 P = ParamSpec("P")
@@ -40,13 +42,25 @@ class _Query(Generic[M]):
     def rows(self, arguments: tuple[Any, ...]) -> list[M]:
         database = connections[DEFAULT_DB_ALIAS]
         given = [fixed if place is None else _stored(arguments[place]) for place, fixed in self.values]
-        with database.cursor() as cursor:
+        with _cursor(database) as cursor:
             cursor.execute(self.sql, given)
             rows = list(map(list, cursor.fetchall()))
         for place, convert, column in self.converters:
             for row in rows:
                 row[place] = convert(row[place], column, database)
         return [self.model.from_db(DEFAULT_DB_ALIAS, self.fields, row) for row in rows]
+
+
+def _cursor(database: BaseDatabaseWrapper) -> CursorWrapper:
+    """Django's cursor writes the values into the SQL, so that PostgreSQL would plan the query anew each time."""
+    if database.vendor != "postgresql" or database.queries_logged:  # Django logs only its own cursor's SQL.
+        return database.cursor()
+    import psycopg  # Slow to load, and a trial has no use for it.
+
+    database.ensure_connection()
+    with database.wrap_database_errors:
+        cursor: Any = psycopg.Cursor(database.connection)
+    return database.make_cursor(cursor)
 
 
 def _write(build: Callable[..., QuerySet[M]], kinds: tuple[type, ...]) -> _Query[M]:

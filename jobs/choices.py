@@ -46,6 +46,8 @@ class Choices:
         self.qos_names = sorted({name for each in open_ones for name in self.rights.qos(self.account, each)})
         self.qos = _pick(picked.get("qos"), ["", *self.qos_names])
         open_ones = [each for each in open_ones if self.qos in ("", *self.rights.qos(self.account, each))]
+        self._limits = {each.name: self.rights.limits(self.account, each, self.qos) for each in open_ones}
+        self._nodes_in = {each.name: self.rights.nodes([each]) for each in open_ones}
 
         stocks = gpus.stock(self.cluster, self.rights.nodes(open_ones))
         offers = (Offer(each, max(self._most(each.type.slurm_name, one) for one in open_ones)) for each in stocks)
@@ -56,7 +58,7 @@ class Choices:
         self.count = int(_pick(picked.get("gpus"), self.counts) or 0)
 
         self.partition = min(open_ones, key=lambda each: self._unfitness(each, minutes), default=None)
-        self.limits = self._limits(self.partition) if self.partition else Limits()
+        self.limits = self._limits[self.partition.name] if self.partition else Limits()
         self.nodes = self._nodes(self.partition) if self.partition else []
 
     @property
@@ -69,7 +71,7 @@ class Choices:
         """The type is written only where the partition has several, as the sites' own guides do."""
         if not (self.offer and self.partition):
             return ""
-        types = {name for node in self.rights.nodes([self.partition]) for name in node.gpus}
+        types = {name for node in self._nodes_in[self.partition.name] for name in node.gpus}
         return self.offer.stock.type.slurm_name if len(types) > 1 else ""
 
     def smallest_with(self, memory_gb: int) -> Offer | None:
@@ -87,21 +89,18 @@ class Choices:
     def _cap(self, tres: str, per_node: list[int]) -> int | None:
         return min(max(per_node), self.limits.tres.get(tres, max(per_node))) if per_node else None
 
-    def _limits(self, partition: Partition) -> Limits:
-        return self.rights.limits(self.account, partition, self.qos)
-
     def _nodes(self, partition: Partition) -> list[Node]:
-        nodes = self.rights.nodes([partition])
+        nodes = self._nodes_in[partition.name]
         return [node for node in nodes if self.offer is None or self.offer.stock.type.slurm_name in node.gpus]
 
     def _most(self, gpu_type: str, partition: Partition) -> int:
-        fitted = max((node.gpus.get(gpu_type, 0) for node in self.rights.nodes([partition])), default=0)
-        tres = self._limits(partition).tres
+        fitted = max((node.gpus.get(gpu_type, 0) for node in self._nodes_in[partition.name]), default=0)
+        tres = self._limits[partition.name].tres
         return min(fitted, tres.get("gres/gpu", fitted), tres.get(f"gres/gpu:{gpu_type}", fitted))
 
     def _unfitness(self, partition: Partition, minutes: int | None) -> tuple[bool, bool, bool, bool, str]:
         """The best partition has the GPUs and allows the time. A job with no GPU keeps off GPU nodes."""
-        longest = self._limits(partition).minutes
+        longest = self._limits[partition.name].minutes
         return (
             self.offer is not None and self._most(self.offer.stock.type.slurm_name, partition) < self.count,
             bool(minutes and longest and minutes > longest),

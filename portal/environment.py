@@ -87,6 +87,7 @@ def database(folder: Path) -> dict[str, Any]:
             "timeout": 10,
             "reconnect_timeout": 3,  # The pauses between tries double, so a longer one would outlast an outage.
         }
+        config["OPTIONS"]["prepare_threshold"] = 1  # For `written_once` alone: Django's cursors never prepare.
         return config | {"CONN_HEALTH_CHECKS": True}
     return {
         "ENGINE": "django.db.backends.sqlite3",

@@ -20,6 +20,11 @@ _REQUEST_ID = re.compile(r"[0-9a-f-]{16,36}")
 class SignInRequired(LoginRequiredMiddleware):
     """Every view needs a signed-in user unless it says otherwise."""
 
+    def process_view(self, request: HttpRequest, view_func: Any, view_args: Any, view_kwargs: Any) -> Any:
+        refusal = super().process_view(request, view_func, view_args, view_kwargs)
+        request.user = vars(request).get("_cached_user", request.user)  # Once loaded, without its slow lazy wrapper.
+        return refusal
+
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., HttpResponseBase]) -> Any:
         if getattr(request, "htmx", False):  # Else the sign-in page would be swapped into a corner of the old one.
             return HttpResponseClientRefresh()

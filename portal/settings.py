@@ -109,6 +109,7 @@ TEMPLATES = [
             "builtins": [
                 "django.templatetags.i18n",
                 "django.templatetags.static",
+                "clusters.templatetags.addresses",
                 "clusters.templatetags.ui",
             ],
             "context_processors": [

@@ -3,6 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 from django.contrib.sessions.models import Session
+from django.db import connection
 from django.utils import timezone
 
 from accounts.models import Grant
@@ -49,3 +50,14 @@ def test_an_argument_that_the_query_changes_is_refused(app):
 def test_a_session_that_has_run_out_signs_nobody_in(alice):
     Session.objects.update(expire_date=timezone.now() - timedelta(seconds=1))
     assert alice.get("/jobs/").url.startswith("/accounts/login/")
+
+
+def test_a_query_written_once_is_prepared_where_the_database_can_and_no_other_is(app):
+    job, ask = app.request("true"), written_once(lambda name: Job.objects.filter(name=name, cluster__gt="!prepared"))
+    for _turn in range(12):
+        assert ask(job.name) == list(Job.objects.filter(name=job.name, cluster__lt="~plain")) == [job]
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT statement FROM pg_prepared_statements")
+            prepared = " ".join(statement for (statement,) in cursor.fetchall())
+        assert ('"cluster" >' in prepared, '"cluster" <' in prepared) == (True, False)

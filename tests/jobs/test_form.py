@@ -2,12 +2,13 @@ import html
 import re
 
 import pytest
+from django.http import QueryDict
 from django.utils import timezone
 from django.utils.html import strip_tags
 
 from clusters import site_loading, snapshots
 from clusters.models import ClusterState
-from jobs.forms import DEFAULTS
+from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
 from schedulers.types import Catalog, Node, Partition
 from tests.support import ROOT
@@ -161,3 +162,20 @@ def test_a_refusal_by_slurm_comes_back_on_the_form(app, lab, transport):
         "echo hello",
     ]
     assert "Node count specification invalid" in response.text
+
+
+def test_what_one_form_does_to_its_fields_reaches_no_other(app):
+    def make():
+        return JobForm(app.request("true").owner, QueryDict())
+
+    def marks(form):
+        field = form.fields["mail"]
+        return field.required, field.choices, field.widget.choices, field.widget.attrs, field.validators
+
+    before, changed = repr(marks(make())), make().fields["mail"]
+    changed.required = True
+    changed.choices.append(("X", "x"))
+    changed.widget.choices.append(("Y", "y"))
+    changed.widget.attrs["disabled"] = True
+    changed.validators.append(print)
+    assert repr(marks(make())) == before

@@ -136,6 +136,8 @@ class Student(threading.Thread):
                 answered, page = self._ask("update", live.method, live.url, self._form, headers)
             except Failed:
                 continue
+            if page is None:  # Told to rest, it leaves out one poll.
+                self._live[path] = live._replace(due=time.monotonic() + 2 * live.every)
             if stamp := answered["live-stamp"]:
                 self._stamps[path] = stamp
             if live.method == "GET" and page is not None:
