@@ -1,6 +1,9 @@
 """scripts/test -s tests/speed/bench_deadline.py
 
 Deadline night: 500 students watch live pages while 300 of them submit within a minute. A missed target fails it.
+
+Pages have 200 ms. Updates give way to them, and some wait for the login node, so they have a second: enough to notice
+pages that are quick only because the updates starve.
 """
 
 import re
@@ -81,5 +84,5 @@ def test_deadline_night(lab, portal, campus):
         The machine was {machine.idle:.0f} % idle, and its host took {machine.steal:.0f} % of its time""")
     portal.log.write_text("".join(line for line in portal.log.read_text().splitlines(True) if '"info"' not in line))
     assert [in_slurm[marker] for marker in markers] == [1] * SUBMITTING
-    targets = [not errors, span <= 60, pages < 200, updates < 200, calls <= BUDGET, megabytes < 1500]
+    targets = [not errors, span <= 60, pages < 200, updates < 1000, calls <= BUDGET, megabytes < 1500]
     assert targets == [True] * 6
