@@ -52,7 +52,9 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
 
     if declared.isdigit() and int(declared) > limit:
         await refuse()
-    elif stamp and (_django.turns.waiting > LONG_LINE or _doorman.may_rest(stamp.decode("latin-1"))):
+    elif stamp and (
+        _django.turns.waiting > LONG_LINE or _doorman.may_rest(stamp.decode("latin-1"), _django.turns.occupied())
+    ):
         await leave_as_it_is(send)
     else:
         await _django(scope | {"is_crowded": _doorman.is_busy()}, counted, send)

@@ -25,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 BUSY_SHARE = 0.15  # Of a core.
 REST_SECONDS = 60  # From half a core on, and in proportion below that.
+PEAK_SHARE = 0.6  # Of the time. Above it, even news waits for a quieter moment.
+NEWS_WAITS_SECONDS = 10
 LIVE_VIEWS = {
     *("home", "jobs:index", "jobs:detail", "jobs:log", "jobs:preview"),
     *("monitor:nodes", "monitor:queue", "monitor:job_use"),
@@ -63,7 +65,8 @@ class Doorman:
         self._read_at = 0.0
         self._reading = threading.Lock()
 
-    def may_rest(self, stamp: str) -> bool:
+    def may_rest(self, stamp: str, occupied: float = 0) -> bool:
+        """`occupied` is the share of the last moments in which requests were being worked on."""
         if not self.is_busy():
             return False
         claim, _, signature = stamp.rpartition(":")
@@ -73,8 +76,11 @@ class Doorman:
         if now - self._read_at > 0.5 and self._reading.acquire(blocking=False):
             threading.Thread(target=self._read_in_turn, daemon=True).start()
         # Pages that were drawn together come due apart.
-        oldest = now - REST_SECONDS * min(2 * self._share, 1) * (1 - int(signature[:2], 16) / 1024)
-        return float(drawn_at) > max(oldest, self._news.get(int(user), 0))
+        oldest = now - REST_SECONDS * min(2 * max(self._share, occupied), 1) * (1 - int(signature[:2], 16) / 1024)
+        news = self._news.get(int(user), 0)
+        if occupied > PEAK_SHARE and now - news < NEWS_WAITS_SECONDS:
+            news = 0
+        return float(drawn_at) > max(oldest, news)
 
     def is_busy(self) -> bool:
         wall, cpu = time.monotonic(), time.process_time()

@@ -7,12 +7,15 @@ click. A turn ends early when its request starts to wait for a cluster, or has t
 import asyncio
 import heapq
 import itertools
+import math
+import time
 from collections.abc import Callable
 
 CLICK, TYPING, UPDATE = range(3)
 AT_ONCE = {CLICK: 3, TYPING: 1, UPDATE: 1}  # A request starts when fewer than this many have a turn.
 TURN_SECONDS = 0.25
 UPDATE_WAITS_SECONDS = 5  # Then its page is left as it is, and asks again.
+MEMORY_SECONDS = 0.7
 
 
 class Turns:
@@ -22,10 +25,18 @@ class Turns:
         self._taken = 0
         self._waiting: list[tuple[int, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
+        self._occupied, self._noted_at = 0.0, time.monotonic()
 
     @property
     def waiting(self) -> int:
         return len(self._waiting)
+
+    def occupied(self) -> float:
+        """For what share of the last moments a turn was taken. Unlike CPU time, it rises when others take the cores."""
+        now = time.monotonic()
+        self._occupied += (bool(self._taken) - self._occupied) * (1 - math.exp((self._noted_at - now) / MEMORY_SECONDS))
+        self._noted_at = now
+        return self._occupied
 
     async def take(self, rank: int) -> Callable[[], None]:
         """Returns the way to end the turn, which may be called more than once."""
@@ -50,11 +61,13 @@ class Turns:
         return end
 
     def _give_back(self) -> None:
+        self.occupied()
         self._taken -= 1
         self._hand_out()
 
     def _hand_out(self) -> None:
         while self._waiting and self._taken < AT_ONCE[self._waiting[0][0]]:
             if not (handed := heapq.heappop(self._waiting)[2]).cancelled():
+                self.occupied()
                 self._taken += 1
                 handed.set_result(None)

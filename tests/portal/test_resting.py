@@ -1,11 +1,13 @@
 """Live pages under load, and pages while the database is down."""
 
+import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 from django.db import OperationalError, connection
 
-from portal import resting
+from portal import resting, turns
 
 
 @pytest.fixture
@@ -47,6 +49,38 @@ def test_a_page_rests_until_its_viewers_job_moves_or_it_grows_old(app, doorman, 
     later = time.time() + resting.REST_SECONDS
     monkeypatch.setattr(resting.time, "time", lambda: later)
     assert not doorman.may_rest(bobs)
+
+
+def test_at_a_peak_a_page_rests_longer_and_even_news_waits_a_little(app, doorman, monkeypatch):
+    stamp = app.browser("alice").get("/jobs/", headers={"HX-Request": "true"})["Live-Stamp"]
+    monkeypatch.setattr(doorman, "is_busy", lambda: True)
+    monkeypatch.setattr(doorman, "_share", 0.2)
+    clock = [time.time() + 30]
+    monkeypatch.setattr(resting.time, "time", lambda: clock[0])
+    doorman.read_news()
+    assert [doorman.may_rest(stamp, occupied) for occupied in (0.2, 0.5)] == [False, True]
+
+    app.until(app.request("sleep 30", "alice"), "running")
+    doorman.read_news()
+    assert [doorman.may_rest(stamp, occupied) for occupied in (0.5, 0.9)] == [False, True]
+    clock[0] += resting.NEWS_WAITS_SECONDS + 1
+    assert not doorman.may_rest(stamp, 0.9)
+
+
+def test_a_process_is_occupied_for_the_share_of_time_that_a_turn_is_taken(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(turns, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    line = turns.Turns()
+
+    async def work(share):
+        for _request in range(500):
+            end = await line.take(turns.CLICK)
+            clock[0] += 0.01 * share
+            end()
+            clock[0] += 0.01 * (1 - share)
+        return line.occupied()
+
+    assert [asyncio.run(work(share)) for share in (0.8, 0.3, 0)] == pytest.approx([0.8, 0.3, 0], abs=0.02)
 
 
 def test_a_live_update_leaves_out_the_menu_unless_it_asks_for_it(app):
