@@ -18,6 +18,7 @@ from schedulers.types import State
 def move(job: Job, state: State, **changes: Any) -> bool:
     """False, with nothing changed, if someone else has moved or claimed the job since `job` was read."""
     before, had_id, started_before = State(job.state), bool(job.remote_id), job.started_at
+    submitted_before = _submit_times(job)
     if state.is_final and not changes.get("ended_at"):
         changes["ended_at"] = timezone.now()
     if not Job.objects.filter(pk=job.pk, state=before, claimed_at=job.claimed_at).update(state=state, **changes):
@@ -27,7 +28,9 @@ def move(job: Job, state: State, **changes: Any) -> bool:
 
     if job.remote_id and not had_id:
         _record(job, "queued", job.submitted_at)
-    if started_before and job.started_at != started_before and len(job.records) == 1:
+    # A moved start alone is no requeue: while a run is being stopped for one, Slurm gives the present as its start.
+    is_new_run = job.started_at is None or _submit_times(job) != submitted_before
+    if started_before and job.started_at != started_before and is_new_run and len(job.records) == 1:
         _record(job, "requeued", None, mail_on={"REQUEUE"})
         started_before = None
     if job.started_at and not started_before:
@@ -42,6 +45,10 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         else:
             announce_end(job)
     return True
+
+
+def _submit_times(job: Job) -> list[str | None]:
+    return [record.get("submitted_at") for record in job.records]
 
 
 def announce_end(job: Job) -> None:

@@ -158,9 +158,11 @@ def test_an_array_is_one_job_with_a_log_per_task(app, lab, transport):
     assert "task 3\n" in app.browser("alice").get(f"/jobs/{job.pk}/log/stdout/?task=3").text
 
 
-def test_a_requeue_shows_on_the_timeline(app, lab):
-    app.use(lab.site())
-    job = app.until(app.request("sleep 60"), "running")
+@pytest.mark.parametrize("transport", ["ssh", "rest"])
+def test_a_requeue_shows_once_on_the_timeline(app, lab, transport):
+    app.use(lab.site(transport))
+    job = app.until(app.request("trap '' TERM; echo slow to stop; sleep 60"), "running")
+    eventually(lambda: "slow to stop" in app.browser("alice").get(f"/jobs/{job.pk}/log/stdout/").text)
     lab.run(f"scontrol requeue {job.remote_id}")
     assert [event.kind for event in app.until(job, "queued").events.all()] == [
         "created",
