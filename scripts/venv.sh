@@ -15,16 +15,21 @@ apt_install() {
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+is_new_enough() { "$1" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; }
+
 # Makes .venv/ and installs the named lock files, unless that was done for these very files.
 install_into_venv() {
     if [[ ! -x .venv/bin/python || ! -e .venv/bin/pip ]]; then
-        python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        local python=python3
+        # Tests run on the Python that a campus installs on. One compiled without optimisations is a third slower.
+        if [[ $* == *dev* ]] && can_apt && is_new_enough /usr/bin/python3; then python=/usr/bin/python3; fi
+        is_new_enough "$python" ||
             { echo "GPU Portal needs Python 3.11 or later, and python3 is $(python3 -V)." >&2; exit 1; }
-        if ! python3 -c 'import ensurepip' 2>/dev/null; then
+        if ! "$python" -c 'import ensurepip' 2>/dev/null; then
             can_apt || { echo "This Python cannot make a venv. Run: sudo apt install python3-venv" >&2; exit 1; }
             apt_install python3-venv
         fi
-        python3 -m venv --clear .venv
+        "$python" -m venv --clear .venv
     fi
     local name wanted pip=(.venv/bin/python -m pip install --quiet --disable-pip-version-check --no-compile --no-deps)
     for name; do
