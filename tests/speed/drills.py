@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 import time
 from collections import Counter, defaultdict
 from contextlib import contextmanager, suppress
@@ -58,10 +59,21 @@ def faults(lab, campus, relay):
 
     @contextmanager
     def full():
-        with (campus.disk / "filler").open("wb", buffering=0) as filler, suppress(OSError):
-            while True:
-                filler.write(bytes(2**16))
+        """And kept so, since PostgreSQL frees files of its own and would go on in their room."""
+        is_over = threading.Event()
+
+        def fill():
+            with (campus.disk / "filler").open("wb", buffering=0) as filler:
+                while not is_over.is_set():
+                    try:
+                        filler.write(bytes(2**16))
+                    except OSError:
+                        is_over.wait(0.01)
+
+        (filling := threading.Thread(target=fill, daemon=True)).start()
         yield
+        is_over.set()
+        filling.join()
         (campus.disk / "filler").unlink()
 
     @contextmanager
@@ -128,6 +140,7 @@ def test_drills(lab, portal, campus):
         last = max(max((each.at + each.seconds for each in failures), default=lifted) - lifted, 0)
         print(f"{name}, for {lifted - struck:.0f} s: {len(failures)} requests failed, the last {last:.0f} s after it")
         print("   ", dict(Counter((each.route, each.status) for each in failures)), flush=True)
+        assert failures or name not in ("web", "postgresql", "disk"), "The fault did not strike."
         eventually(lambda: time.sleep(1) or not unsent(), 600)
 
     live = "SELECT 1 FROM jobs_job WHERE (name LIKE '%0' AND state IN ('queued', 'running')) OR examine_at IS NOT NULL"
