@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import paramiko
+from paramiko.common import OPEN_FAILED_CONNECT_FAILED
 
 from schedulers.errors import Unavailable
 from schedulers.shell.connect import CONNECT_SECONDS
 
-CHANNELS = 8  # sshd allows 10 on a connection, and takes a moment to free a closed one.
+CHANNELS = 8  # By default sshd allows 10 on a connection.
 WAIT_SECONDS = 60
 IDLE_SECONDS = 120
 MAX_IDLE = 100  # Each costs a thread here, and two processes on the login node.
@@ -45,13 +46,11 @@ class Pool:
     @contextmanager
     def channel(self, login: str) -> Iterator[paramiko.Channel]:
         with self._link(login) as link, ExitStack() as held:
+            deadline = time.monotonic() + WAIT_SECONDS
             if not link.slots.acquire(timeout=WAIT_SECONDS):
                 raise Unavailable("Too many transfers are running in this name. Wait for one to end.")
             held.callback(link.slots.release)
-            try:
-                channel = self._open(link, login, "session")
-            except paramiko.ChannelException as error:
-                raise Unavailable(f"The login node refused another SSH session: {error}") from error
+            channel = self._session(link, login, deadline)
             held.callback(_close, channel)
             yield channel
 
@@ -96,6 +95,19 @@ class Pool:
         finally:
             self._signing_in.release()
 
+    def _session(self, link: _Link, login: str, deadline: float) -> paramiko.Channel:
+        """sshd counts a closed session for a while, and a site may allow few. Nothing has run yet, so ask again."""
+        pause = 0.02
+        while True:
+            try:
+                return self._open(link, login, "session")
+            except paramiko.ChannelException as error:
+                if time.monotonic() > deadline:
+                    advice = "Wait for a transfer to end, or ask an admin to raise sshd's MaxSessions to 10."
+                    raise Unavailable(f"The login node allows no more SSH sessions in this name. {advice}") from error
+            time.sleep(pause)
+            pause = min(pause * 2, 0.5)
+
     def _open(self, link: _Link, login: str, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
         """A kept connection may have died unseen, so one failure leads to a new connection."""
         for _attempt in range(2):
@@ -104,7 +116,7 @@ class Pool:
                     link.transport = self._sign_in(login)
                 transport = link.transport
             try:
-                return transport.open_channel(kind, to, ("127.0.0.1", 0), timeout=CONNECT_SECONDS)
+                return _ask(transport, kind, to)
             except paramiko.ChannelException:  # The connection is sound and others are using it.
                 raise
             except (paramiko.SSHException, OSError, EOFError) as error:
@@ -112,6 +124,16 @@ class Pool:
                     raise Unavailable(f"{to[0]} does not answer the login node.") from error
                 transport.close()
         raise Unavailable("The login node closed the SSH connection.")
+
+
+def _ask(transport: paramiko.Transport, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
+    """paramiko remembers one refusal for a whole connection. Of two at once, it reports one as a general fault."""
+    try:
+        return transport.open_channel(kind, to, ("127.0.0.1", 0), timeout=CONNECT_SECONDS)
+    except paramiko.SSHException as error:
+        if transport.is_active() and str(error) == "Unable to open channel.":
+            raise paramiko.ChannelException(OPEN_FAILED_CONNECT_FAILED, "Connect failed") from error
+        raise
 
 
 def _close(channel: paramiko.Channel) -> None:
@@ -122,7 +144,8 @@ def _close(channel: paramiko.Channel) -> None:
 
 def _answers(transport: paramiko.Transport) -> bool:
     try:
-        transport.open_session(timeout=CONNECT_SECONDS).close()
+        with suppress(paramiko.ChannelException):  # A refusal is an answer too.
+            _ask(transport, "session").close()
     except (paramiko.SSHException, OSError, EOFError):
         return False
     return True

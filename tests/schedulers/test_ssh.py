@@ -1,4 +1,6 @@
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import paramiko
@@ -6,7 +8,8 @@ import pytest
 
 from clusters import connections
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
-from schedulers.shell import files
+from schedulers.shell import files, pool, tunnels
+from tests.support import eventually, free_port
 from tests.support.relay import Relay
 
 
@@ -14,13 +17,47 @@ def shell(lab, transport="ssh", **ssh):
     return connections.shell(lab.site(transport, ssh=ssh).clusters[0])
 
 
-def test_many_commands_at_once_share_one_connection(lab):
-    pooled = shell(lab)
+@pytest.fixture
+def strict_port(lab):
+    """That of a second sshd, which allows two sessions on a connection."""
+    port = free_port()
+    lab.run(f"/usr/sbin/sshd -p {port} -o MaxSessions=2 -o PidFile=/tmp/strict.pid")
+    eventually(lambda: lab.run("cat /tmp/strict.pid || true"))
+    yield port
+    lab.run("kill $(cat /tmp/strict.pid); rm -f /tmp/strict.pid")
+
+
+def connections_used(pooled, commands):
     with ThreadPoolExecutor(30) as threads:
-        seen = set(
-            threads.map(lambda _: pooled.run("sleep 0.1; echo $SSH_CONNECTION", as_user="alice").text, range(60))
-        )
-    assert len(seen) == 1
+        run = partial(pooled.run, as_user="alice")
+        return {result.text for result in threads.map(run, ["sleep 0.1; echo $SSH_CONNECTION"] * commands)}
+
+
+def test_many_commands_at_once_share_one_connection(lab):
+    assert len(connections_used(shell(lab), 60)) == 1
+
+
+def test_commands_wait_their_turn_where_sshd_allows_few_sessions(lab, strict_port):
+    assert len(connections_used(shell(lab, port=strict_port), 20)) == 1
+
+
+def test_a_command_that_gets_no_turn_names_the_limit_and_spares_the_others(lab, strict_port, monkeypatch):
+    pooled = shell(lab, port=strict_port)
+    with pooled._pool.channel("alice") as first, pooled._pool.channel("alice"):
+        monkeypatch.setattr(pool, "WAIT_SECONDS", 0.3)
+        with ThreadPoolExecutor(6) as threads:
+            refused = [threads.submit(pooled.run, "true", as_user="alice") for _ in range(6)]
+        assert all("MaxSessions" in str(each.exception()) for each in refused)
+        first.exec_command("echo 7")
+        assert first.recv(9) == b"7\n"
+
+
+def test_tunnels_that_are_refused_together_each_say_that_nothing_listens(lab):
+    pooled = shell(lab)
+    with socket.socket() as deaf, ThreadPoolExecutor(20) as threads:
+        deaf.bind(("127.0.0.1", 0))
+        refused = [threads.submit(pooled.connect, *deaf.getsockname(), as_user="alice") for _ in range(100)]
+    assert {type(each.exception()) for each in refused} == {tunnels.NotListening}
 
 
 @pytest.mark.parametrize("login", [False, True])
