@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -13,6 +14,8 @@ pytest_plugins = [
     "tests.support.ray",
     "tests.support.kubernetes",
 ]
+
+gc.set_threshold(10_000)  # As in a web process.
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")

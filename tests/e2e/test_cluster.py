@@ -16,7 +16,7 @@ BRING_TORCH = """
     set -e; venv=$1 to=$2; mkdir -p "$to"/{bin,lib}
     base=$("$venv/bin/python" -c 'import sys; print(sys.base_prefix)') version=$(basename "$venv"/lib/python*)
     mkdir "$to/lib/$version"; cp -L "$venv/bin/python" "$to/bin/python3"
-    tar -C "$base/lib/$version" -c --exclude={site-packages,test,__pycache__,'config-*'} . |
+    tar -C "$base/lib/$version" -c --exclude={site-packages,test,'*.opt-?.pyc','config-*'} . |
         tar -C "$to/lib/$version" -x
     find "$base/lib" -maxdepth 1 -name "lib$version.so*" -exec cp -a {} "$to/lib" ';'
     cp -al "$venv/lib/$version/site-packages" "$to/packages" || cp -aT "$venv/lib/$version/site-packages" "$to/packages"

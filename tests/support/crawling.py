@@ -55,8 +55,8 @@ class Page:
         return {(each.getparent().tag, each.tag, each.get("class")) for each in self.tree.xpath("//main//*")}
 
 
-def crawl(fetch, starts, alike=1):
-    """Of links that look alike, only a few are followed."""
+def crawl(fetch, starts, alike=1, within=""):
+    """Of links that look alike, only a few are followed. `within` is what their routes' names must start with."""
     todo, seen, followed = deque(starts), set(starts), Counter()
     while todo:
         url = todo.popleft()
@@ -69,7 +69,7 @@ def crawl(fetch, starts, alike=1):
                 looks = (*_kind(link), beside)
                 followed[looks] += 1
                 seen.add(link)
-                if followed[looks] <= alike:
+                if followed[looks] <= alike and looks[0].startswith(within):
                     todo.append(link)
 
 

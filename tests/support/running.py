@@ -13,6 +13,8 @@ from playwright.sync_api import expect, sync_playwright
 from tests.support import ROOT, axe, eventually, free_port, listens, need
 
 expect.set_options(timeout=60_000)
+# The first is the same engine with no window around it, which loads a page with half the work.
+BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
 
 
 class Portal:
@@ -115,7 +117,7 @@ def portal(tmp_path, new_data_folder):
 @pytest.fixture
 def chromium():
     """Per test: Playwright keeps an event loop running, under which Django refuses to use the database."""
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    program = next(filter(None, map(shutil.which, BROWSERS)), None)
     need("Chromium", program)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)

@@ -28,10 +28,9 @@ def test_it_stays_text_on_the_way_to_the_cluster_and_back(app, ray, kubernetes):
     def look():
         app.tick()
         for start in ("/", *(job.get_absolute_url() for job in jobs.values())):
-            for page in crawl(through(admin), [start]):
-                if page.route.startswith(("home", "jobs:", "workloads:", "monitor:")):
-                    faults.update(f"{page.url}: {fault}" for fault in faults_of(page))
-                    shown.update([page.route] * ("z-z" in page.text))
+            for page in crawl(through(admin), [start], within=("home", "jobs:", "workloads:", "monitor:")):
+                faults.update(f"{page.url}: {fault}" for fault in faults_of(page))
+                shown.update([page.route] * ("z-z" in page.text))
 
     kubernetes.kubelet.hold(pod, "ImagePullBackOff", HOSTILE)
     look()
