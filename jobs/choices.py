@@ -53,6 +53,8 @@ class Choices:
         offers = (Offer(each, max(self._most(each.type.slurm_name, one) for one in open_ones)) for each in stocks)
         self.offers = {offer.stock.type.key: offer for offer in offers if offer.most}
         self.gpu = _pick(picked.get("gpu"), [*self.offers, NO_GPU])
+        # What the form sends back. "No GPU" for want of any other is no pick, and gives way once one is on offer.
+        self.kept_gpu = self.gpu if self.offers or named or picked.get("gpu") == NO_GPU else ""
         self.offer = self.offers.get(self.gpu)
         self.counts = [str(count) for count in range(1, self.offer.most + 1)] if self.offer else []
         self.count = int(_pick(picked.get("gpus"), self.counts) or 0)

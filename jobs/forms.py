@@ -121,7 +121,7 @@ class JobForm(SubmitForm):
             "account": choices.account,
             "partition": choices.named_partition,
             "qos": choices.qos,
-            "gpu": choices.gpu if choices.is_known else "",
+            "gpu": choices.kept_gpu,
             "gpus": str(choices.count or ""),
         }
         for name, value in settled.items():

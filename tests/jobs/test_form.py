@@ -1,5 +1,6 @@
 import html
 import re
+from datetime import timedelta
 
 import pytest
 from django.http import QueryDict
@@ -7,10 +8,10 @@ from django.utils import timezone
 from django.utils.html import strip_tags
 
 from clusters import site_loading, snapshots
-from clusters.models import ClusterState
+from clusters.models import ClusterState, Login
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
-from schedulers.types import Catalog, Node, Partition
+from schedulers.types import Association, Catalog, Node, Partition
 from tests.support import ROOT
 
 FORM = DEFAULTS | {"key": "k", "command": "echo hello"}
@@ -50,6 +51,34 @@ def test_each_example_site_gets_its_own_gres(app, site, partition, fitted, pick,
     assert words in response.text
 
 
+@pytest.mark.parametrize("awaited", ["account", "group", "nodes"])
+@pytest.mark.parametrize("path", ["/jobs/new/", "/sessions/new/jupyter/"])
+@pytest.mark.parametrize(("link", "gpus"), [("", 1), ("?gpu=none", 0)])
+def test_a_form_opened_before_gpus_are_on_offer_gets_one_unless_none_was_picked(app, awaited, path, link, gpus):
+    app.use(site_loading.load(ROOT / "examples/site-c.toml"))
+    alice, name = app.browser("alice"), app.cluster.name
+
+    def learn(but=""):
+        nodes = [Node("n1", ["batch"], "idle", True, 48, 0, 99_999, 0, {"a100": 4}, {})] * (but != "nodes")
+        held = [Association(user="alice", account="staff", qos=["normal"])] * (but != "account")
+        catalog = Catalog([Partition("batch", allow_groups=["gpu"])], associations=held)
+        known = {"nodes": snapshots.NODES.dump_python(nodes), "catalog": snapshots.CATALOG.dump_python(catalog)}
+        known |= {"nodes_at": timezone.now(), "catalog_at": timezone.now()}
+        ClusterState.objects.update_or_create(name=name, defaults=known)
+        login = {"groups": ["gpu"] * (but != "group"), "due_at": timezone.now() + timedelta(1)}
+        Login.objects.update_or_create(cluster=name, username="alice", defaults=login)
+
+    learn(but=awaited)
+    page = alice.get(path + link)
+    assert not page.context["choices"].offers
+    sent = re.findall(r'<input [^>]*name="gpu" [^>]*value="(\w*)"', page.text)
+    learn()
+    asked = "/jobs/preview/" if path == "/jobs/new/" else path
+    update = alice.post(asked, FORM | {"gpu": sent}, headers={"HX-Request": "true"})
+    assert update.context["choices"].offers
+    assert update.context["recipe"].gpus == gpus
+
+
 @pytest.mark.parametrize("transport", ["ssh", "rest"])
 def test_choices_are_limited_to_what_the_user_may_have(app, lab, transport):
     app.use(lab.site(transport))
@@ -75,6 +104,7 @@ def test_choices_are_limited_to_what_the_user_may_have(app, lab, transport):
     refused = clients["carol"].post("/jobs/new/", FORM | {"gpus": "2", "time": "3h"})
     assert set(refused.context["form"].errors) == {"gpus", "time"}
     assert "--partition=cpu\n" in preview(clients["bob"], gpu="none")[1]
+    assert preview(clients["bob"], partition="cpu")[0].context["form"].typed()["gpu"] == ["none"]
 
 
 def test_the_downloaded_script_runs_under_plain_sbatch(app, lab):
