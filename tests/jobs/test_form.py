@@ -22,6 +22,12 @@ def preview(client, **fields):
     return response, html.unescape(strip_tags(re.search(r'<pre id="script".*?</pre>', response.text, re.DOTALL)[0]))
 
 
+def store_inventory(app, nodes, catalog):
+    known = {"nodes": snapshots.NODES.dump_python(nodes), "catalog": snapshots.CATALOG.dump_python(catalog)}
+    known |= {"nodes_at": timezone.now(), "catalog_at": timezone.now()}
+    ClusterState.objects.update_or_create(name=app.cluster.name, defaults=known)
+
+
 @pytest.mark.parametrize(
     ("site", "partition", "fitted", "pick", "gres", "words"),
     [
@@ -39,13 +45,8 @@ def preview(client, **fields):
 )
 def test_each_example_site_gets_its_own_gres(app, site, partition, fitted, pick, gres, words):
     app.use(site_loading.load(ROOT / f"examples/site-{site}.toml"))
-    ClusterState.objects.create(
-        name=app.cluster.name,
-        nodes=snapshots.NODES.dump_python([Node("n1", [partition], "idle", True, 48, 0, 99_999, 0, fitted, {})]),
-        catalog=snapshots.CATALOG.dump_python(Catalog([Partition(partition)])),
-        nodes_at=timezone.now(),
-        catalog_at=timezone.now(),
-    )
+    node = Node("n1", [partition], "idle", True, 48, 0, 99_999, 0, fitted, {})
+    store_inventory(app, [node], Catalog([Partition(partition)]))
     response, script = preview(app.browser("alice"), **pick)
     assert f"#SBATCH --partition={partition}\n#SBATCH --gres={gres}\n" in script
     assert words in response.text
@@ -56,17 +57,14 @@ def test_each_example_site_gets_its_own_gres(app, site, partition, fitted, pick,
 @pytest.mark.parametrize(("link", "gpus"), [("", 1), ("?gpu=none", 0)])
 def test_a_form_opened_before_gpus_are_on_offer_gets_one_unless_none_was_picked(app, awaited, path, link, gpus):
     app.use(site_loading.load(ROOT / "examples/site-c.toml"))
-    alice, name = app.browser("alice"), app.cluster.name
+    alice = app.browser("alice")
 
     def learn(but=""):
         nodes = [Node("n1", ["batch"], "idle", True, 48, 0, 99_999, 0, {"a100": 4}, {})] * (but != "nodes")
         held = [Association(user="alice", account="staff", qos=["normal"])] * (but != "account")
-        catalog = Catalog([Partition("batch", allow_groups=["gpu"])], associations=held)
-        known = {"nodes": snapshots.NODES.dump_python(nodes), "catalog": snapshots.CATALOG.dump_python(catalog)}
-        known |= {"nodes_at": timezone.now(), "catalog_at": timezone.now()}
-        ClusterState.objects.update_or_create(name=name, defaults=known)
+        store_inventory(app, nodes, Catalog([Partition("batch", allow_groups=["gpu"])], associations=held))
         login = {"groups": ["gpu"] * (but != "group"), "due_at": timezone.now() + timedelta(1)}
-        Login.objects.update_or_create(cluster=name, username="alice", defaults=login)
+        Login.objects.update_or_create(cluster=app.cluster.name, username="alice", defaults=login)
 
     learn(but=awaited)
     page = alice.get(path + link)
