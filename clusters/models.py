@@ -27,6 +27,8 @@ class ClusterState(models.Model):
     history_until = models.DateTimeField(null=True)
     history_read_at = models.DateTimeField(null=True)
     history_reread_at = models.DateTimeField(null=True)
+    calls = models.JSONField(default=dict, help_text="By kind, when the latest status calls were made.")
+    accounting_error = models.TextField(blank=True)
     calls_left = models.FloatField(null=True)
     calls_counted_at = models.DateTimeField(default=timezone.now)
 

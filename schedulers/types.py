@@ -65,6 +65,10 @@ class JobStatus:
     comment: str = ""
     priority: int | None = None  # While it waits.
     eligible_at: datetime | None = None  # When no hold or dependency kept it back any more.
+    gpu_fraction: float = 1  # The part of each GPU in `gpus` that the job holds, where jobs can share one.
+    is_suspended: bool = False  # It is RUNNING to the portal, but the scheduler has paused it.
+    suspended_seconds: int = 0  # For how much of the time since its start it has been paused.
+    cancelled_by: str = ""  # The user or uid that the scheduler names.
 
 
 @dataclass(frozen=True)
