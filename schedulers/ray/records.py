@@ -103,6 +103,7 @@ def job_status(job: Json, started_at: datetime | None, node: Node | None) -> Job
         reason=reason,
         nodes=node.name if node else "",
         gpus={gpu_type: cards} if cards else {},
+        gpu_fraction=known.gpus / cards if cards else 1,
         cpus=math.ceil(known.cpus) or None,
         memory_mib=known.memory_mib,
         time_limit_minutes=known.seconds and math.ceil(known.seconds / 60),

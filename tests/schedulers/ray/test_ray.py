@@ -77,7 +77,7 @@ def test_a_log_is_read_by_offset_as_it_grows_and_only_by_its_owner(cluster, tmp_
 def test_fractions_share_a_gpu_time_is_counted_from_the_start_and_a_withdrawn_job_stays_so(cluster, ray):
     halves = [cluster.submit("sleep 60", gpus=0.5, gpu_type="T4") for _ in range(2)]
     running = [cluster.wait(each, State.RUNNING) for each in halves]
-    assert [(job.gpus, records.gpu_share(job)) for job in running] == [({"T4": 1}, 0.5)] * 2
+    assert [(job.gpus, job.gpu_fraction) for job in running] == [({"T4": 1}, 0.5)] * 2
     limited, withdrawn = (
         cluster.submit("sleep 60", gpus=0.5, time_limit_seconds=1),
         cluster.submit("sleep 60", gpus=0.5),
