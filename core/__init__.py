@@ -1,0 +1,1 @@
+"""What any page or task needs, whatever its subject."""

@@ -1,0 +1,88 @@
+"""Lets one thread of one process do a piece of work at a time.
+
+The holder's process renews its leases for as long as the work takes. So a lease can be short, and the work of a process
+that was killed is free again within `LIFETIME`.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from uuid import UUID, uuid4
+
+from django.db import DatabaseError, connection
+from django.db.models import Q
+from django.utils import timezone
+
+from core.models import Lease
+
+logger = logging.getLogger(__name__)
+
+LIFETIME = timedelta(seconds=12)
+RENEW_SECONDS = 2
+
+_tokens: set[UUID] = set()
+_lock = threading.Lock()
+_is_renewing = False
+
+
+@contextmanager
+def hold(name: str) -> Iterator[bool]:
+    """Yield whether the lease was free. It never waits. Call it outside a transaction, so that others see the lease."""
+    token = uuid4()
+    _keep_renewing(token)
+    try:
+        Lease.objects.bulk_create([Lease(name, token, timezone.now())], ignore_conflicts=True)
+        free = Lease.objects.filter(Q(token=token) | ~_live(), name=name)
+        is_ours = bool(free.update(token=token, renewed_at=timezone.now()))
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                Lease.objects.filter(name=name, token=token).delete()
+    finally:
+        with _lock:
+            _tokens.discard(token)
+
+
+def held(prefix: str) -> set[str]:
+    """Return the names that start so and that a living process holds."""
+    return set(Lease.objects.filter(_live(), name__startswith=prefix).values_list("name", flat=True))
+
+
+def drop_abandoned() -> None:
+    Lease.objects.filter(renewed_at__lt=timezone.now() - timedelta(hours=1)).delete()
+
+
+def _live() -> Q:
+    """A time ahead of the clock is as stale as one behind it: the clock was set back, and nobody has renewed since."""
+    now = timezone.now()
+    with _lock:
+        return Q(renewed_at__range=(now - LIFETIME, now + LIFETIME)) | Q(token__in=list(_tokens))
+
+
+def _keep_renewing(token: UUID) -> None:
+    global _is_renewing
+    with _lock:
+        _tokens.add(token)
+        if not _is_renewing:
+            _is_renewing = True
+            threading.Thread(target=_renew, name="leases", daemon=True).start()
+
+
+def _renew() -> None:
+    global _is_renewing
+    while True:
+        time.sleep(RENEW_SECONDS)
+        with _lock:
+            if not (tokens := list(_tokens)):
+                _is_renewing = False
+                return
+        try:
+            Lease.objects.filter(token__in=tokens).update(renewed_at=timezone.now())
+        except DatabaseError as error:
+            logger.warning("Leases were not renewed, because the database failed: %s", error)
+        finally:
+            connection.close()
