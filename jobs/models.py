@@ -26,7 +26,7 @@ class JobQuerySet(models.QuerySet["Job"]):
         return self.live().exclude(state=State.RUNNING)
 
     def for_lists(self) -> "JobQuerySet":
-        return self.defer("script", "typed", "records", "usage")
+        return self.defer("script", "typed", "records", "usage", "earlier_runs", "task_diagnoses")
 
 
 class Job(models.Model):
@@ -39,7 +39,10 @@ class Job(models.Model):
     script = models.TextField()
     folder = models.TextField(blank=True)
     typed = models.JSONField(null=True, help_text="The job form as it was filled in. Null for a pasted script.")
+    template = models.CharField(max_length=64, blank=True, help_text="For a retry, the template whose locks hold.")
     mail_events = models.JSONField(default=list)
+    needs_checks = models.BooleanField(default=False, help_text="The login node must be looked at before it is sent.")
+    is_end_seen = models.BooleanField(default=False, help_text="Its owner has been shown how it ended.")
 
     state = models.CharField(max_length=16, default=State.NEW.value)
     remote_id = models.CharField(max_length=32, blank=True)
@@ -47,11 +50,13 @@ class Job(models.Model):
     records = models.JSONField(default=list, help_text="The scheduler's latest records: one, or one per array task.")
     reason = models.TextField(blank=True, help_text="The scheduler's own word.")
     note = models.TextField(blank=True, help_text="The portal's own words on a delay, a doubt or a refusal.")
+    cancel_note = models.TextField(blank=True, help_text="Why it was cancelled, if that was not its owner's wish.")
     refusal = models.JSONField(null=True, help_text="If the job was refused: the field at fault and Slurm's words.")
     account = models.CharField(max_length=200, blank=True)
     partition = models.TextField(blank=True)
     nodes = models.TextField(blank=True)
     gpus = models.JSONField(default=dict)
+    gpu_fraction = models.FloatField(default=1, help_text="The part of each of those GPUs that it holds.")
     cpus = models.PositiveIntegerField(null=True)
     memory_mib = models.PositiveBigIntegerField(null=True)
     time_limit_minutes = models.PositiveBigIntegerField(null=True)
@@ -59,8 +64,16 @@ class Job(models.Model):
     signal = models.IntegerField(null=True)
     place = models.PositiveIntegerField(null=True, help_text="In its partition's queue, from 1.")
     diagnosis = models.JSONField(null=True, help_text="What its state and log show to have gone wrong.")
+    task_diagnoses = models.JSONField(default=dict, help_text="The same by index, for an array's faulty tasks.")
     usage = models.JSONField(null=True, help_text="What accounting says that each record used. Null until read.")
     examine_at = models.DateTimeField(null=True, db_index=True, help_text="Set until its log has been read.")
+
+    # Lists show the time used without reading `records`. An array is timed by its longest task.
+    is_suspended = models.BooleanField(default=False)
+    uncounted_seconds = models.FloatField(default=0, help_text="Since started_at: paused, or before that task began.")
+    clock_stopped_at = models.DateTimeField(null=True, help_text="Set if that task stopped before the job's end.")
+    earlier_runs = models.JSONField(default=dict, help_text="Seconds used before each requeue, by submit time.")
+    earlier_seconds = models.FloatField(default=0, help_text="The sum of those runs that are over.")
 
     created_at = models.DateTimeField(default=timezone.now)
     claimed_at = models.DateTimeField(null=True)
@@ -113,9 +126,25 @@ class Job(models.Model):
         return [STATUS.validate_python(record) for record in self.records]
 
     @property
+    def is_array(self) -> bool:
+        return bool(self.task_counts)
+
+    @property
+    def run_time(self) -> timedelta | None:
+        """The time that counts against the limit: that of the latest run, or of an array's longest task."""
+        end = self.clock_stopped_at or self.ended_at or (None if self.is_final else timezone.now())
+        if not (self.started_at and end):
+            return None
+        return max(end - self.started_at - timedelta(seconds=self.uncounted_seconds), timedelta())
+
+    @property
+    def earlier_time(self) -> timedelta:
+        return timedelta(seconds=self.earlier_seconds)
+
+    @property
     def time_used(self) -> timedelta | None:
-        end = self.ended_at if self.is_final else timezone.now()
-        return max(end - self.started_at, timedelta()) if self.started_at and end else None
+        """The runs before a requeue count too."""
+        return self.earlier_time + (self.run_time or timedelta()) if self.earlier_seconds else self.run_time
 
     @property
     def time_limit(self) -> timedelta | None:
@@ -123,9 +152,10 @@ class Job(models.Model):
 
     @property
     def time_left(self) -> timedelta | None:
-        if self.is_final or self.time_used is None or self.time_limit is None:
+        """None for an array, each of whose tasks has the limit to itself."""
+        if self.is_final or self.ended_at or self.is_array or self.run_time is None or self.time_limit is None:
             return None
-        return max(self.time_limit - self.time_used, timedelta())
+        return max(self.time_limit - self.run_time, timedelta())
 
 
 class JobEvent(models.Model):
@@ -134,6 +164,8 @@ class JobEvent(models.Model):
     job = models.ForeignKey(Job, on_delete=models.CASCADE, related_name="events")
     kind = models.CharField(max_length=16)
     at = models.DateTimeField(default=timezone.now)
+    actor = models.ForeignKey(User, null=True, on_delete=models.SET_NULL, related_name="+")
+    reason = models.TextField(blank=True)
 
     class Meta:
         ordering = ["pk"]

@@ -6,6 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from clusters.snapshots import STATUS
+from jobs import timing
+from jobs.models import Job
 from schedulers.slurm.values import array_tasks
 from schedulers.types import JobStatus, State
 
@@ -16,10 +18,18 @@ _PRECEDENCE = [
     State.FAILED,
     State.OUT_OF_MEMORY,
     State.TIMEOUT,
+    State.UNKNOWN,
     State.CANCELLED,
     State.COMPLETED,
 ]
 _IN_LINE = ("", "Priority", "Resources")
+
+
+def updated(job: Job, found: list[JobStatus]) -> tuple[State, dict[str, Any]]:
+    """Return the job's state and fields, given what the scheduler has just said of it."""
+    records = merge(job.statuses, found)
+    state, fields = summarise(records)
+    return state, fields | timing.earlier_runs(job, found, records)
 
 
 def merge(known: list[JobStatus], fresh: list[JobStatus]) -> list[JobStatus]:
@@ -36,6 +46,7 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
     lead = min(records, key=lambda each: _PRECEDENCE.index(each.state))
     starts = [each.started_at for each in records if each.started_at and each.state is not State.QUEUED]
     ends = [each.ended_at for each in records if each.ended_at]
+    started_at, ended_at = min(starts, default=None), max(ends, default=None) if lead.state.is_final else None
     return lead.state, {
         "records": [STATUS.dump_python(each, mode="json") for each in records],
         "task_counts": dict(Counter(each.state.value for each in by_task(records).values())),
@@ -45,14 +56,16 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
         "partition": lead.partition,
         "nodes": lead.nodes,
         "gpus": lead.gpus,
+        "gpu_fraction": lead.gpu_fraction,
         "cpus": lead.cpus,
         "memory_mib": lead.memory_mib,
         "time_limit_minutes": lead.time_limit_minutes,
         "exit_code": lead.exit_code,
         "signal": lead.signal,
         "expected_at": lead.started_at if lead.state is State.QUEUED else None,
-        "started_at": min(starts, default=None),
-        "ended_at": max(ends, default=None) if lead.state.is_final else None,
+        "started_at": started_at,
+        "ended_at": ended_at,
+        **timing.clock(records, started_at, ended_at),
     }
 
 

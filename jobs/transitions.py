@@ -21,6 +21,8 @@ def move(job: Job, state: State, **changes: Any) -> bool:
     submitted_before = _submit_times(job)
     if state.is_final and not changes.get("ended_at"):
         changes["ended_at"] = timezone.now()
+    if before.is_final and state is not before:  # The cluster has told of a job that was given up as lost.
+        changes |= {"diagnosis": None, "task_diagnoses": {}, "examine_at": None, "is_end_seen": False}
     if not Job.objects.filter(pk=job.pk, state=before, claimed_at=job.claimed_at).update(state=state, **changes):
         return False
     vars(job).update(changes, state=state.value)
@@ -37,7 +39,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         # A job seen to start and end in one poll gets one mail, if one about its end is wanted.
         ending = _mail_triggers(state) if state.is_final else set()
         _record(job, "started", job.started_at, mail_on=set() if ending & set(job.mail_events) else {"BEGIN"})
-    if state.is_final:
+    if state.is_final and state is not before:
         _record(job, _ending(job), job.ended_at)
         if job.started_at and state is not State.CANCELLED:  # Its mail waits for the diagnosis.
             Job.objects.filter(pk=job.pk).update(examine_at=timezone.now())

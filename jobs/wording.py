@@ -5,6 +5,8 @@ import signal
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from clusters import gpus
+from clusters.site import Cluster
 from jobs import reasons
 from jobs.models import Job
 from schedulers.types import State
@@ -21,6 +23,7 @@ STATES = {
     State.OUT_OF_MEMORY: _("Out of memory"),
     State.UNKNOWN: _("Outcome unknown"),
 }
+SUSPENDED = _("Suspended")
 EVENTS = {
     **{state.value: words for state, words in STATES.items()},
     "created": _("Submitted"),
@@ -49,21 +52,37 @@ _OTHERS = {
 }
 
 
+def gpu_words(cluster: Cluster | None, counts: dict[str, int], fraction: float = 1) -> str:
+    """Name a job's GPUs. Ray can give a job a part of a card."""
+    whole = ", ".join(gpus.describe(cluster, name).count_of(count) for name, count in counts.items())
+    if whole and fraction < 1:
+        return gettext("%(part)s of %(whole)s") % {"part": f"{100 * fraction:.3g}%", "whole": whole}
+    return whole
+
+
 def state_label(job: Job) -> str:
     if job.cancel_asked_at and not job.is_final:
         return gettext("Cancelling")
+    if job.is_suspended and not job.is_final:
+        return str(SUSPENDED)
     return str(EVENTS["refused"] if job.refusal else STATES[State(job.state)])
 
 
 def explanation(job: Job) -> str:
     if job.refusal:
         return job.note
+    if job.missing_since and not job.is_final:
+        return gettext("It has left the cluster's queue. The portal is finding out how it ended.")
+    if job.cancel_asked_at and not job.is_final:
+        return gettext("It is to be cancelled. The portal has not yet seen it stop.")
     if job.reason and not job.is_batch:  # Ray's and Kubernetes' reasons come in plain words.
         return job.reason
     if job.state == State.QUEUED:
         return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
-    if job.reason == "SUSPENDED":
-        return gettext("It is paused, and goes on when the scheduler resumes it.")
+    if job.is_suspended and not job.is_final:
+        return gettext(
+            "It is paused, and goes on when the scheduler resumes it. The pause does not count as time used."
+        )
     if job.state == State.COMPLETED and job.diagnosis:
         return gettext("It ended with exit code 0, but its output shows an error.")
     if job.state == State.FAILED:

@@ -7,10 +7,8 @@ from django.utils.html import format_html_join
 
 from accounts import people
 from accounts.models import User
-from clusters import gpus
 from jobs import amounts, usage, wording
 from jobs.models import Job
-from schedulers.ray.records import gpu_share
 
 register = template.Library()
 register.filter("state_label", wording.state_label)
@@ -33,14 +31,7 @@ def span(value: timedelta | int | None) -> str:
 
 @register.filter
 def gpu_summary(job: Job) -> str:
-    return ", ".join(gpus.describe(job.config, name).count_of(count) for name, count in job.gpus.items())
-
-
-@register.filter
-def gpu_part(job: Job) -> str:
-    """Ray can give less than the whole cards that are shown."""
-    share = gpu_share(job.statuses[0]) if job.statuses else 1
-    return f"{share:.0%}" if share < 1 else ""
+    return wording.gpu_words(job.config, job.gpus, job.gpu_fraction)
 
 
 @register.filter

@@ -52,6 +52,8 @@ def index(request: Request) -> HttpResponse:
 @require_GET
 def detail(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
+    if job.is_final and not job.is_end_seen:
+        Job.objects.filter(pk=job.pk).update(is_end_seen=True)
     form, editor = ("jobs:new", "jobs:paste") if job.is_batch else ("workloads:new", "workloads:publish")
     edit_url = f"{reverse(form if job.typed else editor)}?from={job.pk}"
     if job.refusal and (job.is_batch or people.cluster_for(request.user, job.cluster)):
