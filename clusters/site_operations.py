@@ -23,6 +23,7 @@ class Retention(Section):
 
     jobs_days: Days = 730
     history_days: Annotated[Days, AfterValidator(_outlasts_the_import)] = 730
+    logs_days: Days = 90
     notices_days: Days = 180
     reports_days: Days = 730
     audit_days: Days = 0

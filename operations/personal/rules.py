@@ -31,7 +31,7 @@ class Rule:
 
 
 _JOB: dict[str, Any] = {"name": "erased", "records": [], "typed": None, "diagnosis": None, "refusal": None}
-_JOB |= dict.fromkeys(("login", "script", "folder", "note"), "")
+_JOB |= dict.fromkeys(("login", "script", "folder", "note", "cancel_note"), "") | {"task_diagnoses": {}}
 # In the order of erasure: a row comes before those that it protects.
 RULES: dict[str, Rule | None] = {
     "api.CallCount.user": Rule(),
@@ -45,6 +45,7 @@ RULES: dict[str, Rule | None] = {
     "interactive.Session.owner": Rule(withheld=("report",)),
     "benchmarks.Schedule.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_JOB, parts=("events",)),
+    "jobs.JobEvent.actor": Rule("keep", only=("at", "kind", "reason")),
     "jobs.JobTemplate.owner": Rule(),
     "monitor.IdleSpell.user": Rule(),
     "clusters.Login.username": Rule(),
