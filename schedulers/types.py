@@ -69,6 +69,7 @@ class JobStatus:
     is_suspended: bool = False  # It is RUNNING to the portal, but the scheduler has paused it.
     suspended_seconds: int = 0  # For how much of the time since its start it has been paused.
     cancelled_by: str = ""  # The user or uid that the scheduler names.
+    shards: dict[str, int] = field(default_factory=dict)  # By GPU type. Slurm shares a GPU out as shards, or by MPS.
 
 
 @dataclass(frozen=True)
@@ -91,8 +92,10 @@ class Node:
     memory_mib: int
     memory_used_mib: int
     gpus: dict[str, int]
-    gpus_used: dict[str, int]
+    gpus_used: dict[str, int]  # A GPU is in use as soon as one of its shards is.
     reason: str = ""
+    shards: dict[str, int] = field(default_factory=dict)
+    gpus_held: dict[str, float] = field(default_factory=dict)  # Of a type that jobs share: how much of it they hold.
 
     @property
     def cpus_free(self) -> int:
@@ -129,6 +132,8 @@ class Partition:
     allow_groups: list[str] = field(default_factory=list)
     allow_qos: list[str] = field(default_factory=list)
     deny_qos: list[str] = field(default_factory=list)
+    starts_jobs: bool = True  # A partition that is DOWN accepts jobs, and leaves them waiting.
+    default_minutes: int | None = None  # For a job that names no time.
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,8 @@ class Limits:
 
     minutes: int | None = None
     tres: dict[str, int] = field(default_factory=dict)
+    group_tres: dict[str, int] = field(default_factory=dict)  # GrpTRES, which is over all jobs together.
+    has_gpu_budget: bool = False  # A QoS's GrpTRESMins names GPUs.
 
 
 @dataclass(frozen=True)
@@ -184,6 +191,9 @@ class Catalog:
     # Slurm's PrivateData. Until it is known, the careful guess.
     private: list[str] = field(default_factory=lambda: ["jobs"])
     counts_gpus: bool = True  # Slurm's accounting leaves GPUs out unless AccountingStorageTRES names them.
+    counted_types: list[str] = field(default_factory=list)  # The GPU types that it names, in lower case.
+    counts_shards: bool = True
+    enforces_limits: bool | None = None  # AccountingStorageEnforce has `limits`.
 
     @cached_property
     def by_user(self) -> dict[str, list[Association]]:

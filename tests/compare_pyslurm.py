@@ -4,6 +4,7 @@ Run it where both are installed: python -m tests.compare_pyslurm
 It is not among the tests, because the package index has no pyslurm for the lab's release of Slurm.
 """
 
+import pwd
 import subprocess
 import sys
 from dataclasses import asdict
@@ -18,6 +19,14 @@ class ThisHost:
     def run(self, command, **_how):
         done = subprocess.run(["bash", "-c", command], capture_output=True)
         return Result(done.returncode, done.stdout, done.stderr.decode())
+
+
+def comparable(record):
+    """sacct names whoever cancelled a job by uid, and pyslurm by name."""
+    fields = asdict(record)
+    if fields.get("cancelled_by", "").isdecimal():
+        fields["cancelled_by"] = pwd.getpwuid(int(fields["cancelled_by"])).pw_name
+    return fields
 
 
 def main():
@@ -36,7 +45,7 @@ def main():
         ("ended runs", "record_id", ended_runs),
         ("history by id", "record_id", lambda each: each.history([run.job_id for run in ended[-50:]])),
     ):
-        expected, found = ({getattr(each, key): asdict(each) for each in ask(backend)} for backend in backends)
+        expected, found = ({getattr(each, key): comparable(each) for each in ask(backend)} for backend in backends)
         differing = [each for each in {*expected, *found} if expected.get(each) != found.get(each)]
         print(f"{name}: {len(expected)} compared, {len(differing)} differ")
         for each in differing[:5]:

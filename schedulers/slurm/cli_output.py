@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from schedulers.slurm import records
-from schedulers.slurm.gres import count_gpus, parse_tres
+from schedulers.slurm.gres import node_gpus, parse_tres
 from schedulers.slurm.values import parse_minutes
 from schedulers.types import Association, Catalog, JobStatus, Limits, Node, Partition, Reservation, from_epoch
 
@@ -12,18 +12,18 @@ from schedulers.types import Association, Catalog, JobStatus, Limits, Node, Part
 SQUEUE = (
     "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "Name", "UserName", "Account", "Partition", "State", "Reason",
     "NodeList", "tres-alloc", "tres-per-node", "tres-per-job", "SubmitTime", "StartTime", "EndTime", "TimeLimit",
-    "exit_code", "WorkDir", "Comment", "PriorityLong", "EligibleTime",
+    "exit_code", "WorkDir", "Comment", "PriorityLong", "EligibleTime", "TimeUsed", "tres-per-task",
 )
 SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
-    "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine", "Eligible",
+    "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine", "Eligible", "Suspended",
 )
 SINFO = ("NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
 ASSOCIATIONS = (
     "User", "Account", "ParentName", "Partition", "QOS", "DefaultQOS", "MaxTRES", "GrpTRES", "MaxWall", "MaxSubmitJobs",
 )
 # fmt: on
-QOS = ("Name", "MaxTRES", "MaxTRESPU", "GrpTRES", "MaxWall")
+QOS = ("Name", "MaxTRES", "MaxTRESPU", "GrpTRES", "GrpTRESMins", "MaxWall")
 _BLANK = ("N/A", "(null)", "None assigned", "none")
 
 
@@ -41,7 +41,8 @@ def queue(text: str, separator: str) -> list[JobStatus]:
         records.job_status(
             [row["State"]],
             tres=row["tres-alloc"],
-            asked=row["tres-per-job"] or row["tres-per-node"],
+            per_job=row["tres-per-job"] or row["tres-per-task"],
+            per_node=row["tres-per-node"],
             reason=row["Reason"],
             job_id=row["HetJobID"] or row["ArrayJobID"],
             record_id=row["JobID"],
@@ -59,6 +60,7 @@ def queue(text: str, separator: str) -> list[JobStatus]:
             comment=row["Comment"],
             priority=_number(row["PriorityLong"]),
             eligible_at=from_epoch(_number(row["EligibleTime"])),
+            suspended_seconds=_paused_seconds(row),
             **_exit(row["exit_code"]),
         )
         for row in rows(text, SQUEUE, separator)
@@ -70,7 +72,6 @@ def history(text: str, separator: str, *, ended: bool = False) -> list[JobStatus
         records.job_status(
             records.as_ended([row["State"].partition(" ")[0]], ended),  # "CANCELLED by 1000"
             tres=row["AllocTRES"] or row["ReqTRES"],
-            asked="",
             reason="",
             job_id=re.split(r"[_+]", row["JobID"])[0],
             record_id=row["JobIDRaw"],
@@ -87,6 +88,8 @@ def history(text: str, separator: str, *, ended: bool = False) -> list[JobStatus
             folder=row["WorkDir"],
             comment=row["Comment"] or row["SubmitLine"],  # Many sites store no comment; the command line holds it too.
             eligible_at=from_epoch(_number(row["Eligible"])),
+            suspended_seconds=_seconds(row["Suspended"]) or 0,
+            cancelled_by=row["State"].partition(" by ")[2],
             **_exit(row["ExitCode"]),
         )
         for row in rows(text, SACCT, separator)
@@ -112,8 +115,7 @@ def nodes(text: str, separator: str) -> list[Node]:
                 cpus_used=cpus_used,
                 memory_mib=_number(row["Memory"]) or 0,
                 memory_used_mib=_number(row["AllocMem"]) or 0,
-                gpus=count_gpus(row["Gres"]),
-                gpus_used=count_gpus(row["GresUsed"]),
+                **node_gpus(row["Gres"], row["GresUsed"]),
                 reason=row["Reason"],
             )
         found[name].partitions.append(row["Partition"].rstrip("*"))
@@ -129,7 +131,9 @@ def partitions(text: str) -> list[Partition]:
             name=line["PartitionName"],
             is_default=line["Default"] == "YES",
             accepts_jobs=line["State"] in ("UP", "DOWN") and line.get("RootOnly") != "YES",
+            starts_jobs=line["State"] in ("UP", "DRAIN"),
             max_minutes=_minutes(line["MaxTime"]),
+            default_minutes=_minutes(line.get("DefaultTime", "")),
             qos="".join(records.names(line.get("QoS", ""))),
             allow_accounts=records.names(line.get("AllowAccounts", "")),
             deny_accounts=records.names(line.get("DenyAccounts", "")),
@@ -163,8 +167,15 @@ def config(text: str) -> dict[str, str]:
 def settings_of(config: dict[str, str]) -> Catalog:
     """The part of the catalog that `scontrol show config` gives."""
     private = [word for word in config.get("PrivateData", "jobs").lower().split(",") if word != "none"]
-    counts_gpus = "gres/gpu" in config.get("AccountingStorageTRES", "gres/gpu")
-    return Catalog(max_array_size=_number(config.get("MaxArraySize", "")), private=private, counts_gpus=counts_gpus)
+    counted = config.get("AccountingStorageTRES", "gres/gpu").lower().split(",")
+    return Catalog(
+        max_array_size=_number(config.get("MaxArraySize", "")),
+        private=private,
+        counts_gpus=any(name.partition(":")[0] == "gres/gpu" for name in counted),
+        counted_types=[name.partition(":")[2] for name in counted if name.startswith("gres/gpu:")],
+        counts_shards=any(name.partition(":")[0] in ("gres/shard", "gres/mps") for name in counted),
+        enforces_limits="limits" in config.get("AccountingStorageEnforce", ""),
+    )
 
 
 def associations(text: str, users: str) -> list[Association]:
@@ -191,7 +202,33 @@ def qos(text: str) -> dict[str, Limits]:
 
 
 def _limits(row: dict[str, str]) -> Limits:
-    return records.tightest(_minutes(row["MaxWall"]), *(parse_tres(row[name]) for name in row if "TRES" in name))
+    per_job = (parse_tres(row[name]) for name in row if name.startswith("MaxTRES"))
+    group, budget = parse_tres(row["GrpTRES"]), parse_tres(row.get("GrpTRESMins", ""))
+    return records.tightest(_minutes(row["MaxWall"]), *per_job, group=group, budget=budget)
+
+
+def _paused_seconds(row: dict[str, str]) -> int:
+    """squeue has no column for it, but it leaves pauses out of the time used, and moves a job's end by them."""
+    start, end, used = _number(row["StartTime"]), _number(row["EndTime"]), _seconds(row["TimeUsed"])
+    if start is None or used is None:
+        return 0
+    by_our_clock = records.paused_seconds("SUSPENDED", start, start, used)
+    if row["State"] == "SUSPENDED":
+        return by_our_clock
+    if row["State"] not in ("RUNNING", "CONFIGURING"):
+        return max((end or start) - start - used, 0)
+    if end and (limit := _minutes(row["TimeLimit"])):
+        return max(end - start - limit * 60, 0)
+    return by_our_clock // 60 * 60  # With no time limit, two clocks are compared, and they differ by seconds.
+
+
+def _seconds(text: str) -> int | None:
+    """Read a duration such as 1:05 or 2-03:04:05."""
+    found = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d\d?):(\d\d)", text, re.ASCII)
+    if found is None:
+        return None
+    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    return days * 86_400 + hours * 3600 + minutes * 60 + seconds
 
 
 def _number(text: str) -> int | None:

@@ -1,9 +1,12 @@
 """Reads Slurm's GRES and TRES strings."""
 
+import math
 import re
 from collections import Counter
+from typing import Any
 
 MIG_PROFILE = re.compile(r"(?:^|[^a-z0-9])\dg\.(\d+)gb", re.IGNORECASE)
+_SHARED = ("shard", "mps")
 _NOTE = re.compile(r"\([^()]*\)")  # (S:0-1), (IDX:0,2), (null)
 _AMOUNT = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([KMGTP]?)", re.IGNORECASE | re.ASCII)
 
@@ -13,12 +16,58 @@ def count_gpus(text: str) -> dict[str, int]:
 
     A MIG slice is one GPU. Shards, MPS and usage readings such as gpumem are not GPUs.
     """
+    return _count(text, ("gpu",))
+
+
+def count_shards(text: str) -> dict[str, int]:
+    """Count shards by GPU type. MPS divides a GPU in the same way, and a GPU is never shared by both."""
+    return _count(text, _SHARED)
+
+
+def shards_per_gpu(gpus: dict[str, int], shards: dict[str, int], kind: str) -> float | None:
+    """Return into how many shards a node divides a GPU of this type."""
+    if kind in gpus and kind in shards:
+        return shards[kind] / gpus[kind]
+    return sum(shards.values()) / sum(gpus.values()) if gpus and shards else None
+
+
+def gpus_in_use(gres: str, gres_used: str) -> dict[str, int]:
+    """Count the GPUs of a node that no other job can have whole, which takes in those with a shard in use."""
+    used, gpus, shards = Counter(count_gpus(gres_used)), count_gpus(gres), count_shards(gres)
+    for entry, note in re.findall(r"([^,()]+)(?:\(([^()]*)\))?", gres_used.replace("(null)", "")):
+        for kind, count in count_shards(entry).items():
+            # `shard:a100:6(3/4,3/4,0/4)` lists each GPU. With no such list, the shards fill as few as they can.
+            listed = len(re.findall(r"(?:^|,)[1-9]\d*/", note))
+            used[kind] += listed or math.ceil(count / (shards_per_gpu(gpus, shards, kind) or count))
+    return dict(used)
+
+
+def gpus_held(gres: str, gres_used: str) -> dict[str, float]:
+    """For each type with a shard in use, return how many GPUs its whole and its shared use come to."""
+    whole, gpus, shards = count_gpus(gres_used), count_gpus(gres), count_shards(gres)
+    return {
+        kind: whole.get(kind, 0) + count / (shards_per_gpu(gpus, shards, kind) or count)
+        for kind, count in count_shards(gres_used).items()
+    }
+
+
+def node_gpus(gres: str, gres_used: str) -> dict[str, Any]:
+    """Return the fields of a `Node` that come from its Gres and GresUsed."""
+    return {
+        "gpus": count_gpus(gres),
+        "gpus_used": gpus_in_use(gres, gres_used),
+        "shards": count_shards(gres),
+        "gpus_held": gpus_held(gres, gres_used),
+    }
+
+
+def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     total = 0
     for entry in _NOTE.sub("", text).split(","):
         name, is_tres, value = entry.strip().partition("=")
         resource, *rest = re.sub(r"^gres[/:]", "", name).split(":")
-        if resource != "gpu":
+        if resource not in resources:
             continue
         rest = [word for word in rest if word != "no_consume"]
         if is_tres and not rest:

@@ -7,6 +7,7 @@ pyslurm's dictionary interface is used, because in 24.11 the newer one does not 
 import pwd
 import re
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -16,7 +17,7 @@ from typing import Any
 from schedulers.errors import Unavailable
 from schedulers.slurm import records
 from schedulers.slurm.cli import SlurmCli
-from schedulers.slurm.gres import count_gpus
+from schedulers.slurm.gres import node_gpus
 from schedulers.types import JobStatus, Node, from_epoch
 
 _UNSET = 0xFFFFFFFE  # Slurm's NO_VAL, and just above it INFINITE.
@@ -70,10 +71,15 @@ def _queued(job: Row) -> JobStatus:
     # Of these two, pyslurm leaves the one that does not apply as it was for the job before.
     has_exited = job["job_state"] == "COMPLETED" or job["state_reason"] == "NonZeroExitCode"
     task = job["array_task_str"] or job["array_task_id"]
+    # pyslurm gives the time run so far, and not how much of it came before the last pause.
+    is_open = job["job_state"] in ("RUNNING", "SUSPENDED")
+    until = int(time.time()) if is_open else job["end_time"]
     return records.job_status(
         [job["job_state"]],
         tres=job["tres_alloc_str"] or job["tres_req_str"] or "",
-        asked=job["tres_per_job"] or job["tres_per_node"] or "",
+        per_job=job["tres_per_job"] or job["tres_per_task"] or "",
+        per_node=job["tres_per_node"] or "",
+        suspended_seconds=max(until - job["start_time"] - int(job["run_time"]), 0) if job["suspend_time"] else 0,
         reason=job["state_reason"] or "",
         job_id=str(job["het_job_id"] or job["array_job_id"] or job["job_id"]),
         record_id=str(job["job_id"]),
@@ -103,7 +109,8 @@ def _past(job: Row, tres_names: dict[str, str], ended: bool) -> JobStatus:
     return records.job_status(
         records.as_ended([job["state_str"]], ended),
         tres=tres,
-        asked="",
+        suspended_seconds=job["suspended"],
+        cancelled_by=_username(job["requid"]) if 0 <= job["requid"] < _UNSET else "",
         reason="",
         job_id=str(job["array_job_id"] or job["jobid"]),
         record_id=str(job["jobid"]),
@@ -136,8 +143,7 @@ def _node(row: Row, node: Any) -> Node:
         cpus_used=row["alloc_cpus"],
         memory_mib=row["real_memory"],
         memory_used_mib=row["alloc_mem"],
-        gpus=count_gpus(",".join(row["gres"] or [])),
-        gpus_used=count_gpus(",".join(row["gres_used"] or [])),
+        **node_gpus(",".join(row["gres"] or []), ",".join(row["gres_used"] or [])),
         reason=row["reason"] or "",
     )
 

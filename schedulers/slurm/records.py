@@ -1,12 +1,12 @@
 """What both transports share in making sense of Slurm's records."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from schedulers.errors import CannotTell
-from schedulers.slurm.gres import count_gpus, parse_tres
+from schedulers.slurm.gres import count_gpus, count_shards, parse_tres
 from schedulers.types import JobStatus, Limits, State
 
 # How long the controller is counted on to list an ended job. Slurm's MinJobAge is 300 s by default.
@@ -20,10 +20,11 @@ _STATES = {
     "COMPLETED": State.COMPLETED,
     "CANCELLED": State.CANCELLED,
     "WAS_REQUEUED": State.CANCELLED,
+    "WAS_RESIZED": State.CANCELLED,
     "TIMEOUT": State.TIMEOUT,
     "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
 }
-_TELLING_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "SUSPENDED", "WAS_REQUEUED")
+_TELLING_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "SUSPENDED", "WAS_REQUEUED", "WAS_RESIZED")
 ENDINGS = (
     "COMPLETED",
     "FAILED",
@@ -35,13 +36,16 @@ ENDINGS = (
     "BOOT_FAIL",
     "DEADLINE",
     "REQUEUED",
+    "RESIZING",
 )
 _USABLE = {"IDLE", "MIXED", "ALLOCATED"}
 _UNUSABLE = {"DOWN", "DRAIN", "FAIL", "MAINT", "MAINTENANCE", "NOT_RESPONDING", "INVALID_REG", "RESERVED", "ERROR"}
 
 
-def job_status(states: list[str], *, tres: str, asked: str, reason: str, **fields: Any) -> JobStatus:
-    """`states` is the state and its flags; `asked` is the GPU request, for clusters whose TRES leave GPUs out."""
+def job_status(
+    states: list[str], *, tres: str, reason: str, per_job: str = "", per_node: str = "", **fields: Any
+) -> JobStatus:
+    """`states` is the state and its flags. `per_job` and `per_node` are the request, which only the queue has."""
     # A job that is still COMPLETING may yet write to its log. A state new to us must not end a job either.
     state = State.RUNNING if "COMPLETING" in states else _STATES.get(states[0], State.RUNNING)
     if states[0] in _TELLING_STATES:
@@ -52,20 +56,52 @@ def job_status(states: list[str], *, tres: str, asked: str, reason: str, **field
         fields.update(ended_at=None, exit_code=None, signal=None)
     if not fields["nodes"] and state.is_final:  # Slurm gives a start time to a job cancelled as it waited.
         fields.update(started_at=None, exit_code=None, signal=None)
+    if state is not State.CANCELLED:
+        fields.update(cancelled_by="")
+    if state is State.QUEUED or not fields["started_at"]:
+        fields.update(suspended_seconds=0)
     amounts = parse_tres(tres)
+
+    def held(count: Callable[[str], dict[str, int]]) -> dict[str, int]:
+        """Slurm's TRES leave out the types, or the GPUs altogether, unless AccountingStorageTRES names them."""
+        counted = count(tres)
+        asked = count(per_job) or {kind: number * amounts.get("node", 1) for kind, number in count(per_node).items()}
+        return with_types(counted, asked) if counted else asked
+
     return JobStatus(
         state=state,
         reason="" if reason == "None" else reason,
-        gpus=count_gpus(tres) or count_gpus(asked),
+        is_suspended=state is State.RUNNING and states[0] == "SUSPENDED",
+        gpus=held(count_gpus),
+        shards=held(count_shards),
         cpus=amounts.get("cpu"),
         memory_mib=amounts.get("mem"),
         **fields,
     )
 
 
+def with_types(counted: dict[str, int], known: dict[str, int]) -> dict[str, int]:
+    """Name the untyped GPUs in `counted`, as far as another record of the same run allows."""
+    if "" not in counted or "" in known:
+        return counted
+    if sum(known.values()) == sum(counted.values()):
+        return known
+    return {next(iter(known)): counted[""]} if len(known) == len(counted) == 1 else counted
+
+
+def paused_seconds(state: str, started: int | None, switched: int | None, ran_before: int | None) -> int:
+    """Return how long a job has been suspended, from its last suspend or resume and the time that it ran before."""
+    if not (started and switched):
+        return 0
+    until = datetime.now(UTC).timestamp() if state == "SUSPENDED" else switched
+    return max(int(until) - started - (ran_before or 0), 0)
+
+
 def as_ended(states: list[str], ended: bool) -> list[str]:
-    """To whoever follows the job, REQUEUED means that it waits. To history it is the end of one run."""
-    return ["WAS_REQUEUED"] if ended and "REQUEUED" in states else states
+    """To whoever follows the job, it goes on after a requeue or a resize. To history each is the end of one run."""
+    if ended and "REQUEUED" in states:
+        return ["WAS_REQUEUED"]
+    return ["WAS_RESIZED"] if ended and "RESIZING" in states else states
 
 
 def node_state(words: Iterable[str]) -> tuple[str, bool]:
@@ -77,11 +113,14 @@ def node_state(words: Iterable[str]) -> tuple[str, bool]:
     return "+".join(flags).lower(), bool(_USABLE.intersection(flags)) and not _UNUSABLE.intersection(flags)
 
 
-def tightest(minutes: int | None, *tres_lists: dict[str, int]) -> Limits:
+def tightest(
+    minutes: int | None, *per_job: dict[str, int], group: dict[str, int], budget: Iterable[str] = ()
+) -> Limits:
+    """`group` is GrpTRES, and `budget` the names in GrpTRESMins."""
     tres: dict[str, int] = {}
-    for name, amount in (item for each in tres_lists for item in each.items()):
+    for name, amount in (item for limits in (*per_job, group) for item in limits.items()):
         tres[name] = min(amount, tres.get(name, amount))
-    return Limits(minutes, tres)
+    return Limits(minutes, tres, group, any(name.partition(":")[0] == "gres/gpu" for name in budget))
 
 
 def names(text: str) -> list[str]:

@@ -3,17 +3,21 @@
 from typing import Any
 
 from schedulers.slurm import records
-from schedulers.slurm.gres import count_gpus
+from schedulers.slurm.gres import node_gpus
 from schedulers.slurm.rest_client import Json
 from schedulers.slurm.usage import Step
 from schedulers.types import Association, JobStatus, Limits, Node, Partition, Reservation, from_epoch
 
 
 def queue_entry(job: Json) -> JobStatus:
+    given = ",".join(job.get("gres_detail") or [])  # While it runs, this has the types even of an untyped request.
+    pauses = (_number(job, key) for key in ("start_time", "suspend_time", "pre_sus_time"))
     return records.job_status(
         job["job_state"],
         tres=job.get("tres_alloc_str") or job.get("tres_req_str", ""),
-        asked=job.get("tres_per_job") or job.get("tres_per_node", ""),
+        per_job=given or job.get("tres_per_job") or job.get("tres_per_task", ""),
+        per_node=job.get("tres_per_node", ""),
+        suspended_seconds=records.paused_seconds(job["job_state"][0], *pauses),
         reason=job.get("state_reason", ""),
         job_id=str(_number(job, "het_job_id") or _number(job, "array_job_id") or job["job_id"]),
         record_id=str(job["job_id"]),
@@ -40,7 +44,8 @@ def history_entry(job: Json, *, ended: bool = False) -> JobStatus:
     return records.job_status(
         records.as_ended(job["state"]["current"], ended),
         tres=",".join(f"{name}={count}" for name, count in tres.items()),
-        asked="",
+        suspended_seconds=_number(job, "time.suspended") or 0,
+        cancelled_by=job.get("kill_request_user") or "",
         reason="",
         job_id=str(_number(job, "het.job_id") or _number(job, "array.job_id") or job["job_id"]),
         record_id=str(job["job_id"]),
@@ -83,8 +88,7 @@ def node(entry: Json) -> Node:
         cpus_used=entry["alloc_cpus"],
         memory_mib=entry["real_memory"],
         memory_used_mib=entry["alloc_memory"],
-        gpus=count_gpus(entry.get("gres", "")),
-        gpus_used=count_gpus(entry.get("gres_used", "")),
+        **node_gpus(entry.get("gres", ""), entry.get("gres_used", "")),
         reason=entry.get("reason", ""),
     )
 
@@ -97,7 +101,9 @@ def partition(entry: Json) -> Partition:
         name=entry["name"],
         is_default="DEFAULT" in entry.get("flags", []),  # Not reported up to v0.0.42.
         accepts_jobs=bool({"UP", "DOWN"}.intersection(_at(entry, "partition.state"))),
+        starts_jobs=bool({"UP", "DRAIN"}.intersection(_at(entry, "partition.state"))),
         max_minutes=_number(entry, "maximums.time"),
+        default_minutes=_number(entry, "defaults.time"),
         qos=_at(entry, "qos.assigned") or "",
         allow_accounts=names("accounts.allowed"),
         deny_accounts=names("accounts.deny"),
@@ -113,7 +119,7 @@ def reservation(entry: Json) -> Reservation:
 
 
 def association(entry: Json) -> Association:
-    tres = (_tres(entry, "max.tres.per.job"), _tres(entry, "max.tres.total"))
+    per_job, group = _tres(entry, "max.tres.per.job"), _tres(entry, "max.tres.total")
     return Association(
         user=entry["user"],
         account=entry["account"],
@@ -123,13 +129,14 @@ def association(entry: Json) -> Association:
         is_closed=_number(entry, "max.jobs.total") == 0,
         qos=entry.get("qos", []),
         default_qos=_at(entry, "default.qos") or "",
-        limits=records.tightest(_number(entry, "max.jobs.per.wall_clock"), *tres),
+        limits=records.tightest(_number(entry, "max.jobs.per.wall_clock"), per_job, group=group),
     )
 
 
 def qos(entry: Json) -> Limits:
-    tres = (_tres(entry, f"limits.max.tres.{scope}") for scope in ("per.job", "per.user", "total"))
-    return records.tightest(_number(entry, "limits.max.wall_clock.per.job"), *tres)
+    *per_job, group = (_tres(entry, f"limits.max.tres.{scope}") for scope in ("per.job", "per.user", "total"))
+    budget = _tres(entry, "limits.max.tres.minutes.total")  # Not reported before v0.0.42.
+    return records.tightest(_number(entry, "limits.max.wall_clock.per.job"), *per_job, group=group, budget=budget)
 
 
 def _at(entry: Json, path: str) -> Any:
