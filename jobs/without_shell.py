@@ -9,7 +9,7 @@ from schedulers.shell.files import Chunk
 
 
 class Handler(Protocol):
-    def describe(self, user: User, cluster: Cluster, script: str, account: str) -> dict[str, Any]:
+    def describe(self, user: User, cluster: Cluster, script: str, account: str | None) -> dict[str, Any]:
         """The fields of the job that this YAML asks for. Raises Refused."""
 
     def send(self, job: Job, cluster: Cluster) -> str:
@@ -17,6 +17,8 @@ class Handler(Protocol):
 
     def read_log(self, job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
         """For pages, as is `stop`."""
+
+    def read_log_as_worker(self, job: Job, offset: int, length: int, follow: bool) -> Chunk | None: ...
 
     def stop(self, cluster: Cluster, remote_id: str, as_user: str) -> None: ...
 

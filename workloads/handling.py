@@ -33,7 +33,7 @@ def allowed(user: User, cluster: Cluster, script: str, account: str | None) -> t
     return ask, allowance
 
 
-def describe(user: User, cluster: Cluster, script: str, account: str) -> dict[str, Any]:
+def describe(user: User, cluster: Cluster, script: str, account: str | None) -> dict[str, Any]:
     script = documents.normalise(script)
     ask, allowance = allowed(user, cluster, script, account or None)
     if ask.code:
@@ -73,6 +73,11 @@ def prepared(user: User, cluster: Cluster, ask: Ask, allowance: Allowance) -> Ra
 
 def read_log(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
     return _read_log(job.cluster, job.remote_id, job.login, offset, length, follow)
+
+
+def read_log_as_worker(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
+    backend = connections.service(_cluster(job.cluster))
+    return backend.read_log(job.remote_id, as_user=job.login, offset=offset, length=length, follow=follow)
 
 
 def stop(cluster: Cluster, remote_id: str, as_user: str) -> None:
