@@ -1,7 +1,6 @@
 """Reads an SSH public key however it was saved or pasted. No message quotes the text, which may be a secret."""
 
 import base64
-import codecs
 import hashlib
 import re
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric import rsa
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
+
+from client.text import decode as decode
 
 MAX_BYTES = 32 * 1024
 _MAX_BODY = 3000  # An RSA key of 16384 bits takes 2,764 characters.
@@ -55,17 +56,6 @@ def fingerprint(line: str) -> str:
     """As `ssh-keygen -l` prints it, from "TYPE BASE64"."""
     digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
-
-
-def decode(raw: bytes) -> str:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return raw.decode("utf-16", errors="replace")
-    if b"\0" in raw[:2]:
-        return raw.decode("utf-16-le" if raw[0] else "utf-16-be", errors="replace")
-    try:
-        return raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return raw.decode("cp1252", errors="replace")
 
 
 def is_private(text: str) -> bool:

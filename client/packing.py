@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
 
-from client import output
+from client import output, text
 from client.errors import Failure
 
 MAX_ZIP_BYTES = 11 * 2**20  # The portal takes a request of 12 MB.
@@ -33,7 +33,7 @@ Rules = list[Rule]
 
 
 def listing(folder: Path) -> dict[str, int]:
-    """Each file's size, by its path from `folder`."""
+    """Return each file's size, by its path from `folder`. A folder with no file to send is listed with a final /."""
     if not (folder := folder.resolve()).is_dir():
         raise Failure(f"{folder} is not a folder.")
     if Path.home().resolve().is_relative_to(folder):
@@ -41,7 +41,11 @@ def listing(folder: Path) -> dict[str, int]:
     paths = list(islice(_walk(folder, folder, _inherited(folder)), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise Failure(f"The folder has more than {MAX_FILES} files. {_ADVICE}", "too_large")
-    return {path.relative_to(folder).as_posix(): path.stat().st_size for path in paths}
+    sizes = {}
+    for path in paths:
+        name = path.relative_to(folder).as_posix()
+        sizes |= {f"{name}/": 0} if path.is_dir() else {name: path.stat().st_size}
+    return sizes
 
 
 def pack(folder: Path, sizes: dict[str, int]) -> bytes:
@@ -76,9 +80,7 @@ def _too_large(sizes: dict[str, int], how: str) -> Failure:
 def _rules(folder: Path, *names: str) -> Rules:
     found = []
     for path in (folder / name for name in names if (folder / name).is_file()):
-        data = path.read_bytes()
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"  # PowerShell writes UTF-16.
-        for line in data.decode(encoding, errors="replace").splitlines():
+        for line in text.decode(path.read_bytes()).splitlines():
             is_for_folders = line.rstrip(" ").endswith("/")
             with suppress(ValueError, re.error):  # git passes over a line that it cannot read.
                 spec = GitIgnoreSpec.from_lines([line.rstrip(" ")[:-1] if is_for_folders else line], backend="simple")
@@ -117,7 +119,9 @@ def _walk(top: Path, folder: Path, rules: Rules) -> Iterator[Path]:
         if entry.name in _NEVER or _is_ignored(path, is_folder, rules):
             continue
         if is_folder and not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
-            yield from _walk(top, path, rules)
+            inner = _walk(top, path, rules)
+            yield next(inner, path)
+            yield from inner
         elif os.path.isfile(path) and path.resolve().is_relative_to(top):
             yield path
         else:

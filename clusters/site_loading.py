@@ -1,6 +1,5 @@
 """Makes the Site for each way to run: from a site file, for one person's SSH login, or for the trial."""
 
-import codecs
 import re
 import tomllib
 from fractions import Fraction
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from client import text
 from clusters.site import Cluster, Gpu, PersonalCluster, Site
 from clusters.site_people import Access, SignIn
 
@@ -18,13 +18,12 @@ class SiteError(Exception):
 
 def load(path: Path) -> Site:
     try:
-        raw = path.read_bytes()
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-        return Site.model_validate(tomllib.loads(text), context={"folder": path.resolve().parent})
+        file = text.read(path.read_bytes())
+        if not file.is_certain:
+            raise SiteError(f"The site file {path} is not UTF-8 text. Save it as UTF-8.")
+        return Site.model_validate(tomllib.loads(file.text), context={"folder": path.resolve().parent})
     except OSError as error:
         raise SiteError(f"The site file {path} cannot be read: {error.strerror}. Check PORTAL_SITE.") from error
-    except UnicodeDecodeError as error:
-        raise SiteError(f"The site file {path} is not UTF-8 text. Save it as UTF-8.") from error
     except tomllib.TOMLDecodeError as error:
         raise SiteError(f"The site file {path} is not valid TOML: {error}") from error
     except ValidationError as error:

@@ -1,7 +1,6 @@
 """What the pages show of folders and files."""
 
 import base64
-import hashlib
 import posixpath
 import re
 from dataclasses import dataclass
@@ -10,10 +9,9 @@ from itertools import islice
 
 from django.utils.translation import gettext as _
 
-from files import uploading
-from files.place import Place, absolute
+from client import text
+from files.place import Place
 from jobs.models import Job
-from schedulers import text
 from schedulers.errors import Refused
 from schedulers.shell.disk import Disk, Entry, shown
 
@@ -32,14 +30,6 @@ class Item:
     @property
     def modified(self) -> datetime:
         return datetime.fromtimestamp(min(max(self.entry.modified, 0), 2**33), UTC)
-
-
-@dataclass(frozen=True)
-class Text:
-    content: str
-    encoding: str
-    has_crlf: bool
-    version: str
 
 
 def listing(disk: Disk, path: str, *, hidden: bool) -> tuple[list[Item], bool]:
@@ -82,35 +72,6 @@ def preview(disk: Disk, item: Item) -> dict[str, object]:
         "is_editable": is_editable,
         "is_script": is_script,
     }
-
-
-def read_text(disk: Disk, path: str) -> Text:
-    data = start_of(disk, path, MAX_TEXT_BYTES + 1)
-    encoding = text.encoding_of(data)
-    content = data.decode(encoding, errors="replace")
-    if len(data) > MAX_TEXT_BYTES or "\0" in content or content.encode(encoding, errors="replace") != data:
-        raise Refused(_("Only text files of up to 1 MB can be edited here. Download this one instead."))
-    has_crlf = 2 * content.count("\r\n") > content.count("\n")  # A few stray ones are shown in the editor instead.
-    return Text(
-        content.replace("\r\n", "\n") if has_crlf else content, encoding, has_crlf, hashlib.sha256(data).hexdigest()
-    )
-
-
-def write_text(place: Place, path: str, content: str, *, crlf: bool, version: str) -> None:
-    """In the file's own encoding. An empty `version` overwrites whatever is there."""
-    with place.open(path) as disk:
-        path = absolute(disk, path)
-        old = read_text(disk, path)
-        if version and version != old.version:
-            raise uploading.Exists(
-                _("The file has changed on the cluster since you opened it. Save again to overwrite it.")
-            )
-        content = re.sub(r"\r?\n", "\r\n", content) if crlf else content
-        try:
-            data = content.encode(old.encoding)
-        except UnicodeEncodeError:
-            data = content.encode()
-        uploading.save(disk, path, data)
 
 
 def disk_use(place: Place, path: str) -> dict[str, object]:

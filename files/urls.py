@@ -1,12 +1,12 @@
 from django.urls import path
 
-from files.views import browse, transfer
+from files.views import browse, edit, transfer
 
 app_name = "files"
 urlpatterns = [
     path("", browse.browse, name="browse"),
     path("entry/", browse.entry, name="entry"),
-    path("edit/", browse.edit, name="edit"),
+    path("edit/", edit.edit, name="edit"),
     path("disk-use/", browse.disk_use, name="disk_use"),
     path("written-by/<uuid:job_id>/", browse.written, name="written"),
     path("upload/", transfer.upload, name="upload"),

@@ -8,8 +8,8 @@ from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
+from client import text
 from jobs.fields import CODE, LineField, PathField
-from schedulers import text
 from schedulers.shell.software import Software
 from schedulers.slurm.render import Recipe
 from software import builds, dockerfile, packages

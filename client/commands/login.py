@@ -3,7 +3,7 @@ import os
 import sys
 from argparse import Namespace
 
-from client import credentials, output
+from client import credentials, output, text
 from client.connection import Portal
 
 
@@ -17,7 +17,7 @@ def run(arguments: Namespace) -> None:
         except EOFError:
             token = ""
     else:
-        token = "".join(sys.stdin.buffer.read(4096).decode("utf-8-sig", "replace").split()[-1:])
+        token = "".join(text.decode(sys.stdin.buffer.read(4096)).split()[-1:])
     ca_file = os.path.abspath(arguments.ca_file) if arguments.ca_file else ""
     login = credentials.Login(url, credentials.checked_token(token), ca_file)
     me = Portal(login).get("me")

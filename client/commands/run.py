@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> int:
     portal, key = Portal(), secrets.token_hex(16)
     same = ("cluster", "name", "gpus", "gpu_type", "cpus", "memory", "time", "account", "image", "pip")
     asked = {name: getattr(arguments, name) for name in same} | {"command": command, "variables": dict(arguments.env)}
-    code = packing.pack(folder, sizes) if sizes else None
+    code = packing.pack(folder, sizes) if any(not name.endswith("/") for name in sizes) else None
     portal.get("me")  # So that a wrong address or a dead token is found before the upload.
     job = patiently(lambda: _send(portal, asked, code, key), 30)
     try:

@@ -2,7 +2,7 @@ import secrets
 import sys
 from argparse import Namespace
 
-from client import following
+from client import following, text
 from client.connection import Portal, patiently
 from client.errors import Failure
 
@@ -21,11 +21,11 @@ def _read(path: str) -> str:
         data = file.read(MAX_BYTES + 1)
     if len(data) > MAX_BYTES:
         raise Failure(f"{path} is larger than 1 MB. Keep data out of the script.", "too_large")
-    try:
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Failure(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
+    script = text.read(data)
+    if not script.is_certain:  # Nobody sees the script before it runs, so a wrong guess could change what it does.
+        line = next(number for number, line in enumerate(script.text.split("\n"), 1) if not line.isascii())
+        raise Failure(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.")
+    return script.text
 
 
 def _cluster_for(portal: Portal, path: str, script: str) -> str:

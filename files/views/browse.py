@@ -5,9 +5,7 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
-from django import forms
 from django.conf import settings
-from django.contrib import messages
 from django.core.paginator import Paginator
 from django.http import HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
@@ -18,7 +16,6 @@ from accounts import people
 from accounts.web import Request
 from files import changing, reading, uploading
 from files.place import Place, absolute, find
-from jobs.fields import EditorField, exactly
 from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
@@ -33,14 +30,6 @@ _IN_A_FOLDER: dict[str, Change] = {
     "clone": changing.clone,
 }
 _OF_AN_ENTRY: dict[str, Change] = {"rename": changing.rename, "delete": changing.delete, "unpack": changing.unpack}
-
-
-class EditForm(forms.Form):
-    content = EditorField(label=_("Content"), required=False, max_length=reading.MAX_TEXT_BYTES, attrs={})
-    crlf = forms.BooleanField(
-        label=_("Windows line ends (CRLF). Scripts on a cluster must not have them."), required=False
-    )
-    version = forms.CharField(widget=forms.HiddenInput, required=False)
 
 
 def located(request: Request) -> tuple[Place, str]:
@@ -94,40 +83,6 @@ def entry(request: Request) -> HttpResponse:
     archive = changing.ARCHIVE.fullmatch(item.entry.name)
     context |= {"item": item, "unpacked_name": archive[1] if archive and item.entry.is_file else ""}
     return render(request, "files/entry.html", context | outcome, status=422 if outcome else 200)
-
-
-@require_http_methods(["GET", "POST"])
-@needs_shell
-def edit(request: Request) -> HttpResponse:
-    place, path = located(request)
-    if request.method == "GET":
-        try:
-            with place.open(path) as disk:
-                text = reading.read_text(disk, absolute(disk, path))
-        except SchedulerError as error:
-            return failure(request, error)
-        form = EditForm(exactly("content", text.content) | {"crlf": text.has_crlf, "version": text.version})
-    elif (form := EditForm(request.POST.copy())).is_valid():
-        given = form.cleaned_data
-        try:
-            reading.write_text(place, path, given["content"], crlf=given["crlf"], version=given["version"])
-        except SchedulerError as error:
-            form.add_error(None, str(error))
-            if isinstance(error, uploading.Exists):
-                form.data["version"] = ""  # type: ignore[index]
-        else:
-            messages.success(request, _("Saved."))
-            return redirect(place.url("files:edit", path))
-    language = "python" if path.endswith(".py") else "shell" if path.endswith((".sh", ".sbatch", ".slurm")) else ""
-    form.fields["content"].widget.attrs["data-language"] = language
-    context = {
-        "place": place,
-        "path": path,
-        "form": form,
-        "name": posixpath.basename(path),
-        "folder": posixpath.dirname(path),
-    }
-    return render(request, "files/edit.html", context, status=422 if form.errors else 200)
 
 
 @require_GET

@@ -5,10 +5,10 @@ from typing import Any
 
 from django.conf import settings
 
+from client import text
 from jobs.checks import offline
 from jobs.checks.problem import ERROR, Problem
 from portal.commands import opened
-from schedulers import text
 from schedulers.errors import Refused
 from schedulers.slurm import script
 
@@ -17,14 +17,15 @@ def run(arguments: Namespace) -> None:
     settings.configure(USE_I18N=False)
     with opened(arguments.file) as file:
         data = file.read(script.MAX_SCRIPT_BYTES + 1)
-    content = text.decode(data)
+    saved = text.read(data)
+    content, encoding = saved.text, saved.encoding
     try:
-        problems = offline.check(content)
+        problems = offline.check(f"\ufeff{content}" if encoding == "utf-8-sig" else content)  # sbatch gets the mark.
     except Refused as error:
         content, problems = "", [Problem("too-large", ERROR, 1, str(error))]
-    if (encoding := text.encoding_of(data)).startswith(("utf-16", "utf-32")):
+    if encoding.startswith(("utf-16", "utf-32")):
         message = f"The file is saved as {encoding[:6].upper()}, which sbatch cannot read. Save it as UTF-8."
-        problems = [Problem("encoding", ERROR, 1, message), *(each for each in problems if each.code != "bom")]
+        problems = [Problem("encoding", ERROR, 1, message), *problems]
     if arguments.json:
         listed = [{name: getattr(each, name) for name in ("code", "severity", "line", "message")} for each in problems]
         print(json.dumps({"request": _request(content), "problems": listed}, indent=2))
@@ -35,7 +36,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _request(content: str) -> dict[str, Any]:
-    request = script.scan(content.removeprefix("\ufeff"))[0]
+    request = script.scan(content)[0]
     return {
         "job_name": request.text("job-name") or None,
         "partition": request.text("partition") or None,

@@ -2,10 +2,10 @@ import json
 import os
 from argparse import Namespace
 
+from client import text
 from jobs.diagnosis import engine, rules
 from portal import environment
 from portal.commands import opened
-from schedulers import text
 
 
 def run(arguments: Namespace) -> None:
@@ -16,11 +16,12 @@ def run(arguments: Namespace) -> None:
             file.seek(offset)
             return file.read(length)
 
-        size, encoding = file.seek(0, os.SEEK_END), text.encoding_of(read(0, 4096))
-        if encoding.startswith(("utf-16", "utf-32")):  # As PowerShell saves what it is sent.
-            log = read(max(size - engine.TAIL_BYTES, 0) // 4 * 4, size).decode(encoding, errors="replace")
+        size, encoding = file.seek(0, os.SEEK_END), text.read(read(0, engine.HEAD_BYTES)).encoding
+        if encoding.startswith(("utf-16", "utf-32")):  # As PowerShell saves it. The cut must keep characters whole.
+            excerpt = read(0, 4) + read(max(size - engine.TAIL_BYTES, 4) // 4 * 4, size)
         else:
-            log = engine.excerpt(size, read).decode(errors="replace")
+            excerpt = engine.excerpt(size, read)
+    log = excerpt.decode(encoding, errors="replace")
     found = engine.diagnose(log, rules.load(rule.model_dump() for rule in own))
     if arguments.json:
         print(

@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accounts import key_formats
+from client.text import decode
 from tests.support.people import Key, keygen
 
 TYPES = ["-ted25519", "-tecdsa -b256", "-tecdsa -b384", "-tecdsa -b521", "-trsa -b2048"]
@@ -59,7 +60,7 @@ def test_every_way_to_save_a_key_reads_the_same(keys, kind):
     for text in texts:
         for ending in ("\n", "\r\n", "\r"):
             for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"):
-                parsed = key_formats.parse(key_formats.decode(text.replace("\n", ending).encode(encoding)))
+                parsed = key_formats.parse(decode(text.replace("\n", ending).encode(encoding)))
                 assert (parsed.fingerprint, parsed.line) == (key.fingerprint, f"{name} {body}"), (text, encoding)
     assert key_formats.parse(key.public).comment == "me@laptop"
     assert key_formats.parse(texts[8]).comment == "a long AAAA comment"

@@ -34,6 +34,10 @@ def git(folder, *arguments):
     return subprocess.run(["git", *arguments], cwd=folder, env=env, check=True, capture_output=True, text=True).stdout
 
 
+def files_of(folder):
+    return sorted(name for name in packing.listing(folder) if not name.endswith("/"))
+
+
 @settings(max_examples=int(os.environ.get("TEST_ROUNDS", 60)))
 @given(
     st.fixed_dictionaries(
@@ -46,9 +50,9 @@ def test_it_sends_what_git_would_add(ignores):
         git(laptop.folder, "init", "-q", "--template=")
         laptop.write(dict.fromkeys(FILES, "") | ignores)
         expected = git(laptop.folder, "ls-files", "-z", "--others", "--exclude-standard").split("\0")[:-1]
-        assert sorted(packing.listing(laptop.folder)) == sorted(expected), ignores
+        assert files_of(laptop.folder) == sorted(expected), ignores
         if inner := [each.removeprefix("src/") for each in expected if each.startswith("src/")]:
-            assert sorted(packing.listing(laptop.folder / "src")) == sorted(inner)
+            assert files_of(laptop.folder / "src") == sorted(inner)
 
 
 def test_environments_and_links_to_elsewhere_stay_behind(tmp_path, capsys):
@@ -70,6 +74,15 @@ def test_environments_and_links_to_elsewhere_stay_behind(tmp_path, capsys):
         "pipe:",
         "up:",
     ]
+
+
+def test_empty_folders_are_sent_unless_they_are_ignored(tmp_path):
+    laptop = Laptop(tmp_path)
+    laptop.write({"a.py": "", "logs/old.log": "", ".gitignore": "*.log\ncache/"})
+    for name in ("results/plots", "cache"):
+        (laptop.folder / name).mkdir(parents=True)
+    archive = zipfile.ZipFile(io.BytesIO(packing.pack(laptop.folder, packing.listing(laptop.folder))))
+    assert archive.namelist() == [".gitignore", "a.py", "logs/", "results/plots/"]
 
 
 def test_a_folder_that_is_too_large_has_its_largest_parts_named(tmp_path):

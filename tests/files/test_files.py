@@ -5,48 +5,15 @@ import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
-from urllib.parse import urlencode
-from uuid import uuid4
 
 import pytest
-from asgiref.sync import async_to_sync
 
 from clusters.site import Files
 from files import uploading
 from jobs.fields import exactly
+from tests.files.folders import Folder
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
-
-
-class Folder:
-    """A new folder of Alice's, through her browser and, as `path`, directly."""
-
-    def __init__(self, client, home):
-        self.client, self.name = client, uuid4().hex
-        assert client.post("/files/", {"action": "folder", "name": self.name}).status_code == 302
-        self.path = home / self.name
-
-    def url(self, view, path="", **query):
-        return f"/files/{view}?{urlencode({'path': f'{self.name}/{path}', **query})}"
-
-    def get(self, view, path="", **query):
-        return self.client.get(self.url(view, path, **query))
-
-    def change(self, view, path, action, name=""):
-        response = self.client.post(self.url(view, path), {"action": action, "name": name})
-        return "" if response.status_code == 302 else str(response.context["trouble"])
-
-    def send(self, name, data, **query):
-        query = {"name": name, "token": "a" * 32, "size": len(data), "offset": 0} | query
-        return self.client.post(self.url("upload/", **query), data, content_type="application/octet-stream")
-
-    def download(self, path, **query):
-        response = self.get("download/", path, **query)
-
-        async def gather():
-            return b"".join([piece async for piece in response.streaming_content])
-
-        return response, async_to_sync(gather)()
 
 
 @pytest.fixture(params=["trial", "ssh", "sudo"])
@@ -159,21 +126,6 @@ def test_html_and_svg_are_never_served_as_themselves(trial):
     trial.send("real.html", PNG)
     headers = trial.download("real.html", show=1)[0].headers
     assert (headers["Content-Type"], headers["Content-Security-Policy"][:7]) == ("image/png", "sandbox")
-
-
-@pytest.mark.parametrize(
-    ("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("cp1252", "\r\n"), ("utf-16", "\n")]
-)
-def test_an_edit_keeps_the_encoding_and_the_line_ends(trial, encoding, end):
-    trial.send("a.txt", f"café{end}one{end}".encode(encoding))
-    form = trial.get("edit/", "a.txt").context["form"]
-    fields = {name: form[name].value() for name in ("crlf", "version")}
-    trial.client.post(
-        trial.url("edit/", "a.txt"), fields | exactly("content", form["content"].value().replace("one", "two"))
-    )
-    assert (trial.path / "a.txt").read_bytes() == f"café{end}two{end}".encode(encoding)
-    stale = trial.client.post(trial.url("edit/", "a.txt"), fields | {"content": "mine"})
-    assert ("has changed on the cluster" in stale.text, "mine</textarea>" in stale.text) == (True, True)
 
 
 def tar_of(*members):

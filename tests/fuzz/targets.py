@@ -16,11 +16,11 @@ from openpyxl import Workbook
 
 from accounts import key_formats
 from benchmarks import reading
+from client import text as texts
 from courses import roster
 from jobs import terminal
 from jobs.checks import offline
 from jobs.diagnosis import engine, rules
-from schedulers import text as texts
 from schedulers.errors import Refused
 from schedulers.slurm import editing, gres, options, script, values
 from tests.support import ROOT
@@ -82,7 +82,7 @@ def resources(data):
 
 
 def keys(data):
-    text = key_formats.decode(data)
+    text = texts.decode(data)
     key_formats.may_be_secret(text)
     try:
         key = key_formats.parse(text)

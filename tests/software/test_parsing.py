@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schedulers import text
+from client import text
 from schedulers.shell.software import module_names, provider
 from software import dockerfile, packages
 

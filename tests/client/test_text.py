@@ -1,0 +1,49 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from client import text
+
+SCRIPT = "#!/bin/bash\n# {}\npython train.py\n"
+
+
+@pytest.mark.parametrize("encoding", text.UNICODE)
+def test_unicode_is_certain_and_loses_its_mark(encoding):
+    script = SCRIPT.format("Zoë → 训练")
+    assert text.read(script.encode(encoding)) == text.Decoded(script, encoding, is_certain=True)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "comment"),
+    [
+        ("cp1252", "José Muñoz’s café"),
+        ("cp1251", "Обучение модели на двух видеокартах"),
+        ("gbk", "训练模型并保存结果到输出目录"),
+        ("shift_jis", "モデルを学習して結果を保存する"),
+        ("euc_kr", "모델을 학습하고 결과를 저장합니다"),
+    ],
+)
+def test_a_code_page_is_read_and_called_a_guess(encoding, comment):
+    read = text.read(SCRIPT.format(comment).encode(encoding))
+    assert read.text == SCRIPT.format(comment)
+    assert not read.is_certain
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="\ufeff")))
+def test_utf8_is_never_taken_for_anything_else(written):
+    assert text.read(written.encode()) == text.Decoded(written, "utf-8", is_certain=True)
+
+
+@pytest.mark.parametrize("written", ["\x1b[31mred\x1b[0m\n", "a+b-c +AGE- ~{ab~}", "x\n" * 200_000 + "é"], ids=range(3))
+def test_colours_signs_and_a_late_accent_are_utf8(written):
+    assert text.read(written.encode()) == text.Decoded(written, "utf-8", is_certain=True)
+
+
+def test_the_command_line_starts_without_the_detector_or_django():
+    program = "import sys, portal.cli, client.commands.run, client.commands.submit; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "chardet" not in loaded
+    assert "django" not in loaded
