@@ -48,6 +48,8 @@ class Logs:
                     sink.write(piece)
                     sink.flush()
                     self._offsets[stream] += len(piece)
+                # The portal's copy of a very long log leaves out its middle, so less may have come than was written.
+                self._offsets[stream] = int(response.headers.get("X-Log-Size", self._offsets[stream]))
         return self._offsets != before
 
 
