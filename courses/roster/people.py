@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from courses.roster import columns, tables
 from courses.roster.tables import Rows, Unreadable
@@ -36,6 +36,7 @@ class Skipped:
 class Roster:
     students: list[Student] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    guessed_encoding: str = ""  # If the guess is wrong, so are the letters of some names.
 
 
 Entry = tuple[int, Student, str]  # The row, what it says, and why that is to be left out.
@@ -46,7 +47,7 @@ def read(data: bytes, domain: str = "") -> Roster:
     domain = domain.strip().lstrip("@").lower()
     if domain and not _ADDRESS.fullmatch(f"a@{domain[:250]}"):
         raise Unreadable(f"“{domain[:60]}” is no mail domain. Write it as example.edu.")
-    sheets, found = tables.sheets(data), {}
+    (sheets, guessed_encoding), found = tables.sheets(data), {}
     for title, rows in sheets.items():
         try:
             found[title] = _gather(_entries(rows, domain))
@@ -57,7 +58,7 @@ def read(data: bytes, domain: str = "") -> Roster:
     if len({frozenset(student.email for student in each.students) for each in lists.values()}) > 1:
         raise Unreadable(f"Several sheets list people: {', '.join(lists)}. Keep one, and send it again.")
     if lists:
-        return next(iter(lists.values()))
+        return replace(next(iter(lists.values())), guessed_encoding=guessed_encoding)
     first = next((each.skipped[0] for each in found.values() if each.skipped), None)
     why = f" Row {first.row}: {first.reason}" if first else ""
     raise Unreadable(f"No student was found. The list needs mail addresses, or a column headed “Username”.{why}")

@@ -1,21 +1,24 @@
 """From a file's bytes to rows of cells."""
 
 import csv
+import html
 import io
 import re
 import unicodedata
-import warnings
-import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from schedulers import text as texts
+from client import text as texts
+from courses.roster import workbooks
+from schedulers import zips
 
 MAX_BYTES = 10 * 2**20
-MAX_UNPACKED_BYTES = 60 * 2**20
 MAX_ROWS = 5000
 MAX_COLUMNS = 60  # A gradebook's marks come after its people.
+MAX_CELLS = 2_000_000  # Of a text file, the empty ones too.
+MAX_LINE = 2**20
+_MAX_HTML_CELL = 4000
 _MAX_LINES = 4 * MAX_ROWS
 
 Rows = list[tuple[int, list[str]]]  # Those that are not empty, each with its number.
@@ -29,23 +32,45 @@ def too_many() -> Unreadable:
     return Unreadable(f"The list has more than {MAX_ROWS:,} rows. Send it in parts.")
 
 
-def sheets(data: bytes) -> dict[str, Rows]:
-    """A text file is one sheet."""
+def _too_large() -> Unreadable:
+    return Unreadable("The list is too large. Copy only the names and addresses into a new file.")
+
+
+def sheets(data: bytes) -> tuple[dict[str, Rows], str]:
+    """Return the sheets, of which a text file has one, and the name of the encoding if that was a guess."""
     if len(data) > MAX_BYTES:
         raise Unreadable("The file is larger than 10 MB. Export it with fewer columns.")
     if data.startswith(b"PK\x03\x04"):
-        return _workbook(data)
+        return _workbook(data), ""
     if data.startswith((b"\xd0\xcf\x11\xe0", b"%PDF", b"\x1f\x8b")):
         raise Unreadable("This kind of file cannot be read. Save the list as .xlsx or .csv, with no password.")
-    text = texts.decode(data).lstrip("\ufeff").rstrip("\0\x1a")
+    decoded = texts.read(data)
+    text = decoded.text.lstrip("\ufeff").rstrip("\0\x1a")
     if "\0" in text:
         raise Unreadable("This is not a text file. Save the list as .xlsx or .csv.")
-    return {"": _delimited(re.sub(r"\r+\n?", "\n", text))}
+    if text.count("@") > 4 * MAX_ROWS:
+        raise too_many()
+    is_page = re.search(r"<table[\s>]", text[:100_000], re.IGNORECASE) and text.lstrip().startswith("<")
+    return {"": _web_page(text) if is_page else _delimited(text)}, "" if decoded.is_certain else decoded.encoding_name
+
+
+def _web_page(text: str) -> Rows:
+    """Student information systems export an HTML table, and call it .xls."""
+    if text.count("<") + text.count("&") > MAX_CELLS // 2:
+        raise _too_large()
+    rows = (re.split(r"(?i)<t[dh]\b[^<>]*+>", row)[1:] for row in re.split(r"(?i)<tr\b[^<>]*+>", text)[1:])
+    return _kept([_shown_text(cell) for cell in row[:MAX_COLUMNS]] for row in rows)
+
+
+def _shown_text(cell: str) -> str:
+    inside = re.split(r"(?i)</t[dhr]\b", cell[:_MAX_HTML_CELL], maxsplit=1)[0]
+    return " ".join(html.unescape(re.sub(r"<[^<>]*+>", " ", inside)).split())
 
 
 def _delimited(text: str) -> Rows:
-    if text.count("@") > 4 * MAX_ROWS:
+    if max(text.count("\r"), text.count("\n")) > MAX_CELLS // 4:
         raise too_many()
+    text = re.sub(r"\r+\n?", "\n", text)
     # The separator is the one that gives the most lines the same number of cells.
     sample = re.sub(r'"[^"]*"', "", text[:100_000]).split("\n")[:100]
 
@@ -54,6 +79,8 @@ def _delimited(text: str) -> Rows:
         return max(counts.values(), default=0), separator != ","
 
     separator = max("\t;,|", key=fitness)
+    if text.count(separator) > MAX_CELLS or max(map(len, text.split("\n"))) > MAX_LINE:
+        raise _too_large()
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
     csv.field_size_limit(MAX_BYTES)
     try:
@@ -63,21 +90,16 @@ def _delimited(text: str) -> Rows:
 
 
 def _workbook(data: bytes) -> dict[str, Rows]:
-    from openpyxl import load_workbook
-
     try:
-        if sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist()) > MAX_UNPACKED_BYTES:
-            raise Unreadable("The workbook is too large. Copy the names and addresses into a new one.")
-        with warnings.catch_warnings(action="ignore"):
-            book = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-            shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"][:20]
-            for sheet in shown:
-                sheet.reset_dimensions()  # Some programs state them wrongly.
-            return {sheet.title: _kept(sheet.iter_rows(max_col=MAX_COLUMNS, values_only=True)) for sheet in shown}
-    except Unreadable:
-        raise
+        found = workbooks.sheets(data, MAX_COLUMNS)
+    except zips.TooLarge:
+        raise _too_large() from None
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise.
         raise Unreadable("This is no Excel workbook, or a damaged one. Save the list as .xlsx or .csv.") from error
+    # A workbook stores a text once, however many cells hold it.
+    if sum(len(cell) for rows in found.values() for row in rows for cell in row if isinstance(cell, str)) > MAX_BYTES:
+        raise _too_large()
+    return {title: _kept(rows) for title, rows in found.items()}
 
 
 def _kept(rows: Iterable[Iterable[object]]) -> Rows:
@@ -85,8 +107,6 @@ def _kept(rows: Iterable[Iterable[object]]) -> Rows:
         for number, row in enumerate(rows, 1):
             cells = list(row)
             if any(cells) and any(cleaned := [_clean(each) for each in _narrowed(cells)]):
-                if number > 50 * _MAX_LINES:
-                    raise too_many()
                 yield number, cleaned
 
     kept = list(islice(filled(), _MAX_LINES + 1))

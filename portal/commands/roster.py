@@ -14,6 +14,9 @@ def run(arguments: Namespace) -> None:
         found = roster.read(data, arguments.domain)
     except roster.Unreadable as error:
         sys.exit(f"gpu-portal: {error}")
+    if found.guessed_encoding:
+        advice = "If names look wrong, save it as CSV UTF-8 or as .xlsx."
+        print(f"The file is not UTF-8, and was read as {found.guessed_encoding}. {advice}", file=sys.stderr)
     if arguments.json:
         print(json.dumps(asdict(found), indent=2))
         return
