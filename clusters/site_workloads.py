@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, IPvAnyNetwork, model_validator
 
 from clusters.site_types import File, Section, WebAddress
 from schedulers.https import Endpoint
@@ -32,8 +32,27 @@ class Service(Section):
         return self
 
 
+class Ray(Service):
+    """With none of these three keys it takes no jobs, since its users could read and stop each other's."""
+
+    person: str = ""
+    project: str = ""
+    shared: bool = False
+
+    @property
+    def serves_anyone(self) -> bool:
+        return bool(self.person or self.project or self.shared)
+
+    @model_validator(mode="after")
+    def _serves_one_kind(self) -> Self:
+        if bool(self.person) + bool(self.project) + self.shared > 1:
+            raise ValueError("give only one of person, project and shared")
+        return self
+
+
 class Kubernetes(Service):
     namespace_prefix: Annotated[str, AfterValidator(check_prefix)] = "portal"
     default_image: str = Field("python:3.12-slim", pattern=r"^[!-~]{1,500}$")
-    cpus_per_person: int | None = Field(None, ge=1)
-    memory_gb_per_person: int | None = Field(None, ge=1)
+    cpus_per_person: int = Field(16, ge=0)  # 0 is no limit, here and in the next.
+    memory_gb_per_person: int = Field(64, ge=0)
+    reachable_networks: list[IPvAnyNetwork] = []
