@@ -1,11 +1,13 @@
 from django.urls import include, path
 
+from core import drafts
 from jobs.views.home import home
 from portal import views
 
 urlpatterns = [
     path("", home, name="home"),
     path("healthz", views.healthz, name="healthz"),
+    path("drafts/key/", drafts.key, name="draft_key"),
     path("", include("accounts.urls")),
     path("accounts/", include("allauth.urls")),
     path("jobs/", include("jobs.urls")),
