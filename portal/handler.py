@@ -18,7 +18,7 @@ from django.db import close_old_connections
 from django.http import FileResponse, HttpResponseBase
 
 from clusters.waiting import before_a_wait
-from portal import turns
+from portal import callers, turns
 
 MAX_THREADS = 400  # Started as needed. So many, because requests that wait for a dead cluster each hold one.
 
@@ -28,30 +28,40 @@ class Handler(ASGIHandler):
         self.load_middleware(is_async=False)
         self._threads = ThreadPoolExecutor(MAX_THREADS, "request")
         self.turns = turns.Turns()
+        self._callers = callers.Callers()
 
     async def handle(self, scope: Any, receive: Any, send: Any) -> None:
         try:
             body = await self.read_body(receive)
         except RequestAborted:
             return
+        scope["arrived_at"] = time.perf_counter()
         with body:
-            loop, context, rank = asyncio.get_running_loop(), Context(), _rank(scope)
-            scope["arrived_at"] = time.perf_counter()
             try:
-                async with asyncio.timeout(turns.UPDATE_WAITS_SECONDS if rank == turns.UPDATE else None):
-                    end_turn = await self.turns.take(rank)
-            except TimeoutError:
+                async with self._callers.place(scope):
+                    response = await self._work(scope, body)
+            except callers.TooMany as refusal:
+                response = refusal.response
+            if response is None:
                 await leave_as_it_is(send)
-                return
-            context.run(before_a_wait.set, lambda: loop.call_soon_threadsafe(end_turn))
-            try:
-                response = await loop.run_in_executor(self._threads, context.run, self._answer, scope, body)
-            finally:
-                end_turn()
-            if response.streaming:
+            elif response.streaming:
                 await self._stream(response, receive, send)
             else:
                 await self.send_response(response, send)
+
+    async def _work(self, scope: Any, body: IO[bytes]) -> HttpResponseBase | None:
+        """Return None for a live update that did not get its turn."""
+        loop, context, rank = asyncio.get_running_loop(), Context(), _rank(scope)
+        try:
+            async with asyncio.timeout(turns.UPDATE_WAITS_SECONDS if rank == turns.UPDATE else None):
+                end_turn = await self.turns.take(rank)
+        except TimeoutError:
+            return None
+        context.run(before_a_wait.set, lambda: loop.call_soon_threadsafe(end_turn))
+        try:
+            return await loop.run_in_executor(self._threads, context.run, self._answer, scope, body)
+        finally:
+            end_turn()
 
     def _answer(self, scope: Any, body: IO[bytes]) -> HttpResponseBase:
         try:

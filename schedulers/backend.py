@@ -14,6 +14,12 @@ class Adviser(Protocol):
     def live_usage(self, record_id: str, *, as_user: str) -> Usage:
         """Of a running job."""
 
+    def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
+        """Return the queue's records of one job as they are now, with one for each task of an array."""
+
+    def look_at_node(self, name: str, *, as_user: str) -> Node | None:
+        """Return a node as it is now."""
+
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
         """With the rights that the scheduler gives that user. `minutes` is what an extension adds."""
 

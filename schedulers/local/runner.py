@@ -92,6 +92,12 @@ class LocalRunner:
     def live_usage(self, record_id: str, *, as_user: str) -> Usage:
         return Usage(record_id)
 
+    def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
+        return [each for each in self.queue() if each.job_id == job_id]
+
+    def look_at_node(self, name: str, *, as_user: str) -> Node | None:
+        return next((each for each in self.nodes() if each.name == name), None)
+
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
         with self._jobs() as jobs:
             if action in (Action.DRAIN, Action.RESUME):
@@ -176,7 +182,7 @@ class LocalRunner:
     def _change(self, job: _Job, action: Action, minutes: int = 0) -> None:
         folder = self._folder(job.status.record_id)
         if action in (Action.HOLD, Action.RELEASE):
-            job.is_held = action is Action.HOLD
+            job.is_held = action is Action.HOLD and job.status.state is State.QUEUED
         elif action is Action.EXTEND and not job.status.state.is_final:
             job.status = replace(job.status, time_limit_minutes=(job.status.time_limit_minutes or 0) + minutes)
             (folder / "minutes.tmp").write_text(str(job.status.time_limit_minutes))

@@ -14,6 +14,7 @@ from schedulers.shell.disk import Disk
 from schedulers.shell.ssh import USERNAME
 
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
+_LAUNCHER = 'c=$PORTAL_COMMAND; unset PORTAL_COMMAND; eval "$c"'  # `ps` would show an argument to every user.
 _SRUN = """#!/bin/bash
 # The trial has no Slurm. This drops srun's options and runs the command once, with the variables of the job named.
 job=
@@ -53,9 +54,9 @@ class LocalShell:
         environment = self.environment(as_user)
         try:
             done = subprocess.run(
-                ["bash", *(["-l"] if login else []), "-c", command],
+                ["bash", *(["-l"] if login else []), "-c", _LAUNCHER],
                 cwd=environment["HOME"],
-                env=environment,
+                env=environment | {"PORTAL_COMMAND": command},
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=timeout,

@@ -23,7 +23,10 @@ class Result:
 
 class Shell(Protocol):
     def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
-        """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`."""
+        """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`.
+
+        `timeout` counts from when the profile has been read.
+        """
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...
 

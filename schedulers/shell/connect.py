@@ -70,5 +70,6 @@ def _explain(error: Exception, host: str, user: str) -> str:
     if isinstance(error, paramiko.BadHostKeyException):
         return f"{host} showed a host key other than the one on record, so nothing was sent to it."
     if isinstance(error, paramiko.AuthenticationException):
-        return f"{host} did not accept the sign-in as {user}. The account must exist there and accept the key."
+        advice = "The account must exist there and accept the key, and a certificate needs the two clocks to agree."
+        return f"{host} did not accept the sign-in as {user}. {advice}"
     return f"{host} cannot be reached over SSH: {error}"

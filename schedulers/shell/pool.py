@@ -88,7 +88,7 @@ class Pool:
                 self._links.popitem()[1].close()
 
     def _sign_in(self, login: str) -> paramiko.Transport:
-        if not self._signing_in.acquire(timeout=CONNECT_SECONDS):
+        if not self._signing_in.acquire(timeout=3 * CONNECT_SECONDS):
             raise Unavailable("The login node is slow to take connections.")
         try:
             return self._connect(login)

@@ -1,19 +1,22 @@
 """Runs commands on a login node."""
 
+import math
 import re
 import secrets
 import shlex
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import paramiko
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
-from schedulers.shell import MAX_OUTPUT_BYTES, Result, tunnels
+from schedulers.shell import MAX_OUTPUT_BYTES, Result, logins, tunnels
 from schedulers.shell.connect import Credential, Endpoint, connect
 from schedulers.shell.disk import Disk
+from schedulers.shell.logins import Attempt, Logins
 from schedulers.shell.pool import Pool
 from schedulers.shell.sftp import SftpDisk
 
@@ -22,10 +25,11 @@ USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 # The command travels on standard input, and bash is told its length. So the user's login shell, which may be tcsh
 # or fish, never parses it; `ps` does not show it; and one cut short by a lost connection is not run.
 # Without --norc, each bash under sshd reads ~/.bashrc again. A profile must not find the command on its input.
-_LAUNCHER = """/bin/bash --norc -c 'LC_ALL=C read -r -N %d c && exec </dev/null && eval "$c"'"""
+# It is sent only once bash has printed its mark, so a command whose login hangs is known never to have run.
+_LAUNCHER = """/bin/bash --norc -c 'printf %s && LC_ALL=C read -r -N %d c && exec </dev/null && eval "$c"'"""
 _LOGIN_LAUNCHER = (
     "/bin/bash --norc -c 'exec 3<&0 </dev/null; "
-    r"""exec /bin/bash -l -c "LC_ALL=C read -r -N %d c <&3 && eval \"\$c\""'"""
+    r"""exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && eval \"\$c\""'"""
 )
 
 # sudo cannot start sshd's subsystem, so the program behind it is run from where distributions keep it.
@@ -33,7 +37,8 @@ _SFTP_SERVER = (
     "/bin/bash -c 'cd; PATH=/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh:/usr/libexec; "
     "exec sftp-server'"
 )
-SFTP_SECONDS = 30
+SFTP_SECONDS = logins.LOGIN_SECONDS
+ORDINARY_FOR_SECONDS = 900
 
 # A local account from 60000 up is a distribution's own. Debian's slurm user, who rules the cluster, is 64030.
 _IS_ORDINARY = '((EUID >= %d)) && ! { ((EUID >= 60000 && EUID < 65536)) && grep -q "^[^:]*:[^:]*:$EUID:" /etc/passwd; }'
@@ -51,12 +56,15 @@ class SshShell:
         min_uid: int = 1000,
         service_user: str = "",
     ) -> None:
-        self._pool = Pool(lambda login: connect(endpoint, credential_for(login)))
+        # With sudo too each user has a connection of their own, because sshd limits the sessions on one.
+        self._pool = Pool(lambda user: connect(endpoint, credential_for(sudo_from or user)))
         # Apart, because a tunnel may keep its connection for hours.
         self._tunnels = Pool(lambda login: tunnels.without_delay(connect(endpoint, credential_for(login))))
         self._sudo_from = sudo_from
         self._min_uid = min_uid
         self._service_user = service_user
+        self._logins = Logins()
+        self._found_ordinary_at: dict[str, float] = {}
 
     def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
         system_account = Refused(f"{as_user} is a system account. The portal acts only as ordinary users.")
@@ -65,30 +73,34 @@ class SshShell:
         if as_user == "root":
             raise system_account
         is_ordinary = "((EUID))" if as_user == self._service_user else _IS_ORDINARY % self._min_uid
-        mark = secrets.token_hex(8)  # Parts the command's output from whatever a profile prints.
+        # The marks part the command's output from whatever a profile prints.
+        ready, mark = secrets.token_hex(8), secrets.token_hex(8)
         payload = (
             f"printf {mark} >&2; {is_ordinary} || {{ printf {mark}-; exit; }}; printf {mark}+\n"
             f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
         ).encode(errors="surrogateescape")
-        launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % len(payload)
+        launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % (ready, len(payload))
         if self._sudo_from and as_user != self._sudo_from:
             launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
-        with self._pool.channel(self._sudo_from or as_user) as channel:
-            status, stdout, stderr = _exchange(channel, launcher, payload, timeout)
+        with self._logins.attempt(as_user, login) as attempt, self._pool.channel(as_user) as channel:
+            _start(channel, launcher, ready.encode(), attempt)
+            status, stdout, stderr = _exchange(channel, payload, timeout)
         errors = stderr.decode(errors="replace").rpartition(mark)[2].strip()
         parts = stdout.split(mark.encode())
         if len(parts) == 1:
             raise Unavailable(f"No shell could be started as {as_user}: {errors or stdout.decode(errors='replace')}")
         if parts[1].startswith(b"-"):
             raise system_account
+        self._found_ordinary_at[as_user] = time.monotonic()
         if len(parts) < 3:
             raise OutcomeUnknown("The command was ended before it answered.")
         return Result(status, parts[1][1:], errors)
 
     @contextmanager
     def disk(self, *, as_user: str) -> Iterator[Disk]:
-        self.run("true", as_user=as_user)  # Refuses a system account.
-        with self._pool.channel(self._sudo_from or as_user) as channel:
+        if time.monotonic() - self._found_ordinary_at.get(as_user, -math.inf) > ORDINARY_FOR_SECONDS:
+            self.run("true", as_user=as_user)  # Refuses a system account.
+        with self._logins.attempt(as_user, False) as attempt, self._pool.channel(as_user) as channel:
             channel.settimeout(SFTP_SECONDS)
             try:
                 if self._sudo_from and as_user != self._sudo_from:
@@ -96,6 +108,9 @@ class SshShell:
                 else:
                     channel.invoke_subsystem("sftp")
                 disk = SftpDisk(channel)
+                attempt.succeeded()
+            except TimeoutError as error:
+                raise attempt.hung() from error
             except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:
                 advice = "If your ~/.bashrc prints anything, make it keep quiet when there is no terminal."
                 raise Unavailable(f"SFTP did not start on the login node ({error}). {advice}") from error
@@ -114,15 +129,46 @@ class SshShell:
         self._tunnels.close()
 
 
-def _exchange(channel: paramiko.Channel, launcher: str, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:
-    watchdog = threading.Timer(timeout, channel.close)  # Closing wakes every wait below.
+@contextmanager
+def _closed_after(seconds: float, channel: paramiko.Channel) -> Iterator[threading.Event]:
+    """Closing wakes every wait on the channel. The event says that the time ran out."""
+    is_late = threading.Event()
+
+    def close() -> None:
+        is_late.set()
+        with suppress(paramiko.SSHException, OSError, EOFError):
+            channel.close()
+
+    watchdog = threading.Timer(seconds, close)
     watchdog.daemon = True
     watchdog.start()
     try:
+        yield is_late
+    finally:
+        watchdog.cancel()
+
+
+def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Attempt) -> None:
+    """Wait until the user's profile has been read."""
+    said = b""
+    with _closed_after(logins.LOGIN_SECONDS, channel) as is_late:
         try:
             channel.exec_command(launcher)
         except (paramiko.SSHException, OSError, EOFError) as error:
             raise Unavailable(f"The login node did not start the command: {error}") from error
+        while ready not in said and (chunk := channel.recv(2**16)):
+            said = said[-1000:] + chunk
+        complaints = b"" if ready in said else _drain(channel.recv_stderr)
+    if is_late.is_set():
+        raise attempt.hung()
+    if ready not in said:
+        why = (complaints or said).decode(errors="replace").strip()[-1000:]
+        raise Unavailable(f"No shell could be started as {attempt.user}: {why or 'the connection was lost'}")
+    attempt.succeeded()
+
+
+def _exchange(channel: paramiko.Channel, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:
+    with _closed_after(timeout, channel):
         try:
             channel.sendall(payload)
             channel.shutdown_write()
@@ -130,8 +176,6 @@ def _exchange(channel: paramiko.Channel, launcher: str, payload: bytes, timeout:
             pass  # The far end has stopped reading; its exit status, or the lack of one, tells why.
         stdout, stderr = _drain(channel.recv), _drain(channel.recv_stderr)
         status = channel.recv_exit_status()
-    finally:
-        watchdog.cancel()
     if status < 0:
         raise OutcomeUnknown("The connection to the login node was lost, or it took too long to answer.")
     return status, stdout, stderr
