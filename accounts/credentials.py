@@ -12,6 +12,7 @@ from schedulers.backend import Adviser
 from schedulers.errors import Unavailable
 from schedulers.local.runner import LocalRunner
 from schedulers.shell import Result, Shell
+from schedulers.shell.logins import LOGIN_SECONDS
 from schedulers.slurm.cli import SlurmCli
 
 RUN_SECONDS = 10
@@ -29,16 +30,20 @@ def web_adviser(cluster: Cluster) -> Adviser:
     return SlurmCli(web_shell(cluster), poll_user=cluster.poll_user)
 
 
+def run_here(cluster: Cluster, command: str, *, as_user: str, login: bool = False) -> Result:
+    """Run a short command from a process that holds the cluster's keys."""
+    return connections.shell(cluster).run(command, as_user=as_user, login=login, timeout=RUN_SECONDS)
+
+
 def run_once(cluster: Cluster, command: str, *, as_user: str, login: bool = False) -> Result:
     """On the worker's connection, which spares the login node a second sign-in for someone who is about to submit."""
     if not settings.BROKER_URL:
-        return connections.shell(cluster).run(command, as_user=as_user, login=login, timeout=RUN_SECONDS)
+        return run_here(cluster, command, as_user=as_user, login=login)
     return _run_there(cluster.name, as_user, json.dumps(command), login)  # PostgreSQL's JSON cannot hold every text.
 
 
 def _run(cluster_name: str, username: str, command: str, login: bool) -> Result:
-    shell = connections.shell(_open_to(username, cluster_name))
-    return shell.run(json.loads(command), as_user=username, login=login, timeout=RUN_SECONDS)
+    return run_here(_open_to(username, cluster_name), json.loads(command), as_user=username, login=login)
 
 
 def _certify(cluster_name: str, username: str, public_key: str) -> str:
@@ -47,8 +52,8 @@ def _certify(cluster_name: str, username: str, public_key: str) -> str:
     return connections.sign(cluster, username, public_key)
 
 
-_run_there = by_a_worker(_run, wait_seconds=RUN_SECONDS + 2)
-_certify_there = by_a_worker(_certify, wait_seconds=8)
+_run_there = by_a_worker(_run, wait_seconds=LOGIN_SECONDS + RUN_SECONDS + 2)
+_certify_there = by_a_worker(_certify, wait_seconds=LOGIN_SECONDS + 5)
 
 
 def _ask_a_worker(cluster: Cluster, username: str, public_key: str) -> str:

@@ -57,8 +57,8 @@ def _needs_another(status: int, code: str, why: str) -> Denied:
 def _count_call(user: User) -> None:
     """One conditional update, so that the count is exact however many web processes there are."""
     most, (minute, second) = settings.SITE.api.calls_per_minute, divmod(int(time.time()), 60)
-    has_room = CallCount.objects.filter(Q(minute__lt=minute) | Q(calls__lt=most), user=user)
-    is_new = Q(minute__lt=minute)
+    is_new = ~Q(minute__range=(minute, minute + 1))  # A later minute than that: the clock was set back.
+    has_room = CallCount.objects.filter(is_new | Q(calls__lt=most), user=user)
     changes = {
         "calls": Case(When(is_new, then=1), default=F("calls") + 1),
         "minute": Case(When(is_new, then=minute), default=F("minute") + 0),

@@ -27,7 +27,10 @@ _known: dict[str, tuple[Callable[..., Any], TypeAdapter[Any]]] = {}
 
 
 def by_a_worker(function: Callable[P, T], wait_seconds: int = 20) -> Callable[P, T]:
-    """Its arguments are positional, fit JSON and start with the cluster's name. With no broker, it runs here."""
+    """Its arguments are positional and fit JSON. With no broker, it runs here.
+
+    The first is the cluster's name. The second names the person or the job, whose calls take turns with others'.
+    """
     returned: Any = get_type_hints(function)["return"]
     outcomes: TypeAdapter[Any] = TypeAdapter(tuple[returned | None, Fault | None], config=_JSON)
     _known[function.__name__] = (function, outcomes)
@@ -46,7 +49,7 @@ def by_a_worker(function: Callable[P, T], wait_seconds: int = 20) -> Callable[P,
     return ask
 
 
-def answer(_cluster: str, errand_id: str) -> None:
+def answer(_cluster: str, _person: str, errand_id: str) -> None:
     """Run by a worker."""
     for errand in (each for each in _stored(int(errand_id)) if not each.outcome):
         function, outcomes = _known[errand.name]
@@ -65,7 +68,7 @@ def drop_abandoned() -> None:
 
 def _wait_for(errand: Errand, seconds: int) -> str:
     try:
-        enqueue("run_errand", errand.arguments[0], errand.pk)
+        enqueue("run_errand", *errand.arguments[:2], errand.pk)
         deadline, pause = time.monotonic() + seconds, 0.025
         while not errand.outcome and time.monotonic() < deadline:
             make_way()

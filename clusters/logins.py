@@ -27,8 +27,11 @@ def _known(cluster: Cluster, username: str) -> Login:
     if login is None:
         login, is_due = Login(cluster=cluster.name, username=username, due_at=now + RETRY_AFTER), True
         Login.objects.bulk_create([login], ignore_conflicts=True)  # Another request may have been first.
-    elif is_due := cluster.has_shell and login.due_at <= now:
-        is_due = bool(Login.objects.filter(pk=login.pk, due_at__lte=now).update(due_at=now + RETRY_AFTER))
+    elif (
+        is_due := cluster.has_shell
+        and not now < login.due_at <= now + (REFRESH_EVERY if login.home else RETRY_AFTER) * 2
+    ):
+        is_due = bool(Login.objects.filter(pk=login.pk, due_at=login.due_at).update(due_at=now + RETRY_AFTER))
     if is_due and cluster.has_shell:
         enqueue("refresh_login", cluster.name, username)
     return login

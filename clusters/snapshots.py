@@ -75,31 +75,29 @@ def columns(cluster: Cluster, record: JobStatus) -> dict[str, Any]:
 
 
 @transaction.atomic
-def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> bool:
-    """Writes only what changed. Returns whether a job started or stopped running."""
+def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> None:
+    """Write only what changed."""
     entries = QueueEntry.objects.filter(cluster=cluster.name)
-    old = {key: (digest, state) for key, digest, state in entries.values_list("record_id", "digest", "state")}
+    old = dict(entries.values_list("record_id", "digest"))
     live = {int(each.record_id): each for each in records if not each.state.is_final}
     folded = _fold(live)
     digests = {
         key: hashlib.blake2b(repr((each, folded[key])).encode(errors="replace"), digest_size=16).hexdigest()
         for key, each in live.items()
     }
-    outdated = (key for key, (digest, _state) in old.items() if digests.get(key) != digest)
+    outdated = (key for key, digest in old.items() if digests.get(key) != digest)
     while batch := list(islice(outdated, 500)):
         entries.filter(record_id__in=batch).delete()
     fresh = (
         QueueEntry(**columns(cluster, each), priority=each.priority or 0, folded=folded[key], digest=digests[key])
         for key, each in live.items()
-        if key not in old or old[key][0] != digests[key]
+        if old.get(key) != digests[key]
     )
     while rows := list(islice(fresh, 500)):
         QueueEntry.objects.bulk_create(rows)
     counts = dict(Counter(live[key].state.value for key in +folded))
     if counts != state(cluster).queue_counts:
         ClusterState.objects.filter(name=cluster.name).update(queue_counts=counts)
-    was_running = {key for key, (_digest, state) in old.items() if state == State.RUNNING}
-    return was_running != {key for key, each in live.items() if each.state is State.RUNNING}
 
 
 def _fold(live: dict[int, JobStatus]) -> Counter[int]:

@@ -52,6 +52,11 @@ def held(prefix: str) -> set[str]:
     return set(Lease.objects.filter(_live(), name__startswith=prefix).values_list("name", flat=True))
 
 
+def abandoned(prefix: str) -> set[str]:
+    """Return the names that start so and whose holder died before it had finished."""
+    return set(Lease.objects.filter(~_live(), name__startswith=prefix).values_list("name", flat=True))
+
+
 def drop_abandoned() -> None:
     Lease.objects.filter(renewed_at__lt=timezone.now() - timedelta(hours=1)).delete()
 

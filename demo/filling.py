@@ -16,7 +16,7 @@ from demo import cast, gauges, marking, teaching, term
 from demo.clock import ago
 from demo.work import Work
 from interactive import catalog, sessions
-from jobs import presets, tracking
+from jobs import poller, presets
 from monitor.models import Announcement
 from schedulers.local.shape import GPU_TYPE, NODES
 from schedulers.types import Action
@@ -31,7 +31,7 @@ def fill(username: str) -> None:
     if marking.has_samples():
         return
     cluster = settings.SITE.clusters[0]
-    tracking.poll(cluster)
+    poller.poll(cluster)
     with transaction.atomic():
         known = Notice.objects.aggregate(last=Max("pk"))["last"] or 0
         everyone = cast.gather(cluster)
@@ -49,8 +49,8 @@ def fill(username: str) -> None:
 
 
 def look_now(cluster: Cluster) -> None:
-    ClusterState.objects.filter(name=cluster.name).update(poll_early=True, nodes_at=None, calls_left=None)
-    tracking.poll(cluster)
+    ClusterState.objects.filter(name=cluster.name).update(calls={})
+    poller.poll(cluster)
 
 
 def invitation() -> str:

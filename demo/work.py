@@ -63,17 +63,17 @@ class Work:
         return job
 
     def off_the_cluster(self, user: User) -> None:
-        """The states of a job of which the scheduler has no record. The live two really run after some minutes."""
+        """The states of a job of which the scheduler has no record. The live two really run."""
         for hours, name, state, fields in (
             (80, "lost", State.UNKNOWN, {"note": "A sample of a job of which the cluster has kept no record."}),
             (70, "refused", State.FAILED, {"note": "A sample refusal.", "refusal": {"field": "time", "detail": ""}}),
-            (0, "unsent", State.NEW, {"note": "A sample of a job that waits out an outage. It will be sent."}),
+            (0, "unsent", State.NEW, {"note": "A sample of a job that has yet to be sent."}),
             (0, "in-doubt", State.SUBMITTING, {"note": "A sample. The portal will look for it, then send it."}),
         ):
             plan = Plan(user, name, ago(hours=hours), 30)
             job = self._job(plan, self._status(plan), "")
             with at(plan.sent_at):
-                transitions.move(job, state, retry_at=ago(minutes=-4), **fields)
+                transitions.move(job, state, **fields)
 
     def start_live(self) -> None:
         for status, script, after in self._live:

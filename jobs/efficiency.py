@@ -8,13 +8,14 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from clusters import polling
-from jobs import amounts
-from jobs.models import Job
+from clusters.site import Cluster
+from jobs import amounts, timing
+from jobs.models import Job, JobQuerySet
 from schedulers.slurm import script, values
 from schedulers.types import JobStatus, State, Usage
 
 SETTLE = timedelta(seconds=3)  # For accounting to hear of the last step.
-GIVE_UP = timedelta(minutes=10)
+GIVE_UP = timedelta(days=1)
 TOO_SHORT = timedelta(seconds=60)  # Slurm samples memory every 30 s by default.
 RECORDS_PER_CALL = 200
 RECORDS_PER_JOB = 20
@@ -34,19 +35,22 @@ class Report:
     changes: dict[str, str]
 
 
-def collect(turn: polling.Turn) -> None:
-    """For all jobs that have just ended, in one call of the budget."""
+def unread(cluster: Cluster) -> JobQuerySet:
+    """Return the jobs that have lately ended and whose use accounting has yet to be asked for."""
     now = timezone.now()
-    ended = Job.objects.filter(cluster=turn.cluster.name, ended_at__range=(now - GIVE_UP, now - SETTLE))
-    waiting = ended.filter(usage__isnull=True, started_at__isnull=False).only("records").order_by("-ended_at")
+    ended = Job.objects.filter(cluster=cluster.name, ended_at__range=(now - GIVE_UP, now - SETTLE), missing_since=None)
+    return ended.filter(usage__isnull=True, started_at__isnull=False)
+
+
+def collect(turn: polling.Turn) -> None:
+    """Read the use of many jobs in one call. The latest come first, since their owners are looking."""
     wanted: dict[Job, list[str]] = {}
-    for job in waiting[:RECORDS_PER_CALL]:
+    for job in unread(turn.cluster).only("records").order_by("-ended_at")[:RECORDS_PER_CALL]:
         ids = [each.record_id for each in job.statuses if each.started_at][:RECORDS_PER_JOB]
         if sum(map(len, wanted.values())) + len(ids) <= RECORDS_PER_CALL:
             wanted[job] = ids
-    if turn.is_down or not any(wanted.values()) or not turn.spend(keep=0.3):
-        return
-    found = {each.record_id: each for each in turn.backend.usage([each for ids in wanted.values() for each in ids])}
+    asked = [each for ids in wanted.values() for each in ids]
+    found = {each.record_id: each for each in turn.backend.usage(asked)} if asked else {}
     for job, ids in wanted.items():
         Job.objects.filter(pk=job.pk).update(usage=[asdict(found[each]) for each in ids if each in found])
 
@@ -101,8 +105,7 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
 
 
 def _elapsed(record: JobStatus) -> timedelta:
-    now = timezone.now()
-    return max((record.ended_at or now) - (record.started_at or now), timedelta(seconds=1))
+    return max(timing.run_time(record, timezone.now()) or timedelta(), timedelta(seconds=1))
 
 
 def _gauge(title: str, used: float | None, asked: int | None, used_words: str | None, asked_words: str) -> Gauge:

@@ -11,13 +11,14 @@ from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import people
+from accounts import credentials, people
 from accounts.models import User
 from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
-from clusters.queries import written_once
 from clusters.site import Cluster
+from core import leases
 from jobs import without_shell
+from jobs.checks.review import Proposal, review
 from jobs.models import Job, JobEvent
 from jobs.transitions import move
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
@@ -31,10 +32,10 @@ logger = logging.getLogger(__name__)
 
 RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
+LEASE_PREFIX = "send job "
+CHECKS = "checks"  # The field at fault, in the refusal of a job in which the worker found problems.
 # Sent with `job` and, for a batch script, `request`. A receiver that raises Refused undoes the job.
 requested = Signal()
-_unsent = written_once(lambda job_id: Job.objects.filter(pk=job_id, state=State.NEW.value).order_by())
-_unsent_of = written_once(lambda owner: Job.objects.filter(owner=owner, state=State.NEW.value).only("pk").order_by())
 
 
 class KeyReused(Refused):
@@ -66,11 +67,13 @@ def request_job(
     key: str,
     folder: str = "",
     typed: dict[str, Any] | None = None,
-    account: str = "",
+    account: str | None = None,
+    needs_checks: bool = False,
 ) -> Job:
     """The same `key` gives the same job. Raises Refused for what can be known to be wrong without asking the cluster.
 
-    For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none.
+    For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none: empty for the
+    person's own access, and None for their default. With `needs_checks`, the worker first looks on the login node.
     """
     cluster, request = open_cluster(user, cluster_name), None
     if cluster.has_shell:
@@ -97,6 +100,7 @@ def request_job(
                 **asked,
                 "login": people.login_name(user, cluster),
                 "typed": typed,
+                "needs_checks": needs_checks,
                 "retry_at": timezone.now() + RETRY_AFTER,
             },
         )
@@ -104,34 +108,53 @@ def request_job(
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
         if created:
             requested.send(Job, job=job, request=request)
-            if len(_unsent_of(user.pk)) > MAX_UNSENT:
+            if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
             JobEvent.objects.create(job=job, kind="created", at=job.created_at)
             enqueue("submit_job", job.pk)
     return job
 
 
-def _send(job: Job, cluster: Cluster) -> str:
-    spec = JobSpec(job.script, job.folder, setup=sampling.installation() if SAMPLER in job.script else "")
-    return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
+def lease_of(job: Job) -> str:
+    return f"{LEASE_PREFIX}{job.pk}"
 
 
 def submit(job_id: UUID | str) -> None:
-    job = next(iter(_unsent(UUID(str(job_id)))), None)
+    job = Job.objects.filter(pk=job_id, state=State.NEW).first()
     if job is None or job.config is None:
         return
     if job.cancel_asked_at:
         move(job, State.CANCELLED, note="")
-        return
-    if snapshots.state(job.config).error or not move(job, State.SUBMITTING, claimed_at=timezone.now()):
-        return
+    elif not snapshots.state(job.config).error:
+        with leases.hold(lease_of(job)) as is_ours:
+            if is_ours and move(job, State.SUBMITTING, claimed_at=timezone.now()):
+                _submit_claimed(job, job.config)
+
+
+def _send(job: Job, cluster: Cluster) -> str:
+    if job.needs_checks:
+        _check(job, cluster)
+    spec = JobSpec(job.script, job.folder, setup=sampling.installation() if SAMPLER in job.script else "")
+    return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
+
+
+def _check(job: Job, cluster: Cluster) -> None:
+    """Make the checks that Submit did not wait for. As in the form, one that gets no answer holds nothing back."""
+    found = review(Proposal(job.owner, cluster, job.script, job.folder), run=credentials.run_here)
+    if found.holds_back:
+        lines = [_("Line %(line)d: %(message)s") % vars(each) for each in found.problems]
+        raise Refused("\n".join(lines), field=CHECKS)
+
+
+def _submit_claimed(job: Job, cluster: Cluster) -> None:
     try:
         job.owner = people.with_id(job.owner_id)
-        if people.cluster_for(job.owner, job.cluster) is None:
+        if people.cluster_for(job.owner, job.cluster) is None or people.login_name(job.owner, cluster) != job.login:
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
-        remote_id = (_send if job.config.has_shell else without_shell.handler().send)(job, job.config)
+        remote_id = (_send if cluster.has_shell else without_shell.handler().send)(job, cluster)
     except Unavailable as error:
         move(job, State.NEW, note=str(error), retry_at=timezone.now() + RETRY_AFTER)
+        return
     except Refused as error:
         move(job, State.FAILED, note=str(error), refusal={"field": error.field, "detail": error.detail})
         return

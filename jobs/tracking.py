@@ -1,80 +1,75 @@
-"""Brings the portal's jobs into line with what a cluster reports. A call that fails changes no job."""
+"""Brings the portal's jobs into line with a cluster's queue. A call that fails changes no job."""
 
 import logging
 from collections import defaultdict
+from dataclasses import replace
 from datetime import datetime, timedelta
 
+from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from clusters import polling
+from clusters import connections, polling, snapshots
+from clusters.dispatch import enqueue
+from clusters.models import QueueEntry
 from clusters.site import Cluster
-from jobs import efficiency, summary
-from jobs.models import MARKER_PREFIX, Job
+from clusters.timetable import Kind
+from core import clock, leases
+from jobs import submission, summary
+from jobs.models import MARKER_PREFIX, Job, JobQuerySet
 from jobs.transitions import move
-from schedulers.errors import CannotTell
-from schedulers.slurm.records import CLOCK_SKEW
-from schedulers.types import JobStatus, State
+from schedulers.slurm import script
+from schedulers.slurm.records import CLOCK_SKEW, QUEUE_MEMORY
+from schedulers.slurm.values import array_tasks
+from schedulers.types import LIVE_STATES, JobStatus, State
 
 logger = logging.getLogger(__name__)
 
-# Longer than any submission can be in flight, and shorter than Slurm's queue remembers a job that has ended.
-DOUBT = timedelta(seconds=120)
-# Accounting may lag behind the queue by this much.
+# Longer than a submission that got no answer can be in flight, and shorter than Slurm's queue remembers an ended job.
+SUBMIT_TIMEOUT = timedelta(seconds=120)
+# How long accounting is given to say what became of a job that has left the queue.
 MISSING = timedelta(seconds=120)
+# For how long a job whose outcome is unknown is still looked for. Accounting may have been down.
+KEEP_LOOKING = timedelta(days=7)
 
 
-def poll(cluster: Cluster) -> None:
-    jobs = Job.objects.live().filter(cluster=cluster.name).defer("script", "typed")
-    with polling.take_turn(cluster) as turn:
-        if turn is None:
+def followed(cluster: Cluster) -> JobQuerySet:
+    """Return the jobs that have been sent, or may have been, and whose end is not known."""
+    is_lost = Q(state=State.UNKNOWN, missing_since__gt=timezone.now() - KEEP_LOOKING)
+    is_live = Q(state__in=[state for state in LIVE_STATES if state is not State.NEW])
+    return Job.objects.filter(is_live | is_lost, cluster=cluster.name).defer("script", "typed")
+
+
+def poll_queue(cluster: Cluster) -> None:
+    with polling.take_turn(cluster, "queue") as turn:
+        if turn is None or not turn.spend(Kind.QUEUE):
             return
-        asked_at = timezone.now()
-        records = turn.queue(busy=jobs.exists())
-        if records is not None:
-            _follow(turn, list(jobs), records, asked_at)
-        with polling.tolerated(cluster):
-            turn.refresh_inventory()
-        with polling.tolerated(cluster):
-            efficiency.collect(turn)
-        with polling.tolerated(cluster):
-            turn.import_history()
+        # In this order: a job's absence from the queue means something only if its sender was done before the call.
+        jobs, last_read = list(followed(cluster)), turn.state.queue_at
+        unsettled = _still_being_sent(jobs)
+        if (records := turn.read_queue()) is None:
+            return
+        by_user = defaultdict(list)
+        for record in records:
+            by_user[record.user].append(record)
+        places, sees_all = summary.places(records), poller_sees_all(cluster)
+        for job in jobs:
+            found = records_of(job, by_user[job.login])
+            if found:
+                _cancel_duplicates(job, by_user[job.login], found[0].job_id)
+            if found and not _lacks_tasks(job, found):
+                apply(job, found, places.get(found[0].job_id))
+            elif job not in unsettled and not job.is_final:
+                _note_absence(job, found, last_read, is_sure=sees_all or job.login == cluster.poll_user)
 
 
-def _follow(turn: polling.Turn, jobs: list[Job], records: list[JobStatus], asked_at: datetime) -> None:
-    by_user = defaultdict(list)
-    for record in records:
-        by_user[record.user].append(record)
-    for_accounting, for_search, places = [], [], summary.places(records)
-    for job in (job for job in jobs if job.claimed_at):
-        found = _records_of(job, by_user[job.login])
-        _withdraw_twins(turn, job, by_user[job.login], found)
-        if any(each.task for each in found) and all(each.state.is_final for each in found):
-            for_accounting.append((job, found))  # Tasks may have come and gone unseen.
-        elif found:
-            _apply(job, found, places.get(found[0].job_id))
-        elif job.state == State.SUBMITTING and job.claimed_at and asked_at - job.claimed_at > DOUBT:
-            for_search.append(job)
-        elif job.submitted_at and job.submitted_at < asked_at:
-            if job.missing_since is None:
-                move(job, State(job.state), missing_since=asked_at)
-            for_accounting.append((job, []))
-
-    if for_accounting and turn.spend():
-        with polling.tolerated(turn.cluster):
-            history = turn.backend.history([job.remote_id or seen[0].job_id for job, seen in for_accounting])
-            for job, seen in for_accounting:
-                if found := [*_records_of(job, history), *seen]:
-                    _apply(job, found)
-                elif job.missing_since and asked_at - job.missing_since > MISSING:
-                    for_search.append(job)
-    for job in for_search:
-        if turn.spend():
-            with polling.tolerated(turn.cluster):
-                _search(turn, job)
+def poller_sees_all(cluster: Cluster) -> bool:
+    """Under Slurm's PrivateData, only another user's job in the queue proves that the poller may see them."""
+    others = QueueEntry.objects.filter(cluster=cluster.name).exclude(user=cluster.poll_user)
+    return "jobs" not in snapshots.catalog(cluster).private or not cluster.has_shell or others.exists()
 
 
-def _records_of(job: Job, records: list[JobStatus]) -> list[JobStatus]:
+def records_of(job: Job, records: list[JobStatus]) -> list[JobStatus]:
     """Ids are reused, so a record must carry the job's marker or, having lost its comment, fit its time."""
     records = [each for each in records if each.user == job.login]
     job_id = job.remote_id or min((each.job_id for each in records if job.marker in each.comment), key=int, default="")
@@ -89,36 +84,84 @@ def _records_of(job: Job, records: list[JobStatus]) -> list[JobStatus]:
     return [each for each in records if each.job_id == job_id and fits(each)]
 
 
+def apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
+    state, fields = summary.updated(job, found)
+    fields |= {"place": place, "note": "", "missing_since": None, "submitted_at": job.submitted_at or job.claimed_at}
+    changes = {name: value for name, value in fields.items() if getattr(job, name) != value}
+    if changes or state != job.state:
+        move(job, state, **changes)
+
+
+def send_again(job: Job) -> None:
+    """For a job that is known not to have arrived."""
+    if move(job, State.NEW, note="", missing_since=None, ended_at=None, retry_at=timezone.now()):
+        enqueue("submit_job", job.pk)
+
+
+def give_up(job: Job, note: str, found: list[JobStatus] | None = None) -> None:
+    """Close a job that its cluster has lost. What was running counts as having ended when it was last seen."""
+    ended_at, known = job.ended_at or timezone.now(), []
+    for record in job.statuses:
+        started_at = None if record.state is State.QUEUED else record.started_at
+        lost = replace(record, state=State.UNKNOWN, reason="", started_at=started_at, ended_at=ended_at)
+        known.append(record if record.state.is_final else lost)
+    records = summary.merge(known, found or [])
+    fields = summary.summarise(records)[1] if records else {}
+    move(job, State.UNKNOWN, **fields | {"note": note, "place": None, "retry_at": timezone.now()})
+
+
+def cancel_duplicate(job_id: str, remote_id: str) -> None:
+    job = Job.objects.filter(pk=job_id).first()
+    if job and job.config:
+        logger.warning("Job %s reached the cluster twice; cancelling %s", job.pk, remote_id)
+        with polling.tolerated(job.config):
+            connections.backend(job.config).cancel(remote_id, as_user=job.login)
+
+
+def _still_being_sent(jobs: list[Job]) -> set[Job]:
+    """A worker that died sends nothing more, so its job need not wait as one does whose answer was lost."""
+    sending = [job for job in jobs if job.state == State.SUBMITTING]
+    if not sending:
+        return set()
+    held, abandoned = leases.held(submission.LEASE_PREFIX), leases.abandoned(submission.LEASE_PREFIX)
+    return {
+        job
+        for job in sending
+        if (lease := submission.lease_of(job)) in held
+        or (lease not in abandoned and clock.age(job.claimed_at) < SUBMIT_TIMEOUT)
+    }
+
+
+def _lacks_tasks(job: Job, found: list[JobStatus]) -> bool:
+    """Say whether an array that seems to have ended had tasks that came and went while the queue was not read."""
+    if not any(each.task for each in found) or not all(each.state.is_final for each in found):
+        return False
+    known = [each for each in job.statuses if each.state is not State.UNKNOWN]
+    seen = summary.by_task(summary.merge(known, found))
+    asked = script.scan(job.script)[0].text("array")
+    return bool(asked) and any(task not in seen for tasks in array_tasks(asked) for task in tasks)
+
+
+def _note_absence(job: Job, found: list[JobStatus], last_read: datetime | None, *, is_sure: bool) -> None:
+    """`jobs.lookups` asks accounting about a job that is marked as missing."""
+    if is_sure and not job.remote_id and not found and clock.age(job.claimed_at) < QUEUE_MEMORY:
+        send_again(job)
+    elif job.missing_since is None:
+        last_seen = max(filter(None, [last_read, job.started_at, job.claimed_at]), default=None)
+        move(job, State(job.state), missing_since=timezone.now(), ended_at=last_seen, place=None)
+    elif is_sure and clock.age(job.missing_since) > MISSING:
+        if job.remote_id:
+            give_up(job, _("It has left the cluster's queue, and the cluster has not said how it ended."), found)
+        else:
+            give_up(job, _("The cluster has not said whether it arrived, so it was not sent again."), found)
+
+
 def _same_name(job: Job, record: JobStatus) -> bool:
     return record.name[:200] == job.name or any(record.name == known.name for known in job.statuses)
 
 
-def _withdraw_twins(turn: polling.Turn, job: Job, records: list[JobStatus], found: list[JobStatus]) -> None:
-    """The last defence, for a worker that stalled past DOUBT and then sent a job which had been sent again."""
-    twins = {each.job_id for each in records if job.marker in each.comment and not each.state.is_final}
-    for twin in twins - {each.job_id for each in found} if found else ():
-        logger.warning("Job %s reached the cluster twice; cancelling %s", job.pk, twin)
-        with polling.tolerated(turn.cluster):
-            turn.backend.cancel(twin, as_user=job.login)
-
-
-def _search(turn: polling.Turn, job: Job) -> None:
-    """Looks as the job's owner, who sees it even where the poller may not."""
-    try:
-        found = turn.backend.find(job.marker, as_user=job.login, since=job.claimed_at or job.created_at)
-    except CannotTell as error:
-        move(job, State.UNKNOWN, note=str(error))
-        return
-    if found := _records_of(job, found):
-        _apply(job, found)
-    elif job.remote_id:
-        move(job, State.UNKNOWN, note=_("The cluster has no record of it."))
-    else:
-        move(job, State.NEW, note="", retry_at=timezone.now())
-
-
-def _apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
-    state, fields = summary.summarise(summary.merge(job.statuses, found))
-    fields |= {"place": place, "note": "", "missing_since": None, "submitted_at": job.submitted_at or job.claimed_at}
-    if changes := {name: value for name, value in fields.items() if getattr(job, name) != value}:
-        move(job, state, **changes)
+def _cancel_duplicates(job: Job, records: list[JobStatus], kept: str) -> None:
+    """The last defence, for a submission that reached the scheduler only after the job had been sent again."""
+    for remote_id in {each.job_id for each in records if job.marker in each.comment and not each.state.is_final}:
+        if remote_id != kept:
+            enqueue("cancel_duplicate", job.pk, remote_id)

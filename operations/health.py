@@ -8,7 +8,6 @@ from functools import partial
 import redis
 from django.conf import settings
 from django.db import DatabaseError, connection
-from django.db.models import Max
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -18,6 +17,7 @@ from clusters import snapshots
 from clusters.models import STALE_AFTER, ClusterState
 from clusters.site import Cluster
 from clusters.templatetags.ui import ago
+from core import clock
 from jobs.models import Job
 from operations import schema
 from operations.findings import Check, Doubt, Fault, mended_by
@@ -61,13 +61,13 @@ def broker() -> str:
 
 def _last_poll() -> datetime | None:
     """A poll that failed counts too: the schedule sent it, and a worker ran it."""
-    moments = ClusterState.objects.aggregate(Max("queue_at"), Max("failed_at")).values()
-    return max(filter(None, moments), default=None)
+    moments = (each for row in ClusterState.objects.values_list("queue_at", "failed_at") for each in row if each)
+    return min(moments, key=clock.age, default=None)
 
 
 def worker_is_up() -> bool:
     last = _last_poll()
-    return last is not None and timezone.now() - last < STALE_AFTER
+    return last is not None and clock.age(last) < STALE_AFTER
 
 
 def worker() -> str:
@@ -132,6 +132,9 @@ def polling(cluster: Cluster) -> str:
         raise Fault(state.error, fix)
     if state.queue_at is None or state.is_stale:
         raise Doubt(_("Its queue has not been read lately."), _("See to the worker first."))
+    if state.accounting_error:
+        text = _("Its accounting is not answering, so past jobs and GPU hours are behind: %s") % state.accounting_error
+        raise Doubt(text, _("Start slurmdbd and its database. The portal catches up by itself."))
     unsent = Job.objects.filter(cluster=cluster.name, state__in=(State.NEW, State.SUBMITTING))
     if late := unsent.filter(created_at__lt=timezone.now() - LATE).count():
         raise Doubt(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)

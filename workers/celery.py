@@ -2,10 +2,13 @@
 
 import logging
 import threading
+import time
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from celery import Celery, signals
 from celery.beat import Scheduler, Service
+from celery.schedules import schedule
 from django.conf import settings
 from django.db import DatabaseError, connection
 
@@ -13,6 +16,14 @@ from workers.lanes import Lanes
 from workers.tasks import SCHEDULE, TASKS
 
 logger = logging.getLogger(__name__)
+
+_ORIGIN = datetime.now(UTC) - timedelta(seconds=time.monotonic())
+
+
+def _steady_now() -> datetime:
+    """The schedule's clock. By the wall clock, it would stand still for as long as that was set back."""
+    return _ORIGIN + timedelta(seconds=time.monotonic())
+
 
 app = Celery("gpu-portal", broker=settings.BROKER_URL)
 app.conf.update(
@@ -25,7 +36,11 @@ app.conf.update(
     worker_hijack_root_logger=False,
     worker_enable_remote_control=False,
     beat_schedule={
-        name: {"task": f"workers.{name}", "schedule": seconds, "options": {"expires": seconds * 5}}
+        name: {
+            "task": f"workers.{name}",
+            "schedule": schedule(seconds, nowfun=_steady_now),
+            "options": {"expires": seconds * 5},
+        }
         for name, seconds in SCHEDULE.items()
     },
 )

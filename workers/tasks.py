@@ -1,7 +1,7 @@
 """Every task, by name. Each is safe to run twice, late or not at all. Arguments are strings."""
 
 from collections.abc import Callable
-from uuid import UUID
+from functools import partial
 
 from django.conf import settings
 
@@ -11,21 +11,23 @@ from api import webhooks
 from benchmarks import running as benchmarks
 from clusters import errands, logins, polling
 from clusters.dispatch import enqueue
-from clusters.queries import written_once
+from core import leases
 from courses import upkeep
 from interactive import watching
 from interactive.models import Session
-from jobs import cancelling, submission, sweep, tracking
+from jobs import cancelling, poller, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.models import Job
 from monitor import gpu_use
 from operations import upkeep as operations
 from workloads import upkeep as workloads
 
+READERS = {**poller.READERS}
+
 
 def tick() -> None:
     for cluster in settings.SITE.clusters:
-        enqueue("poll_cluster", cluster.name)
+        poller.queue_due_calls(cluster, READERS)
     sweep.sweep()
     if notices.mail_is_due():
         enqueue("send_mail")
@@ -37,6 +39,7 @@ def expire() -> None:
     grants.warn_and_expire()
     keys.expire_due()
     errands.drop_abandoned()
+    leases.drop_abandoned()
 
 
 def reconcile() -> None:
@@ -55,35 +58,35 @@ def run_benchmarks() -> None:
     benchmarks.collect()
 
 
-def poll_cluster(name: str) -> None:
-    if cluster := settings.SITE.cluster(name):
-        tracking.poll(cluster)
+def _on_cluster(work: Callable[..., None]) -> Callable[..., None]:
+    """Make a task of a function whose first argument is a cluster."""
+
+    def task(name: str, *arguments: str) -> None:
+        if cluster := settings.SITE.cluster(name):
+            work(cluster, *arguments)
+
+    return task
 
 
-def refresh_login(name: str, username: str) -> None:
-    if cluster := settings.SITE.cluster(name):
-        logins.refresh(cluster, username)
-
-
-def cluster_of(name: str, arguments: tuple[str, ...]) -> str:
-    """The cluster that a call will wait for, if it is about just one."""
-    if name in ("poll_cluster", "refresh_login", "run_errand"):
-        return arguments[0]
-    if name in ("submit_job", "cancel_job", "examine_job"):
-        return next((each.cluster for each in _job(UUID(arguments[0]))), "")
+def lane_of(name: str, arguments: tuple[str, ...]) -> tuple[str, str]:
+    """Return the cluster that a call will wait for, and the person in whose name. Each is empty if there is not one."""
+    if name in ("submit_job", "cancel_job", "cancel_duplicate", "examine_job"):
+        return Job.objects.filter(pk=arguments[0]).values_list("cluster", "login").first() or ("", "")
     if name == "look_at_session":
-        return next((each.cluster for each in _session(UUID(arguments[0]))), "")
-    return ""
+        return Session.objects.filter(pk=arguments[0]).values_list("cluster", "login").first() or ("", "")
+    cluster, person, *_rest = (*arguments, "", "")
+    return cluster, person
 
 
-_job = written_once(lambda key: Job.objects.filter(pk=key).only("cluster").order_by())
-_session = written_once(lambda key: Session.objects.filter(pk=key).only("cluster").order_by())
 TASKS: dict[str, Callable[..., None]] = {
     "tick": tick,
-    "poll_cluster": poll_cluster,
-    "refresh_login": refresh_login,
+    "poll_cluster": _on_cluster(tracking.poll_queue),
+    "poll_nodes": _on_cluster(polling.poll_nodes),
+    "poll_accounting": _on_cluster(partial(poller.poll_accounting, readers=READERS)),
+    "refresh_login": _on_cluster(logins.refresh),
     "submit_job": submission.submit,
     "cancel_job": cancelling.cancel,
+    "cancel_duplicate": tracking.cancel_duplicate,
     "examine_job": examining.examine,
     "run_errand": errands.answer,
     "send_mail": notices.send_due_mail,
@@ -99,8 +102,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "keep_workloads": workloads.run,
     "tidy": operations.daily,
 }
-# In one worker. Otherwise a task with no arguments runs once at a time, and one with them on each of a lane's threads.
-AT_ONCE = {"poll_cluster": 1, "refresh_login": 2, "provision": provisioning.MAX_AT_ONCE}
+# How many calls one person may have running on one cluster, in one worker. Of other tasks, they may have one.
+AT_ONCE = {"run_errand": 4, "look_at_session": 4, "provision": provisioning.MAX_AT_ONCE}
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,

@@ -18,6 +18,7 @@ from clusters import snapshots
 from clusters.site import Cluster
 
 register = template.Library()
+CLOCK_SKEW_SECONDS = 5  # Between the machines of the web server and the workers.
 
 
 @register.simple_tag
@@ -42,13 +43,34 @@ def moment(value: datetime | None) -> str:
 
 @register.filter
 def ago(value: datetime) -> str:
-    seconds = max(int((timezone.now() - value).total_seconds()), 0)
-    return _("%d s ago") % seconds if seconds < 120 else _("%s ago") % timesince(value, depth=1)
+    seconds = int((timezone.now() - value).total_seconds())
+    if seconds < -CLOCK_SKEW_SECONDS:
+        return _("before the clock was set back")
+    return _("%d s ago") % max(seconds, 0) if seconds < 120 else _("%s ago") % timesince(value, depth=1)
 
 
 @register.inclusion_tag("clusters/freshness.html")
-def freshness(cluster: Cluster | None) -> dict[str, Any]:
-    return {"cluster": cluster, "state": cluster and snapshots.state(cluster)}
+def freshness(cluster: Cluster | None, *sources: str) -> dict[str, Any]:
+    """Say how old the figures beside it are. Each source is queue (the default), nodes, catalog or history."""
+    if cluster is None:
+        return {}
+    state = snapshots.state(cluster)
+    known = {
+        "queue": (_("jobs"), state.queue_at),
+        "nodes": (_("nodes and free GPUs"), state.nodes_at),
+        "catalog": (_("partitions and limits"), state.catalog_at),
+        "history": (_("past jobs"), state.history_until if state.has_accounting else state.queue_at),
+    }
+    ages = [known[each] for each in sources or ["queue"]]
+    moments = [moment for _words, moment in ages if moment]
+    is_behind = bool(state.accounting_error) and not {"catalog", "history"}.isdisjoint(sources)
+    return {
+        "cluster": cluster,
+        "state": state,
+        "ages": ages,
+        "oldest": min(moments, default=None),
+        "is_behind": is_behind,
+    }
 
 
 @register.simple_tag(takes_context=True)

@@ -3,18 +3,19 @@
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from django.utils.translation import gettext as _
 
-from accounts.credentials import run_once
 from clusters.site import Cluster
 from jobs.checks import body, inputs
 from jobs.checks.commands import UNKNOWN, Command
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
-from schedulers.shell import software
+from schedulers.shell import Result, software
 from schedulers.slurm.render import shell_path
+
+Run = Callable[..., Result]  # As `accounts.credentials.run_once`.
 
 _LOOK = r"""
     say() { printf '%s\0' "$@"; }
@@ -37,7 +38,7 @@ class Findings:
     sources: dict[int, str] = field(default_factory=dict)
 
 
-def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str) -> Findings:
+def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run) -> Findings:
     needed, outputs = inputs.find(draft), dict(_output_folders(draft))
     modules, activation = list(_module_steps(draft)), _activation(draft)
     conda = next(
@@ -69,7 +70,7 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str) -> Findi
             [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments)
             say environments "$found" """)
     lines.append(f'[[ -z $unknown ]] || say modules "$({software.LIST_MODULES})"')
-    result = run_once(cluster, "\n".join(lines), as_user=as_user, login=bool(modules or conda or activation))
+    result = run(cluster, "\n".join(lines), as_user=as_user, login=bool(modules or conda or activation))
     parts = result.text.split("\0")
     said = dict(zip(parts[::2], parts[1::2], strict=False))
     known = software.module_names(said.get("modules", ""))

@@ -1,6 +1,7 @@
 """All the checks, for one user on one cluster."""
 
 from dataclasses import dataclass
+from typing import NoReturn
 
 from django.utils.translation import gettext as _
 
@@ -12,7 +13,7 @@ from clusters.site import Cluster
 from jobs.checks import gpu_use, offline, on_cluster, resources
 from jobs.checks.problem import ERROR, Draft, Problem
 from jobs.fitting import Fit
-from schedulers.errors import Refused, SchedulerError
+from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.slurm import prepare, rest_job
 from schedulers.slurm.directives import ScriptError
 from schedulers.slurm.render import shell_path
@@ -43,8 +44,13 @@ class Review:
     is_partial: bool  # The login node did not answer, so files, modules and environments went unchecked.
     fit: Fit | None = None
 
+    @property
+    def holds_back(self) -> bool:
+        return any(each.code not in ("crlf", "bom", "cr") for each in self.problems)  # Submitting mends those.
 
-def review(proposal: Proposal) -> Review:
+
+def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) -> Review:
+    """`run` is the way to look on the login node."""
     cluster = proposal.cluster
     home = logins.known(cluster, proposal.login).home
     try:
@@ -55,7 +61,7 @@ def review(proposal: Proposal) -> Review:
     found, is_partial = on_cluster.Findings(), bool(snapshots.state(cluster).error)
     try:
         if not is_partial:
-            found = on_cluster.check(draft, cluster, as_user=proposal.login, folder=proposal.folder)
+            found = on_cluster.check(draft, cluster, as_user=proposal.login, folder=proposal.folder, run=run)
     except SchedulerError:
         is_partial = True
     has_slices = bool(fit.gpu_types) and all(each.is_slice for each in fit.gpu_types)
@@ -64,6 +70,15 @@ def review(proposal: Proposal) -> Review:
     further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_transport(cluster, draft)]
     problems += [each for each in further if each.line not in unfinished]
     return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial, fit)
+
+
+def review_without_waiting(proposal: Proposal) -> Review:
+    """Make the checks that need no answer from the cluster. The review is partial if the job calls for others."""
+
+    def do_not_run(*_arguments: object, **_options: object) -> NoReturn:
+        raise Unavailable
+
+    return review(proposal, run=do_not_run)
 
 
 def mend(proposal: Proposal, key: str) -> str:

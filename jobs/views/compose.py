@@ -8,6 +8,7 @@ from uuid import uuid4
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils.http import content_disposition_header
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods, require_POST
@@ -143,7 +144,8 @@ def _editor_to_form(request: Request) -> HttpResponse:
         return drafts.page(request, "jobs/paste.html", editor)
     proposal = drafts.proposal_of(request, editor)
     if not proposal.script.strip():
-        return redirect("jobs:new")
+        linked = {"cluster": proposal.cluster.name, "folder": proposal.folder}
+        return redirect(reverse("jobs:new", query={name: value for name, value in linked.items() if value}))
     return _form_page(request, importing.form_for(proposal, key=editor.cleaned_data["key"]))
 
 
@@ -152,14 +154,17 @@ def _form_to_editor(request: Request) -> HttpResponse:
     if not form.is_valid():
         return _form_page(request, form)
     proposal = importing.proposal_of(form)
-    blank = JobForm(request.user, importing.form_data(DEFAULTS | {"cluster": proposal.cluster.name}), lenient=True)
-    is_untouched = proposal.script == importing.proposal_of(blank).script  # Then they have come to paste their own.
-    return _editor_page(request, replace(proposal, script="") if is_untouched else proposal)
+    linked = {"cluster": proposal.cluster.name, "folder": request.POST.get("folder", "")}
+    blank = JobForm(request.user, importing.form_data(DEFAULTS | linked), lenient=True)
+    if proposal.script == importing.proposal_of(blank).script:  # Then they have come to paste their own.
+        proposal = replace(proposal, script="", folder=proposal.folder or blank.cleaned_data.get("folder", ""))
+    return _editor_page(request, proposal)
 
 
 def _first_editor(request: Request) -> HttpResponse:
     earlier = _earlier_job(request)
-    blank = drafts.proposal_of(request, ScriptForm(request.user, {"cluster": request.GET.get("cluster", "")}))
+    linked = {name: request.GET.get(name, "") for name in ("cluster", "folder")}
+    blank = drafts.proposal_of(request, ScriptForm(request.user, linked))
     if earlier and earlier.config:
         again = Proposal(request.user, earlier.config, retrying.unchanged(earlier), earlier.folder)
         return _editor_page(request, again, refusal=_refusal_of(earlier))

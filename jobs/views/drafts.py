@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from dataclasses import replace
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -11,7 +12,7 @@ from django.views.decorators.http import require_POST
 
 from accounts.web import Request, limit_rate
 from jobs import forecast, importing, submission
-from jobs.checks.review import Proposal, mend, review
+from jobs.checks.review import Proposal, mend, review, review_without_waiting
 from jobs.fields import under_home
 from jobs.forms import JobForm
 from jobs.script_form import ScriptForm, SubmitForm
@@ -44,30 +45,49 @@ def changed(request: Request, proposal: Proposal) -> str:
 
 
 def submit(request: Request, form: SubmitForm, proposal: Proposal, typed: Any = None) -> HttpResponse | dict[str, Any]:
-    """The way to the new job, or else what the page must show."""
-    if "anyway" not in request.POST and request.POST.get("checked") not in _receipts(proposal):
-        found = review(proposal)
-        if any(each.code not in ("crlf", "bom", "cr") for each in found.problems):  # Submitting mends those.
-            return {"review": found, "held_back": True}
+    """Return the way to the new job, or else what the page must show.
+
+    It never waits for the cluster. If the page's own check had not come back, the worker makes it before sending.
+    """
+    needs_checks, receipt = False, request.POST.get("checked")
+    if "anyway" not in request.POST and receipt not in _clean_receipts(proposal):
+        found = review_without_waiting(proposal)
+        if found.holds_back or (found.is_partial and receipt == _receipt(proposal, "problems")):
+            return {"review": replace(found, is_partial=False) if found.problems else None, "held_back": True}
+        needs_checks = found.is_partial
     cluster, script = proposal.cluster.name, normalise(proposal.script)
     key = form.request_key(cluster, script, proposal.folder)
     try:
         job = submission.request_job(
-            user=request.user, cluster_name=cluster, script=script, key=key, folder=proposal.folder, typed=typed
+            user=request.user,
+            cluster_name=cluster,
+            script=script,
+            key=key,
+            folder=proposal.folder,
+            typed=typed,
+            needs_checks=needs_checks,
         )
     except Refused as error:
         return {"refusal": error}
     return redirect(job)
 
 
-def _receipts(proposal: Proposal) -> list[str]:
+def _receipt(proposal: Proposal, verdict: object) -> str:
+    """The page's check leaves this in the form, to say what it found in this very job."""
+    job = (proposal.user.pk, proposal.cluster.name, proposal.folder, proposal.script)
+    return hashlib.sha256(ascii((job, verdict)).encode()).hexdigest()
+
+
+def _clean_receipts(proposal: Proposal) -> list[str]:
     """The first is given when the checks find nothing. For 20 to 40 seconds the same job is not checked again."""
-    job, period = (proposal.user.pk, proposal.cluster.name, proposal.folder, proposal.script), time.time() // 20
-    return [hashlib.sha256(ascii((job, each)).encode()).hexdigest() for each in (period, period - 1)]
+    period = time.time() // 20
+    return [_receipt(proposal, period), _receipt(proposal, period - 1)]
 
 
 def page(request: Request, template: str, form: SubmitForm, **context: Any) -> HttpResponse:
     refusal = context.get("refusal")
+    if isinstance(refusal, Refused) and refusal.field == submission.CHECKS:
+        context["held_back"] = True
     if isinstance(refusal, Refused) and refusal.field in form.fields and refusal.field not in form.errors:
         form.add_error(refusal.field, str(refusal))
     is_turned_down = request.method == "POST" and (refusal or form.errors or context.get("held_back"))
@@ -80,7 +100,9 @@ def check(request: Request) -> HttpResponse:
     form = _posted(request)
     proposal = proposal_of(request, form)
     found = None if form.is_blank else review(proposal)
-    receipt = _receipts(proposal)[0] if found and not (found.problems or found.is_partial) else ""
+    receipt = ""
+    if found and not found.is_partial:
+        receipt = _receipt(proposal, "problems") if found.holds_back else _clean_receipts(proposal)[0]
     return render(request, "jobs/checks.html", {"form": form, "review": found, "receipt": receipt})
 
 

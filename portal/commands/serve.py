@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
 
     from accounts import people, tokens
     from clusters import dispatch
-    from jobs import tracking
+    from jobs import poller
     from workers.embedded import EmbeddedWorker
 
     first = settings.SITE.clusters[0]
@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> None:
         print(filling.invitation(), flush=True)
     if not settings.BROKER_URL:
         if settings.SITE.is_trial:
-            tracking.poll(first)  # So that the first page already has GPUs to show.
+            poller.poll(first)  # So that the first page already has GPUs to show.
         worker = EmbeddedWorker()
         dispatch.use(worker.send)
         worker.start()

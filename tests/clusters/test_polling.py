@@ -8,7 +8,7 @@ from django.utils import timezone
 from clusters import connections, history, polling, snapshots
 from clusters.models import ClusterState
 from clusters.site import Site
-from jobs import tracking
+from jobs import poller
 
 
 @pytest.mark.parametrize("impatient", [False, True])
@@ -18,14 +18,14 @@ def test_no_minute_holds_more_status_calls_than_the_budget(app, monkeypatch, imp
     app.work()
     clock, calls, backend = [timezone.now() + timedelta(minutes=1)], [], connections.backend(app.cluster)
     monkeypatch.setattr(timezone, "now", lambda: clock[0])
-    for name in ("queue", "nodes", "history", "usage", "ended_between"):
+    for name in ("queue", "nodes", "history", "usage", "ended_between", "catalog"):
         real = getattr(backend, name)
         monkeypatch.setattr(backend, name, lambda *args, real=real: calls.append(clock[0]) or real(*args))
     for _second in range(200):
         clock[0] += timedelta(seconds=1)
         if impatient:
             polling.poll_soon("trial")
-        tracking.poll(app.cluster)
+        poller.poll(app.cluster)
     assert max(sum(start <= call < start + timedelta(minutes=1) for call in calls) for start in calls) <= 12
     assert max(later - call for call, later in zip(calls, calls[1:], strict=False)) <= timedelta(seconds=16)  # noqa: RUF007
 

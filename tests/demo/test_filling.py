@@ -60,9 +60,10 @@ def test_a_term_of_samples_that_the_portal_keeps_and_works_beside(app):
     needs = helping.needs(Course.objects.get(state="approved"))
     assert all([needs.never_started, needs.failing, needs.idle, needs.causes])
 
+    samples.filter(state=State.NEW).delete()  # It would really be sent.
     before = held(app)
     filling.fill("trial")
-    ClusterState.objects.update(poll_early=True, calls_left=None, history_read_at=None, history_reread_at=None)
+    ClusterState.objects.update(calls={}, history_read_at=None, history_reread_at=None)
     for name in SCHEDULE:
         TASKS[name]()
         app.work()

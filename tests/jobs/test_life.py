@@ -3,12 +3,15 @@
 import re
 from dataclasses import replace
 from datetime import timedelta
+from uuid import uuid4
 
 import pytest
 from django.utils import timezone
 
 from clusters import connections
-from jobs import sweep, tracking
+from core import leases
+from core.models import Lease
+from jobs import lookups, submission, sweep, tracking
 from jobs.models import Job
 from schedulers.errors import Unavailable
 from schedulers.types import JobSpec
@@ -100,7 +103,7 @@ def test_a_claim_that_never_reached_the_cluster_is_sent_again_but_only_after_the
     Job.objects.update(state="submitting", claimed_at=timezone.now())
     app.tick()
     assert states() == ["submitting"]
-    Job.objects.update(claimed_at=timezone.now() - tracking.DOUBT)
+    Job.objects.update(claimed_at=timezone.now() - tracking.SUBMIT_TIMEOUT)
     assert app.until(job, "completed").remote_id == "1"
 
 
@@ -123,14 +126,13 @@ def test_an_old_job_with_the_same_id_lends_a_new_one_nothing(app, monkeypatch):
     eventually(lambda: app.tick() or Job.objects.get().missing_since)
     assert states() == ["running"]
 
-    monkeypatch.setattr(backend, "find", lambda *args, **options: [])
     Job.objects.update(missing_since=timezone.now() - tracking.MISSING)
     job = app.until(job, "unknown")
     assert "cannot tell how it ended" in app.browser("alice").get(job.get_absolute_url()).text
 
 
-def test_accounting_that_is_down_ends_no_job(app, monkeypatch):
-    job, backend = app.until(app.request("sleep 60"), "running"), connections.backend(app.cluster)
+def test_a_job_that_left_the_queue_while_accounting_was_down_gets_its_true_end_later(app, monkeypatch):
+    job, backend = app.until(app.request("sleep 1; exit 3"), "running"), connections.backend(app.cluster)
     asked = []
 
     def down(ids):
@@ -138,10 +140,58 @@ def test_accounting_that_is_down_ends_no_job(app, monkeypatch):
         raise Unavailable("slurmdbd is down")
 
     monkeypatch.setattr(backend, "queue", list)
-    monkeypatch.setattr(backend, "history", down)
-    Job.objects.update(missing_since=timezone.now() - timedelta(days=1))
-    eventually(lambda: app.tick() or asked)
-    assert (asked[0], states()) == ([job.remote_id], ["running"])
+    with monkeypatch.context() as outage:
+        outage.setattr(backend, "history", down)
+        eventually(lambda: app.tick() or asked)
+        assert (asked[0], states()) == ([job.remote_id], ["running"])
+        last_seen = Job.objects.get().ended_at
+        Job.objects.update(missing_since=timezone.now() - tracking.MISSING)
+        assert app.until(job, "unknown").ended_at == last_seen
+    assert app.until(job, "failed").exit_code == 3
+
+
+def test_a_job_that_accounting_lists_as_running_for_good_is_still_settled(app, monkeypatch):
+    job = app.until(app.request("sleep 60"), "running")
+    monkeypatch.setattr(connections.backend(app.cluster), "queue", list)
+    eventually(lambda: app.tick() or Job.objects.get().retry_at > job.retry_at)
+    Job.objects.filter(missing_since__isnull=False).update(missing_since=timezone.now() - tracking.MISSING)
+    assert app.until(job, "unknown").statuses[0].state == "unknown"
+
+
+def test_the_job_of_a_worker_that_died_is_sent_again_at_once_and_that_of_a_slow_one_never(app):
+    job, long_ago = app.request("true"), timezone.now() - timedelta(days=1)
+    app.tasks.clear()
+    Job.objects.update(state="submitting", claimed_at=long_ago)
+    with leases.hold(submission.lease_of(job)):
+        app.tick()
+    assert Job.objects.values_list("state", "missing_since").get() == ("submitting", None)
+    Job.objects.update(claimed_at=timezone.now())
+    Lease.objects.create(name=submission.lease_of(job), token=uuid4(), renewed_at=timezone.now() - leases.LIFETIME)
+    assert app.until(job, "completed").remote_id == "1"
+
+
+@pytest.mark.parametrize("has_arrived", [True, False])
+def test_doubts_older_than_the_queues_memory_are_settled_together(app, monkeypatch, has_arrived):
+    jobs, backend, calls = [app.request("true") for _each in range(3)], connections.backend(app.cluster), []
+    if has_arrived:
+        app.until(jobs[-1], "completed")
+        monkeypatch.setattr(backend, "queue", list)
+    app.tasks.clear()
+    forgotten = {"remote_id": "", "records": [], "claimed_at": timezone.now() - timedelta(seconds=290)}
+    Job.objects.update(state="submitting", **forgotten)
+    by_marker = lookups._by_marker
+    monkeypatch.setattr(lookups, "_by_marker", lambda turn, found: calls.append(len(found)) or by_marker(turn, found))
+    assert sorted(app.until(job, "completed").remote_id for job in jobs) == ["1", "2", "3"]
+    assert calls[0] == 3
+
+
+def test_an_array_with_tasks_that_ended_unseen_waits_for_accounting(app, monkeypatch):
+    job, backend = app.request("#SBATCH -a 1-3\nexit $((SLURM_ARRAY_TASK_ID == 1))"), connections.backend(app.cluster)
+    queue = backend.queue
+    submission.submit(job.pk)
+    eventually(lambda: all(each.state.is_final for each in queue()))
+    monkeypatch.setattr(backend, "queue", lambda: queue()[1:])
+    assert app.until(job, "completed", "failed").task_counts == {"failed": 1, "completed": 2}
 
 
 @pytest.mark.parametrize("transport", ["ssh", "rest"])

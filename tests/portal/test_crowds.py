@@ -65,11 +65,12 @@ def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(
     fields = DEFAULTS | {"command": "echo hello", "key": "k"}
     [receipt] = re.findall(r'name="checked" value="(\w+)"', alice.post("/jobs/check/", fields).text)
     broken = fields | {"command": "python absent.py", "checked": receipt}
-    assert 'name="checked"' not in alice.post("/jobs/check/", broken).text
-    assert (alice.post("/jobs/new/", broken).status_code, Job.objects.exists()) == (422, False)
+    assert receipt not in alice.post("/jobs/check/", broken).text
+    assert alice.post("/jobs/new/", broken).status_code == 302
+    assert Job.objects.get().needs_checks
 
-    reviews, review = [], drafts.review
-    monkeypatch.setattr(drafts, "review", lambda proposal: reviews.append(clock.seconds) or review(proposal))
+    reviews, review = [], drafts.review_without_waiting
+    monkeypatch.setattr(drafts, "review_without_waiting", lambda job: reviews.append(clock.seconds) or review(job))
     for clock.seconds in (39, 40):
         assert alice.post("/jobs/new/", fields | {"checked": receipt}).status_code == 302
     assert reviews == [40]
@@ -99,12 +100,12 @@ def test_visitors_who_give_up_leave_no_database_connection_taken(portal, postgre
     portal.env["PORTAL_DATABASE_URL"] = postgres_url
     portal.serve()
     api = portal.api("alice")
-    request = f"GET /api/v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: {api.headers['Authorization']}\r\n\r\n"
+    tokens = [each.headers["Authorization"] for each in (api, portal.api("bob"))]
     with psycopg.connect(postgres_url) as blocker:
         blocker.execute("LOCK TABLE jobs_job")
         visitors = [socket.create_connection(("127.0.0.1", portal.port)) for _each in range(30)]
-        for visitor in visitors:
-            visitor.sendall(request.encode())
+        for visitor, token in zip(visitors, tokens * 15, strict=True):
+            visitor.sendall(f"GET /api/v1/jobs HTTP/1.1\r\nHost: localhost\r\nAuthorization: {token}\r\n\r\n".encode())
         eventually(lambda: blocker.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0] >= 12)
         for visitor in visitors:
             visitor.close()

@@ -28,10 +28,10 @@ from django.test.utils import CaptureQueriesContext
 from clusters.models import ClusterState
 from jobs import tracking
 for _poll in ("first", "next"):
-    ClusterState.objects.update(poll_early=True, calls_left=None)
+    ClusterState.objects.update(calls={})
     began = time.process_time()
     with CaptureQueriesContext(connection) as queries:
-        tracking.poll(settings.SITE.clusters[0])
+        tracking.poll_queue(settings.SITE.clusters[0])
     writes = [each for each in queries if "queueentry" in each["sql"][:60] and not each["sql"].startswith("SELECT")]
     print(time.process_time() - began, len(writes), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
 """

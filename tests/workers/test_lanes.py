@@ -5,25 +5,25 @@ from workers import tasks
 from workers.lanes import Lanes
 
 
-def test_a_cluster_that_hangs_holds_up_only_its_own_lane(monkeypatch):
+def test_neither_a_cluster_nor_a_person_that_hangs_holds_up_another(monkeypatch):
     answers, started = threading.Event(), []
 
-    def refresh(cluster, user):
-        started.append((cluster, user))
-        if cluster == "dead":
+    def run(cluster, person, number):
+        started.append((cluster, person, number))
+        if cluster == "dead" or person.startswith("stuck"):
             answers.wait()
 
-    monkeypatch.setitem(tasks.TASKS, "refresh_login", refresh)
-    lanes = Lanes(4)
-    for user in "abcdddd":
-        lanes.send("refresh_login", ("dead", user))
-    lanes.send("refresh_login", ("sound", "a"))
-    eventually(lambda: len(started) == 3)
-    assert sorted(started) == [("dead", "a"), ("dead", "b"), ("sound", "a")]
+    monkeypatch.setitem(tasks.TASKS, "refresh_login", run)
+    lanes, stuck = Lanes(2), [("sound", f"stuck-{each}", "0") for each in range(5)]
+    behind = [("sound", "stuck-0", str(number)) for number in range(1, 12)]
+    for call in [("dead", "ada", "0"), *stuck, *behind, *behind, ("sound", "ada", "0")]:
+        lanes.send("refresh_login", call)
+    eventually(lambda: ("sound", "ada", "0") in started)
+    assert sorted(started) == [("dead", "ada", "0"), ("sound", "ada", "0"), *stuck]
     answers.set()
-    eventually(lambda: len(started) >= 5)
+    eventually(lambda: behind[-1] in started)
     lanes.close(10)
-    assert sorted(started[3:]) == [("dead", "c"), ("dead", "d")]
+    assert started[7:] == behind
 
 
 def test_a_task_that_fails_leaves_its_lane_working(monkeypatch):
@@ -35,6 +35,6 @@ def test_a_task_that_fails_leaves_its_lane_working(monkeypatch):
         assert eventually(lambda count=count: len(done) == count)
 
 
-def test_a_jobs_tasks_go_to_its_clusters_lane(app):
+def test_a_jobs_tasks_go_to_the_lane_of_its_cluster_and_its_owner(app):
     job = str(app.request("true").pk)
-    assert [tasks.cluster_of(name, (job,)) for name in ("submit_job", "cancel_job", "examine_job")] == ["trial"] * 3
+    assert {tasks.lane_of(name, (job,)) for name in ("submit_job", "cancel_job", "examine_job")} == {("trial", "alice")}

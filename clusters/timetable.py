@@ -1,0 +1,77 @@
+"""Shares a cluster's budget of status calls among the kinds of call, so that none can starve another.
+
+Of the default 12 calls a minute, the queue has 5, the nodes 3, and accounting 2. The last 2 are spare, for the moment
+after someone has changed something. No share can borrow from another, so no minute holds more than the budget.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+MINUTE = 60
+DEFAULT_BUDGET = 12
+
+
+class Kind(StrEnum):
+    QUEUE = "queue"
+    NODES = "nodes"
+    CATALOG = "catalog"
+    LOOKUP = "lookup"  # Of jobs that the queue does not list.
+    HISTORY = "history"
+    USAGE = "usage"  # Of the portal's jobs that have just ended.
+    COURSE_USAGE = "course usage"  # Of all runs that are charged to a course.
+
+
+# The kinds that take turns in accounting's share, with the seconds that each can bear to wait between its calls.
+_PATIENCE = {Kind.CATALOG: 60, Kind.LOOKUP: 60, Kind.HISTORY: 120, Kind.USAGE: 120, Kind.COURSE_USAGE: 240}
+
+
+@dataclass
+class Calls:
+    """When calls were made, in seconds since 1970."""
+
+    latest: dict[str, float] = field(default_factory=dict)  # By kind.
+    accounting: list[float] = field(default_factory=list)
+    spare: list[float] = field(default_factory=list)
+
+
+class Timetable:
+    """Says which calls may be made at the moment `now`, and notes them in `calls`."""
+
+    def __init__(self, budget: int, calls: Calls, now: float) -> None:
+        queue, nodes, self._accounting = (max(budget * share // DEFAULT_BUDGET, 1) for share in (5, 3, 2))
+        self._spare = budget - queue - nodes - self._accounting
+        self._pauses = {Kind.QUEUE: MINUTE / queue, Kind.NODES: MINUTE / nodes}
+        self._now = now
+        # A call that lies ahead was made before the clock was set back. Waiting for it would stop the poller.
+        self.calls = Calls(
+            {kind: at for kind, at in calls.latest.items() if at <= now + 1},
+            [at for at in calls.accounting if now - MINUTE < at <= now + 1],
+            [at for at in calls.spare if now - MINUTE < at <= now + 1],
+        )
+
+    def pause(self, kind: Kind) -> float:
+        """Return the seconds from one routine call of this kind to the next, at the least."""
+        return self._pauses.get(kind, MINUTE / self._accounting)
+
+    def allows(self, kind: Kind, *, early: bool = False) -> bool:
+        """With `early`, someone is waiting for the answer, and a spare call will do."""
+        return self._is_routine(kind) or (early and len(self.calls.spare) < self._spare)
+
+    def take(self, kind: Kind, *, early: bool = False) -> bool:
+        if not self.allows(kind, early=early):
+            return False
+        if not self._is_routine(kind):
+            self.calls.spare.append(self._now)
+        elif kind in _PATIENCE:
+            self.calls.accounting.append(self._now)
+        self.calls.latest[kind] = self._now
+        return True
+
+    def by_urgency(self, kinds: Iterable[Kind]) -> list[Kind]:
+        """Order accounting's kinds by when each one's patience ends."""
+        return sorted(kinds, key=lambda kind: self.calls.latest.get(kind, 0) + _PATIENCE[kind])
+
+    def _is_routine(self, kind: Kind) -> bool:
+        has_room = kind not in _PATIENCE or len(self.calls.accounting) < self._accounting
+        return has_room and self._now - self.calls.latest.get(kind, 0) >= self.pause(kind)

@@ -1,0 +1,99 @@
+"""Asks accounting what became of the jobs that the queue does not list, all in one call."""
+
+from datetime import timedelta
+
+from django.db.models import Q
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from clusters import polling
+from clusters.site import Cluster
+from core import clock
+from jobs import tracking
+from jobs.models import Job, JobQuerySet
+from schedulers.errors import CannotTell
+from schedulers.slurm.records import CLOCK_SKEW, search_history
+from schedulers.types import LIVE_STATES, JobStatus, State
+
+AT_ONCE = 200  # Every transport takes that many ids in one call.
+
+
+def wanted(cluster: Cluster) -> JobQuerySet:
+    is_due = Q(state__in=LIVE_STATES) | clock.due("retry_at", tracking.KEEP_LOOKING)
+    return tracking.followed(cluster).filter(is_due, missing_since__isnull=False)
+
+
+def look_up(turn: polling.Turn) -> None:
+    """Make the one call that the job which has waited longest needs. It serves the others of its kind too."""
+    jobs = sorted(wanted(turn.cluster), key=lambda job: (job.is_final, job.retry_at))
+    if not jobs:
+        return
+    first = jobs[0]
+    has_waited = not first.remote_id or clock.age(first.missing_since) > tracking.MISSING
+    if has_waited and not first.is_final and not tracking.poller_sees_all(turn.cluster):
+        _find_as_owner(turn, first)
+    elif first.remote_id:
+        _by_id(turn, [job for job in jobs if job.remote_id][:AT_ONCE])
+    else:
+        _by_marker(turn, [job for job in jobs if not job.remote_id])
+
+
+def _by_id(turn: polling.Turn, jobs: list[Job]) -> None:
+    history = turn.backend.history([job.remote_id for job in jobs])
+    for job in jobs:
+        _settle(job, tracking.records_of(job, history))
+
+
+def _by_marker(turn: polling.Turn, jobs: list[Job]) -> None:
+    """Such a job got no answer too long ago for the queue to remember it. If it arrived, it has ended."""
+    since = min(job.claimed_at or job.created_at for job in jobs)
+    ended = turn.backend.ended_between(since - CLOCK_SKEW, timezone.now() + CLOCK_SKEW)
+    for job in jobs:
+        own = None if ended is None else [each for each in ended if each.user == job.login]
+        try:
+            found = tracking.records_of(job, search_history(own, job.marker, job.claimed_at or job.created_at))
+        except CannotTell as error:
+            _cannot_tell(job, str(error))
+            continue
+        if found or job.is_final:
+            _settle(job, found)
+        else:
+            tracking.send_again(job)
+
+
+def _find_as_owner(turn: polling.Turn, job: Job) -> None:
+    """Look as the job's owner, who sees it even where the poller may not."""
+    _put_off(job)
+    try:
+        found = turn.backend.find(job.marker, as_user=job.login, since=job.claimed_at or job.created_at)
+    except CannotTell as error:
+        _cannot_tell(job, str(error))
+        return
+    if found := tracking.records_of(job, found):
+        tracking.apply(job, found)
+    elif job.remote_id:
+        tracking.give_up(job, _("The cluster has no record of it."))
+    else:
+        tracking.send_again(job)
+
+
+def _settle(job: Job, found: list[JobStatus]) -> None:
+    """Accounting may lag, or list as running for good a job that the controller has lost. Only an end is taken."""
+    latest = {each.record_id: each for each in sorted(found, key=lambda each: each.submitted_at or job.created_at)}
+    if found and all(each.state.is_final for each in latest.values()):
+        tracking.apply(job, found)
+    else:
+        _put_off(job)
+
+
+def _cannot_tell(job: Job, why: str) -> None:
+    if job.state == State.UNKNOWN:
+        _put_off(job)
+    else:
+        tracking.give_up(job, why)
+
+
+def _put_off(job: Job) -> None:
+    """Send the job to the back of the line. One that has been given up is asked about less and less often."""
+    pause = min(clock.age(job.missing_since), timedelta(days=1)) if job.is_final else timedelta()
+    Job.objects.filter(pk=job.pk, state=job.state).update(retry_at=timezone.now() + pause)
