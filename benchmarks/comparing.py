@@ -8,6 +8,7 @@ from statistics import median
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from benchmarks.cards import contradicts
 from benchmarks.metrics import METRICS, PEAK_OF
 from benchmarks.models import Result
 from clusters import gpus
@@ -58,7 +59,10 @@ def groups(cluster: Cluster, metric: str) -> list[Group]:
         results = results.exclude(is_correct=False)  # The speed of a wrong answer means nothing.
     sorted_out: dict[tuple[str, bool, bool], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results.select_related("run").order_by("run__measured_at", "pk"):
-        sorted_out[result.run.gpu_type, result.run.on_gpu, result.run.job_id is None][result.run.node].append(result)
+        run = result.run
+        if run.job_id is None and run.on_gpu and contradicts(run.device, gpus.describe(cluster, run.gpu_type)):
+            continue  # A log that was filed under another card says nothing of this one.
+        sorted_out[run.gpu_type, run.on_gpu, run.job_id is None][run.node].append(result)
     found = [
         Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in sorted_out.items()
     ]

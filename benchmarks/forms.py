@@ -8,10 +8,10 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.forms.fields import DayField
-from benchmarks import reading, running
+from benchmarks import cards, reading, running
+from client import text
 from clusters.gpus import Stock
 from jobs.fields import LineField, PathField
-from schedulers import text
 
 
 class _OnAGpu(forms.Form):
@@ -55,6 +55,30 @@ class UploadForm(_OnAGpu):
 
     def __init__(self, stocks: list[Stock], *arguments: Any) -> None:
         super().__init__(stocks, [("", _("Not known"))], *arguments, prefix="upload")
+        self._stocks = {each.type.key: each for each in stocks}
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if (stock := self._stocks.get(given.get("gpu", ""))) is None:
+            return
+        if given.get("node") and given["node"] not in (node.name for node in stock.nodes):
+            self.add_error("node", _("That node has no GPU of this type."))
+        for device in sorted(given["log"].devices)[:20] if "log" in given else ():
+            words = {"device": device, "type": stock.type.title}
+            if cards.contradicts(device, stock.type):
+                message = _(
+                    "The log was measured on %(device)s, not on %(type)s. Choose that GPU type. "
+                    "If they are the same card, give the type that title in the site file."
+                )
+            elif cards.model_of(device) and not cards.models_of(stock.type):
+                message = _(
+                    "The log was measured on %(device)s, and the portal does not know which card %(type)s is. "
+                    "Give the type a title in the site file, and upload it again."
+                )
+            else:
+                continue
+            self.add_error("log", message % words)
+            return
 
     def clean_day(self) -> Any:
         if not 0 <= (timezone.localdate() - self.cleaned_data["day"]).days + 1 < 365:

@@ -15,6 +15,7 @@ _NUMBER = r"(?<![\d.])(\d{1,12}(?:\.\d{1,9})?)"
 @dataclass
 class Reading:
     device: str = ""
+    devices: set[str] = field(default_factory=set)  # Every one that the log names. `device` is the last.
     on_gpu: bool = True
     driver: str = ""
     versions: dict[str, str] = field(default_factory=dict)
@@ -31,6 +32,8 @@ def read(log: str) -> Reading:
                 _own_line(found, json.loads(line.partition("BENCH ")[2]))
         else:
             _tool_line(found, line[:500].rstrip())
+        if found.device and found.on_gpu:
+            found.devices.add(found.device)
     if len(samples := found.values.get("dcgm_tensor", [])) > 2:
         del samples[0]  # Its first second includes the warm-up.
     if "memtest_errors" in found.values:
