@@ -2,25 +2,31 @@
 
 from datetime import timedelta
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
 from clusters import connections, polling
 from clusters.dispatch import enqueue
+from clusters.errands import by_a_worker
+from clusters.models import PastRun
 from jobs.models import Job, JobEvent, JobQuerySet
 from jobs.transitions import move
-from schedulers.types import State
+from schedulers.slurm.records import CLOCK_SKEW
+from schedulers.types import JobStatus, State
 
 REPEAT_AFTER = timedelta(seconds=30)
 
 
 @transaction.atomic
-def ask_to_cancel(jobs: JobQuerySet) -> int:
-    """Returns how many of them had not yet ended."""
+def ask_to_cancel(jobs: JobQuerySet, *, why: str = "") -> int:
+    """Return how many of them had not yet ended. `why` is a sentence for the owner, where it was not their wish."""
     live = list(jobs.live())
     for job in live:
         now = timezone.now()
-        if Job.objects.filter(pk=job.pk, cancel_asked_at=None).update(cancel_asked_at=now, retry_at=now):
+        asked = {"cancel_asked_at": now, "retry_at": now, "cancel_note": why}
+        if Job.objects.filter(pk=job.pk, cancel_asked_at=None).update(**asked):
+            vars(job).update(asked)
             JobEvent.objects.create(job=job, kind="cancel_asked")
         if job.state == State.NEW and move(job, State.CANCELLED, note=""):
             continue
@@ -28,6 +34,25 @@ def ask_to_cancel(jobs: JobQuerySet) -> int:
             Job.objects.filter(pk=job.pk).update(retry_at=now + REPEAT_AFTER)
             enqueue("cancel_job", job.pk)
     return len(live)
+
+
+def canceller(job: Job) -> str:
+    """Return whom accounting names for a job that was cancelled outside the portal, once its history has been read."""
+    if job.state != State.CANCELLED or job.cancel_asked_at or not job.remote_id.isdecimal():
+        return ""
+    runs = PastRun.objects.filter(cluster=job.cluster, job_id=job.remote_id, user=job.login, state=State.CANCELLED)
+    stored = (
+        runs.filter(ended_at__gte=job.created_at - CLOCK_SKEW).order_by("ended_at").values_list("status", flat=True)
+    )
+    named = [*(each.cancelled_by for each in job.statuses), *(each.get("cancelled_by") for each in stored[:20])]
+    return next(filter(None, named), "")
+
+
+@by_a_worker
+def service_records(cluster_name: str, job_id: str) -> list[JobStatus]:
+    """Return what Ray or Kubernetes says of a job now."""
+    cluster = settings.SITE.cluster(cluster_name)
+    return connections.backend(cluster).history([job_id]) if cluster else []
 
 
 def cancel(job_id: str) -> None:

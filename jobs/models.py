@@ -15,6 +15,11 @@ from schedulers.types import LIVE_STATES, JobStatus, State
 MARKER_PREFIX = "gpu-portal:"
 
 
+def is_short_of(run_time: timedelta | None, limit_minutes: int | None) -> bool:
+    """Slurm says TIMEOUT too when a budget or a reservation runs out. Only the time used tells them apart."""
+    return bool(run_time is not None and limit_minutes and run_time.total_seconds() < 60 * limit_minutes - 10)
+
+
 class JobQuerySet(models.QuerySet["Job"]):
     def visible_to(self, user: User) -> "JobQuerySet":
         return self.filter(owner=user)
@@ -24,6 +29,9 @@ class JobQuerySet(models.QuerySet["Job"]):
 
     def waiting(self) -> "JobQuerySet":
         return self.live().exclude(state=State.RUNNING)
+
+    def unsent(self) -> "JobQuerySet":
+        return self.filter(state__in=(State.NEW, State.SUBMITTING))
 
     def for_lists(self) -> "JobQuerySet":
         return self.defer("script", "typed", "records", "usage", "earlier_runs", "task_diagnoses")
@@ -57,6 +65,7 @@ class Job(models.Model):
     nodes = models.TextField(blank=True)
     gpus = models.JSONField(default=dict)
     gpu_fraction = models.FloatField(default=1, help_text="The part of each of those GPUs that it holds.")
+    shards = models.PositiveIntegerField(default=0, help_text="Slurm's shares of a GPU, which `gpus` leaves out.")
     cpus = models.PositiveIntegerField(null=True)
     memory_mib = models.PositiveBigIntegerField(null=True)
     time_limit_minutes = models.PositiveBigIntegerField(null=True)
@@ -149,6 +158,10 @@ class Job(models.Model):
     @property
     def time_limit(self) -> timedelta | None:
         return timedelta(minutes=self.time_limit_minutes) if self.time_limit_minutes else None
+
+    @property
+    def was_cut_short(self) -> bool:
+        return self.state == State.TIMEOUT and self.is_batch and is_short_of(self.run_time, self.time_limit_minutes)
 
     @property
     def time_left(self) -> timedelta | None:

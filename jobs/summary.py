@@ -57,6 +57,7 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
         "nodes": lead.nodes,
         "gpus": lead.gpus,
         "gpu_fraction": lead.gpu_fraction,
+        "shards": sum(lead.shards.values()),
         "cpus": lead.cpus,
         "memory_mib": lead.memory_mib,
         "time_limit_minutes": lead.time_limit_minutes,

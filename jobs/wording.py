@@ -2,7 +2,7 @@
 
 import signal
 
-from django.utils.translation import gettext
+from django.utils.translation import gettext, ngettext
 from django.utils.translation import gettext_lazy as _
 
 from clusters import gpus
@@ -24,6 +24,7 @@ STATES = {
     State.UNKNOWN: _("Outcome unknown"),
 }
 SUSPENDED = _("Suspended")
+PAUSED = _("It is paused until the scheduler resumes it. The pause does not count as time used.")
 EVENTS = {
     **{state.value: words for state, words in STATES.items()},
     "created": _("Submitted"),
@@ -32,6 +33,9 @@ EVENTS = {
     "requeued": _("Put back in the queue"),
     "cancel_asked": _("Asked to cancel"),
     "refused": _("Refused"),
+    "held": _("Put on hold"),
+    "released": _("Released"),
+    "extended": _("Given more time"),
 }
 
 _ENDINGS = {
@@ -52,8 +56,10 @@ _OTHERS = {
 }
 
 
-def gpu_words(cluster: Cluster | None, counts: dict[str, int], fraction: float = 1) -> str:
-    """Name a job's GPUs. Ray can give a job a part of a card."""
+def gpu_words(cluster: Cluster | None, counts: dict[str, int], fraction: float = 1, shards: int = 0) -> str:
+    """Name a job's GPUs. Ray can give a job a part of a card, and Slurm shards of one."""
+    if shards:
+        return ngettext("%d GPU shard", "%d GPU shards", shards) % shards
     whole = ", ".join(gpus.describe(cluster, name).count_of(count) for name, count in counts.items())
     if whole and fraction < 1:
         return gettext("%(part)s of %(whole)s") % {"part": f"{100 * fraction:.3g}%", "whole": whole}
@@ -75,19 +81,42 @@ def explanation(job: Job) -> str:
         return gettext("It has left the cluster's queue. The portal is finding out how it ended.")
     if job.cancel_asked_at and not job.is_final:
         return gettext("It is to be cancelled. The portal has not yet seen it stop.")
+    if job.state == State.CANCELLED and job.cancel_note:
+        return job.cancel_note
+    if job.state == State.NEW and job.note:
+        return f"{job.note} {gettext('It waits in the portal. You can close this page.')}"
+    if job.is_final:
+        return " ".join(filter(None, [_ending(job), _late_cancel(job), job.note]))
     if job.reason and not job.is_batch:  # Ray's and Kubernetes' reasons come in plain words.
         return job.reason
     if job.state == State.QUEUED:
         return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
-    if job.is_suspended and not job.is_final:
-        return gettext(
-            "It is paused, and goes on when the scheduler resumes it. The pause does not count as time used."
-        )
-    if job.state == State.COMPLETED and job.diagnosis:
-        return gettext("It ended with exit code 0, but its output shows an error.")
-    if job.state == State.FAILED:
-        return _failure(job)
+    if job.is_suspended:
+        return str(PAUSED)
     return f"{_OTHERS[State(job.state)]} {job.note}".strip()
+
+
+def _ending(job: Job) -> str:
+    found = job.diagnosis or {}
+    if job.reason and not job.is_batch:
+        return job.reason
+    if found.get("faulty_tasks"):
+        counts = {"faulty": found["faulty_tasks"], "all": sum(job.task_counts.values())}
+        if job.state == State.COMPLETED:
+            return gettext("Every run ended with exit code 0, but %(faulty)d of %(all)d show an error.") % counts
+        return gettext("%(faulty)d of its %(all)d runs failed.") % counts
+    if job.state == State.COMPLETED and found:
+        return gettext("It ended with exit code 0, but its output shows an error.")
+    if job.state == State.COMPLETED and (job.examine_at or job.note):
+        return gettext("It ended with exit code 0.")
+    if job.state == State.TIMEOUT and job.was_cut_short:
+        return gettext("Slurm ended it before its time limit, so more time would not help.")
+    return _failure(job) if job.state == State.FAILED else str(_OTHERS[State(job.state)])
+
+
+def _late_cancel(job: Job) -> str:
+    is_late = job.cancel_asked_at and not job.is_array and job.state not in (State.CANCELLED, State.UNKNOWN)
+    return gettext("It had ended before it could be cancelled.") if is_late else ""
 
 
 def _failure(job: Job) -> str:

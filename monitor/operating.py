@@ -1,11 +1,20 @@
-"""What admins do to jobs and nodes. It is done in their own name, so Slurm's rights and its log apply."""
+"""What admins do to jobs and nodes. It is done in their own name, so Slurm's rights and its log apply.
 
+A command's exit status does not say what it did: Slurm fails a hold on an array that it has in fact held, and passes
+one on a job that has started. So the portal looks before and after, and reports, audits and notifies what it sees.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import timedelta
 
 from django.core.exceptions import PermissionDenied
+from django.db import transaction
 from django.urls import reverse
-from django.utils.translation import gettext
-from django.utils.translation import gettext_lazy as _
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
 from accounts import audit, credentials, people
 from accounts.models import User
@@ -13,59 +22,238 @@ from accounts.notices import notify
 from clusters import polling
 from clusters.models import ClusterState
 from clusters.site import Cluster
-from jobs import amounts, without_shell
+from clusters.waiting import make_way
+from jobs import amounts, cancelling, summary, without_shell, wording
+from jobs.models import Job, JobEvent
 from schedulers.backend import Adviser
-from schedulers.errors import Refused
-from schedulers.types import Action, JobStatus
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError
+from schedulers.types import Action, JobStatus, State
 
 DONE = {
-    Action.HOLD: _("put on hold"),
-    Action.RELEASE: _("released"),
-    Action.CANCEL: _("cancelled"),
-    Action.EXTEND: _("given more time"),
-    Action.DRAIN: _("drained"),
-    Action.RESUME: _("put back in service"),
+    Action.HOLD: gettext_lazy("put on hold"),
+    Action.RELEASE: gettext_lazy("released"),
+    Action.CANCEL: gettext_lazy("cancelled"),
+    Action.EXTEND: gettext_lazy("given more time"),
+    Action.DRAIN: gettext_lazy("drained"),
+    Action.RESUME: gettext_lazy("put back in service"),
 }
+STOP_PAUSES = (0.5, 1, 1.5)  # Seconds between looks at a job that is being stopped.
+OUT_OF_SERVICE = frozenset({"drain", "down", "fail"})
+_EVENTS = {Action.HOLD: "held", Action.RELEASE: "released", Action.EXTEND: "extended", Action.CANCEL: "cancel_asked"}
+
+Tasks = dict[str, JobStatus]  # By index. A job that is no array has the empty one.
 
 
-def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reason: str, minutes: int = 0) -> None:
-    """An owner may cancel their own. A record of several waiting tasks stands for the whole array."""
-    is_own = job.user == people.login_name(by, cluster)
-    if not (by.is_admin or (is_own and action is Action.CANCEL)):
+@dataclass(frozen=True)
+class _Target:
+    """A job, an array, or one task of an array, as someone may act on it."""
+
+    cluster: Cluster
+    job: JobStatus
+    login: str
+
+    @property
+    def number(self) -> str:
+        job = self.job
+        return f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id if job.task else job.record_id
+
+    def look(self) -> Tasks:
+        job = self.job
+        if self.cluster.has_shell:
+            found = _slurm(self.cluster).look(job.job_id, as_user=self.login)
+        else:
+            found = cancelling.service_records(self.cluster.name, job.job_id)
+        found = [each for each in found if each.user == job.user]  # Its id may by now be another's.
+        if not job.task:
+            return {each.task: each for each in found if each.record_id == job.record_id}
+        tasks = {str(index): each for index, each in summary.by_task(found).items()}
+        return {index: each for index, each in tasks.items() if index == job.task or not job.task.isdecimal()}
+
+    def operate(self, action: Action, reason: str, minutes: int = 0) -> None:
+        if action is Action.CANCEL and not self.cluster.has_shell:
+            without_shell.handler().stop(self.cluster, self.number, self.login)
+        else:
+            _slurm(self.cluster).operate(action, self.number, as_user=self.login, reason=reason, minutes=minutes)
+
+
+def is_held(record: JobStatus) -> bool:
+    return record.state is State.QUEUED and (record.priority == 0 or "held" in record.reason.lower())
+
+
+def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reason: str, minutes: int = 0) -> str:
+    """Return what was then seen, or raise a SchedulerError that says why nothing changed.
+
+    An owner may cancel their own. A record of several waiting tasks stands for the whole array.
+    """
+    target = _Target(cluster, job, people.login_name(by, cluster))
+    if not (by.is_admin or (job.user == target.login and action is Action.CANCEL)):
         raise PermissionDenied
-    target = f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id if job.task else job.record_id
-    if action is Action.CANCEL and not cluster.has_shell:
-        without_shell.handler().stop(cluster, target, people.login_name(by, cluster))
-    else:
-        _slurm(cluster).operate(action, target, as_user=people.login_name(by, cluster), reason=reason, minutes=minutes)
-    polling.poll_soon(cluster.name)
-    owner = people.with_login(job.user)
-    added = f" (+{amounts.say_time(timedelta(minutes=minutes))})" if minutes else ""
-    if by.is_admin:
-        audit.record(f"job.{action}", by, owner or by, f"{target} of {job.user} on {cluster.name}{added}: {reason}")
-    if owner and not is_own:
-        subject = gettext("An admin has changed your job %(number)s: %(done)s") % {
-            "number": target,
-            "done": DONE[action],
-        }
-        notify(
-            owner,
-            subject + added,
-            f"{job.name}\n\n{reason}",
-            path=f"{reverse('monitor:queue')}?cluster={cluster.name}&show=mine",
-        )
+    try:
+        seen = _act(target, action, reason, minutes)
+    finally:
+        polling.poll_soon(cluster.name)
+    _record(by, target, action, seen, reason)
+    return _("Job %(number)s: %(seen)s.") % {"number": target.number, "seen": seen}
 
 
-def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: str) -> None:
+def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: str) -> str:
+    """Return what was then seen, or raise a SchedulerError that says why nothing changed."""
     if not by.is_admin:
         raise PermissionDenied
-    _slurm(cluster).operate(action, node, as_user=people.login_name(by, cluster), reason=reason)
-    audit.record(f"node.{action}", by, by, f"{node} on {cluster.name}: {reason}")
-    ClusterState.objects.filter(name=cluster.name).update(allocations_changed=True)
-    polling.poll_soon(cluster.name)
+    slurm, login = _slurm(cluster), people.login_name(by, cluster)
+
+    def look() -> str:
+        if (found := slurm.look_at_node(node, as_user=login)) is None:
+            raise Refused(_("The cluster no longer has a node of that name."))
+        return found.state
+
+    def is_as_asked(state: str) -> bool:
+        words = state.split("+")
+        return "drain" in words if action is Action.DRAIN else OUT_OF_SERVICE.isdisjoint(words)
+
+    try:
+        if is_as_asked(state := look()):
+            message = _("%(node)s had already been %(done)s. Slurm shows it as %(state)s.")
+            raise Refused(message % {"node": node, "done": DONE[action], "state": state})
+        error = _attempt(lambda: slurm.operate(action, node, as_user=login, reason=reason))
+        try:
+            state = look()
+        except SchedulerError:
+            seen = _unconfirmed(action, error)
+        else:
+            if not is_as_asked(state):
+                raise error or Refused(_("Slurm took the command, but shows the node as %s.") % state)
+            seen = _("%(done)s, and now %(state)s") % {"done": DONE[action], "state": state}
+    finally:
+        ClusterState.objects.filter(name=cluster.name).update(allocations_changed=True)
+        polling.poll_soon(cluster.name)
+    audit.record(f"node.{action}", by, by, f"{node} on {cluster.name} ({seen}): {reason}")
+    return f"{node}: {seen}."
+
+
+def _act(target: _Target, action: Action, reason: str, minutes: int) -> str:
+    """Return a few words on what has changed."""
+    before = target.look()
+    open_to_it = {index: each for index, each in before.items() if _applies(action, each)}
+    if not open_to_it:
+        raise _too_late(target, action, before)
+    error = _attempt(lambda: target.operate(action, reason, minutes))
+    try:
+        after = _once_stopped(target) if action is Action.CANCEL and not error else target.look()
+    except SchedulerError:
+        return _unconfirmed(action, error)
+    changed = [index for index, old in open_to_it.items() if _took_effect(action, old, after.get(index), error)]
+    if not changed:
+        if action is Action.HOLD and not error and all(each.state is State.RUNNING for each in after.values()):
+            with suppress(SchedulerError):  # Slurm would keep the hold, and apply it if the job were requeued.
+                target.operate(Action.RELEASE, reason)
+        if any(_applies(action, each) for each in after.values()):
+            raise error or Refused(_("The cluster took the command, but shows no change to the job."))
+        raise _too_late(target, action, after)
+    seen = str(DONE[action])
+    if action is Action.EXTEND:
+        seen += f" (+{amounts.say_time(timedelta(minutes=minutes))})"
+    if action is Action.CANCEL and any(not each.state.is_final for each in after.values()):
+        seen = _("told to stop, and still stopping")
+    if len(before) > 1:
+        seen += _(", for %(changed)d of its %(all)d tasks in the queue") % {"changed": len(changed), "all": len(before)}
+    return seen
+
+
+def _attempt(command: Callable[[], None]) -> SchedulerError | None:
+    """Return the error of a command that may have done its work all the same."""
+    try:
+        command()
+    except (Refused, OutcomeUnknown) as error:
+        return error
+    return None
+
+
+def _unconfirmed(action: Action, error: SchedulerError | None) -> str:
+    if isinstance(error, Refused):
+        raise error
+    return _("asked to be %s, but the cluster has not confirmed it") % DONE[action]
+
+
+def _once_stopped(target: _Target) -> Tasks:
+    found = target.look()
+    for pause in STOP_PAUSES:
+        if all(each.state.is_final for each in found.values()):
+            break
+        make_way()
+        time.sleep(pause)
+        found = target.look()
+    return found
+
+
+def _applies(action: Action, record: JobStatus) -> bool:
+    match action:
+        case Action.HOLD:
+            return record.state is State.QUEUED and not is_held(record)
+        case Action.RELEASE:
+            return is_held(record)
+        case Action.EXTEND:
+            return not record.state.is_final and record.time_limit_minutes is not None
+    return not record.state.is_final
+
+
+def _took_effect(action: Action, old: JobStatus, new: JobStatus | None, error: SchedulerError | None) -> bool:
+    if new is None:  # squeue stops naming an array's waiting tasks once they are cancelled.
+        return action is Action.CANCEL and not isinstance(error, Refused)
+    match action:
+        case Action.HOLD:
+            return is_held(new)
+        case Action.RELEASE:
+            return not is_held(new)
+        case Action.EXTEND:
+            return (new.time_limit_minutes or 0) > (old.time_limit_minutes or 0)
+    if isinstance(error, Refused):  # Then it was someone else who cancelled it, if anyone.
+        return False
+    return new.state is State.CANCELLED or (new.state is State.RUNNING and error is None)
+
+
+def _too_late(target: _Target, action: Action, tasks: Tasks) -> Refused:
+    live = [each for each in tasks.values() if not each.state.is_final]
+    if not live:
+        states = ", ".join(sorted({str(wording.STATES[each.state]).lower() for each in tasks.values()}))
+        why = _("it had already ended (%s)") % states if states else _("it had already left the queue")
+    elif action is Action.HOLD:
+        why = _("it was on hold already") if any(map(is_held, live)) else _("it had already started")
+    else:
+        why = _("it was not on hold") if action is Action.RELEASE else _("it has no time limit")
+    words = {"number": target.number, "done": DONE[action], "why": why}
+    return Refused(_("Job %(number)s was not %(done)s: %(why)s.") % words)
+
+
+@transaction.atomic
+def _record(by: User, target: _Target, action: Action, seen: str, reason: str) -> None:
+    """Write the audit trail and the job's timeline, and tell its owner."""
+    job, cluster = target.job, target.cluster
+    owner, is_own = people.with_login(job.user), job.user == target.login
+    if by.is_admin:
+        detail = f"{target.number} of {job.user} on {cluster.name} ({seen}): {reason}"
+        audit.record(f"job.{action}", by, owner or by, detail)
+    sent = Job.objects.filter(cluster=cluster.name, login=job.user, remote_id=job.job_id).first()
+    if sent and sent.marker not in job.comment and sent.is_final:  # It only had the same id once.
+        sent = None
+    if sent:
+        is_one_task = job.task.isdecimal()
+        words = _("run %(task)s. %(reason)s") % {"task": job.task, "reason": reason} if is_one_task else reason
+        JobEvent.objects.create(job=sent, kind=_EVENTS[action], actor=by, reason=words.strip())
+        if action is Action.CANCEL and not is_own:
+            note = (
+                _("An admin cancelled run %(task)s: %(reason)s")
+                if is_one_task
+                else _("An admin cancelled it: %(reason)s")
+            )
+            Job.objects.filter(pk=sent.pk).update(cancel_note=note % {"task": job.task, "reason": reason})
+    if owner and not is_own:
+        subject = _("An admin has changed your job %(number)s: %(seen)s") % {"number": target.number, "seen": seen}
+        path = sent.get_absolute_url() if sent else f"{reverse('monitor:queue')}?cluster={cluster.name}&show=mine"
+        notify(owner, subject, f"{job.name}\n\n{reason}", path=path)
 
 
 def _slurm(cluster: Cluster) -> Adviser:
     if not cluster.has_shell:
-        raise Refused(gettext("On this cluster the portal can only cancel jobs."))
+        raise Refused(_("On this cluster the portal can only cancel jobs."))
     return credentials.web_adviser(cluster)

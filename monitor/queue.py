@@ -13,16 +13,17 @@ from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
-from clusters import gpus, snapshots
+from clusters import snapshots
 from clusters.models import PastRun, QueueEntry, Record
 from clusters.privacy import Viewer
-from jobs import reasons, wording
-from jobs.models import MARKER_PREFIX
+from jobs import reasons, timing, wording
+from jobs.models import MARKER_PREFIX, Job
 from schedulers.types import JobStatus, State
 
 PAGE_SIZE = 25
 TABS = {"all": _("All"), "mine": _("Mine"), "running": _("Running"), "pending": _("Pending"), "history": _("History")}
 _STATES = {"running": State.RUNNING, "pending": State.QUEUED}
+_ENDINGS = {"WAS_REQUEUED": _("Requeued"), "WAS_RESIZED": _("Resized"), "PREEMPTED": _("Preempted")}
 _SORTS = {"job": "job_id", "gpus": "gpu_count", "user": "user", "name": "name"}
 
 
@@ -75,30 +76,40 @@ class Row:
 
     @property
     def state_words(self) -> str:
-        return str(_("Requeued") if self.status.reason == "WAS_REQUEUED" else wording.STATES[self.status.state])
+        if self.status.is_suspended:
+            return str(wording.SUSPENDED)
+        return str(_ENDINGS.get(self.status.reason) or wording.STATES[self.status.state])
+
+    @property
+    def state_class(self) -> str:
+        return "warning" if self.status.is_suspended else self.status.state
 
     @property
     def reason_words(self) -> str:
+        if self.status.is_suspended:
+            return str(wording.PAUSED)
         if not self.viewer.cluster.has_shell:
             return self.status.reason
         return reasons.explain(self.status.reason) if self.status.state is State.QUEUED else ""
 
     @property
     def gpu_words(self) -> str:
-        return ", ".join(
-            gpus.describe(self.viewer.cluster, name).count_of(count) for name, count in self.status.gpus.items()
-        )
+        status = self.status
+        return wording.gpu_words(self.viewer.cluster, status.gpus, status.gpu_fraction, sum(status.shards.values()))
 
     @property
     def time_used(self) -> timedelta | None:
-        if self.status.state is State.QUEUED or self.status.started_at is None:
-            return None
-        return max((self.status.ended_at or timezone.now()) - self.status.started_at, timedelta())
+        # The pause of a suspended job is known only up to when the queue was read.
+        read_at = snapshots.state(self.viewer.cluster).queue_at if self.status.is_suspended else None
+        return timing.run_time(self.status, read_at or timezone.now())
 
     @property
     def frees_at(self) -> datetime | None:
-        start, minutes = self.status.started_at, self.status.time_limit_minutes
-        return start + timedelta(minutes=minutes) if start and minutes and self.status.state is State.RUNNING else None
+        status = self.status
+        if status.state is not State.RUNNING or status.is_suspended:
+            return None
+        start, minutes = status.started_at, status.time_limit_minutes
+        return start + timedelta(minutes=minutes, seconds=status.suspended_seconds) if start and minutes else None
 
 
 def sorts(viewer: Viewer) -> list[str]:
@@ -129,6 +140,22 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
         pages.count = counts.get(_STATES[show], 0) if show in _STATES else sum(counts.values())
     found = pages.get_page(asked.get("page"))
     return found, [Row.of(viewer, each, each.folded if folds else 1) for each in found]
+
+
+def held_back(viewer: Viewer, asked: Mapping[str, str]) -> tuple[list[Job], int]:
+    """Return the first of the jobs that the portal has yet to send, in their order, and how many there are."""
+    if asked.get("show") in ("running", "history") or asked.get("job"):
+        return [], 0
+    jobs = Job.objects.unsent().filter(cluster=viewer.cluster.name)
+    if viewer.level == "hidden" or asked.get("show") == "mine" or asked.get("own"):
+        jobs = jobs.filter(login=viewer.login)
+    if partition := asked.get("partition"):
+        jobs = jobs.filter(partition=partition)
+    for word in asked.get("q", "").split()[:5]:
+        named = Q(name__icontains=word) | Q(login__icontains=word)
+        jobs = jobs.filter(named if viewer.level == "named" else named & Q(login=viewer.login))
+    first = list(jobs.for_lists().order_by("created_at")[:PAGE_SIZE])
+    return first, len(first) if len(first) < PAGE_SIZE else jobs.count()
 
 
 def _is_a_task(viewer: Viewer, search: str) -> bool:

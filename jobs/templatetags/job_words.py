@@ -9,11 +9,19 @@ from accounts import people
 from accounts.models import User
 from jobs import amounts, usage, wording
 from jobs.models import Job
+from schedulers.types import State
 
 register = template.Library()
 register.filter("state_label", wording.state_label)
 register.filter("explanation", wording.explanation)
 register.filter("memory", amounts.say_memory)
+
+
+@register.filter
+def state_class(job: Job) -> str:
+    """Return the colour of the job's badge. One that is paused, or hides an error, does not get its state's."""
+    hides_an_error = job.state == State.COMPLETED and job.diagnosis
+    return "warning" if hides_an_error or (job.is_suspended and not job.is_final) else job.state
 
 
 @register.filter
@@ -31,7 +39,7 @@ def span(value: timedelta | int | None) -> str:
 
 @register.filter
 def gpu_summary(job: Job) -> str:
-    return wording.gpu_words(job.config, job.gpus, job.gpu_fraction)
+    return wording.gpu_words(job.config, job.gpus, job.gpu_fraction, job.shards)
 
 
 @register.filter

@@ -11,6 +11,7 @@ from accounts.web import Request, query
 from clusters import memo
 from clusters.models import QueueEntry
 from clusters.privacy import Viewer
+from jobs.models import Job
 
 
 def viewer_of(request: Request) -> Viewer:
@@ -41,4 +42,5 @@ def live(request: Request, draw: Callable[[Request, Viewer], HttpResponse]) -> H
 
 def _queued(cluster: str) -> set[str]:
     logins = QueueEntry.objects.values_list("user", flat=True)
-    return memo.shared(("queued", cluster), lambda: set(logins.filter(cluster=cluster).order_by().distinct()))
+    unsent = Job.objects.unsent().filter(cluster=cluster).values_list("login", flat=True).order_by()
+    return memo.shared(("queued", cluster), lambda: set(logins.filter(cluster=cluster).order_by().union(unsent)))

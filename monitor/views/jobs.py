@@ -35,7 +35,14 @@ def index(request: Request) -> HttpResponse:
 def _queue(request: Request, viewer: Viewer) -> HttpResponse:
     wanted = asked(request)
     page, rows = queue.page(viewer, wanted)
-    context = {"page": page, "rows": rows, "tabs": queue.TABS, "sorts": queue.sorts(viewer), "asked": wanted}
+    context: dict[str, Any] = {
+        "page": page,
+        "rows": rows,
+        "tabs": queue.TABS,
+        "sorts": queue.sorts(viewer),
+        "asked": wanted,
+    }
+    context["held"], context["held_count"] = queue.held_back(viewer, wanted)
     partitions = [] if "partitions" in viewer.private else snapshots.catalog(viewer.cluster).partitions
     tab = wanted["show"] if wanted.get("show") in queue.TABS else "all"
     state = snapshots.state(viewer.cluster) if tab == "history" else None
@@ -59,16 +66,13 @@ def entry(request: Request, record_id: int) -> HttpResponse:
     if form.is_valid():
         given = form.cleaned_data
         try:
-            operating.change_job(
+            report = operating.change_job(
                 request.user, viewer.cluster, row.status, given["action"], given["reason"], given["time"]
             )
         except SchedulerError as error:
             form.add_error(None, str(error))
         else:
-            messages.success(
-                request,
-                _("Job %(number)s was %(done)s.") % {"number": row.number, "done": operating.DONE[given["action"]]},
-            )
+            messages.success(request, report)
             return redirect(listed)
     return show(request, "monitor/job.html", viewer, row=row, form=form, actions=actions, **_readings_of(row))
 
@@ -86,7 +90,7 @@ def job_use(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     run = next((each for each in logs.started_tasks(job) if request.GET.get("task", "") in ("", each.task)), None)
     cluster = people.cluster_for(request.user, job.cluster)
-    if run is None or cluster is None or not cluster.has_shell:
+    if run is None or cluster is None or not cluster.has_shell or people.login_name(request.user, cluster) != job.login:
         return HttpResponse()
     return render(
         request, "monitor/use.html", _readings(cluster, run, is_own=True) | {"is_live": not run.state.is_final}

@@ -3,6 +3,7 @@
 import re
 import secrets
 import shlex
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -45,22 +46,47 @@ class SlurmCli:
         command = ["sstat", "--allsteps", "-n", "--parsable", "-j", record_id, f"--format={','.join(usage.SSTAT)}"]
         return usage.from_sstat(self._read(command, as_user), record_id)
 
+    def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
+        try:
+            return self._squeue(as_user, "--array", f"--jobs={job_id}")
+        except Unavailable as error:
+            if "Invalid job id" not in str(error):
+                raise
+            return []
+
+    def look_at_node(self, name: str, *, as_user: str) -> Node | None:
+        return next(iter(self._sinfo(as_user, f"--nodes={name}")), None)
+
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
         why = "".join(char for char in reason if char.isprintable() and char != '"')
         commands = {
             Action.HOLD: ["scontrol", "hold", target],
             Action.RELEASE: ["scontrol", "release", target],
-            Action.CANCEL: ["scancel", target],
-            Action.EXTEND: ["scontrol", "update", f"JobId={target}", f"TimeLimit=+{minutes}"],
+            Action.CANCEL: ["scancel", "--verbose", target],  # Otherwise it is silent about a job that has ended.
             Action.DRAIN: ["scontrol", "update", f"NodeName={target}", "State=DRAIN", f"Reason={why}"],
             Action.RESUME: ["scontrol", "update", f"NodeName={target}", "State=RESUME"],
         }
-        result = self._run(commands[action], as_user)
-        if re.search("permission denied|invalid user id", result.stderr, re.IGNORECASE):
-            command = f"sacctmgr modify user {as_user} set adminlevel=admin"
-            raise Refused(f"Slurm does not know {as_user} as an admin. On the cluster, run: {command}")
-        if result.status:
-            raise Refused(f"Slurm did not do it: {result.stderr}")
+        for command in self._extensions(target, as_user, minutes) if action is Action.EXTEND else [commands[action]]:
+            result = self._run(command, as_user)
+            if re.search("permission denied|invalid user id", result.stderr, re.IGNORECASE):
+                command_line = f"sacctmgr modify user {as_user} set adminlevel=admin"
+                raise Refused(f"Slurm does not know {as_user} as an admin. On the cluster, run: {command_line}")
+            if result.status or "Kill job error" in result.stderr:
+                raise Refused(f"Slurm said: {result.stderr}")
+
+    def _extensions(self, target: str, user: str, minutes: int) -> list[list[str]]:
+        """Slurm cannot add time to an array, so the tasks that have one limit are given a new one together."""
+        tasks: dict[int, list[str]] = defaultdict(list)
+        for each in self.look(target, as_user=user):
+            if each.time_limit_minutes and not each.state.is_final:
+                tasks[each.time_limit_minutes].append(each.task)
+        commands = []
+        for limit, indices in tasks.items():
+            for start in range(0, len(indices), _IDS_PER_CALL):
+                listed = ",".join(indices[start : start + _IDS_PER_CALL])
+                job = f"{target.partition('_')[0]}_[{listed}]" if indices[0] else target
+                commands.append(["scontrol", "update", f"JobId={job}", f"TimeLimit={limit + minutes}"])
+        return commands
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
         # In seconds since 1970, which no time zone or clock change can bend.
@@ -102,9 +128,7 @@ class SlurmCli:
         return _whole(found)
 
     def nodes(self) -> list[Node]:
-        separator = _separator()
-        text = self._read(["sinfo", "--all", "--Node", "--noheader", _format(cli_output.SINFO, separator)])
-        return cli_output.nodes(text, separator)
+        return self._sinfo(self._poll_user)
 
     def catalog(self) -> Catalog:
         partitions, config = self.partitions(), self.config()
@@ -142,13 +166,28 @@ class SlurmCli:
         command = ["squeue", "--all", "--states=all", "--noheader", _format(cli_output.SQUEUE, separator), *filters]
         return cli_output.queue(self._read(command, user), separator)
 
+    def _sinfo(self, user: str, *filters: str) -> list[Node]:
+        separator = _separator()
+        command = ["sinfo", "--all", "--Node", "--noheader", _format(cli_output.SINFO, separator), *filters]
+        return cli_output.nodes(self._read(command, user), separator)
+
     def _sacct(self, user: str, *filters: str, ended: bool = False) -> list[JobStatus] | None:
         separator = _separator()
         command = ["sacct", "--allocations", "--duplicates", "--noheader", "--parsable", f"--delimiter={separator}"]
         result = self._run([*command, f"--format={','.join(cli_output.SACCT)}", *filters], user)
         if "accounting storage is disabled" in result.stderr:
             return None
-        return cli_output.history(_text(result, "sacct"), separator, ended=ended)
+        return self._with_names(cli_output.history(_text(result, "sacct"), separator, ended=ended), user)
+
+    def _with_names(self, history: list[JobStatus], user: str) -> list[JobStatus]:
+        """sacct gives the uid of whoever cancelled a job. The login node knows their name, and Slurm is not asked."""
+        uids = sorted({each.cancelled_by for each in history if each.cancelled_by.isdecimal()})[:_IDS_PER_CALL]
+        listed = self._shell.run(shlex.join(["getent", "passwd", *uids]), as_user=user).text if uids else ""
+        names = {uid: name for name, uid in re.findall(r"^([^:\n]+):[^:\n]*:([0-9]+):", listed, re.MULTILINE)}
+        return [
+            replace(each, cancelled_by=names[each.cancelled_by]) if each.cancelled_by in names else each
+            for each in history
+        ]
 
     def _sacctmgr(self, entity: str, columns: Sequence[str], *filters: str) -> str:
         return self._read(["sacctmgr", "-n", "--parsable", "show", entity, *filters, f"format={','.join(columns)}"])
