@@ -1,6 +1,7 @@
 """A job as the API and its webhooks show it."""
 
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from ninja import Field, Schema
@@ -22,6 +23,8 @@ class JobOut(Schema):
     partition: str
     nodes: str
     gpus: dict[str, int]
+    gpu_fraction: float = Field(description="The part of each of those GPUs that it holds.")
+    is_suspended: bool = Field(description="Its state is running, but the scheduler has paused it.")
     exit_code: int | None
     signal: int | None
     time_limit_minutes: int | None
@@ -47,13 +50,19 @@ class DiagnosisOut(Schema):
     title: str
     advice: str
     evidence: list[str]
+    task: str = Field("", description="For an array, the index of the task that it is about.")
 
 
 class JobDetail(JobOut):
     script: str
     place: int | None = Field(description="In its partition's queue, from 1.")
     diagnosis: DiagnosisOut | None = Field(description="Null for a healthy job, and for a moment after a job ends.")
+    task_diagnoses: list[DiagnosisOut] = Field(description="For an array, one for each task that went wrong.")
     folder: str = Field(description="Where it runs. Empty until the scheduler has said, and with no login node.")
+
+    @staticmethod
+    def resolve_task_diagnoses(job: Job) -> list[dict[str, Any]]:
+        return [job.task_diagnoses[index] for index in sorted(job.task_diagnoses, key=int)]
 
     @staticmethod
     def resolve_folder(job: Job) -> str:

@@ -1,9 +1,8 @@
 """What a course's staff may read: the scripts and output of jobs charged to it."""
 
 import posixpath
-import re
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from typing import Any
 
 from django.db.models import QuerySet
 from django.utils.translation import gettext as _
@@ -14,13 +13,13 @@ from clusters import snapshots
 from clusters.models import PastRun
 from courses.models import Course
 from files.place import Place, find
-from jobs import logs, terminal
+from jobs import logs, retrying, terminal
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm import filenames, script
+from schedulers.types import JobStatus
 
 TAIL_BYTES = 64 * 1024
-LATE_WRITES = timedelta(seconds=30)
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,27 @@ def shell_runs(course: Course) -> QuerySet[PastRun]:
     return runs.exclude(status__comment__icontains=MARKER_PREFIX).order_by("-ended_at")
 
 
-def output_of_job(course: Course, job: Job) -> list[Output]:
+def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
+    """Return what staff see of a job. Of a sweep that is the task asked for, or else the one that was diagnosed."""
+    task = logs.task_to_show(job, task)
+    return {
+        "job": job,
+        "task": task,
+        "tasks": retrying.tasks(job),
+        "diagnosis": job.task_diagnoses.get(task, job.diagnosis),
+        "outputs": output_of_job(course, job, task),
+    }
+
+
+def output_of_job(course: Course, job: Job, task: str = "") -> list[Output]:
+    found = logs.logs_of(job, task).values()
     if not job.is_batch:
-        return [_read_log(log) for log in logs.logs_of(job).values()]
-    others = job.owner.jobs.filter(cluster=job.cluster).exclude(account=course.account)
-    later = others.filter(started_at__gte=job.started_at).order_by("started_at")[:50] if job.started_at else []
-    reused = {log.path for each in later for log in logs.logs_of(each).values()}
-    found = logs.logs_of(job)
-    request = script.scan(job.script)[0]
-    if request.text("open-mode").lower().startswith("a"):  # It may go on from what any earlier job wrote.
-        patterns = dict(zip(("stdout", "stderr"), filenames.output_patterns(request), strict=True))
-        reused |= {log.path for stream, log in found.items() if not re.search(r"%\d*[jJA]", patterns[stream])}
-    return [_read(course, job.owner, log.path, job.ended_at, log.path in reused) for log in found.values()]
+        return [_read_log(log) for log in found]
+    if job.config and people.login_name(job.owner, job.config) != job.login:
+        return [
+            Output(posixpath.basename(log.path), problem=_("Its Unix account is no longer theirs.")) for log in found
+        ]
+    return [_read(course, job.owner, log.path, log.run, _may_be_anothers(course, log)) for log in found]
 
 
 def output_of_run(course: Course, run: PastRun) -> list[Output]:
@@ -59,8 +67,19 @@ def output_of_run(course: Course, run: PastRun) -> list[Output]:
     owner, status = people.with_login(run.user), snapshots.STATUS.validate_python(run.status)
     if owner is None or status.started_at is None:
         return []
-    pattern = filenames.output_patterns(script.parse("#!/bin/sh\n" + "#SBATCH --array=0\n" * bool(status.task)))[0]
-    return [_read(course, owner, filenames.expand(pattern, status), run.ended_at, False)]
+    request = script.parse("#!/bin/sh\n" + "#SBATCH --array=0\n" * bool(status.task))
+    return [_read(course, owner, filenames.output_paths(request, status)[0], status, False)]
+
+
+def _may_be_anothers(course: Course, log: logs.Log) -> bool:
+    """Staff must not read what a job that is not the course's wrote to the same file."""
+    if log.is_fixed and log.is_appended:  # It may go on from what any earlier job wrote.
+        return True
+    others = log.job.owner.jobs.filter(cluster=log.job.cluster).exclude(account=course.account)
+    later = others.filter(started_at__gte=log.job.started_at).order_by("started_at")[:50]
+    if log.path in {each.path for job in later for each in logs.logs_of(job).values()}:
+        return True
+    return log.is_overwritten(0) or any(run.account != course.account for run in log.other_writers())
 
 
 def _read_log(log: logs.Log) -> Output:
@@ -73,7 +92,7 @@ def _read_log(log: logs.Log) -> Output:
     return Output(log.path, terminal.render(chunk.data, terminal.Style())[0])
 
 
-def _read(course: Course, owner: User, path: str, ended_at: datetime | None, is_reused: bool) -> Output:
+def _read(course: Course, owner: User, path: str, run: JobStatus | None, is_reused: bool) -> Output:
     """A file that has been written since the job ended is no longer that job's."""
     name, cluster = posixpath.basename(path), people.cluster_for(owner, course.cluster)
     try:
@@ -84,7 +103,7 @@ def _read(course: Course, owner: User, path: str, ended_at: datetime | None, is_
             entry = find(disk, path)
         if entry is None or not entry.is_file:
             raise Refused(_("There is no such file. It was moved, or the job wrote elsewhere."))
-        if is_reused or (ended_at and entry.modified > (ended_at + LATE_WRITES).timestamp()):
+        if is_reused or (run and entry.modified > logs.last_write(run).timestamp()):
             raise Refused(_("The file may hold what another job wrote, so it is not shown."))
         tail = place.run(f'tail -c {TAIL_BYTES} -- "$1"', path).stdout
     except SchedulerError as error:

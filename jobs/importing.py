@@ -76,6 +76,14 @@ def kept_options(form: JobForm, text: str) -> list[str]:
     return [f"--{each.name}={each.value}".removesuffix("=") for each in differing][:30]
 
 
+def runs_of(text: str) -> int:
+    """Return how many tasks a script starts, or 0 if it is no array. Its --array may name only a part of its grid."""
+    try:
+        return sum(map(len, values.array_tasks(script.scan(text)[0].text("array"))))
+    except (Refused, ValueError):
+        return 0
+
+
 def _form(user: User, typed: Mapping[str, str | list[str]]) -> JobForm:
     return JobForm(user, form_data(typed), lenient=True)
 

@@ -1,11 +1,15 @@
 """Finds a job's output files and reads them as the job's owner."""
 
+import shlex
+from collections import defaultdict
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from asgiref.sync import sync_to_async
+from django.db.models import Q
 from django.http import StreamingHttpResponse
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import credentials, people
@@ -14,11 +18,16 @@ from clusters.site import Cluster
 from jobs import without_shell
 from jobs.models import Job
 from schedulers.errors import Refused
-from schedulers.shell import files
+from schedulers.shell import Shell, files
 from schedulers.slurm import filenames, script
 from schedulers.types import JobStatus, State
 
 PIECE_BYTES = 4 * 2**20
+LATE_WRITES = timedelta(seconds=30)  # By a site's epilog, or a file server whose clock is ahead.
+STOPPING = timedelta(seconds=90)  # Slurm dates a job's end from when it was told to stop.
+MAX_OVERLAPPING = 50
+
+Writers = dict[str, list[JobStatus]]  # The runs that have each file for their output.
 
 
 @dataclass(frozen=True)
@@ -26,21 +35,23 @@ class Log:
     job: Job
     stream: str
     path: str
+    run: JobStatus | None = None  # The job, or the task of an array, that a batch script's file belongs to.
+    is_fixed: bool = False  # Its name is the same for other jobs or tasks.
+    is_appended: bool = False
 
     def read(self, offset: int, length: int, *, follow: bool = False) -> files.Chunk | None:
-        cluster = people.cluster_for(self.job.owner, self.job.cluster)
-        if cluster is None:
-            raise Refused(_("You no longer have access to this cluster. The file is still there."))
-        if not cluster.has_shell:
+        if not self.job.is_batch:
             return without_shell.handler().read_log(self.job, offset, length, follow)
-        shell = credentials.web_shell(cluster)
+        shell = credentials.web_shell(cluster_of(self.job))
+        self._refuse_if_replaced(shell)
         return files.read(shell, self.path, as_user=self.job.login, offset=offset, length=length, follow=follow)
 
     def read_as_worker(self, cluster: Cluster, offset: int, length: int, *, follow: bool = False) -> files.Chunk | None:
-        place: dict[str, Any] = {"as_user": self.job.login, "offset": offset, "length": length, "follow": follow}
-        if cluster.has_shell:
-            return files.read(connections.shell(cluster), self.path, **place)
-        return connections.service(cluster).read_log(self.job.remote_id, **place)
+        if not cluster.has_shell:
+            return without_shell.handler().read_log_as_worker(self.job, offset, length, follow)
+        shell = connections.shell(cluster)
+        self._refuse_if_replaced(shell)
+        return files.read(shell, self.path, as_user=self.job.login, offset=offset, length=length, follow=follow)
 
     def response(self, offset: int = 0) -> StreamingHttpResponse | None:
         """The file from `offset` to its present end, in constant memory. None if it does not exist."""
@@ -54,22 +65,111 @@ class Log:
                 left = first.size - chunk.end
                 chunk = await sync_to_async(self.read)(chunk.end, min(left, PIECE_BYTES)) if left > 0 else None
 
-        headers = {"Content-Length": str(max(first.size - offset, 0)), "X-Log-Size": str(first.size)}
+        headers = {"X-Log-Size": str(first.size)}
+        if self.job.is_batch:  # The stored copy of any other log may lack its middle.
+            headers["Content-Length"] = str(max(first.size - offset, 0))
         return StreamingHttpResponse(pieces(), content_type="text/plain; charset=utf-8", headers=headers)
+
+    def other_writers(self, writers: Writers | None = None) -> list[JobStatus]:
+        """Return the owner's other jobs and tasks that had this file open while it ran, or just afterwards.
+
+        Whoever asks this of many tasks passes in `writers_around(job)`.
+        """
+        if not (self.is_fixed and self.run and self.run.started_at):
+            return []
+        since, until = self.run.started_at, last_write(self.run)
+        return [
+            run
+            for run in (writers_around(self.job) if writers is None else writers).get(self.path, [])
+            if run != self.run
+            and run.started_at
+            and run.started_at <= until
+            and (run.ended_at is None or run.ended_at > since or run.started_at >= since)
+        ]
+
+    def is_overwritten(self, modified: float, writers: Writers | None = None) -> bool:
+        """Tell whether the file, last changed at that time, has been started anew since the run ended."""
+        if not (self.run and self.run.ended_at and self.is_fixed) or self.is_appended:
+            return False
+        if modified > last_write(self.run).timestamp():
+            return True
+        order = (self.run.started_at, int(self.run.record_id))
+        return any(
+            run.started_at and run.started_at >= self.run.ended_at and (run.started_at, int(run.record_id)) > order
+            for run in self.other_writers(writers)
+        )
+
+    def _refuse_if_replaced(self, shell: Shell) -> None:
+        if not (self.run and self.run.ended_at and self.is_fixed):
+            return
+        modified = shell.run(f"date -r {shlex.quote(self.path)} +%s", as_user=self.job.login).text.strip()
+        if modified.isdecimal() and self.is_overwritten(int(modified)):
+            raise Refused(
+                _(
+                    "This file has been written again since the job ended, so it no longer holds this job's output. "
+                    "Put %j in the output file's name, and each job gets a file of its own."
+                )
+            )
 
 
 def started_tasks(job: Job) -> list[JobStatus]:
     return [each for each in job.statuses if each.state is not State.QUEUED and each.started_at]
 
 
+def task_to_show(job: Job, asked: str) -> str:
+    """Return the task that was asked for, or else the one that was diagnosed, or else the first that started."""
+    first = next((each.task for each in started_tasks(job)), "")
+    return asked or (job.diagnosis or {}).get("task") or first
+
+
 def logs_of(job: Job, task: str = "") -> dict[str, Log]:
     """By stream; no `stderr` where it shares a file. Empty until the job starts, lest an older job's file be shown."""
     if not job.is_batch:  # Where Ray could not start a job, its log says why.
-        has_log = job.started_at or (job.remote_id and job.state == State.FAILED)
+        has_log = job.started_at or (job.remote_id and job.state in (State.FAILED, State.UNKNOWN))
         return {"stdout": Log(job, "stdout", f"job-{job.remote_id}.log")} if has_log else {}
     status = next((each for each in started_tasks(job) if task in ("", each.task)), None)
-    if status is None:
-        return {}
-    stdout, stderr = (filenames.expand(each, status) for each in filenames.output_patterns(script.parse(job.script)))
+    return logs_of_run(job, status, script.scan(job.script)[0]) if status else {}
+
+
+def logs_of_run(job: Job, run: JobStatus, request: script.Request) -> dict[str, Log]:
+    stdout, stderr = filenames.output_paths(request, run)
     paths = {"stdout": stdout} if stdout == stderr else {"stdout": stdout, "stderr": stderr}
-    return {stream: Log(job, stream, path) for stream, path in paths.items()}
+    neighbours = [replace(run, job_id="0", record_id="0")]
+    if run.task.isdecimal():
+        neighbours.append(replace(run, record_id="0", task=str(int(run.task) + 10)))
+    taken = {path for each in neighbours for path in filenames.output_paths(request, each)}
+    is_appended = request.text("open-mode").lower().startswith("a")
+    return {
+        stream: Log(job, stream, path, run, is_fixed=path in taken and path != "/dev/null", is_appended=is_appended)
+        for stream, path in paths.items()
+    }
+
+
+def writers_around(job: Job) -> Writers:
+    """Return the output files of this job, and of its owner's others that ran beside it or just after it."""
+    until = (job.ended_at or timezone.now()) + LATE_WRITES + STOPPING
+    others = Job.objects.filter(owner=job.owner_id, cluster=job.cluster, started_at__lte=until).exclude(pk=job.pk)
+    others = others.filter(Q(ended_at=None) | Q(ended_at__gte=job.started_at or until)).only("script", "records")
+    writers: Writers = defaultdict(list)
+    for each in [job, *others.order_by("-started_at")[:MAX_OVERLAPPING]]:
+        request = script.scan(each.script)[0]
+        for run in started_tasks(each):
+            for path in set(filenames.output_paths(request, run)):
+                writers[path].append(run)
+    return writers
+
+
+def cluster_of(job: Job) -> Cluster:
+    """Return the cluster on which the portal may act as the job's Unix account, or raise Refused."""
+    cluster = people.cluster_for(job.owner, job.cluster)
+    if cluster is None:
+        raise Refused(_("You no longer have access to this cluster. The job's files are still there."))
+    if people.login_name(job.owner, cluster) != job.login:
+        raise Refused(_("This job ran under another Unix account, which is no longer yours."))
+    return cluster
+
+
+def last_write(run: JobStatus) -> datetime:
+    """Return the latest time at which a run can have written to its output."""
+    was_stopped = run.state not in (State.COMPLETED, State.FAILED)
+    return (run.ended_at or timezone.now()) + LATE_WRITES + STOPPING * was_stopped

@@ -1,26 +1,35 @@
 """A job that has ended, mended so that it may do better."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
+from typing import Any
 
+from django.db import transaction
 from django.utils.translation import gettext as _
 
-from jobs import amounts, summary
+from clusters.models import QueueEntry
+from jobs import amounts, presets, submission, summary
 from jobs.checks import body
 from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
 from jobs.fitting import Fit
 from jobs.models import Job
+from schedulers.errors import Refused
 from schedulers.slurm import editing, values
 from schedulers.slurm.render import grid_point
 from schedulers.slurm.unrender import read_grid
 from schedulers.types import State
+
+_LOCK_OF = {"time": "time", "mem": "size", "cpus-per-task": "size", "partition": "place", "nodelist": "place"}
 
 
 @dataclass(frozen=True)
 class Retry:
     label: str
     script: str
+    changes: frozenset[str] = frozenset()  # As keys of `presets.LOCKS`.
 
 
 @dataclass(frozen=True)
@@ -29,23 +38,93 @@ class Task:
     state: State
     values: list[tuple[str, str]]  # Each parameter of the sweep, with its value in this run.
     has_log: bool
+    is_suspended: bool
+    diagnosis: dict[str, Any] | None
 
 
 def unchanged(job: Job) -> str:
-    """A dependency that was met once is dropped: Slurm soon forgets the job that it names."""
-    return editing.set_options(job.script, {"dependency": None}) if job.started_at and job.is_batch else job.script
+    """Return the script without its dependencies on jobs that have ended.
+
+    Slurm soon forgets a job that has ended, and a condition that such a job did not meet can never be met.
+    """
+    if not job.is_batch or not (asked := Draft(job.script).request.text("dependency")):
+        return job.script
+    ended, kept = ended_dependencies(job), []
+    for condition in re.split("[,?]", asked):
+        kind, *jobs = condition.split(":")
+        live = [each for each in jobs if re.split("[_+]", each)[0] not in ended]
+        if live or not jobs:  # "singleton" names no job.
+            kept.append(":".join([kind, *live]))
+    left = ("?" if "?" in asked else ",").join(kept)
+    return editing.set_options(job.script, {"dependency": left or None}) if ended else job.script
+
+
+def ended_dependencies(job: Job) -> list[str]:
+    """Return the ids of the jobs that it waited for, and that another run of it will not wait for."""
+    asked = Draft(job.script).request.text("dependency") if job.is_batch else ""
+    named = list(dict.fromkeys(re.findall(r":([0-9]{1,12})", asked)))
+    if job.started_at or not named:
+        return named
+    queued = QueueEntry.objects.filter(cluster=job.cluster, job_id__in=named[:500]).values_list("job_id", flat=True)
+    sent = Job.objects.live().filter(cluster=job.cluster, remote_id__in=named[:500]).values_list("remote_id", flat=True)
+    live = {*map(str, queued), *sent}
+    return [each for each in named if each not in live]
+
+
+def typed_again(job: Job) -> dict[str, Any]:
+    """Return the job's form as it was filled in, without a wait for a job that has ended."""
+    return (job.typed or {}) | ({"after": [""]} if ended_dependencies(job) else {})
+
+
+def template_of(job: Job) -> str:
+    return str(next(iter((job.typed or {}).get("template", [])), "")) or job.template
+
+
+def locks(job: Job) -> tuple[str, ...]:
+    """Return what the template or assignment that the job came from does not let its owner change."""
+    preset = presets.find(job.owner, key) if (key := template_of(job)) else None
+    return preset.locks if preset else ()
+
+
+@transaction.atomic
+def run_again(job: Job, how: str, key: str) -> Job:
+    """Send the job once more: `corrected`, with only its `failed` tasks, or else as it was. Raises Refused."""
+    script, typed = unchanged(job), typed_again(job) or None
+    if mend := {"corrected": corrected, "failed": failed_tasks}.get(how):
+        if (retry := mend(job)) is None:
+            raise Refused(_("That change is no longer possible. Edit a copy instead."))
+        script, typed = retry.script, None
+    repeat = submission.request_job(
+        user=job.owner,
+        cluster_name=job.cluster,
+        script=script,
+        key=f"{job.pk}:{how}:{key}",
+        folder=job.folder,
+        typed=typed,
+        account=job.account,
+    )
+    Job.objects.filter(pk=repeat.pk).update(template=template_of(job))
+    return repeat
 
 
 def tasks(job: Job) -> list[Task]:
-    grid = read_grid(job.script) if job.is_batch else ()
+    grid = read_grid(job.script) if job.is_batch and job.is_array else ()
     return [
-        Task(index, each.state, grid_point(grid, index), each.state is not State.QUEUED and bool(each.started_at))
+        Task(
+            index,
+            each.state,
+            grid_point(grid, index),
+            has_log=each.state is not State.QUEUED and bool(each.started_at),
+            is_suspended=each.is_suspended,
+            diagnosis=job.task_diagnoses.get(str(index)),
+        )
         for index, each in summary.by_task(job.statuses).items()
     ]
 
 
 def failed_tasks(job: Job) -> Retry | None:
-    failed = [each.index for each in tasks(job) if each.state is not State.COMPLETED]
+    """A task whose output shows an error has failed, whatever its exit code."""
+    failed = [each.index for each in tasks(job) if each.state is not State.COMPLETED or each.diagnosis]
     if not (job.is_final and failed):
         return None
     _indices, percent, at_once = Draft(job.script).request.text("array").partition("%")
@@ -54,40 +133,56 @@ def failed_tasks(job: Job) -> Retry | None:
 
 
 def corrected(job: Job) -> Retry | None:
-    """None where the cure is in the user's code, or the job already has the most that it can have."""
+    """None where the cure is in the user's code or locked, or the job already has the most that it can have."""
+    cures = _cures(job)
+    locked = set(locks(job)) if cures else set()
+    return next((each for each in cures if locked.isdisjoint(each.changes)), None)
+
+
+def barring_locks(job: Job) -> list[str]:
+    """Return the titles of the locks that the best cure would break."""
+    if not (job.diagnosis and (locked := locks(job))):
+        return []
+    return [str(presets.LOCKS[lock][0]) for cure in _cures(job)[:1] for lock in locked if lock in cure.changes]
+
+
+def locks_on(options: Iterable[str]) -> frozenset[str]:
+    """Return the locks that cover these sbatch options. Those that the table does not name are about GPUs."""
+    return frozenset(_LOCK_OF.get(name, "gpu") for name in options)
+
+
+def _cures(job: Job) -> list[Retry]:
+    """Return the retries that fit the owner's limits, the best first."""
     if not (job.diagnosis and job.config and job.config.has_shell):
-        return None
+        return []
     only_failed = failed_tasks(job)
     draft = Draft(only_failed.script if only_failed else unchanged(job))
     fit = Proposal(job.owner, job.config, draft.text).fit(draft.request)
+    cures: list[Retry | None] = []
     match job.diagnosis["cause"]:
         case "time-limit":
-            return _longer(job, draft, fit)
+            cures = [_longer(job, draft, fit)]
         case "host-out-of-memory" | "shared-memory-too-small":
-            return _more_memory(job, draft, fit)
+            cures = [_more_memory(job, draft, fit)]
         case "gpu-out-of-memory":
-            return _larger_gpu(job, draft, fit)
+            cures = _larger_gpus(job, draft, fit)
         case "no-gpu-visible" if not job.gpus:
-            return _changed(draft, _("Run again with a GPU"), fit.moved_to(None, 1))
+            cures = [_changed(draft, _("Run again with a GPU"), fit.moved_to(None, 1))]
         case "mig-multi-gpu":
-            cards = (each.type for each in fit.stocks if not each.type.is_slice)
-            moves = (
-                _changed(
-                    draft,
-                    _("Run again on %s") % each.count_of(fit.gpu_count),
-                    fit.moved_to(each.slurm_name, fit.gpu_count),
-                )
-                for each in cards
-            )
-            return next(filter(None, moves), None)
+            for card in (each.type for each in fit.stocks if not each.type.is_slice):
+                label = _("Run again on %s") % card.count_of(fit.gpu_count)
+                cures.append(_changed(draft, label, fit.moved_to(card.slurm_name, fit.gpu_count)))
         case "conda-not-initialised" if command := body.unhooked_activation(draft):
-            fix = body.missing_hook(draft, command).fix
-            return Retry(_("Run again with the conda hook"), fix.edit()) if fix and fix.edit else None
-    return None
+            if (fix := body.missing_hook(draft, command).fix) and fix.edit:
+                cures = [Retry(_("Run again with the conda hook"), fix.edit(), frozenset({"command"}))]
+    return [each for each in cures if each]
 
 
 def _changed(draft: Draft, label: str, changes: editing.Changes | None) -> Retry | None:
-    return Retry(label, editing.set_options(draft.text, changes)) if changes else None
+    if not changes:
+        return None
+    differing = (name for name, value in changes.items() if (value or "") != draft.request.text(name))
+    return Retry(label, editing.set_options(draft.text, changes), locks_on(differing))
 
 
 def _longer(job: Job, draft: Draft, fit: Fit) -> Retry | None:
@@ -106,13 +201,13 @@ def _more_memory(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     return _changed(draft, label, {"mem": values.format_mib(mib)} if mib > had > 0 else None)
 
 
-def _larger_gpu(job: Job, draft: Draft, fit: Fit) -> Retry | None:
+def _larger_gpus(job: Job, draft: Draft, fit: Fit) -> list[Retry | None]:
     sizes = {each.type.slurm_name: each.type.memory_gb for each in fit.stocks}
     had = max((sizes.get(name) or 0 for name in job.gpus), default=0) or max(
         (each.memory_gb or 0 for each in fit.gpu_types), default=0
     )
+    retries = []
     for kind in (each.type for each in fit.stocks if had and (each.type.memory_gb or 0) > had):
         label = _("Run again on %(title)s, with %(size)d GB") % {"title": kind.title, "size": kind.memory_gb}
-        if retry := _changed(draft, label, fit.moved_to(kind.slurm_name, fit.gpu_count)):
-            return retry
-    return None
+        retries.append(_changed(draft, label, fit.moved_to(kind.slurm_name, fit.gpu_count)))
+    return retries

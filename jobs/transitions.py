@@ -23,6 +23,9 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         changes["ended_at"] = timezone.now()
     if before.is_final and state is not before:  # The cluster has told of a job that was given up as lost.
         changes |= {"diagnosis": None, "task_diagnoses": {}, "examine_at": None, "is_end_seen": False}
+    is_examined = state.is_final and state is not before and _has_output_to_examine(job, state, changes)
+    if is_examined:  # Its mail waits for the diagnosis.
+        changes["examine_at"] = timezone.now()
     if not Job.objects.filter(pk=job.pk, state=before, claimed_at=job.claimed_at).update(state=state, **changes):
         return False
     vars(job).update(changes, state=state.value)
@@ -41,12 +44,17 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         _record(job, "started", job.started_at, mail_on=set() if ending & set(job.mail_events) else {"BEGIN"})
     if state.is_final and state is not before:
         _record(job, _ending(job), job.ended_at)
-        if job.started_at and state is not State.CANCELLED:  # Its mail waits for the diagnosis.
-            Job.objects.filter(pk=job.pk).update(examine_at=timezone.now())
+        if is_examined:
             enqueue("examine_job", job.pk)
         else:
             announce_end(job)
     return True
+
+
+def _has_output_to_examine(job: Job, state: State, changes: dict[str, Any]) -> bool:
+    """A job that was cancelled is not blamed, but the tasks that an array had finished by then may be."""
+    has_finished_tasks = State.COMPLETED in changes.get("task_counts", job.task_counts)
+    return bool(changes.get("started_at", job.started_at)) and (state is not State.CANCELLED or has_finished_tasks)
 
 
 def _submit_times(job: Job) -> list[str | None]:

@@ -1,17 +1,14 @@
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
 from ninja import Field, Schema, Status
 
-from accounts import people
 from accounts.web import Request, limit_rate
 from api.common import IDEMPOTENCY_KEY, Input, Line, area, paged, place_of, request_key
 from api.job_schema import JobDetail, JobOut
-from files import reading
-from files.place import Place
-from jobs import cancelling, logs, submission
+from jobs import cancelling, logs, submission, written
 from jobs.checks.review import Proposal, Review, review
 from jobs.fields import under_home
 from jobs.models import Job, JobEvent, JobQuerySet
@@ -44,6 +41,7 @@ class EventOut(Schema):
 class WrittenOut(Schema):
     name: str = Field(description="From the job's folder.")
     path: str
+    is_in_doubt: bool = Field(description="Another of your jobs was running there when it was changed.")
 
 
 class ScriptProblemOut(Schema):
@@ -125,12 +123,14 @@ def list_job_events(request: Request, job_id: str) -> QuerySet[JobEvent]:
 
 @router.get("jobs/{job_id}/files", response=list[WrittenOut])
 @paged
-def list_job_files(request: Request, job_id: str) -> list[dict[str, Any]]:
-    """Once it has ended: up to 40 files in its folder that were last changed while it ran."""
-    job = own_job(request, job_id)
-    cluster = people.cluster_for(request.user, job.cluster)
-    found = reading.written_by(Place(request.user, cluster), job) if cluster and cluster.has_shell else []
-    return [{"name": name, "path": path} for name, path in found]
+def list_job_files(request: Request, response: HttpResponse, job_id: str) -> list[written.File]:
+    """Once it has ended: up to 1,000 files in its folder that were last changed while it ran.
+
+    The header X-Partial is true if there may be more.
+    """
+    found = written.find(own_job(request, job_id))
+    response["X-Partial"] = str(found.is_partial).lower()
+    return found.files
 
 
 @router.post("jobs/{job_id}/cancel", response=JobOut)

@@ -43,8 +43,12 @@ def excerpt(size: int, read: Callable[[int, int], bytes]) -> bytes:
     """The start of a log, where set-up goes wrong, and its end. `read` takes an offset and a length."""
     if size <= HEAD_BYTES + TAIL_BYTES:
         return read(0, size)
-    head, tail = read(0, HEAD_BYTES), read(size - TAIL_BYTES, TAIL_BYTES)
-    return head[: head.rfind(b"\n") + 1] + tail[tail.find(b"\n", 0, TAIL_BYTES // 2) + 1 :]
+    return joined(read(0, HEAD_BYTES), read(size - TAIL_BYTES, TAIL_BYTES))
+
+
+def joined(head: bytes, tail: bytes) -> bytes:
+    """Join the two ends of a log, without the lines that were cut."""
+    return head[: head.rfind(b"\n") + 1] + tail[tail.find(b"\n", 0, len(tail) // 2) + 1 :]
 
 
 def diagnose(log: str, book: Rulebook, *, failed: bool = False, verdict: str = "", facts: str = "") -> Diagnosis:

@@ -1,22 +1,32 @@
-"""Reads the log of a job that has ended, stores what went wrong, and lets the mail about its end go out."""
+"""Reads the logs of a job that has ended, stores what went wrong, and lets the mail about its end go out."""
 
-from dataclasses import asdict
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict, replace
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
-from clusters import gpus
-from jobs import logs, transitions
-from jobs.diagnosis import engine, rules
-from jobs.models import Job
+from clusters import connections, gpus
+from clusters.site import Cluster
+from jobs import logs, timing, transitions
+from jobs.diagnosis import engine, reading, rules
+from jobs.models import Job, is_short_of
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
+from schedulers.slurm import script
 from schedulers.types import JobStatus, State
 
 RETRY_AFTER = timedelta(seconds=30)
 PATIENCE = timedelta(minutes=5)  # For a login node that does not answer. After it, the state alone must do.
+# The logs of an array share one allowance, so a large one is read less deeply.
+BYTES_PER_JOB, LEAST_BYTES_PER_LOG = 8 * 2**20, 6 * 1024
+RUNS_PER_COMMAND = 50
+TASKS_WITH_EVIDENCE = 200
 _VERDICTS = {
     State.TIMEOUT: "time-limit",
     State.OUT_OF_MEMORY: "host-out-of-memory",
@@ -26,50 +36,138 @@ _VERDICTS = {
 }
 _BY_EXIT_CODE = {126: "permission-denied", 127: "command-not-found", 137: "host-out-of-memory", 139: "segfault"}
 
+Output = tuple[JobStatus, str | None]  # A run and what it wrote, which is None if that cannot be read.
+
 
 def examine(job_id: str) -> None:
     due = Job.objects.filter(pk=job_id, examine_at__isnull=False)
     job = due.select_related("owner").first()
     if job is None:
         return
-    # Of an array, the task whose state the job has.
-    record = next((each for each in job.statuses if each.state == job.state), None)
     try:
-        log = _read(job, record)
+        findings, unread = _findings(job, _outputs(job))
     except SchedulerError as error:
         if not isinstance(error, Refused) and timezone.now() - (job.ended_at or job.created_at) < PATIENCE:
             return
-        log = ""
-    found = diagnose(job, log)
-    job.diagnosis = None if found.cause == engine.NONE else asdict(found) | {"task": record.task if record else ""}
+        findings, unread = _findings(job, ((run, None) for run in _runs(job)))
+    fields = _summed_up(job, findings)
+    if unread and not job.note:
+        fields["note"] = (
+            _("The output of %d of its runs could not be checked for errors.") % unread
+            if job.is_array
+            else _("Its output could not be checked for errors.")
+        )
+    vars(job).update(fields, examine_at=None)
     with transaction.atomic():
-        if due.update(examine_at=None, diagnosis=job.diagnosis):
+        if due.filter(state=job.state).update(examine_at=None, **fields):
             transitions.announce_end(job)
 
 
-def diagnose(job: Job, log: str) -> engine.Diagnosis:
-    book = rules.load(rule.model_dump() for rule in settings.SITE.diagnosis)
-    failed = job.state not in (State.COMPLETED, State.UNKNOWN)
-    verdict = _VERDICTS.get(job.state) or _VERDICTS.get(job.reason, "")
-    has_slices = any(gpus.describe(job.config, name).is_slice and count > 1 for name, count in job.gpus.items())
+def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Rulebook | None = None) -> engine.Diagnosis:
+    """Diagnose one run of the job, by default the one whose state the job has."""
+    run, book = run or _runs(job)[0], book or _rulebook()
+    failed = run.state not in (State.COMPLETED, State.UNKNOWN)
+    verdict = _VERDICTS.get(run.state) or _VERDICTS.get(run.reason, "")
+    has_slices = any(gpus.describe(job.config, name).is_slice and count > 1 for name, count in run.gpus.items())
     found = engine.diagnose(log, book, failed=failed, verdict=verdict, facts="MIG" if has_slices else "")
-    by_code = _BY_EXIT_CODE.get(128 + job.signal if job.signal else job.exit_code or 0)
-    if by_code and found.cause == engine.UNKNOWN:
-        return engine.Diagnosis(by_code, book.causes[by_code].title, book.causes[by_code].advice, found.evidence)
-    return found
+    cause = found.cause
+    if cause == engine.UNKNOWN:
+        cause = _BY_EXIT_CODE.get(128 + run.signal if run.signal else run.exit_code or 0, cause)
+    is_early = is_short_of(timing.run_time(run, timezone.now()), run.time_limit_minutes)
+    if cause == "time-limit" and run.state is State.TIMEOUT and job.is_batch and is_early:
+        # Slurm writes "DUE TO TIME LIMIT" all the same, which would only mislead as evidence.
+        cause = "reservation-ended" if "reservation" in script.scan(job.script)[0] else "budget-used-up"
+        found = replace(found, evidence=[])
+    return replace(found, cause=cause, title=book.causes[cause].title, advice=book.causes[cause].advice)
 
 
-def _read(job: Job, record: JobStatus | None) -> str:
-    """Of two files, the one that says how the job ended comes last."""
-    if (cluster := job.config) is None or record is None:
-        return ""
-    found, texts = list(logs.logs_of(job, record.task).values()), []
-    for log in reversed(found) if job.state == State.COMPLETED else found:
+def _rulebook() -> rules.Rulebook:
+    return rules.load(rule.model_dump() for rule in settings.SITE.diagnosis)
 
-        def read(offset: int, length: int, log: logs.Log = log) -> files.Chunk:
-            return log.read_as_worker(cluster, offset, length) or files.Chunk(b"", 0, 0)
 
-        first = read(0, engine.HEAD_BYTES)
-        is_whole = first.end == first.size
-        texts.append(first.data if is_whole else engine.excerpt(first.size, lambda *place: read(*place).data))
-    return b"\n".join(texts).decode(errors="replace")
+def _runs(job: Job) -> list[JobStatus]:
+    """Return what there is to examine, starting with the runs whose state the job has."""
+    if job.is_array:
+        started = (each for each in logs.started_tasks(job) if each.state is not State.CANCELLED)
+        return sorted(started, key=lambda each: (each.state != job.state, each.state is State.COMPLETED))
+    blank = JobStatus(job.remote_id, job.remote_id, job.name, job.login, State(job.state))
+    record = next((each for each in job.statuses if each.state == job.state), None)
+    return [record or replace(next(iter(job.statuses), blank), state=State(job.state))]
+
+
+def _findings(job: Job, outputs: Iterator[Output]) -> tuple[dict[str, engine.Diagnosis], int]:
+    """Return the diagnosis of each faulty run by its index, and the number of runs whose output is not known."""
+    book, findings, unread = _rulebook(), {}, 0
+    for run, text in outputs:
+        unread += text is None
+        if (found := diagnose(job, text or "", run, book)).cause != engine.NONE:
+            findings[run.task] = found
+    return findings, unread
+
+
+def _summed_up(job: Job, findings: dict[str, engine.Diagnosis]) -> dict[str, Any]:
+    """The job takes the diagnosis of its first faulty run that has a known cause."""
+    if not findings:
+        return {"diagnosis": None, "task_diagnoses": {}}
+    task = min(findings, key=lambda index: findings[index].cause == engine.UNKNOWN)
+    diagnosis = asdict(findings[task]) | {"task": task}
+    if not job.is_array:
+        return {"diagnosis": diagnosis, "task_diagnoses": {}}
+    by_task = {
+        index: asdict(found if number < TASKS_WITH_EVIDENCE else replace(found, evidence=[])) | {"task": index}
+        for number, (index, found) in enumerate(findings.items())
+    }
+    return {"diagnosis": diagnosis | {"faulty_tasks": len(findings)}, "task_diagnoses": by_task}
+
+
+def _outputs(job: Job) -> Iterator[Output]:
+    runs = _runs(job)
+    if job.config is None:
+        yield from ((run, None) for run in runs)
+    elif job.is_batch:
+        yield from _batch_outputs(job, job.config, runs)
+    else:
+        yield runs[0], _service_output(job, job.config)
+
+
+def _batch_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator[Output]:
+    request = script.scan(job.script)[0]
+    wanted = [(run, list(logs.logs_of_run(job, run, request).values())) for run in runs]
+    shares = Counter(log.path for _run, found in wanted for log in found)
+    writers = logs.writers_around(job) if any(log.is_fixed for _run, found in wanted[:1] for log in found) else {}
+    # Nothing says whose an error is in a file that several tasks write to. It is read for the first failed one only.
+    wanted[1:] = [(run, [log for log in found if shares[log.path] == 1]) for run, found in wanted[1:]]
+    most = engine.HEAD_BYTES + engine.TAIL_BYTES
+    bytes_each = min(max(BYTES_PER_JOB // max(len(shares), 1), LEAST_BYTES_PER_LOG), most)
+    for start in range(0, len(wanted), RUNS_PER_COMMAND):
+        batch = wanted[start : start + RUNS_PER_COMMAND]
+        paths = [log.path for _run, found in batch for log in found]
+        shell = connections.shell(cluster)
+        read = reading.excerpts(shell, paths, as_user=job.login, bytes_each=bytes_each) if paths else {}
+        for run, found in batch:
+            own = [read[log.path].data for log in found if log.path in read and _is_own(log, read[log.path], writers)]
+            # Of two files, the one that says how the run ended comes last.
+            in_order = reversed(own) if run.state is State.COMPLETED else own
+            yield run, b"\n".join(in_order).decode(errors="replace") if own else None
+        # The sweep must not take a long examination for a lost one.
+        Job.objects.filter(pk=job.pk, examine_at__isnull=False).update(examine_at=timezone.now())
+
+
+def _is_own(log: logs.Log, excerpt: reading.Excerpt, writers: logs.Writers) -> bool:
+    """A run that succeeded is not blamed for what others may have written to its file."""
+    if log.is_overwritten(excerpt.modified, writers):
+        return False
+    has_succeeded = log.run is not None and log.run.state is State.COMPLETED
+    return not (has_succeeded and log.is_fixed and (log.is_appended or log.other_writers(writers)))
+
+
+def _service_output(job: Job, cluster: Cluster) -> str | None:
+    log = logs.logs_of(job).get("stdout")
+    first = log and log.read_as_worker(cluster, 0, engine.HEAD_BYTES)
+    if not (log and first):
+        return None
+
+    def read(offset: int, length: int) -> bytes:
+        return (log.read_as_worker(cluster, offset, length) or files.Chunk(b"", 0, 0)).data
+
+    return (first.data if first.end == first.size else engine.excerpt(first.size, read)).decode(errors="replace")

@@ -16,16 +16,14 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from accounts import credentials, people
 from accounts.web import Request, limit_rate
-from clusters.queries import written_once
-from jobs import cancelling, efficiency, logs, retrying, submission
-from jobs.models import Job, JobEvent
+from jobs import cancelling, efficiency, logs, retrying
+from jobs.models import Job
 from jobs.views.compose import script_download
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.types import LIVE_STATES, State
 
 PAGE_SIZE = 25
-_events = written_once(lambda job_id: JobEvent.objects.filter(job=job_id))
 
 
 @require_GET
@@ -58,22 +56,28 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
     edit_url = f"{reverse(form if job.typed else editor)}?from={job.pk}"
     if job.refusal and (job.is_batch or people.cluster_for(request.user, job.cluster)):
         return HttpResponseClientRedirect(edit_url) if request.htmx else redirect(edit_url)
-    task = request.GET.get("task", (job.diagnosis or {}).get("task", ""))
-    found = logs.logs_of(job, task)
+    task = logs.task_to_show(job, request.GET.get("task", ""))
+    found, report = logs.logs_of(job, task), efficiency.report(job)
+    diagnosis = job.task_diagnoses.get(task, job.diagnosis)
+    retry = retrying.corrected(job)
     has_just_ended = (
         job.is_batch and job.ended_at and job.started_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
     )
     context = {
         "job": job,
-        "events": _events(job.pk),
+        "events": job.events.select_related("actor"),
         "edit_url": edit_url,
         "key": uuid4().hex,
         "logs": found.values(),
         "task": task,
         "tasks": retrying.tasks(job),
-        "retry": retrying.corrected(job),
+        "diagnosis": diagnosis,
+        "retry": retry if diagnosis and job.diagnosis and diagnosis["cause"] == job.diagnosis["cause"] else None,
+        "barring_locks": [] if retry else retrying.barring_locks(job),
+        "canceller": cancelling.canceller(job),
         "failed_tasks": retrying.failed_tasks(job),
-        "report": efficiency.report(job),
+        "report": report,
+        "may_resize": report and report.changes and retrying.locks_on(report.changes).isdisjoint(retrying.locks(job)),
         "is_changing": not job.is_final or job.examine_at or (has_just_ended and job.usage is None),
         # The output panes poll for themselves. They are drawn anew only when this changes.
         "run": f"{job.started_at.timestamp():.0f}-{task}"
@@ -111,26 +115,13 @@ def cancel_many(request: Request) -> HttpResponse:
 @require_POST
 def again(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    how = request.POST.get("how", "")
-    key = f"{job.pk}:{how}:{request.POST.get('key') or uuid4().hex}"
-    script, typed = retrying.unchanged(job), job.typed
     try:
-        if mend := {"corrected": retrying.corrected, "failed": retrying.failed_tasks}.get(how):
-            if (retry := mend(job)) is None:
-                raise Refused(_("That change is no longer possible. Edit a copy instead."))
-            script, typed = retry.script, None
-        repeat = submission.request_job(
-            user=request.user,
-            cluster_name=job.cluster,
-            script=script,
-            key=key,
-            folder=job.folder,
-            typed=typed,
-            account=job.account,
-        )
+        repeat = retrying.run_again(job, request.POST.get("how", ""), request.POST.get("key") or uuid4().hex)
     except Refused as error:
         messages.error(request, str(error))
         return redirect(job)
+    if not job.started_at and (ended := retrying.ended_dependencies(job)):
+        messages.info(request, _("This run does not wait for job %s, which has ended.") % ", ".join(ended))
     return redirect(repeat)
 
 
@@ -139,12 +130,11 @@ def usage(request: Request, job_id: UUID) -> HttpResponse:
     """Of a running job, on request: sstat asks every node of the job."""
     job = own_job(request, job_id)
     record = next((each for each in job.statuses if each.state is State.RUNNING), None)
-    cluster = people.cluster_for(request.user, job.cluster)
     context: dict[str, object] = {}
     try:
         limit_rate(request, "dry_run")
-        if record and cluster and cluster.has_shell:
-            reading = credentials.web_adviser(cluster).live_usage(record.record_id, as_user=job.login)
+        if record and job.is_batch:
+            reading = credentials.web_adviser(logs.cluster_of(job)).live_usage(record.record_id, as_user=job.login)
             context["report"] = efficiency.report(job, [reading])
     except (SchedulerError, ValidationError) as error:
         context["problem"] = error.messages[0] if isinstance(error, ValidationError) else error

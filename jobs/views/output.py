@@ -36,6 +36,8 @@ def tail(request: Request, job_id: UUID, stream: str) -> HttpResponse:
         return render(request, "jobs/log_tail.html", context)
     if chunk is None:
         return render(request, "jobs/log_tail.html", context | {"missing": True})
+    if "offset" not in request.GET:
+        context["is_shared"] = log.is_fixed and (log.is_appended or bool(log.other_writers()))
     if chunk.start != offset:
         floor = offset if chunk.start > offset else 0
         context["restarted"] = chunk.start < offset

@@ -16,8 +16,27 @@ def output_patterns(request: Request) -> tuple[str, str]:
     return stdout, request.text("error") or stdout
 
 
+def output_paths(request: Request, job: JobStatus) -> tuple[str, str]:
+    """Return the files for stdout and stderr.
+
+    sbatch puts the folder before a name that it is given, so Slurm then takes a % or a backslash in the folder's name
+    for part of the pattern. The default name is expanded first, and leaves the folder's name alone.
+    """
+    stdout, stderr = (
+        expand(pattern, job)
+        if request.text("output") or request.text(option)
+        else posixpath.join(job.folder, _replaced(pattern, job))
+        for option, pattern in zip(("output", "error"), output_patterns(request), strict=True)
+    )
+    return stdout, stderr
+
+
 def expand(pattern: str, job: JobStatus) -> str:
-    path = posixpath.join(job.folder, pattern)
+    """Return the file for a name that was given with --output or --error."""
+    return _replaced(posixpath.join(job.folder, pattern), job)
+
+
+def _replaced(path: str, job: JobStatus) -> str:
     if "\\" in path:  # One backslash turns off every replacement.
         return re.sub(r"\\(.?)", r"\1", path)
     task = job.task or _NO_TASK
