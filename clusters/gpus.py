@@ -1,6 +1,5 @@
 """GPU types as people think of them: cards, slices of cards, and how many are free."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from fractions import Fraction
@@ -8,10 +7,12 @@ from fractions import Fraction
 from django.utils.translation import gettext as _
 
 from clusters.site import Cluster, Gpu
+from schedulers import mig
 from schedulers.slurm.gres import MIG_PROFILE
 from schedulers.types import Node
 
 UNTYPED = "untyped"  # Stands in, in the site file and in forms, where Slurm gives no type.
+OR = "|"  # Joins the types that a GPU may have had, where the scheduler does not say which.
 MAX_CARDS_DRAWN = 16
 
 
@@ -20,7 +21,8 @@ class GpuType:
     slurm_name: str
     title: str
     memory_gb: int | None
-    share: Fraction | None  # Of a card. None for a slice whose share the site file does not give.
+    share: Fraction | None  # Of a card. None where it is not known.
+    counts_as: Fraction  # Its share or, where that is not known, an estimate, which pages must call one.
 
     @property
     def key(self) -> str:
@@ -32,14 +34,27 @@ class GpuType:
 
     @property
     def weight(self) -> float:
-        """What an hour on it counts for. With no share given, a slice has its profile's sevenths of a card."""
-        sevenths = re.search(r"(\d)g\.", self.slurm_name)
-        return float(self.share or Fraction(int(sevenths[1]) if sevenths else 1, 7))
+        return float(self.counts_as)
+
+    @property
+    def caveat(self) -> str:
+        """Say why this type's GPU hours are an estimate, if they are."""
+        if self.share:
+            return ""
+        if OR in self.slurm_name:
+            words = _(
+                "Slurm did not record whether a GPU was %(name)s, so an hour on it counts as the least, %(part)s."
+            )
+        else:
+            words = _(
+                "The share of a card that %(name)s has is not known, so an hour on it counts as %(part)s for now."
+            )
+        return words % {"name": self.slurm_name.replace(OR, _(" or ")), "part": self.counts_as}
 
     @property
     def meaning(self) -> str:
         shares = {
-            None: _("a slice of a card"),
+            None: _("a slice of unknown size"),
             Fraction(1): _("a whole card"),
             Fraction(1, 2): _("half a card"),
             Fraction(1, 3): _("a third of a card"),
@@ -50,7 +65,7 @@ class GpuType:
         return f"1 = {share}, {self.memory_gb} GB" if self.memory_gb else f"1 = {share}"
 
     def count_of(self, count: int) -> str:
-        if not self.is_slice:
+        if not self.is_slice or OR in self.slurm_name:
             return f"{count} × {self.title}"
         size = f"{self.memory_gb} GB" if self.memory_gb else self.title
         return _("%(count)d × %(size)s slice") % {"count": count, "size": size}
@@ -86,14 +101,29 @@ class Stock:
 
 
 def describe(cluster: Cluster | None, slurm_name: str) -> GpuType:
-    given = (cluster.gpus.get(slurm_name or UNTYPED) if cluster else None) or Gpu()
-    profile = MIG_PROFILE.search(slurm_name)
+    """The site file's key may differ in case, as Slurm's accounting writes a type in lower case."""
+    if OR in slurm_name:
+        types = [describe(cluster, "" if name == UNTYPED else name) for name in slurm_name.split(OR)]
+        shares = {kind.share for kind in types}
+        title = _(" or ").join(kind.slurm_name or UNTYPED for kind in types)
+        least = min(kind.counts_as for kind in types)
+        return GpuType(slurm_name, title, None, shares.pop() if len(shares) == 1 else None, least)
+    key, described = slurm_name or UNTYPED, cluster.gpus if cluster else {}
+    given = described.get(key) or next((gpu for name, gpu in described.items() if name.lower() == key.lower()), Gpu())
+    profile, possible = MIG_PROFILE.search(slurm_name), mig.possible_shares(slurm_name, given.title)
     return GpuType(
         slurm_name=slurm_name,
         title=given.title or slurm_name or _("GPU"),
         memory_gb=given.memory_gb or (int(profile[1]) if profile else None),
-        share=given.share or (None if profile else Fraction(1)),
+        share=given.share or (possible[0] if len(possible) == 1 else None),
+        counts_as=given.share or mig.estimated_share(slurm_name, given.title),
     )
+
+
+def either(kinds: Iterable[str]) -> str:
+    """Return the name for a GPU that is of one of these types."""
+    names = sorted(kinds)
+    return OR.join(name or UNTYPED for name in names) if len(names) > 1 else "".join(names)
 
 
 def stock(cluster: Cluster, nodes: Iterable[Node]) -> list[Stock]:

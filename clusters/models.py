@@ -3,6 +3,8 @@ from datetime import timedelta
 from django.db import models
 from django.utils import timezone
 
+from core import clock
+
 STALE_AFTER = timedelta(seconds=90)
 
 
@@ -20,24 +22,25 @@ class ClusterState(models.Model):
     error = models.TextField(blank=True)
     failed_at = models.DateTimeField(null=True)
     poll_early = models.BooleanField(default=False)
-    leased_until = models.DateTimeField(default=timezone.now)
     queue_counts = models.JSONField(default=dict, help_text="Rows of the folded queue, by state.")
     has_accounting = models.BooleanField(default=True)
     history_from = models.DateTimeField(null=True, help_text="History is whole from here to history_until.")
     history_until = models.DateTimeField(null=True)
     history_read_at = models.DateTimeField(null=True)
     history_reread_at = models.DateTimeField(null=True)
+    recheck_until = models.DateTimeField(null=True, help_text="The history before this is to be read once more.")
+    runs_numbered = models.BigIntegerField(default=0, help_text="The highest number that a past run has been given.")
+    corrected_from = models.DateTimeField(null=True, help_text="The stored sums are to be made again from here on.")
+    corrected_at = models.DateTimeField(null=True, help_text="When a run that they hold was last corrected.")
     calls = models.JSONField(default=dict, help_text="By kind, when the latest status calls were made.")
     accounting_error = models.TextField(blank=True)
-    calls_left = models.FloatField(null=True)
-    calls_counted_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:
         return self.name
 
     @property
     def is_stale(self) -> bool:
-        return bool(self.error) or (self.queue_at is not None and timezone.now() - self.queue_at > STALE_AFTER)
+        return bool(self.error) or (self.queue_at is not None and clock.age(self.queue_at) > STALE_AFTER)
 
 
 class Record(models.Model):
@@ -84,6 +87,10 @@ class PastRun(Record):
 
     key = models.CharField(max_length=64)
     ended_at = models.DateTimeField()
+    number = models.BigIntegerField(
+        null=True, help_text="Its place in the order in which runs are summed. Null while it is provisional."
+    )
+    is_rerun = models.BooleanField(default=False, help_text="Another run of the same job is counted as the job.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["cluster", "key"], name="one_past_run_per_key")]
@@ -93,6 +100,7 @@ class PastRun(Record):
             models.Index(fields=["cluster", "job_id"]),
             models.Index(fields=["cluster", "record_id"]),
             models.Index(fields=["account", "-ended_at"]),
+            models.Index(fields=["cluster", "number"], name="past_runs_by_number"),
         ]
 
 

@@ -12,7 +12,7 @@ from clusters.site_interactive import Interactive
 from clusters.site_operations import Retention
 from clusters.site_people import Access, Help, Provisioning, SignIn
 from clusters.site_types import File, Section, WebAddress
-from clusters.site_workloads import Kubernetes, Service
+from clusters.site_workloads import Kubernetes, Ray, Service
 
 
 def _host_key(line: str) -> str:
@@ -86,7 +86,7 @@ class Cluster(Section):
     provisioning: Provisioning | None = None
     ssh: Ssh | None = None
     rest: Rest | None = None
-    ray: Service | None = None
+    ray: Ray | None = None
     kubernetes: Kubernetes | None = None
     gpus: dict[str, Gpu] = {}
 

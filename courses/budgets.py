@@ -3,22 +3,22 @@
 import hashlib
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import F, QuerySet, Sum
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import audit
 from accounts.models import Role, User
 from accounts.notices import notify, notify_role
-from clusters import gpus, logins, snapshots
+from clusters import logins, snapshots
 from clusters.dispatch import enqueue
 from clusters.entitlement import Entitlement
+from clusters.ledger.prices import Prices
 from clusters.queries import written_once
+from clusters.site import Cluster
 from courses import ledger, members, rights
 from courses.models import Course, DailyUse, Ledger, Member, TopUp
 from jobs.fitting import Fit
@@ -89,31 +89,39 @@ def refuse_if_spent(member: Member) -> None:
 
 
 def recount(course: Course) -> None:
-    """Brings the hours used up to date, and acts on them. With no job running, that is once per import of history."""
+    """Bring the hours used up to date, and act on them. With no job running, that is once per import of history."""
     cluster = course.config
     if cluster is None:
         return
     with transaction.atomic():
         summed = Ledger.objects.select_for_update().filter(cluster=cluster.name).first()  # So no run is seen twice.
-        course, live = rights.locked(course), ledger.running(cluster, [course])
-        read_to = snapshots.state(cluster).history_until
-        basis = (summed and summed.summed_to, read_to, sum(each.gpu_seconds for each in live))
-        digest = hashlib.sha256(repr(basis).encode()).hexdigest()
+        summed_to, prices, course = summed.summed_to if summed else 0, Prices(cluster), rights.locked(course)
+        recent = [(row.login, row.gpu_type, row.gpu_seconds) for row in ledger.unsummed(cluster, [course], summed_to)]
+        digest = prices_digest(cluster) + _digest((summed_to, recent))
         if digest == course.counted and not course.members.filter(is_due=True).exists():
             _warn_staff(course)
             return
         stored = DailyUse.objects.filter(course=course).values_list("login", "gpu_type").annotate(Sum("gpu_seconds"))
         used: dict[str, float] = defaultdict(float)
-        for login, kind, seconds in [*stored, *((each.login, each.gpu_type, each.gpu_seconds) for each in live)]:
-            used[login] += seconds / 3600 * gpus.describe(cluster, kind).weight
+        for login, kind, seconds in [*stored, *recent]:
+            used[login] += prices.gpu_hours({kind: float(seconds)})
+        is_repriced = not course.counted.startswith(prices_digest(cluster))
         for member in course.members.exclude(user=None).select_related("user", "grant"):
             assert member.user
-            login = member.user.cluster_username
-            used[login] = _steadied(member, used[login], read_to)
-            _settle(member, member.user, used[login])
+            _settle(member, member.user, used[member.user.cluster_username], is_repriced=is_repriced)
         course.used_hours = sum(used.values())
         Course.objects.filter(pk=course.pk).update(used_hours=course.used_hours, counted=digest)
         _warn_staff(course)
+
+
+def prices_digest(cluster: Cluster) -> str:
+    """Return what `Course.counted` starts with if it was counted with the GPU types and shares that hold now."""
+    prices = Prices(cluster)
+    return _digest([(kind, prices.type_of(kind).counts_as) for kind in (*prices.kinds, *sorted(cluster.gpus))])
+
+
+def _digest(basis: object) -> str:
+    return hashlib.sha256(repr(basis).encode()).hexdigest()[:32]
 
 
 @transaction.atomic
@@ -152,21 +160,13 @@ def answer_top_up(seat: rights.Seat, top_up_id: int, *, grants: bool) -> None:
     enqueue("keep_courses")
 
 
-def _steadied(member: Member, counted: float, read_to: datetime | None) -> float:
-    """A job that has just ended is in neither queue nor history, so a fall counts once history has passed it."""
-    has_fallen, since = counted < member.used_hours - 1e-9, member.dipped_at
-    is_held = has_fallen and not (since and read_to and read_to > since)
-    if is_held != bool(since):
-        Member.objects.filter(pk=member.pk).update(dipped_at=timezone.now() if is_held else None)
-    return member.used_hours if is_held else counted
-
-
-def _settle(member: Member, user: User, used: float) -> None:
+def _settle(member: Member, user: User, used: float, *, is_repriced: bool) -> None:
     changes: dict[str, Any] = {}
     if abs(used - member.used_hours) > 1e-9:
         changes = {"used_hours": used}
         member.used_hours = used
-    if member.grant and member.grant.is_spent != member.is_spent:
+    # A grant holds the budget in Slurm's minutes of each type, which depend on the shares.
+    if member.grant and (member.grant.is_spent != member.is_spent or (is_repriced and member.grant.is_active)):
         changes["is_due"] = True
     if member.state == Member.State.ACTIVE and (news := _news(used, member.budget, member.told)):
         changes["told"] = news

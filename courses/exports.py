@@ -9,9 +9,9 @@ from django.db.models import Q
 from django.utils.translation import gettext as _
 
 from accounts import audit
-from clusters import gpus, snapshots
+from clusters import snapshots
+from clusters.ledger.prices import charge
 from clusters.models import PastRun
-from courses import ledger
 from courses.reporting import Span, Table
 
 Row = list[object]
@@ -53,21 +53,19 @@ def runs_of(span: Span) -> Iterator[Row]:
         if course.config is None:
             continue
         since = datetime.combine(span.first, time(), course.clock)
+        until = datetime.combine(span.last, time.max, course.clock)
         runs = PastRun.objects.filter(cluster=course.cluster, account=course.account).order_by("-ended_at", "-pk")
-        runs, after, tally = runs.filter(ended_at__gte=since), Q(), ledger.Tally(course.config)
+        runs, after, prices = runs.filter(ended_at__gte=since), Q(), span.prices[course.pk]
         while batch := list(runs.filter(after)[:1000]):
             last = batch[-1]
             after = Q(ended_at__lte=last.ended_at) & (Q(ended_at__lt=last.ended_at) | Q(pk__lt=last.pk))
-            for each in batch:
-                run = snapshots.STATUS.validate_python(each.status)
-                tally.sums.clear()
-                tally.add(course, run, each.ended_at)
-                days = [row for row in tally.sums.values() if span.first <= row.day <= span.last]
-                if days and run.started_at:
-                    gpu = sum(row.gpu_seconds * gpus.describe(course.config, row.gpu_type).weight for row in days)
-                    hours = [round(seconds / 3600, 4) for seconds in (gpu, sum(row.cpu_seconds for row in days))]
-                    times = [moment.astimezone(course.clock).isoformat() for moment in (run.started_at, each.ended_at)]
-                    yield [course.account, each.record_id, run.name, run.user, run.state.value, *times, *hours]
+            for row in batch:
+                run = snapshots.STATUS.validate_python(row.status)
+                if run.started_at and run.started_at < until:
+                    part = charge(run, since, until)
+                    hours = [round(prices.gpu_hours(part.gpu_seconds), 4), round(part.cpu_seconds / 3600, 4)]
+                    times = [moment.astimezone(course.clock).isoformat() for moment in (run.started_at, row.ended_at)]
+                    yield [course.account, row.record_id, run.name, run.user, run.state.value, *times, *hours]
 
 
 def as_csv(rows: Iterator[Row]) -> Generator[bytes, None, None]:

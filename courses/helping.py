@@ -8,8 +8,8 @@ from datetime import timedelta
 from django.db.models import Count, Exists, OuterRef
 from django.utils import timezone
 
-from clusters import gpus
-from clusters.models import QueueEntry
+from clusters.ledger.prices import Prices
+from clusters.models import PastRun, QueueEntry
 from courses import reporting
 from courses.models import Course, DailyUse, Member
 from jobs.models import Job
@@ -45,18 +45,21 @@ def needs_of(courses: Sequence[Course]) -> dict[Course, Needs]:
     by_account = {(each.cluster, each.account): each for each in courses}
     found = {each.pk: Needs([], [], [], []) for each in courses}
     accounts, failing, idle = [each.account for each in courses], _failing(courses), defaultdict[Whose, float](float)
+    prices = {course.cluster: Prices(course.config) for course in courses}
     for spell in IdleSpell.objects.filter(account__in=accounts, until__gt=since):
         if course := by_account.get((spell.cluster, spell.account)):
-            weight = sum(count * gpus.describe(course.config, name).weight for name, count in spell.gpus.items())
-            idle[course.pk, spell.user] += weight * (spell.until - max(spell.since, since)) / timedelta(hours=1)
+            seconds = (spell.until - max(spell.since, since)).total_seconds()
+            held = {kind: count * seconds for kind, count in spell.gpus.items()}
+            idle[course.pk, spell.user] += prices[course.cluster].gpu_hours(held)
 
     states = (Member.State.ACTIVE, Member.State.INVITED)
     students = Member.objects.filter(course__in=courses, role=Member.Role.STUDENT, state__in=states)
     account = OuterRef("course__account")
     queued = QueueEntry.objects.filter(cluster=OuterRef("course__cluster"), account=account, user=OuterRef(login))
+    ended = PastRun.objects.filter(cluster=OuterRef("course__cluster"), account=account, user=OuterRef(login))
     sent = Job.objects.filter(owner=OuterRef("user"), account=account)
     ran = DailyUse.objects.filter(course=OuterRef("course"), login=OuterRef(login))
-    for member in students.filter(~Exists(ran), ~Exists(queued), ~Exists(sent)):
+    for member in students.filter(~Exists(ran), ~Exists(queued), ~Exists(ended), ~Exists(sent)):
         found[member.course_id].never_started.append(member)
     named = students.filter(**{f"{login}__in": {name for _course, name in [*failing, *idle]}}).select_related("user")
     people = {(each.course_id, each.user.cluster_username): each for each in named if each.user}

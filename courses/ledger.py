@@ -5,60 +5,52 @@ from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time, timedelta
 
 from django.db import transaction
-from django.db.models import Max, QuerySet
+from django.db.models import QuerySet
 
-from clusters import history, polling, snapshots
-from clusters.models import PastRun, QueueEntry
+from clusters import polling, snapshots
+from clusters.ledger import mending, runs
+from clusters.ledger.prices import Charge, charge
+from clusters.ledger.runs import Entry
+from clusters.models import ClusterState, PastRun
 from clusters.site import Cluster
 from courses.models import Course, DailyUse, Ledger
-from schedulers.ray.records import gpu_share
-from schedulers.slurm.values import expand_hosts
-from schedulers.types import JobStatus, State
+from schedulers.types import JobStatus
 
 BATCH = 2000
 MEASURED_PER_CALL = 500
-_FAILURES = (State.FAILED, State.TIMEOUT, State.OUT_OF_MEMORY)
 Sums = dict[tuple[object, ...], DailyUse]
 
 
 class Tally:
     """Runs on one cluster, summed in memory."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self) -> None:
         self.sums: Sums = {}
-        self._cluster = cluster
-        self._types: dict[str, str] | None = None
 
-    def add(self, course: Course, run: JobStatus, until: datetime) -> None:
-        """Its time is split over the days. It counts as a job on the first, unless it was requeued to run again."""
-        if run.started_at is None:
-            return
-        kinds = self._gpus(run) or {"": 0}
-        for index, (day, seconds) in enumerate(_by_day(course, run.started_at, until)):
-            for kind, count in kinds.items():
-                self.row(course, run, day, kind).gpu_seconds += round(seconds * count * gpu_share(run))
-            row = self.row(course, run, day, min(kinds))
-            row.cpu_seconds += seconds * (run.cpus or 0)
-            if index == 0 and run.reason != "WAS_REQUEUED":
-                row.jobs += 1
-                row.failures += run.state in _FAILURES
-                ready = run.eligible_at or run.submitted_at or run.started_at
-                row.wait_seconds += max((run.started_at - ready).total_seconds(), 0)
+    def add(self, course: Course, entry: Entry, first: date = date.min) -> None:
+        """A run's time is split over the days, of which those before `first` are left out."""
+        run = entry.run
+        for index, (day, part) in enumerate(_by_day(course, run)):
+            if day < first:
+                continue
+            for kind, seconds in part.gpu_seconds.items():
+                self.row(course, run, day, kind).gpu_seconds += seconds
+            row = self.row(course, run, day, min(run.gpus, default=""))
+            row.cpu_seconds += part.cpu_seconds
+            if index == 0:
+                row.jobs += entry.is_job
+                row.failures += entry.is_failure
+                row.wait_seconds += entry.wait_seconds
 
     def add_work(self, course: Course, run: JobStatus, cpu_seconds: float) -> None:
-        if (
-            run.started_at
-            and run.ended_at
-            and (held := (run.ended_at - run.started_at).total_seconds() * (run.cpus or 0))
-        ):
-            day = run.started_at.astimezone(course.clock).date()
-            row = self.row(course, run, day, min(self._gpus(run), default=""))
+        if run.started_at and (held := charge(run).cpu_seconds):
+            row = self.row(course, run, run.started_at.astimezone(course.clock).date(), min(run.gpus, default=""))
             row.cpu_worked += min(cpu_seconds, held)
             row.cpu_measured += held
 
     def row(self, course: Course, run: JobStatus, day: date, kind: str) -> DailyUse:
         inside = re.search(rf"/{re.escape(course.account)}/([a-z0-9_-]{{1,64}})(/|$)", run.folder)
-        key = (course.pk, day, run.user[:200], inside[1] if inside else "", kind)
+        key = (course.pk, day, run.user[:200], inside[1] if inside else "", kind[:200])
         if key not in self.sums:
             self.sums[key] = DailyUse(**dict(zip(DailyUse.KEY, key, strict=True)))
         return self.sums[key]
@@ -76,65 +68,80 @@ class Tally:
             DailyUse.objects.filter(pk__in=outdated).delete()
             DailyUse.objects.bulk_create(some.values())
 
-    def _gpus(self, run: JobStatus) -> dict[str, int]:
-        """Where accounting keeps no types, a node that has only one says which it was."""
-        if list(run.gpus) != [""]:
-            return run.gpus
-        if self._types is None:
-            nodes = snapshots.inventory(self._cluster).nodes
-            self._types = {node.name: next(iter(node.gpus)) for node in nodes if len(node.gpus) == 1}
-        try:
-            return {self._types.get(expand_hosts(run.nodes)[0], ""): run.gpus[""]}
-        except (ValueError, IndexError):
-            return run.gpus
-
 
 def catch_up(cluster: Cluster) -> None:
     """Each past run is added once: the sums and the mark of how far they go change together."""
-    courses, last = _courses(cluster), _last_run(cluster)
+    last = ClusterState.objects.filter(name=cluster.name).values_list("runs_numbered", flat=True).first() or 0
+    courses = _courses(cluster)
     while Ledger.objects.get_or_create(cluster=cluster.name)[0].summed_to < last:
         with transaction.atomic():
-            ledger, tally = Ledger.objects.select_for_update().get(cluster=cluster.name), Tally(cluster)
-            runs = list(_runs(cluster, courses, ledger.summed_to, last)[:BATCH])
-            for each in runs:
-                tally.add(courses[each.account], snapshots.STATUS.validate_python(each.status), each.ended_at)
+            ledger, tally = Ledger.objects.select_for_update().get(cluster=cluster.name), Tally()
+            rows = list(_runs(cluster, courses, ledger.summed_to, last)[:BATCH])
+            for row in rows:
+                tally.add(courses[row.account], Entry.of(row))
             tally.save()
-            ledger.summed_to = runs[-1].pk if len(runs) == BATCH else max(last, ledger.summed_to)
+            ledger.summed_to = (rows[-1].number or 0) if len(rows) == BATCH else max(last, ledger.summed_to)
             ledger.save()
 
 
-def measure(cluster: Cluster) -> None:
-    """How busy the cores were, in one call of the poller's budget."""
+def mend(cluster: Cluster) -> None:
+    """Sum anew the days in which runs were corrected. Days whose runs retention has deleted are kept."""
+    with mending.corrected(cluster) as stretch:
+        if stretch is None:
+            return
+        for course in _courses(cluster).values():
+            first = stretch.since.astimezone(course.clock).date() + timedelta(days=stretch.is_cut)
+            _rebuild(cluster, course, first)
+
+
+@transaction.atomic
+def _rebuild(cluster: Cluster, course: Course, first: date) -> None:
+    """How busy the cores were is not kept with the runs, so those two figures stay."""
+    ledger, tally = Ledger.objects.select_for_update().get_or_create(cluster=cluster.name)[0], Tally()
+    rows = _runs(cluster, {course.account: course}, 0, ledger.summed_to)
+    for batch in runs.in_batches(rows.filter(ended_at__gte=datetime.combine(first, time(), course.clock))):
+        for row in batch:
+            tally.add(course, Entry.of(row), first)
+    days = DailyUse.objects.filter(course=course, day__gte=first)
+    days.filter(cpu_measured=0).delete()
+    days.update(gpu_seconds=0, cpu_seconds=0, jobs=0, failures=0, wait_seconds=0)
+    tally.save()
+    Course.objects.filter(pk=course.pk).update(counted="")
+
+
+def has_unmeasured(cluster: Cluster) -> bool:
+    return _unmeasured(cluster, Ledger.objects.filter(cluster=cluster.name).first() or Ledger()).exists()
+
+
+def measure(turn: polling.Turn) -> None:
+    """Ask how busy the cores were, in the one call that the poller has granted."""
+    cluster = turn.cluster
     courses, ledger = _courses(cluster), Ledger.objects.get_or_create(cluster=cluster.name)[0]
-    runs = list(_runs(cluster, courses, ledger.measured_to, ledger.summed_to)[:MEASURED_PER_CALL])
+    rows = list(_unmeasured(cluster, ledger)[:MEASURED_PER_CALL])
     # Accounting gives an id's use as one sum, which says nothing of a requeued job's single runs.
-    statuses = [snapshots.STATUS.validate_python(each.status) for each in runs]
-    whole = {each.record_id: each for each in statuses if each.started_at and each.reason != "WAS_REQUEUED"}
-    tally = Tally(cluster)
-    if whole:
-        with polling.take_turn(cluster) as turn:
-            if turn is None or turn.is_down or not turn.spend(keep=0.3):
-                return
-            for used in turn.backend.usage(list(whole)):
-                if (run := whole.get(used.record_id)) and used.cpu_seconds is not None:
-                    tally.add_work(courses[run.account], run, used.cpu_seconds)
-    reached = runs[-1].pk if len(runs) == MEASURED_PER_CALL else ledger.summed_to
-    if reached != ledger.measured_to:
-        with transaction.atomic():
-            if Ledger.objects.filter(pk=ledger.pk, measured_to=ledger.measured_to).update(measured_to=reached):
-                tally.save()
+    statuses = [snapshots.STATUS.validate_python(row.status) for row in rows if row.account in courses]
+    whole = {run.record_id: run for run in statuses if run.started_at and run.reason not in runs.INTERRUPTIONS}
+    tally = Tally()
+    for used in turn.backend.usage(list(whole)) if whole else ():
+        if (run := whole.get(used.record_id)) and used.cpu_seconds is not None:
+            tally.add_work(courses[run.account], run, used.cpu_seconds)
+    reached = (rows[-1].number or 0) if len(rows) == MEASURED_PER_CALL else ledger.summed_to
+    with transaction.atomic():
+        if Ledger.objects.filter(pk=ledger.pk, measured_to=ledger.measured_to).update(measured_to=reached):
+            tally.save()
 
 
-def running(cluster: Cluster, courses: Iterable[Course]) -> list[DailyUse]:
-    """Up to when they were last seen to run. One that accounting has already given is left out."""
-    by_account, tally = {each.account: each for each in courses}, Tally(cluster)
-    entries = QueueEntry.objects.filter(cluster=cluster.name, account__in=by_account, state=State.RUNNING)
-    runs = [snapshots.STATUS.validate_python(each) for each in entries.values_list("status", flat=True)]
-    if runs and (seen_at := snapshots.state(cluster).queue_at):
-        past = PastRun.objects.filter(cluster=cluster.name, record_id__in=entries.values("record_id"))
-        ended = set(past.values_list("key", flat=True))
-        for run in (each for each in runs if history.key_of(each) not in ended):
-            tally.add(by_account[run.account], run, seen_at)
+def _unmeasured(cluster: Cluster, ledger: Ledger) -> QuerySet[PastRun]:
+    accounts = Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED).values("account")
+    rows = PastRun.objects.filter(cluster=cluster.name, account__in=accounts)
+    return rows.filter(number__gt=ledger.measured_to, number__lte=ledger.summed_to).order_by("number")
+
+
+def unsummed(cluster: Cluster, courses: Iterable[Course], summed_to: int) -> list[DailyUse]:
+    """Return the use that the daily sums lack when they go up to that run: mostly jobs that run or have just ended."""
+    by_account, tally = {course.account: course for course in courses if course.cluster == cluster.name}, Tally()
+    for entry in runs.unsummed(cluster, summed_to, account__in=by_account):
+        tally.add(by_account[entry.run.account], entry)
     return list(tally.sums.values())
 
 
@@ -142,20 +149,19 @@ def _courses(cluster: Cluster) -> dict[str, Course]:
     return {each.account: each for each in Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED)}
 
 
-def _last_run(cluster: Cluster) -> int:
-    return int(PastRun.objects.filter(cluster=cluster.name).aggregate(last=Max("pk"))["last"] or 0)
-
-
 def _runs(cluster: Cluster, courses: dict[str, Course], after: int, last: int) -> QuerySet[PastRun]:
-    return PastRun.objects.filter(cluster=cluster.name, account__in=courses, pk__gt=after, pk__lte=last).order_by("pk")
+    rows = PastRun.objects.filter(cluster=cluster.name, account__in=courses)
+    return rows.filter(number__gt=after, number__lte=last).order_by("number")
 
 
-def _by_day(course: Course, since: datetime, until: datetime) -> Iterator[tuple[date, int]]:
-    """There is always a first day, even for a run of no length."""
-    day, start, end = since.astimezone(course.clock).date(), int(since.timestamp()), int(until.timestamp())
+def _by_day(course: Course, run: JobStatus) -> Iterator[tuple[date, Charge]]:
+    """There is always a first day for a run that started, even if it had no length."""
+    if run.started_at is None or run.ended_at is None:
+        return
+    day, since = run.started_at.astimezone(course.clock).date(), None
     while True:
-        midnight = int(datetime.combine(day + timedelta(days=1), time(), course.clock).timestamp())
-        yield day, max(min(end, midnight) - start, 0)
-        if end <= midnight:
+        midnight = datetime.combine(day + timedelta(days=1), time(), course.clock)
+        yield day, charge(run, since, midnight)
+        if run.ended_at.timestamp() <= midnight.timestamp():
             return
-        day, start = day + timedelta(days=1), midnight
+        day, since = day + timedelta(days=1), midnight

@@ -1,8 +1,8 @@
-"""Use over a range of days, from the daily sums and the jobs that still run."""
+"""Use over a range of days, from the daily sums and the runs that they do not hold yet."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date, timedelta
 from functools import cached_property
 from typing import Any
@@ -11,9 +11,10 @@ from django.conf import settings
 from django.db.models import Sum
 from django.utils.translation import gettext as _
 
-from clusters import gpus
+from clusters.gpus import GpuType
+from clusters.ledger.prices import Prices
 from courses import ledger
-from courses.models import Course, DailyUse, Member
+from courses.models import Course, DailyUse, Ledger, Member
 
 PACE_DAYS = 14
 
@@ -30,6 +31,7 @@ class Line:
     waited: float = 0
     worked: float = 0
     measured: float = 0
+    is_estimate: bool = False  # Some of the GPU hours are on a type whose share is not known.
 
     def add(self, other: "Line") -> None:
         self.gpu_hours += other.gpu_hours
@@ -39,6 +41,7 @@ class Line:
         self.waited += other.waited
         self.worked += other.worked
         self.measured += other.measured
+        self.is_estimate |= other.is_estimate
 
     @property
     def aside(self) -> str:
@@ -76,18 +79,24 @@ class Span:
     courses: Sequence[Course]
     first: date
     last: date
-    _weights: dict[tuple[int, str], float] = field(default_factory=dict)
+    _unsummed: tuple[dict[str, int], list[DailyUse]] | None = None  # With the marks that they were read at.
 
     def by(self, *columns: str) -> Iterator[tuple[dict[str, Any], Line]]:
         """Parts, of which several may have the same columns."""
         names = list(dict.fromkeys(("course_id", "gpu_type", *columns)))
         stored = DailyUse.objects.filter(course__in=self.courses, day__range=(self.first, self.last))
-        rows = list(stored.values_list(*names).annotate(*(Sum(name) for name in DailyUse.SUMS)))
-        rows += [tuple(getattr(each, name) for name in (*names, *DailyUse.SUMS)) for each in self._running]
+        while True:
+            marks, recent = self._unsummed = self._unsummed or self._read_unsummed()
+            rows = list(stored.values_list(*names).annotate(*(Sum(name) for name in DailyUse.SUMS)))
+            if marks == _marks():
+                break
+            self._unsummed = None  # Runs were summed in between, and would count twice.
+        rows += [tuple(getattr(use, name) for name in (*names, *DailyUse.SUMS)) for use in recent]
         for row in rows:
             gpu, cpu, jobs, failures, waited, worked, measured = row[len(names) :]
-            hours = float(gpu) / 3600 * self._weight(row[0], row[1])
+            hours = self.prices[row[0]].gpu_hours({row[1]: float(gpu)})
             line = Line("", (), None, hours, float(cpu) / 3600, jobs, failures, waited, worked, measured)
+            line.is_estimate = bool(gpu) and self.prices[row[0]].type_of(row[1]).share is None
             yield dict(zip(names, row, strict=False)), line
 
     @cached_property
@@ -111,26 +120,38 @@ class Span:
         return Table(_("By week"), (_("Week of"),), [_named(lines[each], each.isoformat()) for each in mondays])
 
     def gpu_types(self) -> Table:
-        clusters = {each.pk: each.cluster for each in self.courses}
-        parts = (each for each in self.by_day if each[0]["gpu_type"] or each[1].gpu_hours)
-        lines = summed(parts, lambda row: (clusters[row["course_id"]], row["gpu_type"]))
-        named = [
-            _named(line, gpus.describe(settings.SITE.cluster(cluster), kind).title, kind, cluster)
-            for (cluster, kind), line in lines.items()
-        ]
+        names = {course.pk: course.cluster for course in self.courses}
+
+        def kind_of(row: dict[str, Any]) -> tuple[str, GpuType]:
+            return names[row["course_id"]], self.prices[row["course_id"]].type_of(row["gpu_type"])
+
+        lines = summed((part for part in self.by_day if part[0]["gpu_type"] or part[1].gpu_hours), kind_of)
+        named = [_named(line, kind.title, kind.slurm_name, cluster) for (cluster, kind), line in lines.items()]
         return Table(_("By GPU type"), (_("GPU type"), _("Slurm's name"), _("Cluster")), _most_first(named))
 
-    @cached_property
-    def _running(self) -> list[DailyUse]:
-        clusters = (each for each in settings.SITE.clusters if any(one.cluster == each.name for one in self.courses))
-        found = (row for each in clusters for row in ledger.running(each, self.courses))
-        return [row for row in found if self.first <= row.day <= self.last]
+    @property
+    def caveats(self) -> list[str]:
+        """Say which of these GPU hours are estimates."""
+        used = {(row["course_id"], row["gpu_type"]) for row, line in self.by_day if line.gpu_hours}
+        return sorted({self.prices[key].type_of(kind).caveat for key, kind in used} - {""})
 
-    def _weight(self, course_id: int, kind: str) -> float:
-        if (course_id, kind) not in self._weights:
-            cluster = next(each.config for each in self.courses if each.pk == course_id)
-            self._weights[course_id, kind] = gpus.describe(cluster, kind).weight
-        return self._weights[course_id, kind]
+    @cached_property
+    def prices(self) -> dict[int, Prices]:
+        """Return them by each course's key."""
+        by_cluster = {course.cluster: Prices(course.config) for course in self.courses}
+        return {course.pk: by_cluster[course.cluster] for course in self.courses}
+
+    def _read_unsummed(self) -> tuple[dict[str, int], list[DailyUse]]:
+        marks, names = _marks(), {course.cluster for course in self.courses}
+        clusters = (cluster for cluster in settings.SITE.clusters if cluster.name in names)
+        rows = (
+            row for cluster in clusters for row in ledger.unsummed(cluster, self.courses, marks.get(cluster.name, 0))
+        )
+        return marks, [row for row in rows if self.first <= row.day <= self.last]
+
+
+def _marks() -> dict[str, int]:
+    return dict(Ledger.objects.values_list("cluster", "summed_to"))
 
 
 def of_course(span: Span) -> dict[str, Table]:

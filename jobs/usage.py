@@ -1,19 +1,19 @@
-"""How much people have used, counting the jobs sent through the portal."""
+"""How much people have used lately, on every cluster and however their jobs were sent."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import Count
 from django.utils import timezone
 
+from accounts import people
 from accounts.models import User
-from clusters import gpus
-from clusters.snapshots import STATUS
-from jobs.models import Job
-from schedulers.ray.records import gpu_share
-from schedulers.types import State
+from clusters import snapshots
+from clusters.ledger import runs
+from clusters.ledger.prices import Prices, charge
+from clusters.models import PastRun
 
 PERIOD = timedelta(days=30)
 
@@ -21,26 +21,26 @@ PERIOD = timedelta(days=30)
 @dataclass
 class Usage:
     jobs: int = 0
-    gpu_hours: float = 0  # A slice counts as its share of a card.
-    slice_hours: float = 0  # On slices whose share the site file does not give.
+    gpu_hours: float = 0
+    is_estimate: bool = False  # Some of them are on a type whose share of a card is not known.
 
 
 def recent(users: Iterable[User]) -> dict[int, Usage]:
-    now, totals = timezone.now(), {user.pk: Usage() for user in users}
-    jobs = Job.objects.filter(Q(ended_at=None) | Q(ended_at__gt=now - PERIOD), owner__in=totals).exclude(
-        started_at=None
-    )
-    for owner, cluster, ended_at, records in jobs.values_list("owner", "cluster", "ended_at", "records").iterator():
-        total = totals[owner]
-        total.jobs += 1
-        for run in map(STATUS.validate_python, records):
-            if run.started_at is None or run.state is State.QUEUED:
-                continue
-            hours = max(((run.ended_at or ended_at or now) - max(run.started_at, now - PERIOD)) / timedelta(hours=1), 0)
-            hours *= gpu_share(run)
-            for name, count in run.gpus.items():
-                if share := gpus.describe(settings.SITE.cluster(cluster), name).share:
-                    total.gpu_hours += hours * count * float(share)
-                else:
-                    total.slice_hours += hours * count
+    users, since = list(users), timezone.now() - PERIOD
+    totals = {user.pk: Usage() for user in users}
+    for cluster in settings.SITE.clusters:
+        by_login = {people.login_name(user, cluster): totals[user.pk] for user in users if user.cluster_username}
+        prices, last = Prices(cluster), snapshots.state(cluster).runs_numbered
+        rows = PastRun.objects.filter(cluster=cluster.name, user__in=by_login, ended_at__gt=since, number__lte=last)
+        jobs = rows.filter(is_rerun=False).exclude(status__started_at=None)
+        for login, count in jobs.values_list("user").annotate(Count("pk")):
+            by_login[login].jobs += count
+        latest = runs.unsummed(cluster, last, user__in=by_login)
+        for entry in latest:
+            by_login[entry.run.user].jobs += entry.is_job
+        stored = map(snapshots.STATUS.validate_python, rows.filter(gpu_count__gt=0).values_list("status", flat=True))
+        for run in [*stored, *(entry.run for entry in latest)]:
+            total, held = by_login[run.user], charge(run, since).gpu_seconds
+            total.gpu_hours += prices.gpu_hours(held)
+            total.is_estimate |= any(prices.type_of(kind).share is None for kind in held)
     return totals

@@ -15,7 +15,8 @@ from django.utils.translation import gettext as _
 
 from accounts import people
 from accounts.notices import notify
-from clusters import connections, gpus, polling, snapshots
+from clusters import connections, polling, snapshots
+from clusters.ledger.prices import Prices
 from clusters.models import QueueEntry
 from clusters.site import Cluster
 from jobs.models import Job
@@ -36,7 +37,7 @@ class IdleUser:
     user: str
     jobs: set[tuple[int, datetime]]
     gpu_hours: float = 0  # A slice counts as its share of a card.
-    slice_hours: float = 0  # On slices whose share the site file does not give.
+    is_estimate: bool = False  # Some of them are on a type whose share is not known.
 
 
 def prometheus(cluster: Cluster) -> Prometheus | None:
@@ -105,15 +106,13 @@ def watch(cluster: Cluster) -> None:
 
 
 def idle_by_user(cluster: Cluster) -> list[IdleUser]:
-    start, found = timezone.now() - PERIOD, dict[str, IdleUser]()
+    start, found, prices = timezone.now() - PERIOD, dict[str, IdleUser](), Prices(cluster)
     for spell in IdleSpell.objects.filter(cluster=cluster.name, until__gt=start):
         total = found.setdefault(spell.user, IdleUser(spell.user, set()))
         total.jobs.add((spell.record_id, spell.started_at))
-        hours = (spell.until - max(spell.since, start)) / timedelta(hours=1)
-        for name, count in spell.gpus.items():
-            share = gpus.describe(cluster, name).share
-            total.gpu_hours += hours * count * float(share or 0)
-            total.slice_hours += hours * count * (share is None)
+        seconds = (spell.until - max(spell.since, start)).total_seconds()
+        total.gpu_hours += prices.gpu_hours({kind: count * seconds for kind, count in spell.gpus.items()})
+        total.is_estimate |= any(prices.type_of(kind).share is None for kind in spell.gpus)
     return sorted(found.values(), key=lambda each: -each.gpu_hours)
 
 
@@ -125,7 +124,7 @@ def _note_idle(cluster: Cluster, run: JobStatus, since: datetime, now: datetime)
     is_first = not spells.exists()
     if not spells.filter(until__gte=since).update(until=now):
         whose = {"user": run.user, "account": run.account, "name": run.name[:200]}
-        IdleSpell.objects.create(**job, **whose, gpus=run.gpus, since=since, until=now)
+        IdleSpell.objects.create(**job, **whose, gpus=Prices(cluster).identify(run).gpus, since=since, until=now)
     if is_first and (owner := people.with_login(run.user)):
         body = _(
             "Its GPUs have done nothing for %(minutes)d minutes, and nobody else can use them. "

@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta, tzinfo
 
 from django.utils import timezone
 
-from clusters import gpus, history, snapshots
-from clusters.models import HourlyUse, QueueEntry
+from clusters import history, snapshots
+from clusters.ledger import hourly
+from clusters.ledger.prices import Prices
+from clusters.models import HourlyUse
 from clusters.site import Cluster
-from schedulers.types import State
 
 PERIODS = {"day": (24, 1), "week": (168, 3), "term": (2880, 24)}  # Hours in all, and in each point.
 HEAT_WEEKS = 8
@@ -39,12 +40,7 @@ class Cell:
 
 def sums(cluster: Cluster) -> dict[int, HourlyUse]:
     """The term's hours, with what the jobs that still run have used so far."""
-    now = timezone.now()
-    stored = HourlyUse.objects.filter(cluster=cluster.name, hour__gte=history.hour_of(now - history.TERM))
-    found = {each.hour: each for each in stored}
-    for status in QueueEntry.objects.filter(cluster=cluster.name, state=State.RUNNING).values_list("status", flat=True):
-        history.add(found, snapshots.STATUS.validate_python(status), now - history.TERM, now)
-    return found
+    return hourly.since(cluster, timezone.now() - history.TERM)
 
 
 def points(cluster: Cluster, hours: dict[int, HourlyUse], period: str) -> list[Point]:
@@ -55,18 +51,17 @@ def points(cluster: Cluster, hours: dict[int, HourlyUse], period: str) -> list[P
     nodes, now, (length, step) = inventory.nodes, timezone.now().timestamp() / 3600, PERIODS[period]
     first, last = math.ceil(state.history_from.timestamp() / 3600), now
     if state.has_accounting and state.history_until and timezone.now() - state.history_until > BEHIND:
-        last = history.hour_of(state.history_until)
+        last = hourly.hour_of(state.history_until)
     has_gpus = inventory.catalog.counts_gpus or not state.has_accounting
-    weights = {name: gpus.describe(cluster, name).weight for node in nodes for name in node.gpus}
-    cards = sum(count * weights[name] for node in nodes for name, count in node.gpus.items())
-    usual = cards / max(sum(sum(node.gpus.values()) for node in nodes), 1)  # For use that accounting has with no type.
+    prices = Prices(cluster)
+    cards = sum(count * prices.type_of(kind).weight for node in nodes for kind, count in node.gpus.items())
     cpus, found = sum(node.cpus for node in nodes), []
     for start in range((int(now) // step + 1) * step - length, int(now) + 1, step):
         span = min(start + step, last) - max(start, first)
         if span <= 0:
             continue
         rows = [hours[hour] for hour in range(start, start + step) if first <= hour < last and hour in hours]
-        gpu_hours = sum(amount * weights.get(name, usual) for each in rows for name, amount in each.gpu_hours.items())
+        gpu_hours = sum(gpu_hours_of(prices, use) for use in rows)
         waits = sum(each.waits for each in rows)
         found.append(
             Point(
@@ -79,9 +74,20 @@ def points(cluster: Cluster, hours: dict[int, HourlyUse], period: str) -> list[P
     return found
 
 
+def gpu_hours_of(prices: Prices, use: HourlyUse) -> float:
+    return prices.gpu_hours({kind: hours * 3600 for kind, hours in use.gpu_hours.items()})
+
+
+def caveats(cluster: Cluster, hours: dict[int, HourlyUse]) -> list[str]:
+    """Say where the chart of GPU use rests on an estimate."""
+    prices = Prices(cluster)
+    kinds = {*prices.kinds, *(kind for use in hours.values() for kind in use.gpu_hours)}
+    return sorted({prices.type_of(kind).caveat for kind in kinds} - {""})
+
+
 def heat_map(hours: dict[int, HourlyUse], zone: tzinfo) -> list[list[Cell]]:
     """Monday first: the mean wait of the jobs that joined the queue in each hour, on the viewer's clock."""
-    first = history.hour_of(timezone.now() - timedelta(weeks=HEAT_WEEKS))
+    first = hourly.hour_of(timezone.now() - timedelta(weeks=HEAT_WEEKS))
     cells: dict[tuple[int, int], list[HourlyUse]] = defaultdict(list)
     for use in (each for each in hours.values() if each.hour >= first and each.waits):
         local = datetime.fromtimestamp(use.hour * 3600, UTC).astimezone(zone)

@@ -21,6 +21,7 @@ class UseOut(Schema):
     label: str
     details: list[str] = Field(description="The further columns of the report's page.")
     gpu_hours: float = Field(description="A slice counts as its share of a card.")
+    is_estimate: bool = Field(description="Some of the GPU hours are on a type whose share of a card is not known.")
     cpu_hours: float
     jobs: int
     failures: int

@@ -131,6 +131,7 @@ def trend(request: Request) -> HttpResponse:
         "periods": {"day": _("Day"), "week": _("Week"), "term": _("Term")},
         "best": sorted(known, key=lambda each: each[1].wait or timedelta())[:3],
         "state": snapshots.state(viewer.cluster),
+        "caveats": trends.caveats(viewer.cluster, hours),
         "counts_gpus": snapshots.catalog(viewer.cluster).counts_gpus,
     }
     return show(request, "monitor/trends.html", viewer, period=period, heat=heat, zone=zone, **context)

@@ -35,7 +35,7 @@ def test_an_error_names_the_key(tmp_path, old, new, message):
     ("name", "meaning"),
     [
         ("h100", "1 = a whole card"),
-        ("nvidia_h200_nvl_4g.71gb", "1 = a slice of a card, 71 GB"),
+        ("nvidia_h200_nvl_4g.71gb", "1 = 4/7 of a card, 71 GB"),
         ("", "1 = a whole card"),
     ],
 )

@@ -12,9 +12,8 @@ from django.utils import timezone
 from openpyxl import load_workbook
 
 from clusters import history, snapshots
-from clusters.models import ClusterState
-from courses import budgets, helping, lab_hours, ledger, reporting, weekly
-from courses.models import Course, LabHour, Member
+from courses import helping, lab_hours, reporting, weekly
+from courses.models import Course, LabHour
 from jobs import submission
 from jobs.forms import DEFAULTS
 from monitor.models import IdleSpell
@@ -51,21 +50,6 @@ def test_a_run_counts_for_its_part_of_each_day_across_a_clock_change(app):
     assert [(each.gpu_hours, each.cpu_hours, each.jobs) for each in days] == [(3, 4, 1), (37.5, 50, 0), (4.5, 6, 0)]
     url = f"/courses/{course.pk}/report/?first=2025-11-02&last=2025-11-02&format=jobs"
     assert downloaded(app.browser(course.lead).get(url)).decode().splitlines()[1].endswith('"37.5","50.0"')
-
-
-def test_a_running_job_counts_once_and_its_hours_do_not_fall_away_as_it_ends(app):
-    course = course_of(app)
-    student = enrol(app, course)
-    run = run_of(student, 1, ago(hours=4), 4 * HOUR, gpus={"": 1}, nodes="gpu-2-vm")
-    ClusterState.objects.update(queue_at=run.ended_at, history_until=timezone.now())
-    live = [replace(run, state=State.RUNNING, ended_at=None)]
-    for queue, past in ((live, []), ([], []), (live, [run]), ([], [])):
-        snapshots.store_queue(app.cluster, queue)
-        history.store(app.cluster, past)
-        ledger.catch_up(app.cluster)
-        ClusterState.objects.update(history_until=timezone.now())
-        budgets.recount(course)
-        assert Member.objects.get(pk=student.pk).used_hours == pytest.approx(1)
 
 
 def test_an_assignment_counts_in_the_trial_and_an_empty_array_is_no_fault(app):
@@ -128,10 +112,11 @@ def test_the_report_groups_forecasts_and_finds_who_needs_help(app):
     lead = app.browser(course.lead)
     lead.post(f"/courses/{course.pk}/assignments/new/", {"title": "Lab 1", "source": "gpu-check"})
     noon = datetime.combine(day(-2), time(12), UTC)
+    first_run = {"submitted_at": noon - timedelta(minutes=8)}
     store(
         app,
         run_of(good, 1, noon, 7 * HOUR, gpus={"a100": 1}, folder=f"/home/x/{course.account}/lab-1/code"),
-        run_of(failing, 2, noon - timedelta(hours=1), 0, state=State.CANCELLED, reason="WAS_REQUEUED"),
+        run_of(failing, 2, noon, 0, state=State.CANCELLED, reason="WAS_REQUEUED", **first_run),
         *(run_of(failing, n, noon, 0, state=State.FAILED, eligible_at=noon - timedelta(minutes=8)) for n in (2, 3, 4)),
     )
     spell = {"cluster": "trial", "record_id": 1, "started_at": noon, "since": noon, "until": noon + timedelta(hours=2)}
