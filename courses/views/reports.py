@@ -84,7 +84,7 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
 def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
     found = get_object_or_404(work.portal_jobs(seat.course), pk=job_id)
-    context = {"seat": seat, "course": seat.course, "job": found, "outputs": work.output_of_job(seat.course, found)}
+    context = {"seat": seat, "course": seat.course, **work.job_page(seat.course, found, query(request, "task"))}
     return render(request, "courses/job.html", context)
 
 

@@ -57,17 +57,17 @@ def node(request: Request, node_name: str) -> HttpResponse:
     found = [each for each in snapshots.inventory(viewer.cluster).nodes if each.name == node_name]
     if not found or "nodes" in viewer.private:
         raise Http404
-    is_out = not {"drain", "down", "fail"}.isdisjoint(found[0].state.split("+"))
+    is_out = not operating.OUT_OF_SERVICE.isdisjoint(found[0].state.split("+"))
     actions = [Action.RESUME if is_out else Action.DRAIN] * (viewer.is_admin and viewer.cluster.has_shell)
     form = ActionForm(submitted(request), actions)
     if form.is_valid():
         action = form.cleaned_data["action"]
         try:
-            operating.change_node(request.user, viewer.cluster, node_name, action, form.cleaned_data["reason"])
+            report = operating.change_node(request.user, viewer.cluster, node_name, action, form.cleaned_data["reason"])
         except SchedulerError as error:
             form.add_error(None, str(error))
         else:
-            messages.success(request, _("%(node)s was %(done)s.") % {"node": node_name, "done": operating.DONE[action]})
+            messages.success(request, report)
             return redirect(f"{reverse('monitor:nodes')}?cluster={viewer.cluster.name}")
     return show(request, "monitor/node.html", viewer, view=nodes.drawn(viewer, found)[0], form=form, actions=actions)
 

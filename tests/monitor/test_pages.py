@@ -132,6 +132,7 @@ def test_a_task_is_found_by_its_own_id_and_an_action_hits_the_record_that_was_sh
     targets, admin = [], app.browser(app.user("chief", admin=True))
     person()
     monkeypatch.setattr(LocalRunner, "operate", lambda _self, _action, target, **_more: targets.append(target))
+    monkeypatch.setattr(LocalRunner, "look", lambda *_arguments, **_options: [part])
     admin.post("/cluster/queue/101/", {"action": "cancel", "reason": "Stuck"})
     assert (targets, Notice.objects.count()) == (["101"], 0)
 
