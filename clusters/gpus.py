@@ -1,7 +1,7 @@
 """GPU types as people think of them: cards, slices of cards, and how many are free."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from django.utils.translation import gettext as _
@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from clusters.site import Cluster, Gpu
 from schedulers import mig
 from schedulers.slurm.gres import MIG_PROFILE
-from schedulers.types import Node
+from schedulers.types import Node, Partition
 
 UNTYPED = "untyped"  # Stands in, in the site file and in forms, where Slurm gives no type.
 OR = "|"  # Joins the types that a GPU may have had, where the scheduler does not say which.
@@ -124,6 +124,19 @@ def either(kinds: Iterable[str]) -> str:
     """Return the name for a GPU that is of one of these types."""
     names = sorted(kinds)
     return OR.join(name or UNTYPED for name in names) if len(names) > 1 else "".join(names)
+
+
+def in_service(nodes: Iterable[Node], partitions: Iterable[Partition]) -> list[Node]:
+    """Mark as unusable each node that, of these partitions, is only in those that start no job."""
+    starts = {partition.name: partition.starts_jobs for partition in partitions}
+
+    def seen(node: Node) -> Node:
+        names = [name for name in node.partitions if name in starts]
+        if not (node.usable and names) or any(starts[name] for name in names):
+            return node
+        return replace(node, usable=False, reason=_("The partition %s is down.") % ", ".join(names))
+
+    return [seen(node) for node in nodes]
 
 
 def stock(cluster: Cluster, nodes: Iterable[Node]) -> list[Stock]:

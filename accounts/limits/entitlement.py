@@ -1,0 +1,167 @@
+"""What one person may ask for on one cluster. The form, the checks, the Limits page and the API all ask this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from django.utils.translation import gettext as _
+
+from accounts.limits.allowances import Allowance, least
+from accounts.models import Grant
+from clusters import gpus
+from clusters.site import Cluster
+from clusters.snapshots import Inventory
+from schedulers.errors import Refused
+from schedulers.types import Association, Limits, Node, Partition
+
+GPUS = "gres/gpu"
+
+
+@dataclass(frozen=True)
+class Entitlement:
+    cluster: Cluster
+    inventory: Inventory
+    username: str
+    groups: list[str]
+    allowances: dict[str, Allowance]  # By account, the person's own first.
+
+    def allowance(self, account: str | None = None) -> Allowance:
+        """Return the one that a job in this account falls under, or with None the default. Else raise Refused."""
+        if found := next(iter(self.allowances.values()), None) if account is None else self._allowance(account):
+            return found
+        words = {"account": (account or "")[:100], "names": ", ".join(filter(None, self.allowances)) or _("none")}
+        if not self.cluster.has_shell and account:
+            message = _("You are not in the course %(account)s on this cluster. Your courses here: %(names)s.")
+        elif not self.cluster.has_shell:
+            message = _("Your own access to this cluster has ended. Your courses here: %(names)s.")
+        elif account:
+            message = _(
+                "Your access does not cover the account %(account)s. Name one of yours with --account: %(names)s."
+            )
+        else:
+            message = _("The job names no account to charge. Name one of yours with --account: %(names)s.")
+        raise Refused(message % words, field="account")
+
+    @property
+    def lacks_account(self) -> bool:
+        return self.inventory.catalog.associations is not None and not self.accounts
+
+    @cached_property
+    def accounts(self) -> list[str]:
+        """Return those that the form offers, the default first. The empty name stands for naming none."""
+        if self.inventory.catalog.associations is None:  # Then only the portal knows of accounts.
+            return sorted(self.allowances, key=lambda name: not name) if any(self.allowances) else []
+        return [name for name in self._slurms_accounts if self._allowance(name)]
+
+    @property
+    def default_account(self) -> str:
+        """Return the account of a job that names none, or nothing where that may be none at all."""
+        if self.inventory.catalog.associations is not None:  # A new association takes some seconds to be listed.
+            return next(iter([*self._slurms_accounts, *self.allowances]), "")
+        return next((name for name, held in self.allowances.items() if not held.is_enrolment), "")
+
+    def partitions(self, account: str) -> list[Partition]:
+        return [each for each in self.inventory.catalog.partitions if self._may_use(each, account)]
+
+    def nodes(self, partitions: list[Partition]) -> list[Node]:
+        names = {partition.name for partition in partitions}
+        return gpus.in_service(
+            [node for node in self.inventory.nodes if names.intersection(node.partitions)], partitions
+        )
+
+    def qos(self, account: str, partition: Partition) -> list[str]:
+        association, allowance = self._association(account, partition), self._allowance(account)
+        held = [allowance.qos] if allowance and allowance.qos else association.qos if association else []
+        return [name for name in held if _admits(partition.allow_qos, partition.deny_qos, name)]
+
+    def limits(self, account: str, partition: Partition, qos: str = "") -> Limits:
+        """Return the most that one job can have, by Slurm's limits and by the grant."""
+        slurms, allowance = self.slurms_limits(account, partition, qos), self._allowance(account)
+        if allowance is None:
+            return slurms
+        most = least(slurms.tres.get(GPUS), allowance.gpus)
+        return Limits(least(slurms.minutes, allowance.minutes), slurms.tres | ({} if most is None else {GPUS: most}))
+
+    def slurms_limits(self, account: str, partition: Partition, qos: str = "") -> Limits:
+        """For each limit Slurm takes the first that is set: the partition's QoS, the job's QoS, the association."""
+        association, catalog = self._association(account, partition), self.inventory.catalog
+        layers = []
+        if association and catalog.enforces_limits is not False:
+            qos = qos or association.default_qos or (association.qos[0] if len(association.qos) == 1 else "normal")
+            of_qos = [catalog.qos.get(name, Limits()) for name in (partition.qos, qos.lower())]
+            layers = [*of_qos, self._own(association)]
+        minutes = next((layer.minutes for layer in layers if layer.minutes is not None), None)
+        tres = {name: amount for layer in reversed(layers) for name, amount in layer.tres.items()}
+        group = {name: amount for layer in reversed(layers) for name, amount in layer.group_tres.items()}
+        tres |= {name: min(amount, tres.get(name, amount)) for name, amount in group.items()}
+        return Limits(least(minutes, partition.max_minutes), tres, group)
+
+    def slurm_holds_gpus(self, account: str, partitions: list[Partition], qos: str = "") -> bool:
+        """Say whether Slurm itself keeps the person's jobs in this account to the GPUs that they may use at once."""
+        catalog, allowance = self.inventory.catalog, self._allowance(account)
+        if allowance is None or allowance.gpus is None:
+            return True
+        if catalog.associations is None or catalog.enforces_limits is False or not catalog.counts_gpus:
+            return False
+        if account not in self._slurms_accounts:  # Its association has only just been made.
+            return bool(self.cluster.provisioning and self.cluster.provisioning.slurm_account)
+        at_once = (self.slurms_limits(account, partition, qos).group_tres.get(GPUS) for partition in partitions)
+        return all(most is not None and most <= allowance.gpus for most in at_once)
+
+    @cached_property
+    def _associations(self) -> list[Association]:
+        return [held for held in self.inventory.catalog.by_user.get(self.username, []) if not held.is_closed]
+
+    @cached_property
+    def _slurms_accounts(self) -> list[str]:
+        ordered = sorted(self._associations, key=lambda held: (not held.is_default, held.account))
+        return list(dict.fromkeys(held.account for held in ordered))
+
+    def _allowance(self, account: str) -> Allowance | None:
+        """Access that names no account covers those that Slurm has the person in, and any other but a course's."""
+        if account in self.allowances or not self.cluster.has_shell or "" not in self.allowances:
+            return self.allowances.get(account)
+        return None if account not in self._slurms_accounts and account in self._courses else self.allowances[""]
+
+    @cached_property
+    def _courses(self) -> set[str]:
+        enrolments = Grant.objects.filter(cluster=self.cluster.name, is_enrolment=True).order_by()
+        return set(enrolments.values_list("slurm_account", flat=True).distinct())
+
+    def _own(self, association: Association) -> Limits:
+        """Return the association's limits and, where it sets none, its account's. Both of their GrpTRES hold."""
+        accounts, own = self.inventory.catalog.by_user.get("", []), association.limits
+        above = next((held.limits for held in accounts if held.account == association.account), Limits())
+        group = above.group_tres | {name: min(n, above.group_tres.get(name, n)) for name, n in own.group_tres.items()}
+        return Limits(own.minutes or above.minutes, above.tres | own.tres, group)
+
+    def _association(self, account: str, partition: Partition) -> Association | None:
+        fitting = [
+            each for each in self._associations if each.account == account and each.partition in ("", partition.name)
+        ]
+        return max(fitting, key=lambda each: each.partition, default=None)
+
+    def _may_use(self, partition: Partition, account: str) -> bool:
+        if not partition.accepts_jobs or (
+            partition.allow_groups and not set(partition.allow_groups) & set(self.groups)
+        ):
+            return False
+        if self.inventory.catalog.associations is None:
+            return True
+        lineage = self._lineage(account)  # Slurm's account lists take in sub-accounts.
+        allowed = lineage & set(partition.allow_accounts) if partition.allow_accounts else True
+        return bool(allowed and not lineage & set(partition.deny_accounts) and self.qos(account, partition))
+
+    @cached_property
+    def _parents(self) -> dict[str, str]:
+        return {each.account: each.parent for each in self.inventory.catalog.by_user.get("", [])}
+
+    def _lineage(self, account: str) -> set[str]:
+        lineage = set()
+        while account and account not in lineage:
+            lineage.add(account)
+            account = self._parents.get(account, "")
+        return lineage
+
+
+def _admits(allowed: list[str], denied: list[str], name: str) -> bool:
+    return name in allowed if allowed else name not in denied
