@@ -11,7 +11,7 @@ from django.utils.translation import gettext_lazy as _
 from accounts import people
 from accounts.models import User
 from jobs.fields import EditorField, PathField
-from schedulers import text
+from client import text
 from schedulers.errors import Refused
 from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 

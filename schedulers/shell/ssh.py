@@ -37,7 +37,7 @@ _SFTP_SERVER = (
     "/bin/bash -c 'cd; PATH=/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh:/usr/libexec; "
     "exec sftp-server'"
 )
-SFTP_SECONDS = logins.LOGIN_SECONDS
+SFTP_SECONDS = 30
 ORDINARY_FOR_SECONDS = 900
 
 # A local account from 60000 up is a distribution's own. Debian's slurm user, who rules the cluster, is 64030.
@@ -101,7 +101,7 @@ class SshShell:
         if time.monotonic() - self._found_ordinary_at.get(as_user, -math.inf) > ORDINARY_FOR_SECONDS:
             self.run("true", as_user=as_user)  # Refuses a system account.
         with self._logins.attempt(as_user, False) as attempt, self._pool.channel(as_user) as channel:
-            channel.settimeout(SFTP_SECONDS)
+            channel.settimeout(logins.LOGIN_SECONDS)
             try:
                 if self._sudo_from and as_user != self._sudo_from:
                     channel.exec_command(f"sudo -n -H -u {shlex.quote(as_user)} {_SFTP_SERVER}")
@@ -109,6 +109,7 @@ class SshShell:
                     channel.invoke_subsystem("sftp")
                 disk = SftpDisk(channel)
                 attempt.succeeded()
+                channel.settimeout(SFTP_SECONDS)
             except TimeoutError as error:
                 raise attempt.hung() from error
             except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:

@@ -77,6 +77,26 @@ class Lab:
         eventually(lambda: not self.run("squeue -h -o %i"))
 
     @contextmanager
+    def without_accounting(self):
+        self.run("pid=$(pidof slurmdbd); kill $pid; while kill -0 $pid; do sleep 0.1; done")
+        try:
+            yield
+        finally:
+            self.run("runuser -u slurm -- env LD_LIBRARY_PATH=/lab/lib /usr/sbin/slurmdbd </dev/null &>/dev/null")
+            self.run("until sacctmgr -n show cluster; do sleep 0.2; done")
+
+    @contextmanager
+    def profile(self, user, line, name=".bashrc"):
+        """With this line at the top of one of the user's start-up files."""
+        path = self.root / "home" / user / name
+        before = path.read_text()
+        path.write_text(f"{line}\n{before}")
+        try:
+            yield
+        finally:
+            path.write_text(before)
+
+    @contextmanager
     def configured(self, expression):
         """With slurm.conf changed by a sed expression."""
         path = self.root / "etc/slurm/slurm.conf"
