@@ -105,10 +105,8 @@ class Turn:
             self._save(error=str(error)[:1000], failed_at=timezone.now())
             return None
         with transaction.atomic():
+            history.store_ended_in_queue(self.cluster, records)
             snapshots.store_queue(self.cluster, records)
-            # The queue lists a job for some minutes after its end. With no accounting, that must do.
-            if not (self.state.has_accounting and self.cluster.has_shell):
-                history.store(self.cluster, records)
             self._save(queue_at=timezone.now(), error="")
         return records
 

@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts import people
 from accounts.models import User
-from jobs.fields import EditorField, PathField
 from client import text
+from jobs.fields import EditorField, PathField
 from schedulers.errors import Refused
 from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 

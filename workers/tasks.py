@@ -11,8 +11,9 @@ from api import webhooks
 from benchmarks import running as benchmarks
 from clusters import errands, logins, polling
 from clusters.dispatch import enqueue
+from clusters.timetable import Kind
 from core import leases
-from courses import upkeep
+from courses import ledger, upkeep
 from interactive import watching
 from interactive.models import Session
 from jobs import cancelling, poller, submission, sweep, tracking
@@ -22,7 +23,10 @@ from monitor import gpu_use
 from operations import upkeep as operations
 from workloads import upkeep as workloads
 
-READERS = {**poller.READERS}
+READERS = {
+    **poller.READERS,
+    Kind.COURSE_USAGE: poller.Reader(lambda cluster, _state: ledger.has_unmeasured(cluster), ledger.measure),
+}
 
 
 def tick() -> None:

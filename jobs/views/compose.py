@@ -28,7 +28,6 @@ from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
 from schedulers.slurm import editing
-from schedulers.slurm.render import grid_size
 from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 
 _LINKED = ("cluster", "account", "gpu", "folder", "after", "environment_kind", "environment", "container")
@@ -116,7 +115,7 @@ def _first_form(request: Request, earlier: Job | None) -> JobForm:
         return importing.form_for(Proposal(request.user, earlier.config, script, earlier.folder), key=uuid4().hex)
     typed: dict[str, Any] = DEFAULTS | {name: request.GET[name] for name in _LINKED if name in request.GET}
     if earlier and earlier.typed:
-        typed = earlier.typed | ({"after": ""} if earlier.started_at else {})
+        typed = retrying.typed_again(earlier)
     elif "template" in request.GET:
         preset = presets.find(request.user, request.GET["template"])
         if preset is None:
@@ -206,7 +205,7 @@ def _preview(form: JobForm) -> dict[str, Any]:
         "recipe": recipe,
         "script": script,
         "kept": importing.kept_options(form, script),
-        "runs": grid_size(recipe.grid) if recipe.grid else 0,
+        "runs": importing.runs_of(script),
         "choices": form.choices,
         "gpu_words": form.choices.offer.stock.type.count_of(recipe.gpus) if form.choices.offer else "",
     }

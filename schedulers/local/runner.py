@@ -248,8 +248,7 @@ class LocalRunner:
         job.devices = _free_devices(name, jobs)[:wanted]
         job.status = status = replace(status, state=State.RUNNING, reason="", nodes=name, started_at=datetime.now(UTC))
         folder = self._folder(status.record_id)
-        patterns = filenames.output_patterns(script.parse((folder / "script").read_text()))
-        stdout, stderr = (filenames.expand(pattern, status) for pattern in patterns)
+        stdout, stderr = filenames.output_paths(script.parse((folder / "script").read_text()), status)
         variables = {
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, job.devices)),
             "SLURM_JOB_ID": status.record_id,

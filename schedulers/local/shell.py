@@ -25,7 +25,7 @@ done
 if [[ -n $job ]]; then  # As a step does, the command ends with its job.
     source "$job/variables" || exit
     while sleep 1 && kill -0 $$; do
-        [[ ! -e $job/end.json && ! -e $job/cancel ]] || { kill -HUP $$; break; }
+        [[ ! -e $job/end.json && ! -e $job/cancel ]] || { kill -HUP $$; sleep 1; kill -KILL $$; break; }
     done </dev/null &>/dev/null &
 fi
 exec "$@"

@@ -12,7 +12,7 @@ from uuid import uuid4
 import pytest
 from django.utils import timezone
 
-from clusters import connections, snapshots
+from clusters import connections, polling, snapshots
 from clusters.models import PastRun
 from clusters.site import Cluster
 from jobs import submission
@@ -22,7 +22,7 @@ from tests.support import eventually
 STATUS_CALLS = ("queue", "nodes", "catalog", "history", "ended_between", "usage", "find")
 SCRIPTS = {
     "batch": ("#!/bin/bash\n#SBATCH --array=1-50%2 -c 1 --mem=100M\nsleep 600\n", "#!/bin/bash\ntrue\n"),
-    "ray": ("entrypoint: sleep 600\n", "entrypoint: sleep 600\ngpus: 1\nused_by: entrypoint\n"),
+    "ray": ("entrypoint: sleep 600\n", "entrypoint: 'true'\n"),
     "kubernetes": (
         "apiVersion: v1\nkind: Pod\nmetadata: {name: soak}\nspec: {containers: [{name: main, image: busybox}]}\n",
     )
@@ -49,8 +49,10 @@ class Soak:
 
     def tick(self):
         self.seconds += 1
-        if self.seconds % 6 == 0:
+        if self.seconds % (6 if self.app.cluster.has_shell else 60) == 0:
             self.request(self.steady, "bob")
+        elif self.seconds % 6 == 0:  # What a submit asks of the poller. A job on Ray costs seconds of processor time.
+            polling.poll_soon(self.app.cluster.name)
         self.app.tick()
         state = snapshots.state(self.app.cluster)
         assert timedelta() <= timezone.now() - state.queue_at < timedelta(seconds=15)
