@@ -5,10 +5,9 @@ from typing import NoReturn
 
 from django.utils.translation import gettext as _
 
-from accounts import credentials, people
+from accounts import credentials, limits, people
 from accounts.models import User
 from clusters import logins, snapshots
-from clusters.entitlement import Entitlement
 from clusters.site import Cluster
 from jobs.checks import gpu_use, offline, on_cluster, resources
 from jobs.checks.problem import ERROR, Draft, Problem
@@ -34,8 +33,7 @@ class Proposal:
         return people.login_name(self.user, self.cluster)
 
     def fit(self, request: Request) -> Fit:
-        groups = logins.known(self.cluster, self.login).groups
-        return Fit(self.cluster, Entitlement(snapshots.inventory(self.cluster), self.login, groups), request)
+        return Fit(self.cluster, limits.of(self.user, self.cluster), request)
 
 
 @dataclass(frozen=True)

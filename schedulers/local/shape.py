@@ -9,7 +9,7 @@ from schedulers.types import Partition
 
 NODES = [f"gpu-{number}-vm" for number in range(1, 8)]
 GPU_TYPE, SLICES, CPUS, MEMORY_MIB = "1g.24gb", 4, 24, 196_608
-PARTITION = Partition("mig", is_default=True, max_minutes=7 * 1440)
+PARTITION = Partition("mig", is_default=True, max_minutes=7 * 1440, default_minutes=60)
 _NEEDS_SLURM = ("begin", "hold")
 MAX_ARRAY_SIZE = 101
 
