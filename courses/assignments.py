@@ -1,56 +1,48 @@
 """An assignment: a job template with locks and starter files, which a student starts in one click."""
 
-import io
-import posixpath
-import zipfile
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from anyascii import anyascii
 from django.core.exceptions import ValidationError
-from django.core.files.uploadedfile import UploadedFile
 from django.db import transaction
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
-from django.utils.translation import gettext_lazy
 
 from accounts import people
-from courses import budgets, rights
-from courses.models import Assignment, Course, Member, StarterFile
-from files import uploading
-from files.place import Place, checked_name, find
+from courses import budgets, members, rights, starters
+from courses.models import Assignment, Course, Member
+from files.place import Place
 from jobs import importing, submission
+from jobs.choices import Choices
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job, JobTemplate
+from jobs.presets import Preset
 from schedulers.errors import Refused
 
-MAX_FILES, MAX_BYTES = 200, 10 * 2**20
-_TOO_MUCH = gettext_lazy("Starter files can be 200 files and 10 MB in all. Put data in a shared folder on the cluster.")
 
-
-def read_uploads(uploads: Iterable["UploadedFile[bytes]"]) -> list[StarterFile]:
-    """A zip is unpacked, without the one folder that may hold all the rest."""
-    found: dict[str, StarterFile] = {}
-    size = 0
-    try:
-        for upload in uploads:
-            name, data = upload.name or "", upload.read(MAX_BYTES + 1)
-            for each in _unzipped(data) if name.lower().endswith(".zip") else [StarterFile(path=name, content=data)]:
-                found[checked_name(each.path[:1000], nested=True)], size = each, size + len(each.content)
-                each.is_program = bytes(each.content).startswith(b"#!")
-                if len(found) > MAX_FILES or size > MAX_BYTES:
-                    raise ValidationError(_TOO_MUCH)
-    except Refused as error:
-        raise ValidationError(str(error)) from None
-    except (zipfile.BadZipFile, zlib.error, RuntimeError, NotImplementedError, EOFError, ValueError, OSError):
-        raise ValidationError(_("That zip cannot be read. Make it again, with no password.")) from None
-    return list(found.values())
+def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
+    """Return the job form's values. A template that needs whole cards gets them, since students cannot pick."""
+    if not preset.wants_cards:
+        return preset.typed
+    lead = course.members.filter(user=course.lead).first()
+    if lead is None or members.is_setting_up(lead) or not people.cluster_for(course.lead, course.cluster):
+        raise ValidationError(_("The lead's account is not ready, so the course's GPUs are not known. Try again soon."))
+    count = int(preset.typed["gpus"][0])
+    offers = Choices(course.lead, {"cluster": course.cluster, "account": course.account}).offers
+    cards = [key for key, offer in offers.items() if not offer.stock.type.is_slice and offer.most >= count]
+    if not cards or course.gpus < count:
+        message = _(
+            "“%(title)s” needs %(count)d whole cards at once, which this course cannot use. Slices cannot work "
+            "together. Choose another job, or ask an admin for more GPUs."
+        )
+        raise ValidationError(message % {"title": preset.title, "count": count})
+    return preset.typed | {"gpu": cards[:1]}
 
 
 @transaction.atomic
-def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[str]] | None) -> None:
-    """`given` has title, instructions, locked, is_published and starters. With no `typed` or starters, those stay."""
+def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[str]] | None) -> starters.Change:
+    """`given` has title, instructions, locked, is_published, starters and maybe remove. With no `typed`, that stays."""
     course = rights.locked(assignment.course)
     template = assignment.template if assignment.pk else JobTemplate(owner=course.lead, account=course.account)
     if not assignment.pk:
@@ -64,11 +56,7 @@ def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[st
     template.save()
     assignment.template, assignment.instructions = template, given["instructions"]
     assignment.save()
-    if given["starters"]:
-        assignment.files.all().delete()
-        for each in given["starters"]:
-            each.pk, each.assignment = None, assignment
-        StarterFile.objects.bulk_create(given["starters"])
+    return starters.change(assignment, given["starters"], given.get("remove", ()))
 
 
 def copy(old: Assignment, course: Course) -> None:
@@ -88,27 +76,23 @@ def form_of(assignment: Assignment, member: Member) -> JobForm:
     return JobForm(member.user, importing.form_data(typed))
 
 
-def hand_out(assignment: Assignment, member: Member) -> Place:
-    """Copies the starter files that the student lacks. What is there already is theirs, and stays."""
+def hand_out(assignment: Assignment, member: Member, tell: Callable[[str], object]) -> Place:
+    """Copy the starter files to the person's folder. `tell` gets a sentence on each change to what was there."""
     cluster = people.cluster_for(member.user, assignment.course.cluster) if member.user else None
-    if not (member.user and cluster and member.grant and member.grant.is_active):
+    if not (assignment.course.is_open and member.user and cluster and member.grant and member.grant.is_active):
         message = _("Your account is still being set up. Try again in a moment.")
         raise Refused(message if assignment.course.is_open else _("This course has ended."))
     place = Place(member.user, cluster)
     with place.open(assignment.folder) as disk:
-        folder = posixpath.join(disk.home, assignment.folder)
-        uploading.make_folders(disk, folder)
-        for each in assignment.files.all():
-            if find(disk, path := posixpath.join(folder, each.path)) is None:
-                uploading.save(disk, path, bytes(each.content), mode=0o755 if each.is_program else None)
+        starters.copy_to(disk, assignment, member, tell)
     return place
 
 
-def start(assignment: Assignment, member: Member, key: str) -> Job:
+def start(assignment: Assignment, member: Member, key: str, tell: Callable[[str], object]) -> Job:
     """Raises a SchedulerError that says what is in the way."""
     if assignment.template.typed.get("gpu") != ["none"]:
         budgets.refuse_if_spent(member)
-    place = hand_out(assignment, member)
+    place = hand_out(assignment, member, tell)
     form = form_of(assignment, member)
     if "account" in form.errors:
         raise Refused(_("Your account is still being set up. Try again in a moment."))
@@ -124,16 +108,3 @@ def start(assignment: Assignment, member: Member, key: str) -> Job:
         folder=proposal.folder,
         typed=form.typed() | {"template": [str(assignment.template_id)]},
     )
-
-
-def _unzipped(data: bytes) -> Iterator[StarterFile]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        entries = {each.filename.replace("\\", "/"): each for each in archive.infolist()}
-        junk = {"__MACOSX", ".DS_Store", ".git", "__pycache__", ""}
-        entries = {name: each for name, each in entries.items() if junk.isdisjoint(name.lstrip("/").split("/"))}
-        if len(entries) > MAX_FILES or sum(each.file_size for each in entries.values()) > MAX_BYTES:
-            raise ValidationError(_TOO_MUCH)
-        tops = {name.partition("/")[0] if "/" in name else None for name in entries}
-        is_wrapped = len(tops) == 1 and tops.isdisjoint({None, "..", ""})
-        for name, each in entries.items():
-            yield StarterFile(path=name.partition("/")[2] if is_wrapped else name, content=archive.read(each))

@@ -49,7 +49,7 @@ def allowed(course: Course) -> Iterator[LabHour]:
 def coming(course: Course) -> list[tuple[datetime, datetime, LabHour]]:
     """With one that is on now."""
     days, found = [course.today + timedelta(days=offset) for offset in range(-1, DAYS_AHEAD + 1)], []
-    for lab in allowed(course):
+    for lab in () if course.closed_at else allowed(course):
         for day in (each for each in days if each.weekday() == lab.weekday):
             starts = datetime.combine(day, lab.starts, course.clock).astimezone(timezone.get_fixed_timezone(0))
             ends = starts + timedelta(minutes=lab.minutes)

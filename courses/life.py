@@ -8,6 +8,7 @@ from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
 from django.db.models import F
+from django.utils import timezone
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
@@ -109,6 +110,24 @@ def change(course: Course, by: User, fields: dict[str, Any]) -> None:
         )
         course.members.filter(grant__ended_at__isnull=False).exclude(pk__in=withdrawn).update(grant=None)
     members.all_changed(course)
+
+
+@transaction.atomic
+def set_closed(course: Course, admin: User, is_closed: bool) -> None:
+    """Closing ends everyone's access through the course at once. Nothing is deleted, so it can be opened again."""
+    if not admin.is_admin:
+        raise PermissionDenied
+    course = rights.locked(course)
+    if course.state != Course.State.APPROVED:
+        raise ValidationError(_("Only an approved course or project can be closed or opened again."))
+    if is_closed == bool(course.closed_at):
+        return
+    change(course, admin, {"closed_at": timezone.now() if is_closed else None})
+    if is_closed:
+        course.top_ups.all().delete()
+    audit.record("course.closed" if is_closed else "course.reopened", admin, course.lead, str(course))
+    subject = _("An admin has closed %s") if is_closed else _("An admin has opened %s again")
+    members.tell_instructors(course, subject % course, "")
 
 
 def terms_of(course: Course) -> str:

@@ -3,29 +3,27 @@
 import logging
 import secrets
 from datetime import timedelta
-from smtplib import SMTPException, SMTPRecipientsRefused
 
 from allauth.account.models import EmailAddress
 from django.conf import settings
-from django.core import mail
 from django.core.exceptions import ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import applying, audit, grants, people, provisioning
+from accounts import applying, audit, grants, mailing, people, provisioning
 from accounts.models import Grant, User
 from accounts.notices import notify
 from clusters.dispatch import enqueue
+from core import clock, leases
 from courses import on_cluster, rights
 from courses.models import Course, Member
 from jobs.choices import Choices
 
 logger = logging.getLogger(__name__)
 State = Member.State
-RETRY_AFTER = timedelta(minutes=2)
 MAX_MEMBERS = 10_000
 
 
@@ -39,7 +37,7 @@ def invitations(user: User) -> QuerySet[Member]:
     addresses = EmailAddress.objects.filter(user=user, verified=True).values("email")
     waiting = Member.objects.filter(email__in=addresses, state=State.INVITED, course__state=Course.State.APPROVED)
     last = timezone.localdate() - timedelta(days=settings.SITE.access.grace_days)
-    return waiting.filter(course__ends_on__gte=last).select_related("course__lead")
+    return waiting.filter(course__ends_on__gte=last, course__closed_at=None).select_related("course__lead")
 
 
 def is_setting_up(member: Member) -> bool:
@@ -52,7 +50,7 @@ def is_setting_up(member: Member) -> bool:
 
 
 def invite_all(course: Course) -> None:
-    course.members.filter(state=State.INVITED).update(invite_at=timezone.now())
+    course.members.filter(state=State.INVITED).update(invite_at=timezone.now(), invite_error="")
     enqueue("keep_courses")
 
 
@@ -63,18 +61,22 @@ def all_changed(course: Course) -> None:
 
 @transaction.atomic
 def add(course: Course, by: User, email: str, role: str, section: str = "") -> None:
+    """With no role, someone who is in the course keeps theirs, and anyone else is a student."""
     course = open_course(course)
     if not settings.SITE.sign_in.allows(email):
         raise ValidationError(_("Nobody can sign in here with that address's domain."))
     member = course.members.get_or_create(email=email.lower(), defaults={"state": State.DROPPED})[0]
-    if member.user_id == course.lead_id:
+    role = role or (member.role if member.state in (State.ACTIVE, State.INVITED) else Member.Role.STUDENT)
+    if member.user_id == course.lead_id and role != Member.Role.INSTRUCTOR:
         raise ValidationError(_("That is the lead, who stays an instructor."))
     if member.state in (State.DROPPED, State.ASKING):
-        member.state, member.invite_at = State.INVITED, timezone.now()
+        member.state, member.invite_at, member.invite_error = State.INVITED, timezone.now(), ""
     if by.is_admin and member.grant and member.grant.ended_at:
         member.grant = None
     member.role, member.section, member.is_due = role, section or member.section, bool(member.user)
     member.save()
+    if member.is_staff:  # They no longer have a budget of their own to top up.
+        course.top_ups.filter(member=member).delete()
     audit.record("course.invited", by, by, f"{member.email} as {role} to {course}")
     enqueue("keep_courses")
 
@@ -132,6 +134,7 @@ def drop(course: Course, by: User, chosen: QuerySet[Member]) -> None:
     chosen = chosen.filter(course=course).exclude(user=course.lead_id).exclude(state=State.DROPPED)
     if addresses := list(chosen.values_list("email", flat=True)):
         audit.record("course.dropped", by, by, f"From {course}: {', '.join(addresses)}")
+        course.top_ups.filter(member__in=chosen).delete()
         chosen.update(state=State.DROPPED, is_due=True, invite_at=None)
         enqueue("keep_courses")
 
@@ -157,8 +160,10 @@ def open_course(course: Course) -> Course:
 
 def send_invitations() -> None:
     """Someone with a verified address who has accepted the policy is enrolled at once. The others get a mail."""
-    now = timezone.now()
-    due = Member.objects.filter(invite_at__lte=now, state=State.INVITED, course__state=Course.State.APPROVED)
+    is_due = Q(invite_at__isnull=False, invite_error="") | clock.due("invite_at", mailing.RETRY_AFTER)
+    last = timezone.localdate() - timedelta(days=settings.SITE.access.grace_days)
+    due = Member.objects.filter(is_due, state=State.INVITED, course__state=Course.State.APPROVED)
+    due = due.filter(course__ends_on__gte=last, course__closed_at=None)
     batch = list(due.select_related("course__lead").order_by("invite_at", "pk")[:500])
     addresses = EmailAddress.objects.filter(email__in=[each.email for each in batch], verified=True)
     ready = addresses.filter(user__is_active=True, user__accepted_policy=applying.policy_version())
@@ -168,16 +173,10 @@ def send_invitations() -> None:
             rights.locked(member.course)
             if current := due.filter(pk=member.pk).first():
                 _enrol(current, known[member.email], None)
-    for member in (each for each in batch if each.email not in known):
-        if due.filter(pk=member.pk).update(invite_at=timezone.now() + RETRY_AFTER):
-            try:
-                _mail_invitation(member)
-            except (SMTPRecipientsRefused, ValueError) as error:
-                logger.warning("The invitation of member %s was refused: %s", member.pk, error)
-            except (SMTPException, OSError) as error:
-                logger.warning("Invitations are not going out: %s", error)
-                return
-            Member.objects.filter(pk=member.pk).update(invite_at=None)
+    if unknown := [member.pk for member in batch if member.email not in known]:
+        with leases.hold("invitations") as is_held:
+            if is_held:
+                _mail_invitations(due.filter(pk__in=unknown))
 
 
 def update_grants(course: Course) -> None:
@@ -191,9 +190,9 @@ def update_grants(course: Course) -> None:
 
 def _update_grant(member: Member, user: User) -> None:
     course, grant = member.course, member.grant
-    if member.state != State.ACTIVE:
+    if member.state != State.ACTIVE or course.closed_at:
         if grant and grant.ended_at is None:
-            grants.end(grant, by=None, why="grant.dropped")
+            grants.end(grant, by=None, why="grant.course_closed" if course.closed_at else "grant.dropped")
             Member.objects.filter(pk=member.pk).update(grant=None)
         return
     terms = {
@@ -237,9 +236,24 @@ def _enrol(member: Member, user: User, by: User | None) -> Member:
     return member
 
 
+def _mail_invitations(due: QuerySet[Member]) -> None:
+    for member in due.select_related("course__lead").order_by("invite_at", "pk"):
+        row = due.filter(pk=member.pk)
+        if not row.exists():  # They were dropped, or have joined, while the others' mail went out.
+            continue
+        try:
+            _mail_invitation(member)
+        except mailing.NotSent as error:
+            logger.warning("The invitation of member %s was not mailed: %s", member.pk, error.__cause__)
+            retry_at = None if isinstance(error, mailing.Rejected) else timezone.now() + mailing.RETRY_AFTER
+            (due if isinstance(error, mailing.ServerDown) else row).update(invite_at=retry_at, invite_error=str(error))
+        else:
+            row.update(invite_at=None, invite_error="")
+
+
 def _mail_invitation(member: Member) -> None:
     course = member.course
     words = {"lead": course.lead, "course": course, "email": member.email}
     body = _("%(lead)s invites you to use the GPU cluster for %(course)s. To accept, sign in or sign up as %(email)s:")
-    subject = f"[{settings.SITE.name}] " + _("You are invited: %s") % " ".join(str(course).split())
-    mail.send_mail(subject, f"{body % words}\n\n{settings.BASE_URL}{reverse('courses:index')}\n", None, [member.email])
+    link = settings.BASE_URL + reverse("courses:index")
+    mailing.send(member.email, _("You are invited: %s") % course, f"{body % words}\n\n{link}\n")

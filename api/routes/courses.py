@@ -1,8 +1,9 @@
 """A course or a project: asking for it, its terms and its budget."""
 
-from datetime import date
+from datetime import date, datetime
 from typing import Literal
 
+from django.db import transaction
 from django.db.models import QuerySet
 from ninja import Field, Schema, Status
 
@@ -25,6 +26,10 @@ class CourseTermsIn(Input):
     job_hours: int | None = None
     lab_nodes: int | None = None
     lab_hours: int | None = None
+
+
+class CourseTermsChangeIn(CourseTermsIn):
+    is_closed: bool | None = Field(None, description="True ends everyone's access through it now. False undoes that.")
 
 
 class CourseIn(CourseTermsIn):
@@ -60,6 +65,7 @@ class CourseOut(Schema):
     account: str = Field(description="What its jobs are charged to.")
     starts_on: date
     ends_on: date
+    closed_at: datetime | None
     gpu_hours: int
     used_hours: float
     member_hours: float | None
@@ -125,12 +131,15 @@ def withdraw_course(request: Request, course_id: Id) -> None:
 
 
 @router.patch("/{course_id}/terms", response=CourseOut)
-def change_course_terms(request: Request, course_id: Id, body: CourseTermsIn) -> Course:
+def change_course_terms(request: Request, course_id: Id, body: CourseTermsChangeIn) -> Course:
     """For admins. What is left out stays."""
     require_admin(request)
     course = get_course(request, course_id)
     form = TermsForm(course.kind, vars(course) | body.model_dump(exclude_unset=True), {})
-    life.change(course, request.user, cleaned(form))
+    with transaction.atomic():
+        life.change(course, request.user, cleaned(form))
+        if body.is_closed is not None:
+            life.set_closed(course, request.user, body.is_closed)
     return get_course(request, course_id)
 
 

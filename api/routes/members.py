@@ -20,7 +20,9 @@ router = area("courses")
 
 class MemberIn(Input):
     email: Line
-    role: Literal["student", "assistant", "instructor"] = "student"
+    role: Literal["student", "assistant", "instructor"] = Field(
+        "student", description="Left out, someone who is in the course keeps theirs."
+    )
     section: Line = ""
 
 
@@ -31,6 +33,7 @@ class MemberOut(Schema):
     section: str
     role: str
     state: str = Field(description="invited, asking, active or dropped.")
+    invite_error: str = Field(description="Why the mail server last did not take the invitation. Empty if it did.")
     used_hours: float
     budget: float | None = Field(description="In GPU hours. Null for none of their own.")
 
@@ -81,7 +84,7 @@ def list_members(request: Request, course_id: Id) -> QuerySet[Member]:
 @router.post("courses/{course_id}/members", response={204: None})
 def add_member(request: Request, course_id: Id, body: MemberIn) -> None:
     """For its instructors. Invites someone, or changes their role and section."""
-    members.add(_led(request, course_id), request.user, **cleaned(PersonForm(dict(body))))
+    members.add(_led(request, course_id), request.user, **cleaned(PersonForm(body.model_dump(exclude_unset=True))))
 
 
 @router.delete("courses/{course_id}/members/{member_id}", response={204: None})
@@ -105,8 +108,9 @@ def admit_member(request: Request, course_id: Id, member_id: Id) -> Member:
 def apply_roster(request: Request, course_id: Id, body: RosterIn) -> dict[str, Any]:
     """For its instructors. With dry_run, it says what it would do."""
     course = _led(request, course_id)
-    roster = cleaned(RosterForm(dict(body)))["roster"]
+    cleaned(form := RosterForm(dict(body)))
     limit_rate(request, "message")
+    roster = form.read()
     found = enrolling.difference(course, roster)
     absent, drop = found.absent, found.absent if body.drop_absent else []
     if not body.dry_run:

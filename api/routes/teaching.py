@@ -1,20 +1,23 @@
 """Assignments, lab hours and the class's jobs."""
 
+from functools import partial
+
 from django.core.exceptions import PermissionDenied
 from django.core.files.uploadedfile import SimpleUploadedFile
-from django.db.models import QuerySet
+from django.db.models import Prefetch, QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.datastructures import MultiValueDict
 from ninja import Field, Schema, Status
 from pydantic import Base64Bytes
 
+from accounts.notices import notify
 from accounts.web import Request
 from api import guard
 from api.common import IDEMPOTENCY_KEY, Id, Input, Line, Prose, area, cleaned, paged, request_key
 from api.job_schema import JobOut
 from courses import assignments, lab_hours, rights, work
 from courses.forms.teaching import AssignmentForm, LabForm
-from courses.models import Assignment, LabHour
+from courses.models import Assignment, LabHour, StarterFile
 from jobs import presets
 from jobs.models import Job, JobQuerySet
 
@@ -25,7 +28,8 @@ class AssignmentIn(Input):
     title: Line = ""
     instructions: Prose = ""
     source: Line = Field("", description="The job: a shipped template's name, or the id of a saved one.")
-    starters: Base64Bytes = Field(b"", description="A zip of the starter files.")
+    starters: Base64Bytes = Field(b"", description="A zip of starter files. Each replaces the one of its path.")
+    remove: list[Line] = Field([], max_length=200, description="The paths of starter files to remove.")
     locked: list[Line] = Field(["gpu", "size", "time"], max_length=20, description="What students cannot change.")
     is_published: bool = True
 
@@ -36,6 +40,11 @@ class AssignmentOut(Schema):
     instructions: str
     folder: str = Field(description="In each student's home.")
     is_published: bool
+    starters: list[str] = Field(description="The starter files' paths.")
+
+    @staticmethod
+    def resolve_starters(task: Assignment) -> list[str]:
+        return [each.path for each in task.files.all()]
 
     @staticmethod
     def resolve_title(task: Assignment) -> str:
@@ -74,7 +83,8 @@ class CourseJobOut(JobOut):
 @router.get("/{course_id}/assignments", response=list[AssignmentOut])
 @paged
 def list_assignments(request: Request, course_id: Id) -> QuerySet[Assignment]:
-    return _open_to(rights.seat(request.user, course_id))
+    paths = Prefetch("files", StarterFile.objects.defer("content"))
+    return _open_to(rights.seat(request.user, course_id)).prefetch_related(paths)
 
 
 @router.post("/{course_id}/assignments", response={201: AssignmentOut})
@@ -104,12 +114,13 @@ def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> Non
     "/{course_id}/assignments/{assignment_id}/start", response={201: JobOut}, tags=["jobs"], auth=guard.Token("jobs")
 )
 def start_assignment(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> Status[Job]:
-    """Copies the starter files that you lack, and submits the assignment's job."""
+    """Copies the starter files that you lack or that were corrected, and submits the assignment's job."""
     seat = rights.seat(request.user, course_id)
     task = get_object_or_404(_open_to(seat), pk=assignment_id)
     if seat.member is None:
         raise PermissionDenied
-    return Status(201, assignments.start(task, seat.member, request_key(key)))
+    tell = partial(notify, request.user, str(task), path=seat.course.get_absolute_url(), mail=False)
+    return Status(201, assignments.start(task, seat.member, request_key(key), tell))
 
 
 @router.get("/{course_id}/labs", response=list[LabOut])
@@ -145,7 +156,7 @@ def _open_to(seat: rights.Seat) -> QuerySet[Assignment]:
 
 def _save(request: Request, task: Assignment, data: dict[str, object], starters: bytes) -> Assignment:
     files: dict[str, list[object]] = {"starters": [SimpleUploadedFile("starters.zip", starters)]} if starters else {}
-    given = cleaned(AssignmentForm(request.user, data, MultiValueDict(files), initial={}, is_new=not task.pk))
+    given = cleaned(AssignmentForm(request.user, data, MultiValueDict(files), initial={}, task=task))
     source = presets.find(request.user, given["source"])
-    assignments.save(task, given, source.typed if source else None)
+    assignments.save(task, given, assignments.job_from(task.course, source) if source else None)
     return task

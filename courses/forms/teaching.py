@@ -10,8 +10,8 @@ from django.utils.translation import gettext_lazy as _
 from accounts.forms.fields import OneLine, prose
 from accounts.models import User
 from clusters import snapshots
-from courses import assignments, roster
-from courses.models import Course, Member, StarterFile
+from courses import roster, starters
+from courses.models import Assignment, Course, Member, StarterFile
 from jobs import amounts, presets
 
 
@@ -28,21 +28,27 @@ class RosterForm(forms.Form):
 
     def clean(self) -> None:
         given = self.cleaned_data
-        if self.errors:
-            return
-        if bool(given["file"]) == bool(given["text"].strip()):
+        if not self.errors and bool(given["file"]) == bool(given["text"].strip()):
             raise ValidationError(_("Choose a file or paste a list: one of the two."))
+
+    def read(self) -> roster.Roster:
+        given = self.cleaned_data
         data = given["file"].read(roster.MAX_BYTES + 1) if given["file"] else given["text"].encode(errors="replace")
         try:
-            given["roster"] = roster.read(data, given["domain"])
+            return roster.read(data, given["domain"])
         except roster.Unreadable as error:
             raise ValidationError(str(error)) from None
 
 
 class PersonForm(forms.Form):
     email = forms.EmailField(label=_("Mail address"), max_length=254)
-    role = forms.ChoiceField(label=_("Role"), choices=Member.Role.choices)
-    section = OneLine(label=_("Section"), max_length=100, required=False)
+    role = forms.ChoiceField(
+        label=_("Role"),
+        required=False,
+        choices=[("", _("No change")), *Member.Role.choices],
+        help_text=_("Someone new is a student, unless you choose."),
+    )
+    section = OneLine(label=_("Section"), max_length=100, required=False, help_text=_("Empty for no change."))
 
 
 class _ManyFiles(forms.FileInput):
@@ -51,9 +57,6 @@ class _ManyFiles(forms.FileInput):
 
 class _StarterFiles(forms.Field):
     widget = _ManyFiles
-
-    def clean(self, value: Any) -> list[StarterFile]:
-        return assignments.read_uploads(value or [])
 
 
 class AssignmentForm(forms.Form):
@@ -65,7 +68,10 @@ class AssignmentForm(forms.Form):
     starters = _StarterFiles(
         label=_("Starter files"),
         required=False,
-        help_text=_("Files or one zip, up to 10 MB. They replace earlier ones."),
+        help_text=_("Files or one zip, up to 10 MB. Each replaces the one of its name, and the others stay."),
+    )
+    remove = forms.MultipleChoiceField(
+        label=_("Remove starter files"), required=False, widget=forms.CheckboxSelectMultiple
     )
     locked = forms.MultipleChoiceField(
         label=_("Students cannot change"),
@@ -75,13 +81,22 @@ class AssignmentForm(forms.Form):
     )
     is_published = forms.BooleanField(label=_("Published: students can start it"), required=False)
 
-    def __init__(self, user: User, data: Any, files: Any, *, initial: dict[str, Any], is_new: bool) -> None:
+    def __init__(self, user: User, data: Any, files: Any, *, initial: dict[str, Any], task: Assignment) -> None:
         super().__init__(data, files, initial=initial)
+        is_new, remove = not task.pk, self.fields["remove"]
+        self._paths = [] if is_new else list(task.files.values_list("path", flat=True))
+        assert isinstance(remove, forms.ChoiceField)
+        remove.choices = [(path, path) for path in self._paths]
+        if not self._paths:
+            del self.fields["remove"]
         saved = [(str(key), title) for key, title in presets.open_to(user).values_list("pk", "title")]
         offered = [*saved, *((key, each.title) for key, each in presets.shipped().items())]
         source = self.fields["source"]
         assert isinstance(source, forms.ChoiceField)
         source.required, source.choices = is_new, offered if is_new else [("", _("Keep it as it is")), *offered]
+
+    def clean_starters(self) -> list[StarterFile]:
+        return starters.read_uploads(self.cleaned_data["starters"] or [], self._paths)
 
 
 class LabForm(forms.Form):

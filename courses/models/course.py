@@ -34,6 +34,7 @@ class Course(models.Model):
     answer = models.TextField(blank=True, help_text="The admin's reason for declining.")
     starts_on = models.DateField()
     ends_on = models.DateField()
+    closed_at = models.DateTimeField(null=True, blank=True, help_text="When an admin ended it, whatever its days.")
     zone = models.CharField(max_length=64, default="UTC", help_text="Of its days and its lab hours.")
 
     gpu_hours = models.PositiveIntegerField(help_text="The budget. A slice counts as its share of a card.")
@@ -91,7 +92,7 @@ class Course(models.Model):
 
     @property
     def is_open(self) -> bool:
-        return self.state == self.State.APPROVED and timezone.localdate() <= self.lapses_on
+        return self.state == self.State.APPROVED and not self.closed_at and timezone.localdate() <= self.lapses_on
 
     @property
     def is_course(self) -> bool:
@@ -124,6 +125,7 @@ class Member(models.Model):
     grant = models.OneToOneField(Grant, null=True, on_delete=models.PROTECT, related_name="member")
     is_due = models.BooleanField(default=False, db_index=True, help_text="Their grant has yet to follow a change.")
     invite_at = models.DateTimeField(null=True, db_index=True, help_text="Set until the invitation has gone.")
+    invite_error = models.TextField(blank=True, help_text="Why the mail server last did not take the invitation.")
     extra_hours = models.FloatField(default=0)
     used_hours = models.FloatField(default=0)
     dipped_at = models.DateTimeField(null=True, help_text="Since when the count has been below used_hours.")

@@ -3,7 +3,7 @@
 from django.db import models
 from django.utils.dates import WEEKDAYS
 
-from courses.models.course import Course
+from courses.models.course import Course, Member
 from jobs.models import JobTemplate
 
 
@@ -30,7 +30,7 @@ class Assignment(models.Model):
 
 class StarterFile(models.Model):
     assignment = models.ForeignKey(Assignment, on_delete=models.CASCADE, related_name="files")
-    path = models.CharField(max_length=1000)
+    path = models.CharField(max_length=1000)  # That of an empty folder ends in a slash.
     content = models.BinaryField()
     is_program = models.BooleanField(default=False)
 
@@ -40,6 +40,20 @@ class StarterFile(models.Model):
 
     def __str__(self) -> str:
         return self.path
+
+
+class HandOut(models.Model):
+    """The starter files as one person was last given them, by which a corrected file is told from an edited one."""
+
+    assignment = models.ForeignKey(Assignment, on_delete=models.CASCADE, related_name="hand_outs")
+    member = models.ForeignKey(Member, on_delete=models.CASCADE, related_name="+")
+    digests = models.JSONField(help_text="Each file's SHA-256, by its path.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["assignment", "member"], name="one_hand_out_per_person")]
+
+    def __str__(self) -> str:
+        return f"{self.assignment} to {self.member}"
 
 
 class LabHour(models.Model):

@@ -56,18 +56,19 @@ def home(request: Request, course_id: int) -> HttpResponse:
 @for_admins
 def terms(request: Request, course_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id)
-    course, is_declining = seat.course, "decline" in request.POST
-    form = TermsForm(course.kind, submitted(request), vars(course))
-    if is_declining or form.is_valid():
-        with told(request, form):
-            if is_declining:
-                life.decline(
-                    course, request.user, " ".join(request.POST.get("answer", "").replace("\0", "").split())[:2000]
-                )
-            elif "approve" in request.POST:
-                life.approve(course, request.user, form.cleaned_data)
+    course, given = seat.course, request.POST
+    is_about_terms = not {"decline", "close", "reopen"} & set(given)
+    form = TermsForm(course.kind, submitted(request) if is_about_terms else None, vars(course))
+    if not is_about_terms:
+        with told(request):
+            if "decline" in given:
+                life.decline(course, request.user, " ".join(given.get("answer", "").replace("\0", "").split())[:2000])
             else:
-                life.change(course, request.user, form.cleaned_data)
+                life.set_closed(course, request.user, "close" in given)
+            return redirect(course)
+    elif form.is_valid():
+        with told(request, form):
+            (life.approve if "approve" in given else life.change)(course, request.user, form.cleaned_data)
             return redirect(course)
     return form_page(request, "courses/terms.html", seat=seat, course=course, form=form)
 

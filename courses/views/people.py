@@ -44,7 +44,8 @@ def people(request: Request, course_id: int) -> HttpResponse:
     counts = course.members.aggregate(
         **{state: Count("pk", filter=Q(state=state)) for state in State.values},
         ready=Count("pk", filter=Q(state=State.ACTIVE, is_due=False, user__in=settled)),
-        unsent=Count("pk", filter=Q(invite_at__isnull=False)),
+        unsent=Count("pk", filter=Q(invite_at__isnull=False, invite_error="")),
+        unreached=Count("pk", filter=Q(state=State.INVITED) & ~Q(invite_error="")),
     )
     stuck = Account.objects.filter(cluster=course.cluster, failures__gt=0, user__in=course.members.values("user"))
     link = course.join_secret and settings.BASE_URL + reverse("courses:join", args=[course.join_secret])
@@ -74,14 +75,12 @@ def roster(request: Request, course_id: int) -> HttpResponse:
     )
     if form.is_valid():
         with told(request, form):
-            limit_rate(request, "message")
-            found, draft = enrolling.difference(course, form.cleaned_data["roster"]), uuid4().hex
-            cache.set(
-                prefix + draft, (form.cleaned_data["roster"], {each.pk for each in found.absent}), PREVIEW_SECONDS
-            )
-            return render(
-                request, "courses/preview.html", {"seat": seat, "course": course, "found": found, "draft": draft}
-            )
+            limit_rate(request, "message")  # Before the list is read, which is what costs.
+            listed = form.read()
+            found, draft = enrolling.difference(course, listed), uuid4().hex
+            cache.set(prefix + draft, (listed, {each.pk for each in found.absent}), PREVIEW_SECONDS)
+            context = {"found": found, "draft": draft, "guessed_encoding": listed.guessed_encoding}
+            return render(request, "courses/preview.html", {"seat": seat, "course": course, **context})
     return form_page(request, "courses/roster.html", seat=seat, course=course, form=form)
 
 

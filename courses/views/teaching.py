@@ -1,5 +1,7 @@
 """Assignments and lab hours."""
 
+from copy import deepcopy
+from functools import partial
 from uuid import uuid4
 
 from django.contrib import messages
@@ -28,13 +30,14 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
     if request.method == "POST":
         if seat.member is None:
             raise PermissionDenied
+        tell = partial(messages.warning, request)
         try:
             if "files" in request.POST:
-                return redirect(assignments.hand_out(task, seat.member).url("files:browse", task.folder))
+                return redirect(assignments.hand_out(task, seat.member, tell).url("files:browse", task.folder))
             if "form" in request.POST:
-                assignments.hand_out(task, seat.member)
+                assignments.hand_out(task, seat.member, tell)
                 return redirect(f"{reverse('jobs:new')}?template={task.template_id}")
-            return redirect(assignments.start(task, seat.member, request.POST.get("key") or uuid4().hex))
+            return redirect(assignments.start(task, seat.member, request.POST.get("key") or uuid4().hex, tell))
         except SchedulerError as error:
             messages.error(request, str(error))
     context = {"task": task, "key": uuid4().hex, "files": task.files.values_list("path", flat=True)}
@@ -55,11 +58,16 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
         if "delete" in request.POST:
             assignments.delete(task)
             return redirect(seat.course)
-    form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, is_new=not task.pk)
+    form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, task=task)
     if form.is_valid():
         source = presets.find(request.user, form.cleaned_data["source"])
-        assignments.save(task, form.cleaned_data, source.typed if source else None)
-        return redirect("courses:assignment", course_id, task.pk)
+        with told(request, form):
+            typed = assignments.job_from(seat.course, source) if source else None
+            saved = deepcopy(task)  # A refusal leaves the page's own as it was.
+            change = assignments.save(saved, form.cleaned_data, typed)
+            if change.added or change.replaced or change.removed:
+                messages.success(request, str(change))
+            return redirect("courses:assignment", course_id, saved.pk)
     return form_page(request, "courses/edit_assignment.html", seat=seat, course=seat.course, form=form, task=task)
 
 

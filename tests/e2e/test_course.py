@@ -31,6 +31,12 @@ def test_from_a_canvas_export_to_a_budget_that_slurm_enforces(lab, portal, mailb
     menu(admin, "Courses")
     admin.get_by_role("link", name="ML101, Spring").first.click()
     look(admin, "course-decide")
+    admin.get_by_label("GPU hours in all").press("Enter")  # This must not approve.
+    with admin.expect_request(re.compile("/terms/")) as sent:
+        admin.route(re.compile("/terms/"), lambda route: route.fulfill(status=204), times=1)
+        admin.get_by_label("Reason, if you decline").fill("Too many hours")
+        admin.keyboard.press("Enter")
+    assert ("decline" in sent.value.post_data_json, "approve" in sent.value.post_data_json) == (True, False)
     click(admin, "Approve")
 
     teacher.reload()

@@ -1,0 +1,144 @@
+"""An assignment's starter files: read from uploads, changed one by one, and copied to each person's folder."""
+
+import hashlib
+import posixpath
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import PurePosixPath
+
+from django.core.exceptions import ValidationError
+from django.core.files.uploadedfile import UploadedFile
+from django.utils import timezone
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
+
+from courses.models import Assignment, HandOut, Member, StarterFile
+from files import reading, uploading
+from files.place import checked_name, find
+from schedulers import zips
+from schedulers.errors import Refused
+from schedulers.shell.disk import Disk
+
+MAX_FILES, MAX_BYTES = 200, 10 * 2**20
+MAX_ZIP_ENTRIES = 10_000  # With those that are passed over, such as a repository's.
+_JUNK = frozenset({"__MACOSX", ".DS_Store", ".git", "__pycache__"})
+_TOO_MUCH = gettext_lazy("Starter files can be 200 files and 10 MB in all. Put data in a shared folder on the cluster.")
+
+
+@dataclass(frozen=True)
+class Change:
+    added: list[str]
+    replaced: list[str]
+    removed: list[str]
+    kept: list[str]
+
+    def __str__(self) -> str:
+        parts = {_("Added"): self.added, _("Replaced"): self.replaced, _("Removed"): self.removed, _("Kept"): self.kept}
+        return " ".join(f"{verb}: {_some(paths)}." for verb, paths in parts.items() if paths)
+
+
+def read_uploads(uploads: Iterable["UploadedFile[bytes]"], present: Collection[str] = ()) -> list[StarterFile]:
+    """A zip is unpacked, without a folder that holds all the rest, unless the `present` paths have that folder."""
+    found: dict[str, StarterFile] = {}
+    size = 0
+    try:
+        for upload in uploads:
+            name, data = upload.name or "", upload.read(MAX_BYTES + 1)
+            if len(data) > MAX_BYTES:
+                raise zips.TooLarge
+            for path, content in _unzipped(data, present) if name.lower().endswith(".zip") else [(name, data)]:
+                checked_name(path.removesuffix("/"), nested=True)
+                if len(path) > 1000:
+                    raise Refused(_("The name “%s…” is too long. Shorten it.") % path[:40])
+                found[path] = StarterFile(path=path, content=content, is_program=content.startswith(b"#!"))
+                size += len(content)
+                if len(found) > MAX_FILES or size > MAX_BYTES:
+                    raise zips.TooLarge
+    except Refused as error:
+        raise ValidationError(str(error)) from None
+    except zips.TooLarge:
+        raise ValidationError(_TOO_MUCH) from None
+    except zips.DAMAGE:
+        message = _("That zip cannot be read. Make it again, with no password and the usual compression.")
+        raise ValidationError(message) from None
+    return list(found.values())
+
+
+def change(assignment: Assignment, uploaded: list[StarterFile], remove: Collection[str]) -> Change:
+    """Each upload replaces the file of its path, and the others stay. Call this inside a transaction."""
+    old, new = {each.path: each for each in assignment.files.all()}, {each.path: each for each in uploaded}
+    files = {path: each for path, each in old.items() if path not in remove} | new
+    if len(files) > MAX_FILES or sum(len(each.content) for each in files.values()) > MAX_BYTES:
+        raise ValidationError(_TOO_MUCH)
+    folders = {str(folder) for path in files for folder in PurePosixPath(f"{path}x").parents}
+    if clashes := sorted(folders & set(files)):
+        raise ValidationError(_("%s would be both a file and a folder. Remove or rename one of the two.") % clashes[0])
+    assignment.files.filter(path__in=[*new, *(path for path in old if path not in files)]).delete()
+    for each in uploaded:
+        each.pk, each.assignment = None, assignment
+    StarterFile.objects.bulk_create(uploaded)
+    return Change(
+        added=[path for path in new if path not in old],
+        replaced=[path for path in new if path in old],
+        removed=[path for path in old if path not in files],
+        kept=[path for path in files if path not in new],
+    )
+
+
+def copy_to(disk: Disk, assignment: Assignment, member: Member, tell: Callable[[str], object]) -> None:
+    """Bring a person's folder up to date. What they have changed is never overwritten or deleted."""
+    folder, files = posixpath.join(disk.home, assignment.folder), list(assignment.files.all())
+    digests = {each.path: _digest(bytes(each.content)) for each in files}
+    earlier = assignment.hand_outs.filter(member=member).first()
+    handed: dict[str, str] = earlier.digests if earlier else {}
+    # Staff run an assignment to learn whether it works for a student, who has nothing but the present files.
+    if member.is_staff and handed != digests and find(disk, folder) and any(disk.entries(folder)):
+        suffix = f".before-{timezone.now():%Y%m%d-%H%M%S}"
+        disk.replace(folder, folder + suffix)
+        message = _("The starter files have changed, so you start afresh. Your earlier folder is now ~/%s.")
+        tell(message % (assignment.folder + suffix))
+    uploading.make_folders(disk, folder)
+    for each in files:
+        path, mode = posixpath.join(folder, each.path), 0o755 if each.is_program else None
+        if each.path.endswith("/"):
+            uploading.make_folders(disk, path.removesuffix("/"))
+        elif (theirs := find(disk, path)) is None:
+            uploading.save(disk, path, bytes(each.content), mode)
+        elif handed.get(each.path, digests[each.path]) != digests[each.path]:
+            own = _digest(reading.start_of(disk, path, MAX_BYTES + 1)) if theirs.is_file else ""
+            if own == handed[each.path] and theirs.mode & 0o200:
+                uploading.save(disk, path, bytes(each.content), mode)
+                tell(_("Your instructor has changed %s, and you now have the new one.") % each.path)
+            elif own != digests[each.path]:
+                uploading.save(disk, f"{path}.new", bytes(each.content), mode)
+                message = _("Your instructor has changed %(path)s. Your copy stays, and the new one is %(path)s.new.")
+                tell(message % {"path": each.path})
+    if handed != digests:
+        HandOut.objects.update_or_create(assignment=assignment, member=member, defaults={"digests": digests})
+
+
+def _unzipped(data: bytes, present: Collection[str]) -> Iterator[tuple[str, bytes]]:
+    """An empty folder has a path that ends in a slash."""
+    archive = zips.open_zip(data, most_entries=MAX_ZIP_ENTRIES)
+    entries = {each.filename.replace("\\", "/"): each for each in archive.infolist()}
+    entries = {name: each for name, each in entries.items() if name.strip("/") and _JUNK.isdisjoint(name.split("/"))}
+    names = sorted(entries)
+    for name, following in pairwise(names):
+        if name.endswith("/") and following.startswith(name):
+            del entries[name]
+    if len(entries) > MAX_FILES or sum(each.file_size for each in entries.values()) > MAX_BYTES:
+        raise zips.TooLarge
+    tops = {name.partition("/")[0] if "/" in name.removesuffix("/") else None for name in entries}
+    is_wrapped = len(tops) == 1 and tops.isdisjoint({None, "..", "", *(path.partition("/")[0] for path in present)})
+    for name, each in entries.items():
+        yield name.partition("/")[2] if is_wrapped else name, zips.read_entry(archive, each)
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _some(paths: list[str]) -> str:
+    more = _(" and %d more") % (len(paths) - 10) if len(paths) > 10 else ""
+    return ", ".join(paths[:10]) + more
