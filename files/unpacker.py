@@ -3,7 +3,9 @@
 Arguments: the archive, the folder to make, and the most bytes and entries to allow.
 """
 
+import contextlib
 import os
+import resource
 import shutil
 import signal
 import stat
@@ -12,6 +14,8 @@ import tarfile
 import tempfile
 import zipfile
 from typing import IO, Iterator, List, NamedTuple, Optional, Tuple
+
+MOST_MEMORY = 2**30
 
 
 class Member(NamedTuple):
@@ -111,6 +115,10 @@ def leads_out(root: str, place: str, link: Member) -> bool:
 
 def main(path: str, target: str, most_bytes: str, most_entries: str) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("it takes too long for the login node. Unpack it in a job"))
+    allowed = resource.getrlimit(resource.RLIMIT_AS)[0]
+    if not 0 <= allowed <= MOST_MEMORY:  # A few kilobytes of bzip2, or a tar's header, can fill a shared node's memory.
+        with contextlib.suppress(ValueError):  # macOS, where a trial may run, takes no such limit.
+            resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
     work = os.path.realpath(tempfile.mkdtemp(prefix=".unpacking-", dir=os.path.dirname(target)))
     root = os.path.join(work, os.urandom(8).hex())  # A link cannot name it, and so find a way out and back in.
     try:
@@ -122,6 +130,8 @@ def main(path: str, target: str, most_bytes: str, most_entries: str) -> None:
         os.rename(only if len(names) == 1 and os.path.isdir(only) and not has_links else root, target)
     except Unsafe as error:
         sys.exit(str(error))
+    except MemoryError:
+        sys.exit("it takes too much memory for the login node. Unpack it in a job")
     except OSError as error:
         sys.exit(error.strerror or str(error))
     except Exception:

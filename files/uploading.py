@@ -60,6 +60,12 @@ def receive(disk: Disk, upload: Upload, offset: int, data: bytes, *, replace: bo
         raise
 
 
+def receive_folder(disk: Disk, path: str) -> None:
+    make_folders(disk, path)
+    if not disk.stat(path).is_folder:
+        raise Refused(_("%s is there already, and is not a folder. Rename one of the two.") % path)
+
+
 def abandon(disk: Disk, upload: Upload) -> None:
     with suppress(OSError):
         disk.remove(_paths(disk, upload)[1])

@@ -37,7 +37,8 @@ def parse(text: str) -> Definition:
 def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
     pieces: list[str] = []
     first = 0
-    lines = [(number, line.rstrip()) for number, line in enumerate(normalise(text).split("\n"), start=1)]
+    text = normalise(text).replace("\u00a0", " ")  # Web pages put no-break spaces into what is copied from them.
+    lines = [(number, line.rstrip()) for number, line in enumerate(text.split("\n"), start=1)]
     lines = [(number, line) for number, line in lines if line and not line.lstrip().startswith("#")]
     for number, line in lines:
         first = first if pieces else number

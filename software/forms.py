@@ -43,10 +43,14 @@ class BuildForm(forms.Form):
 
     def _take_upload(self, into: str) -> None:
         """A chosen file becomes the text of its field, so that it is still there if the form comes back."""
-        if upload := self.files.get("upload"):
+        if (upload := self.files.get("upload")) and (upload.size or 0) <= packages.MAX_BYTES:
             assert isinstance(self.data, QueryDict)
             self.data = self.data.copy()
-            self.data[into] = text.decode(upload.read(packages.MAX_BYTES + 1)).removeprefix("\ufeff")
+            self.data[into] = text.decode(upload.read())
+
+    def clean_upload(self) -> None:
+        if (upload := self.cleaned_data["upload"]) and upload.size > packages.MAX_BYTES:
+            raise ValidationError(_("The file is larger than 256 KB. Choose the list or the Dockerfile itself."))
 
 
 class EnvironmentForm(BuildForm):

@@ -24,12 +24,13 @@ class PieceForm(forms.Form):
     offset = forms.IntegerField(min_value=0)
     replace = forms.BooleanField(required=False)
     abandon = forms.BooleanField(required=False)
+    is_folder = forms.BooleanField(required=False)
 
 
 @require_POST
 @needs_shell
 def upload(request: Request) -> HttpResponse:
-    """The body is one piece of a file, and the query says which."""
+    """The body is one piece of a file, and the query says which. An empty folder has no body."""
     (place, folder), form = located(request), PieceForm(request.GET)
     if not form.is_valid():
         return JsonResponse({"message": form.errors.as_text()}, status=400)
@@ -42,7 +43,9 @@ def upload(request: Request) -> HttpResponse:
             raise Refused(_("A piece of the upload was too large, or was cut short. Send the file again."))
         with place.open(posixpath.join(folder, sent.path)) as disk:
             sent = replace(sent, path=absolute(disk, f"./{sent.path}", absolute(disk, folder)))
-            if given["abandon"]:
+            if given["is_folder"]:
+                uploading.receive_folder(disk, sent.path)
+            elif given["abandon"]:
                 uploading.abandon(disk, sent)
             else:
                 uploading.receive(disk, sent, given["offset"], data, replace=given["replace"])

@@ -24,9 +24,15 @@ async function post(query, body) {
   }
 }
 
+// An item with no file is an empty folder.
 async function send({ file, name }) {
-  if (file.size > Number(zone.dataset.most)) throw new Error(zone.dataset.tooLarge);
   const token = [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+  if (!file) {
+    const answer = await post({ name, token, size: 0, offset: 0, is_folder: true });
+    if (answer.status !== 200) throw new Error(answer.message);
+    return;
+  }
+  if (file.size > Number(zone.dataset.most)) throw new Error(zone.dataset.tooLarge);
   const query = { name, token, size: file.size };
   for (let offset = 0; ; ) {
     const piece = file.slice(offset, offset + Number(zone.dataset.piece));
@@ -47,17 +53,21 @@ async function send({ file, name }) {
   }
 }
 
+function report(textContent) {
+  faults.append(Object.assign(document.createElement("li"), { textContent }));
+}
+
 async function work() {
   while (batch.waiting.length && !batch.isStopped) {
     const next = batch.waiting.pop();
     await send(next).catch((error) => {
-      faults.append(Object.assign(document.createElement("li"), { textContent: `${next.name}: ${error.message}` }));
+      report(`${next.name}: ${error.message}`);
     });
   }
 }
 
-async function upload(items) {
-  const bytes = items.reduce((sum, { file }) => sum + file.size, 0);
+async function upload(items, whenDone = zone.dataset.done) {
+  const bytes = items.reduce((sum, { file }) => sum + (file?.size ?? 0), 0);
   if (batch) {
     batch.waiting = items.reverse().concat(batch.waiting);
     bar.max += bytes;
@@ -69,7 +79,7 @@ async function upload(items) {
   bar.parentElement.hidden = false;
   await Promise.all(Array.from({ length: AT_ONCE }, work));
   bar.parentElement.hidden = true;
-  news.textContent = batch.isStopped ? zone.dataset.stopped : faults.children.length ? "" : zone.dataset.done;
+  news.textContent = batch.isStopped ? zone.dataset.stopped : faults.children.length ? "" : whenDone;
   batch = null;
   if (!zone.dataset.fills) htmx.ajax("GET", location.href, { target: "#listing", select: "#listing", swap: "outerHTML" });
 }
@@ -80,16 +90,45 @@ async function* dropped(entry) {
     return;
   }
   const reader = entry.createReader();
+  let isEmpty = true;
   for (let some; (some = await new Promise((...ends) => reader.readEntries(...ends))).length; ) {
+    isEmpty = false;
     for (const inner of some) yield* dropped(inner);
   }
+  if (isEmpty) yield { name: entry.fullPath.slice(1) };
 }
+
+async function* picked(handle, name) {
+  if (handle.kind === "file") {
+    yield { file: await handle.getFile(), name };
+    return;
+  }
+  let isEmpty = true;
+  for await (const inner of handle.values()) {
+    isEmpty = false;
+    yield* picked(inner, `${name}/${inner.name}`);
+  }
+  if (isEmpty) yield { name };
+}
+
+// A file input never tells of an empty folder, so the browser's folder picker is used where there is one.
+zone.querySelector("[webkitdirectory]")?.addEventListener("click", async (event) => {
+  if (!window.showDirectoryPicker) return;
+  event.preventDefault();
+  try {
+    const folder = await showDirectoryPicker();
+    upload(await Array.fromAsync(picked(folder, folder.name)));
+  } catch (error) {
+    if (error.name !== "AbortError") report(error.message);
+  }
+});
 
 stop.addEventListener("click", () => { batch.isStopped = true; });
 addEventListener("beforeunload", (event) => { if (batch) event.preventDefault(); });
 
 zone.addEventListener("change", ({ target }) => {
-  upload([...target.files].map((file) => ({ file, name: file.webkitRelativePath || file.name })));
+  const items = [...target.files].map((file) => ({ file, name: file.webkitRelativePath || file.name }));
+  upload(items, target.webkitdirectory ? zone.dataset.doneWithoutEmpty : zone.dataset.done);
   target.value = "";
 });
 

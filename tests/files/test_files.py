@@ -147,6 +147,21 @@ def zip_of(members):
     return data.getvalue()
 
 
+def test_an_archive_that_would_fill_the_memory_is_stopped(trial):
+    header = tarfile.TarInfo("a")
+    header.type, header.size = tarfile.GNUTYPE_LONGNAME, 2**32  # tarfile reads all of a name at once.
+    trial.send("a.tar", header.tobuf() + bytes(2048))
+    assert "too much memory" in trial.change("entry/", "a.tar", "unpack", "a")
+
+
+def test_an_empty_folder_is_made_but_not_over_a_file(folder):
+    for _twice in range(2):
+        assert folder.send("a/b", b"", is_folder=True).status_code == 200
+    assert (folder.path / "a/b").is_dir()
+    folder.send("c", b"1")
+    assert "is not a folder" in folder.send("c", b"", is_folder=True).json()["message"]
+
+
 def test_an_archive_unpacks(folder):
     folder.send("p.zip", zip_of({"p\\code\\é.py": b"1", "__MACOSX/p/._x": b""}))
     folder.send("q.tgz", tar_of(("bin/run", tarfile.REGTYPE, b"2"), ("run", tarfile.SYMTYPE, "bin/run")))

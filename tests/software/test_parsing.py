@@ -3,12 +3,15 @@ from contextlib import suppress
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.core.files.uploadedfile import SimpleUploadedFile
+from django.http import QueryDict
 from hypothesis import given
 from hypothesis import strategies as st
 
 from client import text
-from schedulers.shell.software import module_names, provider
+from schedulers.shell.software import Software, module_names, provider
 from software import dockerfile, packages
+from software.forms import EnvironmentForm
 
 
 @pytest.mark.parametrize(
@@ -92,3 +95,13 @@ def test_pasted_install_commands_keep_their_options():
 def test_dockerfile_spellings():
     found = dockerfile.parse('ENV A "x y"\nRUN [ "$A" = 1 ] && echo y\nRUN echo z \\')
     assert found.steps == ['export A="x y"', """sh -c '[ "$A" = 1 ] && echo y'""", "sh -c 'echo z'"]
+
+
+def test_a_dockerfile_copied_from_a_web_page_has_plain_spaces():
+    assert dockerfile.parse("RUN pip\xa0install\xa0timm").steps == ["sh -c 'pip install timm'"]
+
+
+def test_a_file_that_is_too_large_is_refused_and_not_cut_short():
+    upload = SimpleUploadedFile("requirements.txt", ("numpy\n" * 30_000).encode("utf-16"))
+    form = EnvironmentForm(Software([], [], [], []), QueryDict("name=a&kind=venv"), {"upload": upload})
+    assert "larger than 256 KB" in form.errors["upload"][0]
