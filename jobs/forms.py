@@ -297,6 +297,6 @@ class JobForm(SubmitForm):
 
     def _file(self, name: str) -> str:
         path: str = self.cleaned_data.get(name, "")
-        if path == DEFAULTS.get(name) and re.search(r"[%\\]", self.cleaned_data.get("folder", "")):
+        if path == DEFAULTS.get(name) and "%" in self.cleaned_data.get("folder", ""):
             return ""  # Slurm would rewrite the folder's name as part of the pattern. It does not for its default name.
         return under_home(path, self.choices.home) if path.startswith("~") else path

@@ -65,13 +65,15 @@ def test_the_log_is_found_in_a_folder_whose_name_looks_like_a_pattern(app, lab, 
     for folder in ("top 10%users", r"a\=0"):
         lab.run(f"mkdir -p '{folder}'", "alice")
         fields = DEFAULTS | {"command": "echo found it", "folder": f"~/{folder}", "gpu": "none", "anyway": "1"}
-        jobs.append(followed(alice.post("/jobs/new/", fields)))
-        for options in ("", "#SBATCH -e errors-%j"):
+        if "%" in folder:  # The form takes no backslash.
+            jobs.append(followed(alice.post("/jobs/new/", fields)))
+        for options in ("", "#SBATCH -e errors-%j", "#SBATCH -o out-%j"):
             request = {"script": f"#!/bin/sh\n{options}\necho found it\n", "key": folder + options, "folder": folder}
             jobs.append(submission.request_job(user=app.user("alice"), cluster_name=app.cluster.name, **request))
     for job in [app.until(each, "completed") for each in jobs]:
         assert "found it" in output(alice, job)
-        assert lab.run(f"cat '{job.statuses[0].folder}/slurm-{job.remote_id}.out'") == "found it"
+        if "-o " not in job.script:  # Slurm takes the folder for a part of a name that is given, and so goes astray.
+            assert lab.run(f"cat '{job.statuses[0].folder}/slurm-{job.remote_id}.out'") == "found it"
 
 
 def test_a_job_of_a_unix_account_that_is_no_longer_its_owners_is_not_read(app, alice):
