@@ -8,13 +8,13 @@ from django.apps.registry import Apps
 from django.db import migrations
 
 
-def _longest_task(records: list[dict[str, Any]], started_at: datetime) -> dict[str, Any]:
+def _longest_task(records: list[dict[str, Any]], started_at: datetime | None) -> dict[str, Any]:
     spans = [
         (datetime.fromisoformat(each["started_at"]), datetime.fromisoformat(each["ended_at"]))
         for each in records
         if each.get("started_at") and each.get("ended_at")
     ]
-    if not spans:
+    if not (spans and started_at):
         return {}
     start, end = max(spans, key=lambda span: span[1] - span[0])
     return {"uncounted_seconds": (start - started_at).total_seconds(), "clock_stopped_at": end}

@@ -2,13 +2,14 @@
 
 import pytest
 
-from jobs import importing, retrying
+from jobs import importing, retrying, submission
 from jobs.forms import DEFAULTS
 from jobs.models import Job, JobTemplate
 from schedulers.types import State
 from tests.jobs.test_afterwards import examined, followed
 from tests.jobs.test_examining import ended
 from tests.support import eventually
+from tests.support.people import member
 
 
 def from_template(app, client, locked, **fields):
@@ -79,3 +80,13 @@ def test_a_copy_of_a_sweeps_failed_runs_says_how_many_it_starts(app, alice):
     assert importing.runs_of(job.script) == 6
     form = alice.post("/jobs/new/", {"from_editor": "1", "script": again.script, "cluster": "trial"})
     assert ">2 runs<" in form.text
+
+
+def test_more_time_is_offered_only_up_to_the_grant(app, tmp_path):
+    app.tick()
+    ada = member(app, hours=1)
+    script = "#!/bin/bash\n#SBATCH -t 40\ntrue\n"
+    job = submission.request_job(user=ada, cluster_name="trial", script=script, key="k")
+    ended(app, job, tmp_path, State.TIMEOUT, 2400)
+    Job.objects.update(time_limit_minutes=40)
+    assert retrying.corrected(Job.objects.get()).label == "Run again with 1 h"

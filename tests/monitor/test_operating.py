@@ -11,6 +11,7 @@ from schedulers.errors import OutcomeUnknown, Refused
 from schedulers.slurm.cli import SlurmCli
 from schedulers.types import Action
 from tests.support import eventually
+from workloads.launching import launch
 
 
 @pytest.fixture
@@ -160,3 +161,17 @@ def test_the_queue_lists_the_jobs_that_wait_in_the_portal(app, alice, level, see
     assert ("secret" in table) == (level == "named")
     assert len(alice.get("/cluster/queue/?q=secret").context["held"]) == (level == "named")
     assert alice.get("/cluster/queue/?show=running").context["held"] == []
+
+
+def test_a_kubernetes_job_is_cancelled_once_from_the_queue(app, kubernetes):
+    app.use_clusters(kubernetes.site_text())
+    chief = app.user("chief", admin=True)
+    job = app.until(launch(user=app.user("bob"), cluster=app.cluster, command=["sleep", "600"], key="k"), "queued")
+    listed(app, job.remote_id, "queued")
+    assert f"Job {job.remote_id}: cancelled." in act(app, chief, job.remote_id, "cancel")
+    assert "was not cancelled: it had already" in act(app, chief, job.remote_id, "cancel")
+    assert audited() == ["job.cancel"]
+    assert (
+        "An admin cancelled it: Exam week"
+        in app.browser("bob").get(app.until(job, "cancelled").get_absolute_url()).text
+    )
