@@ -87,6 +87,11 @@ class Stock:
         return sum(node.gpus_free[self.type.slurm_name] for node in self.nodes)
 
     @property
+    def spare(self) -> float:
+        """Return what is left of the GPUs that jobs share."""
+        return sum(spare_parts(node, self.type.slurm_name) for node in self.nodes)
+
+    @property
     def cards(self) -> list[list[str]]:
         """For drawing: each card as its slices, each free, busy or down. Empty where there are too many."""
         cards = []
@@ -124,6 +129,12 @@ def either(kinds: Iterable[str]) -> str:
     """Return the name for a GPU that is of one of these types."""
     names = sorted(kinds)
     return OR.join(name or UNTYPED for name in names) if len(names) > 1 else "".join(names)
+
+
+def spare_parts(node: Node, kind: str | None = None) -> float:
+    """Return what is left of a node's shared GPUs, of one type or of all, which only a job that shares can have."""
+    left = (node.gpus_used.get(name, 0) - held for name, held in node.gpus_held.items() if kind in (None, name))
+    return round(max(sum(left), 0), 4) if node.usable else 0
 
 
 def in_service(nodes: Iterable[Node], partitions: Iterable[Partition]) -> list[Node]:

@@ -13,19 +13,14 @@ from django.utils.translation import gettext as _
 from accounts import audit
 from accounts.models import Role, User
 from accounts.notices import notify, notify_role
-from clusters import logins, snapshots
 from clusters.dispatch import enqueue
-from clusters.entitlement import Entitlement
 from clusters.ledger.prices import Prices
 from clusters.queries import written_once
 from clusters.site import Cluster
 from courses import ledger, members, rights
 from courses.models import Course, DailyUse, Ledger, Member, TopUp
 from jobs.fitting import Fit
-from jobs.models import Job
 from schedulers.errors import Refused
-from schedulers.slurm.script import Request
-from schedulers.slurm.values import array_tasks
 
 WARN_AT = 0.8
 
@@ -35,13 +30,11 @@ class Cost:
     member: Member
     per_hour: float
     most: float | None  # If it runs to its time limit.
+    caveats: list[str]
 
     @property
     def is_too_much(self) -> bool:
         return (self.most or 0) > self.member.hours_left
-
-
-_any_membership = written_once(lambda user_id: Member.objects.filter(user=user_id).only("pk").order_by()[:1])
 
 
 @written_once
@@ -51,32 +44,14 @@ def _charged(login: str, cluster: str, account: str) -> QuerySet[Member]:
 
 
 def cost(fit: Fit) -> Cost | None:
-    """None for a job that is charged to no course. Of the types that it might be given, the dearest counts."""
+    """Return None for a job that is charged to no course."""
     member = next(iter(_charged(fit.rights.username, fit.cluster.name, fit.account)), None)
     if member is None:
         return None
-    request = fit.request
-    try:
-        runs = sum(map(len, array_tasks(request.text("array"))))
-    except ValueError:  # No array, or one that Slurm will refuse.
-        runs = 1
-    per_hour = runs * fit.gpus_in_all * max((each.weight for each in fit.gpu_types), default=1)
-    return Cost(member, per_hour, per_hour * request.minutes / 60 if request.minutes else None)
-
-
-def guard(job: Job, request: Request | None, **_more: Any) -> None:
-    """Refuses a GPU job on a budget that is used up."""
-    if job.config is None or not _any_membership(job.owner_id):
-        return
-    if request is None:
-        charged = job.owner.memberships.filter(state=Member.State.ACTIVE, course__account=job.account)
-        if job.gpus and (member := charged.first()):
-            refuse_if_spent(member)
-        return
-    groups = logins.known(job.config, job.login).groups
-    found = cost(Fit(job.config, Entitlement(snapshots.inventory(job.config), job.login, groups), request))
-    if found and found.per_hour:
-        refuse_if_spent(found.member)
+    prices, parts = Prices(fit.cluster), [part.held for part in fit.components]
+    per_hour = fit.request.runs * sum(prices.gpu_hours({kind: 3600 * n for kind, n in held.items()}) for held in parts)
+    caveats = sorted({prices.type_of(kind).caveat for held in parts for kind in held} - {""})
+    return Cost(member, per_hour, per_hour * fit.minutes / 60 if fit.minutes else None, caveats)
 
 
 def refuse_if_spent(member: Member) -> None:

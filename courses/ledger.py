@@ -141,7 +141,8 @@ def unsummed(cluster: Cluster, courses: Iterable[Course], summed_to: int) -> lis
     """Return the use that the daily sums lack when they go up to that run: mostly jobs that run or have just ended."""
     by_account, tally = {course.account: course for course in courses if course.cluster == cluster.name}, Tally()
     for entry in runs.unsummed(cluster, summed_to, account__in=by_account):
-        tally.add(by_account[entry.run.account], entry)
+        if course := by_account.get(entry.run.account):
+            tally.add(course, entry)
     return list(tally.sums.values())
 
 

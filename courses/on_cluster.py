@@ -8,7 +8,8 @@ from typing import Any
 from django.utils import timezone
 
 from accounts.provisioning import helper_client
-from clusters import gpus, polling, snapshots
+from clusters import polling, snapshots
+from clusters.ledger.prices import Prices
 from courses import lab_hours
 from courses.models import Course
 from schedulers.errors import SchedulerError
@@ -24,8 +25,8 @@ def gpu_minutes(course: Course, hours: float | None) -> dict[str, int]:
     cluster = course.config
     if hours is None or cluster is None:
         return {}
-    names = sorted({name for node in snapshots.inventory(cluster).nodes for name in node.gpus})
-    minutes = {name: max(math.ceil(round(60 * hours / gpus.describe(cluster, name).weight, 6)), 1) for name in names}
+    prices = Prices(cluster)
+    minutes = {name: max(math.ceil(round(60 * hours / prices.type_of(name).weight, 6)), 1) for name in prices.kinds}
     typed = {f"gres/gpu:{name}": amount for name, amount in minutes.items() if name}
     return typed | {"gres/gpu": max(minutes.values())} if minutes else {}
 

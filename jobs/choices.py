@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from accounts import people
-from accounts.models import Grant, User
-from clusters import gpus, logins, snapshots
-from clusters.entitlement import Entitlement
+from accounts import limits, people
+from accounts.models import User
+from clusters import gpus, logins
 from clusters.site import Cluster
 from schedulers.types import Limits, Node, Partition
 
@@ -30,14 +29,10 @@ class Choices:
         self.clusters = (people.clusters_for if any_kind else people.shell_clusters_for)(user)
         named_cluster = (each for each in self.clusters if each.name == picked.get("cluster"))
         self.cluster: Cluster = next(named_cluster, self.clusters[0])
-        login = logins.known(self.cluster, people.login_name(user, self.cluster))
-        self.home = login.home
-        self.rights = Entitlement(snapshots.inventory(self.cluster), login.username, login.groups)
+        self.rights = limits.of(user, self.cluster)
+        self.home = logins.known(self.cluster, self.rights.username).home
 
         self.accounts = self.rights.accounts
-        if self.rights.inventory.catalog.associations is None:  # Then only the portal knows of courses.
-            enrolments = Grant.objects.active().filter(user=user, cluster=self.cluster.name, is_enrolment=True)
-            self.accounts = list(enrolments.values_list("slurm_account", flat=True))
         self.account = _pick(picked.get("account"), self.accounts)
         self.partitions = self.rights.partitions(self.account)
         named = [each for each in self.partitions if each.name == picked.get("partition")]
@@ -98,14 +93,15 @@ class Choices:
     def _most(self, gpu_type: str, partition: Partition) -> int:
         fitted = max((node.gpus.get(gpu_type, 0) for node in self._nodes_in[partition.name]), default=0)
         tres = self._limits[partition.name].tres
-        return min(fitted, tres.get("gres/gpu", fitted), tres.get(f"gres/gpu:{gpu_type}", fitted))
+        return min(fitted, tres.get("gres/gpu", fitted), tres.get(f"gres/gpu:{gpu_type}".lower(), fitted))
 
-    def _unfitness(self, partition: Partition, minutes: int | None) -> tuple[bool, bool, bool, bool, str]:
+    def _unfitness(self, partition: Partition, minutes: int | None) -> tuple[bool, bool, bool, bool, bool, str]:
         """The best partition has the GPUs and allows the time. A job with no GPU keeps off GPU nodes."""
         longest = self._limits[partition.name].minutes
         return (
             self.offer is not None and self._most(self.offer.stock.type.slurm_name, partition) < self.count,
             bool(minutes and longest and minutes > longest),
+            not partition.starts_jobs,
             self.offer is None and all(node.gpus for node in self._nodes(partition)),
             not partition.is_default,
             partition.name,

@@ -1,11 +1,14 @@
 """Where a script's request would go on a cluster, and what else the user could have there."""
 
+from collections import Counter
 from functools import cached_property
 
+from accounts.limits import Entitlement
 from clusters import gpus
-from clusters.entitlement import Entitlement
+from clusters.ledger.prices import Prices
 from clusters.site import Cluster
 from schedulers.slurm import editing
+from schedulers.slurm.gres import count_shards, shards_per_gpu
 from schedulers.slurm.records import names
 from schedulers.slurm.script import Request
 from schedulers.types import Limits, Node, Partition
@@ -14,7 +17,7 @@ from schedulers.types import Limits, Node, Partition
 class Fit:
     def __init__(self, cluster: Cluster, rights: Entitlement, request: Request) -> None:
         self.cluster, self.rights, self.request = cluster, rights, request
-        self.account = request.text("account").lower() or next(iter(rights.accounts), "")
+        self.account = request.text("account").lower() or rights.default_account
         self.open_partitions = rights.partitions(self.account)
         self.gpu_type, self.gpu_count = next(iter(request.gpus.items()), ("", 0))
 
@@ -32,13 +35,49 @@ class Fit:
         nodes = self.rights.nodes(self.partitions)
         return [node for node in nodes if not self.gpu_count or self.gpus_on(node)]
 
+    @cached_property
+    def components(self) -> list["Fit"]:
+        return [self, *(Fit(self.cluster, self.rights, request) for request in self.request.later)]
+
+    @cached_property
+    def held(self) -> dict[str, float]:
+        """Return the GPUs that one run of this component can hold. Of the types that it may get, the dearest counts."""
+        request, prices = self.request, Prices(self.cluster)
+        count = min(request.most_nodes, len(self.nodes)) if self.nodes else request.most_nodes
+        count = max(count, request.nodes or 1)
+        if "exclusive" in request and request.text("exclusive") in ("", "exclusive") and self.nodes:
+            # It gets every GPU of its nodes, whatever it asks for.
+            options = [{kind: float(n * count) for kind, n in node.gpus.items()} for node in self.nodes]
+        elif shards := sum(count_shards(request.text("gres")).values()):
+            options = [
+                {kind: shards * count / size}
+                for node in self.nodes
+                for kind in node.gpus
+                if (size := shards_per_gpu(node.gpus, node.shards, kind))
+            ]
+        else:
+            asked = Counter(request.gpus_on(count))
+            untyped = asked.pop("", 0)
+            kinds = {kind for node in self.nodes for kind in node.gpus} or {""}
+            options = [dict(asked + Counter({kind: untyped})) for kind in sorted(kinds)]
+        return max(options, key=prices.gpu_hours, default={})
+
     @property
-    def gpus_in_all(self) -> int:
-        """Of one run."""
-        request = self.request
-        tasks = request.count("ntasks") or (request.count("ntasks-per-node") or 1) * (request.nodes or 1)
-        times = {"gpus": 1, "gpus-per-task": tasks, "tres-per-task": tasks}.get(request.gpu_option, request.nodes or 1)
-        return sum(request.gpus.values()) * times
+    def gpus_in_all(self) -> float:
+        """Return the GPUs of one run, over all of its components. A slice is one GPU here."""
+        return sum(sum(part.held.values()) for part in self.components)
+
+    @property
+    def minutes(self) -> int | None:
+        """Return the time limit that Slurm would give the job. None is no limit, or one that cannot be known."""
+        if "time" in self.request:
+            return self.request.minutes
+        given = [
+            partition.default_minutes
+            or self.rights.slurms_limits(self.account, partition, self.request.text("qos")).minutes
+            for partition in self.partitions
+        ]
+        return None if None in given else max(filter(None, given), default=None)
 
     def gpus_on(self, node: Node) -> int:
         return node.gpus.get(self.gpu_type, 0) if self.gpu_type else sum(node.gpus.values())
@@ -53,7 +92,7 @@ class Fit:
 
     def most(self, tres: str) -> int | None:
         """The user's limit on a job's cpu, mem or gres/gpu."""
-        limits = [self.limits(each).tres.get(tres) for each in self.partitions]
+        limits = [self.limits(each).tres.get(tres.lower()) for each in self.partitions]
         return None if None in limits else max((each for each in limits if each is not None), default=None)
 
     @property
@@ -81,12 +120,13 @@ class Fit:
             limits = self.limits(partition)
             nodes = self.rights.nodes([partition])
             counts = (sum(node.gpus.values()) if gpu_type is None else node.gpus.get(gpu_type, 0) for node in nodes)
-            most = min(limits.tres.get(name, count) for name in ("gres/gpu", f"gres/gpu:{gpu_type}"))
+            most = min(limits.tres.get(name, count) for name in ("gres/gpu", f"gres/gpu:{gpu_type}".lower()))
             has_time = not limits.minutes or (self.request.minutes or 0) <= limits.minutes
             return max(counts, default=0) >= count and most >= count and has_time
 
         fitting = sorted(
-            filter(allows, self.open_partitions), key=lambda each: (each not in self.partitions, not each.is_default)
+            filter(allows, self.open_partitions),
+            key=lambda each: (not each.starts_jobs, each not in self.partitions, not each.is_default),
         )
         if not fitting:
             return None

@@ -35,7 +35,7 @@ def recent(users: Iterable[User]) -> dict[int, Usage]:
         jobs = rows.filter(is_rerun=False).exclude(status__started_at=None)
         for login, count in jobs.values_list("user").annotate(Count("pk")):
             by_login[login].jobs += count
-        latest = runs.unsummed(cluster, last, user__in=by_login)
+        latest = [entry for entry in runs.unsummed(cluster, last, user__in=by_login) if entry.run.user in by_login]
         for entry in latest:
             by_login[entry.run.user].jobs += entry.is_job
         stored = map(snapshots.STATUS.validate_python, rows.filter(gpu_count__gt=0).values_list("status", flat=True))

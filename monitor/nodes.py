@@ -8,8 +8,10 @@ from functools import lru_cache
 from django.utils.translation import gettext as _
 
 from clusters import gpus
+from clusters.ledger.prices import Prices
 from clusters.models import QueueEntry
 from clusters.privacy import Viewer
+from clusters.snapshots import Inventory
 from monitor.queue import Row
 from schedulers.slurm.values import expand_hosts
 from schedulers.types import Node, State
@@ -30,16 +32,17 @@ class NodeView:
     jobs: list[Row] = field(default_factory=list)
 
     @property
-    def gpus(self) -> tuple[int, int, int]:
-        """Total, allocated and free."""
-        return sum(self.node.gpus.values()), sum(self.node.gpus_used.values()), sum(self.node.gpus_free.values())
+    def gpus(self) -> tuple[int, float, int]:
+        """Return the total, how much of it is allocated, and how many are wholly free."""
+        held = self.node.gpus_used | self.node.gpus_held
+        return sum(self.node.gpus.values()), sum(held.values()), sum(self.node.gpus_free.values())
 
     @property
     def condition(self) -> str:
         total, used, free = self.gpus
         if not self.node.usable:
             return "down"
-        if (total and not free) or not self.node.cpus_free:
+        if (total and not free and not gpus.spare_parts(self.node)) or not self.node.cpus_free:
             return "busy"
         return "partly" if used or self.node.cpus_used else "free"
 
@@ -55,6 +58,12 @@ class NodeView:
             if "reserved" in self.node.state
             else words[self.condition]
         )
+
+
+def of(inventory: Inventory, partition_name: str = "") -> list[Node]:
+    """Return the nodes as they are for a job in that partition, or in any."""
+    partitions = inventory.catalog.partitions
+    return gpus.in_service(inventory.nodes, [each for each in partitions if partition_name in ("", each.name)])
 
 
 def chosen(nodes: list[Node], asked: Mapping[str, str]) -> list[NodeView]:
@@ -89,9 +98,12 @@ def _cards(viewer: Viewer, node: Node, jobs: list[Row]) -> list[tuple[gpus.GpuTy
     """Slurm's summaries say how many slices a job has, not which, so jobs are laid out in order."""
 
     def holders(name: str) -> list[Row]:
-        return [row for row in jobs for _ in range(-(-row.status.gpus.get(name, 0) // len(_hosts(row.status.nodes))))]
+        return [row for row, held in holdings for _ in range(-(-held.get(name, 0) // len(_hosts(row.status.nodes))))]
 
-    cards, untyped = [], [] if "" in node.gpus else holders("")
+    prices = Prices(viewer.cluster)
+    holdings = [(row, prices.identify(row.status).gpus) for row in jobs]
+    unclear = sorted({name for _row, held in holdings for name in held if name not in node.gpus})
+    cards, untyped = [], [row for name in unclear for row in holders(name)]
     for name, total in node.gpus.items():
         used = min(node.gpus_used.get(name, 0), total) if not node.usable else total - node.gpus_free[name]
         own = holders(name)[:used]

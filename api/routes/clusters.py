@@ -7,13 +7,14 @@ from django.db.models import QuerySet
 from django.http import Http404
 from ninja import Field, Schema
 
-from accounts import people
+from accounts import limits, people
 from accounts.web import Request
 from api.common import area, paged
 from clusters import snapshots
 from clusters.models import QueueEntry
 from clusters.privacy import Viewer
 from clusters.site import Cluster
+from monitor import nodes, partitions
 from schedulers.types import Node, State
 
 router = area("clusters")
@@ -40,6 +41,7 @@ class NodeOut(Schema):
     memory_free_mib: int
     gpus_total: int
     gpus_used: int
+    gpus_held: float = Field(description="Less than gpus_used where jobs hold parts of a GPU.")
     gpus_free: int
     gpu_types: dict[str, int]
 
@@ -55,6 +57,36 @@ class QueueOut(Schema):
     gpus: dict[str, int]
     reason: str
     submitted_at: datetime | None
+
+
+class AllowanceOut(Schema):
+    account: str = Field(description="Empty for your own access, where that names no account.")
+    title: str
+    gpus: int | None = Field(description="At once, over all of your jobs. Null for the cluster's own limit.")
+    minutes: int | None = Field(description="The longest job. Null for the cluster's own limit.")
+    qos: str
+    hours_left: float | None = Field(description="GPU hours. Null with no budget.")
+
+
+class JobLimitsOut(Schema):
+    account: str
+    minutes: int | None
+    gpus: int | None
+    gpus_by_type: dict[str, int]
+    cpus: int | None
+    memory_mib: int | None
+
+
+class PartitionOut(Schema):
+    name: str = Field(alias="partition.name")
+    starts_jobs: bool = Field(alias="partition.starts_jobs", description="False while it is down.")
+    limits: list[JobLimitsOut] = Field(description="What one job can have, by account. Null is no limit.")
+
+
+class LimitsOut(Schema):
+    allowances: list[AllowanceOut]
+    partitions: list[PartitionOut] = Field(description="Those open to you.")
+    updated_at: datetime | None
 
 
 class QueueView:
@@ -85,7 +117,19 @@ def list_nodes(request: Request, name: str) -> list[NodeOut]:
     """From the latest snapshot. Empty where the cluster keeps its nodes private."""
     cluster = _cluster(request, name)
     is_private = "nodes" in people.as_viewer(request.user, cluster).private
-    return [] if is_private else [node_out(node) for node in snapshots.inventory(cluster).nodes]
+    return [] if is_private else [node_out(node) for node in nodes.of(snapshots.inventory(cluster))]
+
+
+@router.get("/{name}/limits", response=LimitsOut)
+def get_limits(request: Request, name: str) -> dict[str, Any]:
+    """What you may ask for, by your grants, your budgets and the cluster's own limits."""
+    cluster = _cluster(request, name)
+    rights = limits.of(request.user, cluster)
+    return {
+        "allowances": list(rights.allowances.values()),
+        "partitions": [row for row in partitions.of(rights) if row.limits and cluster.has_shell],
+        "updated_at": snapshots.state(cluster).catalog_at,
+    }
 
 
 @router.get("/{name}/queue", response=list[QueueOut])
@@ -124,6 +168,7 @@ def node_out(node: Node) -> NodeOut:
         memory_free_mib=node.memory_free_mib,
         gpus_total=sum(node.gpus.values()),
         gpus_used=sum(node.gpus_used.values()),
+        gpus_held=nodes.NodeView(node).gpus[1],
         gpus_free=sum(node.gpus_free.values()),
         gpu_types=node.gpus,
     )

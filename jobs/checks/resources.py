@@ -5,9 +5,10 @@ from datetime import timedelta
 
 from django.utils.translation import gettext as _
 
-from jobs import amounts
-from jobs.checks.problem import ERROR, Draft, Fix, Problem, nearest
+from jobs import amounts, granted
+from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from jobs.fitting import Fit
+from schedulers.errors import Refused
 from schedulers.slurm import editing, values
 from schedulers.slurm.records import names
 
@@ -15,14 +16,38 @@ from schedulers.slurm.records import names
 def check(draft: Draft, fit: Fit, *, knows_groups: bool) -> Iterator[Problem]:
     """Each stage rests on the one before, so only the first that finds something speaks."""
     yield from _array(draft, fit)
+    stages = [_grant(draft, fit), _down(draft, fit)]
     if fit.rights.inventory.nodes and fit.rights.inventory.catalog.partitions:
-        stages = (
-            _account(draft, fit),
-            _partition(draft, fit, knows_groups),
-            _gpu_type(draft, fit),
-            _amounts(draft, fit),
-        )
-        yield from next(filter(None, map(list, stages)), [])
+        of_slurm = (_partition(draft, fit, knows_groups), _gpu_type(draft, fit), _amounts(draft, fit))
+        stages = [_account(draft, fit), *of_slurm, *stages]
+    yield from next(filter(None, map(list, stages)), [])
+
+
+def _grant(draft: Draft, fit: Fit) -> Iterator[Problem]:
+    """Say what Submit would refuse, with a fix where there is one."""
+    try:
+        granted.check(fit)
+    except Refused as refusal:
+        option = {"gpus": draft.request.gpu_option, "at_once": "array"}.get(refusal.field, refusal.field)
+        yield Problem("beyond-grant", ERROR, draft.line_of(option), str(refusal), _within_grant(draft, fit, option))
+
+
+def _within_grant(draft: Draft, fit: Fit, option: str) -> Fix | None:
+    if option == "time" and fit.most_minutes:
+        most = amounts.say_time(timedelta(minutes=fit.most_minutes))
+        return draft.setting(_("Ask for %s") % most, {"time": values.format_minutes(fit.most_minutes)})
+    if option == "array":
+        array = f"{draft.request.text('array').partition('%')[0]}%{granted.most_runs(fit)}"
+        return draft.setting(_("Run %d at once") % granted.most_runs(fit), {"array": array})
+    if option == "qos":
+        return draft.setting(_("Use your own QoS"), {"qos": None})
+    return None
+
+
+def _down(draft: Draft, fit: Fit) -> Iterator[Problem]:
+    if fit.partitions and not any(partition.starts_jobs for partition in fit.partitions):
+        message = _("The partition %s is down. The job would wait until an admin brings it up.")
+        yield Problem("partition-down", WARNING, draft.line_of("partition"), message % fit.partitions[0].name)
 
 
 def _unknown(
@@ -36,10 +61,17 @@ def _unknown(
 
 
 def _account(draft: Draft, fit: Fit) -> Iterator[Problem]:
-    if fit.rights.accounts and fit.account not in fit.rights.accounts:
+    accounts, named = fit.rights.accounts, draft.request.text("account")
+    if not accounts or "" in accounts or fit.account in accounts:
+        return
+    first = draft.setting(_("Use %s") % accounts[0], {"account": accounts[0]})
+    if named:
         default = draft.setting(_("Use your default account"), {"account": None})
-        message = _("You are not in the account %s.")
-        yield _unknown(draft, "account", draft.request.text("account"), message, fit.rights.accounts, default)
+        otherwise = default if fit.rights.default_account in accounts else first
+        yield _unknown(draft, "account", named, _("You are not in the account %s."), accounts, otherwise)
+    else:
+        message = _("The job must name the account to charge. You can use: %s.") % ", ".join(accounts[:12])
+        yield Problem("no-account", ERROR, 1, message, first)
 
 
 def _partition(draft: Draft, fit: Fit, knows_groups: bool) -> Iterator[Problem]:

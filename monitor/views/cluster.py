@@ -16,11 +16,11 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import audit
+from accounts import limits as own_limits
 from accounts.web import Request, for_admins, needs_cluster, submitted
-from clusters import gpus, logins, snapshots
-from clusters.entitlement import Entitlement
+from clusters import gpus, snapshots
 from clusters.privacy import Viewer
-from monitor import gpu_use, nodes, operating, trends
+from monitor import gpu_use, nodes, operating, partitions, trends
 from monitor.charts import chart
 from monitor.forms import ActionForm, AnnouncementForm
 from monitor.models import Announcement, IdleSpell
@@ -39,7 +39,7 @@ def node_list(request: Request) -> HttpResponse:
 
 def _node_list(request: Request, viewer: Viewer) -> HttpResponse:
     wanted, inventory = asked(request), snapshots.inventory(viewer.cluster)
-    found = [] if "nodes" in viewer.private else nodes.chosen(inventory.nodes, wanted)
+    found = [] if "nodes" in viewer.private else nodes.chosen(nodes.of(inventory, wanted.get("partition", "")), wanted)
     context = {
         "stocks": gpus.stock(viewer.cluster, [each.node for each in found]),
         "drawn": nodes.drawn(viewer, [each.node for each in found]) if len(found) <= nodes.MAX_DRAWN else [],
@@ -54,7 +54,7 @@ def _node_list(request: Request, viewer: Viewer) -> HttpResponse:
 @needs_cluster
 def node(request: Request, node_name: str) -> HttpResponse:
     viewer = viewer_of(request)
-    found = [each for each in snapshots.inventory(viewer.cluster).nodes if each.name == node_name]
+    found = [each for each in nodes.of(snapshots.inventory(viewer.cluster)) if each.name == node_name]
     if not found or "nodes" in viewer.private:
         raise Http404
     is_out = not operating.OUT_OF_SERVICE.isdisjoint(found[0].state.split("+"))
@@ -90,19 +90,10 @@ def limits(request: Request) -> HttpResponse:
         made = Announcement.objects.create(cluster=cluster.name, text=form.cleaned_data["text"], ends_at=ends_at)
         audit.record("announcement.made", request.user, request.user, made.text)
         return redirect(request.get_full_path())
-    inventory = snapshots.inventory(cluster)
-    rights = Entitlement(inventory, viewer.login, logins.known(cluster, viewer.login).groups)
-    rows = []
-    for partition in inventory.catalog.partitions:
-        accounts = [name for name in rights.accounts or [""] if partition in rights.partitions(name)]
-        own = [
-            (name, limits, limits.tres.get("gres/gpu"))
-            for name in accounts
-            for limits in [rights.limits(name, partition)]
-        ]
-        if own or "partitions" not in viewer.private:
-            rows.append((partition, rights.nodes([partition]), gpus.stock(cluster, rights.nodes([partition])), own))
-    return show(request, "monitor/limits.html", viewer, rows=rows, form=form, current=current)
+    rights = own_limits.of(request.user, cluster)
+    rows = [row for row in partitions.of(rights) if row.limits or "partitions" not in viewer.private]
+    context = {"rows": rows, "allowances": rights.allowances.values(), "form": form, "current": current}
+    return show(request, "monitor/limits.html", viewer, **context)
 
 
 @require_GET

@@ -7,11 +7,26 @@ from clusters.gpus import UNTYPED
 from clusters.site_people import SLURM_NAME
 from operations.installing.answers import Answers
 from operations.installing.discovery import Discovery
-from schedulers.slurm.gres import MIG_PROFILE
+from schedulers import mig
 
 
 def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)  # Its strings, numbers and lists are TOML's too.
+
+
+def _size_of(kind: str) -> list[str]:
+    """A share is written only where the type's name settles it."""
+    possible = mig.possible_shares(kind)
+    if not kind:
+        return ["# memory_gb = 24", "# If these are MIG slices, give share: the part of a card that each one is."]
+    if possible == [1]:
+        return ["# memory_gb = 24"]
+    if len(possible) == 1:
+        return [f'share = "{possible[0]}"  # Of a card.']
+    return [
+        "# Which part of a card this is depends on the card. Name the card in title, or give share as a fraction.",
+        "# Until then its GPU hours are estimates, and the pages and the doctor say so.",
+    ]
 
 
 def site_text(answers: Answers, found: Discovery) -> str:
@@ -47,5 +62,5 @@ def site_text(answers: Answers, found: Discovery) -> str:
     ]
     for kind, count in found.gpus.items():
         lines += ["", f"[clusters.gpus.{_toml(kind or UNTYPED)}]  # Slurm has {count}.", '# title = "As users know it"']
-        lines += ['# share = "1/7"  # Of a card.'] if MIG_PROFILE.search(kind) else ["# memory_gb = 24"]
+        lines += _size_of(kind)
     return "\n".join([*lines, ""])

@@ -7,15 +7,18 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from accounts.limits import enforcement
 from accounts.provisioning import directory, helper_client
-from clusters import connections
+from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
+from clusters.snapshots import Inventory
 from operations.findings import Doubt, Fault, Finding, find, mended_by
 from schedulers.errors import SchedulerError
 from schedulers.shell import Result, keys
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm import cli_output, prepare
 from schedulers.slurm.rest_client import RestClient
+from schedulers.types import Catalog
 
 OLDEST_SLURM = (22, 5)
 CLOCK_DOUBT_SECONDS = 15
@@ -45,6 +48,8 @@ class Probe:
             ("shared home", self.shared_home, is_slurm, False),
             ("JWT", self.jwt, cluster.transport == "rest", False),
             ("scheduler", self.scheduler, True, False),
+            ("GPU shares", self.gpu_shares, True, False),
+            ("grants", self.grants, is_slurm and provisioning, False),
             ("provisioning", self.provisioning, is_slurm and provisioning and provisioning.helper, False),
         ):
             if applies:
@@ -189,6 +194,30 @@ class Probe:
                 return f"{len(nodes)} nodes in {len(backend.catalog().partitions)} partitions"
             return f"{kind.title()} answers, with {len(nodes)} nodes and {len(backend.queue())} jobs"
 
+    def gpu_shares(self) -> str:
+        inventory = self._inventory()
+        types = [stock.type for stock in gpus.stock(self.cluster, inventory.nodes)]
+        if unknown := [kind for kind in types if kind.share is None]:
+            keys = " and ".join(f'[clusters.gpus."{kind.key}"]' for kind in unknown)
+            fix = f'In {keys}, give share, such as "1/4", or name the card in title. Past hours are corrected too.'
+            raise Doubt(" ".join(kind.caveat for kind in unknown), fix)
+        if self.cluster.has_shell and self.cluster.transport != "local":
+            _require_counted(self.cluster, inventory)
+        return ", ".join(f"{kind.key} counts as {kind.share}" for kind in types) or "the cluster has no GPUs"
+
+    def grants(self) -> str:
+        if gaps := enforcement.gaps(self.cluster, self._inventory()):
+            fix = "The portal holds its own jobs to their grants. For jobs from a shell, see docs/cluster.md, Limits."
+            raise Doubt(" ".join(gaps), fix)
+        return "Slurm enforces them"
+
+    def _inventory(self) -> Inventory:
+        try:
+            backend = connections.backend(self.cluster)
+            return Inventory(backend.nodes(), backend.catalog() if self.cluster.has_shell else Catalog())
+        except (SchedulerError, OSError) as error:
+            raise Doubt("Not checked, as the scheduler did not answer.", "Mend that first.") from error
+
     def provisioning(self) -> str:
         config = self.cluster.provisioning
         assert config
@@ -211,3 +240,17 @@ class Probe:
             return connections.shell(self.cluster).run(
                 prepare.CLEAN_ENVIRONMENT + command, as_user=user or self.cluster.poll_user, login=login, timeout=60
             )
+
+
+def _require_counted(cluster: Cluster, inventory: Inventory) -> None:
+    """Raise a Doubt where accounting cannot tell apart GPUs of different sizes, or leaves shards out."""
+    catalog, missing = inventory.catalog, set()
+    for node in inventory.nodes:
+        uncounted = [kind for kind in node.gpus if kind.lower() not in catalog.counted_types]
+        if len({gpus.describe(cluster, kind).counts_as for kind in uncounted}) > 1:
+            missing |= {f"gres/gpu:{kind}" for kind in uncounted if kind}
+        if node.shards and not catalog.counts_shards:
+            missing.add("gres/shard")
+    if missing:
+        text = "Slurm's accounting does not record which kind of GPU each job had, so some GPU hours may be too low."
+        raise Doubt(text, f"Add {','.join(sorted(missing))} to AccountingStorageTRES in slurm.conf.")

@@ -12,7 +12,7 @@ from schedulers.errors import SchedulerError
 def run(arguments: Namespace) -> None:
     start_django()
     from api.routes.clusters import cluster_out, node_out
-    from clusters import snapshots
+    from clusters import gpus, snapshots
 
     clusters = [each for each in settings.SITE.clusters if arguments.cluster in ("", each.name)]
     if not clusters:
@@ -25,6 +25,6 @@ def run(arguments: Namespace) -> None:
             nodes = snapshots.inventory(cluster).nodes if is_fresh else connections.backend(cluster).nodes()
         except SchedulerError as error:
             sys.exit(f"gpu-portal: {cluster.name}: {error}")
-        listed = [node_out(each).model_dump() for each in nodes]
+        listed = [node_out(each).model_dump() for each in gpus.in_service(nodes, snapshots.catalog(cluster).partitions)]
         found.append(cluster_out(cluster).model_dump(mode="json") | {"stale": False, "nodes": listed})
     table.show(found, as_json=arguments.json)

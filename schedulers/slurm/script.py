@@ -11,6 +11,7 @@ from schedulers.slurm.gres import count_gpus
 MAX_SCRIPT_BYTES = 2**20
 MAX_DIRECTIVE_CHARACTERS = 2**15
 GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+_PASSED_ON = ("account", "qos", "time")  # From the first component to those that do not set them.
 _FOREIGN = re.compile(r"^#(?:PBS|BSUB)[ \t]+-", re.MULTILINE)
 
 
@@ -23,6 +24,7 @@ class Request:
     components: int
     header_lines: int
     foreign_line: int | None  # The first #PBS or #BSUB line. sbatch translates those; the portal does not.
+    later: tuple["Request", ...] = ()  # The other components of a heterogeneous job.
 
     def __contains__(self, name: str) -> bool:
         return name in self.directives
@@ -53,6 +55,40 @@ class Request:
     def gpus(self) -> dict[str, int]:
         """As written, whether that is per job, per node or per task."""
         return self._gpus_in(self.gpu_option)
+
+    @property
+    def most_nodes(self) -> int:
+        """Return how many nodes the options spread the job over, at the top of a range."""
+        text = self.text("nodes").partition(":")[0]
+        given = max((values.parse_nodes(part) for part in re.split("[,-]", text) if part), default=0)
+        for_tasks = -(-(self.count("ntasks") or 0) // (self.count("ntasks-per-node") or 2**31))
+        return given or max(for_tasks, len(values.expand_hosts(self.text("nodelist"))), 1)
+
+    def gpus_on(self, nodes: int) -> dict[str, int]:
+        """Return the GPUs of the whole component on that many nodes, by whichever of its options gives the most."""
+        tasks = self.count("ntasks") or (self.count("ntasks-per-node") or 1) * nodes
+        sockets = nodes * (self.count("sockets-per-node") or 1)
+        times = {"gpus": 1, "gpus-per-task": tasks, "tres-per-task": tasks, "gpus-per-socket": sockets}
+        totals = [
+            {kind: count * times.get(name, nodes) for kind, count in self._gpus_in(name).items()}
+            for name in (*GPU_OPTIONS, "gres", "tres-per-task")
+        ]
+        if per_gpu := self.count("ntasks-per-gpu"):
+            totals.append({"": -(-tasks // per_gpu)})
+        return max(totals, key=lambda gpus: sum(gpus.values()))
+
+    @property
+    def runs(self) -> int:
+        """Return the number of tasks in its array, which is 1 for a job that is none."""
+        try:
+            return sum(map(len, values.array_tasks(self.text("array"))))
+        except ValueError:  # No array, or one that Slurm will refuse.
+            return 1
+
+    @property
+    def runs_at_once(self) -> int:
+        throttle = self.text("array").partition("%")[2]
+        return min(self.runs, int(throttle) or self.runs) if re.fullmatch("[0-9]{1,9}", throttle) else self.runs
 
     def _gpus_in(self, name: str) -> dict[str, int]:
         if name in GPU_OPTIONS and self.text(name):
@@ -92,7 +128,12 @@ def scan(script: str) -> tuple[Request, list[ScriptError]]:
     events = {event for each in valid if each.name == "mail-type" for event in option_rules.mail_events(each.value)}
     foreign = None if "ignore-pbs" in latest else _FOREIGN.search(script)
     foreign_line = _line_at(script, foreign.start()) if foreign else None
-    return Request(latest, events, len(header.components), header.lines, foreign_line), errors
+    passed_on = {name: latest[name] for name in _PASSED_ON if name in latest}
+    later = tuple(
+        Request(passed_on | {each.name: each for each in part if option_rules.is_valid(each)}, events, 1, 0, None)
+        for part in header.components[1:]
+    )
+    return Request(latest, events, len(header.components), header.lines, foreign_line, later), errors
 
 
 def parse(script: str) -> Request:

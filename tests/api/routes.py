@@ -16,7 +16,7 @@ _OPERATIONS = {
     "MEMBERS": """list_clusters list_nodes list_queue list_jobs create_job check_script cancel_jobs list_files
         delete_file get_entry download_file upload_file make_folder rename_file unpack_archive clone_repository
         get_disk_use list_apps list_sessions start_session list_benchmarks compare_gpus get_benchmark list_webhooks
-        add_webhook run_command publish_manifest""",
+        add_webhook run_command publish_manifest get_limits""",
     "OWNER": """get_job get_log list_job_events list_job_files cancel_job get_session keep_session stop_session
         remove_key answer_request withdraw_request renew_grant remove_webhook list_deliveries""",
     "OWNER REVIEWERS": "get_request",

@@ -1,10 +1,12 @@
 """Made-up runs, for what takes hours on a real cluster. test_ledger_on_the_lab.py has Slurm's own."""
 
 import random
+import re
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from fractions import Fraction
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from django.utils import timezone
@@ -19,7 +21,9 @@ from courses import helping, upkeep
 from courses.models import Course
 from jobs import usage
 from jobs.forms import DEFAULTS
-from schedulers.types import JobStatus, State
+from operations.installing.discovery import Discovery
+from operations.installing.site_text import site_text
+from schedulers.types import Catalog, JobStatus, State
 from tests.support.courses import course_of, enrol, run_of
 from tests.support.ledger import (
     ago,
@@ -231,3 +235,10 @@ def test_reading_accounting_again_corrects_figures_and_undoes_no_erasure(app, st
     assert "thesis" not in str(PastRun.objects.values().get())
     history.store(app.cluster, [replace(run, suspended_seconds=3 * HOUR)])
     assert ClusterState.objects.get().corrected_from is None
+
+
+@pytest.mark.parametrize(("kind", "written"), [("1g.6gb", ['"1/4"']), ("1g.24gb", []), ("a100", []), ("", [])])
+def test_init_writes_a_share_only_where_it_is_sure(kind, written):
+    found = Discovery(SimpleNamespace(host="h", port=22, host_keys=[]), {}, [node("n", {kind: 4})], Catalog(), "", "")
+    text = site_text(SimpleNamespace(sudo_group="", poll_user="portal", domain="example.edu"), found)
+    assert re.findall(r"share = (\S+)", text) == written

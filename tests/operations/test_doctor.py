@@ -118,7 +118,8 @@ def test_a_missing_sign_in_secret_is_found(settings):
 def test_a_cluster_with_no_shell_is_tried_through_its_api(request, app, tmp_path, kind):
     text = request.getfixturevalue(kind).site_text()
     app.use_clusters(text)
-    assert [(each.name, each.level) for each in Probe(app.cluster).findings()] == [(f"{kind}: scheduler", "ok")]
+    found = {finding.name: finding.level for finding in Probe(app.cluster).findings()}
+    assert found == {f"{kind}: scheduler": "ok", f"{kind}: GPU shares": "ok"}
     (tmp_path / "wrong").write_text("nobody:wrong" if kind == "ray" else "wrong")
     app.use_clusters(re.sub(r"(basic|token)_file = .*", rf'\1_file = "{tmp_path}/wrong"', text))
     assert f"[clusters.{kind}]" in last(app.settings.SITE)
