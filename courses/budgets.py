@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import F, QuerySet, Sum
 from django.utils.translation import gettext as _
 
-from accounts import audit
+from accounts import audit, limits
 from accounts.models import Role, User
 from accounts.notices import notify, notify_role
 from clusters.dispatch import enqueue
@@ -20,7 +20,6 @@ from clusters.site import Cluster
 from courses import ledger, members, rights
 from courses.models import Course, DailyUse, Ledger, Member, TopUp
 from jobs.fitting import Fit
-from schedulers.errors import Refused
 
 WARN_AT = 0.8
 
@@ -55,12 +54,11 @@ def cost(fit: Fit) -> Cost | None:
 
 
 def refuse_if_spent(member: Member) -> None:
-    if member.is_spent:
-        message = _("You have used up your GPU hours in %s. Ask for more on its page, under Courses.")
-        raise Refused(message % member.course, field="account")
-    if member.course.is_spent:
-        message = _("%s has used up its GPU hours. Its instructor can ask an admin for more.")
-        raise Refused(message % member.course, field="account")
+    """For work that should not be begun if its job would be refused."""
+    if member.user and member.course.config:
+        allowance = limits.of(member.user, member.course.config).allowances.get(member.course.account)
+        if allowance and allowance.is_spent:
+            allowance.check(gpus=1)
 
 
 def recount(course: Course) -> None:

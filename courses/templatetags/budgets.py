@@ -9,7 +9,9 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from accounts import applying
+from accounts.limits import enforcement
 from accounts.models import User
+from clusters import snapshots
 from courses import budgets, helping, members
 from courses.models import Course, Member, TopUp
 from jobs.fitting import Fit
@@ -22,6 +24,15 @@ register.filter("what_staff_see", members.what_staff_see)
 @register.inclusion_tag("courses/cost.html")
 def cost(fit: Fit | None) -> dict[str, Any]:
     return {"cost": budgets.cost(fit) if fit else None}
+
+
+@register.inclusion_tag("ledger/gaps.html")
+def unenforced(course: Course) -> dict[str, Any]:
+    """Say where Slurm would not hold a course's members to its terms. Its account takes the QoS of the site's."""
+    cluster = course.config
+    if cluster is None or snapshots.state(cluster).catalog_at is None:
+        return {}
+    return {"gaps": enforcement.gaps(cluster, snapshots.inventory(cluster), hours=course.job_hours or 0)}
 
 
 @register.inclusion_tag("courses/policy.html")

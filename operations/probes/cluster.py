@@ -48,14 +48,16 @@ class Probe:
             ("shared home", self.shared_home, is_slurm, False),
             ("JWT", self.jwt, cluster.transport == "rest", False),
             ("scheduler", self.scheduler, True, False),
-            ("GPU shares", self.gpu_shares, True, False),
-            ("grants", self.grants, is_slurm and provisioning, False),
             ("provisioning", self.provisioning, is_slurm and provisioning and provisioning.helper, False),
         ):
             if applies:
                 yield (finding := find(f"{cluster.name}: {name}", check))
                 if is_vital and finding.level == "FAIL":
                     return
+                if check == self.scheduler and finding.level == "ok":  # These judge its answer.
+                    yield find(f"{cluster.name}: GPU shares", self.gpu_shares)
+                    if is_slurm and provisioning:
+                        yield find(f"{cluster.name}: grants", self.grants)
 
     def certificate(self) -> str:
         fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."
@@ -212,11 +214,9 @@ class Probe:
         return "Slurm enforces them"
 
     def _inventory(self) -> Inventory:
-        try:
+        with mended_by("See whether the scheduler is overloaded, and try again.", SchedulerError, OSError):
             backend = connections.backend(self.cluster)
             return Inventory(backend.nodes(), backend.catalog() if self.cluster.has_shell else Catalog())
-        except (SchedulerError, OSError) as error:
-            raise Doubt("Not checked, as the scheduler did not answer.", "Mend that first.") from error
 
     def provisioning(self) -> str:
         config = self.cluster.provisioning
