@@ -3,11 +3,12 @@
 import os
 import re
 import secrets
+import ssl
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import environ
 from django.core.exceptions import ImproperlyConfigured
@@ -23,7 +24,7 @@ def read(name: str, default: str = "") -> str:
     """NAME, or the content of the file that NAME_FILE names."""
     if path := os.environ.get(f"{name}_FILE"):
         try:
-            return Path(path).read_text().strip()
+            return Path(path).read_text("utf-8-sig").strip()
         except OSError as error:
             raise ImproperlyConfigured(f"{name}_FILE: {path} cannot be read: {error.strerror}.") from error
     return os.environ.get(name) or default
@@ -34,6 +35,21 @@ def url(name: str, schemes: tuple[str, ...], default: str = "") -> str:
     if value and urlsplit(value).scheme not in schemes:
         raise ImproperlyConfigured(f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}")
     return value
+
+
+def broker_url() -> str:
+    """Celery verifies no certificate unless the address asks for it."""
+    value = url("PORTAL_BROKER_URL", ("redis", "rediss"))
+    address = urlsplit(value)
+    if address.scheme != "rediss":
+        return value
+    options, verified = dict(parse_qsl(address.query)), {"ssl_cert_reqs": "required", "ssl_check_hostname": "true"}
+    if any(options.get(name, wanted).lower().removeprefix("cert_") != wanted for name, wanted in verified.items()):
+        raise ImproperlyConfigured(
+            "PORTAL_BROKER_URL: the broker's certificate is always verified. Take out ssl_cert_reqs and "
+            "ssl_check_hostname. For an authority of your own, add ?ssl_ca_certs=FILE."
+        )
+    return address._replace(query=urlencode(options | verified)).geturl()
 
 
 def apps_url(base_url: str) -> str:
@@ -88,6 +104,7 @@ def database(folder: Path) -> dict[str, Any]:
             "reconnect_timeout": 3,  # The pauses between tries double, so a longer one would outlast an outage.
         }
         config["OPTIONS"]["prepare_threshold"] = 1  # For `written_once` alone: Django's cursors never prepare.
+        config["OPTIONS"] |= _database_tls(config["HOST"], config["OPTIONS"])
         return config | {"CONN_HEALTH_CHECKS": True}
     return {
         "ENGINE": "django.db.backends.sqlite3",
@@ -95,6 +112,20 @@ def database(folder: Path) -> dict[str, Any]:
         # Taking the write lock at BEGIN makes a second writer wait, where it would otherwise fail.
         "OPTIONS": {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": "PRAGMA journal_mode=WAL"},
     }
+
+
+def _database_tls(host: str, options: dict[str, Any]) -> dict[str, str]:
+    """Left to itself, libpq verifies no certificate, and gives up on TLS if the far end says so.
+
+    A socket, loopback, or a name with no dot, such as a container's, is taken to be on this machine.
+    """
+    is_local = host in LOOPBACK or host.startswith(("/", "127.")) or not {".", ":"} & set(host)
+    asked = options.get("sslmode") or os.environ.get("PGSSLMODE")
+    if asked != "require" and (asked or is_local):
+        return {}
+    own = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    # The libpq in psycopg's wheel does not know where this system keeps its authorities.
+    return {"sslmode": "verify-full", "sslrootcert": own or ssl.get_default_verify_paths().cafile or "system"}
 
 
 def mail(folder: Path) -> dict[str, Any]:

@@ -15,7 +15,7 @@ _ASSETS = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.pare
 
 DATA_DIR = environment.data_dir()
 SITE = environment.site()
-BROKER_URL = environment.url("PORTAL_BROKER_URL", ("redis", "rediss"))
+BROKER_URL = environment.broker_url()
 BASE_URL = environment.url("PORTAL_URL", ("http", "https"), "http://127.0.0.1:8000").rstrip("/")
 _HOST = urlsplit(BASE_URL).hostname or ""
 _HTTPS = BASE_URL.startswith("https:")
