@@ -3,13 +3,15 @@
 import logging
 import secrets
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from smtplib import SMTPException
 from typing import Any
 
 from allauth.account.adapter import DefaultAccountAdapter
+from allauth.account.models import EmailAddress
 from allauth.account.stages import EmailVerificationStage
-from allauth.core import context
+from allauth.core import context, ratelimit
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.mfa.adapter import DefaultMFAAdapter
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
@@ -17,10 +19,12 @@ from allauth.socialaccount.models import SocialApp
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import ImproperlyConfigured, ValidationError
+from django.db import IntegrityError, transaction
 from django.http import HttpRequest
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 
+from accounts import addresses, mailing
 from accounts.models import User
 from clusters.site_people import Oidc, Saml
 
@@ -47,6 +51,12 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest) -> bool:
         return settings.SITE.sign_in.takes_sign_ups_by_mail
 
+    def clean_email(self, email: str) -> str:
+        """This is called before a visitor's address is looked up, to sign up or to reset a password."""
+        if not context.request.user.is_authenticated:
+            addresses.drop_pending_changes(email)
+        return email
+
     def validate_unique_email(self, email: str) -> str:
         """Called where an address is about to be taken on. `clean_email` would also bar a password reset."""
         if not settings.SITE.sign_in.allows(email):
@@ -55,6 +65,17 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def populate_username(self, request: HttpRequest, user: User) -> None:
         user.username = f"u-{secrets.token_hex(8)}"  # So that no sign-up can pose as a name given to a command.
+
+    def save_user(self, request: HttpRequest, user: User, form: Any, commit: bool = True) -> Any:
+        with _first_to_sign_up():
+            return super().save_user(request, user, form, commit)
+
+    @transaction.atomic
+    def confirm_email(self, request: HttpRequest, email_address: EmailAddress) -> bool:
+        if email_address.can_set_verified():
+            addresses.take_from_others(email_address.email, email_address.user)
+            addresses.record_change(email_address.user, email_address.email, by=email_address.user)
+        return bool(super().confirm_email(request, email_address))
 
     def authenticate(self, request: HttpRequest, **credentials: Any) -> Any:
         return super().authenticate(request, **credentials) if settings.SITE.sign_in.passwords else None
@@ -68,25 +89,43 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return super().post_login(request, user, **details)
 
     def is_reauthentication_required(self, **details: Any) -> bool:
-        """Not just after signing in. Someone who came by a link or by the campus has no password to repeat."""
+        """Not just after signing in, and not of someone with no password, address or second factor to show."""
         is_fresh = time.time() - context.request.session.get(_SIGNED_IN_AT, 0) < FRESH_SECONDS
-        return not is_fresh and bool(super().is_reauthentication_required(**details))
+        if is_fresh or not self.get_reauthentication_methods(context.request.user):
+            return False
+        return bool(super().is_reauthentication_required(**details))
 
     def send_mail(self, template_prefix: str, email: str, details: dict[str, Any]) -> None:
+        """If it fails, the answer is a page that says so, in place of the one that says that it was sent."""
         try:
-            super().send_mail(template_prefix, email, details | {"current_site": _site()})
-        except (SMTPException, OSError) as error:
-            logger.warning("A sign-in mail was not sent: %s", error)
-            messages.error(
-                context.request, _("The mail could not be sent. Sign in again in a few minutes for a new one.")
-            )
+            with mailing.explain_failure():
+                super().send_mail(template_prefix, email, details | {"current_site": _site()})
+        except mailing.NotSent as error:
+            logger.warning("A sign-in mail was not sent: %s", error.__cause__)
+            # Otherwise the next try would be taken for a repeat, and be called sent though nothing was.
+            ratelimit.clear(context.request, action="confirm_email", key=email.lower())
+            words = {"email": email, "error": error, "is_final": isinstance(error, mailing.Rejected)}
+            page = render(context.request, "account/mail_failed.html", words, status=422 if words["is_final"] else 503)
+            raise ImmediateHttpResponse(page) from error
+
+    def send_notification_mail(self, *arguments: Any, **options: Any) -> None:
+        """The change that it reports has been made, so the page goes on."""
+        try:
+            super().send_notification_mail(*arguments, **options)
+        except ImmediateHttpResponse:
+            messages.warning(context.request, _("The mail that reports this change could not be sent."))
 
 
 class AddressStage(EmailVerificationStage):  # type: ignore[misc]
     def handle(self) -> Any:
-        """Someone made by a command on the server may have no address to confirm."""
+        """There is no user when a sign-up names an address that is taken."""
         user = self.login.user
-        return (None, True) if user.standing_access and not user.email else super().handle()
+        if user is None or user.email or self.login.email_verification == "none":
+            return super().handle()
+        if user.standing_access or user.cluster_username:  # A command on the server gives no address to confirm.
+            return None, True
+        problem = _("This sign-in has no mail address. Sign in with your address, or ask an admin.")
+        return render(self.request, "problem.html", {"problem": problem}, status=403), False
 
 
 class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
@@ -101,9 +140,18 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def is_open_for_signup(self, request: HttpRequest, sociallogin: Any) -> bool:
         return True
 
+    def authenticate_by_email(self, sociallogin: Any) -> Any:
+        for address in sociallogin.email_addresses:
+            addresses.drop_pending_changes(address.email)
+        return super().authenticate_by_email(sociallogin)
+
+    def save_user(self, request: HttpRequest, sociallogin: Any, form: Any = None) -> Any:
+        with _first_to_sign_up():
+            return super().save_user(request, sociallogin, form)
+
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
-        addresses = [each.email for each in sociallogin.email_addresses]
-        if not sociallogin.is_existing and not all(map(settings.SITE.sign_in.allows, addresses)):
+        emails = [address.email for address in sociallogin.email_addresses]
+        if not sociallogin.is_existing and not all(map(settings.SITE.sign_in.allows, emails)):
             raise ImmediateHttpResponse(render(request, "problem.html", {"problem": _wrong_domain()}, status=403))
 
     def populate_user(self, request: HttpRequest, sociallogin: Any, data: dict[str, Any]) -> User:
@@ -117,6 +165,16 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
 class MfaAdapter(DefaultMFAAdapter):  # type: ignore[misc]
     def _get_site_name(self) -> str:
         return settings.SITE.name
+
+
+@contextmanager
+def _first_to_sign_up() -> Iterator[None]:
+    """Of two sign-ups at once with one address, the database takes the first, whose mail serves for both."""
+    try:
+        with transaction.atomic():
+            yield
+    except IntegrityError as error:
+        raise ImmediateHttpResponse(redirect("account_email_verification_sent")) from error
 
 
 def _site() -> dict[str, str]:
@@ -152,6 +210,6 @@ def _app(kind: str, config: Oidc | Saml, client_id: str, own: dict[str, Any], se
 
 def _read(path: Path) -> str:
     try:
-        return path.read_text().strip()
+        return path.read_text("utf-8-sig").strip()
     except OSError as error:
         raise ImproperlyConfigured(f"sign_in: {path} cannot be read: {error.strerror}.") from error

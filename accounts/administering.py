@@ -4,14 +4,13 @@ from typing import Any
 
 from allauth.mfa.models import Authenticator
 from django.core.exceptions import PermissionDenied, ValidationError
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.utils.translation import gettext as _
 
-from accounts import audit, grants
-from accounts.models import ApiToken, Grant, Role, SignInLink, User
+from accounts import audit, grants, linking, signed_in
+from accounts.models import ApiToken, Grant, Role, SignInLink, User, Withdrawal
 from accounts.notices import notify
-from accounts.provisioning import changed
-from schedulers.shell.ssh import USERNAME
+from accounts.provisioning import changed, withdrawals
 
 
 @transaction.atomic
@@ -31,49 +30,56 @@ def suspend(person: User, reason: str, *, by: User) -> None:
     if not reason:
         raise ValidationError(_("Give a reason. The person will read it."))
     if person.is_active:
-        _save(person, is_active=False)
-        for secrets in (ApiToken, SignInLink):
-            secrets.objects.filter(user=person).delete()
+        shut_out(person)
         audit.record("person.suspended", by, person, reason)
         notify(person, _("Your account is suspended"), f"{reason}\n\n{_('Your files are kept.')}")
-        changed(person)
+
+
+def shut_out(person: User) -> None:
+    """Carry out a suspension, inside a transaction."""
+    _save(person, is_active=False)
+    _end_sign_ins(person)
+    withdrawals.start(person, Withdrawal.Kind.SUSPENSION)
+    changed(person)
 
 
 @transaction.atomic
 def restore(person: User, *, by: User) -> None:
     person = _other(person, by)
     if not person.is_active:
+        _end_sign_ins(person)  # One that began at the moment of the suspension may have been missed.
         _save(person, is_active=True)
+        withdrawals.cancel(person, Withdrawal.Kind.SUSPENSION)
         audit.record("person.restored", by, person)
-        notify(person, _("Your account is restored"), _("You can sign in again."))
+        body = _(
+            "You can sign in again. The suspension signed out your browsers and revoked your API tokens for good. "
+            "For the command line or a script, make a new token under Profile."
+        )
+        notify(person, _("Your account is restored"), body)
         changed(person)
+
+
+def _end_sign_ins(person: User) -> None:
+    signed_in.sign_out_everywhere(person)
+    for secrets in (ApiToken, SignInLink):
+        secrets.objects.filter(user=person).delete()
 
 
 @transaction.atomic
 def link_account(person: User, username: str, *, by: User) -> None:
-    """The admin vouches that an existing Unix account is this person's."""
-    person = _other(person, by)
-    if not can_link(person):
-        raise ValidationError(_("They already have the account %s.") % person.cluster_username)
-    if not USERNAME.fullmatch(username):
-        raise ValidationError(_("That is not a Unix user name. Use letters, digits, and . _ - only."))
-    try:
-        with transaction.atomic():
-            _save(person, cluster_username=username, account_existed=True)
-    except IntegrityError:
-        raise ValidationError(_("The account %s is linked to another person.") % username) from None
-    audit.record("account.linked", by, person, username)
-    changed(person)
+    linking.propose(_other(person, by), username, by=by)
 
 
-def can_link(person: User) -> bool:
-    return not person.standing_access and not person.accounts.filter(is_made=True).exists()
+@transaction.atomic
+def unlink_account(person: User, *, by: User) -> None:
+    linking.unlink(_other(person, by), by=by)
 
 
 @transaction.atomic
 def reset_second_factor(person: User, *, by: User) -> None:
     person = _other(person, by)
     Authenticator.objects.filter(user=person).delete()
+    signed_in.sign_out_everywhere(person)  # Else whoever has the lost device could set up the next factor.
     audit.record("second_factor.reset", by, person)
     notify(person, _("Your second factor was reset"), _("Set up a new one when you next sign in."))
 
@@ -83,6 +89,7 @@ def end_standing_access(person: User, *, by: User) -> None:
     person = _other(person, by)
     _save(person, standing_access=False)
     audit.record("grant.withdrawn", by, person, "Standing access")
+    withdrawals.start(person, Withdrawal.Kind.GRANT, _("standing use"))
     changed(person)
 
 
@@ -106,6 +113,8 @@ def _other(person: User, admin: User) -> User:
     now = {user.pk: user for user in both}
     if not (now[admin.pk].is_admin and now[admin.pk].is_active):
         raise PermissionDenied
+    if now[person.pk].is_erased:
+        raise ValidationError(_("This person was erased, which cannot be undone. They can sign up anew."))
     return now[person.pk]
 
 

@@ -27,11 +27,17 @@ def record(action: str, actor: User | None, subject: User, detail: str = "") -> 
     )
 
 
-def search(text: str) -> QuerySet[AuditEvent]:
-    events = AuditEvent.objects.all()
+def search(text: str, about: User | None = None) -> QuerySet[AuditEvent]:
+    """A word may be in an event as it was written, or in its people's present names and addresses."""
+    events = AuditEvent.objects.filter(Q(subject=about) | Q(actor=about)) if about else AuditEvent.objects.all()
     for word in text.split()[:8]:
-        events = events.filter(Q(*((f"{column}__icontains", word) for column in COLUMNS[1:]), _connector=Q.OR))
+        named = User.objects.filter(_in_any(("name", "email", "cluster_username"), word))
+        events = events.filter(_in_any(COLUMNS[1:], word) | Q(subject__in=named) | Q(actor__in=named))
     return events
+
+
+def _in_any(columns: Iterable[str], word: str) -> Q:
+    return Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR)
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:

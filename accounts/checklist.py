@@ -5,6 +5,7 @@ from functools import cached_property
 
 from accounts import applying, people
 from accounts.models import AccessRequest, Account, Grant, SshKey, User
+from accounts.provisioning import ownership
 from clusters.site import Cluster
 
 
@@ -51,3 +52,7 @@ class Checklist:
     @cached_property
     def clusters(self) -> list[Cluster]:
         return people.clusters_for(self.user)
+
+    @property
+    def proof_command(self) -> str:
+        return ownership.proof_command(self.user) if self.user.claimed_username else ""

@@ -8,9 +8,9 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import audit, key_formats, people
-from accounts.models import SshKey, User
+from accounts.models import SshKey, User, Withdrawal
 from accounts.notices import notify
-from accounts.provisioning import changed
+from accounts.provisioning import changed, withdrawals
 
 MAX_KEYS = 20
 
@@ -31,6 +31,7 @@ def add(user: User, text: str, *, label: str = "", expires_on: date | None = Non
     if created:
         if user.keys.count() > MAX_KEYS:
             raise ValidationError(_("You can have %d keys. Remove one that you no longer use.") % MAX_KEYS)
+        withdrawals.cancel(user, Withdrawal.Kind.KEY, key.fingerprint)
         _tell(key, "key.added", user, _("An SSH key was added"), _("If you did not add it, remove it now."))
     return key
 
@@ -38,7 +39,7 @@ def add(user: User, text: str, *, label: str = "", expires_on: date | None = Non
 @transaction.atomic
 def remove(key: SshKey, *, by: User) -> None:
     if SshKey.objects.filter(pk=key.pk).delete()[0]:
-        _tell(key, "key.removed", by, _("An SSH key was removed"), _("It can no longer be used to sign in."))
+        _tell(key, "key.removed", by, _("An SSH key was removed"), _withdraw(key))
 
 
 def expire_due() -> None:
@@ -46,7 +47,15 @@ def expire_due() -> None:
     for key in due.select_related("user"):
         with transaction.atomic():
             if due.filter(pk=key.pk).update(has_expired=True):
-                _tell(key, "key.expired", None, _("An SSH key has expired"), _("Add a new one to go on using ssh."))
+                advice = f"{_withdraw(key)} {_('Add a new one to go on using ssh.')}"
+                _tell(key, "key.expired", None, _("An SSH key has expired"), advice)
+
+
+def _withdraw(key: SshKey) -> str:
+    """Return what can be said of it until the clusters have answered."""
+    if labels := withdrawals.start(key.user, Withdrawal.Kind.KEY, key.fingerprint):
+        return _("The portal is taking it off %s, and will tell you if it cannot.") % ", ".join(labels)
+    return _("The portal no longer offers it for signing in.")
 
 
 def _tell(key: SshKey, action: str, actor: User | None, subject: str, advice: str) -> None:

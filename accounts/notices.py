@@ -3,19 +3,18 @@
 import logging
 from collections.abc import Iterable
 from datetime import timedelta
-from smtplib import SMTPException
 
 from django.conf import settings
-from django.core.mail import send_mail
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from accounts import people
+from accounts import mailing, people
 from accounts.models import Notice, User
 from clusters.dispatch import enqueue
+from core import clock, leases
 
 logger = logging.getLogger(__name__)
 
-RETRY_AFTER = timedelta(minutes=2)
 GIVE_UP_AFTER = timedelta(days=2)
 
 
@@ -34,20 +33,37 @@ def notify_role(roles: Iterable[str], subject: str, body: str, *, path: str, but
 
 
 def mail_is_due() -> bool:
-    return Notice.objects.filter(mail_due_at__lte=timezone.now()).exists()
+    return _due().exists()
 
 
 def send_due_mail() -> None:
+    with leases.hold("mail") as is_held:
+        if not is_held:
+            return
+        for notice in _due().select_related("user").order_by("pk")[:200]:
+            row = Notice.objects.filter(pk=notice.pk)
+            try:
+                mailing.send(notice.user.email, notice.subject, f"{notice.body}\n\n{settings.BASE_URL}{notice.path}\n")
+            except mailing.Rejected as error:
+                logger.warning("The mail of notice %s was refused: %s", notice.pk, error.__cause__)
+                row.update(mail_due_at=None, mail_error=str(error))
+            except mailing.ServerDown as error:
+                _put_off(_due(), error)
+                return
+            except mailing.NotSent as error:
+                _put_off(row, error)
+            else:
+                row.update(mail_due_at=None, mail_error="")
+
+
+def _due() -> QuerySet[Notice]:
+    """A first try waits for no time, so no step of the clock can hold it up."""
+    waiting = Notice.objects.exclude(mail_due_at=None)
+    return waiting.filter(Q(mail_error="") | clock.due("mail_due_at", mailing.RETRY_AFTER))
+
+
+def _put_off(notices: QuerySet[Notice], error: mailing.NotSent) -> None:
+    logger.warning("Mail is put off: %s", error.__cause__)
     now = timezone.now()
-    for notice in Notice.objects.filter(mail_due_at__lte=now).select_related("user").order_by("pk")[:200]:
-        row = Notice.objects.filter(pk=notice.pk)
-        if not row.filter(mail_due_at__lte=now).update(mail_due_at=timezone.now() + RETRY_AFTER):
-            continue
-        body = f"{notice.body}\n\n{settings.BASE_URL}{notice.path}\n"
-        try:
-            send_mail(f"[{settings.SITE.name}] {notice.subject}", body, None, [notice.user.email])
-        except (SMTPException, OSError, ValueError) as error:
-            logger.warning("Notice %s was not mailed: %s", notice.pk, error)
-            if now - notice.created_at < GIVE_UP_AFTER:
-                return  # The server may be down; each further try would hold this worker for a time-out.
-        row.update(mail_due_at=None)
+    notices.filter(created_at__lt=now - GIVE_UP_AFTER).update(mail_due_at=None, mail_error=str(error))
+    notices.exclude(mail_due_at=None).update(mail_due_at=now + mailing.RETRY_AFTER, mail_error=str(error))

@@ -10,7 +10,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from accounts import audit
+from accounts import addresses, audit
 from accounts.models import Account, Grant, Role, User
 from clusters import memo
 from clusters.privacy import Viewer
@@ -70,7 +70,7 @@ def rename(user: User, name: str) -> None:
 @transaction.atomic
 def operator_user(username: str, *, create: bool = False, admin: bool = False, email: str = "") -> User:
     """For commands run on the server. A user made here is linked to the Unix account of the same name."""
-    user = _named(username)
+    user = named(username)
     if user is None:
         if not create:
             raise ValidationError(f"There is no user {username!r}. Add --create to make one.")
@@ -89,8 +89,8 @@ def operator_user(username: str, *, create: bool = False, admin: bool = False, e
     return user
 
 
-def _named(name: str) -> User | None:
-    users = User.objects.all()
+def named(name: str) -> User | None:
+    users = User.objects.exclude(username__startswith="erased:")
     matches = (
         users.filter(username=name),
         users.filter(cluster_username=name),
@@ -103,6 +103,8 @@ def _set_email(user: User, email: str) -> None:
     validate_email(email)
     if EmailAddress.objects.filter(email=email, verified=True).exclude(user=user).exists():
         raise ValidationError(f"{email} belongs to another user. Give the address in place of the user name.")
+    addresses.take_from_others(email, user)
+    addresses.record_change(user, email, by=None)
     EmailAddress.objects.filter(user=user).delete()
     EmailAddress.objects.create(user=user, email=email, verified=True, primary=True)
     user.email = email

@@ -5,19 +5,31 @@ from typing import Any
 from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import applying, audit, grants
+from accounts import applying, audit, grants, people
 from accounts.models import REVIEWING_ROLES, AccessRequest, Note, User, Vote
-from accounts.notices import notify
+from accounts.notices import notify, notify_role
 
 State = AccessRequest.State
 
 
 def waiting_for(reviewer: User) -> QuerySet[AccessRequest]:
-    return AccessRequest.objects.filter(state=State.PENDING).exclude(user=reviewer).exclude(votes__reviewer=reviewer)
+    """A request that is still undecided when everyone has voted goes back to them all."""
+    pending = AccessRequest.objects.filter(state=State.PENDING).exclude(user=reviewer)
+    has_voted = Exists(Vote.objects.filter(request=OuterRef("pk"), reviewer=reviewer))
+    return pending.filter(~has_voted | ~_has_voters_left())
+
+
+def is_deadlocked(request: AccessRequest) -> bool:
+    return AccessRequest.objects.filter(~_has_voters_left(), pk=request.pk, state=State.PENDING).exists()
+
+
+def _has_voters_left() -> Exists:
+    votes = Vote.objects.filter(request=OuterRef(OuterRef("pk")), reviewer=OuterRef("pk"))
+    return Exists(people.with_role(*REVIEWING_ROLES).filter(~Exists(votes)).exclude(pk=OuterRef("user")))
 
 
 def counted_votes(request: AccessRequest) -> QuerySet[Vote]:
@@ -33,11 +45,17 @@ def vote(request: AccessRequest, reviewer: User, *, approves: bool, version: int
         _check_can_approve(request, version)
     elif not reason:
         raise ValidationError(_("Give a reason. The applicant will read it."))
+    was_deadlocked = is_deadlocked(request)
     Vote.objects.update_or_create(request=request, reviewer=reviewer, defaults={"approves": approves, "reason": reason})
     action = "vote.approve" if approves else "vote.decline"
     audit.record(action, reviewer, request.user, f"{request.title}: {request.summary}. {reason}".strip())
     agreeing = counted_votes(request).filter(approves=approves)
     if agreeing.count() < settings.SITE.access.quorum:
+        if not was_deadlocked and is_deadlocked(request):
+            subject = _("Everyone has voted, and it is undecided: %s") % request.title
+            body = _("It needs %d votes that agree. Change a vote, or have an admin make another reviewer.")
+            body %= settings.SITE.access.quorum
+            notify_role(REVIEWING_ROLES, subject, body, path=request.get_absolute_url(), but=request.user)
         return request
     request.state, request.decided_at = State.APPROVED if approves else State.DECLINED, timezone.now()
     reasons = [each for each in agreeing.select_related("reviewer") if each.reason]

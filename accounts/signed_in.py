@@ -1,6 +1,7 @@
 """Django's own ways from a cookie to its user, with the two queries written once."""
 
 from allauth.account import auth_backends
+from django.contrib.auth import SESSION_KEY
 from django.contrib.sessions.backends import db
 from django.contrib.sessions.models import Session
 from django.utils import timezone
@@ -10,6 +11,12 @@ from clusters.queries import written_once
 
 _session = written_once(lambda key: Session.objects.filter(pk=key))
 _user = written_once(lambda user_id: User.objects.filter(pk=user_id, is_active=True))
+
+
+def sign_out_everywhere(user: User) -> None:
+    """Django does not index sign-ins by person, so each is read. Passes to web apps are deleted with them."""
+    keys = [row.pk for row in Session.objects.iterator() if row.get_decoded().get(SESSION_KEY) == str(user.pk)]
+    Session.objects.filter(pk__in=keys).delete()
 
 
 class SessionStore(db.SessionStore):

@@ -34,6 +34,7 @@ def issue_token(
     is_vouched: bool = True,
 ) -> str:
     """With no `days`, it lasts as long as the site allows."""
+    _refuse_suspended(user)
     longest = settings.SITE.api.max_token_days
     if days is not None and not 1 <= days <= longest:
         raise ValidationError(_("A token can last from 1 to %d days.") % longest)
@@ -68,6 +69,7 @@ def revoke_token(token: ApiToken) -> None:
 
 
 def issue_link(user: User) -> str:
+    _refuse_suspended(user)
     secret = secrets.token_urlsafe(32)
     SignInLink.objects.create(user=user, digest=digest(secret))
     audit.record("link.issued", None, user)
@@ -79,6 +81,11 @@ def use_link(secret: str) -> User | None:
     link = links.select_related("user").first()
     # Of two requests at once, only one deletes the row.
     return link.user if link and links.delete()[0] and link.user.is_active else None
+
+
+def _refuse_suspended(user: User) -> None:
+    if not user.is_active:
+        raise ValidationError(_("%s is suspended. An admin must restore them first.") % user)
 
 
 def digest(secret: str) -> str:

@@ -115,7 +115,7 @@ def _run_on_the_server(arguments: argparse.Namespace) -> None:
 
             execute_from_command_line(["gpu-portal manage", *sys.argv[2:]])
             return
-        import_module(f"portal.commands.{arguments.command}").run(arguments)
+        import_module(f"portal.commands.{arguments.command.replace('-', '_')}").run(arguments)
     except ImproperlyConfigured as error:
         sys.exit(f"gpu-portal: {error}")
     except ValidationError as error:

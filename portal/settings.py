@@ -181,6 +181,9 @@ SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
 MFA_ADAPTER = "accounts.adapters.MfaAdapter"
 MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
 MFA_PASSKEY_LOGIN_ENABLED = SITE.sign_in.passwords  # Without passwords, the campus must see every sign-in.
+# Otherwise nobody with a second factor could change their address. accounts/addresses.py keeps a change that is not
+# confirmed from standing in the way of the address's owner.
+MFA_ALLOW_UNVERIFIED_EMAIL = True
 MFA_TOTP_TOLERANCE = 1
 # allauth builds its redirect addresses from the request, which a TLS proxy passes on as plain HTTP.
 ACCOUNT_DEFAULT_HTTP_PROTOCOL = "https" if _HTTPS else "http"

@@ -9,6 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts import key_formats
 from accounts.forms.fields import DayField, OneLine
+from client.text import decode
 
 
 class NameForm(forms.Form):
@@ -37,7 +38,7 @@ class KeyForm(forms.Form):
     def clean(self) -> None:
         texts = [self.cleaned_data.get("text", ""), self.data.get("label", "")]
         if upload := self.cleaned_data.get("file"):
-            texts.append(key_formats.decode(upload.read(key_formats.MAX_BYTES * 2 + 4)))
+            texts.append(decode(upload.read(key_formats.MAX_BYTES * 2 + 4)))
         for text in filter(key_formats.is_private, texts):
             key_formats.parse(text)
         if bool(texts[0]) == bool(upload):

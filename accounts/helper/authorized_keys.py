@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
 import os
 import pwd
+import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -34,6 +37,15 @@ def write(user: pwd.struct_passwd, keys: list[str]) -> None:
             draft.flush()
             os.fsync(draft.fileno())
         os.rename(_DRAFT, _FILE, src_dir_fd=folder, dst_dir_fd=folder)
+
+
+def own_fingerprints(user: pwd.struct_passwd) -> list[str]:
+    """The keys in the user's own lines, which work whatever the portal removes."""
+    with _ssh_folder(user, make=False) as folder:
+        lines = [line for line in _split(_read(folder))[0] if not line.lstrip().startswith(b"#")]
+    blobs = re.findall(rb"\sAAAA((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)?)", b"\n".join(lines))
+    digests = (hashlib.sha256(base64.b64decode(b"AAAA" + blob)).digest() for blob in blobs)
+    return ["SHA256:" + base64.b64encode(digest).decode().rstrip("=") for digest in digests]
 
 
 def _lines(keys: list[str]) -> list[bytes]:

@@ -16,7 +16,7 @@ NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
 @dataclass
 class Record:
     name: str
-    owner: str  # The portal's id of the person.
+    owner: str  # The portal's id of the person. Empty once a link is undone.
     made: bool  # By useradd here. Otherwise the account is in a directory, or was there before.
     uid: int | None = None
     accounts: list[str] = field(default_factory=list)  # Slurm accounts in which the helper made the association.

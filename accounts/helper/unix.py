@@ -60,7 +60,11 @@ def create(name: str, owner: str, full_name: str) -> None:
 
 def link(name: str, owner: str, uid: int | None) -> None:
     """With `uid`, the account is one that the portal has just put in a directory, and it gets a home."""
-    record = records.owned(name, owner) if records.find(name) else Record(name, owner, made=False, uid=uid)
+    record = records.find(name) or Record(name, owner, made=False, uid=uid)
+    if not record.owner and uid is None:
+        record.owner, record.uid = owner, None
+    if record.owner != owner:
+        raise Taken(f"The account {name} belongs to another person.")
     user = entry(record)
     if uid is not None and records.find(name) is None:
         _make_home(user)
@@ -85,6 +89,11 @@ def entry(record: Record) -> pwd.struct_passwd:
     if is_service or powers.intersection(os.getgrouplist(record.name, user.pw_gid)):
         raise Failure(f"{record.name} is a system or admin account, which the helper does not manage.")
     return user
+
+
+def entry_if_unchanged(record: Record) -> pwd.struct_passwd | None:
+    user: pwd.struct_passwd | None = _known(pwd.getpwnam, record.name)
+    return user if user and user.pw_uid == record.uid else None
 
 
 def locked_names() -> set[str]:

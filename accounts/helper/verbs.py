@@ -32,12 +32,30 @@ def link_user(asked: Json) -> None:
     unix.link(asked["name"], _owner(asked), asked["uid"])
 
 
+def unlink_user(asked: Json) -> None:
+    """Take back what was given under a mistaken link. The record stays, with no owner, for whoever is linked next."""
+    record = records.find(asked["name"])
+    if record is None or record.owner != _owner(asked):
+        return
+    if record.made:
+        raise Failure(f"The account {record.name} was made for this person, so it stays theirs.")
+    if record.accounts or record.set_aside:
+        slurm.apply(record, {}, suspended=False)
+    user = unix.entry_if_unchanged(record)
+    if user and asked["keys"] is not None:
+        authorized_keys.write(user, [])
+    record.owner = ""
+    record.save()
+
+
 def set_login(asked: Json) -> None:
     unix.set_login(_record(asked), bool(asked["login"]))
 
 
-def set_keys(asked: Json) -> None:
-    authorized_keys.write(unix.entry(_record(asked)), asked["keys"])
+def set_keys(asked: Json) -> Json:
+    user = unix.entry(_record(asked))
+    authorized_keys.write(user, asked["keys"])
+    return {"own": authorized_keys.own_fingerprints(user)}
 
 
 def set_access(asked: Json) -> None:
@@ -92,6 +110,7 @@ VERBS: dict[str, Callable[[Json], Any]] = {
     "lookup": lookup,
     "create-user": create_user,
     "link-user": link_user,
+    "unlink-user": unlink_user,
     "set-login": set_login,
     "set-keys": set_keys,
     "set-access": set_access,

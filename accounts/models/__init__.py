@@ -1,5 +1,5 @@
 from accounts.models.access import AccessRequest, Grant, Note, Terms, Vote
-from accounts.models.cluster import Account, Drift, SshKey
+from accounts.models.cluster import Account, Drift, SshKey, Withdrawal
 from accounts.models.people import REVIEWING_ROLES, ApiToken, Notice, Role, SignInLink, User
 from accounts.models.records import AuditEvent, ProblemReport
 
@@ -20,4 +20,5 @@ __all__ = [
     "Terms",
     "User",
     "Vote",
+    "Withdrawal",
 ]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from django.conf import settings
 from django.db import models
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
@@ -15,6 +16,7 @@ STEPS = {
     "login": _("Sign-in over SSH"),
     "slurm": _("Slurm account and limits"),
     "keys": _("SSH keys"),
+    "unlink": _("Undoing the link"),
 }
 
 
@@ -45,6 +47,14 @@ class SshKey(models.Model):
         return KINDS[self.line.partition(" ")[0]]
 
 
+class AccountQuerySet(models.QuerySet["Account"]):
+    def due(self) -> "AccountQuerySet":
+        """Only a failure waits for its time, and not if the clock has since been set back past that failure."""
+        now = timezone.now()
+        has_waited = models.Q(failed_at=None) | models.Q(due_at__lte=now) | models.Q(failed_at__gt=now)
+        return self.filter(has_waited, due_at__isnull=False)
+
+
 class Account(models.Model):
     """How far a cluster has been brought into line with a person's grants and keys."""
 
@@ -56,7 +66,9 @@ class Account(models.Model):
     changes = models.PositiveIntegerField(default=0, help_text="Counts up, so a worker sees a change made as it works.")
     failures = models.PositiveIntegerField(default=0)
     due_at = models.DateTimeField(null=True, db_index=True, help_text="Null when there is nothing to do.")
-    leased_until = models.DateTimeField(default=timezone.now)
+    failed_at = models.DateTimeField(null=True, help_text="Of the last try, unless something has changed since.")
+
+    objects = AccountQuerySet.as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "cluster"], name="one_account_per_cluster")]
@@ -70,6 +82,46 @@ class Account(models.Model):
         """A step that has not been reached is null in `steps`, and one that the site does without is absent."""
         steps = self.steps or dict.fromkeys(("name", "account"))
         return [{"label": STEPS[key], "done": steps[key] == "", "error": steps[key]} for key in STEPS if key in steps]
+
+    @property
+    def cluster_label(self) -> str:
+        cluster = settings.SITE.cluster(self.cluster)
+        return cluster.label if cluster else self.cluster
+
+    @property
+    def keys_fault(self) -> str:
+        """Why the keys could not be written: their own step failed, or the one that it needs."""
+        return (self.steps.get("account") or self.steps["keys"] or "") if "keys" in self.steps else ""
+
+
+class Withdrawal(models.Model):
+    """Something that the portal has taken from a person, and that still works until the cluster confirms it."""
+
+    class Kind(models.TextChoices):
+        KEY = "key"
+        GRANT = "grant"
+        SUSPENSION = "suspension"
+
+    account = models.ForeignKey(Account, on_delete=models.CASCADE, related_name="withdrawals")
+    kind = models.CharField(max_length=16, choices=Kind)
+    what = models.CharField(max_length=150, blank=True, help_text="The key's fingerprint, or the grant's title.")
+    is_reported = models.BooleanField(default=False, help_text="People have been told that it failed.")
+
+    class Meta:
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        words = {
+            "key": _("The SSH key %(what)s may still work on %(cluster)s."),
+            "grant": _("The access for %(what)s may still work from a terminal on %(cluster)s."),
+            "suspension": _("The suspension is not yet fully in force on %(cluster)s."),
+        }
+        return words[self.kind] % {"what": self.what, "cluster": self.account.cluster_label}
+
+    @property
+    def steps(self) -> set[str]:
+        """Those of the account's steps that carry it out."""
+        return {"keys", "unlink"} if self.kind == self.Kind.KEY else {"login", "slurm", "keys", "unlink"}
 
 
 class Drift(models.Model):

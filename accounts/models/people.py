@@ -3,6 +3,7 @@ import uuid
 from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.db import models
+from django.db.models.functions import Lower
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -25,6 +26,8 @@ class User(AbstractUser):
     # Apart from `username`, so that nothing a person types or an identity provider sends can pick a Unix account.
     cluster_username = models.CharField(max_length=64, blank=True)
     account_existed = models.BooleanField(default=False, help_text="The Unix account was linked, not made.")
+    claimed_username = models.CharField(max_length=64, blank=True, help_text="To be linked once they prove it theirs.")
+    unlinked_username = models.CharField(max_length=64, blank=True, help_text="It was linked to them by mistake.")
     uid = models.PositiveIntegerField(null=True, unique=True, help_text="Set where the portal picks it, for LDAP.")
     mark = models.UUIDField(default=uuid.uuid4, unique=True, help_text="Put on what is made for them on a cluster.")
     standing_access = models.BooleanField(default=False, help_text="May use every cluster with no grant.")
@@ -36,7 +39,8 @@ class User(AbstractUser):
                 fields=["cluster_username"],
                 condition=~models.Q(cluster_username=""),
                 name="one_person_per_unix_account",
-            )
+            ),
+            models.UniqueConstraint(Lower("email"), condition=~models.Q(email=""), name="one_person_per_address"),
         ]
 
     def __str__(self) -> str:
@@ -49,6 +53,20 @@ class User(AbstractUser):
     @property
     def is_reviewer(self) -> bool:
         return self.role in REVIEWING_ROLES
+
+    @property
+    def pseudonym(self) -> str:
+        """The name that erasure leaves. No Unix name has a colon."""
+        return f"erased:{self.pk}"
+
+    @property
+    def is_erased(self) -> bool:
+        return self.username == self.pseudonym
+
+    @property
+    def is_being_unlinked(self) -> bool:
+        """They keep the name until every cluster has taken back what the portal put there."""
+        return bool(self.cluster_username) and self.cluster_username == self.unlinked_username
 
     def get_full_name(self) -> str:
         return self.name
@@ -104,6 +122,7 @@ class Notice(models.Model):
     created_at = models.DateTimeField(default=timezone.now)
     is_read = models.BooleanField(default=False)
     mail_due_at = models.DateTimeField(null=True, db_index=True)
+    mail_error = models.TextField(blank=True, help_text="Why the mail server last did not take it.")
 
     class Meta:
         ordering = ["-created_at", "-pk"]

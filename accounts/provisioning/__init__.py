@@ -16,10 +16,9 @@ def changed(user: User) -> None:
     for cluster in settings.SITE.clusters:
         if cluster.name in granted or (user.standing_access and cluster.provisioning):
             Account.objects.get_or_create(user=user, cluster=cluster.name)
-    if user.accounts.update(changes=F("changes") + 1, due_at=timezone.now()):
+    if user.accounts.update(changes=F("changes") + 1, due_at=timezone.now(), failed_at=None):
         enqueue("provision")
 
 
 def is_due() -> bool:
-    now = timezone.now()
-    return Account.objects.filter(due_at__lte=now, leased_until__lte=now).exists()
+    return Account.objects.due().exists()

@@ -83,7 +83,7 @@ def opened(config: Ldap) -> Iterator[Directory]:
         connection = ldap3.Connection(
             ldap3.Server(config.url, tls=tls, connect_timeout=10, get_info=ldap3.NONE),
             config.bind_dn,
-            config.password_file.read_text().strip(),
+            config.password_file.read_text("utf-8-sig").strip(),
             auto_bind=ldap3.AUTO_BIND_TLS_BEFORE_BIND if config.needs_start_tls else ldap3.AUTO_BIND_NO_TLS,
             auto_referrals=False,
             raise_exceptions=True,

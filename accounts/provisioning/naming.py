@@ -12,7 +12,7 @@ from django.db.models import Max
 
 from accounts import audit, usernames
 from accounts.models import User
-from accounts.provisioning import directory, helper_client
+from accounts.provisioning import directory, helper_client, ownership
 from clusters.site import Cluster
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.ssh import USERNAME
@@ -22,6 +22,9 @@ _BATCH, _BATCHES = 20, 500
 
 def choose_name(user: User, cluster: Cluster) -> None:
     if user.cluster_username:
+        return
+    if user.claimed_username:
+        _link_claimed(user, cluster)
         return
     config = cluster.provisioning
     if not cluster.has_shell:  # A person has one name, so the rules of the site's login nodes hold.
@@ -48,11 +51,24 @@ def choose_uid(user: User, cluster: Cluster) -> None:
                 return
 
 
+def _link_claimed(user: User, cluster: Cluster) -> None:
+    name = user.claimed_username
+    ownership.check_proof(user, cluster)
+    linked = {"cluster_username": name, "account_existed": True, "claimed_username": ""}
+    if name == user.unlinked_username:
+        linked["unlinked_username"] = ""
+    if not _reserve(user, {"cluster_username": "", "claimed_username": name}, **linked):
+        raise Refused(f"The account {name} is linked to another person in the portal.")
+    if user.cluster_username != name:
+        raise Refused("An admin has just named another account.")
+    audit.record("account.linked", None, user, f"{name}, which they proved to be theirs")
+
+
 def _existing_name(user: User, domain: str) -> str:
     """The site says that NAME@domain is the holder of the Unix account NAME."""
     addresses = EmailAddress.objects.filter(user=user, verified=True, email__endswith=f"@{domain}")
     names = (each.email.rpartition("@")[0] for each in addresses.order_by("-primary"))
-    return next((name for name in names if USERNAME.fullmatch(name)), "")
+    return next((name for name in names if USERNAME.fullmatch(name) and name != user.unlinked_username), "")
 
 
 def _free(kind: str, candidates: Iterable[Any], cluster: Cluster) -> Iterable[Any]:

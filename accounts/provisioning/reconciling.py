@@ -1,6 +1,7 @@
 """Compares a cluster with the portal's records, notes what differs, and has it set right."""
 
 from django.db import transaction
+from django.db.models import F
 
 from accounts import audit
 from accounts.models import Account, Drift
@@ -13,7 +14,9 @@ def reconcile(cluster: Cluster, *, mend: bool = True) -> list[Drift]:
     config = cluster.provisioning
     if not (config and config.helper):
         return []
-    settled = Account.objects.filter(cluster=cluster.name, is_made=True, due_at=None)
+    settled = Account.objects.filter(cluster=cluster.name, is_made=True, due_at=None).exclude(
+        user__cluster_username=F("user__unlinked_username")
+    )
     accounts = list(settled.select_related("user").prefetch_related("user__grants", "user__keys"))
     states = {account: wanted.state(account.user, cluster) for account in accounts}
     found = helper_client.call(cluster, "inspect", people=list(states.values())) if states else {}

@@ -1,69 +1,99 @@
 """Works through the accounts that are due, notes each step's outcome, and tries again later if one fails."""
 
+import logging
+from contextlib import ExitStack
 from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import F
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import audit, connecting, people
-from accounts.models import Account, Role, User
+from accounts import audit, connecting, linking, people
+from accounts.models import Account, Role, User, Withdrawal
 from accounts.notices import notify, notify_role
-from accounts.provisioning import MAX_AT_ONCE, steps
+from accounts.provisioning import MAX_AT_ONCE, steps, withdrawals
 from accounts.provisioning.helper_client import NameTaken
 from clusters.models import ClusterState
 from clusters.site import Cluster
+from core import leases
 from schedulers.errors import SchedulerError
 
-LEASE = timedelta(minutes=5)  # Longer than any one step. It is taken anew after each.
+logger = logging.getLogger(__name__)
+
 FIRST_RETRY, LAST_RETRY = timedelta(seconds=10), timedelta(hours=1)
+LAST_RETRY_OF_WITHDRAWAL = timedelta(minutes=1)
 TELL_ADMINS_AFTER = 3
+Outcomes = dict[str, str | None]
 
 
 def run_due() -> None:
-    while Account.objects.filter(leased_until__gt=timezone.now()).count() < MAX_AT_ONCE:
-        due = Account.objects.filter(due_at__lte=timezone.now(), leased_until__lte=timezone.now())
-        # A cluster that is down gets one thread, and the others the rest.
-        down = ClusterState.objects.exclude(error="").values("name")
-        tried = Account.objects.filter(cluster__in=down, leased_until__gt=timezone.now()).values("cluster")
-        account = due.exclude(cluster__in=tried).order_by("due_at").first()
-        if account is None:
-            return
-        if due.filter(pk=account.pk).update(leased_until=timezone.now() + LEASE):
-            _run(Account.objects.select_related("user").get(pk=account.pk))
+    """Take one of the few slots, and work through what is due. The last slot takes no retries, which may hang again."""
+    for slot in range(MAX_AT_ONCE):
+        with leases.hold(f"provision-slot:{slot}") as is_held:
+            if is_held:
+                while _run_next(takes_retries=slot < MAX_AT_ONCE - 1):
+                    pass
+                return
 
 
-def _run(account: Account) -> None:
+def _run_next(*, takes_retries: bool) -> bool:
+    """A person gets one slot at a time, and so does a cluster that is down. Return whether there was work."""
+    due = Account.objects.due() if takes_retries else Account.objects.due().filter(failed_at=None)
+    down = set(ClusterState.objects.exclude(error="").values_list("name", flat=True))
+    busy = leases.held("provision-")
+    free = due.exclude(cluster__in=[name for name in down if f"provision-cluster:{name}" in busy])
+    for account_id, user_id, cluster_name in free.order_by("failures", "due_at").values_list("pk", "user", "cluster")[
+        :50
+    ]:
+        names = [f"provision-person:{user_id}", *[f"provision-cluster:{cluster_name}"] * (cluster_name in down)]
+        with ExitStack() as stack:
+            if busy.isdisjoint(names) and all(stack.enter_context(leases.hold(name)) for name in names):
+                # These are read first, so that the steps start from a state that includes each of them.
+                pending = list(Withdrawal.objects.filter(account=account_id).values_list("pk", flat=True))
+                if account := due.select_related("user").filter(pk=account_id).first():
+                    _run(account, pending)
+                    return True
+    return False
+
+
+def _run(account: Account, withdrawal_ids: list[int]) -> None:
     row, cluster = Account.objects.filter(pk=account.pk), settings.SITE.cluster(account.cluster)
     if cluster is None or not cluster.takes_requests:
-        row.update(due_at=None, leased_until=timezone.now())
+        row.update(due_at=None)
+        account.withdrawals.all().delete()
+        linking.finish_unlinking(account.user)
         return
     outcomes = _take_steps(account, cluster)
     faults = [error for error in outcomes.values() if error]
-    failures = account.failures + 1 if faults else 0
-    pause = min(FIRST_RETRY * 2 ** min(account.failures, 12), LAST_RETRY)
+    unfinished = {step for step in steps.of(account.user, cluster) if outcomes.get(step) != ""}
     with transaction.atomic():
-        row.update(failures=failures, leased_until=timezone.now())
-        row.filter(changes=account.changes).update(due_at=timezone.now() + pause if faults else None)
-        if not faults:
+        user = people.locked(account.user)
+        row.update(failures=F("failures") + 1 if faults else 0)
+        is_reported = withdrawals.settle(account, withdrawal_ids, unfinished, "\n".join(faults))
+        if faults:
+            longest = LAST_RETRY_OF_WITHDRAWAL if account.withdrawals.exists() else LAST_RETRY
+            now, pause = timezone.now(), min(FIRST_RETRY * 2 ** min(account.failures, 12), longest)
+            row.filter(changes=account.changes).update(due_at=now + pause, failed_at=now)
+        else:
+            row.filter(changes=account.changes).update(due_at=None, failed_at=None)
             account.drifts.filter(mended_at=None).update(mended_at=timezone.now())
-        can_work = all(error == "" for step, error in outcomes.items() if step != "keys")
-        if can_work and row.filter(is_ready=False).update(is_ready=True):
-            _welcome(account.user, cluster)
-        if failures == TELL_ADMINS_AFTER:
-            subject = _("The account of %(name)s on %(cluster)s needs help")
-            subject %= {"name": account.user, "cluster": cluster.label}
-            notify_role(
-                [Role.ADMIN], subject, "\n".join(faults), path=reverse("accounts:person", args=[account.user_id])
-            )
+        can_work = unfinished <= {"keys"} and user.cluster_username == account.user.cluster_username
+        if user.is_being_unlinked:
+            linking.finish_unlinking(user)
+        elif can_work and row.filter(is_ready=False).update(is_ready=True):
+            _welcome(user, cluster, keys_fault=outcomes.get("keys") or "")
+        if faults and account.failures + 1 == TELL_ADMINS_AFTER and not is_reported:
+            subject = _("The account of %(name)s on %(cluster)s needs help") % {"name": user, "cluster": cluster.label}
+            notify_role([Role.ADMIN], subject, "\n".join(faults), path=reverse("accounts:person", args=[user.pk]))
 
 
-def _take_steps(account: Account, cluster: Cluster) -> dict[str, str | None]:
+def _take_steps(account: Account, cluster: Cluster) -> Outcomes:
     row, user = Account.objects.filter(pk=account.pk), account.user
-    outcomes: dict[str, str | None] = {}
+    outcomes: Outcomes = {}
     while todo := [each for each in steps.of(user, cluster).items() if each[0] not in outcomes]:
         name, step = todo[0]
         try:
@@ -74,11 +104,14 @@ def _take_steps(account: Account, cluster: Cluster) -> dict[str, str | None]:
             outcomes[name] = str(error)[:1000]
             if isinstance(error, NameTaken):
                 _give_up_name(account)
+        except Exception:  # Left to rise, it would keep this account at the head of the line for good.
+            logger.exception("Step %s of account %s failed", name, account.pk)
+            outcomes[name] = _("The portal itself failed. Its log says why.")
         is_made = (name, outcomes[name]) == ("account" if cluster.has_shell else "name", "")
-        if is_made and row.filter(is_made=False).update(is_made=True):
+        if is_made and row.filter(is_made=False, user__cluster_username=user.cluster_username).update(is_made=True):
             audit.record("account.set_up", None, user, f"{user.cluster_username} on {cluster.name}")
         shown = {each: outcomes.get(each, account.steps.get(each)) for each in steps.of(user, cluster)}
-        row.update(steps=shown, leased_until=timezone.now() + LEASE)
+        row.update(steps=shown)
         if outcomes[name] and name in steps.FIRST:
             break
     return outcomes
@@ -92,8 +125,9 @@ def _give_up_name(account: Account) -> None:
     )
 
 
-def _welcome(user: User, cluster: Cluster) -> None:
+def _welcome(user: User, cluster: Cluster, *, keys_fault: str) -> None:
     if not user.standing_access and people.cluster_for(user, cluster.name):
-        body = render_to_string("accounts/welcome.txt", {"to": connecting.directions(user, cluster)}).strip()
+        context = {"to": connecting.directions(user, cluster), "keys_fault": keys_fault}
+        body = render_to_string("accounts/welcome.txt", context).strip()
         path = reverse("accounts:connect") if cluster.has_shell else f"{reverse('jobs:new')}?cluster={cluster.name}"
         notify(user, _("Your account on %s is ready") % cluster.label, body, path=path)

@@ -1,11 +1,11 @@
 """The steps that set a person up on a cluster. Each is safe to repeat, and raises a SchedulerError if it fails."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 from accounts import usernames
 from accounts.models import User
-from accounts.provisioning import directory, helper_client, naming, wanted
+from accounts.provisioning import directory, helper_client, naming, wanted, withdrawals
 from clusters import connections, polling
 from clusters.site import Cluster
 from schedulers.errors import Refused
@@ -18,6 +18,8 @@ FIRST = ("name", "account")
 
 def of(user: User, cluster: Cluster) -> dict[str, Step]:
     config = cluster.provisioning
+    if user.is_being_unlinked:
+        return {"unlink": _unlink}
     if not cluster.has_shell:  # It knows only the portal. A namespace is made with its first job.
         return {"name": naming.choose_name}
     if not (config and config.helper):
@@ -28,7 +30,7 @@ def of(user: User, cluster: Cluster) -> dict[str, Step]:
     if config.slurm_account:
         steps["slurm"] = _slurm
     if config.write_authorized_keys:
-        steps["keys"] = partial(_send, "set-keys")
+        steps["keys"] = _keys
     return steps
 
 
@@ -80,5 +82,15 @@ def _slurm(user: User, cluster: Cluster) -> None:
     polling.reread_catalog(cluster.name)
 
 
-def _send(verb: str, user: User, cluster: Cluster) -> None:
-    helper_client.call(cluster, verb, **wanted.state(user, cluster))
+def _keys(user: User, cluster: Cluster) -> None:
+    withdrawals.report_own_copies(user, cluster, _send("set-keys", user, cluster).get("own", []))
+
+
+def _unlink(user: User, cluster: Cluster) -> None:
+    if cluster.provisioning and cluster.provisioning.helper:
+        _send("unlink-user", user, cluster)
+        polling.reread_catalog(cluster.name)
+
+
+def _send(verb: str, user: User, cluster: Cluster) -> dict[str, Any]:
+    return helper_client.call(cluster, verb, **wanted.state(user, cluster))

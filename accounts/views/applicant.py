@@ -6,15 +6,21 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from accounts import applying, connecting, people
+from accounts import applying, connecting, people, provisioning
 from accounts.checklist import Checklist
 from accounts.forms.access import AskForm
 from accounts.models import AccessRequest
 from accounts.web import Request, form_page, limit_rate, needs_cluster, submitted, told
 
 
-@require_GET
+@require_http_methods(["GET", "POST"])
 def access(request: Request) -> HttpResponse:
+    """A POST says that the command that proves an account theirs has been run."""
+    if request.method == "POST":
+        with told(request):
+            limit_rate(request, "dry_run")
+            provisioning.changed(request.user)
+        return redirect("accounts:access")
     return render(request, "accounts/access.html", {"list": Checklist(request.user)})
 
 

@@ -32,9 +32,14 @@ def requests(request: Request) -> HttpResponse:
     for word in query(request).split()[:8]:
         columns = ("title", "sponsor", "user__name", "user__email")
         rows = rows.filter(Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR))
-    counted = Q(votes__approves=True, votes__reviewer__is_active=True, votes__reviewer__role__in=REVIEWING_ROLES)
+    counted = Q(votes__reviewer__is_active=True, votes__reviewer__role__in=REVIEWING_ROLES)
     is_open = show in ("mine", "open", "question")
-    rows = rows.select_related("user").annotate(approvals=Count("votes", counted)).order_by("pk" if is_open else "-pk")
+    approvals, declines = (Count("votes", counted & Q(votes__approves=way)) for way in (True, False))
+    rows = (
+        rows.select_related("user")
+        .annotate(approvals=approvals, declines=declines)
+        .order_by("pk" if is_open else "-pk")
+    )
     context = {
         "page": page_of(request, rows),
         "views": {key: label for key, (label, _rows) in views.items()},

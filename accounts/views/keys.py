@@ -14,7 +14,8 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from accounts import keys, people
 from accounts.forms.own import KeyForm
-from accounts.models import SshKey, User
+from accounts.models import SshKey, User, Withdrawal
+from accounts.provisioning import withdrawals
 from accounts.web import Request, form_page, limit_rate, submitted, told
 from schedulers.shell.ssh import USERNAME
 
@@ -34,15 +35,21 @@ def index(request: Request) -> HttpResponse:
             messages.success(request, _("The key %s is added.") % key.fingerprint)
             return redirect("accounts:keys" if people.clusters_for(request.user) else "accounts:access")
     form.forget_secrets()
-    faults = [each.steps["keys"] for each in request.user.accounts.all() if each.steps.get("keys")]
-    return form_page(request, "accounts/keys.html", form=form, keys=request.user.keys.all(), faults=faults)
+    return form_page(
+        request,
+        "accounts/keys.html",
+        form=form,
+        keys=request.user.keys.all(),
+        faults=[account.keys_fault for account in request.user.accounts.all() if account.keys_fault],
+        withdrawals=withdrawals.pending(request.user).filter(kind=Withdrawal.Kind.KEY),
+    )
 
 
 @require_POST
 def remove(request: Request, key_id: int) -> HttpResponse:
     key = get_object_or_404(SshKey.objects.all() if request.user.is_admin else request.user.keys.all(), pk=key_id)
     keys.remove(key, by=request.user)
-    messages.success(request, _("The key is removed. It stops working on the cluster in a moment."))
+    messages.success(request, _("The key is removed from the portal."))
     return redirect("accounts:keys") if key.user == request.user else redirect("accounts:person", key.user_id)
 
 

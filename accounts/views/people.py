@@ -12,9 +12,10 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
 
-from accounts import administering, provisioning
+from accounts import administering, limits, linking, provisioning
 from accounts.forms.access import TermsForm
 from accounts.models import Account, Drift, Grant, Role, User
+from accounts.provisioning import withdrawals
 from accounts.web import Request, for_admins, form_page, page_of, query, submitted, told
 from clusters.dispatch import enqueue
 
@@ -49,7 +50,10 @@ def detail(request: Request, user_id: int) -> HttpResponse:
         person=person,
         roles=Role.choices,
         events=person.audit_events.all()[:8],
-        can_link=administering.can_link(person) and not settings.SITE.is_trial,
+        can_link=linking.can_link(person) and not settings.SITE.is_trial,
+        can_unlink=linking.can_unlink(person),
+        withdrawals=withdrawals.pending(person),
+        mail_error=person.notices.values_list("mail_error", flat=True).first(),
         has_second_factor=is_mfa_enabled(person),
     )
 
@@ -66,8 +70,11 @@ def _act(request: Request, person: User) -> None:
             administering.suspend(person, given("reason"), **by)
         case "restore":
             administering.restore(person, **by)
+            messages.success(request, _("They can sign in again. Their old API tokens stay revoked."))
         case "link":
             administering.link_account(person, given("username"), **by)
+        case "unlink":
+            administering.unlink_account(person, **by)
         case "reset_second_factor":
             administering.reset_second_factor(person, **by)
         case "end_standing_access":
@@ -91,7 +98,7 @@ def grant(request: Request, grant_id: int) -> HttpResponse:
             else:
                 administering.change_grant(item, form.terms, by=request.user)
             return redirect("accounts:person", item.user_id)
-    return form_page(request, "accounts/grant.html", item=item, form=form)
+    return form_page(request, "accounts/grant.html", item=item, form=form, gaps=limits.gaps_of(item))
 
 
 @require_http_methods(["GET", "POST"])

@@ -10,7 +10,7 @@ from django.shortcuts import get_object_or_404, redirect
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_POST
 
-from accounts import applying, reviewing
+from accounts import applying, limits, reviewing
 from accounts.forms.access import TermsForm, TextForm, VoteForm
 from accounts.models import AccessRequest
 from accounts.web import Request, for_reviewers, form_page, limit_rate, told
@@ -94,6 +94,8 @@ def _page(request: Request, item: AccessRequest, **forms: Any) -> HttpResponse:
         notes=item.notes.select_related("author"),
         votes=[] if is_own else votes,
         approvals=sum(each.approves for each in votes),
+        is_deadlocked=not is_own and reviewing.is_deadlocked(item),
+        gaps=limits.gaps_of(item) if item.is_open and not is_own else [],
         quorum=settings.SITE.access.quorum,
         account=item.user.accounts.filter(cluster=item.cluster).first() if item.state == "approved" else None,
         **blank | forms,

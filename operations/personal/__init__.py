@@ -7,7 +7,7 @@ from accounts.models import User
 
 
 def named(name: str) -> User:
-    """An address counts even if it was never confirmed, so a name may fit two people."""
+    """An address counts even if it was never confirmed. One person's username may be another's Unix name."""
     fits = Q(username=name) | Q(cluster_username=name) | Q(email__iexact=name)
     found = list(User.objects.filter(fits)) if name else []
     if not found:

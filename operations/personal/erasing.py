@@ -2,13 +2,13 @@
 
 import re
 
-from django.contrib.sessions.models import Session as SignIn
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.db.models import Q
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from accounts import audit, people
+from accounts import audit, people, signed_in
 from accounts.models import AuditEvent, Notice, User
 from clusters.models import PastRun, QueueEntry
 from operations.deleting import audit_trail_unlocked, delete_unprotected
@@ -17,19 +17,11 @@ from operations.personal.rules import addresses_of, rows_of
 NAME = "Erased person"
 
 
-def pseudonym(person: User) -> str:
-    return f"erased:{person.pk}"  # No Unix name has a colon.
-
-
-def is_erased(person: User) -> bool:
-    return person.username == pseudonym(person)
-
-
 def obstacles(person: User) -> list[str]:
     """The portal must have withdrawn what it gave them on the clusters before it forgets what that was."""
     in_queue = person.cluster_username and QueueEntry.objects.filter(user=person.cluster_username).exists()
     found = {
-        _("They have been erased already."): is_erased(person),
+        _("They have been erased already."): person.is_erased,
         _("Suspend them first, on their page under People."): person.is_active,
         _("Their account on a cluster has yet to be closed. Their page shows how far that is."): (
             not person.is_active and person.accounts.exclude(due_at=None).exists()
@@ -45,33 +37,37 @@ def obstacles(person: User) -> list[str]:
 
 
 def erase(person: User, *, by: User | None) -> None:
-    sign_ins = [each.pk for each in SignIn.objects.iterator() if _belongs(each, person)]
-    with audit_trail_unlocked():
+    with transaction.atomic():
         person = people.locked(person)
         if found := obstacles(person):
             raise ValidationError(found)
+        audit.record("person.erased", by, wipe(person))
+
+
+def wipe(person: User) -> User:
+    """Erase them whatever stands in the way, and return the empty row."""
+    signed_in.sign_out_everywhere(person)
+    with audit_trail_unlocked():
         _erase_mentions(person)
         _blank_runs(person)
         for column, rule, rows in list(rows_of(person)):
             if rule.fate == "delete":
                 delete_unprotected(rows)
-            if changes := rule.blank | ({} if column.is_relation else {column.name: pseudonym(person)}):
+            if changes := rule.blank | ({} if column.is_relation else {column.name: person.pseudonym}):
                 rows.update(**changes)
-        SignIn.objects.filter(pk__in=sign_ins).delete()
-        empty = User(pk=person.pk, username=pseudonym(person), name=NAME, is_active=False)
+        # The time of joining stays, since a restore knows them by it in an earlier backup.
+        empty = User(
+            pk=person.pk, username=person.pseudonym, name=NAME, is_active=False, date_joined=person.date_joined
+        )
         empty.set_unusable_password()
         empty.save()
-        audit.record("person.erased", by, empty)
-
-
-def _belongs(sign_in: SignIn, person: User) -> bool:
-    return sign_in.get_decoded().get("_auth_user_id") == str(person.pk)
+    return empty
 
 
 def _blank_runs(person: User) -> None:
     """The scheduler's record repeats the columns beside it."""
     for run in PastRun.objects.filter(user=person.cluster_username).exclude(user="").only("status").iterator():
-        run.status |= {"user": pseudonym(person), "name": "erased", "folder": "", "comment": ""}
+        run.status |= {"user": person.pseudonym, "name": "erased", "folder": "", "comment": ""}
         run.save(update_fields=["status"])
 
 
@@ -80,7 +76,7 @@ def _erase_mentions(person: User) -> None:
     paths = [each.get_absolute_url() for each in person.requests.all()]
     paths += [each.get_absolute_url() for each in person.reports.all()]
     about = Q(path__in=[*paths, reverse("accounts:person", args=[person.pk])])
-    addresses = addresses_of(person)
+    addresses = {*addresses_of(person), *_former_addresses(person)}
     for word in [*addresses, *[person.name] * (" " in person.name)]:  # One word alone may be anything.
         about |= Q(subject__icontains=word) | Q(body__icontains=word)
     Notice.objects.filter(about).delete()
@@ -88,3 +84,10 @@ def _erase_mentions(person: User) -> None:
         whole = re.compile(rf"(?<![\w.+-]){re.escape(address)}(?![\w-]|\.\w)", re.IGNORECASE)
         for event in AuditEvent.objects.filter(detail__icontains=address):
             AuditEvent.objects.filter(pk=event.pk).update(detail=whole.sub(NAME, event.detail))
+
+
+def _former_addresses(person: User) -> set[str]:
+    """The audit trail has the address that they had at each event. One that has passed to someone else is left out."""
+    labels = person.audit_events.order_by().values_list("subject_label", flat=True).distinct()
+    found = {match[1].lower() for label in labels if (match := re.search(r"<([^<>\s]+@[^<>\s]+)>( \S+)?$", label))}
+    return found - set(User.objects.filter(email__in=found).values_list("email", flat=True))

@@ -55,7 +55,7 @@ RULES: dict[str, Rule | None] = {
     "accounts.Vote.reviewer": Rule("keep"),
     "accounts.Note.author": Rule("keep"),
     "accounts.Grant.user": Rule(),
-    "accounts.Account.user": Rule(parts=("drifts",)),
+    "accounts.Account.user": Rule(parts=("drifts", "withdrawals")),
     "accounts.SshKey.user": Rule(),
     "accounts.ApiToken.user": Rule(),
     "accounts.SignInLink.user": Rule(),

@@ -14,4 +14,4 @@ def run(arguments: Namespace) -> None:
         warning = f"This erases {person} for good. To go on, add --yes."
         raise ValidationError(erasing.obstacles(person) or warning)
     erasing.erase(person, by=None)
-    print(f"Erased. What remains is under the name {erasing.pseudonym(person)}.")
+    print(f"Erased. What remains is under the name {person.pseudonym}.")

@@ -26,6 +26,13 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     restore = commands.add_parser("restore", help="fill the database from a backup, while the portal is stopped")
     restore.add_argument("file", help="- for standard input")
     restore.add_argument("--replace", action="store_true", help="delete what the database holds")
+    restore.add_argument("--as-it-was", action="store_true", help="undo later suspensions and erasures too")
+
+    unix = commands.add_parser("unix-account", help="link a person to a Unix account that exists, or undo the link")
+    unix.add_argument("person", help="a username or a confirmed mail address")
+    how = unix.add_mutually_exclusive_group(required=True)
+    how.add_argument("account", nargs="?", help="the Unix account, which you know to be theirs")
+    how.add_argument("--unlink", action="store_true", help="undo their link")
 
     export = commands.add_parser("export", help="print all that is stored about a person, as JSON")
     erase = commands.add_parser("erase", help="erase a suspended person's data")

@@ -5,30 +5,16 @@ import json
 import pytest
 from django.utils import timezone
 
-from accounts import administering, grants, keys, people
+from accounts import administering, grants, keys, linking, people
 from accounts.models import Account, Drift, Grant
 from accounts.provisioning import changed, helper_client, naming, reconciling
 from clusters import connections
 from schedulers.errors import Refused
 from tests.support import eventually
-from tests.support.people import approve, ask, configure, day, member, person, surname
+from tests.support.people import approve, ask, day, member, person, surname
 from tests.support.relay import Relay
 
 ACCEPTED, REFUSED = "Submitted batch job", "violates accounting/QOS policy"
-
-
-@pytest.fixture
-def use(app, lab, tmp_path):
-    def use(accounts="helper", ssh=None, **changes):
-        (tmp_path / "password").write_text("lab\n")
-        places = {"bind_dn": "cn=portal,dc=lab", "people_dn": "ou=people,dc=lab", "groups_dn": "ou=groups,dc=lab"}
-        ldap = {"url": lab.env["LAB_LDAP_URL"], "password_file": tmp_path / "password", **places}
-        config = {"accounts": accounts, "ldap": ldap if accounts == "ldap" else None} | changes
-        app.use(lab.site(provisioning=config, ssh=ssh or {}))
-        configure(app, access={"require_ssh_key": False})
-
-    use()
-    return use
 
 
 def faults(user):
@@ -151,17 +137,19 @@ def test_linking_leaves_what_was_there_and_suspension_puts_it_back(app, lab, use
 
 
 @pytest.mark.parametrize("helper", ["/usr/local/sbin/gpu-portal-helper", ""])
-def test_an_address_elsewhere_links_nothing_until_an_admin_does(app, lab, use, helper):
+def test_an_address_elsewhere_links_nothing_until_the_server_vouches(app, lab, use, helper):
     use("link", link_domain="example.edu", helper=helper, slurm_account="normal" if helper else "")
     name, admin = existing(lab), app.browser(person(role="admin"))
     user = member(app, person(email=f"{name}@notexample.edu"))
     assert "An admin must link it" in admin.get(f"/people/{user.pk}/").text
     for wrong in ("root", "slurm", "absent"):
-        admin.post(f"/people/{user.pk}/", {"action": "link", "username": wrong})
+        linking.link_by_command(user, wrong)
         app.work()
         user.refresh_from_db()
         assert (list(faults(user))[:1], people.clusters_for(user)) == (["account"], [])
-    admin.post(f"/people/{user.pk}/", {"action": "link", "username": name})
+        admin.post(f"/people/{user.pk}/", {"action": "unlink"})
+        app.work()
+    linking.link_by_command(user, name)
     app.work()
     user.refresh_from_db()
     assert (faults(user), people.clusters_for(user)) == ({}, [app.cluster])

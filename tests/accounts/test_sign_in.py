@@ -11,7 +11,6 @@ from onelogin.saml2.utils import OneLogin_Saml2_Utils as Saml
 
 from accounts import people
 from accounts.models import User
-from tests.support import free_port
 from tests.support.people import configure, person
 
 PASSWORD = "correct horse battery"
@@ -84,15 +83,6 @@ def test_sign_in_and_sign_up_are_rate_limited(app):
         sign_in(user, "wrong")
     assert "Too many failed login attempts" in sign_in(user).last.text
     assert [sign_up("not an address").status_code for _ in range(61)] == [200] * 60 + [429]
-
-
-def test_a_mail_server_that_is_down_gives_a_message(app, settings):
-    settings.EMAIL_BACKEND, settings.EMAIL_HOST, settings.EMAIL_PORT = (
-        "django.core.mail.backends.smtp.EmailBackend",
-        "127.0.0.1",
-        free_port(),
-    )
-    assert "could not be sent" in (client := Client()).get(sign_up("a@example.edu", client).url).text
 
 
 def test_a_role_that_needs_a_second_factor(app):

@@ -83,7 +83,7 @@ def test_someone_with_a_live_job_or_an_open_course_is_not_erased(app):
     with pytest.raises(ValidationError, match=r"jobs that have not ended.*lead a course"):
         erasing.erase(job.owner, by=None)
     assert named("ALICE@example.edu") == job.owner
-    User.objects.create(username="twin", email="alice@example.edu")
+    User.objects.create(username="twin", cluster_username="alice@example.edu")
     with pytest.raises(ValidationError, match="fits several"):
         named("alice@example.edu")
 
