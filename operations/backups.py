@@ -1,7 +1,8 @@
 """Writes the whole database to one zip file, which either kind of database and any later release can restore.
 
 It holds manifest.json and, for each table, a line of JSON for each row. The tables are those that the database's
-migrations describe, not today's models, so a backup needs no migration first.
+migrations describe, not today's models, so a backup needs no migration first. Secrets are encrypted, and
+browsers' sign-ins are left out.
 """
 
 import base64
@@ -19,8 +20,11 @@ from django.utils import timezone
 from pydantic import BaseModel
 
 from operations import schema
+from operations.sealing import SECRETS, Seal
 
 MANIFEST = "manifest.json"
+# These hold sign-ins, short-lived certificates and locks, none of which should outlive the running portal.
+LEFT_OUT = ("django_session", "clusters_errand", "core_lease")
 
 
 class Table(BaseModel):
@@ -53,11 +57,21 @@ def write(file: IO[bytes]) -> Manifest:
         for name, model in sorted(models_after(manifest.migrations).items()):
             table = manifest.tables[name] = Table(columns=columns_of(model), last_id=_last_id(model))
             with archive.open(f"{name}.jsonl", "w", force_zip64=True) as lines:
-                for row in model._base_manager.order_by("pk").values_list(*table.columns).iterator(200):
+                for row in _rows(model, table.columns):
                     lines.write(f"{json.dumps(row, default=_as_text)}\n".encode())
                     table.rows += 1
         archive.writestr(MANIFEST, manifest.model_dump_json(indent=1))
     return manifest
+
+
+def _rows(model: type[Model], columns: list[str]) -> Iterator[list[Any]]:
+    name, seal = model._meta.db_table, Seal()
+    needed = (field.related_model for field in model._meta.fields if field.is_relation)
+    if any(each._meta.db_table in LEFT_OUT for each in (model, *needed) if isinstance(each, type)):
+        return
+    is_secret = [(name, column) in SECRETS for column in columns]
+    for row in model._base_manager.order_by("pk").values_list(*columns).iterator(200):
+        yield [seal.encrypt(value) if secret else value for value, secret in zip(row, is_secret, strict=True)]
 
 
 @contextmanager

@@ -1,48 +1,82 @@
 """Fills the database from a backup, whole or not at all, and then brings it up to this release."""
 
 import json
+import logging
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from typing import IO, Any
 from zipfile import BadZipFile, ZipFile
 
 from django.apps import apps
 from django.conf import settings
+from django.contrib.sessions.models import Session as SignIn
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
-from django.db import DataError, IntegrityError, connection, transaction
+from django.db import DatabaseError, DataError, IntegrityError, connection, transaction
 from django.db.migrations.executor import MigrationExecutor
 from django.db.models import F, Model
 
-from accounts.models import User
+from accounts.models import SignInLink, User
+from accounts.tokens import LINK_LIFETIME
 from jobs.models import Job
-from operations import backups, schema
+from operations import backups, revocations, schema
 from operations.backups import Manifest, Table
+from operations.sealing import SECRETS, Seal
 from schedulers.types import State
+
+logger = logging.getLogger(__name__)
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # SQLite takes these, and PostgreSQL does not.
 
 
-def restore(file: IO[bytes], *, replace: bool = False) -> Manifest:
+def restore(
+    file: IO[bytes], *, replace: bool = False, as_it_was: bool = False, warn: Callable[[str], None] = logger.warning
+) -> Manifest:
+    """`as_it_was` gives back even what has been taken from people since the backup was made."""
+    seal = Seal()
     try:
         with ZipFile(file) as archive:
             manifest = Manifest.model_validate_json(archive.read(backups.MANIFEST))
             _refuse_unsafe(manifest, replace)
+            later = [] if as_it_was else _read_revocations(manifest)
             with connection.constraint_checks_disabled(), transaction.atomic():
                 _make_tables(manifest)
                 for name, model in backups.models_after(manifest.migrations).items():
-                    _load(archive, model, manifest.tables[name])
+                    _load(archive, model, manifest.tables[name], seal)
                 connection.check_constraints()
-    except (BadZipFile, KeyError, ValueError, EOFError, zlib.error, IntegrityError) as error:
+    except (BadZipFile, LookupError, ValueError, EOFError, zlib.error, IntegrityError) as error:
         cause = str(error).partition("\n")[0]
         words = f"This is not a whole file from gpu-portal backup ({cause}). Nothing was changed."
         raise ValidationError(words) from error
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
     # These may have gone out since the backup was made. This has the poller look for each one's mark first.
     Job.objects.filter(state=State.NEW).update(state=State.SUBMITTING, claimed_at=F("created_at"))
+    # A link may have been used since, and a backup of release 0.1.0 holds browsers' sign-ins.
+    SignInLink.objects.update(created_at=F("created_at") - LINK_LIFETIME)
+    SignIn.objects.update(expire_date=datetime.fromtimestamp(0, UTC))
+    if later is None:
+        warn("No database was here to say who has been suspended or erased since the backup. Repeat any such act.")
+    elif count := revocations.repeat(later):
+        warn(f"People who keep a later suspension, erasure or other loss of access: {count}. See the audit trail.")
+    if seal.lost:
+        warn(
+            "The backup was made with another PORTAL_SECRET_KEY, so these secrets could not be read: "
+            + "; ".join(f"{count} of {advice}" for advice, count in seal.lost.items())
+            + ". To get them back, set that key and restore again with --replace."
+        )
     return manifest
+
+
+def _read_revocations(manifest: Manifest) -> list[revocations.Standing] | None:
+    """Return None if the database is empty, or too damaged to say."""
+    try:
+        with transaction.atomic():
+            return revocations.read(datetime.fromisoformat(manifest.made_at)) if User.objects.exists() else None
+    except DatabaseError:
+        return None
 
 
 def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:
@@ -76,13 +110,13 @@ def _make_tables(manifest: Manifest) -> None:
     executor.migrate(wanted, plan=[(graph.nodes[each], False) for each in in_order])
 
 
-def _load(archive: ZipFile, model: type[Model], table: Table) -> None:
+def _load(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> None:
     name = model._meta.db_table
     if table.columns != backups.columns_of(model):
         raise ValueError(f"the columns of {name} are not those of its migrations")
     with connection.cursor() as cursor:
         cursor.execute(f"DELETE FROM {connection.ops.quote_name(name)}")  # A migration may have added rows.
-    rows = _rows(archive, model, table)
+    rows = _rows(archive, model, table, seal)
     try:
         while batch := list(islice(rows, 200)):
             model._base_manager.bulk_create(batch)
@@ -94,13 +128,17 @@ def _load(archive: ZipFile, model: type[Model], table: Table) -> None:
         _continue_ids(model, table.last_id)
 
 
-def _rows(archive: ZipFile, model: type[Model], table: Table) -> Iterator[Model]:
+def _rows(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> Iterator[Model]:
     fields: list[Any] = [model._meta.get_field(each) for each in table.columns]
     for field in fields:  # These are a migration's copies of the fields, so the portal's own are not changed.
         field.auto_now = field.auto_now_add = False
-    with archive.open(f"{model._meta.db_table}.jsonl") as lines:
+    name = model._meta.db_table
+    secrets = {index: SECRETS[name, column] for index, column in enumerate(table.columns) if (name, column) in SECRETS}
+    with archive.open(f"{name}.jsonl") as lines:
         for line in lines:
             values = json.loads(line)
+            for index, secret in secrets.items():
+                values[index] = seal.decrypt(values[index], secret)
             if connection.vendor == "postgresql" and (b"\\u0000" in line or b"\\ud" in line):
                 values = _storable(values)
             yield model(**{field.attname: field.to_python(each) for field, each in zip(fields, values, strict=True)})

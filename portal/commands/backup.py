@@ -7,6 +7,8 @@ from pathlib import Path
 import django
 from django.core.exceptions import ValidationError
 
+from portal.commands.output import keep_output_private
+
 
 def run(arguments: Namespace) -> None:
     django.setup()  # With no migration: a backup made before an upgrade must serve for going back.
@@ -23,6 +25,7 @@ def run(arguments: Namespace) -> None:
         if arguments.file == "-":
             if sys.stdout.isatty():
                 raise ValidationError("A backup cannot go to a terminal. Give docker compose -T, or name a file.")
+            keep_output_private()
             manifest = backups.write(sys.stdout.buffer)
             sys.stdout.buffer.flush()
         else:

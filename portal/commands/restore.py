@@ -19,6 +19,10 @@ def run(arguments: Namespace) -> None:
     with tempfile.TemporaryFile() if arguments.file == "-" else opened(arguments.file) as file:
         if arguments.file == "-":
             shutil.copyfileobj(sys.stdin.buffer, file)
-        manifest = restoring.restore(file, replace=arguments.replace)
+        manifest = restoring.restore(file, replace=arguments.replace, as_it_was=arguments.as_it_was, warn=_warn)
     rows = sum(each.rows for each in manifest.tables.values())
     print(f"Restored {rows} rows, as they were at {manifest.made_at} in release {manifest.release}.")
+
+
+def _warn(text: str) -> None:
+    print(f"gpu-portal: {text}", file=sys.stderr)

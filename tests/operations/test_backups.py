@@ -1,7 +1,6 @@
 import io
 import json
 import subprocess
-from importlib.metadata import version
 from zipfile import ZipFile
 
 import psycopg
@@ -16,10 +15,10 @@ from courses.models import Course
 from jobs import tracking
 from jobs.models import Job
 from operations import backups, restoring
+from operations.sealing import SECRETS
 from tests.support import DATA
 
 RELEASES = sorted((DATA / "releases").glob("*.zip"))
-STALE = "Before a release, run: python -m tests.operations.store_release"
 
 
 def tables(data):
@@ -65,21 +64,22 @@ def test_the_commands_move_everything_to_postgresql_and_back(portal, postgres_ur
         options = {"env": portal.env | env, "cwd": portal.folder, "input": stdin, "capture_output": True}
         return subprocess.run([*portal.program, *arguments], **options)
 
-    stored, there = DATA / f"releases/{version('gpu-portal')}.zip", {"PORTAL_DATABASE_URL": postgres_url}
+    stored, there = RELEASES[-1], {"PORTAL_DATABASE_URL": postgres_url}
     with psycopg.connect(postgres_url):
         assert b"Stop the web server" in run("restore", stored, **there).stderr
-    assert (done := run("restore", "-", stdin=stored.read_bytes(), **there)).returncode == 0, (done.stderr, STALE)
+    assert (done := run("restore", "-", stdin=stored.read_bytes(), **there)).returncode == 0, done.stderr
     assert run("backup", "moved.zip", **there).returncode == 0
     assert (portal.folder / "moved.zip").stat().st_mode & 0o777 == 0o600
     assert run("restore", "moved.zip").returncode == 0
-    before, after = tables(stored.read_bytes()), tables(run("backup", "-").stdout)
-    changed = {name for name in before | after if before.get(name) != after.get(name)}
-    assert changed <= {"jobs_job.jsonl"}, STALE
-    ended = [
-        [row for row in each["jobs_job.jsonl"] if not {"new", "submitting"} & {*map(str, row)}]
-        for each in (before, after)
-    ]
-    assert ended[0] == ended[1] != []
+    there_and_back = tables(run("backup", "-").stdout)
+    assert run("restore", "--replace", stored).returncode == 0
+    direct = tables(run("backup", "-").stdout)
+    assert there_and_back.keys() == direct.keys()
+    # Secrets are encrypted anew each time, and each restore ages the sign-in links.
+    may_differ = {f"{table}.jsonl" for table, _column in SECRETS} | {"accounts_signinlink.jsonl"}
+    assert {name for name in direct if direct[name] != there_and_back[name]} <= may_differ
+    assert {name: len(rows) for name, rows in direct.items()} == {n: len(rows) for n, rows in there_and_back.items()}
+    assert direct["jobs_job.jsonl"] != []
     with psycopg.connect(postgres_url) as connection:
         assert connection.execute("SELECT count(*) FROM operations_backup").fetchone() == (1,)
 
@@ -97,7 +97,7 @@ def test_a_restore_sends_no_job_twice_and_reuses_no_id(app, monkeypatch):
     restoring.restore(io.BytesIO(data), replace=True)
     assert Notice.objects.get().subject in ("Odd \0 text", "Odd \ufffd text")
     assert Notice.objects.create(user=alice).pk == last + 1
-    monkeypatch.setattr(tracking, "DOUBT", tracking.DOUBT * 0)
+    monkeypatch.setattr(tracking, "SUBMIT_TIMEOUT", tracking.SUBMIT_TIMEOUT * 0)
     app.tasks.append(("submit_job", (str(job.pk),)))
     app.work()
     assert app.until(job, "completed").remote_id == sent.remote_id
