@@ -160,7 +160,7 @@ def _cures(job: Job) -> list[Retry]:
     fit = Proposal(job.owner, job.config, draft.text).fit(draft.request)
     cures: list[Retry | None] = []
     match job.diagnosis["cause"]:
-        case "time-limit":
+        case "time-limit" if not job.was_cut_short:
             cures = [_longer(job, draft, fit)]
         case "host-out-of-memory" | "shared-memory-too-small":
             cures = [_more_memory(job, draft, fit)]
