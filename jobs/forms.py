@@ -140,7 +140,7 @@ class JobForm(SubmitForm):
             self.fields[name].widget.attrs["list"] = f"known-{name}"
         self.offer("after", cache(lambda: self._earlier_jobs(data.get("after", ""))))  # Only if it is drawn or used.
         self.offer("cluster", [(each.name, each.label) for each in choices.clusters])
-        self.offer("account", [(name, name) for name in choices.accounts])
+        self.offer("account", [(name, name or _("My own access")) for name in choices.accounts])
         self.offer("partition", [("", _("Automatic")), *((each.name, each.name) for each in choices.partitions)])
         self.offer("qos", [("", _("Default")), *((name, name) for name in choices.qos_names)])
         self.offer("gpu", [(key, key) for key in [*choices.offers, NO_GPU]])
