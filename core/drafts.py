@@ -10,4 +10,5 @@ from django.views.decorators.http import require_GET
 @never_cache
 def key(request: HttpRequest) -> JsonResponse:
     """The key is in no page, because Back shows a page again after its owner has signed out."""
-    return JsonResponse({"key": salted_hmac("core.drafts", str(request.user.pk), algorithm="sha256").hexdigest()})
+    secret = salted_hmac("core.drafts", str(request.user.pk), algorithm="sha256").hexdigest()
+    return JsonResponse({"user": str(request.user.pk), "key": secret})

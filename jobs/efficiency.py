@@ -91,11 +91,12 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
         ),
     ]
     advice, changes = [], {}
+    is_known = is_single and len(pairs) == len(records)  # An array's unread tasks may need more.
     if job.state == State.COMPLETED and not job.diagnosis and elapsed >= TOO_SHORT:
-        if is_single and cores is not None and (cpus := math.ceil(cores * 1.25) or 1) <= (job.cpus or 0) / 2:
+        if is_known and cores is not None and (cpus := math.ceil(cores * 1.25) or 1) <= (job.cpus or 0) / 2:
             changes["cpus-per-task"] = str(cpus)
             advice.append(_("CPU cores: %d") % cpus)
-        if is_single and peak and (mib := math.ceil(peak * 1.3 / 1024) * 1024) <= (job.memory_mib or 0) / 2:
+        if is_known and peak and (mib := math.ceil(peak * 1.3 / 1024) * 1024) <= (job.memory_mib or 0) / 2:
             changes["mem"] = values.format_mib(mib)
             advice.append(_("memory: %s") % amounts.say_memory(mib))
         if (minutes := math.ceil(elapsed.total_seconds() * 1.5 / 600) * 10) <= (job.time_limit_minutes or 0) / 2:

@@ -95,6 +95,8 @@ class ScriptForm(SubmitForm):
 
 
 def read_script(data: bytes) -> str:
+    if len(data) > MAX_SCRIPT_BYTES:  # It has been cut short, and in UTF-16 what is left would pass.
+        raise ValidationError(_("The file is larger than 1 MB. Keep data out of the script."))
     script = within_limit(text.decode(data))
     if "\0" in script:
         raise ValidationError(_("This is not a text file. Choose the script itself, such as job.sh."))

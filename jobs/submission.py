@@ -17,7 +17,7 @@ from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
 from clusters.site import Cluster
 from core import leases
-from jobs import without_shell
+from jobs import granted, without_shell
 from jobs.checks.review import Proposal, review
 from jobs.models import Job, JobEvent
 from jobs.transitions import move
@@ -107,6 +107,7 @@ def request_job(
         if not created and any(getattr(job, name) != value for name, value in asked.items()):
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
         if created:
+            granted.refuse_beyond_grant(job)
             requested.send(Job, job=job, request=request)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
@@ -132,6 +133,7 @@ def submit(job_id: UUID | str) -> None:
 
 
 def _send(job: Job, cluster: Cluster) -> str:
+    granted.require_room(job)
     if job.needs_checks:
         _check(job, cluster)
     spec = JobSpec(job.script, job.folder, setup=sampling.installation() if SAMPLER in job.script else "")

@@ -9,7 +9,7 @@ import paramiko
 from paramiko.common import OPEN_FAILED_CONNECT_FAILED
 
 from schedulers.errors import Unavailable
-from schedulers.shell.connect import CONNECT_SECONDS
+from schedulers.shell.connect import CONNECT_SECONDS, Credential
 
 CHANNELS = 8  # By default sshd allows 10 on a connection.
 WAIT_SECONDS = 60
@@ -37,7 +37,10 @@ class _Link:
 
 
 class Pool:
-    def __init__(self, connect: Callable[[str], paramiko.Transport]) -> None:
+    def __init__(
+        self, credential_for: Callable[[str], Credential], connect: Callable[[Credential], paramiko.Transport]
+    ) -> None:
+        self._credential_for = credential_for
         self._connect = connect
         self._links: dict[str, _Link] = {}
         self._lock = threading.Lock()
@@ -88,10 +91,11 @@ class Pool:
                 self._links.popitem()[1].close()
 
     def _sign_in(self, login: str) -> paramiko.Transport:
+        credential = self._credential_for(login)  # First, since a worker may wait for this user's login to give it.
         if not self._signing_in.acquire(timeout=3 * CONNECT_SECONDS):
             raise Unavailable("The login node is slow to take connections.")
         try:
-            return self._connect(login)
+            return self._connect(credential)
         finally:
             self._signing_in.release()
 

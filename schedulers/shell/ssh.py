@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import paramiko
 
@@ -57,9 +58,9 @@ class SshShell:
         service_user: str = "",
     ) -> None:
         # With sudo too each user has a connection of their own, because sshd limits the sessions on one.
-        self._pool = Pool(lambda user: connect(endpoint, credential_for(sudo_from or user)))
+        self._pool = Pool(lambda user: credential_for(sudo_from or user), partial(connect, endpoint))
         # Apart, because a tunnel may keep its connection for hours.
-        self._tunnels = Pool(lambda login: tunnels.without_delay(connect(endpoint, credential_for(login))))
+        self._tunnels = Pool(credential_for, lambda credential: tunnels.without_delay(connect(endpoint, credential)))
         self._sudo_from = sudo_from
         self._min_uid = min_uid
         self._service_user = service_user

@@ -88,7 +88,7 @@ class Campus:
         self.services, self.own = {}, []
         self._log = portal.log.open("a")
 
-    def start(self, site, names):
+    def start(self, site, names, worker=("--threads", "3")):
         programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
         folder, port, redis_port = self.disk / "postgresql", free_port(), free_port()
         folder.mkdir()
@@ -111,7 +111,7 @@ class Campus:
         }
         sessions = json.loads(subprocess.check_output([sys.executable, "-c", ENROL, *names], env=self.portal.env))
         self.run("web", "serve", "--processes", "2", "--port", str(self.portal.port))
-        self.run("worker", "worker", "--no-beat", "--threads", "3")
+        self.run("worker", "worker", "--no-beat", *worker)
         self.run("beat", "beat")
         eventually(self._is_up, 120)
         return sessions
