@@ -103,7 +103,7 @@ def _ending(job: Job) -> str:
     if found.get("faulty_tasks"):
         counts = {"faulty": found["faulty_tasks"], "all": sum(job.task_counts.values())}
         if job.state == State.COMPLETED:
-            return gettext("Every run ended with exit code 0, but %(faulty)d of %(all)d show an error.") % counts
+            return gettext("Every run ended with exit code 0, but %(faulty)d of %(all)d printed an error.") % counts
         return gettext("%(faulty)d of its %(all)d runs failed.") % counts
     if job.state == State.COMPLETED and found:
         return gettext("It ended with exit code 0, but its output shows an error.")

@@ -25,7 +25,7 @@ def test_the_pages_say_what_happened_to_each_job(lab, portal, new_page):
         )
         bob.goto(portal.last_line("link", "bob"))
         bob.goto(f"{portal.url}/jobs/{sweep}/")
-        expect(bob.locator("#explanation")).to_contain_text("1 of 6 show an error")
+        expect(bob.locator("#explanation")).to_contain_text("1 of 6 printed an error")
         expect(bob.locator("#stdout")).to_contain_text("No module named 'absent'")
         expect(bob.locator("#written-files")).to_contain_text("more")
         look(bob, "sweep-with-a-crash", with_axe=True)

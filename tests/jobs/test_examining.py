@@ -39,7 +39,7 @@ def test_a_run_that_crashed_and_exited_with_0_is_found_and_goes_again(app, anywh
     script = f"#SBATCH -a 0-3\ncase $SLURM_ARRAY_TASK_ID in 2) {CRASH};; 3) nonsense;; esac\necho finished"
     job = examined(app, app.request(script), "completed")
     page = anywhere.get(job.get_absolute_url()).text
-    assert "Every run ended with exit code 0, but 2 of 4 show an error." in page
+    assert "Every run ended with exit code 0, but 2 of 4 printed an error." in page
     assert "No module named" in page
     assert "nonsense: command not found" in anywhere.get(job.get_absolute_url(), {"task": 3}).text
     found = app.api("alice").get(f"/api/v1/jobs/{job.pk}").json()["task_diagnoses"]
