@@ -12,6 +12,7 @@ from jobs.fitting import Fit
 from jobs.models import Job
 from schedulers.errors import Refused, Unavailable
 from schedulers.slurm import script
+from schedulers.slurm.gres import count_shards
 from schedulers.types import State
 
 
@@ -71,7 +72,8 @@ def _fit(job: Job, rights: Entitlement) -> Fit:
 
 
 def _is_held_by_slurm(fit: Fit) -> bool:
-    return fit.rights.slurm_holds_gpus(fit.account, fit.partitions, fit.request.text("qos"))
+    has_shards = bool(count_shards(fit.request.text("gres")))  # Slurm's limit on GPUs leaves them out.
+    return not has_shards and fit.rights.slurm_holds_gpus(fit.account, fit.partitions, fit.request.text("qos"))
 
 
 def _at_once(fit: Fit) -> float:

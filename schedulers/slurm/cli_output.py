@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from schedulers.slurm import records
 from schedulers.slurm.gres import node_gpus, parse_tres
@@ -242,7 +243,7 @@ def _minutes(text: str) -> int | None:
         return None
 
 
-def _exit(text: str) -> dict[str, int | None]:
+def _exit(text: str) -> dict[str, Any]:
     code, has_signal, signal = text.partition(":")
     if not has_signal and code.isdecimal():  # Older releases of squeue print the raw wait status.
         return {"exit_code": int(code) >> 8 & 0xFF, "signal": int(code) & 0x7F or None}

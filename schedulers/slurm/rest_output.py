@@ -163,6 +163,6 @@ def _tres(entry: Json, path: str) -> dict[str, int]:
     return {f"{item['type']}/{item['name']}".rstrip("/"): item["count"] for item in items if item["count"] >= 0}
 
 
-def _exit(job: Json) -> dict[str, int | None]:
+def _exit(job: Json) -> dict[str, Any]:
     signal = _number(job, "exit_code.signal.id") or None
     return {"exit_code": 0 if signal else _number(job, "exit_code.return_code"), "signal": signal}

@@ -5,15 +5,18 @@ from importlib import import_module
 
 import pytest
 from django.apps import apps
+from django.db.models import Sum
 from django.utils import timezone
 
 from clusters import history, snapshots
 from clusters.ledger import hourly
 from clusters.ledger.runs import key_of
 from clusters.models import ClusterState, HourlyUse, PastRun
-from courses import upkeep
+from courses import ledger, upkeep
 from courses.models import Course, DailyUse, Ledger
+from operations import restoring
 from schedulers.types import State
+from tests.support import DATA
 from tests.support.courses import course_of, enrol, run_of
 from tests.support.ledger import ago, node, whole, with_nodes
 
@@ -66,6 +69,21 @@ def test_stored_sums_are_mended_and_those_of_deleted_runs_are_kept(app, deleted)
     history.store(app.cluster, [run(4, 1)])
     upkeep.run()
     assert sum(DailyUse.objects.values_list("jobs", flat=True)) == 3 + deleted
+
+
+def test_what_the_release_stored_comes_to_the_same_hours_where_it_was_right(app):
+    with (DATA / "releases/0.1.0.zip").open("rb") as stored:
+        restoring.restore(stored, replace=True)
+
+    def sums():
+        hours = sum(sum(use.gpu_hours.values()) for use in HourlyUse.objects.all())
+        return DailyUse.objects.aggregate(Sum("gpu_seconds"), Sum("jobs"), Sum("cpu_measured")) | {"hours": hours}
+
+    before, rows = sums(), set(HourlyUse.objects.values_list("pk", flat=True))
+    assert before["gpu_seconds__sum"] > 0
+    ledger.mend(app.cluster)
+    assert set(HourlyUse.objects.values_list("pk", flat=True)) != rows
+    assert sums() == pytest.approx(before, rel=1e-4)
 
 
 def test_the_last_term_is_read_once_more_and_nothing_older():

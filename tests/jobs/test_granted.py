@@ -16,6 +16,7 @@ from schedulers.errors import Refused
 from schedulers.slurm import script
 from schedulers.slurm.render import Recipe
 from tests.support.courses import course_of, enrol
+from tests.support.ledger import node, with_nodes
 from tests.support.people import member
 
 
@@ -118,6 +119,13 @@ def test_a_student_names_the_course_and_someone_with_both_can_choose(app, ada):
     assert send(ada, f"-A {course.account} --gres=gpu:4").state == "new"
     with pytest.raises(Refused, match="2 at once"):
         send(ada, "--gres=gpu:4")
+
+
+def test_shards_count_as_their_part_of_a_gpu(app, ada):
+    with_nodes(node("shared", {"a100": 4}, shards={"a100": 16}))
+    assert send(ada, "--gres=shard:8").state == "new"
+    with pytest.raises(Refused, match=r"asks for 2\.25 GPUs"):
+        send(ada, "--gres=shard:9")
 
 
 @pytest.mark.parametrize(
