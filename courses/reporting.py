@@ -205,7 +205,7 @@ def burn(course: Course, span: Span) -> Burn:
     for offset in range((max([*days, min(today, course.ends_on), first]) - first).days + 1):
         used += days[day := first + timedelta(days=offset)].gpu_hours
         points.append((day, used))
-    if today >= course.ends_on or not used:
+    if today >= course.ends_on or course.closed_at or not used:
         return Burn(used, points, None, None)
     lately = min(PACE_DAYS, (today - first).days + 1)
     pace = sum(days[today - timedelta(days=back)].gpu_hours for back in range(lately)) / lately

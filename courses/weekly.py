@@ -17,7 +17,8 @@ def send_if_due(course: Course) -> None:
         return
     is_ours = Course.objects.filter(pk=course.pk, mailed_on=course.mailed_on).update(mailed_on=monday)
     first, last = monday - timedelta(days=7), monday - timedelta(days=1)
-    if is_ours and course.mailed_on and course.mails_weekly and course.starts_on <= last and first <= course.ends_on:
+    was_running = course.starts_on <= last and first <= course.ends_on and not course.closed_at
+    if is_ours and course.mailed_on and course.mails_weekly and was_running:
         context = {
             "course": course,
             "total": reporting.Span([course], first, last).total,

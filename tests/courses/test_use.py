@@ -144,6 +144,12 @@ def test_the_report_groups_forecasts_and_finds_who_needs_help(app):
         weekly.send_if_due(Course.objects.get())
     assert f"{failing} (3/3)" in course.lead.notices.get(subject__contains="the week of").body
 
+    Course.objects.update(mailed_on=day(-20), closed_at=timezone.now())
+    closed = Course.objects.get()
+    weekly.send_if_due(closed)
+    assert course.lead.notices.filter(subject__contains="the week of").count() == 1
+    assert reporting.burn(closed, reporting.Span([closed], date.min, date.max)).at_end is None
+
 
 def test_a_name_stays_text_in_every_export(app):
     course, name = course_of(app), '=HYPERLINK("x")<b>'
