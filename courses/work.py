@@ -42,11 +42,15 @@ def shell_runs(course: Course) -> QuerySet[PastRun]:
 def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
     """Return what staff see of a job. Of a sweep that is the task asked for, or else the one that was diagnosed."""
     task = logs.task_to_show(job, task)
+    diagnosis = job.task_diagnoses.get(task, job.diagnosis)
+    quoted = logs.logs_of(job, diagnosis.get("task", "")).values() if diagnosis and job.is_batch else ()
+    if any(log.is_fixed and (log.is_appended or _is_shared_outside(course, log)) for log in quoted):
+        diagnosis = diagnosis | {"evidence": []}  # Its lines may be another job's.
     return {
         "job": job,
         "task": task,
         "tasks": retrying.tasks(job),
-        "diagnosis": job.task_diagnoses.get(task, job.diagnosis),
+        "diagnosis": diagnosis,
         "outputs": output_of_job(course, job, task),
     }
 
@@ -79,7 +83,11 @@ def _may_be_anothers(course: Course, log: logs.Log) -> bool:
     later = others.filter(started_at__gte=log.job.started_at).order_by("started_at")[:50]
     if log.path in {each.path for job in later for each in logs.logs_of(job).values()}:
         return True
-    return log.is_overwritten(0) or any(run.account != course.account for run in log.other_writers())
+    return log.is_overwritten(0) or _is_shared_outside(course, log)
+
+
+def _is_shared_outside(course: Course, log: logs.Log) -> bool:
+    return any(run.account != course.account for run in log.other_writers())
 
 
 def _read_log(log: logs.Log) -> Output:

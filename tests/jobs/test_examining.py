@@ -90,6 +90,16 @@ def test_staff_open_each_run_of_a_students_sweep(app):
     assert "run2" in staff.get(address, {"task": 2}).context["outputs"][0].html
 
 
+def test_staff_are_not_shown_another_jobs_lines_as_evidence(app):
+    course = course_of(app)
+    request = {"user": enrol(app, course).user, "cluster_name": course.cluster}
+    start = "#!/bin/bash\n#SBATCH -o all.log --open-mode=append"
+    for key, rest in (("own", "\npython3 -c 'import private_idea'"), ("course", f" -A {course.account}\nfalse")):
+        job = examined(app, submission.request_job(script=f"{start}{rest}\n", key=key, **request), "failed")
+    assert "private_idea" in str(job.diagnosis)
+    assert "private_idea" not in app.browser(course.lead).get(f"/courses/{course.pk}/jobs/{job.pk}/").text
+
+
 @pytest.mark.parametrize(
     ("options", "seconds", "log", "cause"),
     [
