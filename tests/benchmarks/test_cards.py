@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from benchmarks import cards, comparing, reading, running
 from benchmarks.models import Run
-from clusters.gpus import GpuType
+from clusters.gpus import describe
 from clusters.site import Site
 from tests.benchmarks.test_benchmarks import NBODY
 
@@ -34,15 +34,15 @@ CARDS = {
 
 @pytest.mark.parametrize("device", CARDS)
 def test_a_card_fits_its_own_type_and_no_other(device):
-    fitting = [name for name in CARDS.values() if not cards.contradicts(device, GpuType(name, name, None, 1))]
+    fitting = [name for name in CARDS.values() if not cards.contradicts(device, describe(None, name))]
     assert fitting == [CARDS[device]]
 
 
 def test_a_slice_fits_neither_another_size_nor_the_whole_card():
     device = "NVIDIA A100-SXM4-40GB MIG 1g.5gb"
-    assert not cards.contradicts(device, GpuType("1g.5gb", "A100", 5, None))
-    assert cards.contradicts(device, GpuType("3g.20gb", "A100", 20, None))
-    assert cards.contradicts(device, GpuType("a100", "A100", 40, 1))
+    assert not cards.contradicts(device, describe(None, "1g.5gb"))
+    assert cards.contradicts(device, describe(None, "3g.20gb"))
+    assert cards.contradicts(device, describe(None, "a100"))
 
 
 @pytest.mark.parametrize(

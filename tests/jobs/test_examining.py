@@ -12,6 +12,7 @@ from jobs.models import Job
 from schedulers.types import JobStatus, State
 from tests.jobs.test_afterwards import examined
 from tests.support.courses import course_of, enrol
+from tests.support.people import member
 
 CRASH = "python3 -c 'import absent'"
 # As Slurm 24.11 wrote it, for a job with a limit of 10 minutes that it ended after 4:53.
@@ -92,7 +93,7 @@ def test_staff_open_each_run_of_a_students_sweep(app):
 
 def test_staff_are_not_shown_another_jobs_lines_as_evidence(app):
     course = course_of(app)
-    request = {"user": enrol(app, course).user, "cluster_name": course.cluster}
+    request = {"user": enrol(app, course, user=member(app)).user, "cluster_name": course.cluster}
     start = "#!/bin/bash\n#SBATCH -o all.log --open-mode=append"
     for key, rest in (("own", "\npython3 -c 'import private_idea'"), ("course", f" -A {course.account}\nfalse")):
         job = examined(app, submission.request_job(script=f"{start}{rest}\n", key=key, **request), "failed")
