@@ -12,7 +12,6 @@ from jobs.models import Job
 from schedulers.types import JobStatus, State
 from tests.jobs.test_afterwards import examined
 from tests.support.courses import course_of, enrol
-from tests.support.people import member
 
 CRASH = "python3 -c 'import absent'"
 # As Slurm 24.11 wrote it, for a job with a limit of 10 minutes that it ended after 4:53.
@@ -71,7 +70,8 @@ def test_a_large_sweep_is_read_to_its_last_task_within_the_allowance(app, tmp_pa
     assert sum(fetched) <= 2**20
 
 
-def test_tasks_that_share_a_file_are_not_all_blamed_for_one_error(app, alice):
+def test_tasks_that_share_a_file_are_not_all_blamed_for_one_error(app, lab):
+    app.use(lab.site())
     script = f"#SBATCH -a 0-2 -o all.log --open-mode=append\n[[ $SLURM_ARRAY_TASK_ID != 1 ]] || {CRASH}"
     job = examined(app, app.request(script), "failed")
     assert {index: each["cause"] for index, each in job.task_diagnoses.items()} == {"1": "python-module-missing"}
@@ -91,14 +91,17 @@ def test_staff_open_each_run_of_a_students_sweep(app):
     assert "run2" in staff.get(address, {"task": 2}).context["outputs"][0].html
 
 
-def test_staff_are_not_shown_another_jobs_lines_as_evidence(app):
+def test_staff_are_not_shown_another_jobs_lines_as_evidence(app, tmp_path):
     course = course_of(app)
-    request = {"user": enrol(app, course, user=member(app)).user, "cluster_name": course.cluster}
-    start = "#!/bin/bash\n#SBATCH -o all.log --open-mode=append"
-    for key, rest in (("own", "\npython3 -c 'import private_idea'"), ("course", f" -A {course.account}\nfalse")):
-        job = examined(app, submission.request_job(script=f"{start}{rest}\n", key=key, **request), "failed")
+    script = f"#!/bin/bash\n#SBATCH -o all.log --open-mode=append -A {course.account}\nfalse\n"
+    job = submission.request_job(user=enrol(app, course).user, cluster_name=course.cluster, script=script, key="k")
+    (tmp_path / "all.log").write_text("ModuleNotFoundError: No module named 'private_idea'\n")
+    job = ended(app, job, tmp_path, State.FAILED, 5)
+    Job.objects.update(account=course.account)
     assert "private_idea" in str(job.diagnosis)
-    assert "private_idea" not in app.browser(course.lead).get(f"/courses/{course.pk}/jobs/{job.pk}/").text
+    page = app.browser(course.lead).get(f"/courses/{course.pk}/jobs/{job.pk}/").text
+    assert "A Python package is not installed" in page
+    assert "private_idea" not in page
 
 
 @pytest.mark.parametrize(
