@@ -11,7 +11,8 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from accounts.models import AuditEvent, ProblemReport
-from jobs.models import Job
+from clusters import history
+from schedulers.types import JobStatus, State
 from tests.support.people import ask, configure, member, person
 
 
@@ -67,15 +68,20 @@ def test_help_has_the_sites_questions(app):
 
 
 def test_usage_weighs_a_slice_by_its_share(app):
-    job, now = app.until(app.request("#SBATCH --gres=gpu:2\ntrue"), "completed"), timezone.now()
-    times = {"started_at": (now - timedelta(hours=3)).isoformat(), "ended_at": now.isoformat()}
-    Job.objects.update(records=[job.records[0] | times])
+    now, alice = timezone.now(), app.user("alice")
+    app.tick()
+    times = {"started_at": now - timedelta(hours=3), "ended_at": now}
+    history.store(
+        app.cluster, [JobStatus("1", "1", "a", alice.username, State.COMPLETED, gpus={"1g.24gb": 2}, **times)]
+    )
     assert "1 job, 1.5 GPU hours" in app.browser(person(role="admin")).get("/people/?q=alice").text
 
 
 @pytest.mark.parametrize("url", ["/people/", "/inbox/", "/audit/"])
 def test_a_longer_list_costs_no_more_queries(app, url):
     admin, counts = app.browser(person(role="admin")), []
+    member(app)
+    admin.get(url)  # The first visit makes rows that the later ones only read.
     for rows in (1, 5):
         for _ in range(rows):
             ask(app, member(app), title="More")
