@@ -64,8 +64,9 @@ def apply(course: Course, by: User, roster: Roster, drop: set[int]) -> Differenc
         raise ValidationError(_("A course can have %d people. Ask for a second one.") % members.MAX_MEMBERS)
     for member in found.added:
         member.state, member.role, member.invite_at = Member.State.INVITED, Member.Role.STUDENT, timezone.now()
+        member.invite_error = ""
     old = [each for each in found.added if each.pk] + found.changed
-    Member.objects.bulk_update(old, ["name", "section", "state", "role", "invite_at"], batch_size=100)
+    Member.objects.bulk_update(old, ["name", "section", "state", "role", "invite_at", "invite_error"], batch_size=100)
     Member.objects.bulk_create(new, batch_size=500)
     found.absent = [each for each in found.absent if each.pk in drop]
     members.drop(course, by, course.members.filter(pk__in=[each.pk for each in found.absent]))
