@@ -46,9 +46,8 @@ def _run_next(*, takes_retries: bool) -> bool:
     down = set(ClusterState.objects.exclude(error="").values_list("name", flat=True))
     busy = leases.held("provision-")
     free = due.exclude(cluster__in=[name for name in down if f"provision-cluster:{name}" in busy])
-    for account_id, user_id, cluster_name in free.order_by("failures", "due_at").values_list("pk", "user", "cluster")[
-        :50
-    ]:
+    first_in_line = free.order_by("failures", "due_at")[:50]
+    for account_id, user_id, cluster_name in first_in_line.values_list("pk", "user", "cluster"):
         names = [f"provision-person:{user_id}", *[f"provision-cluster:{cluster_name}"] * (cluster_name in down)]
         with ExitStack() as stack:
             if busy.isdisjoint(names) and all(stack.enter_context(leases.hold(name)) for name in names):

@@ -103,7 +103,9 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
 
     assert stack.is_healthy("beat")
     done = stack.run("worker", "gpu-portal", "doctor", "--user", "bob", "--mail-to", "admin@example.edu")
-    assert re.findall(r"(?m)^(?:warn|FAIL) +(.*?):", done.stdout) == ["backup"], done.stdout + done.stderr
+    doubts = re.findall(r"(?m)^(?:warn|FAIL) +((?:lab: )?.*?):", done.stdout)
+    # Slurm does not say which card the lab's slices are cut from, and init does not guess.
+    assert doubts == ["backup", "lab: GPU shares"], done.stdout + done.stderr
     assert all(f"ok    {each}" in done.stdout for each in ("proxy for web apps", "lab: shared home", "lab: provision"))
     assert (done.returncode, mailbox.wait_for("admin@example.edu", "A test").get_content().strip()) == (
         0,
