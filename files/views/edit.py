@@ -1,6 +1,7 @@
 """The file editor."""
 
 import posixpath
+import re
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +21,11 @@ from files.views.browse import failure, located
 from jobs.fields import EditorField, exactly
 from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
+
+# The browser keeps no draft of these, since a secret that stands alone looks like any other word.
+_HOLDS_SECRETS = re.compile(
+    r"(?:^|/)\.(?:ssh/|netrc|pgpass|env\b)|(?:credentials|passw(?:or)?ds?|secrets?|token)(?:\.\w+)?$"
+)
 
 
 class EditForm(forms.Form):
@@ -88,6 +94,7 @@ def _page(request: Request, place: Place, path: str, form: EditForm, file: TextF
     form.fields["content"].widget.attrs["data-language"] = language
     folder, name = posixpath.split(path)
     context: dict[str, Any] = {"place": place, "path": path, "form": form, "name": name, "folder": folder, "file": file}
+    context["holds_secrets"] = _HOLDS_SECRETS.search(path)
     context["must_choose"] = request.method == "GET" and file and not file.is_readable
     context["shows_encoding"] = context["must_choose"] or form.data.get("read_as") not in ("utf-8", "", None)
     if file and context["shows_encoding"]:

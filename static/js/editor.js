@@ -33,6 +33,11 @@ function startEditor(area) {
     ],
   });
   exact.value = JSON.stringify(editor.state.doc.toString());
+  // Drafts read and write the text as they do a textarea's, through this field.
+  Object.defineProperty(exact, "editorText", {
+    get: () => editor.state.doc.toString(),
+    set: (insert) => editor.dispatch({ changes: { from: 0, to: editor.state.doc.length, insert } }),
+  });
   const atFirst = exact.value;
   const form = area.form;
   area.replaceWith(editor.dom, exact);
