@@ -128,7 +128,6 @@ class Member(models.Model):
     invite_error = models.TextField(blank=True, help_text="Why the mail server last did not take the invitation.")
     extra_hours = models.FloatField(default=0)
     used_hours = models.FloatField(default=0)
-    dipped_at = models.DateTimeField(null=True, help_text="Since when the count has been below used_hours.")
     told = models.CharField(max_length=64, blank=True, help_text="The latest warning about the budget.")
 
     class Meta:
