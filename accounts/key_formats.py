@@ -11,8 +11,6 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
-from client.text import decode as decode
-
 MAX_BYTES = 32 * 1024
 _MAX_BODY = 3000  # An RSA key of 16384 bits takes 2,764 characters.
 RSA_BITS = range(2048, 16385)

@@ -11,14 +11,12 @@ from django.utils.translation import gettext as _
 
 from client import text
 from files.place import Place
-from jobs.models import Job
 from schedulers.errors import Refused
 from schedulers.shell.disk import Disk, Entry, shown
 
 MAX_LISTED = 20_000
 MAX_TEXT_BYTES = 2**20
 PREVIEW_BYTES = 128 * 1024
-MAX_WRITTEN = 40
 _IMAGES = {b"\x89PNG\r\n": "image/png", b"\xff\xd8\xff": "image/jpeg", b"GIF8": "image/gif"}
 
 
@@ -91,17 +89,6 @@ def disk_use(place: Place, path: str) -> dict[str, object]:
         "size": space and int(space[1]) * 1024,
         "quota": quota.strip(),
     }
-
-
-def written_by(place: Place, job: Job) -> list[tuple[str, str]]:
-    """Files in the job's folder that were last changed while it ran, each with its path from there."""
-    if not (job.statuses and job.started_at and job.ended_at):
-        return []
-    folder, since, until = job.statuses[0].folder, job.started_at.timestamp() - 0.01, job.ended_at.timestamp() + 1
-    command = f"""cd -- "$1" && timeout 5 find . -maxdepth 4 \\( -name '.?*' -o -name __pycache__ -o -name lib \\
-        -o -name venvs \\) -prune -o -type f -newermt @{since:.2f} ! -newermt @{until:.0f} -print0 | head -c 200000"""
-    names = sorted((name[2:] for name in shown(place.run(command, folder).stdout).split("\0")[:-1]), key=_natural)
-    return [(name, posixpath.join(folder, name)) for name in names[:MAX_WRITTEN]]
 
 
 def _natural(name: str) -> str:

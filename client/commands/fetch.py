@@ -10,7 +10,7 @@ from client import following, output
 from client.connection import Json, Portal
 from client.errors import Failure
 
-MOST_LISTED = 40  # Of the files that a job wrote.
+MOST_LISTED = 1000  # Of the files that a job wrote.
 
 
 def run(arguments: Namespace) -> None:
@@ -30,8 +30,9 @@ def run(arguments: Namespace) -> None:
                 there.exists() and not (arguments.replace or filecmp.cmp(there, stage / each, False))
             ):
                 raise Failure(f"{there} is here already, and differs. Add --replace, or --to another folder.", "exists")
+        for each in filter(Path.is_dir, stage.rglob("*")):
+            (target / each.relative_to(stage)).mkdir(parents=True, exist_ok=True)
         for each in names:
-            (target / each).parent.mkdir(parents=True, exist_ok=True)
             (stage / each).replace(target / each)
     if arguments.json:
         output.print_json([str(target / each) for each in names])
@@ -57,6 +58,8 @@ def _wanted(portal: Portal, job: Json, paths: list[str]) -> dict[str, str]:
         raise Failure(f"No file in {job['folder']} was last changed while the job ran. Name the ones that you want.")
     if len(written) >= MOST_LISTED:
         output.say(f"These are the first {MOST_LISTED} files that it wrote. Name a folder to fetch all that is in it.")
+    if any(each.get("is_in_doubt") for each in written):
+        output.say("Another job of yours ran in that folder at the same time, so some of these may be its files.")
     return {each["path"]: each["name"] for each in written}
 
 
@@ -73,7 +76,10 @@ def _download(portal: Portal, cluster: str, path: str, stage: Path, name: str) -
         if is_folder:
             try:
                 with zipfile.ZipFile(file) as archive:
-                    for member in (each for each in archive.infolist() if not each.is_dir()):
+                    for member in archive.infolist():
+                        if member.is_dir():
+                            _inside(stage, member.filename).mkdir(exist_ok=True)
+                            continue
                         with archive.open(member) as source, _inside(stage, member.filename).open("wb") as copy:
                             shutil.copyfileobj(source, copy)
             except zipfile.BadZipFile:

@@ -16,6 +16,7 @@ from accounts import people
 from accounts.web import Request
 from files import changing, reading, uploading
 from files.place import Place, absolute, find
+from jobs import written as written_files
 from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
@@ -102,15 +103,14 @@ def disk_use(request: Request) -> HttpResponse:
 @require_GET
 def written(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    cluster = people.cluster_for(request.user, job.cluster)
-    if cluster is None or not cluster.has_shell or not job.statuses:
+    if job.config is None or not job.is_batch or not job.started_at:
         return HttpResponse()
-    place = Place(request.user, cluster)
+    context: dict[str, Any] = {"place": Place(request.user, job.config)}
     try:
-        found = reading.written_by(place, job)
-    except SchedulerError:
-        found = []
-    return render(request, "files/written.html", {"place": place, "found": found, "folder": job.statuses[0].folder})
+        context["written"] = written_files.find(job)
+    except SchedulerError as error:
+        context["problem"] = error
+    return render(request, "jobs/written.html", context)
 
 
 def upload_limits() -> dict[str, int]:

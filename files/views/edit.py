@@ -68,7 +68,9 @@ def _posted(request: Request, place: Place, path: str) -> HttpResponse:
             file = editing.open_file(disk, target := absolute(disk, path), given["read_as"])
             if "reread" in request.POST or given["encoding"] not in ("", file.encoding):
                 chosen = replace(file, encoding=given["encoding"] or file.encoding)
-                return _page(request, place, path, _read_again(form, file, chosen), chosen)
+                again = _read_again(form, file, chosen)
+                messages.info(request, _("The file was read again, and is not saved yet. Check its text, then save."))
+                return _page(request, place, path, again, chosen)
             if given["version"] != file.version:
                 form.data = {**form.data, "version": file.version}
                 raise Refused(_("The file has changed on the cluster since you opened it. Save again to overwrite it."))

@@ -8,6 +8,7 @@ import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
+from accounts.models import User
 from accounts.provisioning import helper_client, reconciling
 from clusters import snapshots
 from clusters.models import ClusterState
@@ -172,6 +173,7 @@ def test_an_assignment_and_what_the_staff_can_read(app, lab):
     assert [each.get(page).status_code for each in (client, app.browser("chief"))] == [403, 403]
 
     lab.run(f"sacctmgr -i add user {login} account=normal; sleep 0.5")
+    User.objects.filter(cluster_username=login).update(standing_access=True)
     other = app.until(app.request("#SBATCH -A normal\necho private", login), "completed")
     assert staff.get(f"/courses/{course.pk}/jobs/{other.pk}/").status_code == 404
     os.utime(lab.root / f"home/{login}/{course.account}/lab-1/out", (time.time() + 60,) * 2)

@@ -153,7 +153,7 @@ def test_a_template_a_sweep_a_dropped_file_and_a_script_from_disk_in_the_trial(p
     click(page, "Paste or edit a script")
     (tmp_path / "job.sh").write_text("#!/bin/bash\n#SBATCH –J wide\necho from disk\n", "utf-16", newline="\r\n")
     page.get_by_label("Or open a file").set_input_files(tmp_path / "job.sh")
-    expect(page.locator(".problems li")).to_have_count(3)
+    expect(page.locator(".problems li")).to_have_count(2)
     click(page, "Submit job")
     expect(page.get_by_text("Not submitted yet")).to_be_visible()
     click(page, "Use plain hyphens")

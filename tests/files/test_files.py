@@ -209,8 +209,8 @@ def test_the_job_page_links_to_what_the_job_wrote(app, folder):
     job = app.until(
         app.request(f"#SBATCH -D {folder.name} -o log\nmkdir results; sleep 0.1; date >results/a.txt"), "completed"
     )
-    found = folder.client.get(f"/files/written-by/{job.pk}/").context["found"]
-    assert [name for name, _path in found if name != "log"] == ["results/a.txt"]
+    found = folder.client.get(f"/files/written-by/{job.pk}/").context["written"].files
+    assert [each.name for each in found if each.name != "log"] == ["results/a.txt"]
 
 
 def test_links_that_lead_out_of_an_archive_are_left_out_and_listed(trial):
