@@ -41,7 +41,7 @@ def listing(folder: Path) -> dict[str, int]:
     paths = list(islice(_walk(folder, folder, _inherited(folder)), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise Failure(f"The folder has more than {MAX_FILES} files. {_ADVICE}", "too_large")
-    sizes = {}
+    sizes: dict[str, int] = {}
     for path in paths:
         name = path.relative_to(folder).as_posix()
         sizes |= {f"{name}/": 0} if path.is_dir() else {name: path.stat().st_size}

@@ -9,6 +9,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_http_methods
 
@@ -73,7 +74,9 @@ def _posted(request: Request, place: Place, path: str) -> HttpResponse:
                 return _page(request, place, path, again, chosen)
             if given["version"] != file.version:
                 form.data = {**form.data, "version": file.version}
-                raise Refused(_("The file has changed on the cluster since you opened it. Save again to overwrite it."))
+                raise Refused(
+                    gettext("The file has changed on the cluster since you opened it. Save again to overwrite it.")
+                )
             options = {name: given[name] for name in ("crlf", "as_utf8", "is_read_rightly")}
             uploading.save(disk, target, editing.encode(file, given["content"], **options))
     except SchedulerError as error:

@@ -53,7 +53,11 @@ def test_login_resources_and_logout(trial, laptop):
 
 def test_run_streams_the_output_exits_with_the_code_and_fetch_brings_the_results(cli):
     cli.write(
-        {"run.sh": 'ls; echo "$1|$A"; mkdir -p out/deep; echo 7 >out/deep/é; exit 3', "data": "", ".gitignore": "data"}
+        {
+            "run.sh": 'ls; echo "$1|$A"; mkdir -p out/deep out/empty; echo 7 >out/deep/é; exit 3',
+            "data": "",
+            ".gitignore": "data",
+        }
     )
     options = ["--gpus", "2", "--time", "1:30:00", "--memory", "1G", "--env", "A=b=c"]
     done = cli("run", *options, "--", "sh", "run.sh", "--json $(x)", status=3)
@@ -67,6 +71,7 @@ def test_run_streams_the_output_exits_with_the_code_and_fetch_brings_the_results
     (result := cli.folder / "out/deep/é").write_text("mine")
     assert (cli.json("fetch", short, "out", status=1)["code"], result.read_text()) == ("exists", "mine")
     assert (cli.json("fetch", short, "out", "--replace"), result.read_text()) == (["out/deep/é"], "7\n")
+    assert (cli.folder / "out/empty").is_dir()
     assert "does not exist" in cli("fetch", short, "nothing", status=1).stderr
 
 

@@ -1,11 +1,15 @@
 import subprocess
 import sys
+from argparse import Namespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from client import text
+from client.commands import submit
+from client.errors import Failure
+from clusters import site_loading
 
 SCRIPT = "#!/bin/bash\n# {}\npython train.py\n"
 
@@ -47,3 +51,12 @@ def test_the_command_line_starts_without_the_detector_or_django():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "chardet" not in loaded
     assert "django" not in loaded
+
+
+def test_a_guess_is_refused_where_nobody_would_see_it(tmp_path):
+    (tmp_path / "job.sh").write_bytes(SCRIPT.format("café").encode("cp1252"))
+    with pytest.raises(Failure, match=r"Line 2 of .* is not UTF-8"):
+        submit.run(Namespace(file=str(tmp_path / "job.sh")))
+    (tmp_path / "site.toml").write_bytes('name = "Universität"'.encode("cp1252"))
+    with pytest.raises(site_loading.SiteError, match="is not UTF-8"):
+        site_loading.load(tmp_path / "site.toml")

@@ -1,5 +1,6 @@
 """A change to a course does what was meant, and no more."""
 
+import base64
 import io
 import zipfile
 
@@ -9,6 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from accounts import people
 from courses import budgets, lab_hours, members, rights
 from courses.models import Course, Member
+from tests.api.calling import Caller
 from tests.support import eventually
 from tests.support.courses import course_of, enrol, settle
 from tests.support.people import person
@@ -146,3 +148,14 @@ def test_torchrun_as_an_assignment_gets_whole_cards(app, lab):
     assert not job_form.errors
     assert not job_form.choices.offer.stock.type.is_slice
     assert job_form.choices.count == 2
+
+
+def test_the_api_follows_the_same_rules(app, assignment):
+    course, lead = f"courses/{assignment.course.pk}", Caller(assignment.course.lead)
+    assistant = enrol(app, assignment.course, "assistant")
+    lead(f"POST {course}/members", {"email": assistant.email, "section": "B"})
+    assert Member.objects.get(pk=assistant.pk).role == "assistant"
+    change = {"starters": base64.b64encode(zipped({"c.py": "c"}).read()).decode(), "remove": ["out/"]}
+    task = lead(f"PATCH {course}/assignments/{assignment.course.assignments.get().pk}", change)
+    assert task["starters"] == ["a.py", "c.py", "src/b.py"]
+    assert Caller(app.user("chief"))(f"PATCH {course}/terms", {"is_closed": True})["closed_at"]
