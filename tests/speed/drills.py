@@ -1,6 +1,7 @@
 """scripts/test -s tests/speed/drills.py
 
-With 500 students watching throughout, each fault strikes five seconds into a minute in which 300 of them submit.
+With 500 students watching throughout, each fault strikes five seconds into a minute in which 300 of them submit. In the
+two long drills they submit steadily for as long as it lasts, and the portal's figures must stay fresh.
 Nothing is mended by hand: a process that ends is started again, and that is all. DRILLS names some faults, with commas.
 """
 
@@ -11,7 +12,7 @@ import tempfile
 import threading
 import time
 from collections import Counter, defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import pytest
@@ -22,6 +23,7 @@ from tests.support.crowd import Crowd, percentile
 from tests.support.relay import Relay
 
 STUDENTS, SUBMITTING = 500, 300
+HANGING = [f"s{number:03}" for number in range(0, STUDENTS, 25)]
 
 
 @pytest.fixture
@@ -58,6 +60,14 @@ def faults(lab, campus, relay):
         relay.hold_answers = False
 
     @contextmanager
+    def hanging_logins():
+        with ExitStack() as profiles:
+            for name in HANGING:
+                (lab.root / "home" / name / ".bashrc").touch()
+                profiles.enter_context(lab.profile(name, "sleep 100"))
+            yield
+
+    @contextmanager
     def full():
         """And kept so, since PostgreSQL frees files of its own and would go on in their room."""
         is_over = threading.Event()
@@ -88,9 +98,11 @@ def faults(lab, campus, relay):
         "redis": (10, killed("redis")),
         "postgresql": (10, killed("postgresql")),
         "slurmctld": (60, stopped("slurmctld", "runuser -u slurm -- slurmctld")),
-        "slurmdbd": (60, stopped("slurmdbd", "runuser -u slurm -- env LD_LIBRARY_PATH=/lab/lib slurmdbd")),
+        "slurmdbd": (360, stopped("slurmdbd", "runuser -u slurm -- env LD_LIBRARY_PATH=/lab/lib slurmdbd")),
         "sshd": (60, stopped("sshd", "/usr/sbin/sshd")),
         "hang": (60, hung()),
+        "logins": (60, hanging_logins()),
+        "steady": (300, nullcontext()),
         "disk": (45, full()),
         "schedulers": (50, doubled()),
     }
@@ -112,6 +124,26 @@ def forms(fault, count):
         }
 
 
+def watch_freshness(campus, name, seconds):
+    """Twice a second it notes the snapshots' ages, and which of this drill's jobs the portal knows to have ended."""
+    columns = ", ".join(
+        f"extract(epoch FROM now() - {each})::float" for each in ("queue_at", "nodes_at", "history_until")
+    )
+    ended = f"SELECT id, extract(epoch FROM now() - ended_at)::float FROM jobs_job WHERE name LIKE '{name}-%'"
+    ages, known_after, until = [], {}, time.monotonic() + seconds
+    while time.monotonic() < until:
+        ages += campus.query(f"SELECT {columns} FROM clusters_clusterstate WHERE name = 'lab'")
+        known_after = dict(campus.query(f"{ended} AND state IN ('completed', 'failed')")) | known_after
+        time.sleep(0.5)
+    queue, nodes, history = map(max, zip(*ages, strict=True))
+    late = max(known_after.values())
+    print(f"{name}: {len(known_after)} ends, known within {late:.0f} s", end="; ")
+    print(f"at their oldest, the queue was {queue:.0f} s, the nodes {nodes:.0f} s and history {history:.0f} s old")
+    assert queue <= 15
+    assert nodes <= 30
+    assert history <= 240 or name == "slurmdbd"
+
+
 def test_drills(lab, portal, campus):
     relay, site = Relay(lab.ssh_port), lab.site_text()
     far = site[site.index("[[clusters]]") :].replace('name = "lab"', 'name = "far"')
@@ -128,12 +160,15 @@ def test_drills(lab, portal, campus):
     table, wanted, spans, sent = faults(lab, campus, relay), os.environ.get("DRILLS"), {}, 0
     for name in wanted.split(",") if wanted else table:
         seconds, fault = table[name]
-        crowd.submit(list(forms(name, SUBMITTING)), 60)
+        crowd.submit(list(forms(name, SUBMITTING)), max(seconds, 60))
         sent += SUBMITTING
         time.sleep(5)
         struck = time.monotonic()
         with fault:
-            time.sleep(seconds)
+            if seconds > 60:
+                watch_freshness(campus, name, seconds)
+            else:
+                time.sleep(seconds)
         spans[name] = (struck, lifted := time.monotonic())
         eventually(lambda: crowd.is_done, 300)
         failures = [each for each in crowd.answers if each.at > struck - 5 and each.status != "ok"]
@@ -186,5 +221,11 @@ def test_drills(lab, portal, campus):
     assert [each for each in crowd.answers if each.at > settled and each.status != "ok"] == []
     assert campus.query("SELECT name, error FROM clusters_clusterstate WHERE error != ''") == []
     assert campus.query("SELECT job_id, kind FROM jobs_jobevent GROUP BY 1, 2 HAVING count(*) > 1") == []
+    if "logins" in spans:
+        sound = f"name LIKE 'logins-%' AND login != ALL(ARRAY{HANGING})"
+        seconds = campus.query(
+            f"SELECT extract(epoch FROM submitted_at - created_at)::float FROM jobs_job WHERE {sound}"
+        )
+        assert percentile([each for (each,) in seconds]) < 5000 < 1000 * max(waits["logins", "lab"])
     if "hang" in spans:
         assert percentile(waits["hang", "lab"]) < 5000 < percentile(waits["hang", "far"])
