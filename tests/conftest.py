@@ -21,7 +21,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 # Where SQLite and PostgreSQL could part ways: locks, claims, sums over dates, and dumps.
-ON_BOTH = ("test_life.py", "test_requests.py", "test_records.py", "test_use.py", "test_backups.py", "test_queries.py")
+ON_BOTH = (
+    "test_ledger.py",
+    "test_leases.py",
+    "test_life.py",
+    "test_requests.py",
+    "test_records.py",
+    "test_use.py",
+    "test_backups.py",
+    "test_queries.py",
+)
 
 
 @pytest.hookimpl(tryfirst=True)
