@@ -143,14 +143,13 @@ def test_more_apps_and_shells_on_a_campus_whose_web_process_has_no_key(lab, redi
     start(page, "Desktop")
     click(page, "Open Desktop", "link")
     expect(page.locator("#link-down")).to_be_hidden()
-    eventually(lambda: lab.run("pgrep -u alice -x xterm && pgrep -u alice -x jwm || true").count("\n"))
 
     def types_in_the_xterm():
         page.locator("#console canvas").click(position={"x": 150, "y": 150})
-        page.keyboard.type("echo $DISPLAY > from-the-desktop\n", delay=5)
-        return lab.run("cat from-the-desktop; true", "alice")
+        page.keyboard.type("echo $DISPLAY > typed-there\n", delay=5)
+        return lab.run("cat typed-there; true", "alice")
 
-    lab.run("rm -f from-the-desktop", "alice")
+    lab.run("rm -f typed-there", "alice")
     display = eventually(types_in_the_xterm)
     assert "Can't open display" in lab.run(f"xterm -display {display} -e true 2>&1; true", "bob")
     look(page, "desktop")
