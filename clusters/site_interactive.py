@@ -15,6 +15,7 @@ class App(Section):
     command: str = ""
     protocol: Literal["http", "vnc", "terminal", "ssh"] = "http"
     port: int | None = Field(None, ge=1024, le=65535)
+    guards_itself: bool = False
     program: str = Field("", pattern=r"^(\w[\w.-]*)?$")
     packages: list[str] = []
     wants_gpu: bool = True

@@ -35,11 +35,12 @@ def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | No
         unkept = Session.objects.filter(pk=session.pk, kept_at=session.kept_at, was_idle=False)
         countdown = timedelta(minutes=site.countdown_minutes)
         words = {"title": session.title, "span": amounts.say_time(span), "countdown": amounts.say_time(countdown)}
+        unkept.filter(idle_ends_at__gt=now + countdown).update(idle_ends_at=now + countdown)  # The clock was set back.
         if unkept.filter(idle_ends_at=None).update(idle_ends_at=now + countdown):
             subject = _("%(title)s is idle, and ends in %(countdown)s") % words
             body = _("Nothing has happened in it for %(span)s. To keep it, use it or press “Keep it running”.") % words
         elif unkept.filter(idle_ends_at__lte=now).update(was_idle=True):
-            sessions.stop(session)
+            sessions.stop(session, why=_("The portal ended it, because the session had been idle."))
             subject = _("%(title)s was ended, because it was idle") % words
             body = _("What it held is free for others again. The files that you saved are still there.")
         else:

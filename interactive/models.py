@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from accounts.models import User
 from clusters.site import Cluster
+from core import clock
 from interactive import catalog
 from jobs.models import Job
 from schedulers.types import LIVE_STATES, State
@@ -39,15 +40,16 @@ class Session(models.Model):
     typed = models.JSONField(null=True, help_text="The form as it was filled in.")
 
     report = models.JSONField(null=True, help_text="The agent's port and secrets. Null once it has ended.")
+    has_agent = models.BooleanField(default=False, help_text="This release's agent has been put in the home folder.")
     is_ready = models.BooleanField(default=False)
-    trouble = models.TextField(blank=True, help_text="Why the agent could not be reached at the last look.")
+    trouble = models.TextField(blank=True, help_text="Why it could not be reached at the last look.")
     look_at = models.DateTimeField(null=True, default=timezone.now, db_index=True, help_text="Null once it has ended.")
 
     created_at = models.DateTimeField(default=timezone.now)
     kept_at = models.DateTimeField(default=timezone.now, help_text="When its owner last said that it is in use.")
     idle_ends_at = models.DateTimeField(null=True, help_text="The end of the countdown, while there is one.")
     was_idle = models.BooleanField(default=False, help_text="It was ended for that.")
-    was_warned = models.BooleanField(default=False, help_text="Of the time limit.")
+    warned_limit = models.PositiveBigIntegerField(null=True, help_text="The time limit that its owner was warned of.")
     ended_at = models.DateTimeField(null=True, help_text="For a shell. Any other session ends with its job.")
 
     objects = SessionQuerySet.as_manager()
@@ -78,7 +80,7 @@ class Session(models.Model):
 
     @property
     def state(self) -> str:
-        """One of waiting, starting, ready, stopping and ended."""
+        """Return one of waiting, starting, ready, paused, outdated, stopping and ended."""
         job = self.job
         if self.ended_at or (job and job.is_final):
             return "ended"
@@ -86,11 +88,15 @@ class Session(models.Model):
             return "stopping"
         if job and job.state != State.RUNNING:
             return "waiting"
+        if job and job.is_suspended:
+            return "paused"
+        if self.report and not self.report.get("certificate"):
+            return "outdated"  # Its agent cannot encrypt.
         return "ready" if self.is_ready and self.report else "starting"
 
     @property
     def may_soon_be_ready(self) -> bool:
-        is_new = timezone.now() - self.created_at < timedelta(seconds=20)
+        is_new = clock.age(self.created_at) < timedelta(seconds=20)
         return self.state == "starting" or (self.state == "waiting" and is_new)
 
     @property
@@ -110,6 +116,7 @@ class Pass(models.Model):
     session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="passes")
     sign_in = models.ForeignKey(SignIn, on_delete=models.CASCADE, related_name="+")
     ticket = models.CharField(max_length=64, blank=True, db_index=True, help_text="Swapped, once, for the cookie.")
+    browser = models.CharField(max_length=64, blank=True, help_text="The mark of the browser that the ticket is for.")
     cookie = models.CharField(max_length=64, blank=True, db_index=True)
     created_at = models.DateTimeField(default=timezone.now)
 

@@ -9,6 +9,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.contrib.auth import HASH_SESSION_KEY, SESSION_KEY
+from django.db.models import Q
 from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
@@ -37,19 +38,31 @@ def admit(session: Session, sign_in_key: str) -> None:
         session.passes.create(sign_in_id=sign_in_key)
 
 
-def entrance_url(session: Session, sign_in_key: str, path: str) -> str:
-    """Works once, and briefly."""
-    ticket = secrets.token_urlsafe(32)
-    session.passes.exclude(ticket="").filter(created_at__lt=timezone.now() - TICKET_LIFE).delete()
-    session.passes.create(sign_in_id=sign_in_key, ticket=_digest(ticket))
-    return f"{origin_of(session.pk)}{ENTRANCE}?{urlencode({'ticket': ticket, 'next': path})}"
+def mark_of(browser_secret: str) -> str:
+    """Return what names a browser in an address. Its secret is in a cookie of the session's origin, and stays there."""
+    return _digest(browser_secret)
 
 
-def redeem(session_id: UUID, ticket: str) -> str | None:
-    """The value of the cookie."""
+def entrance_url(session: Session, sign_in_key: str, path: str, mark: str) -> str:
+    """Return an address that works once, briefly, for the browser with that mark. One with none is first given one."""
+    query = {"next": path}
+    if re.fullmatch("[0-9a-f]{64}", mark):
+        query["ticket"] = secrets.token_urlsafe(32)
+        session.passes.exclude(ticket="").exclude(_is_fresh()).delete()
+        session.passes.create(sign_in_id=sign_in_key, ticket=_digest(query["ticket"]), browser=mark)
+    return f"{origin_of(session.pk)}{ENTRANCE}?{urlencode(query)}"
+
+
+def redeem(session_id: UUID, ticket: str, browser_secret: str) -> str | None:
+    """Return the value of the pass's cookie. A ticket that another browser shows is spent too."""
     cookie = secrets.token_urlsafe(32)
-    fresh = Pass.objects.filter(session=session_id, ticket=_digest(ticket), created_at__gt=timezone.now() - TICKET_LIFE)
-    return cookie if fresh.update(ticket="", cookie=_digest(cookie)) else None
+    shown = Pass.objects.filter(session=session_id, ticket=_digest(ticket))
+    if browser_secret and shown.filter(_is_fresh(), browser=mark_of(browser_secret)).update(
+        ticket="", cookie=_digest(cookie)
+    ):
+        return cookie
+    shown.delete()
+    return None
 
 
 def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str = "") -> reaching.Target | None:
@@ -77,6 +90,11 @@ def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str 
     if not (session.job or session.inside or catalog.allows_login_shell(cluster)):
         return None
     return reaching.target_of(session) if session.state == "ready" else None
+
+
+def _is_fresh() -> Q:
+    now = timezone.now()
+    return Q(created_at__range=(now - TICKET_LIFE, now + TICKET_LIFE))  # The clock may have been set back.
 
 
 def _digest(secret: str) -> str:

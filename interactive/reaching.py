@@ -2,7 +2,9 @@
 
 import base64
 import io
+import re
 import socket
+import ssl
 import zipfile
 from dataclasses import dataclass
 from functools import cache
@@ -10,10 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from django.utils.translation import gettext as _
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from accounts import credentials
 from clusters.site import Cluster
+from interactive import certificates
 from interactive.agent import wire
 from interactive.models import Session
 from interactive.scripts import LOGS
@@ -31,6 +34,15 @@ class Report(BaseModel):
     token: str = Field("", pattern=r"^([0-9a-f]{48})?$")
     ssh_port: int | None = Field(None, ge=1024, le=65535)
     host_key: str = Field("", pattern=r"^(ssh-ed25519 [A-Za-z0-9+/]{68})?$")
+    certificate: str = ""  # The agent of release 0.1.0 has none, and is never connected to.
+    why_offline: str = Field("", pattern=r"^[^\x00]*$")
+
+    @field_validator("certificate")
+    @classmethod
+    def _is_a_certificate(cls, text: str) -> str:
+        if text and not re.fullmatch(rf"{ssl.PEM_HEADER}[A-Za-z0-9+/=\n]+{ssl.PEM_FOOTER}\n", text):
+            raise ValueError("this is no certificate")
+        return text
 
 
 class Status(BaseModel):
@@ -45,27 +57,47 @@ class Target:
     node: str  # Empty for the login node.
     report: Report
 
-    def open(self, verb: str, shell: Shell | None = None, **request: Any) -> socket.socket:
-        """A worker passes its own shell."""
+    def dial(self, shell: Shell | None = None) -> socket.socket:
+        """Return a connection on which TLS has yet to begin. A worker passes its own shell."""
         if self.node and self.cluster.interactive.direct and self.cluster.transport != "local":
-            connection = tunnels.direct(self.node, self.report.port)
-        else:
-            shell = shell or credentials.web_shell(self.cluster)
-            connection = shell.connect(self.node or "127.0.0.1", self.report.port, as_user=self.login)
-        try:
-            wire.greet(connection, self.report.secret, {"verb": verb, **request})
-        except OSError as error:
-            connection.close()
-            fault = NotListening if isinstance(error, wire.Stranger) else Unavailable
-            raise fault(_("The session does not answer: %s.") % error) from error
+            return tunnels.direct(self.node, self.report.port)
+        shell = shell or credentials.web_shell(self.cluster)
+        return shell.connect(self.node or "127.0.0.1", self.report.port, as_user=self.login)
+
+    def tls(self) -> ssl.SSLContext:
+        return certificates.trusting_only(self.report.certificate)
+
+    def greeting(self, verb: str, **request: Any) -> bytes:
+        """Return the first message, which must be sent only inside TLS."""
+        return wire.encode({"secret": self.report.secret, "verb": verb, **request})
+
+    def open(self, verb: str, shell: Shell | None = None, **request: Any) -> ssl.SSLSocket:
+        with self.dial(shell) as plain:
+            plain.settimeout(wire.GREETING_SECONDS)
+            try:
+                connection = self.tls().wrap_socket(plain)
+                connection.sendall(self.greeting(verb, **request))
+            except ssl.SSLCertVerificationError as error:
+                raise NotListening(_("Another program holds the session's port.")) from error
+            except OSError as error:
+                raise Unavailable(_("The session does not answer: %s.") % error) from error
         return connection
 
     def status(self, shell: Shell, keys: list[str]) -> Status:
-        with self.open("status", shell, keys=keys) as connection:
+        try:
+            return Status.model_validate(self._ask("status", shell, keys=keys))
+        except ValidationError as error:
+            raise Unavailable(_("The session did not say how it is.")) from error
+
+    def stop(self, shell: Shell | None = None) -> None:
+        self._ask("stop", shell)
+
+    def _ask(self, verb: str, shell: Shell | None, **request: Any) -> dict[str, Any]:
+        with self.open(verb, shell, **request) as connection:
             try:
-                return Status.model_validate(wire.receive(connection))
+                return wire.receive(connection)
             except (OSError, ValueError, TypeError, RecursionError) as error:
-                raise Unavailable(_("The session did not say how it is.")) from error
+                raise Unavailable(_("The session does not answer: %s.") % error) from error
 
 
 def target_of(session: Session) -> Target | None:
@@ -87,8 +119,11 @@ def read_report(shell: Shell, session: Session) -> dict[str, Any] | None:
 
 
 def install(shell: Shell, login: str) -> None:
+    """The command holds a private key. No shell shows its command in the process list, and printf is built in."""
     command = f"""
-        mkdir -p {LOGS} && cd .gpu-portal && printf %s {_archive()} | base64 -d >new.$$ && mv -f new.$$ agent.pyz
+        mkdir -p {LOGS} && cd .gpu-portal && umask 077 &&
+        printf %s '{certificates.new_identity().decode()}' >new.$$ && mv -f new.$$ agent.pem &&
+        printf %s {_archive()} | base64 -d >new.$$ && mv -f new.$$ agent.pyz
     """
     result = shell.run(command, as_user=login, timeout=15)
     if result.status:

@@ -1,6 +1,5 @@
 """The batch scripts of sessions, of installing an app, and of running a notebook."""
 
-import posixpath
 import re
 import shlex
 from dataclasses import replace
@@ -15,11 +14,30 @@ START = f"exec {AGENT} --app="
 LOGS = ".gpu-portal/logs"
 MISSING = 127  # As the shell says of a program that it cannot find.
 _OWN_COPY = "~/.gpu-portal/apps/%s"
+# nbconvert's own command saves nothing once a cell fails, and lets any user of the node read the kernel's ports.
+_RUN_NOTEBOOK = f"""type jupyter-nbconvert >/dev/null || exit {MISSING}
+python=$(dirname "$(readlink -f "$(command -v jupyter-nbconvert)")")/python3
+[[ -x $python ]] || python=python3
+exec "$python" -c 'import sys; del sys.path[0]
+import os, tempfile, nbclient, nbformat
+from traitlets.config import Config
+path, number = sys.argv[1:]
+book = nbformat.read(path, as_version=4)
+for cell in book.cells:  # What an earlier run showed must not pass for a result of this one.
+    if cell.cell_type == "code":
+        cell.update(outputs=[], execution_count=None)
+with tempfile.TemporaryDirectory(dir="/tmp") as private:
+    config = Config(KernelManager={{"transport": "ipc", "ip": private + "/kernel"}})
+    try:
+        nbclient.execute(book, cwd=os.path.dirname(os.path.abspath(path)), config=config)
+    finally:
+        nbformat.write(book, f"{{path[:-6]}}-{{number}}.ipynb")' "$notebook" "$SLURM_JOB_ID\""""
 
 
 def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:
     """The agent runs on the node itself, and only the app in the container."""
     words = [START + app.name, *([f"--port={app.port}"] if app.port else [])]
+    words += ["--guards-itself"] * app.guards_itself
     words += ["--loopback"] * (cluster.transport == "local")
     words += [JUPYTER if app.name == JUPYTER and app.protocol == "http" else app.protocol]
     if app.protocol == "ssh":
@@ -63,9 +81,8 @@ def install(recipe: Recipe, app: App) -> Recipe:
 
 def notebook(recipe: Recipe, app: App, path: str) -> Recipe:
     """The result is saved beside the notebook, which stays as it is."""
-    stem = shlex.quote(posixpath.basename(path).removesuffix(".ipynb"))
-    run = f'jupyter-nbconvert --to notebook --execute --output={stem}-"$SLURM_JOB_ID".ipynb -- {shell_path(path)}'
-    return replace(recipe, command="\n".join([_path(app, recipe), run]))
+    lines = [_path(app, recipe), f"notebook={shell_path(path)}", _RUN_NOTEBOOK]
+    return replace(recipe, command="\n".join(lines))
 
 
 def _software(recipe: Recipe, command: str) -> Recipe:

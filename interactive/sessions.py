@@ -19,7 +19,7 @@ from interactive import catalog, reaching, scripts
 from interactive.models import Session
 from jobs import cancelling, submission
 from jobs.models import Job
-from schedulers.errors import Refused, SchedulerError
+from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
 from schedulers.slurm.render import Recipe, render
@@ -45,7 +45,7 @@ def start(
     with transaction.atomic():
         script = script_of(recipe, app, cluster)
         job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key)
-        return adopt(job, app, typed)
+        return adopt(job, app, typed, has_agent=True)
 
 
 def script_of(recipe: Recipe, app: App, cluster: Cluster) -> str:
@@ -53,9 +53,9 @@ def script_of(recipe: Recipe, app: App, cluster: Cluster) -> str:
     return render(scripts.session(plain, app, cluster))
 
 
-def adopt(job: Job, app: App, typed: dict[str, Any] | None = None) -> Session:
+def adopt(job: Job, app: App, typed: dict[str, Any] | None = None, *, has_agent: bool = False) -> Session:
     fields = {"owner_id": job.owner_id, "cluster": job.cluster, "login": job.login, "typed": typed}
-    fields |= {"app": app.name, "title": app.title[:200], "protocol": app.protocol}
+    fields |= {"app": app.name, "title": app.title[:200], "protocol": app.protocol, "has_agent": has_agent}
     return Session.objects.get_or_create(job=job, defaults=fields)[0]
 
 
@@ -113,15 +113,20 @@ def keep_alive(session: Session) -> None:
     Session.objects.filter(pk=session.pk).update(kept_at=timezone.now(), idle_ends_at=None)
 
 
-def stop(session: Session) -> None:
+def stop(session: Session, why: str = "") -> None:
     """For a shell in a batch job, the job goes on. Raises SchedulerError if that shell cannot be reached."""
     if session.job_id:
-        cancelling.ask_to_cancel(Job.objects.filter(pk=session.job_id))
+        cancelling.ask_to_cancel(Job.objects.filter(pk=session.job_id), why=why)
         return
-    if target := reaching.target_of(session):
+    target = reaching.target_of(session)
+    close(session)  # Whatever its agent does, the user can then open another.
+    try:
         with suppress(NotListening):
-            target.open("stop").close()
-    close(session)
+            if target:
+                target.stop()
+    except SchedulerError as error:
+        words = _("The shell is closed, but what runs in it may go on for half an hour. %s")
+        raise Unavailable(words % error) from error
 
 
 def close(session: Session) -> None:
@@ -146,7 +151,7 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
         program = f'exec srun --jobid={session.inside} --overlap --nodes=1 --ntasks=1 --pty "${{SHELL:-bash}}" -i'
     reaching.install(shell, session.login)
     log = f"{scripts.LOGS}/shell.out"
-    options = f"--name={name} --loopback --unwatched={UNWATCHED_SECONDS}"
+    options = f"--name={name} --loopback --unwatched={UNWATCHED_SECONDS}{'' if session.inside else ' --no-job'}"
     command = f"""{CLEAN_ENVIRONMENT}
         $(command -v setsid) {scripts.AGENT} {options} terminal {shlex.quote(program)} </dev/null >{log} 2>&1 3<&- &
         for _ in {{1..200}}; do [[ -f .gpu-portal/sessions/{name}.json ]] && exit; kill -0 $! || break; sleep 0.05; done

@@ -13,6 +13,7 @@ from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
 from clusters.queries import written_once
 from clusters.site import Cluster
+from core import clock
 from interactive import catalog, idleness, reaching, scripts, sessions
 from interactive.models import Session
 from jobs import amounts
@@ -21,19 +22,18 @@ from schedulers.errors import SchedulerError
 from schedulers.shell import Shell
 from schedulers.shell.tunnels import NotListening
 
-LEASE = timedelta(seconds=60)
+LOST_AFTER = timedelta(seconds=20)  # A look that has not ended by then, as with a killed worker, is asked for again.
 SOON, SLOWLY, ROUTINE = timedelta(), timedelta(seconds=5), timedelta(seconds=30)
 EAGER_FOR = timedelta(seconds=90)
 AHEAD_OF_THE_POLLER = timedelta(seconds=15)
-_due = written_once(lambda now: Session.objects.filter(look_at__lte=now).only("pk")[:500])
 
 
 def sweep() -> None:
     _adopt_copies()
-    now = timezone.now()
-    for session in _due(now):
-        if Session.objects.filter(pk=session.pk, look_at__lte=now).update(look_at=now + LEASE):
-            enqueue("look_at_session", session.pk)
+    due = Session.objects.filter(clock.due("look_at", ROUTINE))
+    for session_id in due.order_by("look_at").values_list("pk", flat=True)[:500]:
+        if due.filter(pk=session_id).update(look_at=timezone.now() + LOST_AFTER):
+            enqueue("look_at_session", session_id)
 
 
 def look(session_id: str) -> None:
@@ -43,19 +43,17 @@ def look(session_id: str) -> None:
     if session.state == "ended" or session.config is None:
         sessions.close(session)
         return
-    trouble = ""
+    _warn_of_the_limit(session)  # This comes first, so that a login that hangs cannot delay it.
     try:
-        _look(session, session.config)
+        trouble = _look(session, session.config)
     except SchedulerError as error:
         trouble = str(error)
         idleness.call_off(session)
         if isinstance(error, NotListening) and not session.job:
             sessions.close(session)
-    _warn_of_the_limit(session)
+    pause = _pause(session, has_just_failed=bool(trouble and not session.trouble))
     unended = Session.objects.filter(pk=session.pk).exclude(look_at=None)
-    unended.update(
-        trouble=trouble, look_at=timezone.now() + _pause(session, has_just_failed=bool(trouble and not session.trouble))
-    )
+    unended.update(trouble=trouble, look_at=timezone.now() + pause)
 
 
 def look_soon(session_id: object) -> None:
@@ -63,81 +61,113 @@ def look_soon(session_id: object) -> None:
     Session.objects.filter(pk=str(session_id), look_at__gt=timezone.now()).update(look_at=timezone.now())
 
 
-def _look(session: Session, cluster: Cluster) -> None:
+def _look(session: Session, cluster: Cluster) -> str:
+    """Return why the session cannot be reached, or nothing."""
     shell, job = connections.shell(cluster), session.job
-    if session.state == "waiting" and job:
-        if session.is_ready:  # Requeued.
-            _save(session, is_ready=False, report=None, idle_ends_at=None, was_warned=False)
-        is_just_sent = job.submitted_at and timezone.now() - job.submitted_at < AHEAD_OF_THE_POLLER
-        if is_just_sent and job.remote_id and _reread(session, cluster):
-            polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
-        return
     if session.state == "stopping":
-        return
+        return ""
+    if session.state == "waiting" and job:
+        _look_at_waiting(session, job, cluster)
+        return ""
     if (session.protocol == "ssh" or not job) and people.cluster_for(session.owner, cluster.name) is None:
         _withdraw(session, shell)
-        return
+        return ""
+    if session.state == "paused":  # Its agent is frozen too, and the time is not its owner's idleness.
+        sessions.keep_alive(session)
+        return ""
     if snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
         idleness.call_off(session)
-        return
-    if session.report is None or session.trouble:
+        return session.trouble
+    if session.state == "outdated":
+        _give_up(session)
+    if job and (session.report is None or session.trouble or session.state == "outdated"):
         _reread(session, cluster)
     if (target := reaching.target_of(session)) is None:
-        if not job and not _is_fresh(session):
+        if session.report or _is_fresh(session):
+            return ""
+        if not job:
             sessions.close(session)
-        return
-    status = target.status(
-        shell, [key.line for key in session.owner.keys.usable()] if session.protocol == "ssh" else []
-    )
+        return _("Its job has not reported in. A login script may hang, or the node may not share your home folder.")
+    keys = [key.line for key in session.owner.keys.usable()] if session.protocol == "ssh" else []
+    status = target.status(shell, keys)
     if status.is_up and not session.is_ready:
         _save(session, is_ready=True, kept_at=timezone.now())
-    if job and session.is_ready:
+    if job:
         idleness.judge(session, job, cluster, status.idle_seconds)
+    if status.is_up or (not session.is_ready and _is_fresh(session)):
+        return ""
+    return _("%s takes no connections. The job's output may say why.") % session.title
+
+
+def _look_at_waiting(session: Session, job: Job, cluster: Cluster) -> None:
+    if session.is_ready:  # Requeued.
+        _save(session, is_ready=False, report=None, idle_ends_at=None, warned_limit=None)
+    if not session.has_agent and not snapshots.state(cluster).error:
+        reaching.install(connections.shell(cluster), session.login)
+        _save(session, has_agent=True)
+    if clock.age(job.submitted_at) < AHEAD_OF_THE_POLLER and job.remote_id and _reread(session, cluster):
+        polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
+
+
+def _give_up(session: Session) -> None:
+    """The portal does not talk to an agent that cannot encrypt. A job is left to run, since it may be at work."""
+    if not session.job:
+        sessions.close(session)
+    elif session.is_ready:
+        _save(session, is_ready=False, idle_ends_at=None)
+        subject = _("%s can no longer be opened") % session.title
+        body = _("It began before the portal was upgraded. Its job goes on until you stop it or its time is up.")
+        notify(session.owner, subject, body, path=session.get_absolute_url())
 
 
 def _withdraw(session: Session, shell: Shell) -> None:
     """Only this cuts SSH, which does not pass the proxy. The agent is told too, as the account may be shut already."""
     target = reaching.target_of(session)
     if session.job:
-        sessions.stop(session)
+        sessions.stop(session, why=_("The portal ended it, because your access to the cluster has ended."))
     else:
         sessions.close(session)
     if target:
-        target.open("stop", shell).close()
+        target.stop(shell)
 
 
 def _reread(session: Session, cluster: Cluster) -> bool:
     """True if there is a new report. The last may have been left by an earlier job with the same number."""
     report = reaching.read_report(connections.shell(cluster), session)
-    is_new = report is not None and report != session.report
-    if is_new and session.job:
-        _save(session, report=report, is_ready=False)
-    return is_new
+    if report is None or report["secret"] == (session.report or {}).get("secret"):
+        return False
+    if session.report:  # The job was run anew, perhaps between two polls.
+        _save(session, warned_limit=None, idle_ends_at=None)
+    _save(session, report=report, is_ready=False)
+    return True
 
 
 def _is_fresh(session: Session) -> bool:
-    return timezone.now() - ((session.job and session.job.started_at) or session.created_at) < EAGER_FOR
+    return clock.age((session.job and session.job.started_at) or session.created_at) < EAGER_FOR
 
 
 def _pause(session: Session, *, has_just_failed: bool) -> timedelta:
-    if session.state != "ready":
-        return SOON if _is_fresh(session) else SLOWLY
+    if session.state != "ready" and (session.state != "outdated" or _is_fresh(session)):
+        return SOON if _is_fresh(session) and session.state != "paused" else SLOWLY
     site = session.config.interactive if session.config else None
     brief = timedelta(minutes=min(site.idle_minutes or 60, site.countdown_minutes) / 2) if site else ROUTINE
     return min(SLOWLY if has_just_failed else ROUTINE, brief)
 
 
 def _warn_of_the_limit(session: Session) -> None:
-    left = session.job and session.job.time_left
-    unwarned = Session.objects.filter(pk=session.pk, was_warned=False)
-    if left and session.state == "ready" and session.is_nearly_over and unwarned.update(was_warned=True):
-        subject = _("%(title)s ends in %(left)s") % {"title": session.title, "left": amounts.say_time(left)}
+    """Each limit gets one warning, so a session that is extended is warned again."""
+    job = session.job
+    if not (job and job.time_left and session.state in ("ready", "outdated") and session.is_nearly_over):
+        return
+    unwarned = Session.objects.filter(pk=session.pk).exclude(warned_limit=job.time_limit_minutes)
+    if unwarned.update(warned_limit=job.time_limit_minutes):
+        subject = _("%(title)s ends in %(left)s") % {"title": session.title, "left": amounts.say_time(job.time_left)}
         notify(session.owner, subject, _("Its time is nearly up. Save your work."), path=session.get_absolute_url())
 
 
 @written_once
 def _copies(since: datetime) -> QuerySet[Job]:
-    return Job.objects.live().filter(created_at__gt=since, session=None, script__contains=scripts.START)[:50]
+    return Job.objects.live().filter(created_at__gt=since, session=None, script__contains=scripts.START)
 
 
 def _adopt_copies() -> None:

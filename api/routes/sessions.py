@@ -49,7 +49,8 @@ class SessionIn(Input):
 
 class SessionOut(Schema):
     id: UUID
-    state: str = Field(description="waiting, starting, ready, stopping or ended.")
+    state: str = Field(description="waiting, starting, ready, paused, outdated, stopping or ended.")
+    trouble: str = Field(description="Why the portal cannot reach it just now, or empty.")
     title: str
     app: str
     cluster: str

@@ -1,6 +1,7 @@
 """The agent's command line, its listener, and the requests that it answers."""
 
 import argparse
+import hmac
 import json
 import os
 import secrets
@@ -11,9 +12,9 @@ import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
-from typing import Any, Callable, Dict, Optional
+from typing import Any, Callable, Dict, List, Optional
 
-from . import jump, wire
+from . import jump, tls, wire
 from .server import Server
 from .sshd import Sshd
 from .terminal import Terminal
@@ -25,20 +26,22 @@ REPORTS = os.path.join(HOME, "sessions")
 class Agent:
     def __init__(self, options: argparse.Namespace, folder: str) -> None:
         self.secret = secrets.token_hex(24)
+        self._identity = tls.Identity(os.path.join(HOME, "agent.pem"), folder)
         self._options = options
         self._began = time.monotonic()
         self._lock = threading.Lock()
         self.terminal = Terminal(["bash", "-c", options.command]) if options.kind == "terminal" else None
         self.sshd = Sshd(HOME, folder) if options.kind == "ssh" else None
-        self.server = (
-            None if self.terminal or self.sshd else Server(options.command, options.kind, options.port, folder)
-        )
+        self.server = None
+        if not (self.terminal or self.sshd):
+            self.server = Server(options.command, options.kind, options.port, folder, options.guards_itself)
 
     def listen(self) -> Dict[str, Any]:
         """Returns what the portal needs to connect."""
-        report = {"secret": self.secret, "port": self._accept(self._answer)}
+        report = {"secret": self.secret, "certificate": self._identity.certificate, "port": self._accept(self._answer)}
         if self.server:
-            report.update(token=self.server.token)
+            network = self.server.network
+            report.update(token=self.server.token, why_offline=network.why_offline if network else "")
         if self.sshd:
             node = "127.0.0.1" if self._options.loopback else os.environ["SLURMD_NODENAME"]
             report.update(ssh_port=self._accept(self.sshd.serve), host_key=self.sshd.host_key, node=node)
@@ -57,13 +60,22 @@ class Agent:
                     time.sleep(0.2)  # For its viewers to be sent the rest.
                     return 0 if self.terminal.has_been_used else self.terminal.leave_last_words()
 
+    def end_shell(self) -> None:
+        """The number of a shell that ended long ago may be another process's by now."""
+        if (
+            self.terminal
+            and not self._options.no_job
+            and (self._options.kind == "terminal" or not self.terminal.has_ended)
+        ):
+            self.terminal.end()
+
     def _accept(self, serve: Callable[[socket.socket], None]) -> int:
         listener = socket.socket()
         listener.bind(("127.0.0.1" if self._options.loopback else "", 0))
         listener.listen(256)
 
         def each(client: socket.socket) -> None:
-            with client, suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+            with client, suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 serve(client)
 
@@ -77,8 +89,12 @@ class Agent:
         wire.in_background(forever)
         return int(listener.getsockname()[1])
 
-    def _answer(self, client: socket.socket) -> None:
-        request = wire.welcome(client, self.secret)
+    def _answer(self, peer: socket.socket) -> None:
+        client = tls.Connection(peer, self._identity, wire.GREETING_SECONDS)
+        request = wire.receive(client)
+        if not hmac.compare_digest(request["secret"], self.secret):
+            return
+        client.admit()
         if request["verb"] == "app" and self.server:
             self.server.relay(client)
         elif request["verb"] == "terminal":
@@ -87,9 +103,13 @@ class Agent:
             if self.sshd:
                 self.sshd.allow(request["keys"])
             is_up = not self.server or self.server.is_up()
-            client.sendall(wire.encode({"is_up": is_up, "idle_seconds": self._idle_seconds() if is_up else None}))
+            client.sendall(wire.encode({"is_up": is_up, "idle_seconds": self._idle_seconds(is_up)}))
         elif request["verb"] == "stop":
-            os.kill(os.getpid(), signal.SIGTERM)
+            try:
+                client.sendall(wire.encode({}))
+            finally:
+                os.kill(os.getpid(), signal.SIGTERM)
+        client.finish()
 
     def _shell(self) -> Terminal:
         with self._lock:
@@ -97,8 +117,10 @@ class Agent:
                 self.terminal = Terminal([os.environ.get("SHELL") or "bash", "-i"])
             return self.terminal
 
-    def _idle_seconds(self) -> Optional[float]:
-        quiet = [part.idle_seconds() for part in (self.server, self.sshd) if part]
+    def _idle_seconds(self, is_up: bool) -> Optional[float]:
+        quiet: List[Optional[float]] = [self.sshd.idle_seconds() if self.sshd else time.monotonic() - self._began]
+        if self.server:  # An app that takes no connections cannot be asked, and nobody can be using it.
+            quiet.append(self.server.idle_seconds() if is_up else time.monotonic() - self.server.used_at)
         quiet.append(time.monotonic() - (self.terminal.typed_at if self.terminal else self._began))
         known = [each for each in quiet if each is not None]
         return min(known) if len(known) == len(quiet) else None
@@ -110,9 +132,11 @@ def main() -> None:
     parser.add_argument("command", nargs="?", default="")
     parser.add_argument("--app", help="its name in the portal")
     parser.add_argument("--port", type=int, default=0, help="where the app listens, if that is fixed")
+    parser.add_argument("--guards-itself", action="store_true", help="leave the app's port on the node's network")
     parser.add_argument("--name", default=os.environ.get("SLURM_JOB_ID"), help="of the file that it reports in")
     parser.add_argument("--loopback", action="store_true", help="take connections from this machine only")
     parser.add_argument("--unwatched", type=float, default=0, help="end after this many seconds with no viewer")
+    parser.add_argument("--no-job", action="store_true", help="let what was started with nohup outlive the shell")
     options = parser.parse_args()
     if options.kind == "jump":
         return jump.run(REPORTS)
@@ -121,6 +145,7 @@ def main() -> None:
     with ExitStack() as held:
         # Not under TMPDIR: a socket's path must be short, and containers see /tmp.
         agent = Agent(options, held.enter_context(tempfile.TemporaryDirectory(prefix="gpu-portal-", dir="/tmp")))
+        held.callback(agent.end_shell)
         path = os.path.join(REPORTS, f"{options.name}.json")
         with tempfile.NamedTemporaryFile("w", dir=REPORTS, delete=False) as draft:
             json.dump(agent.listen(), draft)

@@ -1,4 +1,4 @@
-"""The session's app: a program that listens on a socket in a private folder, or on a port of the node's loopback."""
+"""The session's app: a program that listens on a socket in a private folder, or on a port of a private network."""
 
 import calendar
 import http.client
@@ -13,19 +13,23 @@ import time
 from contextlib import suppress
 from typing import Any, List, Optional
 
-from .wire import copy, in_background
+from .network import PrivateNetwork
+from .tls import Connection
+from .wire import NOT_PRIVATE, copy, in_background
 
 # What a person sends, as against what their browser asks for by itself.
 _BY_HAND = {"jupyter": (b"PUT /api/contents",), "vnc": (b"\x04", b"\x05", b"\x06", b"\xff"), "http": (b"",)}
 
 
 class Server:
-    def __init__(self, command: str, kind: str, port: int, folder: str) -> None:
+    def __init__(self, command: str, kind: str, port: int, folder: str, guards_itself: bool) -> None:
         self.kind = kind
         self.token = secrets.token_hex(24)
         self.used_at = time.monotonic()
         self._path = os.path.join(folder, "socket") if not port and re.search(r"\$\{?SOCKET\b", command) else ""
-        with socket.socket() as probe:
+        has_port = not self._path or re.search(r"\$\{?PORT\b", command)
+        self.network = _private_network(folder) if has_port and not guards_itself else None
+        with self._new_socket() as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             try:
                 probe.bind(("127.0.0.1", port))
@@ -36,7 +40,11 @@ class Server:
         with open(token_file, "w") as file:
             file.write(self.token)
         variables = {"PORT": str(self._port), "SOCKET": self._path, "TOKEN_FILE": token_file, "PRIVATE": folder}
-        self.process = subprocess.Popen(["bash", "-c", command], env=dict(os.environ, **variables))
+        self.process = subprocess.Popen(
+            ["bash", "-c", command],
+            env=dict(os.environ, **variables),
+            preexec_fn=self.network.enter if self.network else None,
+        )
 
     def is_up(self) -> bool:
         try:
@@ -45,10 +53,11 @@ class Server:
             return False
         return True
 
-    def relay(self, client: socket.socket) -> None:
+    def relay(self, client: Connection) -> None:
         with self._connect() as app:
-            in_background(copy, app, client)
+            answering = in_background(copy, app, client)
             copy(client, app, self._note_use)
+            answering.join()  # An app may answer before it has read the whole request.
 
     def idle_seconds(self) -> Optional[float]:
         """None where Jupyter does not say."""
@@ -79,10 +88,13 @@ class Server:
                 raise ValueError(response.status)
             return list(json.loads(response.read()))
 
+    def _new_socket(self) -> socket.socket:
+        return self.network.new_socket() if self.network else socket.socket()
+
     def _connect(self) -> socket.socket:
-        if not self._path and _is_anothers(self._port):
+        if not (self._path or self.network) and _is_anothers(self._port):
             raise ConnectionError("another user's program holds the port")
-        connection = socket.socket(socket.AF_UNIX if self._path else socket.AF_INET)
+        connection = socket.socket(socket.AF_UNIX) if self._path else self._new_socket()
         try:
             connection.connect(self._path or ("127.0.0.1", self._port))
         except OSError:
@@ -91,6 +103,18 @@ class Server:
         if not self._path:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return connection
+
+
+def _private_network(folder: str) -> PrivateNetwork:
+    try:
+        return PrivateNetwork(folder)
+    except OSError as error:
+        print(
+            f"The app was not started, because this node cannot keep other users from its port ({error}). An admin can"
+            " allow user and network namespaces, make the app listen on $SOCKET, or set guards_itself for it.",
+            file=sys.stderr,
+        )
+        sys.exit(NOT_PRIVATE)
 
 
 def _is_anothers(port: int) -> bool:

@@ -5,6 +5,7 @@ JSON: {"input": TEXT}, {"size": [ROWS, COLUMNS]}, and {"shown": BYTES} for outpu
 """
 
 import fcntl
+import io
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ import weakref
 from contextlib import suppress
 from typing import List
 
+from .tls import Connection
 from .wire import in_background
 
 KEPT_BYTES = 2**19
@@ -49,13 +51,13 @@ class Terminal:
         in_background(self._record)
         in_background(self._notice_end)
 
-    def attach(self, viewer: socket.socket) -> None:
+    def attach(self, viewer: Connection) -> None:
         unshown = [0]
         with self._changed:
             self.viewers += 1
         in_background(self._show, viewer, unshown)
         try:
-            with viewer.makefile("rb") as lines:
+            with io.BufferedReader(viewer) as lines:
                 for message in map(json.loads, iter(lambda: lines.readline(2**20), b"")):
                     if "input" in message:
                         self._type(message["input"].encode(errors="replace"))
@@ -71,6 +73,17 @@ class Terminal:
                 self.watched_at = time.monotonic()
                 unshown.clear()
                 self._changed.notify_all()
+
+    def end(self) -> None:
+        """End the shell and all that it started, which a scheduler that tracks jobs by process group would miss."""
+        with suppress(OSError, subprocess.TimeoutExpired):
+            self.process.send_signal(signal.SIGHUP)
+            self.process.wait(1)
+        listed = os.listdir("/proc") if sys.platform == "linux" else subprocess.getoutput("ps -A -o pid=").split()
+        for pid in map(int, filter(str.isdigit, listed)):
+            with suppress(OSError):
+                if os.getsid(pid) == self.process.pid:
+                    os.kill(pid, signal.SIGKILL)
 
     def leave_last_words(self) -> int:
         """For a shell that ended before anyone typed: why, into the log. Returns its exit status."""
@@ -106,7 +119,7 @@ class Terminal:
             self.has_ended = True
             self._changed.notify_all()
 
-    def _show(self, viewer: socket.socket, unshown: List[int]) -> None:
+    def _show(self, viewer: Connection, unshown: List[int]) -> None:
         """`unshown` is emptied when the viewer has gone."""
         with self._changed:
             data, sent = b"%d\n" % len(self._kept) + self._kept, self._written

@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 from django.db import close_old_connections
 from django.http import parse_cookie
 
+from interactive.agent.wire import GREETING_SECONDS
 from interactive.reaching import Target
 
 T = TypeVar("T")
@@ -21,8 +22,9 @@ Headers = list[tuple[bytes, bytes]]
 
 # Apart, so that a cluster that does not answer cannot hold up the checks.
 _checking = ThreadPoolExecutor(4, "session-check")
-_connecting = ThreadPoolExecutor(32, "session-connect")
-_THREADS_EACH = 4  # So that one person's frozen node leaves threads for the others.
+# Threads start as they are needed. Only each person's bound counts, so hanging logins use up no shared pool.
+_connecting = ThreadPoolExecutor(10_000, "session-connect")
+_THREADS_EACH = 4
 _turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
@@ -38,11 +40,23 @@ async def from_database(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_checking, _tidily, work)
 
 
-async def connect(target: Target, verb: str) -> socket.socket:
+async def open_stream(target: Target, verb: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
+    """Raises SchedulerError or OSError."""
+    options = tls_options(target)
+    reader, writer = await asyncio.open_connection(sock=await dial(target), limit=2**18, **options)
+    writer.write(target.greeting(verb))
+    return reader, writer
+
+
+def tls_options(target: Target) -> dict[str, Any]:
+    return {"ssl": target.tls(), "server_hostname": "session", "ssl_handshake_timeout": GREETING_SECONDS}
+
+
+async def dial(target: Target) -> socket.socket:
     """Raises SchedulerError."""
     turns = _turns.setdefault(target.login, asyncio.Semaphore(_THREADS_EACH))
     await turns.acquire()
-    opening = asyncio.get_running_loop().run_in_executor(_connecting, _tidily, lambda: target.open(verb))
+    opening = asyncio.get_running_loop().run_in_executor(_connecting, _tidily, target.dial)
 
     def give_way(done: asyncio.Future[socket.socket]) -> None:
         """Only when the thread has ended, even if the browser left long before."""

@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, field
 from uuid import UUID
+from weakref import WeakValueDictionary
 
 from django.db import DatabaseError
 
@@ -22,11 +23,14 @@ class Holder:
     sign_in_key: str = field(default="", repr=False)
 
     async def target(self) -> Target | None:
-        return await from_database(
-            lambda: passes.target_for(self.session_id, cookie=self.cookie, sign_in_key=self.sign_in_key)
-        )
+        """One browser's checks take turns, so that a flood of them does not stand in line before other people's."""
+        async with _turns.setdefault(self, asyncio.Lock()):
+            return await from_database(
+                lambda: passes.target_for(self.session_id, cookie=self.cookie, sign_in_key=self.sign_in_key)
+            )
 
 
+_turns: WeakValueDictionary[Holder, asyncio.Lock] = WeakValueDictionary()
 _watches: dict[Holder, asyncio.Task[None]] = {}
 _waiting = Counter[Holder]()
 

@@ -24,11 +24,21 @@ def cookie_name() -> str:
     return "__Host-gpu-portal-pass" if settings.APPS_URL.startswith("https:") else "gpu-portal-pass"
 
 
+def browser_cookie_name() -> str:
+    """This cookie ties a ticket to the browser that asked for it."""
+    return f"{cookie_name()}-browser"
+
+
+def set_cookie(name: str, value: str) -> tuple[bytes, bytes]:
+    secure = "; Secure" if settings.APPS_URL.startswith("https:") else ""
+    return b"set-cookie", f"{name}={value}; Path=/; HttpOnly; SameSite=Lax{secure}".encode()
+
+
 def inward(scope: Scope, target: Target) -> Headers:
     """The app gets its own token, and never the pass."""
     headers = [(name, value) for name, value in scope["headers"] if name not in _NOT_INWARD]
     cookies = [each.strip() for each in header(scope, b"cookie").split(";")]
-    if kept := "; ".join(each for each in cookies if each and each.partition("=")[0] != cookie_name()):
+    if kept := "; ".join(each for each in cookies if each and not each.startswith(cookie_name())):
         headers.append((b"cookie", kept.encode("latin-1")))
     scheme = settings.APPS_URL.partition(":")[0]
     return [

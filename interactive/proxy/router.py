@@ -1,6 +1,7 @@
 """Decides which requests are the proxy's, and who gets through."""
 
 import re
+import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
 from urllib.parse import parse_qs, quote, urlencode, urlsplit
@@ -12,10 +13,11 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from interactive import passes
-from interactive.proxy import sockets, web
+from interactive.proxy import limits, sockets, web
 from interactive.proxy.common import Receive, Scope, Send, answer, cookie, from_database, header
 from interactive.proxy.guard import Holder
-from interactive.proxy.headers import cookie_name
+from interactive.proxy.headers import browser_cookie_name, cookie_name, set_cookie
+from interactive.reaching import Target
 
 _STREAM = re.compile(r"/sessions/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(terminal|screen)/")
 
@@ -37,26 +39,53 @@ async def _app(session_id: UUID, scope: Scope, receive: Receive, send: Send) -> 
         return await _enter(session_id, scope, send)
     holder = Holder(session_id, cookie=cookie(scope, cookie_name()))
     if target := await holder.target():
-        return await (sockets.to_app if scope["type"] == "websocket" else web.to_app)(
-            holder, target, scope, receive, send
-        )
-    # The portal signs the visitor in and sends the owner back, so a bookmark works.
-    way_in = f"{settings.BASE_URL}{reverse('interactive:open', args=[session_id])}"
+        handler = sockets.to_app if scope["type"] == "websocket" else web.to_app
+        return await _carry(partial(handler, holder), target, scope, receive, send)
     if is_visit:
         path = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        return await answer(scope, send, 303, headers=[(b"location", f"{way_in}?{urlencode({'next': path})}".encode())])
-    return await answer(scope, send, 403, _("Open this session from the portal: %s") % way_in)
+        return await _send_for_a_ticket(session_id, path, scope, send)
+    return await answer(scope, send, 403, _("Open this session from the portal: %s") % _way_in(session_id))
 
 
 async def _enter(session_id: UUID, scope: Scope, send: Send) -> None:
     query = {name: values[0] for name, values in parse_qs(scope["query_string"].decode("latin-1")).items()}
-    value = await from_database(lambda: passes.redeem(session_id, query.get("ticket", "")))
+    path = b"/" + quote(query.get("next", ""), safe="/?&=%+:,;@").lstrip("/").encode()
+    if "ticket" not in query:
+        return await _send_for_a_ticket(session_id, path, scope, send)
+    secret = cookie(scope, browser_cookie_name())
+    value = await from_database(lambda: passes.redeem(session_id, query["ticket"], secret))
     if value is None:
-        return await answer(scope, send, 403, _("This link has been used. Open the session from the portal again."))
-    path = "/" + quote(query.get("next", ""), safe="/?&=%+:,;@").lstrip("/")
-    secure = "; Secure" if settings.APPS_URL.startswith("https:") else ""
-    given = f"{cookie_name()}={value}; Path=/; HttpOnly; SameSite=Lax{secure}"
-    return await answer(scope, send, 303, headers=[(b"location", path.encode()), (b"set-cookie", given.encode())])
+        words = _("This link works once, in the browser that asked for it, with cookies on. Open the session again: %s")
+        return await answer(scope, send, 403, words % _way_in(session_id))
+    return await answer(scope, send, 303, headers=[(b"location", path), set_cookie(cookie_name(), value)])
+
+
+async def _send_for_a_ticket(session_id: UUID, path: bytes, scope: Scope, send: Send) -> None:
+    """The portal signs the visitor in and sends the owner back, so a bookmark works."""
+    secret = cookie(scope, browser_cookie_name())  # Two tabs may be on their way at once.
+    given = [] if secret else [set_cookie(browser_cookie_name(), secret := secrets.token_urlsafe(32))]
+    location = f"{_way_in(session_id)}?{urlencode({'browser': passes.mark_of(secret), 'next': path})}"
+    await answer(scope, send, 303, headers=[(b"location", location.encode()), *given])
+
+
+def _way_in(session_id: UUID) -> str:
+    return f"{settings.BASE_URL}{reverse('interactive:open', args=[session_id])}"
+
+
+async def _carry(
+    handler: Callable[[Target, Scope, Receive, Send], Awaitable[None]],
+    target: Target,
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+) -> None:
+    with limits.place(target.login, scope["type"]) as has_room:
+        if has_room:
+            return await handler(target, scope, receive, send)
+    words = _("You have too many connections to sessions open. Close some of their tabs.")
+    if scope["type"] == "websocket":
+        return await sockets.turn_away(words, receive, send)
+    return await answer(scope, send, 429, words)
 
 
 async def _stream(scope: Scope, receive: Receive, send: Send) -> None:
@@ -67,5 +96,5 @@ async def _stream(scope: Scope, receive: Receive, send: Send) -> None:
         holder = Holder(UUID(found[1]), sign_in_key=cookie(scope, settings.SESSION_COOKIE_NAME))
         if target := await holder.target():
             verb = "terminal" if found[2] == "terminal" else "app"
-            return await sockets.to_stream(holder, target, verb, scope, receive, send)
+            return await _carry(partial(sockets.to_stream, holder, verb), target, scope, receive, send)
     return await answer(scope, send, 403)

@@ -8,12 +8,24 @@ from websockets.asyncio import client
 
 from interactive import watching
 from interactive.proxy import headers
-from interactive.proxy.common import Receive, Scope, Send, answer, connect, first_of, from_database, header
+from interactive.proxy.common import (
+    Receive,
+    Scope,
+    Send,
+    answer,
+    dial,
+    first_of,
+    from_database,
+    header,
+    open_stream,
+    tls_options,
+)
 from interactive.proxy.guard import Holder, until_withdrawn
 from interactive.reaching import Target
 from schedulers.errors import SchedulerError
 
 MAX_MESSAGE_BYTES = 32 * 2**20
+TRY_LATER = 1013
 _LOST = (OSError, websockets.WebSocketException)
 
 
@@ -21,10 +33,19 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
     await receive()
     path = (scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")).decode("latin-1")
     passed = [(name.decode(), value.decode("latin-1")) for name, value in headers.inward(scope, target)]
+
+    class Greeting(client.ClientConnection):
+        def connection_made(self, transport: asyncio.BaseTransport) -> None:
+            """TLS has begun, and the WebSocket's handshake has not."""
+            super().connection_made(transport)
+            self.transport.write(target.greeting("app"))
+
     try:
         app = await client.connect(
-            f"ws://{header(scope, b'host')}/{path.lstrip('/')}",
-            sock=await connect(target, "app"),  # Given a socket, it follows no redirect and uses no proxy.
+            f"wss://{header(scope, b'host')}/{path.lstrip('/')}",
+            **tls_options(target),
+            sock=await dial(target),  # Given a socket, it follows no redirect and uses no proxy.
+            create_connection=Greeting,
             additional_headers=[each for each in passed if not each[0].startswith(("host", "sec-websocket-"))],
             subprotocols=scope.get("subprotocols") or None,
             user_agent_header=None,
@@ -54,11 +75,11 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
         await _close(send, {None: 1008, 1005: 1000, 1006: 1011}.get(app.close_code, app.close_code or 1011))
 
 
-async def to_stream(holder: Holder, target: Target, verb: str, scope: Scope, receive: Receive, send: Send) -> None:
+async def to_stream(holder: Holder, verb: str, target: Target, scope: Scope, receive: Receive, send: Send) -> None:
     await receive()
     try:
-        reader, writer = await asyncio.open_connection(sock=await connect(target, verb))
-    except SchedulerError:
+        reader, writer = await open_stream(target, verb)
+    except (SchedulerError, OSError):
         await from_database(lambda: watching.look_soon(holder.session_id))
         return await answer(scope, send, 502)
 
@@ -80,6 +101,14 @@ async def to_stream(holder: Holder, target: Target, verb: str, scope: Scope, rec
     await _close(send, 1000)
 
 
-async def _close(send: Send, code: int) -> None:
+async def turn_away(reason: str, receive: Receive, send: Send) -> None:
+    """A page cannot learn why a WebSocket was refused, so it is accepted and then closed with the reason."""
+    await receive()
+    with suppress(OSError):
+        await send({"type": "websocket.accept"})
+    await _close(send, TRY_LATER, reason)
+
+
+async def _close(send: Send, code: int, reason: str = "") -> None:
     with suppress(OSError, RuntimeError):  # The browser may have gone first.
-        await send({"type": "websocket.close", "code": code})
+        await send({"type": "websocket.close", "code": code, "reason": reason})

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 from interactive import watching
 from interactive.proxy import headers
-from interactive.proxy.common import Message, Receive, Scope, Send, answer, connect, first_of, from_database, header
+from interactive.proxy.common import Message, Receive, Scope, Send, answer, first_of, from_database, header, open_stream
 from interactive.proxy.guard import Holder, until_withdrawn
 from interactive.reaching import Target
 from schedulers.errors import SchedulerError
@@ -50,7 +50,7 @@ class _Upstream(httpcore.AsyncNetworkBackend):
         )
 
     async def connect_tcp(self, *_address: Any, **_options: Any) -> _Stream:
-        return _Stream(*await asyncio.open_connection(sock=await connect(self._target, "app"), limit=2**18))
+        return _Stream(*await open_stream(self._target, "app"))
 
 
 _upstreams: dict[tuple[object, str], _Upstream] = {}

@@ -14,6 +14,7 @@ from django.views.decorators.http import require_GET, require_POST
 from accounts import people
 from accounts.web import Request
 from interactive import catalog, passes, scripts, sessions, ssh_access, watching
+from interactive.agent import wire
 from interactive.models import Session
 from interactive.views.lookup import own_session
 from jobs.views.guards import needs_shell
@@ -56,8 +57,8 @@ def enter(request: Request, session_id: UUID) -> HttpResponse:
         messages.error(request, _("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))
     else:
         sessions.keep_alive(session)
-        path = request.GET.get("next", "/")[:2000]
-        return redirect(passes.entrance_url(session, request.session.session_key or "", path))
+        path, mark = request.GET.get("next", "/")[:2000], request.GET.get("browser", "")
+        return redirect(passes.entrance_url(session, request.session.session_key or "", path, mark))
     return redirect(session)
 
 
@@ -93,4 +94,5 @@ def stop(request: Request, session_id: UUID) -> HttpResponse:
 def _context(session: Session) -> dict[str, Any]:
     job, app = session.job, catalog.offered(session.config).get(session.app) if session.config else None
     is_missing = bool(job and job.exit_code == scripts.MISSING)
-    return {"session": session, "job": job, "app": app, "is_missing": is_missing}
+    is_not_private = bool(job and job.exit_code == wire.NOT_PRIVATE and session.protocol in ("http", "vnc"))
+    return {"session": session, "job": job, "app": app, "is_missing": is_missing, "is_not_private": is_not_private}

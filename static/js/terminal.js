@@ -1,6 +1,6 @@
 // The browser's end of interactive/agent/terminal.py.
 import { FitAddon, Terminal } from "../vendor/xterm.min.js";
-import { address, keepConnected } from "./reconnecting.js";
+import { keepConnected } from "./reconnecting.js";
 
 const PIECE = /[^]{1,8192}/gu;
 const holder = document.getElementById("console");
@@ -43,11 +43,10 @@ document.getElementById("read-aloud").addEventListener("change", ({ target }) =>
 });
 terminal.focus();
 
-keepConnected((through, cut) => {
-  const own = (socket = new WebSocket(address));
+keepConnected((own, through) => {
+  socket = own;
   let header = "", old;
   own.binaryType = "arraybuffer";
-  own.onclose = cut;
   own.onmessage = ({ data }) => {
     let bytes = new Uint8Array(data);
     if (old === undefined) {

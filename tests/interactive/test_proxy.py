@@ -5,12 +5,14 @@ import os
 import re
 import sys
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 from websockets import ConnectionClosed, InvalidStatus
 
+from interactive.proxy import limits
 from tests.interactive.visitor import Visitor, type_into
 from tests.support.running import Portal
 
@@ -24,6 +26,17 @@ status_calls_per_minute = 600
 name = "echo"
 title = "Echo"
 command = "exec {sys.executable} {Path(__file__).with_name("echo_app.py")}  # on $PORT"
+
+[[clusters.interactive.apps]]
+name = "pour"
+title = "Pour"
+command = '''exec python3 - $PORT <<'END'
+import http.server, sys
+class Pour(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200); self.end_headers(); self.wfile.write(bytes(30_000_000))
+http.server.HTTPServer(("127.0.0.1", int(sys.argv[1])), Pour).serve_forever()
+END'''
 """
 VISIT = {"Sec-Fetch-Dest": "document", "Sec-Fetch-Site": "cross-site"}
 
@@ -81,12 +94,43 @@ def test_a_websocket_keeps_its_protocol_its_kinds_of_message_and_its_close_code(
 
 def test_a_ticket_works_once_for_its_own_session_and_leads_nowhere_else(ada, echoes):
     other = ada.enter(echoes[1])
-    ada.wait(echoes[0])
-    url = ada.pages.get(f"{echoes[0]}open/", params={"next": "//example.org/\\x\r\n"}).headers["Location"]
-    path = "/" + url.split("/", 3)[3]
+    browser, path = ada.ticket(echoes[0], next="//example.org/\\x\r\n")
     assert other.get(path).status_code == 403
-    assert ada.at(url).get(path).headers["Location"] == "/example.org/%5Cx%0D%0A"
-    assert ada.at(url).get(path).status_code == 403
+    assert browser.get(path).headers["Location"] == "/example.org/%5Cx%0D%0A"
+    assert browser.get(path).status_code == 403
+
+
+@pytest.mark.parametrize("has_been_there", [False, True])
+def test_a_ticket_that_is_passed_on_lets_nobody_in(ada, echoes, has_been_there):
+    owner, path = ada.ticket(echoes[0])
+    friend = ada.ticket(echoes[0])[0] if has_been_there else ada.at(f"http://{owner.headers['Host']}")
+    refusal = friend.get(path)
+    assert refusal.status_code == 403
+    assert "in the browser that asked for it" in refusal.text
+    assert owner.get(path).status_code == 403
+
+
+def test_one_persons_sockets_are_limited_and_leave_room_for_others(ada, admin, echoes):
+    app, theirs = ada.enter(echoes[0]), admin.start("terminal")
+    with ExitStack() as held:
+        links = [held.enter_context(ada.socket(app, "/ws")) for _ in range(limits.MAX_OPEN["websocket"])]
+        with ada.terminal(echoes[1]) as one_more, pytest.raises(ConnectionClosed, match="Close some of their tabs"):
+            one_more.recv(10)
+        links[-1].send("still open")
+        assert links[-1].recv(10) == "still open"
+        with admin.terminal(theirs) as terminal:
+            type_into(terminal, "echo $((6 * 7))\n", "42")
+    with ada.terminal(echoes[1]) as terminal:
+        type_into(terminal, "echo $((6 * 7))\n", "42")
+
+
+def test_a_slow_reader_gets_all_of_an_answer_that_ends_with_its_connection(ada):
+    with ada.enter(ada.start("pour")).stream("GET", "/") as reply:
+        received = 0
+        for piece in reply.iter_raw(2**18):
+            received += len(piece)
+            time.sleep(0.01)
+    assert received == 30_000_000
 
 
 def test_a_pass_opens_one_session_from_its_own_pages_only(ada, admin, echoes):
@@ -106,7 +150,7 @@ def test_a_pass_opens_one_session_from_its_own_pages_only(ada, admin, echoes):
         admin.socket(stranger, "/ws")
     way_in = stranger.get("/tree?a=1", headers=VISIT).headers["Location"]
     assert admin.pages.get(way_in).status_code == 404
-    assert urlsplit(ada.pages.get(way_in).headers["Location"]).query.endswith("next=%2Ftree%3Fa%3D1")
+    assert urlsplit(ada.pages.get(way_in).headers["Location"]).query.startswith("next=%2Ftree%3Fa%3D1&ticket=")
 
 
 def test_a_flood_of_output_can_be_interrupted_and_a_long_paste_arrives_whole(ada, echoes):

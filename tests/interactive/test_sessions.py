@@ -14,7 +14,6 @@ from django.utils import timezone
 from accounts import keys
 from accounts.models import User
 from clusters import connections, history, site_loading
-from clusters.site_interactive import Interactive
 from interactive import idleness, reaching, sessions, watching
 from interactive.agent import wire
 from interactive.models import Session
@@ -25,54 +24,11 @@ from schedulers.errors import Refused
 from schedulers.readings import Sample
 from schedulers.shell.ssh import SshShell
 from schedulers.slurm.render import Recipe
+from tests.interactive.driving import SERVER, configure, looked, started, type_into, until
 from tests.support import ROOT, eventually, free_port
 from tests.support.courses import course_of, enrol, run_of, settle
 
 BRIEF = {"idle_minutes": 0.05, "countdown_minutes": 10}
-SERVER = {"name": "files", "title": "Files", "command": "exec python3 -m http.server -b 127.0.0.1 $PORT"}
-
-
-def configure(app, **section):
-    site = app.settings.SITE
-    app.use(
-        site.model_copy(update={"clusters": [app.cluster.model_copy(update={"interactive": Interactive(**section)})]})
-    )
-
-
-def looked(app, session):
-    Session.objects.exclude(look_at=None).update(look_at=timezone.now())
-    watching.sweep()
-    app.tick()
-    return Session.objects.get(pk=session.pk)
-
-
-def until(app, session, check):
-    return eventually(lambda: check(fresh := looked(app, session)) and fresh)
-
-
-def started(app, client, name, state="ready", **fields):
-    response = client.post(f"/sessions/new/{name}/", DEFAULTS | fields)
-    assert response.status_code == 302, response.text
-    return until(app, Session.objects.get(pk=response.url.split("/")[2]), lambda each: each.state == state)
-
-
-def type_into(session, text, answer):
-    with reaching.target_of(session).open("terminal") as terminal:
-        terminal.sendall(json.dumps({"input": text}).encode() + b"\n")
-        shown = b""
-        while answer.encode() not in shown:
-            shown += (data := terminal.recv(4096))
-            assert data, shown
-    return shown.decode()
-
-
-@pytest.fixture
-def on_lab(app, lab):
-    app.use(lab.site())
-    client = app.browser("bob")
-    client.get("/")
-    app.tick()
-    return client
 
 
 @pytest.mark.parametrize(
@@ -129,13 +85,6 @@ def test_two_clicks_make_one_session_and_running_its_job_again_makes_another(app
     assert started(app, alice, "terminal", **fields) == session
     assert type_into(session, "echo ${PWD##*/}!\n", "it's $(odd)!")
     assert (home / f".gpu-portal/sessions/{session.job.remote_id}.json").stat().st_mode & 0o077 == 0
-    with socket.create_connection(("127.0.0.1", session.report["port"])) as knock, pytest.raises(wire.Stranger):
-        wire.greet(knock, "0" * 48, {"verb": "terminal"})
-    with socket.create_connection(("127.0.0.1", session.report["port"])) as knock:
-        knock.sendall(b"0" * 64 + wire.encode({"verb": "terminal"}))
-        assert len(knock.recv(64, socket.MSG_WAITALL)) == 64
-        with pytest.raises(ConnectionError):
-            wire.receive(knock)
 
     Job.objects.update(started_at=timezone.now() - timedelta(minutes=4))
     for _twice in range(2):
@@ -188,9 +137,9 @@ def test_a_busy_kernel_is_use_and_a_jupyter_that_does_not_answer_is_no_reading(a
     target, shell = reaching.target_of(session), connections.shell(app.cluster)
     ask = f"curl -s --unix-socket /tmp/gpu-portal-*/socket -H 'Authorization: token {target.report.token}'"
     kernel = json.loads(lab.run(f"{ask} -XPOST http://localhost/api/kernels", "bob"))["id"]
-    run = f"""c = BlockingKernelClient(); c.load_connection_file(find_connection_file("kernel-{kernel}.json"))
+    run = f"""c = BlockingKernelClient(); c.load_connection_file(*glob.glob("/tmp/gpu-portal-*/kernel-{kernel}.json"))
 c.wait_for_ready(); time.sleep(1); c.execute("import time; time.sleep(3)"); time.sleep(0.5)"""
-    lab.run("/opt/notebooks/bin/python -", "bob", stdin=f"import time; from jupyter_client import *\n{run}")
+    lab.run("/opt/notebooks/bin/python -", "bob", stdin=f"import glob, time; from jupyter_client import *\n{run}")
     time.sleep(1)
     assert target.status(shell, []).idle_seconds < 0.01
     eventually(lambda: target.status(shell, []).idle_seconds > 1)
@@ -278,7 +227,24 @@ def test_a_notebook_runs_as_a_batch_job_and_is_saved_beside_itself(app, lab, on_
     assert "/sessions/notebook/" in on_lab.get("/files/entry/", {"path": "work/-it's v1.2.ipynb"}).text
     on_lab.post("/sessions/notebook/", fields | {"notebook": "-it's v1.2.ipynb"})
     job = app.until(Job.objects.get(), "completed", "failed")
+    assert job.state == "completed"
     assert "on 0,1" in (lab.root / f"home/bob/work/-it's v1.2-{job.remote_id}.ipynb").read_text()
+
+
+def test_a_notebook_whose_cell_fails_is_saved_as_far_as_it_ran(app, lab, on_lab):
+    earlier = [{"output_type": "stream", "name": "stdout", "text": "from an earlier run"}]
+    cell = {"cell_type": "code", "metadata": {}, "outputs": earlier, "execution_count": 1}
+    sources = ["print(6 * 7, get_ipython().kernel.parent.transport)", "1 / 0", "print('never')"]
+    cells = [cell | {"id": str(number), "source": source} for number, source in enumerate(sources)]
+    book = json.dumps({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": cells})
+    lab.run("cat >fails.ipynb", "bob", stdin=book)
+    on_lab.post("/sessions/notebook/", DEFAULTS | {"notebook": "fails.ipynb"})
+    job = app.until(Job.objects.get(), "completed", "failed")
+    first, second, third = json.loads((lab.root / f"home/bob/fails-{job.remote_id}.ipynb").read_text())["cells"]
+    assert job.state == "failed"
+    assert first["outputs"][0]["text"] == ["42 ipc\n"]
+    assert second["outputs"][0]["ename"] == "ZeroDivisionError"
+    assert third["outputs"] == []
 
 
 @pytest.mark.parametrize(

@@ -38,11 +38,18 @@ class Visitor:
             base_url=self.portal.url, headers={"Host": urlsplit(url).netloc}, trust_env=False, timeout=60
         )
 
-    def enter(self, page):
+    def ticket(self, page, **query):
+        """This browser at the session's origin, and the path there that holds its ticket."""
         self.wait(page)
-        url = self.pages.get(f"{page}open/").headers["Location"]
+        url = self.pages.get(f"{page}open/", params=query).headers["Location"]
         client = self.at(url)
-        client.headers["Cookie"] = client.get("/" + url.split("/", 3)[3]).headers["Set-Cookie"].partition(";")[0]
+        marked = client.get("/" + url.split("/", 3)[3])
+        client.headers["Cookie"] = marked.headers["Set-Cookie"].partition(";")[0]
+        return client, "/" + self.pages.get(marked.headers["Location"]).headers["Location"].split("/", 3)[3]
+
+    def enter(self, page):
+        client, path = self.ticket(page)
+        client.headers["Cookie"] += "; " + client.get(path).headers["Set-Cookie"].partition(";")[0]
         return client
 
     def socket(self, client, path, origin=None, **options):

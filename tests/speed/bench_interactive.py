@@ -140,10 +140,12 @@ def test_the_proxy(lab, portal):
         spans = [timed(lambda: alice.pages.get("/").raise_for_status()) * 1000 for _ in range(100)]
         return statistics.median(spans), statistics.quantiles(spans, n=20)[-1]
 
+    bob = Visitor(portal, portal.last_line("link", "bob", "--create"))  # One person may hold 100 sockets.
+    bob.wait(bobs_page := bob.start("terminal"))
     alone = page_ms()
     with ExitStack() as held:
         kernels = [held.enter_context(alice.socket(jupyter, channels, max_queue=None)) for _ in range(100)]
-        terminals = [held.enter_context(alice.terminal(page)) for _ in range(100)]
+        terminals = [held.enter_context(bob.terminal(bobs_page)) for _ in range(100)]
         time.sleep(25)  # Past a keep-alive ping, and many checks of the pass.
         crowded = page_ms()
         for link in kernels:
