@@ -36,6 +36,9 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, patch]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [create, patch]
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, create, patch, delete]
@@ -63,10 +66,10 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - apiGroups: ["", batch]
+      - apiGroups: ["", batch, networking.k8s.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [namespaces, resourcequotas, configmaps, pods, jobs]
+        resources: [namespaces, resourcequotas, configmaps, pods, jobs, networkpolicies]
   matchConditions:
     - name: from-the-portal
       expression: request.userInfo.username == "system:serviceaccount:gpu-portal-system:gpu-portal"

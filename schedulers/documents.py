@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from schedulers import text as texts
+from client import text as texts
 from schedulers.errors import Refused
 
 MAX_CHARACTERS = 64 * 1024
@@ -29,7 +29,7 @@ def normalise(source: str | bytes) -> str:
     """The text of a file however it was saved, as it is previewed and stored."""
     if len(source) <= 4 * MAX_CHARACTERS + 4:
         text = texts.decode(source) if isinstance(source, bytes) else source
-        text = re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
+        text = re.sub(r"(?<!\r)\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
         if len(text) <= MAX_CHARACTERS:
             return text
     raise Refused(f"The YAML is over {MAX_CHARACTERS // 1024} KiB. Move code and data out of it.", field="script")
@@ -115,7 +115,7 @@ class _Builder:
             for other in value if isinstance(value, list) else [value]:
                 if not isinstance(other, dict):
                     raise _at(line, "<< takes a mapping, or a list of them.")
-                merged = other | merged
+                merged |= {name: each for name, each in other.items() if name not in merged}
         return merged | own
 
     def _alias(self, event: Any, depth: int) -> Any:

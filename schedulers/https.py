@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from schedulers import text
+from client import text
 from schedulers.errors import OutcomeUnknown, Unavailable
 
 Json = dict[str, Any]
@@ -129,7 +129,7 @@ class Client:
         path = basic or self._endpoint.token_file
         assert path
         try:
-            secret = text.decode(path.read_bytes()).lstrip("\ufeff").strip()
+            secret = text.decode(path.read_bytes()).strip()
         except OSError as error:
             raise Unavailable(f"The secret file for {self._service} cannot be read: {error.strerror}.") from None
         # Checked here, because httpx quotes a header that it refuses.

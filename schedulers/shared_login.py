@@ -2,10 +2,11 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 from schedulers.errors import Refused
+from schedulers.https import Json
 from schedulers.slurm.values import format_minutes
 from schedulers.types import Action, Catalog, JobStatus, Partition, Usage
 
@@ -43,6 +44,10 @@ class SharedLogin(ABC):
     @abstractmethod
     def _stop(self, job_id: str, owner: str | None) -> None:
         """With None for `owner`, whoever's job it is."""
+
+    @abstractmethod
+    def new_output(self, job_id: str, *, as_user: str, place: Json) -> Iterator[tuple[bytes, Json]]:
+        """Yield what the job has written after `place`, each piece with the place after it. The first place is {}."""
 
     def cancel(self, job_id: str, *, as_user: str) -> None:
         self._stop(job_id, as_user)

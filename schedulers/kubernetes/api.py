@@ -7,6 +7,7 @@ from schedulers.errors import Refused, Unavailable
 from schedulers.https import Client, Endpoint, Json, Reply
 
 PAGE = 500
+APPLY_RBAC = "apply this release's examples/kubernetes-rbac.yaml"
 # What passes by itself: a new namespace's first moments, and two writers meeting at its quota.
 _PASSING = ("status unknown for quota", "error looking up service account", "the object has been modified")
 
@@ -73,5 +74,5 @@ def _check(reply: Reply) -> None:
     if reply.status in (403, 409) and any(each in message for each in _PASSING):
         raise Unavailable("Kubernetes is not ready for it yet. Try again in a moment.")
     if reply.status == 403 and " cannot " in message and " resource " in message:
-        raise Unavailable(f"The portal lacks a right on Kubernetes. Tell an admin: {message}")
+        raise Unavailable(f"The portal lacks a right on Kubernetes. An admin must {APPLY_RBAC}. It said: {message}")
     raise Refused(f"Kubernetes refused it: {message}", field="script", detail=message)

@@ -3,21 +3,20 @@
 import copy
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Self
 
-from schedulers import capacity, log_window
+from schedulers import capacity
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.https import Endpoint, Json
-from schedulers.kubernetes import code, manifest, namespaces, records, resources
+from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources, rights
 from schedulers.kubernetes.api import Api, Exists, QuotaFull
 from schedulers.kubernetes.namespaces import Quota, Tenant
 from schedulers.kubernetes.records import Event, Record
 from schedulers.shared_login import SharedLogin, ended_within, is_number, is_recent, number_for, require_owner
-from schedulers.shell.files import Chunk
 from schedulers.types import JobSpec, JobStatus, Node
 
 
@@ -49,13 +48,17 @@ class KubernetesBackend(SharedLogin):
         other._trusted = True
         return other
 
-    def ensure_namespace(self, tenant: Tenant, quota: Quota, *, members: Collection[str] = ()) -> str:
-        """Makes it or brings it up to date, and returns its name. `members` may submit to a course's namespace."""
+    def ensure_namespace(
+        self, tenant: Tenant, quota: Quota, *, members: Collection[str] = (), reachable: Collection[str] = ()
+    ) -> str:
+        """Make it or bring it up to date, and return its name.
+
+        `members` may submit to a course's namespace. `reachable` are the private networks that its jobs may call.
+        """
         members = [tenant.name] if tenant.kind == "user" else members
         offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
-        return namespaces.ensure(
-            self._api, self._prefix, tenant, quota, members, set(filter(resources.is_slice, offered))
-        )
+        profiles = set(filter(resources.is_slice, offered))
+        return namespaces.ensure(self._api, self._prefix, tenant, quota, members, profiles, reachable)
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         self._checked(spec, as_user, "dry run")
@@ -85,8 +88,15 @@ class KubernetesBackend(SharedLogin):
         return self._statuses([record]) if record and record.note(manifest.MARKER) == marker else []
 
     def queue(self) -> list[JobStatus]:
-        """The portal's own jobs. Other pods show only in what the nodes have in use."""
-        return [each for each in self._statuses(self._records()) if is_recent(each.ended_at)]
+        """Return the portal's own jobs. Other pods show only in what the nodes have in use.
+
+        This also stops a job whose pods together have run past its time limit, which Kubernetes gives each anew.
+        """
+        found = self._records()
+        for record in (each for each in found if each.is_overdue):
+            with suppress(SchedulerError):  # The next poll tries again.
+                self._end(record, manifest.OUT_OF_TIME)
+        return [each for each in self._statuses(found) if is_recent(each.ended_at)]
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         wanted = set(job_ids)
@@ -102,19 +112,12 @@ class KubernetesBackend(SharedLogin):
             by_node[pod["spec"]["nodeName"]].append(pod)
         return [resources.node(entry, by_node[entry["metadata"]["name"]]) for entry in self._nodes()]
 
-    def read_log(self, job_id: str, *, as_user: str, offset: int, length: int, follow: bool = False) -> Chunk | None:
+    def new_output(self, job_id: str, *, as_user: str, place: Json) -> Iterator[tuple[bytes, Json]]:
         record = self._record(job_id, as_user, "read its log")
-        if record is None or (pod := record.pod) is None or not pod["spec"].get("nodeName"):
-            return None
-        container = {"container": records.telling_container(pod)}
-        with self._api.stream("GET", f"{records.pod_path(pod)}/log", params=container) as response:
-            if response.status_code in (400, 404):  # The container has yet to start, or is gone.
-                return None
-            if not response.is_success:
-                raise Unavailable(
-                    f"Kubernetes could not read the log (HTTP {response.status_code}). Its node may be down."
-                )
-            return log_window.cut(response.iter_bytes(), offset=offset, length=length, follow=follow)
+        return logs.new_output(self._api, record.pods if record else [], place)
+
+    def missing_rights(self) -> list[str]:
+        return rights.missing(self._api)
 
     def events(self, job_id: str, *, as_user: str) -> list[Event]:
         """Oldest first. Kubernetes keeps them for an hour."""
@@ -136,16 +139,15 @@ class KubernetesBackend(SharedLogin):
             self._api.delete(record.path)
 
     def _stop(self, job_id: str, owner: str | None) -> None:
-        """By a deadline that has passed, since deleting would take the record and the log with it."""
         record = self._record(job_id, owner, "cancel it")
-        if record is None or record.ending:
-            return
+        if record and not record.ending:
+            self._end(record, manifest.CANCELLED)
+
+    def _end(self, record: Record, why: str) -> None:
+        """End it by a deadline that has passed, since deleting would take the record and the log with it."""
         running = [pod for pod in record.pods if pod["status"]["phase"] == "Running"]
         started_at = record.started_at
-        notes = {
-            manifest.CANCELLED: datetime.now(UTC).isoformat(),
-            manifest.STARTED: started_at and started_at.isoformat(),
-        }
+        notes = {why: datetime.now(UTC).isoformat(), manifest.STARTED: started_at and started_at.isoformat()}
         # The Job's own deadline removes its pods, so it serves only where none runs.
         spec = {"backoffLimit": 0} if running else {"activeDeadlineSeconds": 1}
         self._api.patch(record.path, {"metadata": {"annotations": notes}, "spec": spec})

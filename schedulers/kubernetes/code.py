@@ -5,7 +5,6 @@ import gzip
 import io
 import re
 import tarfile
-import zipfile
 
 from schedulers.errors import Refused
 from schedulers.https import Json
@@ -34,16 +33,15 @@ def digest_in(pod: Json) -> str:
 def tarball(archive: bytes) -> bytes:
     """Of a zip. The same zip gives the same bytes."""
     files, buffer = code.read(archive), io.BytesIO()
-    with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
-        programs = {each.filename for each in zipped.infolist() if each.external_attr >> 16 & 0o100}
     with (
         gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=6, mtime=0) as packed,
         tarfile.open(None, "w", packed) as tar,
     ):
-        for name, content in sorted(files.items()):
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755 if name in programs or content.startswith(b"#!") else 0o644
-            tar.addfile(entry, io.BytesIO(content))
+        for name, entry in sorted(files.items()):
+            header = tarfile.TarInfo(name)
+            header.type = tarfile.DIRTYPE if name.endswith("/") else tarfile.REGTYPE
+            header.size, header.mode = len(entry.content), 0o755 if entry.is_program or header.isdir() else 0o644
+            tar.addfile(header, io.BytesIO(entry.content))
             if buffer.tell() > MAX_BYTES:
                 break
     if buffer.tell() > MAX_BYTES:

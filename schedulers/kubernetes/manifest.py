@@ -17,7 +17,7 @@ PORTAL, ID = "gpu-portal/portal", "gpu-portal/id"
 # Annotations. A user may write only the first two.
 NAME, ACCOUNT = "gpu-portal/name", "gpu-portal/account"
 USER, MARKER = "gpu-portal/user", "gpu-portal/marker"
-CANCELLED, STARTED = "gpu-portal/cancelled", "gpu-portal/started"
+CANCELLED, OUT_OF_TIME, STARTED = "gpu-portal/cancelled", "gpu-portal/out-of-time", "gpu-portal/started"
 
 DEFAULTS = {"cpu": "1", "memory": "2Gi"}
 KEEP_SECONDS = 7 * 86_400
@@ -82,17 +82,22 @@ def job(workload: Workload, *, job_id: str, user: str, marker: str, portal: str,
         pod["activeDeadlineSeconds"] = seconds
     for container in [*pod["containers"], *(pod.get("initContainers") or [])]:
         _complete(container)
+    _add_shared_memory(pod)
     if resources.gpus_in(resources.of_pod(pod, "limits"), "") and not pod.get("tolerations"):
         pod["tolerations"] = [{"key": resources.GPU, "operator": "Exists", "effect": "NoSchedule"}]
     labels = workload.labels | {PORTAL: portal, ID: job_id}
     notes = {NAME: workload.name, ACCOUNT: workload.account, USER: user, MARKER: marker}
     usual_retries = policy.MAX_RETRIES if pod["restartPolicy"] == "OnFailure" else 0
+    retries = usual_retries if workload.retries is None else workload.retries
+    if pod["restartPolicy"] == "OnFailure" and retries <= 1:
+        # Kubernetes would remove the pod and its log at the first restart, which follows the crash at once.
+        pod["restartPolicy"] = "Never"
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
         "metadata": {"name": f"{slug(workload.name, 40) or 'job'}-{job_id}", "labels": labels, "annotations": notes},
         "spec": {
-            "backoffLimit": usual_retries if workload.retries is None else workload.retries,
+            "backoffLimit": retries,
             "ttlSecondsAfterFinished": KEEP_SECONDS,
             "template": {"metadata": {"labels": labels, "annotations": workload.annotations}, "spec": pod},
         },
@@ -107,6 +112,25 @@ def _complete(container: Json) -> None:
     if not any(resources.is_gpu(name) and resources.quantity(amount) for name, amount in limits.items()):
         # CUDA's images set it to "all", which shows every GPU of the node to a container that asked for none.
         container["env"] = [*(container.get("env") or []), {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+
+
+def _add_shared_memory(pod: Json) -> None:
+    """A container's own /dev/shm has 64 MB, too little for a DataLoader's workers. This counts as the pod's memory."""
+    name = "gpu-portal-shm"
+    lacking = [
+        container
+        for container in pod["containers"]
+        if not any(str(each.get("mountPath")).rstrip("/") == "/dev/shm" for each in _listed(container, "volumeMounts"))
+    ]
+    for container in lacking:
+        container["volumeMounts"] = [*_listed(container, "volumeMounts"), {"name": name, "mountPath": "/dev/shm"}]
+    if lacking:
+        size = f"{resources.mib(resources.of_pod(pod, 'limits')['memory'])}Mi"
+        pod["volumes"] = [*_listed(pod, "volumes"), {"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": size}}]
+
+
+def _listed(given: Json, key: str) -> list[Json]:
+    return [each for each in given.get(key) or [] if each]
 
 
 def _the_document(source: str | bytes) -> Json:

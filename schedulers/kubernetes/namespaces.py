@@ -1,4 +1,4 @@
-"""A namespace for each user and each course, with its quota, its members and Pod Security admission."""
+"""A namespace for each user and each course, with its quota, members, network policy and Pod Security admission."""
 
 import hashlib
 import json
@@ -17,6 +17,11 @@ from schedulers.kubernetes.manifest import PORTAL, slug
 MEMBERS = "gpu-portal/members"
 QUOTA = "gpu-portal"
 SETTLE_SECONDS = 5
+# Everything, and the parts of it where a cluster's pods, nodes and metadata service are.
+_PRIVATE = {
+    "0.0.0.0/0": ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"],
+    "::/0": ["fc00::/7", "fe80::/10"],
+}
 
 
 @dataclass(frozen=True)
@@ -52,7 +57,15 @@ def check_prefix(portal: str) -> str:
     return portal
 
 
-def ensure(api: Api, portal: str, tenant: Tenant, quota: Quota, members: Collection[str], profiles: set[str]) -> str:
+def ensure(
+    api: Api,
+    portal: str,
+    tenant: Tenant,
+    quota: Quota,
+    members: Collection[str],
+    profiles: set[str],
+    reachable: Collection[str],
+) -> str:
     name = tenant.namespace(portal)
     path = f"/api/v1/namespaces/{name}"
     if (present := api.get(path)) and resources.labels_of(present).get(PORTAL) != portal:
@@ -63,6 +76,7 @@ def ensure(api: Api, portal: str, tenant: Tenant, quota: Quota, members: Collect
     limits = {"metadata": {"name": QUOTA}, "spec": {"hard": _hard(quota, profiles)}}
     try:
         api.apply(path, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
+        api.apply(f"/apis/networking.k8s.io/v1/namespaces/{name}/networkpolicies/{QUOTA}", _network_policy(reachable))
         api.apply(f"{path}/resourcequotas/{QUOTA}", {"apiVersion": "v1", "kind": "ResourceQuota", **limits})
     except OutcomeUnknown as error:  # Doing it again does no harm.
         raise Unavailable(str(error)) from error
@@ -118,6 +132,23 @@ def _hard(quota: Quota, profiles: set[str]) -> dict[str, str]:
         "services": 0,  # No job has a use for one, and it keeps the quota from being empty.
     }
     return {key: str(amount) for key, amount in amounts.items() if amount is not None}
+
+
+def _network_policy(reachable: Collection[str]) -> Json:
+    """Nothing may call a job, since one namespace holds a whole class. A job may call DNS and public addresses."""
+    public = [{"ipBlock": {"cidr": whole, "except": parts}} for whole, parts in _PRIVATE.items()]
+    allowed = [*public, *({"ipBlock": {"cidr": network}} for network in reachable)]
+    names = [{"protocol": protocol, "port": 53} for protocol in ("UDP", "TCP")]
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": {"name": QUOTA},
+        "spec": {
+            "podSelector": {},
+            "policyTypes": ["Ingress", "Egress"],
+            "egress": [{"ports": names}, {"to": allowed}],
+        },
+    }
 
 
 def _settled(quota: Json | None) -> bool:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 
 from schedulers.https import Json
 from schedulers.kubernetes import manifest, resources, wording
@@ -54,11 +54,23 @@ class Record:
             # One that could not be started is given the year 1970.
             if known := [each for each in times if each and not each.startswith("1970")]:
                 return moment(min(known))
-        if self.note(manifest.CANCELLED):
+        if self.is_stopped:
             return moment(self.note(manifest.STARTED))
         # Kubernetes removes a pod that crashes too often. The Job's own start is the nearest that is left.
         is_lost = not self.pods and (self.job["status"].get("failed") or self.job["status"].get("succeeded"))
         return moment(self.job["status"].get("startTime")) if is_lost else None
+
+    @property
+    def is_stopped(self) -> bool:
+        return bool(self.note(manifest.CANCELLED) or self.note(manifest.OUT_OF_TIME))
+
+    @property
+    def is_overdue(self) -> bool:
+        """A job that has been tried again is past its time limit, counted from its first start."""
+        seconds, since = self.job["spec"]["template"]["spec"].get("activeDeadlineSeconds"), self.started_at
+        if self.ending or not (self.job["status"].get("failed") and seconds and since):
+            return False
+        return bool((datetime.now(UTC) - since).total_seconds() >= seconds)
 
     def note(self, key: str) -> str:
         return str(self.job["metadata"].get("annotations", {}).get(key, ""))
@@ -115,8 +127,8 @@ def _ended(record: Record, worst: Json) -> tuple[State, str]:
     if record.note(manifest.CANCELLED):
         return State.CANCELLED, ""
     of_pod = record.pod["status"].get("reason", "") if record.pod else record.ending.get("reason", "")
-    if of_pod == "DeadlineExceeded":
-        return State.TIMEOUT, wording.of(of_pod)
+    if of_pod == "DeadlineExceeded" or record.note(manifest.OUT_OF_TIME):
+        return State.TIMEOUT, wording.of("DeadlineExceeded")
     if worst.get("reason") == "OOMKilled":
         return State.OUT_OF_MEMORY, wording.of("OOMKilled")
     if not record.pod and record.job["spec"]["template"]["spec"]["restartPolicy"] == "Never":
@@ -126,7 +138,7 @@ def _ended(record: Record, worst: Json) -> tuple[State, str]:
 
 def _live(record: Record, obstacle: str) -> tuple[State, str]:
     state, pod = State.RUNNING if record.started_at else State.QUEUED, record.pod
-    if record.note(manifest.CANCELLED):
+    if record.is_stopped:
         return state, wording.STOPPING
     if pod is None:
         return state, wording.of("FailedCreate", obstacle) if obstacle else ""
@@ -152,6 +164,10 @@ def _state(container: Json) -> Json:
 
 def _states(pod: Json) -> list[Json]:
     return [_state(each) for each in _containers(pod)]
+
+
+def container_status(pod: Json, name: str) -> Json:
+    return next((each for each in _containers(pod) if each["name"] == name), {})
 
 
 def telling_container(pod: Json) -> str:

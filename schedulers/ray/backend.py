@@ -1,18 +1,17 @@
 """Jobs on one Ray cluster. The portal keeps its users apart, but their code runs side by side as one Unix user."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from schedulers import capacity, log_window
+from schedulers import capacity
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError
 from schedulers.https import Endpoint, Json
-from schedulers.ray import code, records
+from schedulers.ray import records, submission
 from schedulers.ray.dashboard import Dashboard
 from schedulers.ray.request import RayRequest, parse
 from schedulers.shared_login import SharedLogin, ended_within, is_number, is_recent, number_for, require_owner
-from schedulers.shell.files import Chunk
 from schedulers.types import JobSpec, JobStatus, Node, State
 
 logger = logging.getLogger(__name__)
@@ -34,15 +33,7 @@ class RayBackend(SharedLogin):
         self._starts: dict[tuple[str, int], tuple[datetime | None, Node | None]] = {}
         self._withdrawn_at: dict[tuple[str, int], datetime] = {}
 
-    def upload(self, archive: bytes) -> str:
-        """Returns `code.package_uri(archive)`. Ray keeps unused code for ten minutes, so call it before each submit."""
-        code.read(archive)
-        uri = code.package_uri(archive)
-        self._ray.put_package(uri.removeprefix("gcs://"), archive)
-        return uri
-
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
-        """The code need not be uploaded yet."""
         self._checked(spec)
         return None
 
@@ -53,12 +44,12 @@ class RayBackend(SharedLogin):
                 raise Refused("Another job has the number that this one was given. Run it again.")
             return job_id
         request = self._checked(spec)
-        if spec.code:
-            self.upload(spec.code)
-        if request.working_dir and not self._ray.has_package(request.working_dir.removeprefix("gcs://")):
-            raise Refused("Ray does not have the job's code. Upload it again.", field="working_dir")
+        if request.working_dir and not spec.code:
+            raise Refused("The job's code is missing. Upload it again.", field="working_dir")
+        for uri, archive in submission.packages(request, job_id, spec.code).items():
+            self._ray.put_package(uri.removeprefix("gcs://"), archive)
         try:
-            self._ray.submit(_submission(request, job_id, as_user, marker))
+            self._ray.submit(submission.body(request, job_id, as_user, marker))
         except OutcomeUnknown as error:
             if "already exists" not in str(error):  # Another worker sent it just now.
                 raise
@@ -69,7 +60,7 @@ class RayBackend(SharedLogin):
         return self._statuses([job]) if job and records.facts(job).marker == marker else []
 
     def queue(self) -> list[JobStatus]:
-        """Ray has no time limits, so this also stops each job that is past its own."""
+        """This also stops a job that has outlived its time limit or its cancelling, should its launcher not have."""
         jobs = [job for job in self._ray.jobs() if is_recent(records.moment(job.get("end_time")))]
         statuses = self._statuses(jobs)
         for job, status in zip(jobs, statuses, strict=True):
@@ -93,16 +84,21 @@ class RayBackend(SharedLogin):
     def nodes(self) -> list[Node]:
         return list(self._ray.nodes(with_use=True).values())
 
-    def read_log(self, job_id: str, *, as_user: str, offset: int, length: int, follow: bool = False) -> Chunk | None:
+    def new_output(self, job_id: str, *, as_user: str, place: Json) -> Iterator[tuple[bytes, Json]]:
+        """Ray cannot send a file from an offset, so each call downloads the whole log."""
         if (job := self._job(job_id)) is None:
-            return None
+            return
         require_owner(records.facts(job).user, as_user, "read its log")
+        pieces: Iterable[bytes] = ()
         if job.get("driver_node_id"):
-            return self._ray.log(job, offset=offset, length=length, follow=follow)
-        if job["status"] != "FAILED":
-            return None
-        why = (job.get("message") or "").encode(errors="replace")  # It never ran. pip's output is in here.
-        return log_window.cut([why], offset=offset, length=length, follow=follow)
+            pieces = self._ray.log(job)
+        elif job["status"] == "FAILED":  # It never ran. pip's output is in the message.
+            pieces = [(job.get("message") or "").encode(errors="replace")]
+        taken, size = place.get("taken", 0), 0
+        for piece in pieces:
+            size += len(piece)
+            if size > taken:
+                yield piece[max(taken - size, -len(piece)) :], {"taken": size}
 
     def _stop(self, job_id: str, owner: str | None) -> None:
         job = self._job(job_id) or next((each for each in self._ray.jobs() if records.number(each) == job_id), None)
@@ -151,8 +147,13 @@ class RayBackend(SharedLogin):
             self._starts, self._withdrawn_at = {}, {}
         known = self._starts
         if new := [job for job in jobs if _key(job) not in known]:
-            began, nodes = self._ray.starts([job["submission_id"] for job in new]), self._ray.nodes()
+            began = self._ray.starts({job["submission_id"]: records.facts(job).waits_inside for job in new})
+            nodes = self._ray.nodes() if began or not all(map(_may_not_have_begun, new)) else {}
             for job in new:
+                if job["submission_id"] not in began and _may_not_have_begun(job):
+                    if job.get("end_time"):
+                        known[_key(job)] = (None, None)
+                    continue
                 # Ray may not know yet, or not any more. A job that runs must not be charged for its wait.
                 guess = records.moment(job["start_time"]) if job.get("end_time") else datetime.now(UTC)
                 known[_key(job)] = (began.get(job["submission_id"], guess), nodes.get(job["driver_node_id"]))
@@ -161,6 +162,10 @@ class RayBackend(SharedLogin):
 
 def _key(job: Json) -> tuple[str, int]:
     return job["submission_id"], job["start_time"]
+
+
+def _may_not_have_begun(job: Json) -> bool:
+    return records.facts(job).waits_inside and job["status"] in ("RUNNING", "STOPPED")
 
 
 def _seconds_from(moment: datetime) -> float:
@@ -174,31 +179,3 @@ def _withdrawal(job: Json) -> str:
     its API lets a client write after the submission.
     """
     return f"{records.ID_PREFIX}withdrawn-{records.number(job)}-{job['start_time']}.zip"
-
-
-def _submission(request: RayRequest, job_id: str, user: str, marker: str) -> Json:
-    facts = records.Facts(
-        user=user,
-        marker=marker,
-        name=request.name or "ray",
-        account=request.account,
-        cpus=request.cpus,
-        gpus=request.gpus,
-        gpu_type=request.gpu_type,
-        memory_mib=request.memory_mib,
-        seconds=request.time_limit_seconds,
-    )
-    environment = {"working_dir": request.working_dir, "pip": request.pip, "env_vars": request.env}
-    held = {
-        "entrypoint_num_cpus": request.cpus,
-        "entrypoint_num_gpus": request.gpus,
-        "entrypoint_memory": request.memory_mib and request.memory_mib * 2**20,
-        "entrypoint_resources": request.gpu_type and {records.GPU_TYPE_PREFIX + request.gpu_type: 0.001},
-    }
-    return {
-        "submission_id": records.ID_PREFIX + job_id,
-        "entrypoint": request.entrypoint,
-        "metadata": {records.METADATA_KEY: facts.model_dump_json(), "job_name": facts.name},
-        "runtime_env": {key: value for key, value in environment.items() if value},
-        **{key: value for key, value in held.items() if value and request.used_by == "entrypoint"},
-    }

@@ -1,19 +1,30 @@
-"""A job's code as the zip that Ray unpacks into its working directory."""
+"""A job's code as the zip that Ray unpacks into its working directory. An empty folder's name ends in a slash."""
 
 import hashlib
 import io
 import re
 import stat
 import zipfile
-import zlib
-from collections.abc import Mapping
-from pathlib import PurePosixPath
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
+from schedulers import zips
 from schedulers.errors import Refused
 
 MAX_BYTES = 90 * 2**20  # Unpacked. Ray's dashboard takes no request over 100 MiB.
 MAX_FILES = 10_000
-PACKAGE_URI = re.compile(r"gcs://(_ray_pkg_([0-9a-f]{40})\.zip)")
+MAX_DEPTH = 40
+PACKAGE_URI = re.compile(r"gcs://_ray_pkg_([0-9a-f]{40})\.zip")
+
+
+class Entry(NamedTuple):
+    content: bytes
+    is_marked_executable: bool = False
+
+    @property
+    def is_program(self) -> bool:
+        """Neither a browser nor Windows sends the mark, so a script's first line counts too."""
+        return self.is_marked_executable or self.content.startswith(b"#!")
 
 
 def digest(archive: bytes) -> str:
@@ -26,91 +37,139 @@ def uri_of(digest: str) -> str:
 
 def digest_in(uri: str) -> str:
     found = PACKAGE_URI.fullmatch(uri)
-    return found[2] if found else ""
-
-
-def package_uri(archive: bytes) -> str:
-    return uri_of(digest(archive))
+    return found[1] if found else ""
 
 
 def pack(files: Mapping[str, bytes]) -> bytes:
-    """The same files give the same bytes, so that Ray is sent them once."""
-    _within_limits(len(files), sum(map(len, files.values())))
-    paths = {_path(name): content for name, content in files.items()}
-    folders = {folder for path in paths for folder in path.parents}
-    if len(paths) < len(files) or not folders.isdisjoint(paths):
-        raise _bad("Two files or folders of the code have the same name. Rename one.")
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(paths):
-            archive.writestr(zipfile.ZipInfo(str(path)), paths[path], zipfile.ZIP_DEFLATED)
-    return buffer.getvalue()
+    """The same files give the same bytes."""
+    return _pack(_by_path((name, Entry(content)) for name, content in files.items()))
+
+
+def add_uploads(archive: bytes, uploads: list[tuple[str, bytes]]) -> bytes:
+    """Add what a browser sent: one zip of a folder, or some files. Each replaces an earlier file of its name.
+
+    `archive` may be empty.
+    """
+    if len(uploads) == 1 and uploads[0][0].lower().endswith(".zip"):
+        added = _unwrapped(read(uploads[0][1]))
+    else:
+        added = _by_path((name, Entry(content)) for name, content in uploads)
+    return _pack((read(archive) if archive else {}) | added)
 
 
 def names(archive: bytes) -> list[str]:
-    """Of a zip that `read` has passed."""
+    """List a zip that `read` has passed."""
     with zipfile.ZipFile(io.BytesIO(archive)) as zipped:
         return zipped.namelist()
 
 
 def with_file(archive: bytes, name: str, content: bytes) -> bytes:
-    """One file more, without packing the others again. `archive` may be empty."""
+    """Add one file without packing the others again. `archive` may be empty."""
     if not name.strip():
         raise _bad("Give the file a name, such as main.py.")
-    path, buffer = _path(name), io.BytesIO(archive)
+    path, buffer = _path(name).rstrip("/"), io.BytesIO(archive)
     with zipfile.ZipFile(buffer, "a") as zipped:
-        if any(each.is_relative_to(path) or path.is_relative_to(each) for each in map(_path, zipped.namelist())):
+        if any(f"{each}/".startswith(f"{path}/") or path.startswith(f"{each}/") for each in zipped.namelist()):
             raise _bad(f"The upload already has {name[:100]!r}. Give this file another name, or empty its text.")
-        zipped.writestr(zipfile.ZipInfo(str(path)), content, zipfile.ZIP_DEFLATED)
+        _write(zipped, path, Entry(content))
     return buffer.getvalue()
 
 
-def unpack(data: bytes) -> dict[str, bytes]:
-    """A user's zip, without what macOS adds and without the one folder that everything may lie in."""
-    found = {_path(name): content for name, content in read(data).items()}
-    files = {path: found[path] for path in found if path.parts[0] != "__MACOSX" and path.name != ".DS_Store"}
-    wrapped = len({path.parts[0] for path in files}) == 1 and all(len(path.parts) > 1 for path in files)
-    return {"/".join(path.parts[wrapped:]): content for path, content in files.items()}
-
-
-def read(data: bytes) -> dict[str, bytes]:
-    """The files as the zip names them. Refuses a zip that is damaged or too large, or reaches out of its folder."""
+def read(data: bytes) -> dict[str, Entry]:
+    """Return the files by path. Refuse a zip that is damaged or too large, or reaches out of its folder."""
     _within_limits(1, len(data) - 5 * 2**20)  # The zip's own headers take room too.
     try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            entries = [each for each in archive.infolist() if not each.filename.endswith(("/", "\\"))]
-            _within_limits(len(entries), sum(each.file_size for each in entries))
-            return {str(_path(each.filename)): _content(archive, each) for each in entries}
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, NotImplementedError, OverflowError) as error:
+        with zips.open_zip(data, most_entries=2 * MAX_FILES) as archive:  # Folders are entries too.
+            listed = [each for each in archive.infolist() if each.filename != "./"]
+            files = [each for each in listed if not each.filename.endswith(("/", "\\"))]
+            _within_limits(len(files), sum(each.file_size for each in listed))
+            found = _by_path((each.filename, _entry(archive, each)) for each in listed)
+    except zips.TooLarge:
+        raise _too_large() from None
+    except zips.DAMAGE as error:
         raise _bad("The code is not a zip file, or is damaged. Zip the folder again.") from error
+    folders = _folders(found)
+    return {path: entry for path, entry in found.items() if path not in folders}
 
 
-def _content(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> bytes:
-    name = repr(entry.filename[:100])
-    if stat.S_ISLNK(entry.external_attr >> 16):
+def _pack(entries: Mapping[str, Entry]) -> bytes:
+    _within_limits(len(entries), sum(len(each.content) for each in entries.values()))
+    folders = _folders(entries)
+    for path in (path for path in entries if f"{path}/" in folders or f"{path}/" in entries):
+        raise _bad(f"A file and a folder of the code have the same name, {path[:100]!r}. Rename one.")
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for path in sorted(entries.keys() - folders):
+            _write(archive, path, entries[path])
+    return buffer.getvalue()
+
+
+def _write(archive: zipfile.ZipFile, path: str, entry: Entry) -> None:
+    header = zipfile.ZipInfo(path)
+    if path.endswith("/") or entry.is_program:
+        header.external_attr = ((stat.S_IFDIR if path.endswith("/") else stat.S_IFREG) | 0o755) << 16
+    archive.writestr(header, entry.content, zipfile.ZIP_DEFLATED)
+
+
+def _unwrapped(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """Leave out what macOS adds, and the one folder that everything may lie in."""
+    paths = [each for each in entries if not each.startswith("__MACOSX/") and each.split("/")[-1] != ".DS_Store"]
+    parts = [each.partition("/") for each in paths]
+    is_wrapped = len({top for top, _slash, _rest in parts}) == 1 and all(rest for _top, _slash, rest in parts)
+    return {path.partition("/")[2] if is_wrapped else path: entries[path] for path in paths}
+
+
+def _by_path(named: Iterable[tuple[str, Entry]]) -> dict[str, Entry]:
+    found: dict[str, Entry] = {}
+    for name, entry in named:
+        if found.setdefault(_path(name), entry) != entry:
+            raise _bad(f"Two files of the code have the same name, {name[:100]!r}. Rename one.")
+    return found
+
+
+def _folders(paths: Collection[str]) -> set[str]:
+    """Return the folders that have something in them."""
+    found: set[str] = set()
+    for path in paths:
+        while (path := path[: path.rfind("/", 0, -1) + 1]) and path not in found:
+            found.add(path)
+    return found
+
+
+def _entry(archive: zipfile.ZipFile, header: zipfile.ZipInfo) -> Entry:
+    name, mode = repr(header.filename[:100]), header.external_attr >> 16
+    if header.filename.endswith(("/", "\\")):
+        return Entry(b"")
+    if stat.S_ISLNK(mode):
         raise _bad(f"{name} is a link. Put the file itself in the zip.")
-    if entry.flag_bits & 1:
+    if header.flag_bits & 1:
         raise _bad(f"{name} has a password. Zip the folder without one.")
-    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if header.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise _bad(f"{name} is compressed in an unusual way. Zip the folder with the default method, Deflate.")
-    with archive.open(entry) as file:
-        return file.read(entry.file_size + 1)
+    return Entry(zips.read_entry(archive, header), bool(mode & stat.S_IXUSR))
 
 
-def _path(name: str) -> PurePosixPath:
-    path = PurePosixPath(name.replace("\\", "/"))
-    if not path.parts or path.is_absolute() or ".." in path.parts or re.match(r"[A-Za-z]:", name):
-        raise _bad(f"{name[:100]!r} is not inside the code's folder. Give it a relative name.")
+def _path(name: str) -> str:
     if len(name) > 1000 or re.search("[\0-\x1f\ud800-\udfff]", name):
         raise _bad(f"{name[:100]!r} is too long for a file's name, or has a control character. Rename it.")
-    return path
+    slashed = name.replace("\\", "/")
+    parts = [each for each in slashed.split("/") if each not in ("", ".")]
+    if not parts or ".." in parts or re.match(r"/|[A-Za-z]:", slashed):
+        raise _bad(f"{name[:100]!r} is not inside the code's folder. Give it a relative name.")
+    if len(parts) > MAX_DEPTH:
+        raise _bad(f"{name[:100]!r} lies more than {MAX_DEPTH} folders deep. Move it up.")
+    return "/".join(parts) + "/" * slashed.endswith("/")
 
 
 def _within_limits(count: int, size: int) -> None:
     if not count:
         raise _bad("The code has no files. Add the one that the entry point runs.")
     if count > MAX_FILES or size > MAX_BYTES:
-        raise _bad(f"Code is limited to {MAX_FILES} files and {MAX_BYTES // 2**20} MiB. Leave out data and venvs.")
+        raise _too_large()
+
+
+def _too_large() -> Refused:
+    return _bad(f"Code is limited to {MAX_FILES} files and {MAX_BYTES // 2**20} MiB. Leave out data and venvs.")
 
 
 def _bad(message: str) -> Refused:

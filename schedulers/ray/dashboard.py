@@ -1,15 +1,14 @@
 """The routes of Ray's dashboard that the portal uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from schedulers import log_window
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.https import Client, Endpoint, Json
 from schedulers.ray import records
-from schedulers.shell.files import Chunk
+from schedulers.ray.launcher import JobStart
 from schedulers.types import Node
 
 _MOST_LISTED = 10_000  # Ray's own limit.
@@ -69,26 +68,33 @@ class Dashboard:
             usage = status.get("loadMetricsReport", {}).get("usageByNode") or {}
         return records.nodes(self._listed("nodes", detail=1), usage)
 
-    def starts(self, submission_ids: Sequence[str]) -> dict[str, datetime]:
-        """A job's `start_time` is when it was sent. It began to run when the actor that supervises it did."""
-        names = {_SUPERVISOR + each for each in submission_ids}
-        listed = self._listed("actors", filter_keys="class_name", filter_predicates="=", filter_values="JobSupervisor")
-        ids = [each["actor_id"] for each in listed if each["name"] in names]
+    def starts(self, waits_inside: Mapping[str, bool]) -> dict[str, datetime]:
+        """Return when each of these jobs began to run, by its id. Its `start_time` is only when it was sent.
+
+        It began with the actor that supervises it or, if it waits inside its launcher, with the launcher's actor.
+        """
+        names = {(records.START_PREFIX if waits else _SUPERVISOR) + key: key for key, waits in waits_inside.items()}
+        ids = [
+            actor["actor_id"]
+            for kind in {JobStart.__name__ if waits else "JobSupervisor" for waits in waits_inside.values()}
+            for actor in self._listed("actors", filter_keys="class_name", filter_predicates="=", filter_values=kind)
+            if actor["name"] in names
+        ]
         found = {}
         for start in range(0, len(ids), _IDS_PER_CALL):
             reply = self._get("/logical/actors", ids=",".join(ids[start : start + _IDS_PER_CALL]), nocache=1)
             for actor in filter(None, reply["data"]["actors"].values()):
                 if actor.get("name") in names and (began := records.moment(actor.get("startTime"))):
-                    found[actor["name"].removeprefix(_SUPERVISOR)] = began
+                    found[names[actor["name"]]] = began
         return found
 
-    def log(self, job: Json, *, offset: int, length: int, follow: bool) -> Chunk:
-        """The file's own bytes. The Jobs API's route would send them as JSON text, in which offsets do not hold."""
+    def log(self, job: Json) -> Iterator[bytes]:
+        """Yield the file's own bytes. The Jobs API's route would send them as JSON text, where offsets do not hold."""
         file = {"node_id": job["driver_node_id"], "filename": f"job-driver-{job['submission_id']}.log", "lines": -1}
         with self._client.stream("GET", "/api/v0/logs/file", params=file) as response:
             if not response.is_success:
                 raise Unavailable(f"Ray could not read the log (HTTP {response.status_code}). Its node may be gone.")
-            return log_window.cut(response.iter_bytes(), offset=offset, length=length, follow=follow)
+            yield from response.iter_bytes()
 
     def _listed(self, what: str, **params: str | int) -> list[Json]:
         found: list[Json] = self._get(f"/api/v0/{what}", limit=_MOST_LISTED, **params)["data"]["result"]["result"]

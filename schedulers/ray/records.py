@@ -10,10 +10,12 @@ from typing import Annotated
 from pydantic import BaseModel, Field, ValidationError
 
 from schedulers.https import Json
+from schedulers.ray.launcher import OUT_OF_TIME
 from schedulers.shared_login import PARTITION, is_number, number_for
 from schedulers.types import JobStatus, Node, State
 
 ID_PREFIX = "gpu-portal-"
+START_PREFIX = "start-"
 METADATA_KEY = "gpu_portal"
 GPU_TYPE_PREFIX = "accelerator_type:"
 WAITED_TOO_LONG = "JOB_SUPERVISOR_ACTOR_START_TIMEOUT"
@@ -44,6 +46,7 @@ class Facts(BaseModel):
     gpu_type: Text = ""
     memory_mib: int | None = Field(None, ge=0, le=2**50)
     seconds: int | None = Field(None, gt=0, le=2**50)
+    waits_inside: bool = False  # Ray has it running while its launcher waits for the GPUs.
 
 
 def facts(job: Json) -> Facts:
@@ -72,24 +75,21 @@ def moment(milliseconds: float | None) -> datetime | None:
     return datetime.fromtimestamp(milliseconds / 1000, UTC) if milliseconds else None
 
 
-def gpu_share(status: JobStatus) -> float:
-    """`gpus` is rounded up to whole cards. This is the part of them that the job asked for, 1 for most jobs."""
-    found = re.search(r" gpu_share=(0\.[0-9]+)$", status.comment)
-    return float(found[1]) if found and is_number(status.record_id) else 1.0  # On Slurm, users write the comment.
-
-
 def job_status(job: Json, started_at: datetime | None, node: Node | None) -> JobStatus:
     known, ended_at, code = facts(job), moment(job.get("end_time")), job.get("driver_exit_code")
     state, reason = _STATES.get(job["status"], State.RUNNING), ""
     ran = (ended_at - started_at).total_seconds() if started_at and ended_at else 0
-    if state is State.QUEUED:
+    was_stopped = state is State.CANCELLED or code == OUT_OF_TIME
+    if state is State.RUNNING and known.waits_inside and not started_at:
+        state, reason = State.QUEUED, "It waits for its GPUs to come free."
+    elif state is State.QUEUED:
         reason = "Ray is installing its packages, or waiting for CPUs, GPUs or memory to come free."
     elif state is State.FAILED and job.get("error_type") == "JOB_SUPERVISOR_ACTOR_DIED" and _ran_out(job):
         state, reason = State.OUT_OF_MEMORY, "Ray ended it because its node ran out of memory."
     elif state is State.FAILED and code is None:
         reason = _FAILURES.get(job.get("error_type") or "", "Ray could not run it. The log may say why.")
-    elif state is State.CANCELLED and known.seconds and ran >= 0.99 * known.seconds:  # Two clocks may differ.
-        state, reason = State.TIMEOUT, "The portal stopped it at its time limit."
+    elif was_stopped and known.seconds and ran >= 0.99 * known.seconds:  # Two clocks may differ.
+        state, reason, code = State.TIMEOUT, "It was stopped at its time limit.", None
     cards = math.ceil(known.gpus)
     gpu_type = known.gpu_type or next(iter(node.gpus if node else ()), "")
     return JobStatus(
@@ -112,7 +112,7 @@ def job_status(job: Json, started_at: datetime | None, node: Node | None) -> Job
         ended_at=ended_at,
         exit_code=code if code is not None and code >= 0 else None,
         signal=-code if code is not None and code < 0 else None,
-        comment=known.marker + (f" gpu_share={known.gpus / cards:.4f}" if known.gpus % 1 else ""),
+        comment=known.marker,
     )
 
 
@@ -147,5 +147,6 @@ def _node(entry: Json, usage: Json, has_namesake: bool) -> Node:
         memory_used_mib=math.ceil(used.get("memory", 0) / 2**20),
         gpus={kind: gpus} if gpus else {},
         gpus_used={kind: gpus_used} if gpus_used else {},
+        gpus_held={kind: round(used["GPU"], 4)} if round(used.get("GPU", 0), 4) % 1 else {},
         reason="" if alive else entry.get("state_message") or "",
     )

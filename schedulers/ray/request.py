@@ -24,15 +24,15 @@ _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 class RayRequest:
     entrypoint: str  # A command for sh.
     name: str = ""
-    working_dir: str = ""  # From `code.package_uri`.
+    working_dir: str = ""  # From `code.uri_of`.
     pip: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     cpus: float = 0
     gpus: float = 0
     gpu_type: str = ""
     memory_mib: int | None = None
-    # Ray keeps what the entry point holds from the job's own tasks, which on one GPU would wait for ever. With "tasks"
-    # the amounts are checked and counted, and it is left to the tasks to take them.
+    # The entry point holds the amounts on one node, where its tasks get a Ray of their own. With "tasks" they run
+    # on the cluster's Ray, on any node, and it is left to them to take the amounts.
     used_by: Literal["entrypoint", "tasks"] = "entrypoint"
     time_limit_seconds: int | None = None
     account: str = ""

@@ -6,6 +6,7 @@ from uuid import uuid4
 from clusters import connections, site_loading
 from schedulers.kubernetes import request as kubernetes_request
 from schedulers.kubernetes.namespaces import Quota, Tenant
+from schedulers.ray import code
 from schedulers.ray import request as ray_request
 from schedulers.shell import files
 from schedulers.slurm import directives, filenames, script
@@ -19,9 +20,9 @@ WEEK = 7 * 1440
 class Driver:
     """`run` starts a job that prints "fine" and ends with `exit_code`, or with None goes on running."""
 
-    def send(self, text, user="alice", folder=""):
+    def send(self, text, user="alice", folder="", code=b""):
         self.marker, self.script = f"test-{uuid4().hex}", text
-        return self.backend.submit(JobSpec(text, folder), as_user=user, marker=self.marker)
+        return self.backend.submit(JobSpec(text, folder, code=code), as_user=user, marker=self.marker)
 
     def status(self, job_id):
         return next((job for job in self.backend.queue() if job.job_id == job_id), None)
@@ -30,7 +31,8 @@ class Driver:
         return eventually(lambda: (job := self.status(job_id)) and job.state is state and job)
 
     def output(self, status):
-        return self.backend.read_log(status.job_id, as_user=status.user, offset=0, length=100_000).data.decode()
+        pieces = self.backend.new_output(status.job_id, as_user=status.user, place={})
+        return b"".join(data for data, _place in pieces).decode(errors="replace")
 
 
 def _body(exit_code):
@@ -74,8 +76,9 @@ class Ray(Driver):
     def __init__(self, ray):
         self.backend = ray.backend(max_minutes=WEEK, is_admin="root".__eq__)
 
-    def submit(self, entrypoint, user="alice", **asked):
-        return self.send(ray_request.render(ray_request.RayRequest(entrypoint, **asked)), user)
+    def submit(self, entrypoint, user="alice", archive=b"", **asked):
+        asked = {"working_dir": code.uri_of(code.digest(archive)) if archive else ""} | asked
+        return self.send(ray_request.render(ray_request.RayRequest(entrypoint, **asked)), user, code=archive)
 
     def run(self, exit_code=None, user="alice", gpus=1, minutes=5, starts=True, **asked):
         sizes = {"gpus": gpus, "cpus": 2, "memory_mib": 1024, "time_limit_seconds": minutes * 60}

@@ -7,7 +7,7 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from schedulers import documents, log_window
+from schedulers import documents
 from schedulers.errors import Refused
 from schedulers.https import Endpoint
 
@@ -92,16 +92,10 @@ def test_anything_is_read_or_refused(source):
         assert isinstance(documents.load(source), list)
 
 
-@given(st.lists(st.binary(max_size=9)), st.integers(0, 60), st.integers(0, 30), st.booleans())
-def test_a_window_on_a_log_is_a_slice_of_it(pieces, offset, length, follow):
-    log, chunk = b"".join(pieces), log_window.cut(pieces, offset=offset, length=length, follow=follow)
-    start = max(len(log) - length, 0) if follow and (offset > len(log) or len(log) - offset > length) else offset
-    assert (chunk.data, chunk.start, chunk.size) == (log[start : start + length], start, len(log))
-
-
-def test_an_endless_log_is_refused():
-    with pytest.raises(Refused, match="256 MiB"):
-        log_window.cut(iter(lambda: bytes(2**20), None), offset=0, length=1, follow=False)
+def test_a_file_of_carriage_returns_is_refused_for_its_size():
+    """A pattern that tried each of them as the start of a line's end would take minutes over it."""
+    with pytest.raises(Refused, match="over 64 KiB"):
+        documents.load("\r" * 250_000 + "a")
 
 
 @pytest.mark.parametrize("url", ["http://ray.example.edu", "ray.example.edu", "https://me:hunter2@ray.example.edu"])

@@ -3,18 +3,35 @@
 Unasked, it does two things that a kubelet does: it ends a pod that is deleted, and one that is past its deadline.
 """
 
+import re
 import ssl
 import threading
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from tests.support import eventually, free_port
 
 
 def _time(seconds_ago=0):
     return (datetime.now(UTC) - timedelta(seconds=seconds_ago)).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _log_path(pod):
+    return "/containerLogs/{namespace}/{name}/".format(**pod["metadata"]) + pod["spec"]["containers"][0]["name"]
+
+
+def _served(entries, query):
+    """As the kubelet does, it picks entries by their time, and stamps only those that begin a line."""
+    since, text = datetime.fromisoformat(query.get("sinceTime", "1970-01-01T00:00:00Z")), b""
+    is_new_line = True
+    for moment, entry in entries:
+        if moment >= since:
+            is_stamped = is_new_line and query.get("timestamps") == "true"
+            text += moment.strftime("%Y-%m-%dT%H:%M:%S.%f000Z ").encode() * is_stamped + entry
+        is_new_line = entry.endswith(b"\n")
+    return text
 
 
 def _path(pod):
@@ -25,7 +42,7 @@ class Kubelet:
     def __init__(self, cluster, certificate_file, key_file):
         self.port = free_port()
         self._cluster = cluster
-        self._logs = {}
+        self._logs = {}  # By container: each run's entries, with their times.
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self._tls.load_cert_chain(certificate_file, key_file)
 
@@ -61,9 +78,20 @@ class Kubelet:
         waiting = {"waiting": {"reason": "CrashLoopBackOff"}}
         self._report(pod, "Running", waiting, {"lastState": last, "restartCount": restarts})
 
+    def restart(self, job_id, log=b""):
+        """The container crashes and runs again, with a new log."""
+        pod = self.pod(job_id)
+        self._logs[_log_path(pod)].append([])
+        self._write(pod, log)
+        more = {"restartCount": len(self._logs[_log_path(pod)]) - 1}
+        self._report(pod, "Running", {"running": {"startedAt": _time()}}, more)
+
+    def rotate(self, job_id):
+        self._logs[_log_path(self.pod(job_id))][-1].clear()
+
     def _write(self, pod, log):
-        path = "/containerLogs/{namespace}/{name}/".format(**pod["metadata"]) + pod["spec"]["containers"][0]["name"]
-        self._logs[path] = self._logs.get(path, b"") + log
+        entries = self._logs.setdefault(_log_path(pod), [[]])[-1]
+        entries += [(datetime.now(UTC), line) for line in re.findall(rb"[^\n]*\n|[^\n]+", log)]
 
     def _end(self, pod, exit_code, why="", **status):
         ended = {
@@ -103,7 +131,10 @@ class Kubelet:
 
         class Logs(BaseHTTPRequestHandler):
             def do_GET(self):
-                log = logs.get(urlsplit(self.path).path)
+                address = urlsplit(self.path)
+                query, runs = dict(parse_qsl(address.query)), logs.get(address.path, [])
+                runs = runs[:-1] if query.get("previous") == "true" else runs
+                log = _served(runs[-1], query) if runs else None
                 self.send_response(400 if log is None else 200)
                 self.send_header("Content-Length", str(len(log or b"")))
                 self.end_headers()

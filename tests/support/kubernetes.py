@@ -84,6 +84,19 @@ class Kubernetes:
         eventually(lambda: not self.get("/api/v1/pods")["items"])
 
     @contextmanager
+    def without_right(self, resource):
+        """Takes the portal's rights to one kind of resource away for a while."""
+        path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/gpu-portal"
+        rules, backend = self.get(path)["rules"], self.backend()
+        self.patch(path, {"rules": [each for each in rules if resource not in each["resources"]]}).raise_for_status()
+        try:
+            eventually(backend.missing_rights)
+            yield
+        finally:
+            self.patch(path, {"rules": rules}).raise_for_status()
+            eventually(lambda: not backend.missing_rights())
+
+    @contextmanager
     def running(self, programs):
         with ExitStack() as stack:
 

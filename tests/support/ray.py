@@ -10,6 +10,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+import zipfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -66,7 +67,7 @@ class Ray:
     def backend(self, **options):
         return RayBackend(self.endpoint, **options)
 
-    def site_text(self, name="ray", more=""):
+    def site_text(self, name="ray", more="", serves="shared = true"):
         """One cluster of a site file. `more` goes into its [clusters.ray] section."""
         return f"""
             [[clusters]]
@@ -77,6 +78,7 @@ class Ray:
             url = "{self.url}"
             basic_file = "{self.basic_file}"
             pinned_certificate_file = "{self.certificate_file}"
+            {serves}
             {more}
         """
 
@@ -145,6 +147,16 @@ class Ray:
         }
         for name, text in servers.items():
             (self.folder / f"{name}.conf").write_text(_NGINX.format(folder=self.folder, name=name, servers=text))
+
+
+def greeting_wheel(folder):
+    """A package that pip can install with no index."""
+    with zipfile.ZipFile(path := folder / "greeting-1.0-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("greeting.py", "print('hello from a wheel')")
+        wheel.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
+        wheel.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
+        wheel.writestr("greeting-1.0.dist-info/RECORD", "")
+    return path
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,8 @@
 """Against a real API server, scheduler and controller manager. The tests play the kubelet."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from tests.schedulers import drivers
 from tests.support import eventually
 
 DCGM = (Path(__file__).parent / "dcgmproftester.yaml").read_text()
+NETWORKING = "/apis/networking.k8s.io/v1"
 POD = "{apiVersion: v1, kind: Pod, metadata: {name: p%s}, spec: {containers: [{name: c, image: x%s}]%s}}"
 
 
@@ -38,7 +41,7 @@ def test_an_admins_dcgmproftester_is_bound_to_a_gpu_node_and_a_students_copy_is_
     pod = cluster.kubelet.pod(job_id)
     assert (pod["metadata"]["namespace"], pod["spec"]["nodeName"]) == ("portal-trusted", "t4-1")
     assert pod["spec"]["containers"][0]["securityContext"] == {"capabilities": {"add": ["SYS_ADMIN"]}}
-    assert "volumes" not in pod["spec"]  # So no service account's token.
+    assert [each["name"] for each in pod["spec"]["volumes"]] == ["gpu-portal-shm"]  # So no service account's token.
     cluster.kubelet.finish(job_id, log=b"26137.8 gflops\n")
     job = cluster.wait(job_id, State.COMPLETED)
     assert (job.name, job.gpus, cluster.output(job)) == ("dcgmproftester", {"Tesla-T4": 1}, "26137.8 gflops\n")
@@ -112,6 +115,39 @@ def test_a_courses_quota_binds_its_members_together(cluster, kubernetes):
         cluster.submit("alice", account=course.name)
 
 
+def test_a_pod_gets_shared_memory_as_large_as_its_memory_unless_it_brings_its_own(cluster):
+    pod = cluster.kubelet.pod(cluster.submit(memory_mib=6144))["spec"]
+    assert pod["volumes"] == [{"name": "gpu-portal-shm", "emptyDir": {"medium": "Memory", "sizeLimit": "6Gi"}}]
+    assert pod["containers"][0]["volumeMounts"] == [{"name": "gpu-portal-shm", "mountPath": "/dev/shm"}]
+    own = POD % ("", ", volumeMounts: [{name: m, mountPath: /dev/shm/}]", ", volumes: [{name: m, emptyDir: {}}]")
+    assert [each["name"] for each in cluster.kubelet.pod(cluster.send(own))["spec"]["volumes"]] == ["m"]
+
+
+def test_a_namespace_lets_nothing_in_and_only_public_and_named_networks_out(cluster, kubernetes):
+    name = cluster.backend.ensure_namespace(Tenant("user", "dana"), Quota(), reachable=["10.20.0.0/24"])
+    [rules] = [each["spec"] for each in kubernetes.get(f"{NETWORKING}/namespaces/{name}/networkpolicies")["items"]]
+    assert (rules["podSelector"], rules["policyTypes"]) == ({}, ["Ingress", "Egress"])
+    assert "ingress" not in rules
+    names, addresses = rules["egress"]
+    assert {each["port"] for each in names["ports"]} == {53}
+
+    def is_open(address):
+        blocks = (each["ipBlock"] for each in addresses["to"])
+        inside = lambda network: ip_address(address) in ip_network(network)  # noqa: E731
+        return any(inside(each["cidr"]) and not any(map(inside, each.get("except", []))) for each in blocks)
+
+    tried = ["198.51.100.7", "2001:db8::1", "10.20.0.9", "10.244.1.5", "192.168.1.1", "169.254.0.9", "fd00::1"]
+    assert list(filter(is_open, tried)) == tried[:3]
+
+
+def test_with_the_role_of_the_first_release_no_job_is_sent_and_the_fix_is_named(cluster, kubernetes):
+    assert cluster.backend.missing_rights() == []
+    with kubernetes.without_right("networkpolicies"):
+        assert cluster.backend.missing_rights() == ["create networkpolicies", "patch networkpolicies"]
+        with pytest.raises(Unavailable, match=r"apply this release's examples/kubernetes-rbac.yaml.*networkpolicies"):
+            cluster.backend.ensure_namespace(Tenant("user", "erin"), Quota())
+
+
 def test_a_namespace_that_is_not_the_portals_is_left_alone(cluster, kubernetes):
     kubernetes.create("/api/v1/namespaces", {"metadata": {"name": "portal-user-taken"}})
     with pytest.raises(Refused, match="not the portal's"):
@@ -140,7 +176,7 @@ def test_what_goes_wrong_is_said_in_plain_words(cluster):
     cluster.kubelet.finish(greedy, 137, reason="OOMKilled")
     cluster.kubelet.start(slow, b"epoch 1\n", seconds_ago=61)
     assert says(cluster, unpulled, "image cannot be pulled").state is State.QUEUED
-    assert cluster.backend.read_log(unpulled, as_user="alice", offset=0, length=9) is None
+    assert list(cluster.backend.new_output(unpulled, as_user="alice", place={})) == []
     assert cluster.output(says(cluster, crashing, "crashes each time")) == "Traceback\n"
     job = cluster.wait(greedy, State.OUT_OF_MEMORY)
     assert (job.exit_code, job.reason) == (137, "It used more memory than it asked for. Ask for more.")
@@ -175,10 +211,7 @@ def test_events_tell_of_waiting_and_of_the_node(cluster):
 
 def test_a_cancelled_job_keeps_its_log_until_its_owner_deletes_it(cluster):
     job_id, backend = cluster.run(), cluster.backend
-    cluster.kubelet.write(job_id, b"\xff more\n")
-    chunk = backend.read_log(job_id, as_user="alice", offset=5, length=3)
-    assert (chunk.data, chunk.start, chunk.size) == (b"\xff m", 5, 12)
-    for call in (backend.events, backend.delete, lambda *a, **k: backend.read_log(*a, **k, offset=0, length=1)):
+    for call in (backend.events, backend.delete, partial(backend.new_output, place={})):
         with pytest.raises(Refused, match="owner"):
             call(job_id, as_user="bob")
     with pytest.raises(Refused, match="Cancel it first"):
@@ -186,8 +219,7 @@ def test_a_cancelled_job_keeps_its_log_until_its_owner_deletes_it(cluster):
     with pytest.raises(Refused, match="Only cancelling"):
         backend.operate(Action.HOLD, job_id, as_user="root", reason="")
     backend.operate(Action.CANCEL, job_id, as_user="root", reason="")
-    cluster.wait(job_id, State.CANCELLED)
-    assert backend.read_log(job_id, as_user="alice", offset=0, length=4).data == b"fine"
+    assert cluster.output(cluster.wait(job_id, State.CANCELLED)) == "fine\n"
     backend.delete(job_id, as_user="alice")
     assert backend.history([job_id]) == []
 

@@ -1,5 +1,6 @@
 """Against a real Ray behind nginx."""
 
+import io
 import json
 import threading
 import zipfile
@@ -10,13 +11,14 @@ import pytest
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.https import Endpoint
-from schedulers.ray import code, records
+from schedulers.ray import code, records, submission
 from schedulers.ray.backend import RayBackend
 from schedulers.ray.dashboard import Dashboard
 from schedulers.types import Action, JobSpec, State
 from tests.schedulers import drivers
 from tests.support import eventually, free_port
 from tests.support.certificates import self_signed
+from tests.support.ray import greeting_wheel
 from tests.support.relay import Relay
 
 MATMUL = b"""
@@ -30,6 +32,7 @@ def multiply():
     return ray.get_gpu_ids(), (ones @ ones)[0, 0].item()
 
 print("result", *ray.get(multiply.remote()))
+print("It has {GPU} GPU and {CPU} CPU".format_map(ray.cluster_resources()))
 print(dict(os.environ), os.environ["NOTE"])
 """
 
@@ -39,15 +42,21 @@ def cluster(ray):
     return drivers.Ray(ray)
 
 
-def test_uploaded_code_multiplies_torch_tensors_in_a_gpu_task(cluster, ray):
+def test_a_gpu_task_runs_on_the_gpu_that_its_job_holds(cluster, ray):
     archive, note = code.pack({"matmul.py": MATMUL}), "a: 'b' $(id) é"
-    asked = {"working_dir": code.package_uri(archive), "gpus": 1, "used_by": "tasks", "env": {"NOTE": note}}
     with pytest.raises(Refused, match="Upload it again"):
-        cluster.submit("python matmul.py", **asked)
-    assert cluster.backend.upload(archive) == asked["working_dir"]
-    job = cluster.wait(cluster.submit("python matmul.py", account="cs101", **asked), State.COMPLETED)
+        cluster.submit("python matmul.py", working_dir=code.uri_of(code.digest(archive)))
+    env = {"NOTE": note, "RAY_gcs_storage": "redis"}  # As on a cluster whose state must survive its head.
+    asked = {"archive": archive, "gpus": 1, "cpus": 1, "env": env, "account": "cs101"}
+    job_id = cluster.submit("echo plain $CUDA_VISIBLE_DEVICES; python matmul.py", **asked)
+    job = eventually(lambda: (job := cluster.status(job_id)).state.is_final and job, 180)
     log = cluster.output(job)
-    assert ("result [0] 1000.0" in log, f"}} {note}\n" in log, ray.password in log) == (True, True, False)
+    assert job.state is State.COMPLETED, log
+    assert "plain 0\n" in log
+    assert "result ['0'] 1000.0" in log
+    assert "It has 1.0 GPU and 1.0 CPU" in log
+    assert f"}} {note}\n" in log
+    assert ray.password not in log
     assert (job.gpus, job.account, job.time_limit_minutes) == ({"T4": 1}, "cs101", drivers.WEEK)
     now = datetime.now(UTC)
     assert job in cluster.backend.ended_between(job.submitted_at, now + timedelta(minutes=1))
@@ -59,28 +68,27 @@ def test_a_log_is_read_by_offset_as_it_grows_and_only_by_its_owner(cluster, tmp_
         rf"printf 'one \377\n'; until [ -e {tmp_path}/go ]; do sleep 0.1; done; seq 99999; kill -9 $$"
     )
 
-    def read(offset, length=1000, user="alice", **options):
-        return cluster.backend.read_log(job_id, as_user=user, offset=offset, length=length, **options)
+    def read(place, user="alice"):
+        pieces = list(cluster.backend.new_output(job_id, as_user=user, place=place))
+        return b"".join(data for data, _place in pieces), pieces[-1][1] if pieces else place
 
-    first = eventually(lambda: (chunk := read(0)) and b"one \xff\n" in chunk.data and chunk)
-    assert read(first.end).data == b""
+    _first, place = eventually(lambda: b"one \xff\n" in (found := read({}))[0] and found)
+    assert read(place) == (b"", place)
     with pytest.raises(Refused, match="owner"):
-        read(0, user="bob")
+        read({}, user="bob")
     (tmp_path / "go").touch()
     job = cluster.wait(job_id, State.FAILED)
     assert (job.signal, job.exit_code, job.reason) == (9, None, "")
-    assert read(first.end, 4).data == b"1\n2\n"
-    last = read(first.end, 1000, follow=True)
-    assert (b"\n99999\n" in last.data, last.end, last.size > 500_000) == (True, last.size, True)
+    assert read(place)[0] == b"".join(b"%d\n" % number for number in range(1, 100_000))
 
 
-def test_fractions_share_a_gpu_time_is_counted_from_the_start_and_a_withdrawn_job_stays_so(cluster, ray):
+def test_fractions_share_a_gpu_time_is_counted_from_the_start_and_a_withdrawn_job_never_starts(cluster, ray, tmp_path):
     halves = [cluster.submit("sleep 60", gpus=0.5, gpu_type="T4") for _ in range(2)]
     running = [cluster.wait(each, State.RUNNING) for each in halves]
     assert [(job.gpus, job.gpu_fraction) for job in running] == [({"T4": 1}, 0.5)] * 2
     limited, withdrawn = (
-        cluster.submit("sleep 60", gpus=0.5, time_limit_seconds=1),
-        cluster.submit("sleep 60", gpus=0.5),
+        cluster.submit("sleep 60", gpus=0.5, time_limit_seconds=2),
+        cluster.submit(f"touch {tmp_path}/started; sleep 60", gpus=0.5),
     )
     cluster.backend.cancel(withdrawn, as_user="alice")
     assert [job.state for job in ray.backend().history([withdrawn])] == [State.CANCELLED]  # In another process too.
@@ -90,28 +98,58 @@ def test_fractions_share_a_gpu_time_is_counted_from_the_start_and_a_withdrawn_jo
     freed_at = datetime.now(UTC)
     for each in halves:
         cluster.backend.operate(Action.CANCEL, each, as_user="root", reason="")
+    # Nothing polls meanwhile, as when the portal is down.
+    eventually(lambda: ray.direct.get(f"/api/jobs/gpu-portal-{limited}").json()["end_time"])
     job = cluster.wait(limited, State.TIMEOUT)
-    assert (job.started_at > freed_at, job.reason) == (True, "The portal stopped it at its time limit.")
+    assert (job.started_at > freed_at, job.reason) == (True, "It was stopped at its time limit.")
     assert [each.state for each in ray.backend().history([limited])] == [State.TIMEOUT]
     eventually(lambda: ray.direct.get(f"/api/jobs/gpu-portal-{withdrawn}").json()["status"] == "STOPPED")
     assert cluster.status(withdrawn).state is State.CANCELLED
+    assert not (tmp_path / "started").exists()
+
+
+def test_a_job_that_spreads_its_tasks_waits_for_its_gpu_uncharged(cluster, tmp_path):
+    holder = cluster.wait(cluster.submit("sleep 300", gpus=0.25), State.RUNNING)
+    eventually(lambda: [node.gpus_held for node in cluster.backend.nodes()] == [{"T4": 0.25}])
+    task = "import ray; print('task', ray.get(ray.remote(num_gpus=1)(lambda: ray.get_gpu_ids()).remote()))"
+    spread = {"gpus": 1, "gpu_type": "T4", "used_by": "tasks"}
+    waiting = cluster.submit(f'python -c "{task}"', **spread)
+    cancelled = cluster.submit(f"touch {tmp_path}/started", **spread)
+    for job_id in (waiting, cancelled):
+        eventually(lambda job_id=job_id: cluster.status(job_id).reason == "It waits for its GPUs to come free.")
+        assert (cluster.status(job_id).state, cluster.status(job_id).started_at) == (State.QUEUED, None)
+    cluster.backend.cancel(cancelled, as_user="alice")
+    assert cluster.wait(cancelled, State.CANCELLED).started_at is None
+
+    freed_at = datetime.now(UTC)
+    cluster.backend.cancel(holder.job_id, as_user="alice")
+    job = eventually(lambda: (job := cluster.status(waiting)).state.is_final and job, 120)
+    assert "task [0]" in cluster.output(job)
+    assert job.started_at > freed_at
+    assert not (tmp_path / "started").exists()
+
+
+def test_each_job_has_a_folder_of_its_own_in_which_programs_can_be_run(cluster):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as zipped:
+        zipped.write("/bin/ls", "bin/list")
+        zipped.writestr("run.sh", "#!/bin/sh\necho found $(bin/list); touch result\n")
+        zipped.mkdir("empty")
+    for _run in range(2):
+        job = cluster.wait(cluster.submit("./run.sh", archive=buffer.getvalue()), State.COMPLETED)
+        assert "found bin empty run.sh\n" in cluster.output(job)
 
 
 def test_pip_packages_are_installed(cluster, tmp_path):
-    with zipfile.ZipFile(tmp_path / "greeting-1.0-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("greeting.py", "print('hello from a wheel')")
-        wheel.writestr("greeting-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n")
-        wheel.writestr("greeting-1.0.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
-        wheel.writestr("greeting-1.0.dist-info/RECORD", "")
+    greeting_wheel(tmp_path)
     offline = {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(tmp_path)}
     present = cluster.submit("python -m greeting", pip=["greeting==1.0"], env=offline)
     assert "hello from a wheel\n" in cluster.output(cluster.wait(present, State.COMPLETED))
 
 
-def test_an_environment_that_cannot_be_set_up_is_explained_in_the_log(cluster, ray):
-    uri = code.package_uri(b"damaged")
-    ray.direct.put(f"/api/packages/{uri.replace('://', '/')}", content=b"damaged")
-    job = cluster.wait(cluster.submit("true", working_dir=uri), State.FAILED)
+def test_an_environment_that_cannot_be_set_up_is_explained_in_the_log(cluster, monkeypatch):
+    pack = submission.packages
+    monkeypatch.setattr(submission, "packages", lambda *given: dict.fromkeys(pack(*given), b"damaged"))
+    job = cluster.wait(cluster.submit("true"), State.FAILED)
     assert (job.started_at, "unpack its code" in job.reason) == (None, True)
     assert "not a zip file" in cluster.output(job)
 
@@ -146,7 +184,7 @@ def test_a_job_from_outside_is_listed_as_nobodys(cluster, ray):
     for user in ("alice", ""):
         with pytest.raises(Refused, match="owner"):
             cluster.backend.cancel(job.job_id, as_user=user)
-    assert cluster.backend.read_log("../version", as_user="alice", offset=0, length=1) is None
+    assert list(cluster.backend.new_output("../version", as_user="alice", place={})) == []
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 import io
 import stat
+import tarfile
 import zipfile
 from contextlib import suppress
 
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schedulers.errors import Refused
+from schedulers.kubernetes.code import tarball
 from schedulers.ray import code
 from schedulers.ray.request import KEYS, RayRequest, parse, render
 
@@ -21,7 +23,7 @@ LINE = st.text(st.characters(exclude_categories=["Cs", "Cc"]), max_size=20)
         entrypoint=TEXT.map("x".__add__),
         name=LINE,
         account=LINE,
-        working_dir=st.sampled_from(["", code.package_uri(b"")]),
+        working_dir=st.sampled_from(["", code.uri_of(code.digest(b""))]),
         pip=st.lists(st.sampled_from(["numpy", "ray[tune]>=2,<3", "a; python_version > '3'"]), max_size=2),
         env=st.dictionaries(st.sampled_from(["A", "no", "_1"]), TEXT),
         cpus=st.sampled_from([0, 0.5, 8]),
@@ -87,10 +89,31 @@ def zipped(*entries):
 
 
 def test_a_zipped_folder_is_packed_like_its_files():
-    files = {"train.py": b"1", "lib/é.py": b"2"}
-    from_a_desktop = zipped(("p/", ""), ("p\\lib\\é.py", "2"), ("p/train.py", "1"), ("__MACOSX/p/._train.py", ""))
-    assert code.unpack(from_a_desktop) == code.read(code.pack(files)) == files
-    assert code.pack(code.unpack(from_a_desktop)) == code.pack(files)
+    files = {"train.py": b"1", "lib/é.py": b"2", "results/": b""}
+    from_a_desktop = zipped(
+        *(("p/", ""), ("p/lib/", ""), ("p/results/", ""), ("p\\lib\\é.py", "2")),
+        *(("p/train.py", "1"), ("__MACOSX/p/._train.py", "")),
+    )
+    assert code.add_uploads(b"", [("p.zip", from_a_desktop)]) == code.pack(files)
+    assert {name: each.content for name, each in code.read(code.pack(files)).items()} == files
+
+
+def test_programs_and_empty_folders_reach_kubernetes():
+    program = zipfile.ZipInfo("solver")
+    program.external_attr = 0o100755 << 16
+    archive = code.add_uploads(
+        b"", [("p.zip", zipped((program, "ELF"), ("go.sh", "#!/bin/sh"), ("a", ""), ("out/", "")))]
+    )
+    with tarfile.open(fileobj=io.BytesIO(tarball(archive))) as tar:
+        found = {each.name: (each.mode, each.isdir()) for each in tar}
+    assert found == {"solver": (0o755, False), "go.sh": (0o755, False), "a": (0o644, False), "out": (0o755, True)}
+
+
+def test_a_zip_of_too_many_entries_is_refused_unparsed(monkeypatch):
+    folders = zipped(*((f"{number}/", "") for number in range(2 * code.MAX_FILES + 1)))
+    monkeypatch.delattr(zipfile, "ZipFile")
+    with pytest.raises(Refused, match="limited to 10000 files"):
+        code.read(folders)
 
 
 def test_code_that_is_unsafe_or_too_large_is_refused(monkeypatch):
@@ -103,10 +126,12 @@ def test_code_that_is_unsafe_or_too_large_is_refused(monkeypatch):
         (zipped((link, "a")), "is a link"),
         (zipped(("a", bytes(2**20 + 1))), "limited to"),
         (zipped(), "no files"),
+        (zipped(("a/" * 41 + "b", "")), "40 folders deep"),
+        (zipped(("a", "1"), ("./a", "2")), "same name"),
         (b"print(1)", "not a zip"),
     ]:
         with pytest.raises(Refused, match=words):
-            code.unpack(archive)
+            code.read(archive)
     with pytest.raises(Refused, match="same name"):
         code.pack({"a": b"", "a/b": b""})
 
@@ -117,4 +142,4 @@ def test_a_damaged_zip_is_read_or_refused(damage):
     for place, byte in damage:
         archive[place % len(archive)] = byte
     with suppress(Refused):
-        assert list(code.read(bytes(archive)).values()) == [b"print(1)\n" * 9]
+        assert [each.content for each in code.read(bytes(archive)).values()] == [b"print(1)\n" * 9]

@@ -1,0 +1,120 @@
+"""Runs on the Ray cluster as each job's entry point, and runs the user's command there.
+
+It does what Ray's Jobs API does not: it keeps the time limit, gives programs back their execute bits, and lets tasks
+use the GPUs that their job holds. It is sent beside its settings, and needs only Python 3.9.
+"""
+
+import json
+import logging
+import math
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+MODULE = "gpu_portal_launcher"
+OUT_OF_TIME = 124
+GRACE_SECONDS = 10
+# Ray cannot stop a job that waits. It starts the entry point when the job's turn comes, and stops it a moment later.
+PAUSE_SECONDS = 1
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
+# With these, a second Ray would look for the cluster's packages, write to its store or report to its autoscaler.
+_OF_THE_CLUSTER = re.compile(
+    r"RAY_.*(JOB_CONFIG|REDIS|STORAGE|AUTOSCALER|CLOUD_INSTANCE|NODE_TYPE|OVERRIDE|API_SERVER).*", re.IGNORECASE
+)
+
+
+class JobStart:
+    """The portal takes this actor's start as that of a job whose tasks run on the cluster's own Ray."""
+
+    def ping(self) -> None:
+        pass
+
+
+def main(command: str) -> int:
+    began, settings = time.monotonic(), json.loads(Path(__file__).with_suffix(".json").read_bytes())
+    environment = dict(os.environ)
+    time.sleep(PAUSE_SECONDS)
+    for name in settings["programs"]:
+        Path(name).chmod(0o755)
+    if settings["start_name"]:
+        _alive = wait_for_room(settings)
+        began = time.monotonic()
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")  # Its path must be short, since Ray puts sockets in it.
+    try:
+        if settings["start_name"]:
+            leave_out_launcher(environment)
+        else:
+            point_at_private_ray(environment, settings, folder)
+        return run(command, environment, settings["seconds"] and began + settings["seconds"])
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def wait_for_room(settings: dict[str, Any]) -> object:
+    """Wait until the cluster has the job's GPUs free, which also makes it grow. Return the actor that says so."""
+    import ray  # type: ignore[import-not-found]
+
+    ray.init(logging_level=logging.ERROR, log_to_driver=False)
+    whole, part = divmod(settings["gpus"], 1)
+    kind = dict.fromkeys(settings["labels"], 0.001)
+    if bundles := [{"GPU": amount, **kind} for amount in [1] * int(whole) + [round(part, 4)] if amount]:
+        group = ray.util.placement_group(bundles)
+        while not group.wait(60):
+            pass
+        ray.util.remove_placement_group(group)
+    start = ray.remote(num_cpus=0)(JobStart).options(name=settings["start_name"]).remote()
+    ray.get(start.ping.remote())
+    return start
+
+
+def leave_out_launcher(environment: dict[str, str]) -> None:
+    """Ray would refuse the user's own py_modules beside those of the job."""
+    config = json.loads(environment[_JOB_CONFIG])
+    config["runtime_env"].pop("py_modules", None)
+    environment[_JOB_CONFIG] = json.dumps(config)
+
+
+def point_at_private_ray(environment: dict[str, str], settings: dict[str, Any], folder: str) -> None:
+    """Make `ray.init()` start a Ray on what the job holds. The cluster's own would keep that from the job's tasks."""
+    resources = {"GPU": math.ceil(settings["gpus"]), **dict.fromkeys(settings["labels"], 1)}
+    if settings["cpus"]:
+        resources["CPU"] = math.ceil(settings["cpus"])
+    for name in list(filter(_OF_THE_CLUSTER.fullmatch, environment)):
+        del environment[name]
+    environment.update(
+        RAY_ADDRESS="local",
+        RAY_OVERRIDE_RESOURCES=json.dumps(resources),
+        RAY_TMPDIR=folder,
+        RAY_USAGE_STATS_ENABLED="0",
+    )
+    if not settings["gpus"]:
+        environment["CUDA_VISIBLE_DEVICES"] = ""
+
+
+def run(command: str, environment: dict[str, str], deadline: float) -> int:
+    child = subprocess.Popen(["/bin/sh", "-c", command], env=environment)
+    try:
+        return child.wait(deadline - time.monotonic() if deadline else None)
+    except subprocess.TimeoutExpired:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        os.killpg(0, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):  # Ray kills whatever is left of the group.
+            child.wait(GRACE_SECONDS)
+        return OUT_OF_TIME
+
+
+if __name__ == "__main__":
+    if (status := main(sys.argv[1])) < 0:  # The command was ended by a signal, which Ray should hear of.
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(status)
