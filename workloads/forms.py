@@ -13,14 +13,14 @@ from accounts.models import User
 from clusters import gpus, snapshots
 from clusters.site import Cluster
 from jobs import amounts
-from jobs.choices import NO_GPU
+from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, EditorField, LineField
 from jobs.forms import JobForm
 from jobs.script_form import SubmitForm, choice
 from schedulers import documents
 from schedulers.errors import Refused
 from schedulers.ray import code
-from workloads import allowances, launching, uploads
+from workloads import launching, on_slurm, runs, sharing, uploads
 
 DEFAULTS = {"name": "job", "gpus": "1", "cpus": "1", "time": "1h", "file_name": "main.py"}
 _FIELDS = {"working_dir": "upload", "env": "variables", "entrypoint": "command", "memory_mib": "memory"}
@@ -35,12 +35,24 @@ def _lines(label: Any, placeholder: str, help_text: Any, **options: Any) -> form
     return forms.CharField(label=label, help_text=help_text, widget=widget, max_length=20_000, **options)
 
 
+def _on_offer(user: User, cluster: Cluster, account: object) -> tuple[dict[str, str], list[gpus.Stock]]:
+    """Return the titles of the accounts that the person can charge, and the GPU types."""
+    if cluster.has_shell:
+        choices = Choices(user, {"cluster": cluster.name, "account": account})
+        return {each: each for each in choices.accounts}, [each.stock for each in choices.offers.values()]
+    accounts = {key: each.title for key, each in sharing.served(user, cluster).items()}
+    return accounts, gpus.stock(cluster, snapshots.inventory(cluster).nodes)
+
+
 class RunForm(SubmitForm):
+    """On a Slurm cluster, its job starts a Ray of its own."""
+
     name = LineField(label=_("Job name"), max_length=100, required=True)
     image = LineField(label=_("Image"), required=True, help_text=_("From a registry that the cluster can reach."))
     command = _lines(_("Command"), "python main.py", _("It runs in the folder that holds your code."))
     upload = forms.Field(
         label=_("Upload files, or a zip of a folder"),
+        help_text=_("A further upload adds to these, and replaces files of the same name."),
         required=False,
         widget=_ManyFiles({"data-submit-with": "attach"}),
     )
@@ -58,32 +70,35 @@ class RunForm(SubmitForm):
     memory = LineField(label=_("Memory (RAM)"), max_length=40, help_text=_("Such as 16 GB."))
     time = LineField(label=_("Time limit"), max_length=60, required=True, help_text=_("2h, 1:30:00 or 2 days."))
     for_tasks = forms.BooleanField(
-        label=_("My code starts Ray tasks or actors"),
+        label=_("Spread my Ray tasks over the cluster's nodes"),
         required=False,
-        help_text=_("The GPUs and cores are then left for them, and the command itself holds none."),
+        help_text=_(
+            "Tick it for more GPUs than one node has. The GPUs are then for the tasks, and not for the command."
+        ),
     )
     mail = JobForm.base_fields["mail"]
 
     def __init__(self, user: User, cluster: Cluster, data: dict[str, Any], *, lenient: bool = False) -> None:
         """With `lenient`, for a form still being filled in, no command is needed."""
         self.user, self.config, self.is_lenient = user, cluster, lenient
-        self.held = allowances.held_by(user, cluster)
-        self.stocks = gpus.stock(cluster, snapshots.inventory(cluster).nodes)
+        self.accounts, self.stocks = _on_offer(user, cluster, data.get("account"))
         kinds = [each.type.key for each in self.stocks] or [gpus.UNTYPED]  # It may have yet to answer, or to grow.
-        usual = {"account": next(iter(self.held), ""), "gpu": kinds[0]}
-        offered = {"account": list(self.held), "gpu": [*kinds, NO_GPU]}
+        usual = {"account": next(iter(self.accounts), ""), "gpu": kinds[0]}
+        offered = {"account": list(self.accounts), "gpu": [*kinds, NO_GPU]}
         stale = (name for name in usual if data.get(name) is None or (lenient and data[name] not in offered[name]))
         super().__init__(data | {name: usual[name] for name in stale} | {"cluster": cluster.name})
         self.offer("cluster", [(cluster.name, cluster.label)])
-        self.offer("account", [(each.account, each.title) for each in self.held.values()])
+        self.offer("account", list(self.accounts.items()))
         self.offer("gpu", [(each, each) for each in offered["gpu"]])
-        self.fields["command"].required = bool(cluster.ray) and not lenient
-        if cluster.ray:
+        self.fields["command"].required = not (cluster.kubernetes or lenient)
+        if cluster.kubernetes:
+            self.fields["command"].help_text = _("Leave empty for the image's own.")
+        else:
             del self.fields["image"]
+        if cluster.ray:
             self.fields["gpus"].help_text = _("A fraction, such as 0.25, shares a card with other jobs.")
         else:
             del self.fields["for_tasks"]
-            self.fields["command"].help_text = _("Leave empty for the image's own.")
         self.script, self.archive, self.file_names = "", b"", list[str]()
 
     def clean_command(self) -> str:
@@ -149,7 +164,7 @@ class RunForm(SubmitForm):
             raise Refused(str(_("Say how many, or choose “No GPU”.")), field="gpus")
         if (self.archive or given["pip"]) and not given["command"] and not self.is_lenient:
             raise Refused(str(_("Give the command that runs your code.")), field="command")
-        run = launching.Run(
+        self.run = run = runs.Run(
             command=given["command"],
             name=given["name"],
             gpus=given["gpus"] if has_gpu else 0,
@@ -161,8 +176,12 @@ class RunForm(SubmitForm):
             image=given.get("image", ""),
             pip=given["pip"],
             variables=given["variables"],
+            with_ray=self.config.has_shell,
         )
-        launching.check(run, self.config)
+        runs.check(run, self.config)
+        if self.config.has_shell:
+            self.script = on_slurm.script_of(self.user, self.config, run, given["mail"])
+            return
         digest = code.digest(self.archive) if self.archive else ""
         self.script = launching.yaml_of(run, self.config, digest, for_tasks=given.get("for_tasks", False))
 
@@ -180,9 +199,13 @@ class YamlForm(SubmitForm):
     def __init__(self, user: User, clusters: list[Cluster], *arguments: Any) -> None:
         super().__init__(*arguments)
         self.offer("clusters", [(each.name, each.label) for each in clusters])
-        held = (allowance for each in clusters for allowance in allowances.held_by(user, each).values())
+        held = (allowance for each in clusters for allowance in sharing.served(user, each).values())
         self.accounts = {each.account: each.title for each in held}
         self.offer("account", sorted(self.accounts.items()))
+
+    def clean_account(self) -> str | None:
+        """The page has no such choice for someone who has only their own access."""
+        return str(self.cleaned_data["account"]) if "account" in self.data else None
 
     def clean_upload(self) -> str | None:
         if not (upload := self.cleaned_data["upload"]):

@@ -3,7 +3,6 @@
 from django.utils.translation import gettext as _
 
 from accounts import people
-from benchmarks.models import Run
 from clusters.models import PastRun
 from jobs.models import Job
 from schedulers.errors import Refused
@@ -20,11 +19,11 @@ def delete(job: Job) -> None:
     _require_a_pod(job)
     if not job.is_final:
         raise Refused(_("The job has not ended. Cancel it first."))
-    # Budgets are counted from the cluster's record, and results are read from its log.
+    # Budgets are counted from the cluster's record.
     is_counted = not job.started_at or PastRun.objects.filter(cluster=job.cluster, record_id=job.remote_id).exists()
-    if not is_counted or job.examine_at or Run.objects.filter(job=job, is_read=False).exists():
+    if not is_counted:
         raise Refused(_("The portal is still reading this job's record. Try again in a minute."))
-    handling.delete(job.cluster, job.remote_id, job.login)
+    handling.delete(job.cluster, str(job.pk))
 
 
 def _require_a_pod(job: Job) -> None:

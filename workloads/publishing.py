@@ -35,7 +35,7 @@ def publish(
     clusters: Sequence[Cluster | str],
     source: str | bytes,
     key: str,
-    account: str = "",
+    account: str | None = None,
     typed: dict[str, Any] | None = None,
 ) -> list[Job]:
     """A job for each cluster, or none. Raises ValidationError, or KeyReused. The same `key` gives the same jobs."""
@@ -53,7 +53,7 @@ def publish(
         ]
 
 
-def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str = "") -> None:
+def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None = None) -> None:
     """The dry run alone. Raises ValidationError, also for a cluster that does not answer."""
     script, chosen = _checked(user, clusters, source, account)
     for cluster in chosen:
@@ -65,7 +65,7 @@ def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | byt
 
 
 def _checked(
-    user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str
+    user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None
 ) -> tuple[str, list[Cluster]]:
     names = dict.fromkeys(each if isinstance(each, str) else each.name for each in clusters)
     if not names:

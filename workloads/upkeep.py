@@ -1,10 +1,11 @@
-"""The periodic task. Ray's time limits need none: each poll stops the jobs that are past theirs."""
+"""The periodic task that keeps Ray and Kubernetes in line with the grants, and deletes old code and logs."""
 
 from contextlib import suppress
 
 from django.conf import settings
+from django.utils.translation import gettext as _
 
-from accounts import people
+from accounts import limits, people
 from clusters import polling, snapshots
 from clusters.site import Cluster
 from jobs import cancelling
@@ -12,7 +13,7 @@ from jobs.models import Job
 from schedulers.errors import Refused
 from schedulers.kubernetes.wording import QUOTA_FULL
 from schedulers.types import State
-from workloads import allowances, asks, handling, uploads
+from workloads import asks, handling, log_store, uploads
 
 
 def run() -> None:
@@ -21,16 +22,19 @@ def run() -> None:
         if cluster.kubernetes and not snapshots.state(cluster).error:
             _refresh_quotas(cluster)
     uploads.drop_old()
+    log_store.drop_old()
 
 
 def _withdraw(cluster: Cluster) -> None:
     """The cluster knows nothing of grants. A suspension ends every job, and the end of a grant those that wait."""
     live = Job.objects.live().filter(cluster=cluster.name, cancel_asked_at=None)
-    cancelling.ask_to_cancel(live.filter(owner__is_active=False))
+    suspended = _("The portal cancelled it, because your account was suspended.")
+    cancelling.ask_to_cancel(live.filter(owner__is_active=False), why=suspended)
     waiting = live.filter(state=State.QUEUED).for_lists().select_related("owner")
     for owner, account in {(each.owner, each.account) for each in waiting}:
-        if not people.cluster_for(owner, cluster.name) or account not in allowances.held_by(owner, cluster):
-            cancelling.ask_to_cancel(live.filter(state=State.QUEUED, owner=owner, account=account))
+        if not people.cluster_for(owner, cluster.name) or account not in limits.of(owner, cluster).allowances:
+            ended = _("The portal cancelled it, because the access that it was charged to ended while it waited.")
+            cancelling.ask_to_cancel(live.filter(state=State.QUEUED, owner=owner, account=account), why=ended)
 
 
 def _refresh_quotas(cluster: Cluster) -> None:
@@ -38,5 +42,6 @@ def _refresh_quotas(cluster: Cluster) -> None:
     held = Job.objects.filter(cluster=cluster.name, state=State.QUEUED, reason=QUOTA_FULL).select_related("owner")
     for job in {each.account or each.owner_id: each for each in held}.values():
         with polling.tolerated(cluster), suppress(Refused):
-            ask, allowance = asks.read(job.owner, cluster, job.script), allowances.find(job.owner, cluster, job.account)
+            ask = asks.read(job.owner, cluster, job.script)
+            allowance = limits.of(job.owner, cluster).allowance(job.account)
             handling.prepared(job.owner, cluster, ask, allowance)

@@ -2,24 +2,27 @@
 
 from datetime import timedelta
 
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts.models import User
 from clusters.site import Cluster
+from jobs.models import Job
 from schedulers.errors import Refused
 from schedulers.kubernetes.code import tarball
 from schedulers.ray import code
+from schedulers.types import State
 from workloads.models import Code
 
 KEEP = timedelta(days=30)
 MAX_BYTES_EACH = 300 * 2**20  # For one person. Beyond it, what they used longest ago goes.
 
 
-def zip_of(files: list[tuple[str, bytes]]) -> bytes:
-    """What a browser sent, by name: one zip of a folder, or some files."""
-    is_zip = len(files) == 1 and files[0][0].lower().endswith(".zip")
-    return code.pack(code.unpack(files[0][1]) if is_zip else dict(files))
+def add(user: User, cluster: Cluster, digest: str, files: list[tuple[str, bytes]]) -> str:
+    """Keep what a browser sent, by name, together with what the form has already. Return the new digest."""
+    earlier = Code.objects.filter(owner=user, digest=digest).first()
+    return keep(user, cluster, code.add_uploads(bytes(earlier.archive) if earlier else b"", files))
 
 
 def keep(user: User, cluster: Cluster, archive: bytes) -> str:
@@ -33,7 +36,7 @@ def keep(user: User, cluster: Cluster, archive: bytes) -> str:
     total = 0
     for key, size in mine.order_by("-used_at").values_list("pk", "size"):
         if (total := total + size) > MAX_BYTES_EACH:
-            mine.filter(pk=key).delete()
+            _drop(mine.filter(pk=key))
     return digest
 
 
@@ -50,7 +53,13 @@ def archive_of(user: User, digest: str) -> bytes:
 
 
 def drop_old() -> None:
-    Code.objects.filter(used_at__lt=timezone.now() - KEEP).delete()
+    _drop(Code.objects.filter(used_at__lt=timezone.now() - KEEP))
+
+
+def _drop(codes: QuerySet[Code]) -> None:
+    """Code stays for as long as a job that names it may yet be sent."""
+    unsent = Job.objects.filter(state__in=[State.NEW, State.SUBMITTING], owner=OuterRef("owner"))
+    codes.exclude(Exists(unsent.filter(script__contains=OuterRef("digest")))).delete()
 
 
 def _gone() -> Refused:

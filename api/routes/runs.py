@@ -30,6 +30,7 @@ class RunIn(Input):
     image: Line = Field("", description="A container image. Not on Ray.")
     pip: list[Line] = []
     variables: dict[str, str] = {}
+    ray: bool = Field(False, description="On Slurm, starts a Ray of the job's own for ray.init() to join.")
 
 
 class ManifestIn(Input):
@@ -54,6 +55,7 @@ def run_command(
         ("time", "minutes", amounts.parse_time),
     ):
         given[amount] = parse(text) if (text := given.pop(name)) else None
+    given["with_ray"] = given.pop("ray")
     archive = None if code is None else code.read()
     return Status(201, launching.launch(user=request.user, code=archive, key=request_key(key), **given))
 
@@ -62,6 +64,6 @@ def run_command(
 def publish_manifest(request: Request, body: ManifestIn, key: str = IDEMPOTENCY_KEY) -> Status[dict[str, Any]]:
     """Publishes Kubernetes YAML: one job for each cluster if all of them pass it in a dry run, and else none."""
     jobs = publishing.publish(
-        user=request.user, clusters=body.clusters, source=body.yaml, key=request_key(key), account=body.account
+        user=request.user, clusters=body.clusters, source=body.yaml, key=request_key(key), account=body.account or None
     )
     return Status(201, {"items": jobs, "count": len(jobs)})

@@ -32,15 +32,20 @@ def test_the_torch_task_runs_on_ray_and_its_log_streams(ray, redis_url, portal, 
         {"name": "wait.sh", "mimeType": "text/plain", "buffer": f"until [ -e {gate} ]; do sleep 0.1; done".encode()}
     )
     expect(page.locator("#kept")).to_contain_text("wait.sh")
-    page.get_by_label("Command", exact=True).fill("python main.py && sh wait.sh && echo The end | rev")
+    page.get_by_label("Upload files").set_input_files(
+        {"name": "end.sh", "mimeType": "text/plain", "buffer": b"#!/bin/sh\necho The end | rev"}
+    )
+    expect(page.locator("#kept")).to_contain_text("end.sh")
+    page.get_by_label("Command", exact=True).fill("python main.py && sh wait.sh && ./end.sh")
     expect(page.locator("#script")).to_contain_text("entrypoint: python main.py && sh wait.sh")
-    expect(page.locator("#script")).to_contain_text("used_by: tasks")
+    expect(page.get_by_label("Spread my Ray tasks")).not_to_be_checked()
+    expect(page.locator("#sharing")).to_contain_text("can read your jobs")
     look(page, "ray-form", with_axe=True)
     click(page, "Submit job")
 
     expect(page.locator("#stdout")).to_contain_text("Product of shape (1000, 1000), mean 250", timeout=180_000)
     expect(page.locator("#state")).to_have_text("Running")
-    expect(page.locator("#stdout")).to_contain_text("Ray gave this task the GPU [0]")
+    expect(page.locator("#stdout")).to_contain_text("Ray gave this task the GPU ['0']")
     expect(page.locator("#dashboard")).to_have_attribute("href", "https://ray.example.edu")
     look(page, "ray-job", with_axe=True)
     gate.touch()
@@ -87,3 +92,18 @@ def test_an_admins_yaml_gets_a_gpu_node_and_a_students_copy_is_refused(kubernete
     expect(admin.locator("#comparison")).to_contain_text("Tesla-T4")
     expect(admin.locator("#comparison strong")).to_have_text("26.3")
     look(admin, "kubernetes-benchmarks")
+
+
+def test_someone_whom_ray_does_not_serve_is_led_to_the_same_form_on_slurm(lab, portal, page):
+    endpoint = (ROOT / "examples/site-d.toml").read_text().partition("[[clusters]]")[2]  # It is alice's.
+    portal.env |= portal.write_site(f"{lab.site_text()}\n[[clusters]]{endpoint}")
+    portal.serve()
+    page.goto(portal.last_line("link", "bob", "--create"))
+    expect(page.get_by_text("slices free").first).to_be_visible()
+    menu(page, "New job")
+    click(page, "Ray cluster", "link")
+    expect(page.get_by_text("Ray cluster is kept for one person")).to_be_visible()
+    page.get_by_label("Command", exact=True).fill("python3 train.py")
+    expect(page.locator("#script")).to_contain_text("sh -c 'python3 train.py'")
+    expect(page.locator("#script")).to_contain_text("#SBATCH --gres=gpu")
+    look(page, "ray-on-slurm-form", with_axe=True)

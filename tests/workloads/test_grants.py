@@ -10,16 +10,15 @@ from accounts.models import AuditEvent, User
 from courses.models import Course, DailyUse
 from jobs import cancelling
 from jobs.models import Job
-from schedulers.kubernetes.wording import QUOTA_FULL
 from tests.support import eventually
 from tests.support.courses import course_of, enrol, settle
 from tests.support.people import member, person
-from workloads import upkeep
+from workloads import holding, upkeep
 from workloads.launching import launch
 
 
 def run(app, user, **asked):
-    return launch(user=user, cluster=app.cluster, command=["sleep", "600"], key=uuid4().hex, **{"gpus": 1} | asked)
+    return launch(user=user, cluster=app.cluster, key=uuid4().hex, **{"gpus": 1, "command": ["sleep", "600"]} | asked)
 
 
 def until(app, job, **fields):
@@ -47,18 +46,19 @@ def test_a_grant_is_the_quota_of_a_namespace(app, kubernetes):
     first = app.until(run(app, ada), "queued")
     pod = kubernetes.kubelet.pod(first.remote_id)
     assert (pod["metadata"]["namespace"], pod["spec"]["activeDeadlineSeconds"]) == (namespace, 7200)
-    second = until(app, run(app, ada), reason=QUOTA_FULL)
+    second = until(app, run(app, ada), state="new", note__contains="leave room in the GPUs")
 
     grant = ada.grants.get()
     grants.change(grant, grant.terms | {"gpus": 2}, by=app.user("chief", admin=True))
-    upkeep.run()
+    holding.release()
+    app.until(second, "queued")
     assert quota(kubernetes, namespace)["requests.nvidia.com/gpu"] == "2"
 
     kubernetes.kubelet.start(first.remote_id)
     app.until(first, "running")
     grants.end(grant, by=None)
     upkeep.run()
-    app.until(second, "cancelled")
+    assert "ended while it waited" in app.until(second, "cancelled").cancel_note
     assert Job.objects.get(pk=first.pk).cancel_asked_at is None
     User.objects.filter(pk=ada.pk).update(is_active=False)
     upkeep.run()
@@ -75,7 +75,7 @@ def test_a_course_has_a_namespace_and_a_budget(app, kubernetes):
     namespace = kubernetes.kubelet.pod(job.remote_id)["metadata"]["namespace"]
     assert (namespace.startswith("portal-course-"), job.account) == (True, course.account)
     assert quota(kubernetes, namespace)["requests.nvidia.com/gpu"] == "3"
-    held = until(app, run(app, student.user), state="new", note__contains="Your other jobs hold the GPUs")
+    held = until(app, run(app, student.user), state="new", note__contains="leave room in the GPUs")
     cancelling.ask_to_cancel(Job.objects.filter(pk=held.pk))
 
     kubernetes.kubelet.start(job.remote_id, b"ModuleNotFoundError: No module named 'torch'\n", seconds_ago=5400)
@@ -84,6 +84,7 @@ def test_a_course_has_a_namespace_and_a_budget(app, kubernetes):
     assert "No module named" in lead.get(f"/courses/{course.pk}/jobs/{job.pk}/").text
     browser.post(f"/workloads/{job.pk}/delete/")  # It does not take the hours with it.
     assert not kubernetes.get(f"/apis/batch/v1/namespaces/{namespace}/jobs")["items"]
+    assert "No module named" in lead.get(f"/courses/{course.pk}/jobs/{job.pk}/").text
     settle(app)
     assert Course.objects.get().used_hours == pytest.approx(1.5, abs=0.02)
     with pytest.raises(ValidationError, match="used up your GPU hours"):
@@ -99,15 +100,15 @@ def test_on_ray_the_portal_counts_fractions_and_holds_jobs_back(app, ray):
     first = app.until(run(app, student, gpus=0.75), "running")
     assert (first.account, first.time_limit_minutes) == (course.account, 168 * 60)
     assert "75% of 1 × T4" in app.browser(student).get(first.get_absolute_url()).text
-    second = until(app, run(app, student, gpus=0.5), state="new", note__contains="Your other jobs hold the GPUs")
+    second = until(app, run(app, student, gpus=0.5), state="new", note__contains="leave room in the GPUs")
 
     entry = f"/cluster/queue/{first.remote_id}/"
     assert app.browser("bob").post(entry, {"action": "cancel"}).status_code == 422
     app.browser(app.user("chief", admin=True)).post(entry, {"action": "cancel", "reason": "Maintenance"})
     first = app.until(first, "cancelled")
     assert AuditEvent.objects.filter(action="job.cancel", subject=student).exists()
-    Job.objects.filter(pk=second.pk).update(retry_at=second.created_at)
+    holding.release()
     until(app, second, state__in=["queued", "running"])
     settle(app)
     charged = sum(DailyUse.objects.values_list("gpu_seconds", flat=True))
-    assert charged == round(0.75 * (int(first.ended_at.timestamp()) - int(first.started_at.timestamp())))
+    assert charged == pytest.approx(0.75 * (first.ended_at - first.started_at).total_seconds(), abs=0.5)

@@ -8,17 +8,17 @@ import pytest
 import yaml
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from accounts.models import AuditEvent
+from accounts.models import Account, AuditEvent, User
 from clusters import site_loading
 from clusters.site import Site
 from interactive import catalog
 from jobs.models import Job
 from schedulers.ray import code
-from schedulers.ray.records import gpu_share
-from schedulers.types import JobStatus, State
 from tests.support import ROOT
+from tests.support.people import day
 from workloads import uploads
 from workloads.forms import DEFAULTS
+from workloads.models import Code
 
 DCGM = (ROOT / "tests/schedulers/kubernetes/dcgmproftester.yaml").read_text()
 POD = DCGM.partition("      securityContext")[0]
@@ -33,7 +33,8 @@ def unreached(app):
     """Sites D and E with their secret files missing, so that no call is ever made."""
     clusters = [cluster for letter in "de" for cluster in example(letter).clusters]
     assert not any((each.service.basic_file or each.service.token_file).exists() for each in clusters)
-    app.use(Site(clusters=clusters))
+    shared = clusters[0].ray.model_copy(update={"person": "", "shared": True})
+    app.use(Site(clusters=[clusters[0].model_copy(update={"ray": shared}), *clusters[1:]]))
     return app.browser("alice")
 
 
@@ -57,7 +58,11 @@ def test_the_ray_form_sends_what_it_previews_and_can_be_copied(app, unreached):
     assert (job.script, job.mail_events, asked["gpus"]) == (previewed, ["END"], 0.5)
     assert (asked["pip"], asked["env"]["A"]) == (["numpy >= 2", "torch", "tqdm"], "b: #c")
     files = code.read(uploads.archive_of(job.owner, code.digest_in(asked["working_dir"])))
-    assert files == {"lib.py": b"", "data/a.txt": b"a", "main.py": b"import lib\n"}
+    assert {name: each.content for name, each in files.items()} == {
+        "lib.py": b"",
+        "data/a.txt": b"a",
+        "main.py": b"import lib\n",
+    }
     assert unreached.get(f"/jobs/new/?from={job.pk}", follow=True).context["form"].script == job.script
     unreached.post(f"/jobs/{job.pk}/again/")
     assert [each.script for each in Job.objects.all()] == [job.script] * 2
@@ -65,6 +70,54 @@ def test_the_ray_form_sends_what_it_previews_and_can_be_copied(app, unreached):
     bob = app.browser("bob")
     assert "no longer has this job" in bob.post("/workloads/new/", fields).text
     assert "no longer has this job" in bob.post("/workloads/publish/", {"script": job.script, "clusters": "ray"}).text
+
+
+def test_a_further_upload_adds_to_the_first_and_a_refused_one_loses_nothing(app, unreached):
+    fields = DEFAULTS | {"cluster": "ray", "attach": "1"}
+    for upload in (
+        zipped({"project/lib.py": "old", "project/data/a.txt": "a"}),
+        [SimpleUploadedFile("lib.py", b"new"), SimpleUploadedFile("train.py", b"t")],
+        SimpleUploadedFile("data", b"A file may not take a folder's name."),
+    ):
+        page = unreached.post("/workloads/new/", fields | {"upload": upload})
+        fields["kept"] = page.context["form"]["kept"].value()
+    assert "the same name, 'data'" in page.context["form"].errors["upload"][0]
+    files = code.read(uploads.archive_of(app.user("alice"), fields["kept"]))
+    assert {name: each.content for name, each in files.items()} == {
+        "data/a.txt": b"a",
+        "lib.py": b"new",
+        "train.py": b"t",
+    }
+
+
+def test_the_code_of_a_job_that_waits_is_not_dropped_for_room(app, unreached, monkeypatch):
+    unreached.post("/workloads/new/", DEFAULTS | {"cluster": "ray", "command": "python main.py", "source": "1"})
+    alice, needed = app.user("alice"), Code.objects.get().digest
+    uploads.keep(alice, app.cluster, code.pack({"unused": b""}))
+    monkeypatch.setattr(uploads, "MAX_BYTES_EACH", 150)
+    newest = uploads.keep(alice, app.cluster, code.pack({"newest": b""}))
+    assert set(Code.objects.values_list("digest", flat=True)) == {needed, newest}
+
+
+def test_the_yaml_page_charges_what_is_chosen_or_says_why_not(app, unreached):
+    app.user("alice").grants.create(cluster="ray", gpus=1, ends_on=day(9), slurm_account="ml-101", is_enrolment=True)
+    plain, naming = "entrypoint: x\n", "entrypoint: x\naccount: ml-101\n"
+
+    def post(script, account, **more):
+        return unreached.post("/workloads/publish/", {"script": script, "clusters": "ray", "account": account, **more})
+
+    assert "The YAML charges ml-101, but you chose your own access" in post(naming, "").text
+    opened = post("", "", open="1", upload=SimpleUploadedFile("job.yaml", naming.encode()))
+    assert opened.context["form"]["account"].value() == "ml-101"
+    for script, account in ((naming, "ml-101"), (plain, "ml-101"), (plain, "")):
+        post(script, account)
+    assert [each.account for each in Job.objects.order_by("created_at")] == ["ml-101", "ml-101", ""]
+
+    Account.objects.create(user=app.user("alice"), cluster="ray", is_ready=True)
+    User.objects.filter(username="alice").update(standing_access=False)
+    page = unreached.post(f"/jobs/{Job.objects.get(account='').pk}/again/", follow=True)
+    assert "Your own access to this cluster has ended" in page.text
+    assert Job.objects.count() == 3
 
 
 @pytest.mark.parametrize(
@@ -180,16 +233,14 @@ def test_a_running_batch_job_offers_a_shell_and_a_session_its_page(app, alice):
     assert (session.get_absolute_url() in text, "/sessions/shell/" in text) == (True, False)
 
 
-def test_a_slurm_comment_cannot_lower_the_charge():
-    assert gpu_share(JobStatus("7", "7", "a", "alice", State.COMPLETED, comment="x gpu_share=0.0100")) == 1
-
-
 @pytest.mark.parametrize(
     ("letter", "old", "new", "message"),
     [
         ("d", "https://ray", "http://ray", r"clusters\[0\].ray: The address must be written as https"),
         ("d", "https://ray", "https://me:secret@ray", "Credentials belong in a secret file"),
         ("d", 'dashboard_url = "https://', 'dashboard_url = "https://me:secret@', "cannot hold credentials"),
+        ("d", "max_hours", "shared = true\nmax_hours", "only one of person, project and shared"),
+        ("e", "10.20.0.0/24", "campus", "reachable_networks"),
         ("d", "basic_file", "ca_file", "either a file with Basic credentials"),
         ("d", 'transport = "ray"', "", r"and a \[clusters.ray\] section go together"),
         ("e", 'prefix = "portal"', 'prefix = "My Portal"', "kubernetes.namespace_prefix: The namespaces' prefix"),

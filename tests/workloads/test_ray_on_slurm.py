@@ -6,10 +6,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
+from clusters import site_loading
 from jobs.models import Job
 from tests.e2e.test_cluster import BRING_TORCH
-from tests.support import need
+from tests.support import ROOT, need
+from tests.support.ray import greeting_wheel
 
 # The lab shares this machine's network. So the job holds one with only loopback, which its Python enters on each node.
 HOLD = """
@@ -23,7 +26,8 @@ while os.getppid() == parent:
 ENTER = '#!/bin/sh\nexec nsenter -t "${NETWORK:?}" -U -n --preserve-credentials /opt/ray/bin/python3 "$@"\n'
 ACTIVATE = """
 read -r NETWORK < <(exec unshare -Urn /usr/bin/python3 /opt/ray/apart/hold.py) || exit
-export PYTHONHOME=/opt/ray PYTHONPATH=/opt/ray/packages LD_LIBRARY_PATH=/opt/ray/lib PATH=/opt/ray/apart/bin:$PATH
+export PYTHONPATH=/opt/ray/packages${PYTHONPATH:+:$PYTHONPATH}
+export PYTHONHOME=/opt/ray LD_LIBRARY_PATH=/opt/ray/lib PATH=/opt/ray/apart/bin:$PATH
 export NETWORK RAY_enable_worker_prestart=0 PYTHONPYCACHEPREFIX=/var/tmp/ray-bytecode
 """
 # Calls the job's own Ray, with the job's token and with another.
@@ -31,6 +35,17 @@ KNOCK = """
 knock() { python3 -m ray.scripts.scripts health-check --address="$RAY_ADDRESS" >/dev/null 2>&1; echo "$1: $?"; }
 knock "own token" & own=$!
 RAY_AUTH_TOKEN=another knock "other token" & wait $own $!
+"""
+TASK = """
+import ray
+
+@ray.remote(num_gpus=1)
+def task():
+    import greeting
+    return f"The task has {len(ray.get_gpu_ids())} GPU and the package {greeting.__name__}"
+
+ray.init()
+print(ray.get(task.remote()))
 """
 
 
@@ -58,3 +73,30 @@ def test_ray_runs_on_both_nodes_and_only_for_its_token(app, lab, ray_in_lab):
     assert sorted(re.findall(r"A worker on (\S+) has the GPU", output)) == ["gpu-1-vm", "gpu-2-vm"], output
     assert ("own token: 0" in output, "other token: 1" in output, job.state) == (True, True, "completed"), output
     assert lab.run("pgrep -u alice -f 'raylet|gcs_serve[r]' | wc -l; ls -d /tmp/ray-* 2>/dev/null || true") == "0"
+
+
+def test_others_get_a_ray_of_their_own_in_a_slurm_job_from_the_same_form(app, lab, ray_in_lab, tmp_path):
+    endpoint = site_loading.load(ROOT / "examples/site-d.toml").clusters[0]  # It is alice's.
+    app.use(lab.site().model_copy(update={"clusters": [*lab.site().clusters, endpoint]}))
+    bob = app.browser("bob")
+    app.tick()
+    page = bob.get("/workloads/new/?cluster=ray&template=torch-task", follow=True)
+    assert f"You can have a Ray of your own in a job on {app.cluster.label}" in page.text
+    assert "--gres=gpu:" in page.context["form"].script
+    program = SimpleUploadedFile("go.sh", b'#!/bin/sh\necho "plain $CUDA_VISIBLE_DEVICES $SEED"; python3 main.py\n')
+    wheel = greeting_wheel(tmp_path)
+    fields = page.context["form"].typed() | {"command": "./go.sh", "source": TASK, "pip": "greeting"}
+    fields |= {"variables": "SEED=7\nPIP_NO_INDEX=1\nPIP_FIND_LINKS=."}
+    fields |= {"upload": [program, SimpleUploadedFile(wheel.name, wheel.read_bytes())]}
+    lab.run(f"mkdir -p ~/venvs && ln -sfn {ray_in_lab} ~/venvs/ray", "bob")  # Where the job would install Ray.
+    try:
+        response = bob.post("/workloads/new/", fields)
+        assert response.status_code == 302, response.context["form"].errors
+        job = app.until(Job.objects.get(), "completed", "failed", "out_of_memory", seconds=420)
+    finally:
+        lab.run("rm ~/venvs/ray", "bob")
+    output = bob.get(f"/jobs/{job.pk}/log/stdout/").text
+    assert job.state == "completed", output
+    assert re.search(r"plain \d 7", output)
+    assert "The task has 1 GPU and the package greeting" in output
+    assert lab.run("pgrep -u bob -f 'raylet|gcs_serve[r]' | wc -l") == "0"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from accounts.models import User
 from clusters.site import Cluster
+from workloads import sharing
 
 
 @dataclass(frozen=True)
@@ -27,5 +28,7 @@ def _shipped() -> list[Preset]:
 
 
 def open_to(user: User, cluster: Cluster) -> dict[str, Preset]:
-    fitting = (each for each in _shipped() if each.transport == cluster.transport)
+    """Ray's templates also run on Slurm, in a Ray of the job's own."""
+    transport = "ray" if cluster in sharing.own_ray_clusters(user) else cluster.transport
+    fitting = (each for each in _shipped() if each.transport == transport)
     return {each.key: each for each in fitting if user.is_admin or not each.for_admins}

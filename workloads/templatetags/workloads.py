@@ -3,9 +3,10 @@ from typing import Any
 from django import template
 
 from accounts import people
+from accounts.limits import Allowance
 from accounts.models import User
 from clusters.site import Cluster
-from workloads import allowances, presets
+from workloads import presets, sharing
 
 register = template.Library()
 
@@ -14,7 +15,9 @@ register = template.Library()
 def dashboard_link(user: User, cluster: Cluster | None) -> dict[str, Any]:
     """The dashboard has its own sign-in. The portal only says where it is."""
     service = cluster.service if cluster else None
-    return {"address": service.dashboard_url if service and user.role in service.dashboard_roles else None}
+    if not (cluster and service and service.dashboard_url and user.role in service.dashboard_roles):
+        return {}
+    return {"address": service.dashboard_url if user.is_admin or sharing.served(user, cluster) else None}
 
 
 @register.inclusion_tag("workloads/cluster_switch.html")
@@ -27,10 +30,11 @@ def cluster_switch(user: User, current: Cluster | None) -> dict[str, Any]:
 
 @register.inclusion_tag("workloads/template_cards.html")
 def template_cards(user: User) -> dict[str, Any]:
-    found = ((each, presets.open_to(user, each).values()) for each in people.clusters_for(user))
+    clusters = (each for each in people.clusters_for(user) if not each.ray or sharing.served(user, each))
+    found = ((each, presets.open_to(user, each).values()) for each in clusters)
     return {"places": [(cluster, listed) for cluster, listed in found if listed]}
 
 
 @register.filter
-def allowances_on(user: User, cluster: Cluster) -> list[allowances.Allowance]:
-    return list(allowances.held_by(user, cluster).values())
+def allowances_on(user: User, cluster: Cluster) -> list[Allowance]:
+    return list(sharing.served(user, cluster).values())

@@ -1,5 +1,6 @@
 """The job form for Ray and Kubernetes, and publishing a YAML."""
 
+from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
@@ -7,6 +8,7 @@ from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
+from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods, require_POST
 
@@ -16,8 +18,9 @@ from clusters.site import Cluster
 from jobs.fields import exactly
 from jobs.models import Job
 from jobs.views.lookup import own_job
-from schedulers.errors import Refused
-from workloads import presets, publishing, uploads
+from schedulers.errors import Refused, Unavailable
+from schedulers.ray import code
+from workloads import asks, on_slurm, presets, publishing, sharing, uploads
 from workloads.forms import DEFAULTS, RunForm, YamlForm
 from workloads.presets import Preset
 
@@ -26,17 +29,18 @@ from workloads.presets import Preset
 @needs_cluster
 def new(request: Request) -> HttpResponse:
     earlier = _earlier_job(request)
-    if (cluster := _cluster(request, earlier)) is None:
+    if (cluster := _cluster(request, earlier, or_slurm=True)) is None:
         return redirect("jobs:new")
+    if request.method == "GET" and _is_kept_for_others(request, cluster):
+        return _elsewhere(request, cluster)
     if request.method == "GET":
         form = RunForm(request.user, cluster, _first_data(request, cluster, earlier), lenient=True)
         return _page(request, "workloads/new.html", form, cluster, earlier)
     data, trouble = _posted(request), None
     try:
         if files := request.FILES.getlist("upload"):
-            data["kept"] = uploads.keep(
-                request.user, cluster, uploads.zip_of([(str(each), each.read()) for each in files])
-            )
+            named = [(str(each), each.read()) for each in files]
+            data["kept"] = uploads.add(request.user, cluster, data.get("kept", ""), named)
     except Refused as error:
         trouble = error
     is_final = not {"attach", "detach", "as_yaml"} & set(request.POST)
@@ -46,7 +50,7 @@ def new(request: Request) -> HttpResponse:
     form.is_valid()
     if trouble:
         form.refuse(str(trouble), "upload")
-    if not form.errors and (is_final or "as_yaml" in request.POST):
+    if not form.errors and (is_final or ("as_yaml" in request.POST and not cluster.has_shell)):
         try:
             return _send(request, form) if is_final else _as_yaml(request, form)
         except ValidationError as error:
@@ -57,7 +61,7 @@ def new(request: Request) -> HttpResponse:
 @require_POST
 @needs_cluster
 def preview(request: Request) -> HttpResponse:
-    if (cluster := _cluster(request)) is None:
+    if (cluster := _cluster(request, or_slurm=True)) is None:
         return HttpResponse()
     form = RunForm(request.user, cluster, _posted(request), lenient=True)
     form.is_valid()
@@ -71,9 +75,11 @@ def publish(request: Request) -> HttpResponse:
     if (cluster := _cluster(request, earlier)) is None:
         return redirect("jobs:paste")
     if request.method == "GET":
+        if _is_kept_for_others(request, cluster):
+            return _elsewhere(request, cluster)
         preset = _preset(request, cluster)
         script = earlier.script if earlier else preset.yaml if preset else ""
-        return _editor(request, cluster, script, earlier.account if earlier else "", earlier)
+        return _editor(request, cluster, script, earlier.account if earlier else None, earlier)
     form, passed = YamlForm(request.user, _alike(request, cluster), request.POST, request.FILES), False
     if not form.is_valid():
         return _page(request, "workloads/publish.html", form, cluster)
@@ -93,7 +99,7 @@ def publish(request: Request) -> HttpResponse:
             passed = True
         else:
             jobs = publishing.publish(
-                **asked, key=form.request_key(given["script"], given["account"], *given["clusters"])
+                **asked, key=form.request_key(given["script"], str(given["account"]), *given["clusters"])
             )
             if len(jobs) > 1:
                 messages.success(request, _("Published to %d clusters.") % len(jobs))
@@ -104,12 +110,40 @@ def publish(request: Request) -> HttpResponse:
 
 
 def _send(request: Request, form: RunForm) -> HttpResponse:
-    _keep_code(form)
     key = form.request_key(form.config.name, form.script)
+    if form.config.has_shell:
+        with publishing.as_bad_input():
+            try:
+                key += code.digest(form.archive)
+                return redirect(
+                    on_slurm.send(request.user, form.config, form.run, form.script, form.archive or None, key)
+                )
+            except Unavailable as error:
+                raise Refused(_("Your code could not be copied to the cluster. %s") % error) from error
+    _keep_code(form)
     [job] = publishing.publish(
-        user=request.user, clusters=[form.config], source=form.script, key=key, typed=form.typed()
+        user=request.user,
+        clusters=[form.config],
+        source=form.script,
+        key=key,
+        account=form.cleaned_data["account"],
+        typed=form.typed(),
     )
     return redirect(job)
+
+
+def _is_kept_for_others(request: Request, cluster: Cluster) -> bool:
+    return bool(cluster.ray) and not sharing.served(request.user, cluster)
+
+
+def _elsewhere(request: Request, cluster: Cluster) -> HttpResponse:
+    """Lead to the same form on Slurm, with the same template or the same earlier job in it."""
+    why = sharing.why_not(cluster, request.user)
+    if not (others := sharing.own_ray_clusters(request.user)):
+        return render(request, "workloads/kept_for_others.html", {"cluster": cluster, "why": why})
+    messages.info(request, why)
+    query = {name: request.GET[name] for name in ("template", "from") if name in request.GET}
+    return redirect(reverse("workloads:new", query={"cluster": others[0].name, **query}))
 
 
 def _as_yaml(request: Request, form: RunForm) -> HttpResponse:
@@ -125,9 +159,16 @@ def _keep_code(form: RunForm) -> None:
             uploads.keep(form.user, form.config, form.archive)
 
 
-def _editor(request: Request, cluster: Cluster, script: str, account: str, earlier: Job | None = None) -> HttpResponse:
+def _editor(
+    request: Request, cluster: Cluster, script: str, account: str | None, earlier: Job | None = None
+) -> HttpResponse:
+    """The choice of account starts at the one that the YAML names, if it names one."""
+    with suppress(Refused):
+        named = asks.read(request.user, cluster, script).account
+        account = named if named and named in sharing.served(request.user, cluster) else account
     chosen = request.POST.getlist("clusters") or [cluster.name]
-    data = {"key": request.POST.get("key") or uuid4().hex, "clusters": chosen, "account": account}
+    data: dict[str, Any] = {"key": request.POST.get("key") or uuid4().hex, "clusters": chosen}
+    data |= {} if account is None else {"account": account}
     form = YamlForm(request.user, _alike(request, cluster), data | exactly("script", script))
     return _page(request, "workloads/publish.html", form, cluster, earlier)
 
@@ -138,13 +179,19 @@ def _page(
     if not form.is_valid() or (earlier and earlier.refusal):
         more["trouble"] = earlier.note if earlier and earlier.refusal else " ".join(map(str, form.non_field_errors()))
     status = 422 if request.method == "POST" and form.errors else 200
-    return render(request, template, {"form": form, "cluster": cluster, **more}, status=status)
+    return render(
+        request,
+        template,
+        {"form": form, "cluster": cluster, "warning": sharing.warning(cluster), **more},
+        status=status,
+    )
 
 
-def _cluster(request: Request, earlier: Job | None = None) -> Cluster | None:
-    """None for someone who has only clusters with a shell."""
-    name = earlier.cluster if earlier else request.POST.get("cluster") or request.GET.get("cluster", "")
+def _cluster(request: Request, earlier: Job | None = None, *, or_slurm: bool = False) -> Cluster | None:
+    """With `or_slurm`, a Slurm cluster may be named too. None for someone who has only those, and names none."""
+    name = request.POST.get("cluster") or request.GET.get("cluster") or (earlier.cluster if earlier else "")
     open_ones = [each for each in people.clusters_for(request.user) if not each.has_shell]
+    open_ones += sharing.own_ray_clusters(request.user) if name and or_slurm else []
     found = next((each for each in open_ones if name in ("", each.name)), None)
     if name and found is None:
         raise Http404
@@ -152,7 +199,8 @@ def _cluster(request: Request, earlier: Job | None = None) -> Cluster | None:
 
 
 def _alike(request: Request, cluster: Cluster) -> list[Cluster]:
-    return [each for each in people.clusters_for(request.user) if each.transport == cluster.transport]
+    alike = (each for each in people.clusters_for(request.user) if each.transport == cluster.transport)
+    return [each for each in alike if each == cluster or not _is_kept_for_others(request, each)]
 
 
 def _earlier_job(request: Request) -> Job | None:
@@ -171,10 +219,12 @@ def _first_data(request: Request, cluster: Cluster, earlier: Job | None) -> dict
     data: dict[str, Any] = dict(DEFAULTS)
     if cluster.kubernetes:
         data |= {"image": cluster.kubernetes.default_image, "memory": "4 GB"}
+    elif cluster.has_shell:
+        data |= {"memory": f"{on_slurm.RAY_MEMORY_MIB // 1024} GB"}
     data |= {name: request.GET[name] for name in ("gpu", "account") if name in request.GET}
     if preset := _preset(request, cluster):
         data |= preset.form
-    return data | ((earlier and earlier.typed) or {}) | {"key": uuid4().hex}
+    return data | ((earlier and not earlier.is_batch and earlier.typed) or {}) | {"key": uuid4().hex}
 
 
 def _posted(request: Request) -> dict[str, Any]:

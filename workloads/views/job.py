@@ -31,5 +31,5 @@ def delete(request: Request, job_id: UUID) -> HttpResponse:
     except SchedulerError as error:
         messages.error(request, str(error))
     else:
-        messages.success(request, _("The job and its log are removed from the cluster."))
+        messages.success(request, _("The job is removed from the cluster. The portal keeps its copy of the log."))
     return redirect(job)

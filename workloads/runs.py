@@ -1,0 +1,65 @@
+"""A command with what it needs, in the same terms for every kind of cluster."""
+
+import re
+import shlex
+from dataclasses import dataclass
+
+from django.utils.translation import gettext as _
+
+from clusters.site import Cluster
+from jobs import amounts
+from schedulers.errors import Refused
+from schedulers.ray import request as ray
+
+_PACKAGES = ".pip-packages"  # In the working directory, which is the job's own.
+
+
+@dataclass(frozen=True)
+class Run:
+    command: str  # For sh.
+    name: str
+    gpus: float
+    gpu_type: str
+    cpus: float | None
+    memory_mib: int | None
+    minutes: int | None
+    account: str
+    image: str
+    pip: list[str]
+    variables: dict[str, str]
+    with_ray: bool = False  # On Slurm, the job starts a Ray of its own.
+
+
+def check(run: Run, cluster: Cluster) -> None:
+    for field in ("name", "gpu_type", "account", "image"):
+        if not (text := getattr(run, field)).isprintable() or len(text) > (500 if field == "image" else 200):
+            raise Refused(_("%s must be one short line of text.") % field, field=field)
+    if re.search("[\0\ud800-\udfff]", "".join([run.command, *run.variables.values()])):
+        raise Refused(_("The command and its variables must be text, with no NUL."), field="command")
+    for field, least, most in (
+        ("gpus", 0, 1e4),
+        ("cpus", 0.001, 1e5),
+        ("memory_mib", 1, 2**30),
+        ("minutes", 1, amounts.MAX_MINUTES),
+    ):
+        if (amount := getattr(run, field)) is not None and not least <= amount <= most:
+            message = _("%(field)s must be from %(least)g to %(most)d.")
+            raise Refused(message % {"field": field, "least": least, "most": most}, field=field)
+    if run.gpus % 1 and not cluster.ray:
+        raise Refused(_("Only Ray gives fractions of a GPU. Ask for a whole number, or for a slice."), field="gpus")
+    if run.image and cluster.ray:
+        raise Refused(_("Ray runs no image of yours. Name pip packages instead."), field="image")
+    if run.with_ray and (run.image or cluster.kubernetes or cluster.transport == "local"):
+        raise Refused(_("A job can start its own Ray only on Slurm, and outside a container."), field="cluster")
+    ray.packages(run.pip)
+    ray.variables(run.variables)
+
+
+def finding_packages(run: Run) -> list[str]:
+    """Return the shell lines after which Python finds what `installing_packages` installs."""
+    export = f'export PYTHONPATH="$PWD/{_PACKAGES}${{PYTHONPATH:+:$PYTHONPATH}}" PATH="$PWD/{_PACKAGES}/bin:$PATH"'
+    return [f"mkdir -p {_PACKAGES} && {export}"] if run.pip else []
+
+
+def installing_packages(run: Run) -> list[str]:
+    return [f"python3 -m pip install --quiet --target {_PACKAGES} {shlex.join(run.pip)} || exit"] if run.pip else []
