@@ -21,6 +21,7 @@ from jobs.diagnosis import examining
 from jobs.models import Job
 from monitor import gpu_use
 from operations import upkeep as operations
+from workloads import holding, log_copying
 from workloads import upkeep as workloads
 
 READERS = {
@@ -60,6 +61,12 @@ def watch_gpus() -> None:
 def run_benchmarks() -> None:
     benchmarks.start_due()
     benchmarks.collect()
+
+
+def copy_logs() -> None:
+    for cluster in settings.SITE.clusters:
+        if not cluster.has_shell:
+            enqueue("copy_logs_of", cluster.name)
 
 
 def _on_cluster(work: Callable[..., None]) -> Callable[..., None]:
@@ -104,6 +111,9 @@ TASKS: dict[str, Callable[..., None]] = {
     "look_at_session": watching.look,
     "keep_courses": upkeep.run,
     "keep_workloads": workloads.run,
+    "release_held_jobs": holding.release,
+    "copy_logs": copy_logs,
+    "copy_logs_of": log_copying.copy_due,
     "tidy": operations.daily,
 }
 # How many calls one person may have running on one cluster, in one worker. Of other tasks, they may have one.
@@ -112,6 +122,8 @@ AT_ONCE = {"run_errand": 4, "look_at_session": 4, "provision": provisioning.MAX_
 SCHEDULE = {
     "tick": 1.0,
     "watch_sessions": 0.5,
+    "release_held_jobs": 2.0,
+    "copy_logs": 2.0,
     "run_benchmarks": 5.0,
     "send_webhooks": 5.0,
     "keep_courses": 10.0,

@@ -30,7 +30,7 @@ def run(arguments: Namespace) -> None:
 
 def _findings(arguments: Namespace, is_wanted: Callable[[str], bool]) -> Iterator[Finding]:
     from operations import health
-    from operations.probes import cluster, services
+    from operations.probes import cluster, services, workloads
 
     def start() -> str:
         services.reach_database()
@@ -46,3 +46,4 @@ def _findings(arguments: Namespace, is_wanted: Callable[[str], bool]) -> Iterato
     for each in settings.SITE.clusters:
         if is_wanted(each.name):
             yield from cluster.Probe(each, user=arguments.user or "", partition=arguments.partition).findings()
+            yield from (find(*check) for check in workloads.checks(each).items())
