@@ -177,10 +177,16 @@ class _Writer:
 
     def _row_of(self, run: JobStatus, provisional: bool) -> PastRun | None:
         rows, key = self._rows[run.record_id], runs.key_of(run)
-        # Two of accounting's own records are the same run only if they have the same key.
-        loose = (row for row in rows if provisional or row.number is None or row.state == State.UNKNOWN)
-        same = (row for row in loose if runs.is_same_run(Entry.of(row).run, run))
-        return next((row for row in rows if row.key == key), None) or next(same, None)
+
+        def is_same(row: PastRun) -> bool:
+            stored = Entry.of(row).run
+            if provisional or row.number is None or row.state == State.UNKNOWN:
+                return runs.is_same_run(stored, run)
+            # Two of accounting's own records can be the same run only if they differ in its start alone.
+            has_same_times = (stored.submitted_at, stored.ended_at) == (run.submitted_at, run.ended_at)
+            return has_same_times and runs.is_same_run(stored, run)
+
+        return next((row for row in rows if row.key == key), None) or next(filter(is_same, rows), None)
 
     def _is_better(self, run: JobStatus, row: PastRun, provisional: bool) -> bool:
         if row.state == State.UNKNOWN:

@@ -62,8 +62,8 @@ def runs_of(span: Span) -> Iterator[Row]:
             for row in batch:
                 run = snapshots.STATUS.validate_python(row.status)
                 if run.started_at and run.started_at < until:
-                    part = charge(run, since, until)
-                    hours = [round(prices.gpu_hours(part.gpu_seconds), 4), round(part.cpu_seconds / 3600, 4)]
+                    cpu_hours = charge(run, since, until).cpu_seconds / 3600
+                    hours = [round(prices.of_run(run, since, until), 4), round(cpu_hours, 4)]
                     times = [moment.astimezone(course.clock).isoformat() for moment in (run.started_at, row.ended_at)]
                     yield [course.account, row.record_id, run.name, run.user, run.state.value, *times, *hours]
 

@@ -49,12 +49,14 @@ def _stretch(cluster: Cluster, since: datetime) -> Stretch | None:
     if since > oldest + timedelta(days=2):
         return Stretch(since, is_cut=False)
     texts = rows.aggregate(sent=Min(KT("status__submitted_at")), began=Min(KT("status__started_at")))
-    first = min([oldest, *(datetime.fromisoformat(text) for text in texts.values() if text not in (None, "null"))])
+    first = min(
+        [since, oldest, *(datetime.fromisoformat(text) for text in texts.values() if text not in (None, "null"))]
+    )
     days = settings.SITE.retention.history_days
     has_expired = bool(days) and first < timezone.now() - timedelta(days=days)
     if has_expired or HourlyUse.objects.filter(cluster=cluster.name, hour__lt=hourly.hour_of(first)).exists():
         return Stretch(oldest, is_cut=True)
-    return Stretch(max(since, first), is_cut=False)
+    return Stretch(first, is_cut=False)
 
 
 def _identify(cluster: Cluster, since: datetime) -> None:

@@ -84,11 +84,6 @@ class Prices:
     def kinds(self) -> list[str]:
         return sorted({kind for node in self._nodes.values() for kind in node.gpus})
 
-    @property
-    def uncertain(self) -> list[gpus.GpuType]:
-        """Return the cluster's types whose share of a card is not known."""
-        return [self.type_of(kind) for kind in self.kinds if self.type_of(kind).share is None]
-
     @cached_property
     def _nodes(self) -> dict[str, Node]:
         return {node.name: node for node in snapshots.inventory(self.cluster).nodes} if self.cluster else {}

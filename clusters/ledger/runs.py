@@ -68,7 +68,7 @@ def is_same_run(one: JobStatus, other: JobStatus) -> bool:
     if one.submitted_at == other.submitted_at or one.ended_at == other.ended_at:
         return True
     ends = [end for end in (one.ended_at, other.ended_at) if end]
-    # Slurm may let a requeued job's runs overlap by a second.
+    # Times are in whole seconds, so one run's end and the next one's start may seem to overlap.
     return (min(ends) - max(one.started_at, other.started_at)).total_seconds() > 1
 
 

@@ -1,9 +1,8 @@
 from collections import defaultdict
-from datetime import UTC, datetime
 
 from django.apps.registry import Apps
 from django.db import migrations, models
-from django.db.models import F, Max
+from django.db.models import F, Max, Min
 
 INTERRUPTIONS = ("WAS_REQUEUED", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL")
 
@@ -18,10 +17,10 @@ def number_runs(apps: Apps, _editor: object) -> None:
     runs.update(number=F("pk"))
     for name, summed_to in ledgers.values_list("cluster", "summed_to"):
         states.update_or_create(name=name, defaults={"runs_numbered": summed_to})
-    for name, last in runs.values_list("cluster").annotate(Max("pk")).order_by():
+    for name, last, oldest in runs.values_list("cluster").annotate(Max("pk"), Min("ended_at")).order_by():
         state = states.get_or_create(name=name)[0]
         state.runs_numbered = max(state.runs_numbered, last)
-        state.corrected_from = datetime(1971, 1, 1, tzinfo=UTC)
+        state.corrected_from = oldest
         state.recheck_until = state.history_until if state.has_accounting else None
         state.save()
 

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 MIG_PROFILE = re.compile(r"(?:^|[^a-z0-9])\dg\.(\d+)gb", re.IGNORECASE)
@@ -33,22 +34,29 @@ def shards_per_gpu(gpus: dict[str, int], shards: dict[str, int], kind: str) -> f
 
 def gpus_in_use(gres: str, gres_used: str) -> dict[str, int]:
     """Count the GPUs of a node that no other job can have whole, which takes in those with a shard in use."""
-    used, gpus, shards = Counter(count_gpus(gres_used)), count_gpus(gres), count_shards(gres)
-    for entry, note in re.findall(r"([^,()]+)(?:\(([^()]*)\))?", gres_used.replace("(null)", "")):
-        for kind, count in count_shards(entry).items():
-            # `shard:a100:6(3/4,3/4,0/4)` lists each GPU. With no such list, the shards fill as few as they can.
-            listed = len(re.findall(r"(?:^|,)[1-9]\d*/", note))
-            used[kind] += listed or math.ceil(count / (shards_per_gpu(gpus, shards, kind) or count))
+    used = Counter(count_gpus(gres_used))
+    for kind, touched, _held in _shared_use(gres, gres_used):
+        used[kind] += touched
     return dict(used)
 
 
 def gpus_held(gres: str, gres_used: str) -> dict[str, float]:
-    """For each type with a shard in use, return how many GPUs its whole and its shared use come to."""
-    whole, gpus, shards = count_gpus(gres_used), count_gpus(gres), count_shards(gres)
-    return {
-        kind: whole.get(kind, 0) + count / (shards_per_gpu(gpus, shards, kind) or count)
-        for kind, count in count_shards(gres_used).items()
-    }
+    """For each type with a shard in use, return how many GPUs its whole and its shared use come to, if Slurm says."""
+    whole = count_gpus(gres_used)
+    return {kind: whole.get(kind, 0) + held for kind, _touched, held in _shared_use(gres, gres_used) if held}
+
+
+def _shared_use(gres: str, gres_used: str) -> Iterator[tuple[str, int, float | None]]:
+    """Yield each type with a shard in use, on how many GPUs they are, and how many GPUs they come to."""
+    gpus, shards = count_gpus(gres), count_shards(gres)
+    for entry, note in re.findall(r"([^,()]+)(?:\(([^()]*)\))?", gres_used.replace("(null)", "")):
+        for kind, count in count_shards(entry).items():
+            if note.startswith("IDX:"):  # 22.05 counts the GPUs here, and not the shards.
+                yield kind, count, None
+                continue
+            held = count / (shards_per_gpu(gpus, shards, kind) or count)
+            # `shard:a100:6(3/4,3/4,0/4)` lists each GPU. With no such list, the shards fill as few as they can.
+            yield kind, len(re.findall(r"(?:^|,)[1-9]\d*/", note)) or math.ceil(held), held
 
 
 def node_gpus(gres: str, gres_used: str) -> dict[str, Any]:

@@ -56,6 +56,9 @@ def job_status(
         fields.update(ended_at=None, exit_code=None, signal=None)
     if not fields["nodes"] and state.is_final:  # Slurm gives a start time to a job cancelled as it waited.
         fields.update(started_at=None, exit_code=None, signal=None)
+    if state.is_final and fields["started_at"] and fields["submitted_at"]:
+        # 22.05 gives the part after a resize the job's first start, and the resize as its submit time.
+        fields.update(started_at=max(fields["started_at"], fields["submitted_at"]))
     if state is not State.CANCELLED:
         fields.update(cancelled_by="")
     if state is State.QUEUED or not fields["started_at"]:

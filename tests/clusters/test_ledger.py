@@ -196,6 +196,14 @@ def test_a_resized_job_is_one_job_with_the_hours_of_both_sizes(app, student):
         assert whole(student.course).total.jobs == 1
 
 
+def test_a_run_that_was_stored_with_a_wrong_start_is_corrected_and_not_added(app, student):
+    after_resize = run_of(student, 1, ago(hours=3), 3 * HOUR, gpus={"a100": 1})
+    history.store(app.cluster, [replace(after_resize, started_at=ago(hours=5))])
+    history.store(app.cluster, [after_resize])
+    upkeep.run()
+    assert_hours(app, student, 3)
+
+
 def test_a_lost_job_keeps_the_hours_that_it_was_seen_to_run(app, student):
     run = run_of(student, 1, ago(hours=9), 6 * HOUR, gpus={"a100": 1})
     see_queue(app, [running(run)], run.started_at + timedelta(hours=2))

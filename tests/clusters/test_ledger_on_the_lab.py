@@ -37,7 +37,7 @@ def test_runs_cost_their_part_of_a_card_for_the_time_that_they_ran(app, lab):
         for transport in ("ssh", "rest"):
             polling.Turn(lab.site(transport).clusters[0]).read_nodes()
             [node] = [node for node in snapshots.inventory(app.cluster).nodes if node.name == "a100-1"]
-            assert nodes.NodeView(node).gpus == (4, 0.75, 3)
+            assert nodes.NodeView(node).gpus == (4, 1 if lab.release == "22.05" else 0.75, 3)
         app.tick()
         assert shared in app.browser(alice).get("/cluster/nodes/a100-1/").text
         assert "gres/gpu:1g.5gb,gres/gpu:a100" in find("", Probe(app.cluster).gpu_shares).fix

@@ -56,7 +56,7 @@ def test_the_time_before_a_resize_is_a_run_of_its_own(lab):
         before, after = sorted((run for run in ended if run.job_id == job_id), key=lambda run: run.started_at)
         assert (before.reason, before.gpus) == ("WAS_RESIZED", {"1g.24gb": 2})
         assert after.gpus == {"1g.24gb": 1}
-        assert abs(after.started_at - before.ended_at) <= timedelta(seconds=1)  # 22.05 lets them overlap by one.
+        assert after.started_at == before.ended_at
 
 
 def test_the_catalog_has_down_partitions_default_times_and_group_limits(lab):
@@ -84,7 +84,8 @@ def test_the_catalog_has_down_partitions_default_times_and_group_limits(lab):
         ("gpu:a100:4,shard:a100:16", "gpu:a100:1(IDX:2),shard:a100:6(3/4,3/4,0/4,0/4)", {"a100": 3}, {"a100": 2.5}),
         ("gpu:2,shard:16", "gpu:(null):0(IDX:N/A),shard:(null):2(1/8,1/8)", {"": 2}, {"": 0.25}),
         ("gpu:a100:4,shard:16", "gpu:a100:0(IDX:N/A),shard:5", {"": 2}, {"": 1.25}),
-        ("gpu:v100:2,mps:v100:200", "gpu:v100:0(IDX:N/A),mps:v100:50(IDX:0)", {"v100": 1}, {"v100": 0.5}),
+        ("gpu:v100:2,mps:v100:200", "gpu:v100:0(IDX:N/A),mps:v100:50(50/100,0/100)", {"v100": 1}, {"v100": 0.5}),
+        ("gpu:a100:4,shard:a100:16", "gpu:a100:1(IDX:2),shard:a100:2(IDX:0-1)", {"a100": 3}, {}),
         ("gpu:a100:2,shard:a100:16", "gpu:a100:1(IDX:0),shard:a100:0(0/8,0/8)", {"a100": 1}, {}),
     ],
 )
