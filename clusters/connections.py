@@ -8,7 +8,7 @@ from django.conf import settings
 from django.contrib.auth import get_user_model
 
 from clusters.site import Cluster, PersonalCluster
-from clusters.waiting import make_way
+from core.waiting import make_way
 from schedulers.backend import Backend
 from schedulers.errors import Refused
 from schedulers.kubernetes.backend import KubernetesBackend

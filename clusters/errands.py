@@ -14,7 +14,7 @@ from pydantic import ConfigDict, TypeAdapter
 from clusters.dispatch import enqueue
 from clusters.models import Errand
 from clusters.queries import written_once
-from clusters.waiting import make_way
+from core.waiting import make_way
 from schedulers.errors import Refused, SchedulerError, Unavailable
 
 P = ParamSpec("P")

@@ -17,6 +17,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from core.models import Lease
+from core.waiting import make_way
 
 logger = logging.getLogger(__name__)
 
@@ -29,14 +30,14 @@ _is_renewing = False
 
 
 @contextmanager
-def hold(name: str) -> Iterator[bool]:
-    """Yield whether the lease was free. It never waits. Call it outside a transaction, so that others see the lease."""
-    token = uuid4()
+def hold(name: str, *, wait_seconds: float = 0) -> Iterator[bool]:
+    """Yield whether the lease could be had. Call it outside a transaction, so that others see the lease."""
+    token, deadline = uuid4(), time.monotonic() + wait_seconds
     _keep_renewing(token)
     try:
-        Lease.objects.bulk_create([Lease(name, token, timezone.now())], ignore_conflicts=True)
-        free = Lease.objects.filter(Q(token=token) | ~_live(), name=name)
-        is_ours = bool(free.update(token=token, renewed_at=timezone.now()))
+        while not (is_ours := _take(name, token)) and time.monotonic() < deadline:
+            make_way()
+            time.sleep(0.1)
         try:
             yield is_ours
         finally:
@@ -59,6 +60,12 @@ def abandoned(prefix: str) -> set[str]:
 
 def drop_abandoned() -> None:
     Lease.objects.filter(renewed_at__lt=timezone.now() - timedelta(hours=1)).delete()
+
+
+def _take(name: str, token: UUID) -> bool:
+    Lease.objects.bulk_create([Lease(name, token, timezone.now())], ignore_conflicts=True)
+    free = Lease.objects.filter(Q(token=token) | ~_live(), name=name)
+    return bool(free.update(token=token, renewed_at=timezone.now()))
 
 
 def _live() -> Q:

@@ -1,4 +1,7 @@
+import uuid
+
 from django.db import models
+from django.utils import timezone
 
 
 class Lease(models.Model):
@@ -10,3 +13,18 @@ class Lease(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class SentForm(models.Model):
+    """A form that has been acted on, or is being. See `core.once`."""
+
+    digest = models.CharField(max_length=64, primary_key=True, help_text="Of its key, its address and its fields.")
+    act = models.UUIDField(default=uuid.uuid4)
+    is_resumable = models.BooleanField(default=False, help_text="Its view stores `act` with what it makes.")
+    location = models.CharField(
+        max_length=500, blank=True, db_index=True, help_text="Where it led. Empty until its view has ended."
+    )
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.digest

@@ -22,7 +22,7 @@ from accounts.notices import notify
 from clusters import polling
 from clusters.models import ClusterState
 from clusters.site import Cluster
-from clusters.waiting import make_way
+from core.waiting import make_way
 from jobs import amounts, cancelling, summary, without_shell, wording
 from jobs.models import Job, JobEvent
 from schedulers.backend import Adviser

@@ -17,7 +17,7 @@ from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
 from django.http import FileResponse, HttpResponseBase
 
-from clusters.waiting import before_a_wait
+from core.waiting import before_a_wait
 from portal import callers, turns
 
 MAX_THREADS = 400  # Started as needed. So many, because requests that wait for a dead cluster each hold one.

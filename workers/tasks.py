@@ -117,7 +117,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "tidy": operations.daily,
 }
 # How many calls one person may have running on one cluster, in one worker. Of other tasks, they may have one.
-AT_ONCE = {"run_errand": 4, "look_at_session": 4, "provision": provisioning.MAX_AT_ONCE}
+AT_ONCE = {"run_errand": 4, "cancel_job": 4, "look_at_session": 4, "provision": provisioning.MAX_AT_ONCE}
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,

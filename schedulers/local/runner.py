@@ -248,7 +248,8 @@ class LocalRunner:
         job.devices = _free_devices(name, jobs)[:wanted]
         job.status = status = replace(status, state=State.RUNNING, reason="", nodes=name, started_at=datetime.now(UTC))
         folder = self._folder(status.record_id)
-        stdout, stderr = filenames.output_paths(script.parse((folder / "script").read_text()), status)
+        request = script.parse((folder / "script").read_text())
+        stdout, stderr = filenames.output_paths(request, status)
         variables = {
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, job.devices)),
             "SLURM_JOB_ID": status.record_id,
@@ -263,6 +264,7 @@ class LocalRunner:
             "folder": status.folder,
             "stdout": stdout,
             "stderr": stderr,
+            "appends": request.text("open-mode").lower().startswith("a"),
             "seconds": (status.time_limit_minutes or 0) * 60,
             "environment": self.shell.environment(status.user) | variables,
         }

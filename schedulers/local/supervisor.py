@@ -22,7 +22,7 @@ def supervise(folder: Path, launch: dict[str, Any]) -> tuple[str, int]:
     interpreter = script.read_text().partition("\n")[0][2:].strip().split(maxsplit=1)
     for path in {launch["stdout"], launch["stderr"]}:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_bytes(b"")
+        Path(path).open("ab" if launch["appends"] else "wb").close()
     with open(launch["stdout"], "ab", buffering=0) as stdout, open(launch["stderr"], "ab", buffering=0) as stderr:
         try:
             job = subprocess.Popen(

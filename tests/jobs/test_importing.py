@@ -3,6 +3,7 @@ from django.core.exceptions import ValidationError
 from hypothesis import given
 from hypothesis import strategies as st
 
+from clusters import connections
 from jobs import grids
 from jobs.fields import exactly
 from jobs.forms import DEFAULTS
@@ -125,9 +126,33 @@ def test_a_job_with_a_problem_is_held_back_until_it_is_mended_or_insisted_on(ali
     assert ("Not submitted yet" in held.text, Job.objects.exists()) == (True, False)
     fixed = alice.post("/jobs/new/", fields | {"fix": held.context["review"].problems[0].key})
     assert fixed.context["form"]["command"].value() == "python absent.py --epochs 3"
-    assert "absent.py does not exist" in alice.post("/jobs/new/", as_sent(fixed)).text
+    checked = alice.post("/jobs/check/", as_sent(fixed))
+    assert "absent.py does not exist" in checked.text
+    assert (
+        "Not submitted yet" in alice.post("/jobs/new/", as_sent(fixed) | {"checked": checked.context["receipt"]}).text
+    )
     alice.post("/jobs/new/", as_sent(fixed) | {"anyway": "1"})
-    assert Job.objects.get().script == fixed.context["script"]
+    assert Job.objects.values_list("script", "needs_checks").get() == (fixed.context["script"], False)
+
+
+def test_submit_does_not_wait_for_the_login_node_and_the_worker_then_finds_the_problem(app, alice, monkeypatch):
+    with monkeypatch.context() as stuck:
+        stuck.setattr(connections.shell(app.cluster), "run", None)
+        address = alice.post("/jobs/new/", DEFAULTS | {"command": "python absent.py"}).url
+    app.work()
+    form = alice.get(address, follow=True)
+    assert "absent.py does not exist" in form.text
+    assert "Submit anyway" in form.text
+    assert form.context["form"]["command"].value() == "python absent.py"
+    assert connections.backend(app.cluster).queue() == []
+
+
+def test_a_script_that_is_pasted_keeps_the_folder_that_a_link_named(alice):
+    form = alice.get("/jobs/new/?folder=~/project")
+    editor = alice.post("/jobs/paste/", as_sent(form) | {"from_form": "1"}).context["form"]
+    assert (editor["script"].value(), editor["folder"].value().removeprefix("~/")) == ("", "project")
+    back = alice.post("/jobs/new/", {"from_editor": "1", "script": "", "folder": "~/project"}, follow=True)
+    assert back.context["form"]["folder"].value().endswith("project")
 
 
 @pytest.mark.parametrize(

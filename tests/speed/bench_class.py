@@ -146,7 +146,8 @@ def test_a_class_with_slow_logins_submits_around_one_students_job(lab, portal, c
         {len(submits)} submits: 95 % answered in {percentile(submits):.0f} ms; errors: {dict(errors)}
         95 % in Slurm after {percentile([each for (each,) in waits]) / 1000:.1f} s
         The bystander's Files page took {", ".join(f"{each:.1f}" for each in files.result())} s
-        The student's page showed the end {shown_at - int(end):.0f} s after it. The job cost {charged:.4f} GPU hours, of {hours:.4f}""")
+        The student's page showed the end {shown_at - int(end):.0f} s after it
+        The job cost {charged:.4f} GPU hours, of {hours:.4f}""")
     assert errors == {}
     assert charged == pytest.approx(hours)
     assert set(Counter(lab.run("cat /home/s???/runs").split()).items()) == {(name, 1) for name in names}

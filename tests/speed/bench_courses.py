@@ -65,7 +65,9 @@ def test_a_terms_report(app):
     )
     Job.objects.bulk_create(sent, batch_size=2000)
     with connection.cursor() as cursor:  # The other 900,000 jobs are other people's.
-        rest = 'cluster, record_id, job_id, name, "user", partition, state, gpu_count, status, ended_at, number, is_rerun'
+        rest = (
+            'cluster, record_id, job_id, name, "user", partition, state, gpu_count, status, ended_at, number, is_rerun'
+        )
         cursor.execute(
             f"INSERT INTO clusters_pastrun (key, account, {rest}) "
             f"SELECT key || ':' || n, 'other' || n, {rest} FROM clusters_pastrun, generate_series(1, 9) n"

@@ -1,0 +1,125 @@
+"""Makes a form act once, however often it is sent.
+
+`{% once %}` gives each drawing of a form a key. The same key with the same fields is the same act: a double click, a
+reload, or Back and Submit. The middleware lets the first through, and leads the others to where the first led.
+
+A form has acted when its view redirects with no error message, or calls `note_act`. Otherwise it can be sent again.
+"""
+
+import hashlib
+from collections.abc import Callable
+from contextlib import ExitStack
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponseBase, HttpResponseRedirect
+from django.shortcuts import render
+from django.utils import timezone
+from django.utils.crypto import salted_hmac
+from django.utils.translation import gettext as _
+
+from core import leases, unchanged
+from core.models import SentForm
+
+FIELD = "_once"
+REMEMBERED = timedelta(days=14)  # As long as a sign-in lasts.
+WAIT_SECONDS = 60
+
+
+class ActOnce:
+    def __init__(self, get_response: Callable[[HttpRequest], HttpResponseBase]) -> None:
+        self._get_response = get_response
+
+    def __call__(self, request: HttpRequest) -> HttpResponseBase:
+        with ExitStack() as held:
+            vars(request)["held_leases"] = held
+            response = self._get_response(request)
+            if sent := _sent_form(request):
+                _note_outcome(sent, request, response)
+        return response
+
+    def process_view(self, request: HttpRequest, *_view: Any) -> HttpResponseBase | None:
+        """htmx sends a form's fields only to ask about them, as for a preview."""
+        if request.method != "POST" or "HX-Request" in request.headers or not request.POST.get(FIELD):
+            return None
+        held, digest, records = vars(request)["held_leases"], _digest(request), unchanged.posted(request)
+        for name in [f"form {digest}", *sorted({f"form on {each.model} {each.pk}" for each in records})]:
+            if not held.enter_context(leases.hold(name, wait_seconds=WAIT_SECONDS)):
+                return _problem(request, _("The portal is still working on this. Wait a minute, then reload the page."))
+        earlier = SentForm.objects.filter(digest=digest).first()
+        if earlier and earlier.location:
+            messages.info(request, _("That form had been sent already, so it was not acted on again."))
+            return HttpResponseRedirect(earlier.location)
+        if earlier and not earlier.is_resumable:
+            advice = _("Open the form's page again to see whether it took effect, and if not, send it from there.")
+            return _problem(request, _("The portal was interrupted while it acted on this form.") + " " + advice)
+        if not earlier and (refusal := unchanged.refuse_stale(request, records)):
+            return refusal
+        vars(request)["sent_form"] = earlier or SentForm.objects.create(digest=digest)
+        return None
+
+
+def key(request: HttpRequest) -> str:
+    """Return the name of this act, for a service that stores it in a unique column beside what it makes.
+
+    Such a form can be sent again even after the portal was interrupted in the middle of it.
+    """
+    sent = _sent_form(request)
+    if sent is None:
+        return uuid4().hex
+    if not sent.is_resumable:
+        sent.is_resumable = True
+        sent.save(update_fields=["is_resumable"])
+    return sent.act.hex
+
+
+def note_act(request: HttpRequest) -> None:
+    """For a view that has acted and cannot redirect, because it shows a secret once."""
+    if sent := _sent_form(request):
+        sent.location = request.path
+
+
+def allow_again(location: str) -> None:
+    """Let the forms that led to this page act anew: it has shown that what they started is over."""
+    SentForm.objects.filter(location=location).delete()
+
+
+def forget_old() -> None:
+    SentForm.objects.filter(created_at__lt=timezone.now() - REMEMBERED).delete()
+
+
+def _sent_form(request: HttpRequest) -> SentForm | None:
+    return vars(request).get("sent_form")
+
+
+def _digest(request: HttpRequest) -> str:
+    """It is keyed, so that a password among the fields cannot be guessed from it."""
+    fields = sorted(each for each in request.POST.lists() if each[0] != "csrfmiddlewaretoken")
+    files = []
+    for name, uploads in sorted(request.FILES.lists()):
+        for upload in uploads:
+            files.append((name, upload.name, hashlib.file_digest(upload.file, "sha256").digest()))
+            upload.seek(0)
+    return salted_hmac("core.once", ascii((request.get_full_path(), fields, files)), algorithm="sha256").hexdigest()
+
+
+def _note_outcome(sent: SentForm, request: HttpRequest, response: HttpResponseBase) -> None:
+    if isinstance(response, HttpResponseRedirect) and not _has_error_message(request):
+        sent.location = response.url if len(response.url) <= 500 else request.path
+    if sent.location:
+        sent.save(update_fields=["location"])
+    elif response.status_code != 500:  # After a crash, nobody knows whether it acted.
+        sent.delete()
+
+
+def _has_error_message(request: HttpRequest) -> bool:
+    storage: Any = messages.get_messages(request)
+    has_error = any(message.level >= messages.ERROR for message in storage)
+    storage.used = False
+    return has_error
+
+
+def _problem(request: HttpRequest, problem: str) -> HttpResponseBase:
+    return render(request, "problem.html", {"problem": problem}, status=409)
