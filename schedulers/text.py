@@ -1,3 +1,0 @@
-from client.text import decode
-
-__all__ = ["decode"]
