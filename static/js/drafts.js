@@ -255,9 +255,12 @@ function start() {
   for (const each of kept) if (each.earlier.length) each.save();
 
   addEventListener("submit", ({ target, defaultPrevented }) => {
-    const name = kept.find(({ form }) => form === target)?.name;
-    if (defaultPrevented || !localStorage[name]) return;
-    sessionStorage.submitted = JSON.stringify({ names: [...earlier, name], page: location.href.split("#")[0] });
+    const sent = kept.find(({ form }) => form === target);
+    // The last keystroke may still be on its way into the store.
+    sent?.ready.then(() => {
+      if (defaultPrevented || !localStorage[sent.name]) return;
+      sessionStorage.submitted = JSON.stringify({ names: [...earlier, sent.name], page: location.href.split("#")[0] });
+    });
   });
   // The page is still here, so that submit was a download.
   addEventListener("click", ({ target }) => target.closest("a") && sessionStorage.removeItem("submitted"));
