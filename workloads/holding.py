@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.conf import settings
-from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
@@ -69,14 +68,17 @@ def release() -> None:
 def _turns(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, str]]:
     """Yield each unsent job, oldest first, with why it must wait, or with "" if it may go."""
     jobs = Job.objects.live().filter(cluster=cluster.name).for_lists().select_related("owner")
-    unsent = Q(state=State.NEW)
-    if claimed:  # Of two jobs that workers hold at once, the one claimed later allows for the other.
-        unsent |= Q(pk=claimed.pk) | Q(state=State.SUBMITTING, claimed_at__gt=claimed.claimed_at)
+
+    def is_unsent(job: Job) -> bool:
+        """Of two jobs that workers have claimed at once, the one claimed later allows for the other."""
+        if job.state == State.SUBMITTING and job.claimed_at and claimed and claimed.claimed_at:
+            return job.pk == claimed.pk or job.claimed_at > claimed.claimed_at
+        return job.state == State.NEW
+
     sizes, closed, used = _Sizes(cluster), set[Pool](), defaultdict[Pool, float](float)
-    listed = list(jobs.annotate(is_unsent=unsent).order_by("is_unsent", "created_at"))
-    for job in listed:
+    for job in sorted(jobs.order_by("created_at"), key=is_unsent):
         needs = _needs(job, cluster)
-        if job.is_unsent:
+        if is_unsent(job):
             # A job that is larger than a whole pool goes when that is empty, and is then refused with the reason.
             full = (pool for pool in needs if used[pool] and round(used[pool] + needs[pool], 4) > sizes.of(pool, job))
             if pool := next((each for each in needs if each in closed), None) or next(full, None):

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -39,7 +39,7 @@ def copy_due(cluster_name: str) -> None:
     live = Q(state__in=[State.RUNNING, State.QUEUED] if cluster.kubernetes else [State.RUNNING])
     jobs = Job.objects.filter(live | Q(ended_at__gt=timezone.now() - GIVE_UP), cluster=cluster_name)
     unfinished = jobs.exclude(remote_id="").exclude(log_copy__is_complete=True)
-    for job in unfinished.for_lists().select_related("log_copy").order_by("ended_at"):
+    for job in unfinished.for_lists().select_related("log_copy").order_by(F("ended_at").desc(nulls_first=True)):
         if _is_due(job, getattr(job, "log_copy", None), EVERY_SECONDS):
             try:
                 catch_up(job)

@@ -4,9 +4,11 @@ from django.utils import timezone
 
 from jobs import cancelling
 from jobs.models import Job
+from schedulers.kubernetes.wording import QUOTA_FULL
+from tests.support import eventually
 from tests.support.people import member
-from tests.workloads.test_grants import run, until
-from workloads import holding
+from tests.workloads.test_grants import quota, run, until
+from workloads import holding, upkeep
 
 
 def states(jobs):
@@ -33,11 +35,22 @@ def test_held_jobs_go_in_order_as_soon_as_there_is_room_and_hold_up_nobody_else(
         assert states(jobs[1:]) == expected
 
 
+def test_a_quota_that_keeps_a_sent_job_back_is_written_again_when_the_grant_grows(app, kubernetes, monkeypatch):
+    app.use_clusters(kubernetes.site_text())
+    monkeypatch.setattr(holding, "require_turn", lambda *_: None)  # As if both had been sent under a larger grant.
+    ada = member(app, gpus=1)
+    kubernetes.kubelet.pod(app.until(run(app, ada), "queued").remote_id)
+    until(app, run(app, ada), reason=QUOTA_FULL)
+    ada.grants.update(gpus=2)
+    upkeep.run()
+    assert quota(kubernetes, f"portal-user-{ada.cluster_username}")["requests.nvidia.com/gpu"] == "2"
+
+
 def test_cores_and_memory_have_limits_by_default(app, kubernetes):
     app.use_clusters(kubernetes.site_text())
     alice = app.user("alice")
     first = app.until(run(app, alice, gpus=0, cpus=10), "queued")
-    hard = kubernetes.get("/api/v1/namespaces/portal-user-alice/resourcequotas/gpu-portal")["spec"]["hard"]
+    hard = quota(kubernetes, "portal-user-alice")
     assert (hard["limits.cpu"], hard["limits.memory"]) == ("16", "64Gi")
     second = until(app, run(app, alice, gpus=0, cpus=10), note__contains="quota of cores and memory")
     cancelling.ask_to_cancel(Job.objects.filter(pk=first.pk))
@@ -50,6 +63,7 @@ def test_a_job_waits_in_the_portal_for_a_full_ray_and_one_cancelled_there_never_
     app.use_clusters(ray.site_text())
     app.tick()
     first = app.until(run(app, app.user("alice"), gpus=0.75), "running")
+    eventually(lambda: app.tick() or "0.75" in app.browser("bob").get("/cluster/").text)
     cancelled, later = (run(app, app.user("bob"), gpus=0.5) for _ in range(2))
     app.work()
     later.refresh_from_db()

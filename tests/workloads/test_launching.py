@@ -94,6 +94,7 @@ def escaping():
         ({"name": "a\n#SBATCH --qos=high"}, "name must be one short line"),
         ({"gpus": 0.5}, "Only Ray gives fractions"),
         ({"gpus": float("nan")}, "gpus must be from 0"),
+        ({"with_ray": True}, "its own Ray only on Slurm"),
         ({"minutes": -1}, "minutes must be from 1"),
         ({"gpu_type": "h100"}, "The types are: 1g.24gb"),
         ({"pip": ["--index-url=x"]}, "without pip's options"),

@@ -126,7 +126,7 @@ def test_the_yaml_page_charges_what_is_chosen_or_says_why_not(app, unreached):
         ("ray", {"command": ""}, "command", "required"),
         ("ray", {"gpus": "1.5"}, "gpus", "a fraction below 1"),
         ("ray", {"gpus": "0"}, "gpus", "Say how many"),
-        ("ray", {"time": "30 days"}, "time", "at most 1 day"),
+        ("ray", {"time": "30 days"}, "time", "at most 24 hours"),
         ("ray", {"pip": "-e ."}, "pip", "without pip's options"),
         ("ray", {"variables": "SEED"}, "variables", "as NAME=value"),
         ("ray", {"variables": "RAY_ADDRESS=x"}, "variables", "belongs to Ray"),

@@ -1,7 +1,9 @@
 """The template that starts Ray across a Slurm job's nodes."""
 
+import json
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
 
@@ -100,3 +102,13 @@ def test_others_get_a_ray_of_their_own_in_a_slurm_job_from_the_same_form(app, la
     assert re.search(r"plain \d 7", output)
     assert "The task has 1 GPU and the package greeting" in output
     assert lab.run("pgrep -u bob -f 'raylet|gcs_serve[r]' | wc -l") == "0"
+
+
+def test_the_api_asks_for_a_ray_of_the_jobs_own_with_one_field(app, lab):
+    app.use(lab.site())
+    app.tick()
+    run = {"command": ["python3", "a b.py"], "gpus": 1, "time": "5m", "ray": True}
+    assert app.api("alice").post("/api/v1/runs", {"run": json.dumps(run)}).status_code == 201
+    script = Job.objects.get().script
+    assert "RAY_AUTH_MODE=token" in script
+    assert f"entry_point() {{\n  sh -c {shlex.quote(shlex.join(run['command']))}\n}}" in script
