@@ -241,7 +241,8 @@ function settleLastSubmit(hasForms) {
   const { type, redirectCount, responseStatus } = visit;
   if (!last || !notices || type !== "navigate" || document.referrer !== last.page) return [];
   if (!redirectCount && hasForms) return last.names;
-  if (redirectCount || responseStatus === 200) last.names.forEach(Store.markSent);
+  const isRefused = document.querySelector('main > .notice.error[role="status"]'); // A view's error message.
+  if (!isRefused && (redirectCount || responseStatus === 200)) last.names.forEach(Store.markSent);
   return [];
 }
 
