@@ -6,17 +6,30 @@ import zlib
 
 # What zipfile raises for an archive that is damaged or has a password.
 DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OverflowError, OSError)
+_DIRECTORY_BYTES_PER_ENTRY = 200
 
 
 class TooLarge(Exception):
     pass
 
 
+class _LimitedReads(io.BytesIO):
+    most: int | None = None
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if size and self.most and size > self.most:
+            raise TooLarge
+        return super().read(size)
+
+
 def open_zip(data: bytes, *, most_entries: int) -> zipfile.ZipFile:
     """zipfile reads the whole directory as it opens an archive, so the entries are counted first, by their marks."""
     if data.count(b"PK\x01\x02") > most_entries:
         raise TooLarge
-    archive = zipfile.ZipFile(io.BytesIO(data))
+    file = _LimitedReads(data)
+    file.most = 2**16 + _DIRECTORY_BYTES_PER_ENTRY * most_entries  # The directory comes in one read.
+    archive = zipfile.ZipFile(file)
+    file.most = None
     if sum(entry.compress_size for entry in archive.infolist()) > len(data):
         raise zipfile.BadZipFile("Its entries overlap.")
     return archive
