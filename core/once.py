@@ -100,7 +100,7 @@ def _digest(request: HttpRequest) -> str:
     files = []
     for name, uploads in sorted(request.FILES.lists()):
         for upload in uploads:
-            files.append((name, upload.name, hashlib.file_digest(upload.file, "sha256").digest()))
+            files.append((name, upload.name, hashlib.sha256(upload.read()).digest()))
             upload.seek(0)
     return salted_hmac("core.once", ascii((request.get_full_path(), fields, files)), algorithm="sha256").hexdigest()
 
