@@ -16,6 +16,7 @@ from accounts.models import ApiToken
 from accounts.web import Request, submitted, told
 from api import webhooks
 from api.forms import TokenForm, WebhookForm
+from core import once
 
 
 @never_cache
@@ -40,6 +41,8 @@ def index(request: Request) -> HttpResponse:
         with told(request, webhook_form):
             context["secret"] = webhooks.add(user, **webhook_form.cleaned_data).secret
             webhook_form = WebhookForm(None)
+    if "secret" in context:
+        once.note_act(request)
     context |= {"form": form, "webhook_form": webhook_form, "login": f"gpu-portal login {settings.BASE_URL}"}
     context |= {"tokens": ApiToken.objects.filter(user=user), "webhooks": user.webhooks.all()}
     return render(request, "api/tokens.html", context, status=422 if form.errors or webhook_form.errors else 200)

@@ -1,6 +1,5 @@
 import re
 from typing import Any
-from uuid import uuid4
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -27,7 +26,6 @@ class _OnAGpu(forms.Form):
 
 
 class StartForm(_OnAGpu):
-    key = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64, initial=lambda: uuid4().hex)
     suite = forms.ChoiceField(label=_("Suite"), choices=list(running.SUITES.items()))
     every_days = forms.TypedChoiceField(
         label=_("Repeat"), coerce=int, choices=[(0, _("No")), (1, _("Daily")), (7, _("Weekly")), (30, _("Monthly"))]

@@ -1,6 +1,5 @@
 from datetime import UTC, datetime, time, timedelta
 from typing import Any
-from uuid import uuid4
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
@@ -18,6 +17,7 @@ from benchmarks.metrics import METRICS
 from benchmarks.models import Result, Run, Schedule
 from clusters import gpus, snapshots
 from clusters.site import Cluster
+from core import once
 from monitor.charts import chart
 from monitor.views.common import show, viewer_of
 from schedulers.errors import Refused
@@ -71,7 +71,7 @@ def _started(request: Request, cluster: Cluster, form: StartForm) -> bool:
     if not form.is_valid():
         return False
     try:
-        runs = running.start(request.user, cluster, form.plan(), form.cleaned_data["key"] or uuid4().hex)
+        runs = running.start(request.user, cluster, form.plan(), once.key(request))
     except Refused as error:
         form.add_error(error.field if error.field in form.fields else None, str(error))
         return False

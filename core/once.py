@@ -76,7 +76,7 @@ def key(request: HttpRequest) -> str:
 
 
 def note_act(request: HttpRequest) -> None:
-    """For a view that has acted and cannot redirect, because it shows a secret once."""
+    """For a view that has acted and cannot redirect, as one that shows a secret once."""
     if sent := _sent_form(request):
         sent.location = request.path
 
@@ -95,8 +95,12 @@ def _sent_form(request: HttpRequest) -> SentForm | None:
 
 
 def _digest(request: HttpRequest) -> str:
-    """It is keyed, so that a password among the fields cannot be guessed from it."""
-    fields = sorted(each for each in request.POST.lists() if each[0] != "csrfmiddlewaretoken")
+    """It is keyed, so that a password among the fields cannot be guessed from it.
+
+    A field whose name starts with an underscore is the page's own, and may change between two clicks.
+    """
+    typed = sorted(each for each in request.POST.lists() if not each[0].startswith(("_", "csrfmiddlewaretoken")))
+    fields = (request.POST[FIELD], typed)
     files = []
     for name, uploads in sorted(request.FILES.lists()):
         for upload in uploads:

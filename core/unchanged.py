@@ -25,19 +25,17 @@ class Seen(NamedTuple):
     model: str
     pk: str
     digests: dict[str, str]
-    chosen_by: str  # In a form about many records, the field that names those to act on.
 
 
-def token(record: Model, fields: list[str], chosen_by: str = "") -> str:
-    return signing.dumps(Seen(record._meta.label, str(record.pk), _digests(record, fields), chosen_by), salt=FIELD)
+def token(record: Model, fields: list[str]) -> str:
+    return signing.dumps(Seen(record._meta.label, str(record.pk), _digests(record, fields)), salt=FIELD)
 
 
 def posted(request: HttpRequest) -> list[Seen]:
     try:
-        records = [Seen(*signing.loads(each, salt=FIELD)) for each in request.POST.getlist(FIELD)]
+        return [Seen(*signing.loads(each, salt=FIELD)) for each in request.POST.getlist(FIELD)]
     except signing.BadSignature as error:
         raise BadRequest("The form is damaged. Open its page again.") from error
-    return [each for each in records if not each.chosen_by or each.pk in request.POST.getlist(each.chosen_by)]
 
 
 def refuse_stale(request: HttpRequest, records: list[Seen]) -> HttpResponseBase | None:

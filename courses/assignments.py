@@ -72,7 +72,7 @@ def delete(assignment: Assignment) -> None:
 
 def form_of(assignment: Assignment, member: Member) -> JobForm:
     assert member.user
-    typed = DEFAULTS | {"sampled": ""} | assignment.template.typed | {"key": "assignment"}
+    typed = DEFAULTS | {"sampled": ""} | assignment.template.typed
     return JobForm(member.user, importing.form_data(typed))
 
 

@@ -19,15 +19,20 @@ REPEAT_AFTER = timedelta(seconds=30)
 
 
 @transaction.atomic
-def ask_to_cancel(jobs: JobQuerySet, *, why: str = "") -> int:
-    """Return how many of them had not yet ended. `why` is a sentence for the owner, where it was not their wish."""
-    live = list(jobs.live())
+def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False) -> int:
+    """Return how many of them had not yet ended. `why` is a sentence for the owner, where it was not their wish.
+
+    With `if_waiting`, a job that the scheduler has started by then runs on.
+    """
+    live = list(jobs.waiting() if if_waiting else jobs.live())
     for job in live:
         now = timezone.now()
-        asked = {"cancel_asked_at": now, "retry_at": now, "cancel_note": why}
+        asked = {"cancel_asked_at": now, "retry_at": now, "cancel_note": why, "cancel_if_waiting": if_waiting}
         if Job.objects.filter(pk=job.pk, cancel_asked_at=None).update(**asked):
             vars(job).update(asked)
             JobEvent.objects.create(job=job, kind="cancel_asked")
+        elif not if_waiting:
+            Job.objects.filter(pk=job.pk).update(**asked | {"cancel_note": why or job.cancel_note})
         if job.state == State.NEW and move(job, State.CANCELLED, note=""):
             continue
         if job.remote_id:
@@ -57,8 +62,14 @@ def service_records(cluster_name: str, job_id: str) -> list[JobStatus]:
 
 def cancel(job_id: str) -> None:
     # A job that is missing from the queue has ended, and its id may by now be another job's.
-    job = Job.objects.live().filter(pk=job_id, missing_since=None).exclude(remote_id="").first()
+    job = (
+        Job.objects.live()
+        .filter(pk=job_id, missing_since=None)
+        .exclude(remote_id="")
+        .exclude(cancel_asked_at=None)
+        .first()
+    )
     if job and job.config:
         with polling.tolerated(job.config):
-            connections.backend(job.config).cancel(job.remote_id, as_user=job.login)
+            connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=job.cancel_if_waiting)
         polling.poll_soon(job.cluster)

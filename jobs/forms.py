@@ -293,7 +293,7 @@ class JobForm(SubmitForm):
     def typed(self) -> dict[str, list[str]]:
         """As it was filled in, for filling it in again."""
         assert isinstance(self.data, QueryDict)
-        return {name: self.data.getlist(name) for name in self.fields if name in self.data and name != "key"}
+        return {name: self.data.getlist(name) for name in self.fields if name in self.data}
 
     def _file(self, name: str) -> str:
         path: str = self.cleaned_data.get(name, "")

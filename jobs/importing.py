@@ -29,10 +29,10 @@ def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
     return data
 
 
-def form_for(proposal: Proposal, **hidden: str) -> JobForm:
+def form_for(proposal: Proposal) -> JobForm:
     """A value that its field would not take is left out of the form, and so stays in the script."""
     text = script.normalise(proposal.script)
-    typed = _from_header(replace(proposal, script=text)) | hidden
+    typed = _from_header(replace(proposal, script=text))
     body = unrender.split(text)[1]
     form = _form(proposal.user, typed | _from_body(unrender.read_body(body)))
     if form.errors:

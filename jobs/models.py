@@ -50,7 +50,7 @@ class Job(models.Model):
     template = models.CharField(max_length=64, blank=True, help_text="For a retry, the template whose locks hold.")
     mail_events = models.JSONField(default=list)
     needs_checks = models.BooleanField(default=False, help_text="The login node must be looked at before it is sent.")
-    is_end_seen = models.BooleanField(default=False, help_text="Its owner has been shown how it ended.")
+    cancel_if_waiting = models.BooleanField(default=False, help_text="The wish to cancel lapses if it has started.")
 
     state = models.CharField(max_length=16, default=State.NEW.value)
     remote_id = models.CharField(max_length=32, blank=True)

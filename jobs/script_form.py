@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from typing import Any, TypeVar
-from uuid import uuid4
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -42,8 +41,6 @@ def _copy(original: T) -> T:
 
 
 class SubmitForm(forms.Form):
-    # Drawn anew with each blank form. Two clicks send the same one.
-    key = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64, initial=lambda: uuid4().hex)
     cluster = choice(_("Cluster"))
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
@@ -60,10 +57,6 @@ class SubmitForm(forms.Form):
         """There is nothing to check yet."""
         self.is_valid()
         return not (self.cleaned_data.get("script") or self.cleaned_data.get("command") or self.data.get("base"))
-
-    def request_key(self, *content: str) -> str:
-        """Going back, changing something and submitting again is a new job, though the page's key is the same."""
-        return "\0".join([self.cleaned_data["key"] or uuid4().hex, *content])
 
 
 class ScriptForm(SubmitForm):

@@ -22,7 +22,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
     if state.is_final and not changes.get("ended_at"):
         changes["ended_at"] = timezone.now()
     if before.is_final and state is not before:  # The cluster has told of a job that was given up as lost.
-        changes |= {"diagnosis": None, "task_diagnoses": {}, "examine_at": None, "is_end_seen": False}
+        changes |= {"diagnosis": None, "task_diagnoses": {}, "examine_at": None}
     is_examined = state.is_final and state is not before and _has_output_to_examine(job, state, changes)
     if is_examined:  # Its mail waits for the diagnosis.
         changes["examine_at"] = timezone.now()
@@ -31,6 +31,8 @@ def move(job: Job, state: State, **changes: Any) -> bool:
     vars(job).update(changes, state=state.value)
     vars(job).pop("statuses", None)
 
+    if state is State.RUNNING:
+        _spare(job)
     if job.remote_id and not had_id:
         _record(job, "queued", job.submitted_at)
     # A moved start alone is no requeue: while a run is being stopped for one, Slurm gives the present as its start.
@@ -55,6 +57,14 @@ def _has_output_to_examine(job: Job, state: State, changes: dict[str, Any]) -> b
     """A job that was cancelled is not blamed, but the tasks that an array had finished by then may be."""
     has_finished_tasks = State.COMPLETED in changes.get("task_counts", job.task_counts)
     return bool(changes.get("started_at", job.started_at)) and (state is not State.CANCELLED or has_finished_tasks)
+
+
+def _spare(job: Job) -> None:
+    """Call off a cancel that was meant for a waiting job."""
+    if job.cancel_if_waiting:
+        called_off = {"cancel_asked_at": None, "cancel_if_waiting": False, "cancel_note": ""}
+        if Job.objects.filter(pk=job.pk, cancel_if_waiting=True).update(**called_off):
+            _record(job, "spared", None)
 
 
 def _submit_times(job: Job) -> list[str | None]:

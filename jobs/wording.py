@@ -32,6 +32,7 @@ EVENTS = {
     "started": _("Started"),
     "requeued": _("Put back in the queue"),
     "cancel_asked": _("Asked to cancel"),
+    "spared": _("Not cancelled, since it had started"),
     "refused": _("Refused"),
     "held": _("Put on hold"),
     "released": _("Released"),

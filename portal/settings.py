@@ -99,6 +99,7 @@ MIDDLEWARE = [
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
     "allauth.account.middleware.AccountMiddleware",
+    "core.once.ActOnce",
 ]
 ROOT_URLCONF = "portal.urls"
 TEMPLATES = [
@@ -110,6 +111,7 @@ TEMPLATES = [
             "builtins": [
                 "django.templatetags.i18n",
                 "django.templatetags.static",
+                "core.templatetags.acting",
                 "clusters.templatetags.addresses",
                 "clusters.templatetags.ui",
             ],

@@ -33,8 +33,8 @@ class Backend(Protocol):
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         """The records of the job sent with `marker` after `since`. Empty only if there is no such job."""
 
-    def cancel(self, job_id: str, *, as_user: str) -> None:
-        """Cancelling a job that has ended is no error."""
+    def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
+        """Cancelling a job that has ended is no error. With `if_waiting`, what has started is left alone."""
 
     def queue(self) -> list[JobStatus]:
         """Everyone's jobs, with those that ended in the last few minutes."""

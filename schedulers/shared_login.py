@@ -8,7 +8,7 @@ from datetime import UTC, datetime, timedelta
 from schedulers.errors import Refused
 from schedulers.https import Json
 from schedulers.slurm.values import format_minutes
-from schedulers.types import Action, Catalog, JobStatus, Partition, Usage
+from schedulers.types import Action, Catalog, JobStatus, Partition, State, Usage
 
 PARTITION = "default"
 QUEUE_MEMORY = timedelta(minutes=5)
@@ -49,8 +49,12 @@ class SharedLogin(ABC):
     def new_output(self, job_id: str, *, as_user: str, place: Json) -> Iterator[tuple[bytes, Json]]:
         """Yield what the job has written after `place`, each piece with the place after it. The first place is {}."""
 
-    def cancel(self, job_id: str, *, as_user: str) -> None:
-        self._stop(job_id, as_user)
+    @abstractmethod
+    def history(self, job_ids: Sequence[str]) -> list[JobStatus]: ...
+
+    def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
+        if not if_waiting or all(each.state is State.QUEUED for each in self.history([job_id])):
+            self._stop(job_id, as_user)
 
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
         if action is not Action.CANCEL:

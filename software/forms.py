@@ -1,7 +1,6 @@
 import re
 import shlex
 from typing import Any
-from uuid import uuid4
 
 from django import forms
 from django.core.exceptions import ValidationError
@@ -25,7 +24,6 @@ SUGGESTED_IMAGES = (
 
 
 class BuildForm(forms.Form):
-    key = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64, initial=lambda: uuid4().hex)
     name = forms.RegexField(
         r"^[A-Za-z0-9][A-Za-z0-9._-]*$",
         label=_("Name"),

@@ -1,5 +1,4 @@
 from typing import Any
-from uuid import uuid4
 
 from django.contrib import messages
 from django.core.cache import cache
@@ -10,6 +9,7 @@ from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import credentials, people
 from accounts.web import Request, form_page
+from core import once
 from files.place import Place
 from files.views.browse import located, upload_limits
 from jobs.models import Job
@@ -27,14 +27,14 @@ KEEP_SECONDS = 300
 @needs_shell
 def index(request: Request) -> HttpResponse:
     place = located(request)[0]
-    context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user), "key": uuid4().hex}
+    context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user)}
     try:
         context["has"] = has = _software(place, fresh="again" in request.POST)
         if "kernel" in request.POST:
             chosen = next((each for each in has.environments if each.path == request.POST["kernel"]), None)
             if chosen is None:
                 raise Refused(_("That environment is no longer there."))
-            return redirect(_start(place, builds.kernel(chosen, has), request.POST.get("key", "")))
+            return redirect(_start(place, builds.kernel(chosen, has), once.key(request)))
     except SchedulerError as error:
         messages.error(request, str(error))
     return render(request, "software/index.html", context)
@@ -69,7 +69,7 @@ def _build(request: Request, kind: type[BuildForm], template: str, **context: An
     try:
         form = kind(_software(place, fresh=True), request.POST, request.FILES)
         if form.is_valid():
-            return redirect(_start(place, form.recipe(), form.cleaned_data["key"]))
+            return redirect(_start(place, form.recipe(), once.key(request)))
     except SchedulerError as error:
         form = kind(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
         form.add_error(None, str(error))
@@ -78,7 +78,7 @@ def _build(request: Request, kind: type[BuildForm], template: str, **context: An
 
 def _start(place: Place, recipe: Recipe, key: str) -> Job:
     place.run('mkdir -p -- "$1"', builds.FOLDER)
-    return builds.start(place.user, place.cluster, recipe, key or uuid4().hex)
+    return builds.start(place.user, place.cluster, recipe, key)
 
 
 def _software(place: Place, *, fresh: bool = False) -> Software:

@@ -12,7 +12,7 @@ from benchmarks import running as benchmarks
 from clusters import errands, logins, polling
 from clusters.dispatch import enqueue
 from clusters.timetable import Kind
-from core import leases
+from core import leases, once
 from courses import ledger, upkeep
 from interactive import watching
 from interactive.models import Session
@@ -45,6 +45,7 @@ def expire() -> None:
     keys.expire_due()
     errands.drop_abandoned()
     leases.drop_abandoned()
+    once.forget_old()
 
 
 def reconcile() -> None:

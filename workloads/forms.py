@@ -138,7 +138,7 @@ class RunForm(SubmitForm):
         self.add_error(name if name in self.fields and name != "cluster" else None, message)
 
     def typed(self) -> dict[str, Any]:
-        typed = {name: self[name].data for name in self.fields if name not in ("key", "upload")}
+        typed = {name: self[name].data for name in self.fields if name != "upload"}
         return {name: value for name, value in typed.items() if value is not None}
 
     def _unless_refused(self, step: Callable[[], None]) -> None:

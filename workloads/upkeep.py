@@ -34,7 +34,9 @@ def _withdraw(cluster: Cluster) -> None:
     for owner, account in {(each.owner, each.account) for each in waiting}:
         if not people.cluster_for(owner, cluster.name) or account not in limits.of(owner, cluster).allowances:
             ended = _("The portal cancelled it, because the access that it was charged to ended while it waited.")
-            cancelling.ask_to_cancel(live.filter(state=State.QUEUED, owner=owner, account=account), why=ended)
+            cancelling.ask_to_cancel(
+                live.filter(state=State.QUEUED, owner=owner, account=account), why=ended, if_waiting=True
+            )
 
 
 def _refresh_quotas(cluster: Cluster) -> None:

@@ -94,7 +94,7 @@ def check_script(request: Request, body: JobIn) -> Review:
 def cancel_jobs(request: Request, body: CancelIn) -> dict[str, int]:
     """All of yours, or those that have not started."""
     mine = Job.objects.visible_to(request.user)
-    return {"count": cancelling.ask_to_cancel(mine if body.which == "all" else mine.waiting())}
+    return {"count": cancelling.ask_to_cancel(mine, if_waiting=body.which != "all")}
 
 
 @router.get("jobs/{job_id}", response=JobDetail)

@@ -95,6 +95,10 @@ class Course(models.Model):
         return self.state == self.State.APPROVED and not self.closed_at and timezone.localdate() <= self.lapses_on
 
     @property
+    def people_who_ask(self) -> list[int]:
+        return list(self.members.filter(state="asking").order_by("pk").values_list("pk", flat=True))
+
+    @property
     def is_course(self) -> bool:
         return self.kind == self.Kind.COURSE
 

@@ -3,7 +3,6 @@
 from datetime import timedelta
 from typing import Any
 from urllib.parse import unquote
-from uuid import uuid4
 
 from django.conf import settings
 from django.contrib import messages
@@ -130,7 +129,6 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
         "labs": lab_hours.coming(course)[:2],
         "needs": helping.needs(course) if seat.oversees else None,
         "disclosure": members.what_staff_see(course),
-        "key": uuid4().hex,
         "is_setting_up": member and members.is_setting_up(member),
     }
     return form_page(request, "courses/home.html", **context)

@@ -2,7 +2,6 @@
 
 from copy import deepcopy
 from functools import partial
-from uuid import uuid4
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
@@ -13,6 +12,7 @@ from django.views.decorators.http import require_http_methods
 
 from accounts import people
 from accounts.web import Request, form_page, submitted, told
+from core import once
 from courses import assignments, lab_hours, rights
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.models import Assignment
@@ -37,10 +37,10 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
             if "form" in request.POST:
                 assignments.hand_out(task, seat.member, tell)
                 return redirect(f"{reverse('jobs:new')}?template={task.template_id}")
-            return redirect(assignments.start(task, seat.member, request.POST.get("key") or uuid4().hex, tell))
+            return redirect(assignments.start(task, seat.member, once.key(request), tell))
         except SchedulerError as error:
             messages.error(request, str(error))
-    context = {"task": task, "key": uuid4().hex, "files": task.files.values_list("path", flat=True)}
+    context = {"task": task, "files": task.files.values_list("path", flat=True)}
     if seat.member and seat.course.has_shell and people.cluster_for(request.user, seat.course.cluster):
         form = assignments.form_of(task, seat.member)
         proposal = importing.proposal_of(form)

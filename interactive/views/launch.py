@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse, QueryDict
@@ -12,6 +12,7 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 
 from accounts import credentials, people
 from accounts.web import Request, limit_rate, told
+from core import once
 from files.place import Place
 from interactive import catalog, scripts, sessions
 from interactive.forms import NotebookForm, SessionForm
@@ -92,12 +93,13 @@ def _handle(request: Request, form: Form, start: Callable[[str], Session | Job])
         return render(request, "interactive/preview.html", context | _preview(form))
     if request.method == "GET" or not form.is_valid():
         return _page(request, form)
-    user, cluster, app, script = request.user, form.choices.cluster, form.app, form.script()
-    key = form.request_key(cluster.name, script)
+    user, cluster, app, key = request.user, form.choices.cluster, form.app, once.key(request)
     assert app
     try:
         if "install" in request.POST:
-            return _page(request, form, installing=sessions.install(user, cluster, app, form.recipe(), uuid4().hex))
+            job = sessions.install(user, cluster, app, form.recipe(), key)
+            once.note_act(request)
+            return _page(request, form, installing=job)
         if "anyway" not in request.POST:
             if problems := _problems(form):
                 return _page(request, form, problems=problems, held_back=True)
@@ -128,7 +130,7 @@ def _first_data(request: Request, app_name: str = "") -> QueryDict:
     if earlier := own_session(request, request.GET["from"]) if "from" in request.GET else last:
         typed |= earlier.typed or {}
     typed |= {name: request.GET[name] for name in _LINKED if name in request.GET}
-    return importing.form_data(typed | {"key": uuid4().hex})
+    return importing.form_data(typed)
 
 
 def _preview(form: Form) -> dict[str, Any]:

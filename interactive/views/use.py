@@ -13,6 +13,7 @@ from django.views.decorators.http import require_GET, require_POST
 
 from accounts import people
 from accounts.web import Request
+from core import once
 from interactive import catalog, passes, scripts, sessions, ssh_access, watching
 from interactive.agent import wire
 from interactive.models import Session
@@ -41,6 +42,8 @@ def index(request: Request) -> HttpResponse:
 @require_GET
 def detail(request: Request, session_id: UUID) -> HttpResponse:
     session = own_session(request, session_id)
+    if session.job and session.job.is_final:
+        once.allow_again(session.get_absolute_url())
     context = _context(session) | {"ssh": ssh_access.directions(session)}
     return render(request, "interactive/detail.html", context)
 

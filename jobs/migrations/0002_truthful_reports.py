@@ -37,8 +37,8 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="job",
-            name="is_end_seen",
-            field=models.BooleanField(default=False, help_text="Its owner has been shown how it ended."),
+            name="cancel_if_waiting",
+            field=models.BooleanField(default=False, help_text="The wish to cancel lapses if it has started."),
         ),
         migrations.AddField(
             model_name="job",

@@ -3,7 +3,6 @@
 import posixpath
 from dataclasses import replace
 from typing import Any
-from uuid import uuid4
 
 from django.core.exceptions import ValidationError
 from django.http import Http404, HttpResponse
@@ -59,7 +58,7 @@ def new(request: Request) -> HttpResponse:
         return _form_page(request, form, trouble=error.messages[0])
     if "download" in request.POST:
         return script_download(proposal.script, form.cleaned_data["name"] or "job")
-    outcome = drafts.submit(request, form, proposal, form.typed())
+    outcome = drafts.submit(request, proposal, form.typed())
     return _form_page(request, form, **outcome) if isinstance(outcome, dict) else outcome
 
 
@@ -98,7 +97,7 @@ def paste(request: Request) -> HttpResponse:
             return _editor_page(request, replace(proposal, script=drafts.changed(request, proposal)))
         except SchedulerError as error:
             return drafts.page(request, "jobs/paste.html", form, trouble=error)
-    outcome = drafts.submit(request, form, proposal)
+    outcome = drafts.submit(request, proposal)
     return drafts.page(request, "jobs/paste.html", form, **outcome) if isinstance(outcome, dict) else outcome
 
 
@@ -112,7 +111,7 @@ def _first_form(request: Request, earlier: Job | None) -> JobForm:
     """A link may pick the hardware and the software, never the command."""
     if earlier and earlier.config and "resized" in request.GET and (report := efficiency.report(earlier)):
         script = editing.set_options(retrying.unchanged(earlier), report.changes)
-        return importing.form_for(Proposal(request.user, earlier.config, script, earlier.folder), key=uuid4().hex)
+        return importing.form_for(Proposal(request.user, earlier.config, script, earlier.folder))
     typed: dict[str, Any] = DEFAULTS | {name: request.GET[name] for name in _LINKED if name in request.GET}
     if earlier and earlier.typed:
         typed = retrying.typed_again(earlier)
@@ -127,14 +126,14 @@ def _first_form(request: Request, earlier: Job | None) -> JobForm:
             if not offer.stock.type.is_slice and offer.most > 1
         ]
         typed |= {"gpu": cards[0]} if preset.wants_cards and cards else {}
-    return JobForm(request.user, importing.form_data(typed | {"key": uuid4().hex}), lenient=True)
+    return JobForm(request.user, importing.form_data(typed), lenient=True)
 
 
 def _changed_form(request: Request, form: JobForm, proposal: Proposal) -> JobForm:
     script = drafts.changed(request, proposal)
     if script == proposal.script or form.locked:
         return form
-    return importing.form_for(replace(proposal, script=script), key=form.cleaned_data["key"])
+    return importing.form_for(replace(proposal, script=script))
 
 
 def _editor_to_form(request: Request) -> HttpResponse:
@@ -145,7 +144,7 @@ def _editor_to_form(request: Request) -> HttpResponse:
     if not proposal.script.strip():
         linked = {"cluster": proposal.cluster.name, "folder": proposal.folder}
         return redirect(reverse("jobs:new", query={name: value for name, value in linked.items() if value}))
-    return _form_page(request, importing.form_for(proposal, key=editor.cleaned_data["key"]))
+    return _form_page(request, importing.form_for(proposal))
 
 
 def _form_to_editor(request: Request) -> HttpResponse:
@@ -182,7 +181,7 @@ def _first_editor(request: Request) -> HttpResponse:
 
 
 def _editor_page(request: Request, proposal: Proposal, **context: Any) -> HttpResponse:
-    data = {"key": request.POST.get("key") or uuid4().hex, "cluster": proposal.cluster.name, "folder": proposal.folder}
+    data = {"cluster": proposal.cluster.name, "folder": proposal.folder}
     form = ScriptForm(request.user, data | exactly("script", proposal.script), lenient=True)
     return drafts.page(request, "jobs/paste.html", form, **context)
 

@@ -11,6 +11,7 @@ from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
 
 from accounts.web import Request, limit_rate
+from core import once
 from jobs import forecast, importing, submission
 from jobs.checks.review import Proposal, mend, review, review_without_waiting
 from jobs.fields import under_home
@@ -44,25 +45,24 @@ def changed(request: Request, proposal: Proposal) -> str:
     )
 
 
-def submit(request: Request, form: SubmitForm, proposal: Proposal, typed: Any = None) -> HttpResponse | dict[str, Any]:
+def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpResponse | dict[str, Any]:
     """Return the way to the new job, or else what the page must show.
 
     It never waits for the cluster. If the page's own check had not come back, the worker makes it before sending.
     """
-    needs_checks, receipt = False, request.POST.get("checked")
+    needs_checks, receipt = False, request.POST.get("_checked")
     if "anyway" not in request.POST and receipt not in _clean_receipts(proposal):
         found = review_without_waiting(proposal)
         if found.holds_back or (found.is_partial and receipt == _receipt(proposal, "problems")):
             return {"review": replace(found, is_partial=False) if found.problems else None, "held_back": True}
         needs_checks = found.is_partial
     cluster, script = proposal.cluster.name, normalise(proposal.script)
-    key = form.request_key(cluster, script, proposal.folder)
     try:
         job = submission.request_job(
             user=request.user,
             cluster_name=cluster,
             script=script,
-            key=key,
+            key=once.key(request),
             folder=proposal.folder,
             typed=typed,
             needs_checks=needs_checks,

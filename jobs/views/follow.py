@@ -1,6 +1,6 @@
 """Watching jobs, and acting on them."""
 
-from uuid import UUID, uuid4
+from uuid import UUID
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
@@ -16,6 +16,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from accounts import credentials, people
 from accounts.web import Request, limit_rate
+from core import once
 from jobs import cancelling, efficiency, logs, retrying
 from jobs.models import Job
 from jobs.views.compose import script_download
@@ -50,8 +51,8 @@ def index(request: Request) -> HttpResponse:
 @require_GET
 def detail(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    if job.is_final and not job.is_end_seen:
-        Job.objects.filter(pk=job.pk).update(is_end_seen=True)
+    if job.is_final:
+        once.allow_again(job.get_absolute_url())
     form, editor = ("jobs:new", "jobs:paste") if job.is_batch else ("workloads:new", "workloads:publish")
     edit_url = f"{reverse(form if job.typed else editor)}?from={job.pk}"
     if job.refusal and (job.is_batch or people.cluster_for(request.user, job.cluster)):
@@ -67,7 +68,6 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
         "job": job,
         "events": job.events.select_related("actor"),
         "edit_url": edit_url,
-        "key": uuid4().hex,
         "logs": found.values(),
         "task": task,
         "tasks": retrying.tasks(job),
@@ -103,11 +103,9 @@ def cancel(request: Request, job_id: UUID) -> HttpResponse:
 
 @require_POST
 def cancel_many(request: Request) -> HttpResponse:
-    mine = Job.objects.visible_to(request.user)
-    jobs = {"all": mine, "waiting": mine.waiting()}.get(request.POST.get("which", ""))
-    if jobs is None:
+    if (which := request.POST.get("which")) not in ("all", "waiting"):
         return HttpResponseBadRequest("`which` must be all or waiting.")
-    count = cancelling.ask_to_cancel(jobs)
+    count = cancelling.ask_to_cancel(Job.objects.visible_to(request.user), if_waiting=which == "waiting")
     messages.success(request, ngettext("Cancelling %d job.", "Cancelling %d jobs.", count) % count)
     return redirect("jobs:index")
 
@@ -116,7 +114,7 @@ def cancel_many(request: Request) -> HttpResponse:
 def again(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     try:
-        repeat = retrying.run_again(job, request.POST.get("how", ""), request.POST.get("key") or uuid4().hex)
+        repeat = retrying.run_again(job, request.POST.get("how", ""), once.key(request))
     except Refused as error:
         messages.error(request, str(error))
         return redirect(job)

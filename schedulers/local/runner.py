@@ -119,12 +119,13 @@ class LocalRunner:
         with self._jobs() as jobs:
             return records.marked((job.status for job in jobs if job.status.user == as_user), marker)
 
-    def cancel(self, job_id: str, *, as_user: str) -> None:
+    def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         with self._jobs() as jobs:
             for job in (job for job in jobs if job.status.job_id == job_id and not job.status.state.is_final):
                 if job.status.user != as_user:
                     raise Refused("Only the job's owner can cancel it.")
-                self._change(job, Action.CANCEL)
+                if job.status.state is State.QUEUED or not if_waiting:
+                    self._change(job, Action.CANCEL)
 
     def queue(self) -> list[JobStatus]:
         with self._jobs() as jobs:

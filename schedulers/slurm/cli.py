@@ -110,8 +110,8 @@ class SlurmCli:
         history = self._sacct(as_user, f"--user={as_user}", f"--starttime=now-{seconds}")
         return records.search_history(history, marker, since)
 
-    def cancel(self, job_id: str, *, as_user: str) -> None:
-        result = self._run(["scancel", job_id], as_user)
+    def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
+        result = self._run(["scancel", *["--state=PENDING"] * if_waiting, job_id], as_user)
         if "permission denied" in result.stderr.lower():
             raise Refused("Only the job's owner can cancel it.", detail=result.stderr)
         if result.status and not re.search("already complet|invalid job id", result.stderr, re.IGNORECASE):

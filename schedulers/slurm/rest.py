@@ -61,7 +61,10 @@ class SlurmRest:
         start = str(int((since - records.CLOCK_SKEW).timestamp()))
         return records.search_history(self._history(as_user, users=as_user, start_time=start), marker, since)
 
-    def cancel(self, job_id: str, *, as_user: str) -> None:
+    def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
+        if if_waiting:  # Only scancel has this condition in every release.
+            self._commands.cancel(job_id, as_user=as_user, if_waiting=True)
+            return
         reply = self._client.call("DELETE", "slurm", f"job/{job_id}", user=as_user)
         # A failure comes with HTTP 200, inside `status`.
         codes = {each.get("error", {}).get("code") for each in reply.get("status", [])}

@@ -5,7 +5,7 @@ const PREFIX = "draft:";
 const HOUR = 3_600_000;
 const LIFETIME = { unsent: 7 * 24 * HOUR, sent: 12 * HOUR };
 const MOST_OFFERED = 3;
-const NEVER_KEPT = /^(_|key$|csrfmiddlewaretoken$)|password|secret|token/i;
+const NEVER_KEPT = /^(_|csrfmiddlewaretoken$)|password|secret|token/i;
 const NOT_TYPED = ["hidden", "file", "password", "submit", "button", "reset", "image"];
 const TICKED = ["checkbox", "radio"];
 // Each pattern's first group is what comes before the secret.

@@ -37,10 +37,23 @@ document.addEventListener("change", ({ target }) => {
   for (const box of target.form.querySelectorAll(`[name="${target.dataset.tickAll}"]`)) box.checked = target.checked;
 });
 
+// The server acts once on a form that is sent twice, but the browser would drop the first answer, with its message.
+// While a form is on its way the page is not redrawn either, since that would give the form a new key.
+const SENDING_MILLISECONDS = 5000;
+let sent = null;
+const isSending = () => sent && performance.now() - sent.at < SENDING_MILLISECONDS;
 document.addEventListener("submit", (event) => {
-  const question = event.submitter?.dataset.confirm;
-  if (question && !confirm(question)) event.preventDefault();
+  const { target: form, submitter } = event;
+  const fields = String(new URLSearchParams(new FormData(form, submitter)));
+  const question = submitter?.dataset.confirm;
+  if (isSending() && sent.submitter === submitter && sent.fields === fields) event.preventDefault();
+  else if (question && !confirm(question)) event.preventDefault();
+  else if (!event.defaultPrevented && form.getAttribute("method") === "post") sent = { at: performance.now(), submitter, fields };
 });
+document.addEventListener("htmx:beforeSwap", (event) => {
+  if (isSending() && event.detail.requestConfig.verb === "get") event.preventDefault();
+});
+addEventListener("pageshow", () => { sent = null; });
 
 // A hidden tab does not poll.
 document.addEventListener("htmx:beforeRequest", (event) => {

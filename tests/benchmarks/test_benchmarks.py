@@ -32,7 +32,7 @@ MEMTEST = """Running 5 iterations of tests over 1024 MB of GPU memory on card 0:
 \tEstimated bandwidth 300000.00 MB/s
 Final error count after 5 iterations over 1024 MiB of GPU memory: 3 errors
 """
-PLAN = {"action": "start", "gpu": "1g.24gb", "every_days": "0", "key": "k"}
+PLAN = {"action": "start", "gpu": "1g.24gb", "every_days": "0", "_once": "k"}
 
 
 @pytest.fixture

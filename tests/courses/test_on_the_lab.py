@@ -166,7 +166,7 @@ def test_an_assignment_and_what_the_staff_can_read(app, lab):
     assert app.browser("bob").get(f"/jobs/new/?template={form.preset.key}").status_code == 404
     lab.run(f"echo '<mine>' >{course.account}/lab-1/answer", login)
     for _click in range(2):
-        client.post(url, {"key": "one"})
+        client.post(url, {"_once": "one"})
     job = app.until(Job.objects.get(), "completed")
     page = f"/courses/{course.pk}/jobs/{job.pk}/"
     assert all(words in staff.get(page).text for words in ("&lt;mine&gt;", "./bin/run"))

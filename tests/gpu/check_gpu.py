@@ -84,7 +84,7 @@ def test_the_sampler_tells_work_from_idleness(app, alice):
 def test_a_benchmark_measures_the_gpu(app, suite, program, count):
     need(program, shutil.which(program))
     admin = app.browser(app.user("chief", admin=True))
-    admin.post("/benchmarks/", {"action": "start", "gpu": "1g.24gb", "every_days": "0", "key": "k", "suite": suite})
+    admin.post("/benchmarks/", {"action": "start", "gpu": "1g.24gb", "every_days": "0", "_once": "k", "suite": suite})
     run = eventually(lambda: app.tick() or running.collect() or Run.objects.filter(is_read=True).first(), 200)
     results = list(run.results.values_list("metric", "median", "low", "high", "is_correct"))
     print(run.device, run.driver, run.versions, *results, sep="\n")

@@ -80,7 +80,7 @@ def test_a_session_shows_its_cost_and_keeps_to_a_courses_budget(app):
 def test_two_clicks_make_one_session_and_running_its_job_again_makes_another(app, alice):
     home = app.settings.DATA_DIR / "trial/home/alice"
     (home / "it's $(odd)").mkdir()
-    fields = {"key": "k", "folder": "~/it's $(odd)", "time": "5m", "anyway": "1"}
+    fields = {"_once": "k", "folder": "~/it's $(odd)", "time": "5m", "anyway": "1"}
     session = started(app, alice, "terminal", **fields)
     assert started(app, alice, "terminal", **fields) == session
     assert type_into(session, "echo ${PWD##*/}!\n", "it's $(odd)!")

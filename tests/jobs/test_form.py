@@ -14,7 +14,7 @@ from jobs.models import Job
 from schedulers.types import Association, Catalog, Node, Partition
 from tests.support import ROOT
 
-FORM = DEFAULTS | {"key": "k", "command": "echo hello"}
+FORM = DEFAULTS | {"_once": "k", "command": "echo hello"}
 
 
 def preview(client, **fields):

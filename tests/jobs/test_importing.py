@@ -121,7 +121,7 @@ def test_a_grid_survives_being_written(values):
 
 
 def test_a_job_with_a_problem_is_held_back_until_it_is_mended_or_insisted_on(alice):
-    fields = DEFAULTS | {"command": "python absent.py –epochs 3", "key": "k"}
+    fields = DEFAULTS | {"command": "python absent.py –epochs 3", "_once": "k"}
     held = alice.post("/jobs/new/", fields)
     assert ("Not submitted yet" in held.text, Job.objects.exists()) == (True, False)
     fixed = alice.post("/jobs/new/", fields | {"fix": held.context["review"].problems[0].key})
@@ -129,7 +129,7 @@ def test_a_job_with_a_problem_is_held_back_until_it_is_mended_or_insisted_on(ali
     checked = alice.post("/jobs/check/", as_sent(fixed))
     assert "absent.py does not exist" in checked.text
     assert (
-        "Not submitted yet" in alice.post("/jobs/new/", as_sent(fixed) | {"checked": checked.context["receipt"]}).text
+        "Not submitted yet" in alice.post("/jobs/new/", as_sent(fixed) | {"_checked": checked.context["receipt"]}).text
     )
     alice.post("/jobs/new/", as_sent(fixed) | {"anyway": "1"})
     assert Job.objects.values_list("script", "needs_checks").get() == (fixed.context["script"], False)

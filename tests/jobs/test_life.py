@@ -11,7 +11,7 @@ from django.utils import timezone
 from clusters import connections
 from core import leases
 from core.models import Lease
-from jobs import lookups, submission, sweep, tracking
+from jobs import cancelling, lookups, submission, sweep, tracking
 from jobs.models import Job
 from schedulers.errors import Unavailable
 from schedulers.types import JobSpec
@@ -56,9 +56,22 @@ def test_a_cancel_that_comes_while_the_job_is_being_sent_is_not_lost(app, monkey
     assert app.until(job, "cancelled").remote_id
 
 
+def test_cancelling_the_waiting_jobs_spares_one_that_has_started_since_the_last_poll(app, anywhere):
+    job = app.request("sleep 60")
+    submission.submit(job.pk)
+    job.refresh_from_db()
+    backend = connections.backend(app.cluster)
+    eventually(lambda: [each for each in backend.queue() if (each.job_id, each.state) == (job.remote_id, "running")])
+    anywhere.post("/jobs/cancel/", {"which": "waiting"})
+    cancelling.cancel(job.pk)
+    assert app.until(job, "running", "cancelled").cancel_asked_at is None
+    assert "Not cancelled, since it had started" in anywhere.get(job.get_absolute_url()).text
+    assert [each.state for each in backend.queue() if each.job_id == job.remote_id] == ["running"]
+
+
 def test_run_again_makes_one_copy(app):
     job, alice = app.until(app.request("echo hi"), "completed"), app.browser("alice")
-    assert len({alice.post(f"/jobs/{job.pk}/again/", {"key": "k"}).url for _click in range(2)}) == 1
+    assert len({alice.post(f"/jobs/{job.pk}/again/", {"_once": "k"}).url for _click in range(2)}) == 1
     assert list(Job.objects.values_list("script", flat=True)) == [job.script] * 2
 
 

@@ -62,9 +62,9 @@ def test_a_shared_update_names_nobody_and_is_soon_drawn_anew(app, alice, clock, 
 
 
 def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(app, alice, clock, monkeypatch):
-    fields = DEFAULTS | {"command": "echo hello", "key": "k"}
-    [receipt] = re.findall(r'name="checked" value="(\w+)"', alice.post("/jobs/check/", fields).text)
-    broken = fields | {"command": "python absent.py", "checked": receipt}
+    fields = DEFAULTS | {"command": "echo hello", "_once": "k"}
+    [receipt] = re.findall(r'name="_checked" value="(\w+)"', alice.post("/jobs/check/", fields).text)
+    broken = fields | {"command": "python absent.py", "_checked": receipt}
     assert receipt not in alice.post("/jobs/check/", broken).text
     assert alice.post("/jobs/new/", broken).status_code == 302
     assert Job.objects.get().needs_checks
@@ -72,16 +72,16 @@ def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(
     reviews, review = [], drafts.review_without_waiting
     monkeypatch.setattr(drafts, "review_without_waiting", lambda job: reviews.append(clock.seconds) or review(job))
     for clock.seconds in (39, 40):
-        assert alice.post("/jobs/new/", fields | {"checked": receipt}).status_code == 302
+        assert alice.post("/jobs/new/", fields | {"_checked": receipt}).status_code == 302
     assert reviews == [40]
 
 
 def test_a_check_that_could_not_look_on_the_cluster_is_made_again_at_submit(app, alice):
-    fields = DEFAULTS | {"command": "python absent.py", "key": "k"}
+    fields = DEFAULTS | {"command": "python absent.py", "_once": "k"}
     ClusterState.objects.update(error="No answer.")
     answer = alice.post("/jobs/check/", fields).text
     assert "were not checked" in answer
-    assert 'name="checked"' not in answer
+    assert 'name="_checked"' not in answer
 
 
 def test_a_field_drawn_for_one_student_shows_another_nothing_of_theirs(app, alice):

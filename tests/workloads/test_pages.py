@@ -46,7 +46,7 @@ def zipped(files):
 
 
 def test_the_ray_form_sends_what_it_previews_and_can_be_copied(app, unreached):
-    fields = DEFAULTS | {"cluster": "ray", "key": "k", "command": "python main.py", "gpus": "0.5", "mail": ["END"]}
+    fields = DEFAULTS | {"cluster": "ray", "_once": "k", "command": "python main.py", "gpus": "0.5", "mail": ["END"]}
     fields |= {"source": "import lib\r\n", "pip": "numpy >= 2  # new\r\ntorch tqdm", "variables": 'export A="b: #c"'}
     upload = zipped({"project/lib.py": "", "project/data/a.txt": "a", "__MACOSX/project/._lib.py": ""})
     page = unreached.post("/workloads/new/", fields | {"attach": "1", "upload": upload})
@@ -159,7 +159,7 @@ def test_a_yaml_goes_to_every_chosen_cluster_or_to_none(app, kubernetes):
     app.use_clusters(
         kubernetes.site_text("one"), kubernetes.site_text("two", "cpus_per_person = 1\nnamespace_prefix = 'portal'")
     )
-    alice, both = app.browser("alice"), {"clusters": ["one", "two"], "key": "k"}
+    alice, both = app.browser("alice"), {"clusters": ["one", "two"], "_once": "k"}
     large = POD.replace("limits:", "limits:\n          cpu: 2")
     assert "two: The job asks for 2 CPUs" in alice.post("/workloads/publish/", both | {"script": large}).text
     unknown = POD.replace("restartPolicy", "dnsPolicy: Nowhere\n  restartPolicy")

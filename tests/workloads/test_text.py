@@ -17,7 +17,7 @@ def test_it_stays_text_on_the_way_to_the_cluster_and_back(app, ray, kubernetes):
     command = f'echo {shlex.quote(HOSTILE)}; printf "got %s" "$WORDS"; exit 1'
     fields = DEFAULTS | {"name": LINE, "command": command, "variables": f"WORDS={LINE}", "image": "busybox"}
     for name in ("ray", "kubernetes"):
-        sent = admin.post("/workloads/new/", fields | {"cluster": name, "key": name})
+        sent = admin.post("/workloads/new/", fields | {"cluster": name, "_once": name})
         assert sent.status_code == 302, sent.context["form"].errors
         jobs[name] = Job.objects.get(cluster=name)
     app.until(jobs["ray"], "failed")

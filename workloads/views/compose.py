@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from typing import Any
-from uuid import uuid4
 
 from django.contrib import messages
 from django.core.exceptions import ValidationError
@@ -15,11 +14,11 @@ from django.views.decorators.http import require_http_methods, require_POST
 from accounts import people
 from accounts.web import Request, limit_rate, needs_cluster
 from clusters.site import Cluster
+from core import once
 from jobs.fields import exactly
 from jobs.models import Job
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, Unavailable
-from schedulers.ray import code
 from workloads import asks, on_slurm, presets, publishing, sharing, uploads
 from workloads.forms import DEFAULTS, RunForm, YamlForm
 from workloads.presets import Preset
@@ -98,9 +97,7 @@ def publish(request: Request) -> HttpResponse:
             publishing.rehearse(**asked)
             passed = True
         else:
-            jobs = publishing.publish(
-                **asked, key=form.request_key(given["script"], str(given["account"]), *given["clusters"])
-            )
+            jobs = publishing.publish(**asked, key=once.key(request))
             if len(jobs) > 1:
                 messages.success(request, _("Published to %d clusters.") % len(jobs))
             return redirect("jobs:index" if len(jobs) > 1 else jobs[0])
@@ -110,11 +107,10 @@ def publish(request: Request) -> HttpResponse:
 
 
 def _send(request: Request, form: RunForm) -> HttpResponse:
-    key = form.request_key(form.config.name, form.script)
+    key = once.key(request)
     if form.config.has_shell:
         with publishing.as_bad_input():
             try:
-                key += code.digest(form.archive)
                 return redirect(
                     on_slurm.send(request.user, form.config, form.run, form.script, form.archive or None, key)
                 )
@@ -167,7 +163,7 @@ def _editor(
         named = asks.read(request.user, cluster, script).account
         account = named if named and named in sharing.served(request.user, cluster) else account
     chosen = request.POST.getlist("clusters") or [cluster.name]
-    data: dict[str, Any] = {"key": request.POST.get("key") or uuid4().hex, "clusters": chosen}
+    data: dict[str, Any] = {"clusters": chosen}
     data |= {} if account is None else {"account": account}
     form = YamlForm(request.user, _alike(request, cluster), data | exactly("script", script))
     return _page(request, "workloads/publish.html", form, cluster, earlier)
@@ -224,7 +220,7 @@ def _first_data(request: Request, cluster: Cluster, earlier: Job | None) -> dict
     data |= {name: request.GET[name] for name in ("gpu", "account") if name in request.GET}
     if preset := _preset(request, cluster):
         data |= preset.form
-    return data | ((earlier and not earlier.is_batch and earlier.typed) or {}) | {"key": uuid4().hex}
+    return data | ((earlier and not earlier.is_batch and earlier.typed) or {})
 
 
 def _posted(request: Request) -> dict[str, Any]:
