@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 from functools import partial
+from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
@@ -40,7 +41,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
             return redirect(assignments.start(task, seat.member, once.key(request), tell))
         except SchedulerError as error:
             messages.error(request, str(error))
-    context = {"task": task, "files": task.files.values_list("path", flat=True)}
+    context: dict[str, Any] = {"task": task, "files": task.files.values_list("path", flat=True)}
     if seat.member and seat.course.has_shell and people.cluster_for(request.user, seat.course.cluster):
         form = assignments.form_of(task, seat.member)
         proposal = importing.proposal_of(form)
