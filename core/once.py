@@ -119,10 +119,10 @@ def _note_outcome(sent: SentForm, request: HttpRequest, response: HttpResponseBa
 
 
 def _has_error_message(request: HttpRequest) -> bool:
-    storage: Any = messages.get_messages(request)
-    has_error = any(message.level >= messages.ERROR for message in storage)
-    storage.used = False
-    return has_error
+    waiting = list(messages.get_messages(request))
+    for message in waiting:  # Reading them has used them up.
+        messages.add_message(request, message.level, message.message, message.extra_tags)
+    return any(message.level >= messages.ERROR for message in waiting)
 
 
 def _problem(request: HttpRequest, problem: str) -> HttpResponseBase:

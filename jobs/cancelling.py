@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
+from django.db.models import Q
 from django.utils import timezone
 
 from clusters import connections, polling
@@ -25,14 +26,15 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
     With `if_waiting`, a job that the scheduler has started by then runs on.
     """
     live = list(jobs.waiting() if if_waiting else jobs.live())
+    is_new = Q(cancel_asked_at=None) if if_waiting else Q(cancel_asked_at=None) | Q(cancel_if_waiting=True)
     for job in live:
         now = timezone.now()
         asked = {"cancel_asked_at": now, "retry_at": now, "cancel_note": why, "cancel_if_waiting": if_waiting}
-        if Job.objects.filter(pk=job.pk, cancel_asked_at=None).update(**asked):
-            vars(job).update(asked)
+        if not Job.objects.filter(is_new, pk=job.pk).update(**asked):
+            continue
+        if not job.cancel_asked_at:
             JobEvent.objects.create(job=job, kind="cancel_asked")
-        elif not if_waiting:
-            Job.objects.filter(pk=job.pk).update(**asked | {"cancel_note": why or job.cancel_note})
+        vars(job).update(asked)
         if job.state == State.NEW and move(job, State.CANCELLED, note=""):
             continue
         if job.remote_id:

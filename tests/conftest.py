@@ -22,6 +22,9 @@ settings.load_profile("seeded")
 
 # Where SQLite and PostgreSQL could part ways: locks, claims, sums over dates, and dumps.
 ON_BOTH = (
+    "test_once.py",
+    "test_migrations.py",
+    "test_restoring.py",
     "test_ledger.py",
     "test_leases.py",
     "test_life.py",

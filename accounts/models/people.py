@@ -1,5 +1,6 @@
 import uuid
 
+from django.apps import apps
 from django.conf import settings
 from django.contrib.auth.models import AbstractUser
 from django.db import models
@@ -53,6 +54,12 @@ class User(AbstractUser):
     @property
     def is_reviewer(self) -> bool:
         return self.role in REVIEWING_ROLES
+
+    @property
+    def second_factors(self) -> list[int]:
+        return list(
+            apps.get_model("mfa.Authenticator").objects.filter(user=self).order_by("pk").values_list("pk", flat=True)
+        )
 
     @property
     def pseudonym(self) -> str:
