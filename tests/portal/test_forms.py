@@ -38,8 +38,15 @@ WITHOUT_A_KEY = {
 }
 NOT_SENT = {"socialaccount/signup.html": "It needs a provider. One address cannot be given to two people."}
 SAFE_ON_ENTER = {
-    "Save", "Save the terms", "Add the lab hour", "Announce", "Run benchmark", "hidden submit", "hidden attach", "hidden open",
-}  # fmt: skip
+    "Save",
+    "Save the terms",
+    "Add the lab hour",
+    "Announce",
+    "Run benchmark",
+    "hidden submit",
+    "hidden attach",
+    "hidden open",
+}
 BOOKKEEPING = {"sessions.Session", "core.Lease", "core.SentForm", "clusters.Login", "clusters.ClusterState"}
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: main, image: busybox}]}\n"
 

@@ -39,7 +39,7 @@ class Form:
 
     @property
     def choice_on_enter(self):
-        """The label of the button that Enter presses, where there is a field to press it in and more than one choice."""
+        """The label of the button that Enter presses, where there is a field for it and more than one choice."""
         buttons = [each for each in self._tree.iter("button") if self._form_of(each) is self._form]
         if len(buttons) > 1 and self._form.xpath(ONE_LINE) and buttons[0].get("disabled") is None:
             return _label(buttons[0]) or f"hidden {buttons[0].get('name', 'submit')}"
