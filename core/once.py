@@ -100,7 +100,7 @@ def _digest(request: HttpRequest) -> str:
     A field whose name starts with an underscore is the page's own, and may change between two clicks.
     """
     typed = sorted(each for each in request.POST.lists() if not each[0].startswith(("_", "csrfmiddlewaretoken")))
-    fields = (request.POST[FIELD], typed)
+    fields = (request.user.pk, request.POST[FIELD], typed)
     files = []
     for name, uploads in sorted(request.FILES.lists()):
         for upload in uploads:

@@ -44,7 +44,7 @@ def test_each_operation_needs_the_scope_that_is_described(app):
     for scope in tokens.SCOPES:  # Writing includes reading.
         lacking[scope] = Caller(alice, scopes=set(tokens.SCOPES) - {scope, scope.replace(":read", ":write")})
     free = {name for name, (_method, _path, each) in operations().items() if not each["x-scope"]}
-    assert free == {"get_me", "list_clusters", "list_nodes", "list_queue"}
+    assert free == {"get_me", "get_limits", "list_clusters", "list_nodes", "list_queue"}
     for method, path, each in operations().values():
         if scope := each["x-scope"]:
             route = re.sub(r"{\w+}", "1", path.removeprefix("/api/v1/"))

@@ -85,9 +85,9 @@ def test_totals_agree_with_sreport_across_midnight(app, lab):
         f"where id_job={number};"
         for number, start, end in ((ids[0], midnight - 5000, midnight + 777), (ids[1], midnight + 100, midnight + 4321))
     ]
-    lab.run(
-        "mariadb slurm_acct_db", stdin="".join(moves) + f"update lab_event_table set time_start={midnight - 10**5};"
-    )
+    moves.append("delete from lab_event_table where node_name != '';")  # Other tests drain nodes.
+    moves.append(f"update ignore lab_event_table set time_start={midnight - 10**5};")
+    lab.run("mariadb slurm_acct_db", stdin="".join(moves))
     today = timezone.localdate()
     lab.run(f"sacctmgr -i rollup {today - timedelta(days=2)} {today}")
     ClusterState.objects.update(history_from=None)

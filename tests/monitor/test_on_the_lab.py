@@ -111,7 +111,8 @@ def test_history_is_right_across_a_requeue_and_overlapping_reads(app, lab, site)
 
     eventually(lambda: runs() == ["Completed", "Requeued"], 90)
     eventually(lambda: runs() and snapshots.state(app.cluster).history_from <= timezone.now() - history.WINDOW * 2)
-    stored = [snapshots.STATUS.validate_python(each.status) for each in PastRun.objects.all()]
+    eventually(lambda: runs() and not PastRun.objects.filter(job_id=job, number=None).exists())  # Accounting has both.
+    stored = [snapshots.STATUS.validate_python(each.status) for each in PastRun.objects.exclude(number=None)]
     seconds = sum(
         (each.ended_at - each.started_at).total_seconds() * each.gpus.get("1g.24gb", 0)
         for each in stored

@@ -62,7 +62,7 @@ def test_a_shared_update_names_nobody_and_is_soon_drawn_anew(app, alice, clock, 
 
 
 def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(app, alice, clock, monkeypatch):
-    fields = DEFAULTS | {"command": "echo hello", "_once": "k"}
+    fields = DEFAULTS | {"command": "echo hello"}
     [receipt] = re.findall(r'name="_checked" value="(\w+)"', alice.post("/jobs/check/", fields).text)
     broken = fields | {"command": "python absent.py", "_checked": receipt}
     assert receipt not in alice.post("/jobs/check/", broken).text
