@@ -20,7 +20,7 @@ from schedulers.shell.ssh import USERNAME
 
 
 def clusters_for(user: User) -> list[Cluster]:
-    if not (user.is_active and user.cluster_username):
+    if not (user.is_active and user.own_username):
         return []
     if user.standing_access:
         return list(settings.SITE.clusters)
@@ -43,7 +43,13 @@ def cluster_for(user: User, name: str) -> Cluster | None:
 
 
 def login_name(user: User, cluster: Cluster) -> str:
-    return cluster.poll_user if isinstance(cluster, PersonalCluster) else user.cluster_username
+    return cluster.poll_user if isinstance(cluster, PersonalCluster) else user.own_username
+
+
+def may_act_as(user: User, cluster_name: str, login: str) -> bool:
+    """Ask this about the login that a job or a session was started under, which may since have been unlinked."""
+    cluster = cluster_for(user, cluster_name)
+    return cluster is not None and login_name(user, cluster) == login
 
 
 def as_viewer(user: User, cluster: Cluster) -> Viewer:
@@ -120,4 +126,4 @@ def with_id(user_id: int) -> User:
 
 def with_login(name: str) -> User | None:
     """The scheduler gives no name for a user whom it cannot look up, and people with no account have none either."""
-    return next(iter(_with_login(name)), None) if name else None
+    return next((user for user in _with_login(name) if user.own_username), None) if name else None

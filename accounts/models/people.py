@@ -75,6 +75,11 @@ class User(AbstractUser):
         """They keep the name until every cluster has taken back what the portal put there."""
         return bool(self.cluster_username) and self.cluster_username == self.unlinked_username
 
+    @property
+    def own_username(self) -> str:
+        """Return their Unix name, which is empty from the moment that a link to it is undone."""
+        return "" if self.is_being_unlinked else self.cluster_username
+
     def get_full_name(self) -> str:
         return self.name
 
