@@ -24,6 +24,7 @@ class SentForm(models.Model):
     location = models.CharField(
         max_length=500, blank=True, db_index=True, help_text="Where it led. Empty until its view has ended."
     )
+    has_arrived = models.BooleanField(default=False, help_text="The page that it led to has been shown.")
     created_at = models.DateTimeField(default=timezone.now)
 
     def __str__(self) -> str:

@@ -81,9 +81,14 @@ def note_act(request: HttpRequest) -> None:
         sent.location = request.path
 
 
-def allow_again(location: str) -> None:
-    """Let the forms that led to this page act anew: it has shown that what they started is over."""
-    SentForm.objects.filter(location=location).delete()
+def note_arrival(location: str) -> None:
+    """Note that the page has been shown. Until then, the same form again may be a retry after a lost answer."""
+    SentForm.objects.filter(location=location, has_arrived=False).update(has_arrived=True)
+
+
+def allow_again(location: str, *, if_arrived: bool = False) -> None:
+    """Let the forms that led to this page act anew, because what they started is over."""
+    SentForm.objects.filter(location=location, **{"has_arrived": True} if if_arrived else {}).delete()
 
 
 def forget_old() -> None:

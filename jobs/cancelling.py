@@ -13,6 +13,7 @@ from clusters.errands import by_a_worker
 from clusters.models import PastRun
 from jobs.models import Job, JobEvent, JobQuerySet
 from jobs.transitions import move
+from schedulers.errors import SchedulerError
 from schedulers.slurm.records import CLOCK_SKEW
 from schedulers.types import JobStatus, State
 
@@ -72,6 +73,10 @@ def cancel(job_id: str) -> None:
         .first()
     )
     if job and job.config:
-        with polling.tolerated(job.config):
+        error = ""
+        try:
             connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=job.cancel_if_waiting)
+        except SchedulerError as failure:
+            error = str(failure)[:1000]
+        Job.objects.filter(pk=job.pk).exclude(cancel_error=error).update(cancel_error=error)
         polling.poll_soon(job.cluster)

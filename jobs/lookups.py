@@ -11,11 +11,13 @@ from clusters.site import Cluster
 from core import clock
 from jobs import tracking
 from jobs.models import Job, JobQuerySet
+from jobs.transitions import move
 from schedulers.errors import CannotTell
-from schedulers.slurm.records import CLOCK_SKEW, search_history
+from schedulers.slurm.records import CLOCK_SKEW, QUEUE_MEMORY, search_history
 from schedulers.types import LIVE_STATES, JobStatus, State
 
 AT_ONCE = 200  # Every transport takes that many ids in one call.
+NOT_FOUND_ONCE = "NotInAccounting"
 
 
 def wanted(cluster: Cluster) -> JobQuerySet:
@@ -57,8 +59,10 @@ def _by_marker(turn: polling.Turn, jobs: list[Job]) -> None:
             continue
         if found or job.is_final:
             _settle(job, found)
-        else:
+        elif job.reason == NOT_FOUND_ONCE:
             tracking.send_again(job)
+        else:  # Accounting that has just come back has yet to hear of what happened meanwhile.
+            move(job, State.SUBMITTING, reason=NOT_FOUND_ONCE, retry_at=timezone.now())
 
 
 def _find_as_owner(turn: polling.Turn, job: Job) -> None:
@@ -73,7 +77,7 @@ def _find_as_owner(turn: polling.Turn, job: Job) -> None:
         tracking.apply(job, found)
     elif job.remote_id:
         tracking.give_up(job, _("The cluster has no record of it."))
-    else:
+    elif tracking.queue_would_list(job) or clock.age(job.claimed_at) > QUEUE_MEMORY:  # Then `find` asked accounting.
         tracking.send_again(job)
 
 

@@ -58,6 +58,7 @@ class Job(models.Model):
     records = models.JSONField(default=list, help_text="The scheduler's latest records: one, or one per array task.")
     reason = models.TextField(blank=True, help_text="The scheduler's own word.")
     note = models.TextField(blank=True, help_text="The portal's own words on a delay, a doubt or a refusal.")
+    cancel_error = models.TextField(blank=True, help_text="Why the latest try to cancel it failed.")
     cancel_note = models.TextField(blank=True, help_text="Why it was cancelled, if that was not its owner's wish.")
     refusal = models.JSONField(null=True, help_text="If the job was refused: the field at fault and Slurm's words.")
     account = models.CharField(max_length=200, blank=True)
@@ -86,6 +87,7 @@ class Job(models.Model):
 
     created_at = models.DateTimeField(default=timezone.now)
     claimed_at = models.DateTimeField(null=True)
+    handed_over_at = models.DateTimeField(null=True, help_text="When its sending could no longer be called off.")
     submitted_at = models.DateTimeField(null=True)
     expected_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)

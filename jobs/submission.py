@@ -17,6 +17,7 @@ from clusters import connections, polling, snapshots
 from clusters.dispatch import enqueue
 from clusters.site import Cluster
 from core import leases
+from core.waiting import make_way
 from jobs import granted, without_shell
 from jobs.checks.review import Proposal, review
 from jobs.models import Job, JobEvent
@@ -128,7 +129,7 @@ def submit(job_id: UUID | str) -> None:
         move(job, State.CANCELLED, note="")
     elif not snapshots.state(job.config).error:
         with leases.hold(lease_of(job)) as is_ours:
-            if is_ours and move(job, State.SUBMITTING, claimed_at=timezone.now()):
+            if is_ours and move(job, State.SUBMITTING, claimed_at=timezone.now(), handed_over_at=None):
                 _submit_claimed(job, job.config)
 
 
@@ -136,8 +137,16 @@ def _send(job: Job, cluster: Cluster) -> str:
     granted.require_room(job)
     if job.needs_checks:
         _check(job, cluster)
-    spec = JobSpec(job.script, job.folder, setup=sampling.installation() if SAMPLER in job.script else "")
+    setup = sampling.installation() if SAMPLER in job.script else ""
+    spec = JobSpec(job.script, job.folder, setup=setup, before_handover=lambda: _note_handover(job))
     return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
+
+
+def _note_handover(job: Job) -> None:
+    """A worker that has stalled learns here that the job is no longer its to send."""
+    if not move(job, State.SUBMITTING, handed_over_at=timezone.now()):
+        raise Unavailable(_("Another worker has taken the job over."))
+    make_way()
 
 
 def _check(job: Job, cluster: Cluster) -> None:

@@ -25,8 +25,10 @@ from schedulers.types import LIVE_STATES, JobStatus, State
 
 logger = logging.getLogger(__name__)
 
-# Longer than a submission that got no answer can be in flight, and shorter than Slurm's queue remembers an ended job.
+# Longer than a submission that got no answer can be in flight.
 SUBMIT_TIMEOUT = timedelta(seconds=120)
+# Longer than sbatch is allowed to run on the login node, where it outlives a worker that is killed.
+HANDOVER_TIMEOUT = timedelta(seconds=60)
 # How long accounting is given to say what became of a job that has left the queue.
 MISSING = timedelta(seconds=120)
 # For how long a job whose outcome is unknown is still looked for. Accounting may have been down.
@@ -69,6 +71,12 @@ def poller_sees_all(cluster: Cluster) -> bool:
     return "jobs" not in snapshots.catalog(cluster).private or not cluster.has_shell or others.exists()
 
 
+def queue_would_list(job: Job) -> bool:
+    """Say whether the job was sent so lately that the queue lists it, even if it has ended."""
+    memory = timedelta(seconds=snapshots.catalog(job.config).queue_memory_seconds if job.config else 0)
+    return clock.age(job.claimed_at) < min(0.9 * memory, QUEUE_MEMORY)
+
+
 def records_of(job: Job, records: list[JobStatus]) -> list[JobStatus]:
     """Ids are reused, so a record must carry the job's marker or, having lost its comment, fit its time."""
     records = [each for each in records if each.user == job.login]
@@ -94,7 +102,7 @@ def apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
 
 def send_again(job: Job) -> None:
     """For a job that is known not to have arrived."""
-    if move(job, State.NEW, note="", missing_since=None, ended_at=None, retry_at=timezone.now()):
+    if move(job, State.NEW, note="", reason="", missing_since=None, ended_at=None, retry_at=timezone.now()):
         enqueue("submit_job", job.pk)
 
 
@@ -107,7 +115,7 @@ def give_up(job: Job, note: str, found: list[JobStatus] | None = None) -> None:
         known.append(record if record.state.is_final else lost)
     records = summary.merge(known, found or [])
     fields = summary.summarise(records)[1] if records else {}
-    move(job, State.UNKNOWN, **fields | {"note": note, "place": None, "retry_at": timezone.now()})
+    move(job, State.UNKNOWN, **fields | {"note": note, "reason": "", "place": None, "retry_at": timezone.now()})
 
 
 def cancel_duplicate(job_id: str, remote_id: str) -> None:
@@ -119,17 +127,18 @@ def cancel_duplicate(job_id: str, remote_id: str) -> None:
 
 
 def _still_being_sent(jobs: list[Job]) -> set[Job]:
-    """A worker that died sends nothing more, so its job need not wait as one does whose answer was lost."""
+    """Return the jobs that may yet arrive. One whose worker died before it had handed the job over cannot."""
     sending = [job for job in jobs if job.state == State.SUBMITTING]
     if not sending:
         return set()
     held, abandoned = leases.held(submission.LEASE_PREFIX), leases.abandoned(submission.LEASE_PREFIX)
-    return {
-        job
-        for job in sending
-        if (lease := submission.lease_of(job)) in held
-        or (lease not in abandoned and clock.age(job.claimed_at) < SUBMIT_TIMEOUT)
-    }
+
+    def may_arrive(job: Job) -> bool:
+        if submission.lease_of(job) in abandoned:
+            return clock.age(job.handed_over_at) < HANDOVER_TIMEOUT
+        return submission.lease_of(job) in held or clock.age(job.claimed_at) < SUBMIT_TIMEOUT
+
+    return set(filter(may_arrive, sending))
 
 
 def _lacks_tasks(job: Job, found: list[JobStatus]) -> bool:
@@ -144,7 +153,7 @@ def _lacks_tasks(job: Job, found: list[JobStatus]) -> bool:
 
 def _note_absence(job: Job, found: list[JobStatus], last_read: datetime | None, *, is_sure: bool) -> None:
     """`jobs.lookups` asks accounting about a job that is marked as missing."""
-    if is_sure and not job.remote_id and not found and clock.age(job.claimed_at) < QUEUE_MEMORY:
+    if is_sure and not job.remote_id and not found and queue_would_list(job):
         send_again(job)
     elif job.missing_since is None:
         last_seen = max(filter(None, [last_read, job.started_at, job.claimed_at]), default=None)

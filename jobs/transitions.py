@@ -9,6 +9,7 @@ from django.utils import timezone
 
 from accounts.notices import notify
 from clusters.dispatch import enqueue
+from core import once
 from jobs import wording
 from jobs.models import Job, JobEvent
 from schedulers.types import State
@@ -45,6 +46,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         ending = _mail_triggers(state) if state.is_final else set()
         _record(job, "started", job.started_at, mail_on=set() if ending & set(job.mail_events) else {"BEGIN"})
     if state.is_final and state is not before:
+        once.allow_again(job.get_absolute_url(), if_arrived=True)
         _record(job, _ending(job), job.ended_at)
         if is_examined:
             enqueue("examine_job", job.pk)

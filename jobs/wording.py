@@ -80,6 +80,8 @@ def explanation(job: Job) -> str:
         return job.note
     if job.missing_since and not job.is_final:
         return gettext("It has left the cluster's queue. The portal is finding out how it ended.")
+    if job.cancel_asked_at and job.cancel_error and not job.is_final:
+        return f"{gettext('It could not be cancelled yet, and the portal keeps trying.')} {job.cancel_error}"
     if job.cancel_asked_at and not job.is_final:
         return gettext("It is to be cancelled. The portal has not yet seen it stop.")
     if job.state == State.CANCELLED and job.cancel_note:

@@ -1,5 +1,6 @@
 """What goes into a back end and what comes out. None stands for "unknown" or "no limit", never zero."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -36,6 +37,8 @@ class JobSpec:
     code: bytes = field(default=b"", repr=False)
     # Where there is a shell: lines to run in the user's home folder first, in the command that sends the job.
     setup: str = field(default="", repr=False)
+    # Called just before a step that can go on after this process has died. It may raise Unavailable to call it off.
+    before_handover: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -190,6 +193,7 @@ class Catalog:
     reservations: list[Reservation] = field(default_factory=list)
     # Slurm's PrivateData. Until it is known, the careful guess.
     private: list[str] = field(default_factory=lambda: ["jobs"])
+    queue_memory_seconds: int = 300  # For how long the queue lists a job that has ended: Slurm's MinJobAge.
     counts_gpus: bool = True  # Slurm's accounting leaves GPUs out unless AccountingStorageTRES names them.
     counted_types: list[str] = field(default_factory=list)  # The GPU types that it names, in lower case.
     counts_shards: bool = True

@@ -36,6 +36,10 @@ class Migration(migrations.Migration):
                         max_length=500,
                     ),
                 ),
+                (
+                    "has_arrived",
+                    models.BooleanField(default=False, help_text="The page that it led to has been shown."),
+                ),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),
             ],
         ),

@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 from django.views.decorators.http import require_GET, require_POST
-from django_htmx.http import HttpResponseClientRedirect
+from django_htmx.http import HttpResponseClientRefresh
 
 from accounts import credentials, people
 from accounts.web import Request, limit_rate
@@ -53,10 +53,13 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     if job.is_final:
         once.allow_again(job.get_absolute_url())
+    elif not request.htmx:
+        once.note_arrival(job.get_absolute_url())
     form, editor = ("jobs:new", "jobs:paste") if job.is_batch else ("workloads:new", "workloads:publish")
     edit_url = f"{reverse(form if job.typed else editor)}?from={job.pk}"
     if job.refusal and (job.is_batch or people.cluster_for(request.user, job.cluster)):
-        return HttpResponseClientRedirect(edit_url) if request.htmx else redirect(edit_url)
+        # A reload that is redirected takes this page's place in the history, so Back does not lead here again.
+        return HttpResponseClientRefresh() if request.htmx else redirect(edit_url)
     task = logs.task_to_show(job, request.GET.get("task", ""))
     found, report = logs.logs_of(job, task), efficiency.report(job)
     diagnosis = job.task_diagnoses.get(task, job.diagnosis)

@@ -224,11 +224,8 @@ class LocalRunner:
         if job.is_sample:
             job.status = _sample_now(job.status, is_cancelled=(folder / "cancel").exists())
             return
-        with open(folder / "alive", "w") as alive:
-            try:
-                fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                return
+        if _has_supervisor(folder):
+            return
         if not (folder / "end.json").exists():
             job.status = replace(job.status, state=State.FAILED, reason="NODE_FAIL", ended_at=datetime.now(UTC))
             return
@@ -269,7 +266,7 @@ class LocalRunner:
             "seconds": (status.time_limit_minutes or 0) * 60,
             "environment": self.shell.environment(status.user) | variables,
         }
-        if (folder / "launch.json").exists():  # Started by a process that died before it could say so.
+        if _has_supervisor(folder) or (folder / "started").exists():  # By a process that died before it could say so.
             return True
         exports = shlex.join(f"{name}={value}" for name, value in variables.items())
         (folder / "variables").write_text(f"export {exports}\n")  # For srun --jobid.
@@ -281,6 +278,15 @@ class LocalRunner:
                 command, stdin=null, stdout=null, stderr=null, pass_fds=[alive.fileno()], start_new_session=True
             )
         return True
+
+
+def _has_supervisor(folder: Path) -> bool:
+    with open(folder / "alive", "w") as alive:
+        try:
+            fcntl.flock(alive, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _next_id(jobs: list[_Job]) -> int:

@@ -4,6 +4,7 @@ import os
 import shlex
 import socket
 import subprocess
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
@@ -50,8 +51,17 @@ class LocalShell:
         passed = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
         return passed | {"PATH": path, "HOME": str(home), "USER": user, "LOGNAME": user}
 
-    def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
+    def run(
+        self,
+        command: str,
+        *,
+        as_user: str,
+        login: bool = False,
+        timeout: float = 30,
+        when_ready: Callable[[], None] = lambda: None,
+    ) -> Result:
         environment = self.environment(as_user)
+        when_ready()
         try:
             done = subprocess.run(
                 ["bash", *(["-l"] if login else []), "-c", _LAUNCHER],

@@ -54,6 +54,7 @@ def supervise(folder: Path, launch: dict[str, Any]) -> tuple[str, int]:
 
 
 def main(folder: Path) -> None:
+    (folder / "started").touch()
     try:
         state, status = supervise(folder, json.loads((folder / "launch.json").read_text()))
     except OSError:  # As under Slurm, a job whose output file cannot be opened fails with no log.

@@ -1,6 +1,7 @@
 """Runs bash commands, and reaches files, as a cluster user."""
 
 import socket
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
@@ -22,10 +23,18 @@ class Result:
 
 
 class Shell(Protocol):
-    def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
+    def run(
+        self,
+        command: str,
+        *,
+        as_user: str,
+        login: bool = False,
+        timeout: float = 30,
+        when_ready: Callable[[], None] = lambda: None,
+    ) -> Result:
         """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`.
 
-        `timeout` counts from when the profile has been read.
+        Once the profile has been read, `when_ready` is called, the command is sent, and `timeout` starts to count.
         """
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...

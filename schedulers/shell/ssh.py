@@ -67,7 +67,15 @@ class SshShell:
         self._logins = Logins()
         self._found_ordinary_at: dict[str, float] = {}
 
-    def run(self, command: str, *, as_user: str, login: bool = False, timeout: float = 30) -> Result:
+    def run(
+        self,
+        command: str,
+        *,
+        as_user: str,
+        login: bool = False,
+        timeout: float = 30,
+        when_ready: Callable[[], None] = lambda: None,
+    ) -> Result:
         system_account = Refused(f"{as_user} is a system account. The portal acts only as ordinary users.")
         if not USERNAME.fullmatch(as_user):
             raise Refused(f"{as_user!r} is not a valid user name on a cluster.")
@@ -85,6 +93,7 @@ class SshShell:
             launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
         with self._logins.attempt(as_user, login) as attempt, self._pool.channel(as_user) as channel:
             _start(channel, launcher, ready.encode(), attempt)
+            when_ready()
             status, stdout, stderr = _exchange(channel, payload, timeout)
         errors = stderr.decode(errors="replace").rpartition(mark)[2].strip()
         parts = stdout.split(mark.encode())

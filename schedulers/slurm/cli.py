@@ -156,7 +156,9 @@ class SlurmCli:
         sbatch = f"{in_epoch} SLURM_JOB_NAME=sbatch timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
         command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
             printf %s {shlex.quote(spec.script)} | {sbatch} && {then}"""
-        result = self._shell.run(command, as_user=user, login=True, timeout=SBATCH_SECONDS + 10)
+        result = self._shell.run(
+            command, as_user=user, login=True, timeout=SBATCH_SECONDS + 10, when_ready=spec.before_handover
+        )
         prepare.check_folder(result)
         return result
 

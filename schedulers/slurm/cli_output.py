@@ -172,6 +172,7 @@ def settings_of(config: dict[str, str]) -> Catalog:
     return Catalog(
         max_array_size=_number(config.get("MaxArraySize", "")),
         private=private,
+        queue_memory_seconds=_number(config.get("MinJobAge", "").partition(" ")[0]) or Catalog.queue_memory_seconds,
         counts_gpus=any(name.partition(":")[0] == "gres/gpu" for name in counted),
         counted_types=[name.partition(":")[2] for name in counted if name.startswith("gres/gpu:")],
         counts_shards=any(name.partition(":")[0] in ("gres/shard", "gres/mps") for name in counted),

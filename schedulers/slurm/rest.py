@@ -35,6 +35,7 @@ class SlurmRest:
         body = {"job": job | {"script": spec.script}}
         if self._is_38(as_user):
             body = rest_38.submission(request, job, spec.script)
+        spec.before_handover()
         reply = self._client.call("POST", "slurm", "job/submit", user=as_user, json=body)
         if unknown := [each for each in reply.get("errors", []) if "Unknown key" in each.get("description", "")]:
             raise Refused(_DROPPED, detail=describe(unknown))

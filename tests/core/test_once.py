@@ -43,7 +43,7 @@ def test_reloading_a_new_tokens_page_makes_no_second_and_does_not_show_the_first
     assert (ApiToken.objects.count(), secret in page, "had been sent already" in page) == (1, False, True)
 
 
-def test_back_and_submit_is_the_same_job_until_its_end_has_been_shown(app, alice):
+def test_back_and_submit_is_the_same_job_until_it_has_been_seen_and_has_ended(app, alice):
     form = Form(alice, "/jobs/new/", "Submit job")
     first = form.send(command="exit 1").url
     assert form.send(command="exit 1", _checked="a later check").url == first
@@ -53,6 +53,9 @@ def test_back_and_submit_is_the_same_job_until_its_end_has_been_shown(app, alice
     second = form.send(command="exit 1").url
     assert second != first
     assert form.send(command="exit 1").url == second
+    alice.get(second)
+    app.until(Job.objects.live().get(), "failed")  # While she is on another page.
+    assert form.send(command="exit 1").url not in (first, second)
     assert form.send(command="exit 2").url not in (first, second)
 
 

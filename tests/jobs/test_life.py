@@ -1,6 +1,7 @@
 """A job's life once it has been asked for."""
 
 import re
+import sys
 from dataclasses import replace
 from datetime import timedelta
 from uuid import uuid4
@@ -8,10 +9,11 @@ from uuid import uuid4
 import pytest
 from django.utils import timezone
 
-from clusters import connections
+from clusters import connections, snapshots
+from clusters.models import ClusterState
 from core import leases
 from core.models import Lease
-from jobs import cancelling, lookups, submission, sweep, tracking
+from jobs import cancelling, granted, lookups, submission, sweep, tracking
 from jobs.models import Job
 from schedulers.errors import Unavailable
 from schedulers.types import JobSpec
@@ -179,8 +181,55 @@ def test_the_job_of_a_worker_that_died_is_sent_again_at_once_and_that_of_a_slow_
         app.tick()
     assert Job.objects.values_list("state", "missing_since").get() == ("submitting", None)
     Job.objects.update(claimed_at=timezone.now())
-    Lease.objects.create(name=submission.lease_of(job), token=uuid4(), renewed_at=timezone.now() - leases.LIFETIME)
+    abandon(job)
     assert app.until(job, "completed").remote_id == "1"
+
+
+def abandon(job):
+    Lease.objects.create(name=submission.lease_of(job), token=uuid4(), renewed_at=timezone.now() - leases.LIFETIME)
+
+
+def poll_twice(app):
+    for _poll in range(2):
+        ClusterState.objects.update(calls={})
+        app.tick()
+
+
+@pytest.mark.parametrize("transport", ["ssh", "rest"])
+def test_a_job_that_a_dead_worker_had_handed_over_is_given_time_to_arrive(app, lab, monkeypatch, transport):
+    app.use(lab.site(transport))
+    app.tick()
+    job, note = app.request("true"), submission._note_handover
+    with monkeypatch.context() as killed, pytest.raises(SystemExit):  # noqa: PT012
+        killed.setattr(submission, "_note_handover", lambda job: note(job) or sys.exit())
+        app.work()
+    abandon(job)
+    poll_twice(app)
+    assert states() == ["submitting"]
+    Job.objects.update(handed_over_at=timezone.now() - tracking.HANDOVER_TIMEOUT)
+    assert [app.until(job, "completed").remote_id] == lab.ids_with(job.marker)
+
+
+def test_a_worker_that_stalled_does_not_send_a_job_that_another_has_taken_over(app, lab, monkeypatch):
+    app.use(lab.site())
+    app.tick()
+    job = app.request("true")
+    monkeypatch.setattr(granted, "require_room", lambda job: Job.objects.update(claimed_at=timezone.now()))
+    app.work()
+    assert (states(), lab.ids_with(job.marker)) == (["submitting"], [])
+
+
+def test_a_job_that_a_short_min_job_age_took_from_the_queue_is_not_sent_again(app, lab):
+    app.use(lab.site())
+    with lab.configured("$a MinJobAge=2"):
+        eventually(lambda: app.tick() or snapshots.catalog(app.cluster).queue_memory_seconds == 2)
+        job = app.request("true")
+        submission.submit(job.pk)
+        first = Job.objects.get().remote_id
+        Job.objects.update(state="submitting", remote_id="", handed_over_at=timezone.now() - tracking.HANDOVER_TIMEOUT)
+        abandon(job)
+        eventually(lambda: not lab.ids_with(job.marker), 90)
+        assert app.until(job, "completed").remote_id == first
 
 
 @pytest.mark.parametrize("has_arrived", [True, False])

@@ -59,6 +59,19 @@ def test_a_job_behind_a_login_that_hangs_says_so_and_then_runs_once(app, lab, go
         assert [app.until(job, "completed").remote_id] == lab.ids_with(job.marker)
 
 
+def test_a_cancel_behind_a_login_that_hangs_says_so_and_is_carried_out_later(app, lab, go_on, monkeypatch):
+    app.use(lab.site())
+    job, carol = app.until(app.request("sleep 600", "carol"), "running"), app.browser("carol")
+    with lab.profile("carol", HANG, ".profile"), monkeypatch.context() as shortened:
+        shortened.setattr(logins, "LOGIN_SECONDS", 2)
+        carol.post(f"/jobs/{job.pk}/cancel/")
+        app.work()
+    assert "~/.profile may be hanging" in carol.get(job.get_absolute_url()).text
+    monkeypatch.setattr(logins, "TRY_AGAIN_SECONDS", 0)
+    Job.objects.update(retry_at=job.created_at)
+    assert app.until(job, "cancelled").cancel_error == ""
+
+
 def test_files_behind_a_bashrc_that_hangs_name_it(lab, go_on, monkeypatch):
     shell = connections.shell(lab.site().clusters[0])
     shell.run("true", as_user="carol")
