@@ -67,7 +67,10 @@ def link_by_command(person: User, username: str) -> None:
 
 @transaction.atomic
 def unlink(person: User, *, by: User | None) -> None:
-    """The person, whose row the caller holds, loses the account at once. Workers then clean up on each cluster."""
+    """The person, whose row the caller holds, loses the account at once.
+
+    Workers then end their jobs and sessions under that name, and clean up on each cluster.
+    """
     if person.standing_access:
         raise ValidationError(_("They have standing access under that name. End it first, on their page."))
     if not can_unlink(person):
@@ -78,7 +81,10 @@ def unlink(person: User, *, by: User | None) -> None:
     if was_linked:
         person.unlinked_username = name
         person.accounts.update(is_ready=False, failures=0, steps={"unlink": None})
-        body = _("The portal no longer acts for you under that name. If it is yours after all, tell an admin.")
+        body = _(
+            "The portal no longer acts for you under that name, and ends the jobs and sessions that you started there. "
+            "If it is yours after all, tell an admin."
+        )
         notify(person, _("Your link to the account %s is undone") % name, body, path=reverse("accounts:access"))
     person.save(update_fields=["claimed_username", "unlinked_username"])
     changed(person)

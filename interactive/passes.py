@@ -84,8 +84,8 @@ def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str 
     # A new password signs other browsers out.
     if not (is_owner and constant_time_compare(signed.get(HASH_SESSION_KEY, ""), owner.get_session_auth_hash())):
         return None
-    cluster = people.cluster_for(owner, session.cluster)
-    if cluster is None or people.login_name(owner, cluster) != session.login:
+    cluster = session.config
+    if cluster is None or not people.may_act_as(owner, cluster.name, session.login):
         return None
     if not (session.job or session.inside or catalog.allows_login_shell(cluster)):
         return None

@@ -100,10 +100,11 @@ class Target:
                 raise Unavailable(_("The session does not answer: %s.") % error) from error
 
 
-def target_of(session: Session) -> Target | None:
+def target_of(session: Session, *, even_if_stopping: bool = False) -> Target | None:
     """The node is the one that the scheduler gave the job."""
     nodes = expand_hosts(session.job.nodes) if session.job else [""]
-    if session.state not in ("starting", "ready") or not (session.config and session.report and nodes):
+    is_up = session.state in ("starting", "ready") or (even_if_stopping and session.state == "stopping")
+    if not (is_up and session.config and session.report and session.report.get("certificate") and nodes):
         return None
     return Target(session.config, session.login, nodes[0], Report.model_validate(session.report))
 

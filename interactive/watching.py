@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import F, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -30,6 +30,7 @@ AHEAD_OF_THE_POLLER = timedelta(seconds=15)
 
 def sweep() -> None:
     _adopt_copies()
+    _hurry_unlinked()
     due = Session.objects.filter(clock.due("look_at", ROUTINE))
     for session_id in due.order_by("look_at").values_list("pk", flat=True)[:500]:
         if due.filter(pk=session_id).update(look_at=timezone.now() + LOST_AFTER):
@@ -64,13 +65,16 @@ def look_soon(session_id: object) -> None:
 def _look(session: Session, cluster: Cluster) -> str:
     """Return why the session cannot be reached, or nothing."""
     shell, job = connections.shell(cluster), session.job
+    if people.login_name(session.owner, cluster) != session.login:
+        _withdraw(session, shell, _("The portal ended it, because its Unix account is no longer yours."))
+        return ""
     if session.state == "stopping":
         return ""
     if session.state == "waiting" and job:
         _look_at_waiting(session, job, cluster)
         return ""
     if (session.protocol == "ssh" or not job) and people.cluster_for(session.owner, cluster.name) is None:
-        _withdraw(session, shell)
+        _withdraw(session, shell, _("The portal ended it, because your access to the cluster has ended."))
         return ""
     if session.state == "paused":  # Its agent is frozen too, and the time is not its owner's idleness.
         sessions.keep_alive(session)
@@ -120,11 +124,11 @@ def _give_up(session: Session) -> None:
         notify(session.owner, subject, body, path=session.get_absolute_url())
 
 
-def _withdraw(session: Session, shell: Shell) -> None:
+def _withdraw(session: Session, shell: Shell, why: str) -> None:
     """Only this cuts SSH, which does not pass the proxy. The agent is told too, as the account may be shut already."""
-    target = reaching.target_of(session)
+    target = reaching.target_of(session, even_if_stopping=True)
     if session.job:
-        sessions.stop(session, why=_("The portal ended it, because your access to the cluster has ended."))
+        sessions.stop(session, why=why)
     else:
         sessions.close(session)
     if target:
@@ -177,6 +181,13 @@ def _adopt_copies() -> None:
         app = cluster and catalog.offered(cluster).get(scripts.app_in(job.script))
         if cluster and app and catalog.allows_minutes(cluster, job.time_limit_minutes):
             sessions.adopt(job, app)
+
+
+def _hurry_unlinked() -> None:
+    """A session under a link that has been undone does not wait for its routine look."""
+    watched = Session.objects.filter(look_at__isnull=False, is_ready=True)
+    for session in watched.filter(login=F("owner__unlinked_username")).only("pk"):
+        _save(session, is_ready=False, look_at=timezone.now())
 
 
 def _save(session: Session, **changes: object) -> None:

@@ -1,8 +1,9 @@
 """Finds work that the broker lost or that a cluster could not take."""
 
 from django.conf import settings
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from clusters.dispatch import enqueue
 from clusters.models import ClusterState
@@ -17,6 +18,7 @@ _UNCANCELLED = Q(cancel_asked_at__isnull=False) & ~Q(remote_id="")
 
 
 def sweep() -> None:
+    _cancel_unlinked()
     now = timezone.now()
     down = ClusterState.objects.exclude(error="").values("name")
     known = [cluster.name for cluster in settings.SITE.clusters]
@@ -34,3 +36,11 @@ def sweep() -> None:
     for job_id in list(unexamined.values_list("pk", flat=True)[:500]):
         if unexamined.filter(pk=job_id).update(examine_at=now):
             enqueue("examine_job", job_id)
+
+
+def _cancel_unlinked() -> None:
+    """A job must not go on in a Unix account that its owner was linked to by mistake."""
+    unlinked = Job.objects.live().filter(login=F("owner__unlinked_username")).exclude(login="")
+    unlinked = unlinked.filter(Q(cancel_asked_at=None) | Q(cancel_if_waiting=True))
+    if unlinked.exists():
+        cancelling.ask_to_cancel(unlinked, why=_("The portal ended it, because its Unix account is no longer yours."))

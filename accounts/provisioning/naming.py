@@ -37,7 +37,7 @@ def choose_name(user: User, cluster: Cluster) -> None:
     if config and config.accounts == "link":
         raise Refused("The portal cannot tell which existing account is this person's. An admin must link it.")
     for name in _free("names", usernames.candidates(user.name, user.email), cluster):
-        if _reserve(user, {"cluster_username": ""}, cluster_username=name):
+        if name != user.unlinked_username and _reserve(user, {"cluster_username": ""}, cluster_username=name):
             return
 
 

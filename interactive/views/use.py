@@ -54,7 +54,7 @@ def enter(request: Request, session_id: UUID) -> HttpResponse:
     session = own_session(request, session_id)
     if session.protocol != "http" or session.state != "ready":
         return redirect(session)
-    if people.cluster_for(request.user, session.cluster) is None:
+    if not people.may_act_as(request.user, session.cluster, session.login):
         messages.error(request, _("You no longer have access to this cluster."))
     elif not settings.APPS_URL:
         messages.error(request, _("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))

@@ -11,6 +11,7 @@ from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
+from accounts import people
 from clusters import connections, gpus
 from clusters.site import Cluster
 from jobs import logs, timing, transitions
@@ -122,7 +123,7 @@ def _summed_up(job: Job, findings: dict[str, engine.Diagnosis]) -> dict[str, Any
 
 def _outputs(job: Job) -> Iterator[Output]:
     runs = _runs(job)
-    if job.config is None:
+    if job.config is None or (job.is_batch and people.login_name(job.owner, job.config) != job.login):
         yield from ((run, None) for run in runs)
     elif job.is_batch:
         yield from _batch_outputs(job, job.config, runs)

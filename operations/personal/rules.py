@@ -102,7 +102,7 @@ def rows_of(person: User) -> Iterator[tuple[Any, Rule, QuerySet[Any]]]:
             yield column, rule, rows.filter(**{column.name: person})
         elif column.name.endswith("email"):
             yield column, rule, rows.alias(lowered=Lower(column.name)).filter(lowered__in=addresses)
-        elif person.cluster_username:
+        elif person.own_username:
             yield column, rule, rows.filter(**{column.name: person.cluster_username})
 
 
