@@ -24,7 +24,7 @@ from django.http import HttpRequest
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 
-from accounts import addresses, mailing
+from accounts import addresses, audit, mailing
 from accounts.models import User
 from clusters.site_people import Oidc, Saml
 
@@ -76,6 +76,11 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             addresses.take_from_others(email_address.email, email_address.user)
             addresses.record_change(email_address.user, email_address.email, by=email_address.user)
         return bool(super().confirm_email(request, email_address))
+
+    @transaction.atomic
+    def set_password(self, user: User, password: str) -> None:
+        super().set_password(user, password)
+        audit.record("password.changed", user, user)
 
     def authenticate(self, request: HttpRequest, **credentials: Any) -> Any:
         return super().authenticate(request, **credentials) if settings.SITE.sign_in.passwords else None
@@ -148,6 +153,10 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def save_user(self, request: HttpRequest, sociallogin: Any, form: Any = None) -> Any:
         with _first_to_sign_up():
             return super().save_user(request, sociallogin, form)
+
+    def validate_disconnect(self, account: Any, accounts: Any) -> None:
+        """This is called once allauth's own checks have passed."""
+        audit.record("provider.disconnected", account.user, account.user, account.provider)
 
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
         emails = [address.email for address in sociallogin.email_addresses]

@@ -22,7 +22,7 @@ from django.db.models import F, Model
 from accounts.models import SignInLink, User
 from accounts.tokens import LINK_LIFETIME
 from jobs.models import Job
-from operations import backups, revocations, schema
+from operations import backups, course_revocations, revocations, schema
 from operations.backups import Manifest, Table
 from operations.sealing import SECRETS, Seal
 from schedulers.types import State
@@ -30,6 +30,7 @@ from schedulers.types import State
 logger = logging.getLogger(__name__)
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # SQLite takes these, and PostgreSQL does not.
+_Later = tuple[list[revocations.Standing], list[course_revocations.Standing]]
 
 
 def restore(
@@ -41,7 +42,7 @@ def restore(
         with ZipFile(file) as archive:
             manifest = Manifest.model_validate_json(archive.read(backups.MANIFEST))
             _refuse_unsafe(manifest, replace)
-            later = [] if as_it_was else _read_revocations(manifest)
+            later = ([], []) if as_it_was else _read_revocations(manifest)
             with connection.constraint_checks_disabled(), transaction.atomic():
                 _make_tables(manifest)
                 for name, model in backups.models_after(manifest.migrations).items():
@@ -58,9 +59,9 @@ def restore(
     SignInLink.objects.update(created_at=F("created_at") - LINK_LIFETIME)
     SignIn.objects.update(expire_date=datetime.fromtimestamp(0, UTC))
     if later is None:
-        warn("No database was here to say who has been suspended or erased since the backup. Repeat any such act.")
-    elif count := revocations.repeat(later):
-        warn(f"People who keep a later suspension, erasure or other loss of access: {count}. See the audit trail.")
+        warn("No database was here to say who has lost access since the backup. Repeat any such act.")
+    else:
+        _repeat_revocations(later, warn)
     if seal.lost:
         warn(
             "The backup was made with another PORTAL_SECRET_KEY, so these secrets could not be read: "
@@ -70,13 +71,22 @@ def restore(
     return manifest
 
 
-def _read_revocations(manifest: Manifest) -> list[revocations.Standing] | None:
+def _read_revocations(manifest: Manifest) -> _Later | None:
     """Return None if the database is empty, or too damaged to say."""
+    since = datetime.fromisoformat(manifest.made_at)
     try:
         with transaction.atomic():
-            return revocations.read(datetime.fromisoformat(manifest.made_at)) if User.objects.exists() else None
+            return (revocations.read(since), course_revocations.read(since)) if User.objects.exists() else None
     except DatabaseError:
         return None
+
+
+def _repeat_revocations(later: _Later, warn: Callable[[str], None]) -> None:
+    of_people, of_courses = later
+    if count := revocations.repeat(of_people):
+        warn(f"People who keep a later suspension, erasure or other loss of access: {count}. See the audit trail.")
+    if count := course_revocations.repeat(of_courses):
+        warn(f"Courses and projects that keep a later closing, drop or other limit: {count}. See the audit trail.")
 
 
 def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:

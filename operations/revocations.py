@@ -1,23 +1,40 @@
 """Keeps a restore from giving back what was taken from people after the backup was made.
 
 The database that is about to be replaced says what that was. It may be of any release, so only columns that every
-release has are read from it. Nothing here ever gives anyone more than the backup does.
+release has are read from it. Nothing here gives anyone more than the backup does, but where one thing took the place
+of another, such as a password, the later one is kept.
 """
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
+from uuid import UUID
 
+from allauth.account.models import EmailAddress
+from allauth.mfa.models import Authenticator
+from allauth.socialaccount.models import SocialAccount
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from accounts import administering, audit, linking
+from accounts import addresses, administering, audit, linking
 from accounts.models import Account, ApiToken, AuditEvent, Grant, Role, SshKey, User
 from accounts.provisioning import changed
+from api.models import Webhook
 from operations.personal import erasing
 
-_LOSSES = {"person.suspended", "role.changed", "grant.withdrawn", "key.removed", "token.revoked"}
+_OF_TERMS = {"grant.changed", "request.approved"}  # A renewal can be approved on narrower terms.
+_OF_SIGN_IN = {
+    "password.changed",
+    "second_factor.added",
+    "second_factor.removed",
+    "second_factor.reset",
+    "address.changed",
+    "provider.disconnected",
+}
+_LOSSES = {"person.suspended", "role.changed", "grant.withdrawn", "key.removed", "token.revoked", "webhook.removed"}
+_LOSSES |= _OF_TERMS | _OF_SIGN_IN
+_FACTOR = ("type", "data", "created_at", "last_used_at")
 _REPEATED = "restore.revoked"  # After one restore, this event stands for those, should there be a second.
 _ACTIONS = {*_LOSSES, _REPEATED, "person.erased", "account.unlinked"}
 
@@ -32,7 +49,11 @@ class Standing:
     working_username: str
     keys: list[str]
     tokens: list[str]
-    ended_grants: list[datetime]  # By when each was made, since ids may have been given again after a restore.
+    webhooks: list[UUID]
+    grants: dict[datetime, dict[str, Any]]  # By when each was made, since ids may be given again after a restore.
+    factors: list[dict[str, Any]]
+    providers: list[tuple[str, str]]
+    has_confirmed_address: bool
 
 
 def read(since: datetime) -> list[Standing]:
@@ -41,21 +62,29 @@ def read(since: datetime) -> list[Standing]:
         "subject", "action"
     ):
         actions.setdefault(user_id, set()).update(_LOSSES if action == _REPEATED else {action})
+    # The trail has no event for a recovery code that is spent, or for a new set of them.
+    codes = Authenticator.objects.filter(Q(last_used_at__gte=since) | Q(created_at__gte=since), type="recovery_codes")
+    for user_id in codes.values_list("user", flat=True):
+        actions.setdefault(user_id, set()).add("second_factor.removed")
     return [_standing(user_id, names) for user_id, names in actions.items()]
 
 
 def _standing(user_id: int, actions: set[str]) -> Standing:
     ready = Account.objects.filter(user=user_id, is_ready=True)
+    columns = ("pk", "date_joined", "is_active", "role", "standing_access", "password", "email")
+    grants = Grant.objects.filter(user=user_id).values("created_at", "ended_at", *Grant.FIELDS)
     return Standing(
-        user=dict(User.objects.values("pk", "date_joined", "is_active", "role", "standing_access").get(pk=user_id)),
+        user=dict(User.objects.values(*columns).get(pk=user_id)),
         first_event_at=AuditEvent.objects.filter(subject=user_id).values_list("at", flat=True).earliest("pk"),
         actions=actions,
         working_username=ready.values_list("user__cluster_username", flat=True).first() or "",
         keys=list(SshKey.objects.filter(user=user_id).values_list("fingerprint", flat=True)),
         tokens=list(ApiToken.objects.filter(user=user_id).values_list("digest", flat=True)),
-        ended_grants=list(
-            Grant.objects.filter(user=user_id).exclude(ended_at=None).values_list("created_at", flat=True)
-        ),
+        webhooks=list(Webhook.objects.filter(owner=user_id).values_list("pk", flat=True)),
+        grants={grant["created_at"]: grant for grant in grants},
+        factors=list(Authenticator.objects.filter(user=user_id).order_by("created_at").values(*_FACTOR)),
+        providers=list(SocialAccount.objects.filter(user=user_id).values_list("provider", "uid")),
+        has_confirmed_address=EmailAddress.objects.filter(user=user_id, primary=True, verified=True).exists(),
     )
 
 
@@ -88,10 +117,16 @@ def _take_again(person: User, standing: Standing) -> list[str]:
     if "role.changed" in actions and Role.values.index(later["role"]) < Role.values.index(person.role):
         taken[f"the role {person.role}"] = row.update(role=later["role"])
     if "grant.withdrawn" in actions:
-        ended = person.grants.filter(created_at__in=standing.ended_grants, ended_at=None)
-        taken["grants"] = ended.update(ended_at=timezone.now())
+        ended = [made for made, grant in standing.grants.items() if grant["ended_at"]]
+        taken["grants"] = person.grants.filter(created_at__in=ended, ended_at=None).update(ended_at=timezone.now())
         if person.standing_access and not later["standing_access"]:
             taken["standing access"] = row.update(standing_access=False)
+    if actions & _OF_TERMS:
+        taken["wider terms"] = _narrow_grants(person, standing)
+    if actions & _OF_SIGN_IN:
+        taken |= _keep_later_sign_in(person, standing)
+    if "webhook.removed" in actions:
+        taken["webhooks"] = Webhook.objects.filter(owner=person).exclude(pk__in=standing.webhooks).delete()[0]
     if "key.removed" in actions:
         taken["SSH keys"] = person.keys.exclude(fingerprint__in=standing.keys).delete()[0]
     if actions & {"token.revoked", "person.suspended"}:
@@ -105,3 +140,46 @@ def _take_again(person: User, standing: Standing) -> list[str]:
         linking.unlink(person, by=None)
         taken["the link to a Unix account"] = True
     return [name for name, happened in taken.items() if happened]
+
+
+def tighter(one: Any, other: Any) -> Any:
+    """Return the lower of two limits, where None is no limit."""
+    return min((limit for limit in (one, other) if limit is not None), default=None)
+
+
+def _narrow_grants(person: User, standing: Standing) -> int:
+    count = 0
+    for grant in person.grants.filter(created_at__in=list(standing.grants), is_enrolment=False):
+        later = standing.grants[grant.created_at]
+        terms = {name: tighter(grant.terms[name], later[name]) for name in ("gpus", "hours", "ends_on")}
+        terms |= {name: later[name] for name in ("slurm_account", "qos")}
+        if terms != grant.terms:
+            count += person.grants.filter(pk=grant.pk).update(**terms)
+    return count
+
+
+def _keep_later_sign_in(person: User, standing: Standing) -> dict[str, object]:
+    password, email = standing.user["password"], standing.user["email"]
+    taken: dict[str, object] = {
+        "a password": User.objects.filter(pk=person.pk).exclude(password=password).update(password=password)
+    }
+    factors = Authenticator.objects.filter(user=person).order_by("created_at")
+    if [factor.data for factor in factors] != [factor["data"] for factor in standing.factors]:
+        factors.delete()
+        Authenticator.objects.bulk_create(Authenticator(user=person, **factor) for factor in standing.factors)
+        taken["second factors"] = True
+    for provider in SocialAccount.objects.filter(user=person):
+        if (provider.provider, provider.uid) not in standing.providers:
+            taken[f"sign-in with {provider.provider}"] = provider.delete()
+    if standing.has_confirmed_address and email.lower() != person.email.lower():
+        _replace_address(person, email.lower())
+        taken["a mail address"] = True
+    return taken
+
+
+def _replace_address(person: User, email: str) -> None:
+    """Whoever reads the old address could otherwise reset the password."""
+    EmailAddress.objects.filter(Q(user=person) | Q(email=email)).delete()
+    addresses.take_from_others(email, person)
+    EmailAddress.objects.create(user=person, email=email, verified=True, primary=True)
+    User.objects.filter(pk=person.pk).update(email=email)
