@@ -6,10 +6,12 @@ import shutil
 import socket
 import subprocess
 import sys
+import threading
 import time
+from contextlib import suppress
 from typing import List
 
-MAX_CONNECTIONS = 30
+MAX_WAITING = 30  # Anyone on the cluster can knock, and each knock starts an sshd.
 _OF_THE_JOB = re.compile(r"(SLURM|CUDA_|ROCR_|GPU_DEVICE_|NVIDIA_|TMPDIR)\w*=[^\"\\\n]*")
 _CONFIG = """HostKey "{host_key}"
 AuthorizedKeysFile "{keys}" .ssh/authorized_keys
@@ -18,6 +20,7 @@ PasswordAuthentication no
 ChallengeResponseAuthentication no
 UsePAM no
 LoginGraceTime 60
+LogLevel INFO
 PidFile none
 X11Forwarding yes
 ClientAliveInterval 60
@@ -44,7 +47,9 @@ class Sshd:
             file.write(_CONFIG.format(host_key=host_key, keys=self._keys, variables=passed))
         subprocess.check_call([program, "-t", "-f", config])
         self._command = [program, "-i", "-e", "-f", config]
-        self._open: List[socket.socket] = []
+        self._lock = threading.Lock()
+        self._waiting: List[socket.socket] = []
+        self._signed_in: List[socket.socket] = []
         self._left_at = time.monotonic()
 
     def allow(self, keys: List[str]) -> None:
@@ -53,15 +58,37 @@ class Sshd:
         os.replace(self._keys + ".new", self._keys)
 
     def serve(self, client: socket.socket) -> None:
-        if len(self._open) >= MAX_CONNECTIONS:  # Anyone on the cluster can knock, and each knock starts an sshd.
-            return
-        self._open.append(client)
+        with self._lock:
+            self._waiting.append(client)
+            if len(self._waiting) > MAX_WAITING:  # The oldest goes, so that strangers cannot hold every place.
+                with suppress(OSError):
+                    self._waiting.pop(0).shutdown(socket.SHUT_RDWR)
         try:
-            subprocess.call(self._command, stdin=client.fileno(), stdout=client.fileno())
+            with subprocess.Popen(
+                self._command, stdin=client.fileno(), stdout=client.fileno(), stderr=subprocess.PIPE
+            ) as sshd:
+                for line in sshd.stderr or ():
+                    if line.startswith(b"Accepted "):  # sshd escapes the line breaks in what a client sends.
+                        self._admit(client)
+                    with suppress(OSError):
+                        os.write(2, line)
         finally:
-            self._left_at = time.monotonic()
-            self._open.remove(client)
+            self._forget(client)
 
     def idle_seconds(self) -> float:
-        """What is typed over SSH cannot be seen, so an open connection counts as use."""
-        return 0 if self._open else time.monotonic() - self._left_at
+        """What is typed over SSH cannot be seen, so a connection that has signed in counts as use."""
+        return 0 if self._signed_in else time.monotonic() - self._left_at
+
+    def _admit(self, client: socket.socket) -> None:
+        with self._lock:
+            if client in self._waiting:
+                self._waiting.remove(client)
+                self._signed_in.append(client)
+
+    def _forget(self, client: socket.socket) -> None:
+        with self._lock:
+            if client in self._waiting:
+                self._waiting.remove(client)
+            if client in self._signed_in:
+                self._left_at = time.monotonic()
+                self._signed_in.remove(client)
