@@ -5,10 +5,12 @@ from datetime import timedelta
 
 from django.test import Client
 from django.utils import timezone
+from lxml import html
 
 from accounts import notices
 from accounts.models import Notice, User
 from tests.accounts.test_sign_in import PASSWORD, sign_in, sign_up, with_password
+from tests.support.forms import Form
 from tests.support.mail import MailServer
 from tests.support.people import person
 
@@ -20,7 +22,7 @@ def test_a_sign_up_whose_mail_failed_says_so_and_the_next_sign_in_sends_it(app, 
     assert "Nothing has gone to ada@example.edu" in answer.text
     with server.running():
         client = sign_in(User.objects.get())
-    assert "We have sent you a link" in client.last.text
+    assert "Open the link in our latest mail" in client.last.text
     client.post(re.search(r"http://\S+confirm-email\S+", server.messages[0].get_content())[0])
     assert client.get("/").status_code == 200
 
@@ -68,3 +70,25 @@ def test_a_clock_that_is_set_back_holds_up_no_mail(app, settings, monkeypatch):
         app.tick()
     assert server.recipients == [user.email] * 2
     assert not Notice.objects.exclude(mail_due_at=None).exists()
+
+
+def test_a_sign_up_just_after_another_claims_no_mail_and_looks_the_same(app, mailoutbox):
+    def page(email):
+        client = Client()
+        answer = client.get(sign_up(email, client).url)
+        return " ".join(html.fromstring(answer.text).find(".//body").text_content().split())
+
+    first, again, registered = page("ada@example.edu"), page("ada@example.edu"), page(person().email)
+    assert len(mailoutbox) == 2
+    assert first == again == registered
+    assert "if one has just gone to yours, no second is sent" in again
+
+
+def test_the_page_of_a_pending_address_has_no_inline_style_and_can_cancel_it(app):
+    client = sign_in(user := with_password())
+    page = Form(client, "/accounts/email/", "Change to this address").send(email="new@example.edu")
+    text = client.get(page.url).text
+    assert "A mail has gone to new@example.edu" in text
+    assert html.fromstring(text).xpath("//*[@style]") == []
+    Form(client, "/accounts/email/", "Cancel the change").send()
+    assert user.emailaddress_set.get().email == user.email

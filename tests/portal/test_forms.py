@@ -15,6 +15,7 @@ from django.test import Client
 from django.utils import timezone
 
 from accounts import administering, keys, problems, tokens
+from accounts.adapters import AccountAdapter
 from accounts.models import User
 from api import webhooks
 from benchmarks.models import Run
@@ -73,6 +74,7 @@ def cases(s):
     return [
         Case("visitor", "/accounts/signup/", "Sign Up", s["sign_up"], SAME),
         Case("ada", "/profile/", "Save", {"name": "Ada King"}, {}),
+        Case("ada", "/accounts/email/", "Cancel the change", {}, SAME),
         Case("ada", "/keys/", "Add the key", {"text": s["key"]}, SAME),
         Case("ada", "/keys/", "Remove", {}, SAME),
         Case("ada", "/access/", "Renew", {}, SAME),
@@ -189,6 +191,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
     other_job = app.until(app.request("sleep 600", ada.cluster_username), "running")
     keys.add(ada, new_key().public)
     tokens.issue_token(ada)
+    ada.emailaddress_set.create(email="pending@example.edu")
     webhooks.add(ada, "https://hooks.example.edu/a")
     Authenticator.objects.create(user=ada, type="totp", data={})
     app.work()
@@ -231,6 +234,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
     app.use(Site.model_validate(dict(app.settings.SITE) | {"clusters": [app.cluster, away]}))
     ClusterState.objects.create(name="away", error="It is away, so nothing is sent to it.")
     monkeypatch.setattr(Site, "is_trial", False)  # The trial does not offer to link accounts.
+    monkeypatch.setattr(AccountAdapter, "is_reauthentication_required", lambda *_given, **_details: False)
     return {name: app.browser(user) for name, user in who.items()} | {"visitor": Client()}, values
 
 
