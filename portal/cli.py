@@ -58,6 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     helper.add_argument("file")
     reconcile = commands.add_parser("reconcile", help="compare the clusters' accounts with the portal's records")
     reconcile.add_argument("--dry-run", action="store_true", help="only report; exit 1 if anything differs")
+    reconcile.add_argument("--close", metavar="ACCOUNT", help="only close this Unix account, which has no owner")
 
     for name, what in (("check", "find what is wrong with a batch script"), ("diagnose", "say why a job's log failed")):
         command = commands.add_parser(name, help=f"{what}, with no cluster")

@@ -37,6 +37,10 @@ def find(name: str) -> Record | None:
     return Record(**json.loads(path.read_text())) if path.exists() else None
 
 
+def every() -> list[Record]:
+    return [Record(**json.loads(path.read_text())) for path in FOLDER.glob("*.json")]
+
+
 def owned(name: str, owner: str) -> Record:
     record = find(name)
     if record is None:

@@ -70,8 +70,7 @@ def apply(record: Record, wanted: dict[str, Any], suspended: bool) -> None:
     for change in changes:
         values = [f"{name}={value}" for name, value in change.values.items()]
         if change.is_new:
-            values = [value for value in values if not value.endswith(("=", "=-1"))]
-            sacctmgr("-i", "add", "user", *user, f"account={change.account}", *values)
+            _add(record, change.account, [value for value in values if not value.endswith(("=", "=-1"))])
         else:
             where = [*user, f"account={change.account}", f'partition="{change.partition}"']
             sacctmgr("-i", "modify", "user", "where", *where, "set", *values)
@@ -82,6 +81,19 @@ def apply(record: Record, wanted: dict[str, Any], suspended: bool) -> None:
         default = sacctmgr("-nP", "show", "user", *user, "format=DefaultAccount").strip()
         if default in record.accounts and default not in wanted:
             sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={min(wanted)}")
+
+
+def _add(record: Record, account: str, values: list[str]) -> None:
+    try:
+        sacctmgr("-i", "add", "user", f"name={record.name}", cluster(), f"account={account}", *values)
+    except Failure as error:
+        # slurmdbd looks for an association by uid, and remembers the uids of accounts that have been removed.
+        if "Nothing added" in str(error) and sacctmgr("-nP", "show", "accounts", account):
+            raise Failure(
+                f"Slurm added nothing to {account}. It may still know uid {record.uid} as a user who was removed. "
+                "Delete that user with sacctmgr, or restart slurmdbd."
+            ) from error
+        raise
 
 
 def budget(terms: dict[str, Any], row: Row) -> dict[str, str]:

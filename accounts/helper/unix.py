@@ -44,7 +44,7 @@ def create(name: str, owner: str, full_name: str) -> None:
     record, mark = records.owned(name, owner), f"gpu-portal-{owner}"
     if record.made and not _known(pwd.getpwnam, name):
         # With the number that it had before, an account that was removed by hand owns its files again.
-        number = [] if record.uid is None else ["--uid", str(record.uid)]
+        number = ["--key", f"UID_MIN={_first_unused_uid()}"] if record.uid is None else ["--uid", str(record.uid)]
         group = ["--gid", name] if record.uid is not None and _known(grp.getgrnam, name) else ["--user-group"]
         options = ["--no-create-home", "--shell", "/bin/bash", "--password", "*", "--comment", f"{full_name},,,,{mark}"]
         run("useradd", *options, *number, *group, "--", name)
@@ -107,6 +107,11 @@ def set_login(record: Record, allowed: bool) -> None:
     if record.made and allowed == (record.name in locked_names()):
         run("usermod", "--expiredate", "" if allowed else "1", "--", record.name)
         _run_hook(record.name)
+
+
+def _first_unused_uid() -> int:
+    """useradd would reuse the number of an account just removed. Its files, and Slurm, still know that as another's."""
+    return max([_min_uid(), *(record.uid + 1 for record in records.every() if record.made and record.uid)])
 
 
 def _make_home(user: pwd.struct_passwd) -> None:

@@ -80,6 +80,15 @@ def inspect(asked: Json) -> Json:
     return {each["name"]: list(_differences(each, rows.get(each["name"], []), locked)) for each in asked["people"]}
 
 
+def list_users(_asked: Json) -> Json:
+    """Return whom each account was made or linked for, if it still exists."""
+    return {
+        record.name: {"owner": record.owner, "made": record.made, "suspended": bool(record.set_aside)}
+        for record in records.every()
+        if record.owner and unix.entry_if_unchanged(record)
+    }
+
+
 def _differences(person: Json, rows: list[slurm.Row], locked: set[str]) -> list[str]:
     found = []
     try:
@@ -117,6 +126,7 @@ VERBS: dict[str, Callable[[Json], Any]] = {
     "set-group": set_group,
     "set-reservations": set_reservations,
     "inspect": inspect,
+    "list-users": list_users,
 }
 
 
@@ -128,7 +138,7 @@ def main() -> None:
     try:
         asked = json.loads(sys.stdin.read(MAX_INPUT))
         with open(records.FOLDER / "lock", "w") as lock:
-            if sys.argv[1] not in ("lookup", "inspect"):
+            if sys.argv[1] not in ("lookup", "inspect", "list-users"):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             answer = {"result": VERBS[sys.argv[1]](asked) or {}}
     except Failure as error:

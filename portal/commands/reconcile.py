@@ -2,6 +2,7 @@ import sys
 from argparse import Namespace
 
 from django.conf import settings
+from django.core.exceptions import ValidationError
 
 from portal.commands import start_django
 from schedulers.errors import SchedulerError
@@ -12,6 +13,9 @@ def run(arguments: Namespace) -> None:
     from accounts.provisioning.reconciling import reconcile
 
     try:
+        if arguments.close:
+            _close(arguments.close, is_dry_run=arguments.dry_run)
+            return
         drifts = [each for cluster in settings.SITE.clusters for each in reconcile(cluster, mend=not arguments.dry_run)]
     except SchedulerError as error:
         sys.exit(f"gpu-portal: {error}")
@@ -21,3 +25,14 @@ def run(arguments: Namespace) -> None:
         f"Differences: {len(drifts)}." + " The worker will mend what it can." * bool(drifts and not arguments.dry_run)
     )
     sys.exit(bool(drifts and arguments.dry_run))
+
+
+def _close(name: str, *, is_dry_run: bool) -> None:
+    from accounts.provisioning import ownerless
+
+    if is_dry_run:
+        raise ValidationError("--close has no dry run. gpu-portal doctor names the accounts that it is for.")
+    labels = [cluster.label for cluster in settings.SITE.clusters if ownerless.close(cluster, name)]
+    if not labels:
+        raise ValidationError(f"{name} is not an account with no owner. gpu-portal doctor names those.")
+    print(f"Closed {name} on {', '.join(labels)}. Its files are kept.")

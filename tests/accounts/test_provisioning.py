@@ -104,7 +104,8 @@ def test_a_name_that_has_passed_to_someone_else_is_no_longer_used(app, lab, use,
     name = (user := member(app)).cluster_username
     keys.add(user, new_key().public)
     app.work()
-    lab.run(f"userdel -r {name}; useradd -m -u 4321 -o {name}")
+    # Slurm would otherwise take the next account that gets the old uid for this one.
+    lab.run(f"sacctmgr -i delete user {name}; userdel -r {name}; useradd -m -u 4321 -o {name}")
     reconciling.reconcile(app.cluster)
     app.work()
     assert (people.clusters_for(user), "another account" in faults(user)["account"]) == ([], True)
