@@ -1,6 +1,5 @@
 """Looks at a cluster through the admin's own SSH set-up, which already knows the host's key. It changes nothing."""
 
-import re
 from contextlib import closing
 from dataclasses import dataclass
 
@@ -19,7 +18,6 @@ class Discovery:
     nodes: list[Node]
     catalog: Catalog
     own_account: str  # The admin's default Slurm account, if Slurm has accounts.
-    trusted_authorities: str  # The file that sshd already has for TrustedUserCAKeys.
 
     @property
     def gpus(self) -> dict[str, int]:
@@ -40,8 +38,6 @@ def discover(target: str) -> Discovery:
     with closing(SshShell(endpoint, lambda _user: own, service_user=own.user)) as shell:
         slurm = SlurmCli(shell, poll_user=own.user)
         config, catalog = slurm.config(), slurm.catalog()
-        sshd = shell.run("cat /etc/ssh/sshd_config.d/*.conf /etc/ssh/sshd_config", as_user=own.user).text
-        trusted = re.findall(r'(?im)^\s*TrustedUserCAKeys[\s=]+"?(/[^\s"]+)', sshd)
         defaults = [each.account for each in catalog.associations or [] if each.user == own.user and each.is_default]
         return Discovery(
             endpoint=endpoint,
@@ -49,5 +45,4 @@ def discover(target: str) -> Discovery:
             nodes=slurm.nodes(),
             catalog=catalog,
             own_account=next((each for each in defaults if each != "root"), ""),
-            trusted_authorities=trusted[0] if trusted else "",
         )

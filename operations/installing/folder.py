@@ -20,6 +20,24 @@ from operations.installing.site_text import site_text
 
 HELPER = "/usr/local/sbin/gpu-portal-helper"
 _AUTHORITIES = "/etc/ssh/gpu_portal_ca.pub"
+# sshd reads only one file of authorities and one of revoked keys. Where the site has the first, it holds for root too.
+_TRUST = r"""echo {key} >{file}
+file_of() {{ sshd -T -C "user=$1,host=portal,addr=127.0.0.1" | sed -n "s|^$2 /|/|p"; }}
+trusted=$(file_of {user} trustedusercakeys)
+if [ -z "$trusted" ]; then
+  printf '\nMatch User *,!root\n  TrustedUserCAKeys {file}\n' >>/etc/ssh/sshd_config
+elif [ "$trusted" != {file} ]; then
+  revoked=$(file_of root revokedkeys)
+  if [ -z "$revoked" ]; then
+    printf '\n# Delete these lines before that file, or root loses every key.' >>/etc/ssh/sshd_config
+    printf '\nMatch User root\n  RevokedKeys {file}\n' >>/etc/ssh/sshd_config
+  elif [ "$revoked" != {file} ]; then
+    echo 'sshd has RevokedKeys of its own, so the portal may be trusted for root. See gpu-portal doctor.' >&2
+  fi
+  printf '\n%s\n' {key} >>"$trusted"
+fi
+sshd -t
+systemctl reload sshd || systemctl reload ssh"""
 
 
 def write(folder: Path, answers: Answers, found: Discovery) -> str:
@@ -72,16 +90,8 @@ def _for_root(answers: Answers, found: Discovery, public_key: str) -> str:
         rules.append(f"{user} ALL=(%{answers.sudo_group}) NOPASSWD: /bin/bash")
         keep = "umask 077; mkdir -p ~/.ssh; cat >>~/.ssh/authorized_keys"
         lines.append(f"printf '\\n%s\\n' {quote(public_key)} | runuser -u {user} -- sh -c {quote(keep)}")
-    elif found.trusted_authorities:  # sshd reads only one such file.
-        lines.append(f"printf '\\n%s\\n' {quote(public_key)} >>{quote(found.trusted_authorities)}")
     else:
-        lines += [
-            f"echo {quote(public_key)} >{_AUTHORITIES}",
-            "if sshd -T | grep -i '^trustedusercakeys /'; then echo 'Add the key to that file.' >&2; exit 1; fi",
-            f"printf '\\nMatch User *,!root\\n  TrustedUserCAKeys {_AUTHORITIES}\\n' >>/etc/ssh/sshd_config",
-            "sshd -t",
-            "systemctl reload sshd || systemctl reload ssh",
-        ]
+        lines.append(_TRUST.format(key=quote(public_key), file=_AUTHORITIES, user=user))
     lines.append(f"install -m 755 gpu-portal-helper {HELPER}")
     lines += [f"echo {quote(rule)} >>/etc/sudoers.d/gpu-portal" for rule in rules]
     lines.append("chmod 440 /etc/sudoers.d/gpu-portal")

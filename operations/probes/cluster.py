@@ -7,14 +7,18 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+from django.db import DatabaseError
+from paramiko import AuthenticationException
+
 from accounts.limits import enforcement
-from accounts.provisioning import directory, helper_client
+from accounts.provisioning import directory, helper_client, ownerless
 from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
 from clusters.snapshots import Inventory
 from operations.findings import Doubt, Fault, Finding, find, mended_by
-from schedulers.errors import SchedulerError
+from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Result, keys
+from schedulers.shell.connect import Credential, Endpoint, connect
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm import cli_output, prepare
 from schedulers.slurm.rest_client import RestClient
@@ -40,6 +44,7 @@ class Probe:
             ("certificate", self.certificate, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, True),
             ("login node", self.login_node, is_slurm, True),
             ("acting as a user", self.ordinary_user, is_slurm and self._user, True),
+            ("root", self.root, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, False),
             ("clock", self.clock, is_slurm, False),
             ("files", self.files, is_slurm, False),
             ("port forwarding", self.forwarding, is_slurm and not cluster.interactive.direct, False),
@@ -58,6 +63,8 @@ class Probe:
                     yield find(f"{cluster.name}: GPU shares", self.gpu_shares)
                     if is_slurm and provisioning:
                         yield find(f"{cluster.name}: grants", self.grants)
+                if check == self.provisioning and finding.level == "ok":
+                    yield find(f"{cluster.name}: owners of accounts", self.owners)
 
     def certificate(self) -> str:
         fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."
@@ -78,6 +85,20 @@ class Probe:
         except SchedulerError as error:
             raise Fault(str(error), self._way_in(str(error), self._user)) from error
         return f"ran a command as {self._user}"
+
+    def root(self) -> str:
+        """Only sshd can say, since its settings may depend on who connects and from where. No command is run."""
+        ssh = self.cluster.ssh
+        assert ssh
+        try:
+            key = keys.certified_key(lambda public_key: connections.sign(self.cluster, "root", public_key))
+            connect(Endpoint(ssh.host, ssh.port, tuple(ssh.host_keys)), Credential("root", key=key)).close()
+        except Unavailable as error:
+            if isinstance(error.__cause__, AuthenticationException):
+                return "sshd refuses the portal's authority for root"
+            raise Doubt(str(error), "See whether the login node is overloaded, and try again.") from error
+        fix = "Exclude root in sshd_config, as docs/install.md says under The way into a cluster."
+        raise Doubt("sshd lets the portal's authority sign in as root, so its key is worth root there.", fix)
 
     def _way_in(self, error: str, user: str) -> str:
         ssh = self.cluster.ssh
@@ -230,6 +251,17 @@ class Probe:
         with mended_by(fix, SchedulerError), directory.opened(config.ldap) as entries:
             entries.name_is_free(_PROBE_NAME)
         return "the helper and the directory answer"
+
+    def owners(self) -> str:
+        try:
+            with mended_by("Install this release's helper, from `gpu-portal helper FILE`.", SchedulerError):
+                names = ownerless.still_open(self.cluster)
+        except DatabaseError as error:
+            raise Doubt("They cannot be compared without the database.", "Mend the database first.") from error
+        if names:
+            text = f"The portal opened these accounts, and knows no owner, as after a restore: {', '.join(names)}."
+            raise Doubt(text, "Close each with `gpu-portal reconcile --close ACCOUNT`. Its files stay.")
+        return "each that the portal opened has one"
 
     @property
     def _who(self) -> str:

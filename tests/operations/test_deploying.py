@@ -52,8 +52,10 @@ def set_up_login_node(lab, portal):
     """The lab has no systemd, so `systemctl reload` is given its meaning."""
     shutil.copytree(portal.folder / "config/login-node", lab.root / "tmp/login-node")
     script = "/tmp/login-node/setup.sh"
-    lab.run(f"PATH=$PATH:/usr/sbin sh -c 'systemctl() {{ kill -HUP $(cat /run/sshd.pid); }}; . {script}' {script}")
+    reload = "systemctl() { kill -HUP $(cat /run/sshd.pid); }"
+    said = lab.run(f"PATH=$PATH:/usr/sbin sh -c '{reload}; . {script}' {script} 2>&1")
     eventually(lambda: listens(lab.ssh_port))
+    return said
 
 
 def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mailbox):
@@ -105,7 +107,9 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
     done = stack.run("worker", "gpu-portal", "doctor", "--user", "bob", "--mail-to", "admin@example.edu")
     doubts = re.findall(r"(?m)^(?:warn|FAIL) +((?:lab: )?.*?):", done.stdout)
     # Slurm does not say which card the lab's slices are cut from, and init does not guess.
-    assert doubts == ["backup", "lab: GPU shares"], done.stdout + done.stderr
+    # The lab may also have the accounts of other tests' people.
+    assert [each for each in doubts if "owners" not in each] == ["backup", "lab: GPU shares"], done.stdout + done.stderr
+    assert ("ok    lab: root" in done.stdout, "lab: owners of accounts" in done.stdout) == (True, True)
     assert all(f"ok    {each}" in done.stdout for each in ("proxy for web apps", "lab: shared home", "lab: provision"))
     assert (done.returncode, mailbox.wait_for("admin@example.edu", "A test").get_content().strip()) == (
         0,
@@ -160,7 +164,21 @@ def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     assert "did not accept" in find("", probe.login_node).text
     set_up_login_node(lab, portal)
     assert [find("", each).level for each in (probe.ordinary_user, probe.files, probe.provisioning)] == ["ok"] * 3
-    assert find("", Probe(lab.site().clusters[0]).login_node).level == "ok"
+    sites_own = Probe(lab.site().clusters[0])
+    assert find("", sites_own.login_node).level == "ok"
+    if not more:  # The lab's own authority is trusted for root, and must stay so.
+        assert find("", probe.root).level == "ok"
+        assert "sign in as root" in find("", sites_own.root).text
+
+
+def test_where_inits_lines_cannot_exclude_root_they_and_the_doctor_say_so(lab, portal, admins_ssh):
+    lab.run(f"echo RevokedKeys /etc/ssh/ssh_host_ed25519_key.pub >>/{SSHD[1]}")
+    addresses = ["--url", "https://gpu.example.edu", "--apps-url", "https://*.apps.example.edu"]
+    portal.command(*admins_ssh, *addresses)
+    assert "may be trusted for root" in set_up_login_node(lab, portal)
+    site = site_loading.load(portal.folder / "config/site/site.toml")
+    assert "Exclude root" in find("", Probe(site.clusters[0]).root).fix
+    assert "revokedkeys /etc/ssh/ssh_host" in lab.run("/usr/sbin/sshd -T -C user=root")
 
 
 def test_init_refuses_before_it_connects(portal):
