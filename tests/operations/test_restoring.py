@@ -20,6 +20,7 @@ from operations.personal import erasing
 from operations.sealing import SECRETS
 from tests.operations.someone import SECRET, someone
 from tests.operations.test_backups import RELEASES, backup, tables
+from tests.support import ROOT
 from tests.support.people import member, person
 
 
@@ -118,3 +119,14 @@ def test_files_made_by_the_shell_are_private(portal):
         assert path.stat().st_mode & 0o777 == 0o600
     (portal.folder / "data/portal.sqlite3").unlink()
     assert "Repeat any such act" in portal.command("restore", "backup").stderr
+
+
+def test_the_manuals_commands_make_private_files_from_a_container(tmp_path):
+    """What a container prints comes through a pipe, so only the shell can set the file's mode."""
+    manual = "\n".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
+    commands = re.findall(r"(?m)(?:^|`)([^`\n#]*gpu-portal (?:backup|export) [^`\n#]*>[^`\n#]*)", manual)
+    for command in commands:
+        stand_ins = "docker() { echo data; }; gpu-portal() { docker; }"
+        subprocess.run(["bash", "-c", f"umask 022; {stand_ins}; {command}"], cwd=tmp_path, check=True)
+    modes = {path.name: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()}
+    assert modes == dict.fromkeys(["portal.zip", "before.zip", "person.json"], 0o600)
