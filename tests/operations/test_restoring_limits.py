@@ -60,6 +60,7 @@ def test_a_link_that_was_only_replaced_stays_replaced_and_an_older_database_take
     course = course_of(app)
     older = backup()
     members.set_link(course, is_on=True, needs_approval=True)
+    time.sleep(1)  # A backup's time is kept to the second, so these acts would count as later ones.
     data = backup()
     for is_on in (False, True):
         members.set_link(course, is_on=is_on, needs_approval=True)
@@ -67,7 +68,7 @@ def test_a_link_that_was_only_replaced_stays_replaced_and_an_older_database_take
     restore(data)
     assert Course.objects.get().join_secret == secret
 
-    time.sleep(1)  # A backup's time is kept to the second.
+    time.sleep(1)
     newer = backup()
     restore(older, as_it_was=True)
     assert restore(newer) == ""
