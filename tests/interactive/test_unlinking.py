@@ -1,12 +1,14 @@
 """Once a link is undone, nothing goes on under that name, even if the person has a new account at once."""
 
 import pytest
+from django.utils import timezone
 
 from accounts import administering, keys, people
 from accounts.models import User
 from clusters import connections
 from interactive import reaching, sessions, watching
 from jobs import submission
+from jobs.diagnosis import examining
 from jobs.models import Job
 from schedulers.errors import SchedulerError
 from tests.accounts.conftest import use  # noqa: F401
@@ -74,6 +76,8 @@ def test_its_jobs_are_cancelled_and_their_logs_are_not_read(app, lab, linked):
     assert "no longer yours" in app.until(job, "cancelled", seconds=20).cancel_note
     assert app.until(later, "running").cancel_asked_at is None
     assert lab.job(owners)["JobState"] in ("PENDING", "RUNNING")
+    Job.objects.filter(pk=job.pk).update(state="failed", examine_at=timezone.now())  # As if it had failed just then.
+    examining.examine(str(job.pk))
     job.refresh_from_db()
     assert job.examine_at is None
     assert "private" not in str(job.diagnosis)

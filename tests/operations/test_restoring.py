@@ -50,7 +50,7 @@ def test_secrets_are_sealed_and_come_back_only_with_the_key(app, settings):
     assert tokens.use_link(link.split("/")[-2]) is None
 
     settings.SECRET_KEY = "another key"
-    assert "1 of second factors" in restore(data)
+    assert "1 of second factors" in restore(data, as_it_was=True)
     assert SECRET not in str(stored_secrets())
     assert Authenticator.objects.filter(user=user).exists()
 
