@@ -139,10 +139,13 @@ def drop(course: Course, by: User, chosen: QuerySet[Member]) -> None:
         enqueue("keep_courses")
 
 
-def set_link(course: Course, *, is_on: bool, needs_approval: bool) -> None:
+@transaction.atomic
+def set_link(course: Course, *, is_on: bool, needs_approval: bool, by: User | None = None) -> None:
     """Turning it off and on gives a new link."""
     secret = (course.join_secret or secrets.token_urlsafe(18)) if is_on else ""
     Course.objects.filter(pk=course.pk).update(join_secret=secret, join_needs_approval=needs_approval)
+    state = ("on, with approval" if needs_approval else "on") if is_on else "off"
+    audit.record("course.link", by, course.lead, f"{course}: {state}")
 
 
 def tell_instructors(course: Course, subject: str, body: str, view: str = "courses:home") -> None:

@@ -110,7 +110,7 @@ def _act(request: Request, course: Course, form: PersonForm) -> None:
     if form.is_bound:
         members.add(course, request.user, **form.cleaned_data)
     elif "link" in given:
-        members.set_link(course, is_on=given["link"] != "off", needs_approval="approval" in given)
+        members.set_link(course, is_on=given["link"] != "off", needs_approval="approval" in given, by=request.user)
     elif "drop" in given:
         members.drop(course, request.user, course.members.filter(pk=number(given["drop"])))
     elif "admit" in given:
