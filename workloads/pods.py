@@ -28,7 +28,7 @@ def delete(job: Job) -> None:
 
 def _require_a_pod(job: Job) -> None:
     cluster = people.cluster_for(job.owner, job.cluster)
-    if cluster is None:
+    if cluster is None or not people.may_act_as(job.owner, job.cluster, job.login):
         raise Refused(_("You no longer have access to this cluster."))
     if not (cluster.kubernetes and job.remote_id):
         raise Refused(_("This job is not on Kubernetes."))
