@@ -1,5 +1,6 @@
 """The one place where the bytes of someone's file become text. The server uses it too."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 UNICODE = {
@@ -10,10 +11,11 @@ UNICODE = {
     "utf-16-be": "UTF-16, big-endian",
     "utf-32": "UTF-32",
 }
+WESTERN = "cp1252"
 # Code pages that put other letters in the place of common Western ones are left out. A few accents cannot tell them
 # apart, and with Windows-1250 here Muñoz would often become Muńoz.
 CODE_PAGES = {
-    "cp1252": "Western (Windows-1252)",
+    WESTERN: "Western (Windows-1252)",
     "cp1254": "Turkish (Windows-1254)",
     "cp1251": "Cyrillic (Windows-1251)",
     "gb18030": "Simplified Chinese (GBK, GB 18030)",
@@ -34,15 +36,17 @@ class Decoded:
         return (UNICODE | CODE_PAGES)[self.encoding]
 
 
-def read(data: bytes) -> Decoded:
+def read(data: bytes, code_pages: Iterable[str] = (WESTERN,)) -> Decoded:
+    """Give more code pages only where the reader can correct a guess: a pasted dash and a letter pass for Japanese."""
     import chardet  # It takes 0.1 s to load, which most commands never need.
 
-    candidates = ["ascii", *UNICODE, *CODE_PAGES]
+    candidates = ["ascii", *UNICODE, *code_pages]
     found = chardet.detect(data, max_bytes=len(data) + 1, compat_names=False, include_encodings=candidates)["encoding"]
-    encoding = "utf-8" if found is None or found == "ascii" else found
+    # The library names no encoding for a code page with many control characters, as in a coloured log.
+    encoding = "utf-8" if found not in UNICODE and data.isascii() else found or WESTERN
     text = data.decode(encoding, errors="replace")
     is_whole = text == data.decode(encoding, errors="ignore")
-    return Decoded(text, encoding, is_certain=is_whole and (encoding in UNICODE or text.isascii()))
+    return Decoded(text, encoding, is_certain=is_whole and encoding in UNICODE)
 
 
 def decode(data: bytes) -> str:

@@ -1,5 +1,6 @@
 """Opens a text file for the editor, and saves it without changing what was not edited."""
 
+import codecs
 import hashlib
 import re
 from collections import Counter
@@ -29,6 +30,9 @@ ENCODINGS = {
     "mac-roman": "Western (Mac)",
     "latin-1": "Western (ISO 8859-1)",
 }
+MISSING = "missing"  # The version of a file that is not there.
+# Python writes these two in the machine's own byte order, whichever order it read.
+_BIG_ENDIAN_MARKS = {"utf-16": codecs.BOM_UTF16_BE, "utf-32": codecs.BOM_UTF32_BE}
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 
 
@@ -36,10 +40,11 @@ _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
 class TextFile:
     data: bytes
     encoding: str
+    exists: bool = True
 
     @property
     def version(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        return hashlib.sha256(self.data).hexdigest() if self.exists else MISSING
 
     @property
     def encoding_name(self) -> str:
@@ -67,12 +72,41 @@ class TextFile:
         saved = self.data.decode(self.encoding, errors="replace")
         return saved.replace("\r\n", "\n") if self.has_crlf else saved
 
+    @property
+    def sample(self) -> str:
+        """The text around its first character beyond ASCII."""
+        found = re.search(r"\w{0,8}[^\x00-\x7f].{0,20}", self.content[:100_000], re.ASCII)
+        return found[0] if found else ""
+
+    def to_bytes(self, content: str) -> bytes:
+        if (mark := _BIG_ENDIAN_MARKS.get(self.encoding)) and self.data.startswith(mark):
+            return mark + content.encode(f"{self.encoding}-be")
+        return content.encode(self.encoding)
+
 
 def open_file(disk: Disk, path: str, encoding: str = "") -> TextFile:
     data = reading.start_of(disk, path, reading.MAX_TEXT_BYTES + 1)
     if len(data) > reading.MAX_TEXT_BYTES:
         raise not_editable()
-    return TextFile(data, encoding if encoding in ENCODINGS else text.read(data).encoding)
+    return TextFile(data, encoding if encoding in ENCODINGS else guess_encoding(data))
+
+
+def reopen_file(disk: Disk, path: str, encoding: str) -> TextFile:
+    """For a save. A file that was deleted while it was open is empty, so that it can be made again."""
+    try:
+        return open_file(disk, path, encoding)
+    except FileNotFoundError:
+        return TextFile(b"", encoding or "utf-8", exists=False)
+
+
+def guess_encoding(data: bytes) -> str:
+    return text.read(data, text.CODE_PAGES).encoding
+
+
+def western_sample(file: TextFile) -> str:
+    """Return the file's sample as Western text, if the file could be that and would then read differently."""
+    western = TextFile(file.data, text.WESTERN)
+    return western.sample if file.is_in_code_page and western.is_readable and western.content != file.content else ""
 
 
 def not_editable() -> Refused:
@@ -85,8 +119,7 @@ def readings(file: TextFile) -> list[tuple[str, str]]:
     for encoding, name in ENCODINGS.items():
         other = TextFile(file.data, encoding)
         if other.is_readable:
-            sample = re.search(r"\w{0,8}[^\x00-\x7f].{0,20}", other.content[:100_000], re.ASCII)
-            found.append((encoding, f"{name}: {sample[0]}" if sample else name))
+            found.append((encoding, f"{name}: {other.sample}" if other.sample else name))
     return found
 
 
@@ -104,7 +137,7 @@ def encode(file: TextFile, content: str, *, crlf: bool, as_utf8: bool, is_read_r
     added = Counter(_BEYOND_ASCII.findall(content)) - Counter(_BEYOND_ASCII.findall(file.content))
     content = re.sub(r"\r?\n", "\r\n", content) if crlf else content
     try:
-        data = content.encode("utf-8" if as_utf8 else file.encoding)
+        data = content.encode() if as_utf8 else file.to_bytes(content)
     except UnicodeEncodeError as error:
         words |= {"character": content[error.start], "line": content.count("\n", 0, error.start) + 1}
         message = _(
@@ -118,7 +151,7 @@ def encode(file: TextFile, content: str, *, crlf: bool, as_utf8: bool, is_read_r
             "file. Tick “The text reads rightly”, or choose another encoding."
         )
         raise Refused(message % words)
-    if not as_utf8 and file.is_readable and file.data.decode(file.encoding).encode(file.encoding) != file.data:
+    if not as_utf8 and file.data and file.is_readable and file.to_bytes(file.data.decode(file.encoding)) != file.data:
         message = _(
             "It was not saved, because %(encoding)s would also change bytes that you did not edit. Choose another "
             "encoding, or tick “Save it as UTF-8”."

@@ -59,13 +59,14 @@ def preview(disk: Disk, item: Item) -> dict[str, object]:
         return {"is_image": True}
     if is_svg:  # In an img element, with no address of its own, it can run no script and load nothing.
         return {"svg": base64.b64encode(data).decode(), "is_editable": True}
-    content = text.decode(data)
-    if "\0" in content:
+    decoded = text.read(data)
+    if "\0" in (content := decoded.text):
         return {}
     is_script = item.path.endswith((".sh", ".sbatch", ".slurm", ".job")) or "#SBATCH" in content[:4000]
     is_editable = item.entry.size <= MAX_TEXT_BYTES
     return {
         "text": content or " ",
+        "guessed_encoding": "" if decoded.encoding in text.UNICODE else decoded.encoding_name,
         "is_cut": item.entry.size > len(data),
         "is_editable": is_editable,
         "is_script": is_script,

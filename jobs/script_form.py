@@ -4,7 +4,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from django import forms
+from django.contrib import messages
 from django.core.exceptions import ValidationError
+from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from accounts import people
@@ -94,6 +96,19 @@ def read_script(data: bytes) -> str:
     if "\0" in script:
         raise ValidationError(_("This is not a text file. Choose the script itself, such as job.sh."))
     return script
+
+
+def warn_of_a_guess(request: HttpRequest, data: bytes) -> None:
+    """Tell whoever opens a file in a form if its encoding had to be guessed."""
+    if not (decoded := text.read(data)).is_certain:
+        warning = _("The file is not UTF-8, and was read as %s. If it looks wrong, save it as UTF-8 and open it again.")
+        messages.warning(request, warning % decoded.encoding_name)
+
+
+def warn_of_a_guessed_upload(request: HttpRequest) -> None:
+    for upload in request.FILES.getlist("upload")[-1:]:
+        upload.seek(0)
+        warn_of_a_guess(request, upload.read())
 
 
 def within_limit(script: str) -> str:

@@ -1,7 +1,6 @@
 """The file editor."""
 
 import posixpath
-import re
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +13,6 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_http_methods
 
 from accounts.web import Request
-from client import text
 from files import editing, reading, uploading
 from files.editing import TextFile
 from files.place import Place, absolute
@@ -22,11 +20,6 @@ from files.views.browse import failure, located
 from jobs.fields import EditorField, exactly
 from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
-
-# The browser keeps no draft of these, since a secret that stands alone looks like any other word.
-_HOLDS_SECRETS = re.compile(
-    r"(?:^|/)\.(?:ssh/|netrc|pgpass|env\b)|(?:credentials|passw(?:or)?ds?|secrets?|token)(?:\.\w+)?$"
-)
 
 
 class EditForm(forms.Form):
@@ -66,7 +59,7 @@ def _posted(request: Request, place: Place, path: str) -> HttpResponse:
     given = form.cleaned_data
     try:
         with place.open(path) as disk:
-            file = editing.open_file(disk, target := absolute(disk, path), given["read_as"])
+            file = editing.reopen_file(disk, target := absolute(disk, path), given["read_as"])
             if "reread" in request.POST or given["encoding"] not in ("", file.encoding):
                 chosen = replace(file, encoding=given["encoding"] or file.encoding)
                 again = _read_again(form, file, chosen)
@@ -74,16 +67,18 @@ def _posted(request: Request, place: Place, path: str) -> HttpResponse:
                 return _page(request, place, path, again, chosen)
             if given["version"] != file.version:
                 form.data = {**form.data, "version": file.version}
-                raise Refused(
-                    gettext("The file has changed on the cluster since you opened it. Save again to overwrite it.")
+                changed = gettext(
+                    "The file has changed on the cluster since you opened it. Save again to overwrite it."
                 )
+                gone = gettext("The file has been deleted or moved since you opened it. Save again to make it anew.")
+                raise Refused(changed if file.exists else gone)
             options = {name: given[name] for name in ("crlf", "as_utf8", "is_read_rightly")}
-            uploading.save(disk, target, editing.encode(file, given["content"], **options))
+            uploading.save(disk, target, saved := editing.encode(file, given["content"], **options))
     except SchedulerError as error:
         form.add_error(None, str(error))
         return _page(request, place, path, form, file)
     messages.success(request, _("Saved."))
-    is_chosen = not given["as_utf8"] and file.encoding != text.read(file.data).encoding
+    is_chosen = not given["as_utf8"] and file.encoding != editing.guess_encoding(saved)
     return redirect(place.url("files:edit", path) + (f"&encoding={file.encoding}" if is_chosen else ""))
 
 
@@ -99,9 +94,10 @@ def _page(request: Request, place: Place, path: str, form: EditForm, file: TextF
     form.fields["content"].widget.attrs["data-language"] = language
     folder, name = posixpath.split(path)
     context: dict[str, Any] = {"place": place, "path": path, "form": form, "name": name, "folder": folder, "file": file}
-    context["holds_secrets"] = _HOLDS_SECRETS.search(path)
     context["must_choose"] = request.method == "GET" and file and not file.is_readable
     context["shows_encoding"] = context["must_choose"] or form.data.get("read_as") not in ("utf-8", "", None)
     if file and context["shows_encoding"]:
         form.fields["encoding"].widget.choices = editing.readings(file)
+        is_guess = request.method == "GET" and "encoding" not in request.GET
+        context["western_sample"] = is_guess and editing.western_sample(file)
     return render(request, "files/edit.html", context, status=422 if form.errors else 200)

@@ -88,7 +88,7 @@ def shell(request: Request) -> HttpResponse:
 
 def _handle(request: Request, form: Form, start: Callable[[str], Session | Job]) -> HttpResponse:
     if request.htmx and request.method == "POST":
-        redraw = form.shape != request.POST.get("shape")
+        redraw = form.shape != request.POST.get("_shape")
         context = {"form": form, "redraw": redraw, "is_update": True}
         return render(request, "interactive/preview.html", context | _preview(form))
     if request.method == "GET" or not form.is_valid():

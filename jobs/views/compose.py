@@ -20,7 +20,7 @@ from jobs.choices import Choices
 from jobs.fields import exactly
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
-from jobs.script_form import ScriptForm, read_script
+from jobs.script_form import ScriptForm, read_script, warn_of_a_guess, warn_of_a_guessed_upload
 from jobs.views import drafts
 from jobs.views.guards import needs_shell, with_twin
 from jobs.views.lookup import own_job
@@ -75,7 +75,7 @@ def preview(request: Request) -> HttpResponse:
             data["gpu"], data["gpus"] = offer.stock.type.key, "1"
             form = JobForm(request.user, data, lenient=True)
         context = {"picked": offer, "needed": needed}
-    redraw = bool(context) or form.shape != request.POST.get("shape")
+    redraw = bool(context) or form.shape != request.POST.get("_shape")
     return render(request, "jobs/preview_update.html", {"form": form, "redraw": redraw, **context, **_preview(form)})
 
 
@@ -91,6 +91,7 @@ def paste(request: Request) -> HttpResponse:
         return drafts.page(request, "jobs/paste.html", form)
     proposal = drafts.proposal_of(request, form)
     if "open" in request.POST or form.cleaned_data["upload"]:
+        warn_of_a_guessed_upload(request)
         return _editor_page(request, replace(proposal, script=form.cleaned_data["upload"] or proposal.script))
     if drafts.wants_a_change(request):
         try:
@@ -173,6 +174,7 @@ def _first_editor(request: Request) -> HttpResponse:
             if chunk is None:
                 raise Refused(_("%s does not exist.") % path)
             blank = replace(blank, script=read_script(chunk.data), folder=posixpath.dirname(path))
+            warn_of_a_guess(request, chunk.data)
         except SchedulerError as error:
             return _editor_page(request, blank, trouble=error)
         except ValidationError as error:

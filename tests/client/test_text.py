@@ -1,3 +1,4 @@
+import random
 import subprocess
 import sys
 from argparse import Namespace
@@ -31,9 +32,24 @@ def test_unicode_is_certain_and_loses_its_mark(encoding):
     ],
 )
 def test_a_code_page_is_read_and_called_a_guess(encoding, comment):
-    read = text.read(SCRIPT.format(comment).encode(encoding))
+    read = text.read(SCRIPT.format(comment).encode(encoding), text.CODE_PAGES)
     assert read.text == SCRIPT.format(comment)
     assert not read.is_certain
+
+
+def test_western_text_is_never_taken_for_another_code_page():
+    chance, signs = random.Random(1), "–—‘’“”…\xa0°µ€áéíóúýðþæöüßñçåøšžÁÉÍÓÚÝÐÞÆÖÜÑÇÅØŠŽ"
+    shapes = [
+        "{}",
+        SCRIPT,
+        "#!/bin/bash\n#SBATCH {}\n",
+        "Name,Email\r\n{},a@example.edu\r\n\x1a",
+        "\x1b[31m{}\x1b[0m\n",
+    ]
+    for _round in range(500):
+        words = ("".join(chance.choices("aegnrsB", k=chance.randrange(1, 6))) + chance.choice(signs) for _ in range(9))
+        written = chance.choice(shapes).format("".join(list(words)[: chance.randrange(1, 10)]))
+        assert text.read(written.encode("cp1252")) == text.Decoded(written, "cp1252", is_certain=False)
 
 
 @given(st.text(st.characters(codec="utf-8", exclude_categories=["Cc"], exclude_characters="\ufeff")))

@@ -1,4 +1,5 @@
 import pytest
+from django.core.files.uploadedfile import SimpleUploadedFile
 
 from jobs.fields import exactly
 from tests.files.folders import Folder
@@ -113,7 +114,40 @@ def test_each_change_on_the_cluster_is_asked_about_and_what_was_typed_stays(fold
         assert (editor.content, editor.file.read_bytes()) == ("mine", theirs)
     editor.send("mine")
     assert editor.file.read_bytes() == b"mine"
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-8", "café\n"), ("utf-16", "café\n"), ("gbk", CHINESE)])
+def test_a_file_that_was_deleted_while_open_is_made_again_after_asking(folder, encoding, line):
+    editor = Editor(folder, line.encode(encoding))
     editor.file.unlink()
-    editor.send("more")
-    assert "does not exist" in editor.refusal
-    assert editor.content == "more"
+    editor.send(f"{line}more")
+    assert "Save again to make it anew" in editor.refusal
+    assert not editor.file.exists()
+    editor.send(editor.content)
+    assert editor.file.read_bytes() == f"{line}more".encode(encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32-be"])
+def test_a_big_endian_file_keeps_its_mark_and_its_order(folder, encoding):
+    editor = Editor(folder, "\ufeffcafé\n".encode(encoding))
+    editor.send(f"{editor.content}thé\n")
+    assert editor.file.read_bytes() == "\ufeffcafé\nthé\n".encode(encoding)
+
+
+def test_a_guess_is_shown_beside_the_western_reading_and_the_preview_names_its_own(folder):
+    editor = Editor(folder, "训练模型并保存结果\n".encode("gbk"))
+    assert "Where it has “训练模型并保存结果”, Western text would have “ÑµÁ·" in editor.page.text
+    assert "is shown as Western (Windows-1252)" in folder.get("entry/", "a.txt").text
+    assert "Western text would have" not in Editor(folder, "un café\n".encode("cp1252")).page.text
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_script_with_a_pasted_dash_opens_as_it_was_written_and_a_guess_is_named(folder, encoding):
+    script = "#!/bin/bash\n#SBATCH –gres=gpu:1\n"
+    (folder.path / "job.sh").write_bytes(saved := script.encode(encoding))
+    for page in (
+        folder.client.get("/jobs/paste/", {"file": str(folder.path / "job.sh")}),
+        folder.client.post("/jobs/paste/", {"open": "1", "upload": SimpleUploadedFile("job.sh", saved)}),
+    ):
+        assert page.context["form"]["script"].value() == script
+        assert ("was read as Western" in page.text) == (encoding == "cp1252")

@@ -17,6 +17,7 @@ from clusters.site import Cluster
 from core import once
 from jobs.fields import exactly
 from jobs.models import Job
+from jobs.script_form import warn_of_a_guessed_upload
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, Unavailable
 from workloads import asks, on_slurm, presets, publishing, sharing, uploads
@@ -84,6 +85,7 @@ def publish(request: Request) -> HttpResponse:
         return _page(request, "workloads/publish.html", form, cluster)
     given = form.cleaned_data
     if given["upload"] is not None or "open" in request.POST:
+        warn_of_a_guessed_upload(request)
         return _editor(request, cluster, given["upload"] or given["script"], given["account"])
     asked: dict[str, Any] = {
         "user": request.user,
