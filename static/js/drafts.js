@@ -5,23 +5,12 @@ const PREFIX = "draft:";
 const HOUR = 3_600_000;
 const LIFETIME = { unsent: 7 * 24 * HOUR, sent: 12 * HOUR };
 const MOST_OFFERED = 3;
-const NEVER_KEPT = /^(_|csrfmiddlewaretoken$)|password|secret|token/i;
 const NOT_TYPED = ["hidden", "file", "password", "submit", "button", "reset", "image"];
 const TICKED = ["checkbox", "radio"];
-// Each pattern's first group is what comes before the secret.
-const SECRETS = [
-  /()-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY[\s\S]*?(?:-----END [A-Z0-9 ]{0,30}-----|$)/g,
-  /()PuTTY-User-Key-File[\s\S]*/g,
-  /()\b(?:gpp_|whsec_|hf_|gh[pousr]_|github_pat_|glpat-|nvapi-|sk-|xox[abp]-|AKIA|eyJ)[\w+/=.-]{16,}/g,
-  /(^|[^\w+/])(?=[A-Za-z+/]{0,59}\d)(?=[a-z\d+/]{0,59}[A-Z])[A-Za-z\d+/]{60,}=*(?:\r?\n[A-Za-z\d+/]+=*$)*/gm,
-  /(:\/\/[^\s/:@]{0,100}:)[^\s/@$][^\s/@]{0,200}(?=@)/g,
-  /(\b(?:Bearer|Basic) +)(?=[\w+/=.-]{0,40}\d)[\w+/=.-]{8,}/g,
-  /((?:pass(?:word|wd|phrase)|secret|token|(?:api|access|secret)[_-]?key)["']?[ \t]{0,9}[=:][ \t]{0,9}(["']))(?![$<[{])[^"'\n]{4,}/gi,
-  /((?:PASS(?:WORD|WD|PHRASE)?|SECRET|TOKEN|_KEY)(?:=|[ \t]{0,9}[=:] ))(?![$"'])[^\s(]+(?!\S)/g,
-  /(--?(?:password|passwd|secret|token|api[_-]?key)[= ]["']?|\bpassword(?: is|:| ?=) ?|\bwandb login )(?![$-])[^\s("']+(?![^\s"'])/gi,
-];
 
 const notices = document.getElementById("draft-notices"); // Only on the pages of someone who is signed in.
+// The history cannot take a note for a page that a POST drew: Back and Reload would then ask for it with a GET.
+const canNote = notices?.dataset.method === "GET";
 const [visit] = performance.getEntriesByType("navigation");
 const encode = (value) => new TextEncoder().encode(JSON.stringify(value));
 const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
@@ -46,7 +35,8 @@ async function openStore(forms, isBack) {
   return answer && !isAnothers ? Store.open(answer.key) : null;
 }
 
-// One person's drafts. A record has a time, a mark for "sent", the hash of how its form began, and encrypted values.
+// One person's drafts. A record has a time, marks for "sent" and "accepted", the hash of how its form began, and
+// encrypted values. A sent one that was not accepted came back in a page with a form, whose draft has taken its place.
 class Store {
   static async open(secret) {
     const raw = await crypto.subtle.digest("SHA-256", encode(["encrypt", secret]));
@@ -63,8 +53,8 @@ class Store {
     for (const record of Store.records().filter(isMeant)) localStorage.removeItem(record.name);
   }
 
-  static markSent(name) {
-    if (localStorage[name]) localStorage[name] = JSON.stringify({ ...JSON.parse(localStorage[name]), isSent: 1 });
+  static markSent(name, isAccepted) {
+    if (localStorage[name]) localStorage[name] = JSON.stringify({ ...JSON.parse(localStorage[name]), isSent: 1, isAccepted });
   }
 
   async hash(value) {
@@ -90,7 +80,7 @@ class Store {
 }
 
 function fieldsOf(form) {
-  const isKept = (field) => field.name && !field.disabled && !field.readOnly && !NEVER_KEPT.test(field.name);
+  const isKept = (field) => field.name && !field.disabled && !field.readOnly && !field.name.startsWith("_");
   const isTyped = (field) => "editorText" in field || (field.matches("input, select, textarea") && !NOT_TYPED.includes(field.type));
   return [...form.elements].filter((field) => isKept(field) && isTyped(field));
 }
@@ -125,10 +115,11 @@ function setValues(form, name, values) {
   return true;
 }
 
-function withoutSecrets(values) {
-  const censor = (text) => SECRETS.reduce((rest, pattern) => rest.replace(pattern, "$1[not kept]"), text);
-  const kept = Object.fromEntries(Object.entries(values).map(([name, texts]) => [name, texts.map(censor)]));
-  return { values: kept, isCensored: !isSame(kept, values) };
+// Resolves to a function that gives the lock back, or to null if another page holds it.
+function lock(name) {
+  return new Promise((resolve) => {
+    navigator.locks.request(name, { ifAvailable: true }, (held) => (held ? new Promise(resolve) : resolve(null)));
+  });
 }
 
 function showNotice(facts, at) {
@@ -163,30 +154,46 @@ class KeptForm {
     const identity = [target.pathname, target.search, form.getAttribute("id") ?? Object.keys(atFirst)[0]];
     this.prefix = `${PREFIX}${await this.store.hash(identity)}:`;
     this.began = await this.store.hash(atFirst);
-    this.name = this.prefix + crypto.randomUUID();
-    for (const name of this.earlier) if (name.startsWith(this.prefix)) Store.markSent(name); // This page takes its place.
+    const before = history.state?.[this.prefix];
+    const isBack = visit.type === "back_forward";
+    // Back may fetch the form anew. With its first key it is still the same form, on which the portal acts once.
+    if (isBack && before?.once) form.elements._once.value = before.once;
+    await this.useName(this.prefix + crypto.randomUUID());
+    for (const name of this.earlier) if (name.startsWith(this.prefix)) Store.markSent(name, false);
     const records = Store.records(this.prefix);
-    const fitting = records.filter(({ began }) => began === this.began);
-    // What has been sent comes back only with Back.
-    const own = visit.type === "back_forward" ? (fitting[0] ?? records[0]) : fitting.find(({ isSent }) => !isSent);
+    const inOtherTabs = (await navigator.locks.query()).held.map(({ name }) => name);
+    const free = records.filter(({ name }) => !inOtherTabs.includes(name));
+    // What has been sent comes back only with Back, to the page where it was typed.
+    const own = free.find(({ name, isSent }) => name === before?.name && (isBack || !isSent))
+      ?? free.find(({ began, isSent }) => began === this.began && (!isSent || (isBack && !canNote)));
     const others = records.filter((record) => record !== own && !record.isSent).slice(0, MOST_OFFERED);
     for (const record of own ? [own, ...others] : others) {
       const draft = await this.store.read(record);
       const now = valuesOf(form);
       const isOwn = record === own && record.began === this.began;
       if (isSame({ ...now, ...draft.values }, now)) {
-        if (isOwn) this.name = record.name;
-      } else if (isOwn && !draft.isCensored && isSame(now, atFirst)) this.restore(record, draft);
-      else this.offer(record, draft);
+        if (isOwn) await this.useName(record.name);
+      } else if (isOwn && isSame(now, atFirst)) await this.restore(record, draft);
+      else this.offer(record, draft, free.includes(record));
     }
   }
 
-  restore(record, draft) {
-    this.name = record.name;
+  // One page at a time writes to a record. If another has this one, a new one is begun.
+  async useName(name) {
+    this.unlock?.();
+    this.unlock = await lock(name);
+    if (!this.unlock) return this.useName(this.prefix + crypto.randomUUID());
+    this.name = name;
+    const note = { name, once: this.form.elements._once?.value };
+    if (canNote) history.replaceState({ ...history.state, [this.prefix]: note }, "");
+  }
+
+  async restore(record, draft) {
+    await this.useName(record.name);
     this.fill(draft.values);
     const files = this.form.querySelector('[type="file"]');
     this.notice?.remove();
-    this.notice = showNotice({ restored: true, kept: true, censored: draft.isCensored, files }, record.at);
+    this.notice = showNotice({ restored: true, kept: true, sent: record.isAccepted, files }, record.at);
     this.notice.querySelector("[data-discard]").addEventListener("click", () => {
       this.fill(this.atFirst);
       localStorage.removeItem(this.name);
@@ -194,14 +201,16 @@ class KeptForm {
     });
   }
 
-  offer(record, draft) {
-    const notice = showNotice({ offered: true, kept: true, differs: record.began !== this.began, censored: draft.isCensored }, record.at);
+  offer(record, draft, isFree) {
+    const notice = showNotice({ offered: true, kept: isFree, open: !isFree, sent: record.isAccepted, differs: record.began !== this.began }, record.at);
     notice.querySelector("[data-restore]").addEventListener("click", () => {
       notice.remove();
-      this.restore(record, draft); // Under the draft's name, so that anything typed here since stays a draft too.
+      // Under the draft's name, so that anything typed here since stays a draft too.
+      this.ready = this.ready.then(() => this.restore(record, draft));
+      this.isSaveWaiting = false;
       this.save();
     });
-    notice.querySelector("[data-discard]").addEventListener("click", () => {
+    notice.querySelector("[data-discard]")?.addEventListener("click", () => {
       localStorage.removeItem(record.name);
       notice.remove();
     });
@@ -226,7 +235,7 @@ class KeptForm {
       const entries = Object.entries({ ...valuesOf(this.form), ...this.waiting });
       const changed = entries.filter(([name, list]) => this.earlier.length || !isSame(list, this.atFirst[name]));
       if (!changed.length) return localStorage.removeItem(this.name);
-      await this.store.write(this.name, this.began, withoutSecrets(Object.fromEntries(changed))).catch(() => {
+      await this.store.write(this.name, this.began, { values: Object.fromEntries(changed) }).catch(() => {
         this.warning ??= showNotice({ full: true });
       });
     });
@@ -242,7 +251,7 @@ function settleLastSubmit(hasForms) {
   if (!last || !notices || type !== "navigate" || document.referrer !== last.page) return [];
   if (!redirectCount && hasForms) return last.names;
   const isRefused = document.querySelector('main > .notice.error[role="status"]'); // A view's error message.
-  if (!isRefused && (redirectCount || responseStatus === 200)) last.names.forEach(Store.markSent);
+  if (!isRefused && (redirectCount || responseStatus === 200)) for (const name of last.names) Store.markSent(name, true);
   return [];
 }
 
@@ -265,10 +274,13 @@ function start() {
   });
   // The page is still here, so that submit was a download.
   addEventListener("click", ({ target }) => target.closest("a") && sessionStorage.removeItem("submitted"));
+  // A page that holds a lock cannot be kept for Back.
+  addEventListener("pagehide", () => kept.forEach(({ unlock }) => unlock?.()));
   addEventListener("pageshow", ({ persisted }) => {
     if (!persisted) return;
     sessionStorage.removeItem("submitted");
     openStore(forms, true);
+    for (const each of kept) each.ready = each.ready.then(() => each.store && each.useName(each.name));
   });
 }
 

@@ -9,15 +9,11 @@ from tests.support import eventually
 from tests.support.running import click, look, menu
 
 JOB_PAGE = re.compile(r"/jobs/[0-9a-f-]{36}/")
-SECRETS = {
-    "export HF_TOKEN=": "abcdefgh12",
-    "curl -H 'Authorization: Bearer ": "gpp_0123456789abcdefghij",
-    'login(password="': "correct horse",
-    "git clone https://ada:": "hunter2@example.org",
-    "mysql --password=": "swordfish",
-    "": "-----BEGIN OPENSSH PRIVATE KEY-----\nb3BlbnNzaC1rZXktdjEA\n-----END OPENSSH PRIVATE KEY-----",
-}
-HARMLESS = 'max_tokens = 100\npad_token = "<pad>"\npassword = getpass()\nexport HF_TOKEN=$(cat ~/hf)\n'
+PROGRAM = """DATA = "/scratch/datasets/ImageNet2012/ILSVRC/Data/CLSLOC/train/n01440764/images"
+SORT_KEY = 3
+eos_token = "endoftext"
+password = getpass()
+"""
 
 
 @pytest.fixture
@@ -119,14 +115,14 @@ def test_a_draft_outlasts_an_expired_sign_in_and_is_only_its_owners(ada, portal)
     page.wait_for_url(re.compile("login"))
 
 
-def test_the_editor_keeps_a_draft_but_no_secret_and_asks_when_the_file_has_changed(ada, portal):
+def test_the_editor_keeps_a_draft_whole_and_asks_when_the_file_has_changed(ada, portal):
     page = ada
     menu(page, "Files")
-    page.get_by_label("New file").fill("a.py")
+    page.get_by_label("New file").fill("token.py")
     click(page, "Make file")
     expect(editor(page, "Content")).to_be_visible()
-    url, file = page.url, next((portal.folder / "data").rglob("a.py"))
-    write(page, "Content", HARMLESS)
+    url, file = page.url, next((portal.folder / "data").rglob("token.py"))
+    write(page, "Content", PROGRAM)
     click(page, "Back to the folder", "link")
     page.goto(url)
     expect(editor(page, "Content")).to_contain_text("getpass()")
@@ -139,12 +135,90 @@ def test_the_editor_keeps_a_draft_but_no_secret_and_asks_when_the_file_has_chang
     click(page, "Put it back")
     click(page, "Save")
     expect(page.get_by_text("Saved.")).to_be_visible()
-    assert file.read_text() == HARMLESS
+    assert file.read_text() == PROGRAM
 
-    write(page, "Content", "\n".join(["mine", *(before + secret for before, secret in SECRETS.items()), "end"]))
-    page.reload()
-    expect(page.locator(".draft")).to_contain_text("was not kept")
-    click(page, "Put it back")
-    kept = editor(page, "Content").inner_text().splitlines()
-    assert [line.partition("[not kept]")[0] for line in kept] == ["mine", *SECRETS, "end"]
-    assert not any(secret[:7] in "".join(kept) for secret in SECRETS.values())
+    write(page, "Content", "mine")
+    file.unlink()
+    click(page, "Save")
+    expect(page.get_by_role("alert")).to_contain_text("has been deleted")
+    look(page, "editor-deleted")
+    click(page, "Save")
+    expect(page.get_by_text("Saved.")).to_be_visible()
+    assert file.read_text() == "mine"
+
+
+def test_each_tab_and_each_page_of_the_history_has_its_own_draft_and_back_sends_nothing_twice(portal, chromium):
+    portal.serve()
+    context, api = chromium.new_context(), portal.api("ada")
+    first, second = context.new_page(), context.new_page()
+    first.goto(portal.last_line("link", "ada"))
+    menu(first, "New job")
+    write(first, "Command", "echo long work")
+    second.goto(first.url)
+    expect(second.locator(".draft")).to_contain_text("still open in another tab")
+    expect(second.get_by_label("Command")).to_have_value("")
+    look(second, "draft-in-another-tab")
+    click(second, "Put it back")
+    expect(second.get_by_label("Command")).to_have_value("echo long work")
+    for command in ("sleep 301", "sleep 302"):
+        write(second, "Command", command)
+        expect(second.locator("#script")).to_contain_text(command)
+        click(second, "Submit job")
+        second.wait_for_url(JOB_PAGE)
+        menu(second, "New job")
+        expect(second.locator(".draft")).to_contain_text("another tab")
+
+    second.evaluate("() => history.go(-4)")
+    expect(second.get_by_label("Command")).to_have_value("sleep 301")
+    expect(second.locator(".draft").first).to_contain_text("You have sent this already")
+    click(second, "Submit job")
+    expect(second.get_by_text("That form had been sent already")).to_be_visible()
+    assert api.get("jobs").json()["count"] == 2
+    api.post("jobs/cancel")
+
+    menu(first, "Home")
+    menu(first, "New job")
+    expect(first.get_by_label("Command")).to_have_value("echo long work")
+
+
+def leave_and_return(page, name):
+    """Check that the form would send the same again, and return what that is."""
+    fields = "() => [...new FormData(document.querySelector('main form[method=post]'))].filter(([, v]) => !v.name)"
+    sent = lambda: [each for each in page.evaluate(fields) if not each[0].startswith(("_", "csrf"))]  # noqa: E731
+    url, before = page.url, sent()
+    menu(page, "Home")
+    page.goto(url)
+    expect(page.locator(".draft")).to_contain_text("has been put back")
+    look(page, f"draft-{name}")
+    assert sent() == before
+
+
+def test_the_forms_for_ray_yaml_a_session_and_access_come_back_whole(ray, portal, page):
+    trial = '[[clusters]]\nname = "trial"\ntransport = "local"\n'
+    portal.env |= portal.write_site(trial + ray.site_text())
+    portal.serve()
+    page.goto(portal.last_line("link", "ada", "--create"))
+    expect(page.get_by_text("1 of 1 cards free").first).to_be_visible()
+
+    page.goto(f"{portal.url}/workloads/new/?cluster=ray")
+    page.get_by_label("No GPU").check(force=True)
+    page.get_by_label("Spread my Ray tasks").check()
+    page.locator("[name=variables]").fill("HF_TOKEN=abcdefgh12")
+    write(page, "Its text", PROGRAM)
+    write(page, "Command", "python main.py")
+    leave_and_return(page, "ray")
+    expect(page.locator("#script")).to_contain_text("used_by: tasks")
+
+    page.goto(f"{portal.url}/workloads/publish/?cluster=ray")
+    write(page, "YAML", "entrypoint: python main.py\nenv: {SORT_KEY: loss}\n")
+    leave_and_return(page, "yaml")
+
+    page.goto(f"{portal.url}/sessions/new/terminal/?cluster=trial")
+    page.locator("#gpus-2").check(force=True)
+    write(page, "Working folder", "~/thesis")
+    leave_and_return(page, "session")
+
+    page.goto(f"{portal.url}/access/ask/project/")
+    page.get_by_label("GPUs at once").fill("2")
+    write(page, "Project title", "Protein folding")
+    leave_and_return(page, "access")
