@@ -115,10 +115,11 @@ TASKS: dict[str, Callable[..., None]] = {
     "release_held_jobs": holding.release,
     "copy_logs": copy_logs,
     "copy_logs_of": log_copying.copy_due,
+    "copy_log": log_copying.copy_if_due,
     "tidy": operations.daily,
 }
 # How many calls one person may have running on one cluster, in one worker. Of other tasks, they may have one.
-AT_ONCE = {"run_errand": 4, "cancel_job": 4, "look_at_session": 4, "provision": provisioning.MAX_AT_ONCE}
+AT_ONCE = {"run_errand": 4, "cancel_job": 4, "copy_log": 4, "look_at_session": 4, "provision": provisioning.MAX_AT_ONCE}
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,

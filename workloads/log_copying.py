@@ -11,10 +11,12 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from clusters import connections, snapshots
+from clusters.dispatch import enqueue
 from clusters.errands import by_a_worker
-from core import clock
+from core import clock, leases
 from jobs.models import Job
 from schedulers.errors import Refused, SchedulerError, Unavailable
+from schedulers.https import Json
 from schedulers.shell.files import Chunk
 from schedulers.types import State
 from workloads import log_store
@@ -25,13 +27,14 @@ logger = logging.getLogger(__name__)
 EVERY_SECONDS = 5
 WATCHED_EVERY_SECONDS = 1
 PAUSES_PER_TRY = 10  # A log that is slow to read, as a long one on Ray is, waits this many times as long.
-LONGEST_TRY_SECONDS = 60
+STORE_EVERY_SECONDS = 10  # During one try.
+PAGE_WAIT_SECONDS, WORKER_WAIT_SECONDS = 5, 3600  # For another worker that is copying the same log.
 GIVE_UP = timedelta(days=7)  # After its end. Kubernetes has then removed the Job.
 PATIENCE = timedelta(minutes=2)  # After its end, for the last lines. A diagnosis then makes do with what was copied.
 
 
 def copy_due(cluster_name: str) -> None:
-    """The periodic task."""
+    """The periodic task. Each log gets a task in its owner's name, so a slow one holds up nobody else."""
     cluster = settings.SITE.cluster(cluster_name)
     if cluster is None or snapshots.state(cluster).error:
         return
@@ -41,17 +44,21 @@ def copy_due(cluster_name: str) -> None:
     unfinished = jobs.exclude(remote_id="").exclude(log_copy__is_complete=True)
     for job in unfinished.for_lists().select_related("log_copy").order_by(F("ended_at").desc(nulls_first=True)):
         if _is_due(job, getattr(job, "log_copy", None), EVERY_SECONDS):
-            try:
-                catch_up(job)
-            except SchedulerError as error:
-                logger.warning("The log of job %s was not copied: %s", job.pk, error)
+            enqueue("copy_log", cluster_name, job.login, job.pk)
+
+
+def copy_if_due(_cluster_name: str, _login: str, job_id: str) -> None:
+    for job in Job.objects.for_lists().filter(pk=job_id):
+        try:
+            _copy_alone(job, every_seconds=EVERY_SECONDS, wait_seconds=0)
+        except SchedulerError as error:
+            logger.warning("The log of job %s was not copied: %s", job.pk, error)
 
 
 def catch_up(job: Job) -> None:
     """Copy what is new. For workers. Raises SchedulerError."""
-    while not (copy := LogCopy.objects.get_or_create(job=job)[0]).is_complete:
-        if _copy_once(job, copy) or not job.is_final:
-            return
+    if not _copy_alone(job, every_seconds=None, wait_seconds=WORKER_WAIT_SECONDS):
+        raise _still_copying()
 
 
 def read(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
@@ -80,7 +87,13 @@ def read_as_worker(job: Job, offset: int, length: int, follow: bool) -> Chunk | 
 
 @by_a_worker
 def catch_up_log(_cluster_name: str, job_id: str) -> None:
-    catch_up(Job.objects.for_lists().get(pk=job_id))
+    job = Job.objects.for_lists().get(pk=job_id)
+    if not _copy_alone(job, every_seconds=WATCHED_EVERY_SECONDS, wait_seconds=PAGE_WAIT_SECONDS) and job.is_final:
+        raise _still_copying()
+
+
+def _still_copying() -> Unavailable:
+    return Unavailable(_("The log is still being copied from the cluster. Try again in a minute."))
 
 
 def _copy_of(job: Job) -> LogCopy | None:
@@ -103,26 +116,44 @@ def _is_due(job: Job, copy: LogCopy | None, seconds: float) -> bool:
     return clock.age(copy.tried_at).total_seconds() >= pause
 
 
-def _copy_once(job: Job, copy: LogCopy) -> bool:
-    """Return False if another worker added to the copy meanwhile, or if there is more than one try could read."""
+def _copy_alone(job: Job, *, every_seconds: float | None, wait_seconds: float) -> bool:
+    """Return False if another worker is still copying it. With `every_seconds`, it is copied only if that is due."""
+    with leases.hold(f"log of {job.pk}", wait_seconds=wait_seconds) as is_ours:
+        if is_ours:
+            copy = LogCopy.objects.get_or_create(job=job)[0]
+            if not copy.is_complete and (every_seconds is None or _is_due(job, copy, every_seconds)):
+                _copy(job, copy)
+        return is_ours
+
+
+def _copy(job: Job, copy: LogCopy) -> None:
+    """Read to the end however long it takes, since on Ray another try would have to download it all again."""
     if job.config is None:
         raise Unavailable(_("The worker does not know this cluster. Tell an admin to restart it."))
-    began, addition, place, is_whole = time.monotonic(), log_store.Addition(copy.size), copy.place, True
-    row = LogCopy.objects.filter(pk=copy.pk, size=copy.size, is_complete=False)
+    began = stored_at = time.monotonic()
+    addition, place = log_store.Addition(copy.size), copy.place
     try:
         for data, after in connections.service(job.config).new_output(job.remote_id, as_user=job.login, place=place):
             addition.add(data)
             place = after
-            if not (is_whole := time.monotonic() - began < LONGEST_TRY_SECONDS):
-                break
+            if time.monotonic() - stored_at >= STORE_EVERY_SECONDS:
+                _store(copy, addition, place, began)
+                addition, stored_at = log_store.Addition(copy.size), time.monotonic()
     except SchedulerError:
-        row.update(tried_at=timezone.now(), seconds=time.monotonic() - began, failures=min(copy.failures + 1, 100))
+        _store(copy, addition, place, began, failures=min(copy.failures + 1, 100))
         raise
-    marks = {"tried_at": timezone.now(), "seconds": time.monotonic() - began, "failures": 0}
-    with transaction.atomic():
-        if not row.update(size=addition.size, place=place, is_complete=job.is_final and is_whole, **marks):
-            return False
-        addition.store(copy)
+    _store(copy, addition, place, began, failures=0, is_complete=job.is_final)
     if job.is_final:
         log_store.make_room(job.owner_id)
-    return is_whole
+
+
+@transaction.atomic
+def _store(copy: LogCopy, addition: log_store.Addition, place: Json, began: float, **marks: int) -> None:
+    """Raises Unavailable if the copy was dropped meanwhile, or added to by a worker that took over the lease."""
+    row = LogCopy.objects.filter(pk=copy.pk, size=copy.size, is_complete=False)
+    if not row.update(
+        size=addition.size, place=place, tried_at=timezone.now(), seconds=time.monotonic() - began, **marks
+    ):
+        raise _still_copying()
+    addition.store(copy)
+    copy.size = addition.size

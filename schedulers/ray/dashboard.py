@@ -13,6 +13,7 @@ from schedulers.types import Node
 
 _MOST_LISTED = 10_000  # Ray's own limit.
 _IDS_PER_CALL = 100
+_LONGEST_DOWNLOAD_SECONDS = 3600  # Unless it is told, Ray cuts a log off after 30 s.
 _SUPERVISOR = "_ray_internal_job_actor_"
 
 
@@ -91,7 +92,8 @@ class Dashboard:
     def log(self, job: Json) -> Iterator[bytes]:
         """Yield the file's own bytes. The Jobs API's route would send them as JSON text, where offsets do not hold."""
         file = {"node_id": job["driver_node_id"], "filename": f"job-driver-{job['submission_id']}.log", "lines": -1}
-        with self._client.stream("GET", "/api/v0/logs/file", params=file) as response:
+        params = file | {"timeout": _LONGEST_DOWNLOAD_SECONDS}
+        with self._client.stream("GET", "/api/v0/logs/file", params=params) as response:
             if not response.is_success:
                 raise Unavailable(f"Ray could not read the log (HTTP {response.status_code}). Its node may be gone.")
             yield from response.iter_bytes()

@@ -1,18 +1,24 @@
 """The portal's copies of Ray and Kubernetes logs."""
 
+import threading
+import time
 from datetime import timedelta
 
 import pytest
 from asgiref.sync import async_to_sync
 from django.utils import timezone
 
+from clusters import dispatch
 from jobs import logs
 from jobs.models import Job
-from schedulers.errors import Refused
+from schedulers.errors import Refused, Unavailable
 from schedulers.kubernetes.logs import RESTARTED, ROTATED
+from schedulers.ray import dashboard
+from schedulers.ray.dashboard import Dashboard
 from tests.support import eventually
 from tests.support.people import configure
 from tests.workloads.test_grants import run, until
+from workers.lanes import Lanes
 from workloads import log_copying, log_store, upkeep
 from workloads.models import LogBlock, LogCopy
 from workloads.publishing import publish
@@ -23,6 +29,7 @@ POD = "{apiVersion: v1, kind: Pod, spec: {restartPolicy: OnFailure, containers: 
 def copy_now(app):
     LogCopy.objects.update(tried_at=timezone.now() - timedelta(minutes=1))
     log_copying.copy_due(app.cluster.name)
+    app.work()
 
 
 def downloaded(app, job):
@@ -77,6 +84,50 @@ def test_a_ray_log_outlives_rays_record_of_the_job(app, ray):
     ray.direct.delete(f"/api/jobs/gpu-portal-{job.remote_id}").raise_for_status()  # As a restart would.
     copy_now(app)
     assert downloaded(app, job).endswith(b"\n1\n2\n3\n")
+
+
+def test_a_slow_ray_log_is_downloaded_once_and_holds_up_no_other(app, ray, monkeypatch):
+    app.use_clusters(ray.site_text())
+    long = run(app, app.user("alice"), command=["sh", "-c", "yes | head -c 40000000; echo The end"])
+    short = run(app, app.user("bob"), command=["echo", "Done"])
+    short, long = (until(app, job, state="completed", examine_at=None) for job in (short, long))
+    LogCopy.objects.all().delete()
+    Job.objects.filter(pk=long.pk).update(ended_at=timezone.now())  # So it comes first.
+    download, downloads, go_on = Dashboard.log, [], threading.Event()
+
+    def stalling(self, job):
+        pieces = download(self, job)
+        if job["submission_id"].endswith(long.remote_id):
+            downloads.append(job)
+            yield next(pieces)
+            go_on.wait(120)
+            monkeypatch.setattr(log_copying, "STORE_EVERY_SECONDS", 0.2)
+        yield from pieces
+
+    monkeypatch.setattr(Dashboard, "log", stalling)
+    monkeypatch.setattr(log_copying, "STORE_EVERY_SECONDS", 0)
+    dispatch.use((lanes := Lanes(4)).send)
+    try:
+        lanes.send("copy_logs_of", (app.cluster.name,))
+        eventually(LogCopy.objects.filter(job=short, is_complete=True).exists)
+        eventually(LogCopy.objects.filter(job=long, size__gt=0, is_complete=False).exists)
+        lanes.send("copy_logs_of", (app.cluster.name,))
+        time.sleep(1)  # For the second task to find the log taken.
+        go_on.set()
+        eventually(LogCopy.objects.filter(job=long, is_complete=True).exists)
+    finally:
+        go_on.set()
+        lanes.close(30)
+    assert len(downloads) == 1
+    assert downloaded(app, long).endswith(b"y\n" * 7_000_000 + b"The end\n")
+
+    # Ray cuts a download off after the time that the portal gives it, and that must not pass for the log's end.
+    monkeypatch.setattr(dashboard, "_LONGEST_DOWNLOAD_SECONDS", 1)
+    pieces = download(Dashboard(ray.endpoint), downloads[0])
+    next(pieces)
+    time.sleep(2)
+    with pytest.raises(Unavailable):
+        list(pieces)
 
 
 @pytest.fixture
