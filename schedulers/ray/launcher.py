@@ -1,7 +1,8 @@
 """Runs on the Ray cluster as each job's entry point, and runs the user's command there.
 
-It does what Ray's Jobs API does not: it keeps the time limit, gives programs back their execute bits, and lets tasks
-use the GPUs that their job holds. It is sent beside its settings, and needs only Python 3.9.
+It does what Ray's Jobs API does not: it keeps the time limit, gives programs back their execute bits, lets tasks use
+the GPUs that their job holds, and ends a job that waits for more. It is sent beside its settings, and needs only
+Python 3.9.
 """
 
 import json
@@ -15,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,9 @@ OUT_OF_TIME = 124
 GRACE_SECONDS = 10
 # Ray cannot stop a job that waits. It starts the entry point when the job's turn comes, and stops it a moment later.
 PAUSE_SECONDS = 1
+# Ray names what waits every 5 s. A program gets this long to give up a placement group that can never fit.
+CHECK_SECONDS, PATIENT_CHECKS = 10, 3
+_WAITING_GROUP = re.compile(r"can fulfill placement group requests \(detail=[^)]*\): (.*)")
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 # With these, a second Ray would look for the cluster's packages, write to its store or report to its autoscaler.
 _OF_THE_CLUSTER = re.compile(
@@ -38,6 +43,33 @@ class JobStart:
         pass
 
 
+class GroupWatch:
+    """Finds a placement group that is larger than the job's own Ray, for which Ray would wait for ever."""
+
+    def __init__(self, folder: str, resources: dict[str, int]) -> None:
+        self._log = Path(folder, "ray/session_latest/logs/monitor.log")
+        self._resources = resources
+        self._offset = self._times_seen = 0
+
+    def problem(self) -> str:
+        found = ""
+        for bundles in _WAITING_GROUP.findall(self._new_text()):
+            for name in self._resources.keys() & {"GPU", "CPU"}:
+                amounts = re.findall(rf"'{name}': ([0-9.]+)[^}}]*}}\*([0-9]+)", bundles)
+                asked, held = round(sum(float(each) * int(count) for each, count in amounts), 4), self._resources[name]
+                if asked > held:
+                    found = f"A Ray placement group asks for {asked:g} {name}s, and the job has {held}. It was ended."
+        self._times_seen = self._times_seen + 1 if found else 0
+        return found if self._times_seen >= PATIENT_CHECKS else ""
+
+    def _new_text(self) -> str:
+        with suppress(OSError), self._log.open("rb") as log:
+            log.seek(min(self._offset, log.seek(0, os.SEEK_END)))  # A rotated log, or a new Ray's, is shorter.
+            data, self._offset = log.read(), log.tell()
+            return data.decode(errors="replace")
+        return ""
+
+
 def main(command: str) -> int:
     began, settings = time.monotonic(), json.loads(Path(__file__).with_suffix(".json").read_bytes())
     environment = dict(os.environ)
@@ -50,11 +82,12 @@ def main(command: str) -> int:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     folder = tempfile.mkdtemp(prefix="ray-", dir="/tmp")  # Its path must be short, since Ray puts sockets in it.
     try:
+        deadline = began + (settings["seconds"] or math.inf)
         if settings["start_name"]:
             leave_out_launcher(environment)
-        else:
-            point_at_private_ray(environment, settings, folder)
-        return run(command, environment, settings["seconds"] and began + settings["seconds"])
+            return run(command, environment, deadline, lambda: "")
+        resources = point_at_private_ray(environment, settings, folder)
+        return run(command, environment, deadline, GroupWatch(folder, resources).problem)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
@@ -83,8 +116,8 @@ def leave_out_launcher(environment: dict[str, str]) -> None:
     environment[_JOB_CONFIG] = json.dumps(config)
 
 
-def point_at_private_ray(environment: dict[str, str], settings: dict[str, Any], folder: str) -> None:
-    """Make `ray.init()` start a Ray on what the job holds. The cluster's own would keep that from the job's tasks."""
+def point_at_private_ray(environment: dict[str, str], settings: dict[str, Any], folder: str) -> dict[str, int]:
+    """Make `ray.init()` start a Ray on what the job holds, and return that. The cluster's would keep it from tasks."""
     resources = {"GPU": math.ceil(settings["gpus"]), **dict.fromkeys(settings["labels"], 1)}
     if settings["cpus"]:
         resources["CPU"] = math.ceil(settings["cpus"])
@@ -95,21 +128,30 @@ def point_at_private_ray(environment: dict[str, str], settings: dict[str, Any], 
         RAY_OVERRIDE_RESOURCES=json.dumps(resources),
         RAY_TMPDIR=folder,
         RAY_USAGE_STATS_ENABLED="0",
+        # A task that can never fit then raises an error. The first setting does nothing without the second.
+        RAY_enable_infeasible_task_early_exit="true",
+        RAY_enable_autoscaler_v2="true",
+        RAY_SCHEDULER_EVENTS="0",  # That autoscaler tells the user to add nodes whenever a task waits for its turn.
     )
     if not settings["gpus"]:
         environment["CUDA_VISIBLE_DEVICES"] = ""
+    return resources
 
 
-def run(command: str, environment: dict[str, str], deadline: float) -> int:
-    child = subprocess.Popen(["/bin/sh", "-c", command], env=environment)
-    try:
-        return child.wait(deadline - time.monotonic() if deadline else None)
-    except subprocess.TimeoutExpired:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        os.killpg(0, signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):  # Ray kills whatever is left of the group.
-            child.wait(GRACE_SECONDS)
-        return OUT_OF_TIME
+def run(command: str, environment: dict[str, str], deadline: float, find_problem: Callable[[], str]) -> int:
+    child, problem = subprocess.Popen(["/bin/sh", "-c", command], env=environment), ""
+    while not problem and (left := deadline - time.monotonic()) > 0:
+        try:
+            return child.wait(min(left, CHECK_SECONDS))
+        except subprocess.TimeoutExpired:
+            problem = find_problem()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    os.killpg(0, signal.SIGTERM)
+    with suppress(subprocess.TimeoutExpired):  # Ray kills whatever is left of the group.
+        child.wait(GRACE_SECONDS)
+    if problem:
+        print(f"GPU Portal: {problem}", file=sys.stderr)
+    return 1 if problem else OUT_OF_TIME
 
 
 if __name__ == "__main__":

@@ -32,11 +32,14 @@ export PYTHONPATH=/opt/ray/packages${PYTHONPATH:+:$PYTHONPATH}
 export PYTHONHOME=/opt/ray LD_LIBRARY_PATH=/opt/ray/lib PATH=/opt/ray/apart/bin:$PATH
 export NETWORK RAY_enable_worker_prestart=0 PYTHONPYCACHEPREFIX=/var/tmp/ray-bytecode
 """
-# Calls the job's own Ray, with the job's token and with another.
+# Calls the job's own Ray, with the job's token, with another, and without TLS. Then asks it for too much.
 KNOCK = """
 knock() { python3 -m ray.scripts.scripts health-check --address="$RAY_ADDRESS" >/dev/null 2>&1; echo "$1: $?"; }
 knock "own token" & own=$!
-RAY_AUTH_TOKEN=another knock "other token" & wait $own $!
+RAY_AUTH_TOKEN=another knock "other token" & other=$!
+RAY_USE_TLS=0 knock "in the clear" & wait $own $other $!
+stat -c 'key folder: %a' "${RAY_TLS_SERVER_KEY%/*}"
+timeout 120 python3 -c 'import ray; ray.get(ray.remote(num_gpus=2)(lambda: 1).remote())' 2>&1 | grep -o '[A-Za-z]*Error'
 """
 TASK = """
 import ray
@@ -62,7 +65,7 @@ def ray_in_lab(lab):
     return "/opt/ray/apart"
 
 
-def test_ray_runs_on_both_nodes_and_only_for_its_token(app, lab, ray_in_lab):
+def test_ray_runs_on_both_nodes_and_only_for_its_token_and_key(app, lab, ray_in_lab):
     app.use(lab.site())
     alice = app.browser("alice")
     app.tick()
@@ -74,6 +77,10 @@ def test_ray_runs_on_both_nodes_and_only_for_its_token(app, lab, ray_in_lab):
     output = alice.get(f"/jobs/{job.pk}/log/stdout/").text
     assert sorted(re.findall(r"A worker on (\S+) has the GPU", output)) == ["gpu-1-vm", "gpu-2-vm"], output
     assert ("own token: 0" in output, "other token: 1" in output, job.state) == (True, True, "completed"), output
+    assert "in the clear: 1" in output
+    assert "key folder: 700" in output
+    assert "TaskUnschedulableError" in output
+    assert lab.run("ls -A ~ | grep ray-key || true", "alice") == ""
     assert lab.run("pgrep -u alice -f 'raylet|gcs_serve[r]' | wc -l; ls -d /tmp/ray-* 2>/dev/null || true") == "0"
 
 

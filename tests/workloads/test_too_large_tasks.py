@@ -1,0 +1,26 @@
+"""A Ray job whose code asks for more than the job holds ends with a diagnosis, long before its time limit."""
+
+from tests.workloads.test_grants import run, until
+
+PROGRAMS = {
+    "task": "ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())",
+    "group": "ray.get(ray.util.placement_group([{'CPU': 1}] * 2).ready())",
+    # Its second group fits the job, and waits for longer than a group that does not fit may.
+    "turns": (
+        "first, second = (ray.util.placement_group([{'CPU': 1}]) for _ in range(2)); "
+        "ray.wait([first.ready(), second.ready()], num_returns=2, timeout=41)"
+    ),
+}
+
+
+def test_what_can_never_fit_ends_its_job_and_what_waits_its_turn_does_not(app, ray):
+    app.use_clusters(ray.site_text())
+    jobs = {
+        name: run(app, app.user("alice"), command=["python", "-c", f"import ray; ray.init(); {code}"], cpus=1, gpus=0)
+        for name, code in PROGRAMS.items()
+    }
+    app.until(jobs.pop("turns"), "completed", seconds=240)
+    for name, evidence in {"task": "GPU: 1", "group": "asks for 2 CPUs, and the job has 1"}.items():
+        job = until(app, jobs[name], state="failed", examine_at=None)
+        assert job.diagnosis["cause"] == "ray-task-too-large"
+        assert evidence in job.diagnosis["evidence"][-1]
