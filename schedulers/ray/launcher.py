@@ -47,7 +47,7 @@ class GroupWatch:
     """Finds a placement group that is larger than the job's own Ray, for which Ray would wait for ever."""
 
     def __init__(self, folder: str, resources: dict[str, int]) -> None:
-        self._log = Path(folder, "ray/session_latest/logs/monitor.log")
+        self._log = Path(folder, "ray/session_latest/logs/events/event_AUTOSCALER.log")
         self._resources = resources
         self._offset = self._times_seen = 0
 
