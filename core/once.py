@@ -100,12 +100,8 @@ def _sent_form(request: HttpRequest) -> SentForm | None:
 
 
 def _digest(request: HttpRequest) -> str:
-    """It is keyed, so that a password among the fields cannot be guessed from it.
-
-    A field whose name starts with an underscore is the page's own, and may change between two clicks.
-    """
-    typed = sorted(each for each in request.POST.lists() if not each[0].startswith(("_", "csrfmiddlewaretoken")))
-    fields = (request.user.pk, request.POST[FIELD], typed)
+    """It is keyed, so that a password among the fields cannot be guessed from it."""
+    fields = (request.user.pk, request.POST[FIELD], sorted(unchanged.typed(request)))
     files = []
     for name, uploads in sorted(request.FILES.lists()):
         for upload in uploads:

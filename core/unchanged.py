@@ -38,8 +38,13 @@ def posted(request: HttpRequest) -> list[Seen]:
         raise BadRequest("The form is damaged. Open its page again.") from error
 
 
+def typed(request: HttpRequest) -> list[tuple[str, list[str]]]:
+    """Return a form's fields. One whose name starts with an underscore is the page's own, and is left out."""
+    return [each for each in request.POST.lists() if not each[0].startswith(("_", "csrfmiddlewaretoken"))]
+
+
 def refuse_stale(request: HttpRequest, records: list[Seen]) -> HttpResponseBase | None:
-    """A record that is gone is left to the view. The page names no value, since its reader may have lost the right."""
+    """A record that is gone is left to the view. The page shows no stored value, which its reader may no longer see."""
     changed = []
     for seen in records:
         record = apps.get_model(seen.model)._default_manager.filter(pk=seen.pk).first()
@@ -50,6 +55,7 @@ def refuse_stale(request: HttpRequest, records: list[Seen]) -> HttpResponseBase 
     page = request.headers.get("Referer", "")
     context = {
         "changed": list(dict.fromkeys(changed)),
+        "sent": [(name.replace("_", " "), ", ".join(values)) for name, values in typed(request) if any(values)],
         "page": page if url_has_allowed_host_and_scheme(page, request.get_host()) else "",
     }
     return render(request, "core/stale.html", context, status=409)

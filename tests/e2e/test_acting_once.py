@@ -26,6 +26,8 @@ def test_double_clicks_reloads_stale_forms_and_back(portal, page):
     expect(other.get_by_role("navigation", name="Main")).to_contain_text("Ada King")
     click(page, "Save")
     expect(page.get_by_text("this was changed: name")).to_be_visible()
+    page.get_by_text("What you sent").click()
+    expect(page.get_by_text("Ada Lovelace")).to_be_visible()
     look(page, "stale-form", with_axe=True)
     click(page, "Open the form again", "link")
     expect(page.get_by_label("Full name")).to_have_value("Ada King")
