@@ -76,7 +76,9 @@ def change(assignment: Assignment, uploaded: list[StarterFile], remove: Collecti
         raise ValidationError(_("%s would be both a file and a folder. Remove or rename one of the two.") % clashes[0])
     assignment.files.filter(path__in=[*new, *(path for path in old if path not in files)]).delete()
     for each in uploaded:
+        before = old.get(each.path)
         each.pk, each.assignment = None, assignment
+        each.first_digest = (before.first_digest or _digest(bytes(before.content))) if before else ""
     StarterFile.objects.bulk_create(uploaded)
     return Change(
         added=[path for path in new if path not in old],
@@ -105,14 +107,20 @@ def copy_to(disk: Disk, assignment: Assignment, member: Member, tell: Callable[[
             uploading.make_folders(disk, path.removesuffix("/"))
         elif (theirs := find(disk, path)) is None:
             uploading.save(disk, path, bytes(each.content), mode)
-        elif handed.get(each.path, digests[each.path]) != digests[each.path]:
+        elif (given := handed.get(each.path)) != digests[each.path]:  # Release 0.1.0 did not note what it gave.
             own = _digest(reading.start_of(disk, path, MAX_BYTES + 1)) if theirs.is_file else ""
-            if own == handed[each.path] and theirs.mode & 0o200:
+            if own == digests[each.path]:
+                continue
+            if own and own == (given or each.first_digest) and theirs.mode & 0o200:
                 uploading.save(disk, path, bytes(each.content), mode)
                 tell(_("Your instructor has changed %s, and you now have the new one.") % each.path)
-            elif own != digests[each.path]:
+            else:
                 uploading.save(disk, f"{path}.new", bytes(each.content), mode)
                 message = _("Your instructor has changed %(path)s. Your copy stays, and the new one is %(path)s.new.")
+                if not (given or each.first_digest):
+                    message = _(
+                        "Your %(path)s differs from your instructor's. Yours stays, and theirs is %(path)s.new."
+                    )
                 tell(message % {"path": each.path})
     if handed != digests:
         HandOut.objects.update_or_create(assignment=assignment, member=member, defaults={"digests": digests})

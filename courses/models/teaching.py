@@ -33,6 +33,7 @@ class StarterFile(models.Model):
     path = models.CharField(max_length=1000)  # That of an empty folder ends in a slash.
     content = models.BinaryField()
     is_program = models.BooleanField(default=False)
+    first_digest = models.CharField(max_length=64, blank=True, help_text="Of its first version, if it has had several.")
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["assignment", "path"], name="one_starter_file_per_path")]
