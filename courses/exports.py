@@ -28,12 +28,14 @@ def rows_of(table: Table) -> Iterator[Row]:
             _("Failures"),
             _("Mean wait in minutes"),
             _("CPU efficiency in %"),
+            _("GPU hours are an estimate"),
         ),
     ]
     for line in table.lines:
         wait = None if line.wait is None else line.wait.total_seconds() / 60
         figures = (line.gpu_hours, line.cpu_hours, line.jobs, line.failures, wait, line.efficiency)
-        yield [line.label, *line.details, *("" if each is None else round(each, 4) for each in figures)]
+        rounded = ("" if each is None else round(each, 4) for each in figures)
+        yield [line.label, *line.details, *rounded, _yes_or_no(line.is_estimate)]
 
 
 def runs_of(span: Span) -> Iterator[Row]:
@@ -48,6 +50,7 @@ def runs_of(span: Span) -> Iterator[Row]:
         _("End"),
         _("GPU hours"),
         _("CPU hours"),
+        _("GPU hours are an estimate"),
     ]
     for course in span.courses:
         if course.config is None:
@@ -65,7 +68,13 @@ def runs_of(span: Span) -> Iterator[Row]:
                     cpu_hours = charge(run, since, until).cpu_seconds / 3600
                     hours = [round(prices.of_run(run, since, until), 4), round(cpu_hours, 4)]
                     times = [moment.astimezone(course.clock).isoformat() for moment in (run.started_at, row.ended_at)]
-                    yield [course.account, row.record_id, run.name, run.user, run.state.value, *times, *hours]
+                    is_estimate = any(prices.type_of(kind).share is None for kind in prices.identify(run).gpus)
+                    facts = [course.account, row.record_id, run.name, run.user, run.state.value]
+                    yield [*facts, *times, *hours, _yes_or_no(is_estimate)]
+
+
+def _yes_or_no(is_so: bool) -> str:
+    return _("yes") if is_so else _("no")
 
 
 def as_csv(rows: Iterator[Row]) -> Generator[bytes, None, None]:
@@ -82,7 +91,7 @@ def as_xlsx(tables: Iterable[Table]) -> Generator[bytes, None, None]:
     for table in tables:
         sheet = book.create_sheet(table.title[:31])
         sheet.freeze_panes = "A2"
-        for letter in "ABCDEFGHIJ":
+        for letter in "ABCDEFGHIJK":
             sheet.column_dimensions[letter].width = 22
         for row in rows_of(table):
             cells = [WriteOnlyCell(sheet) for _value in row]

@@ -49,7 +49,7 @@ def test_a_run_counts_for_its_part_of_each_day_across_a_clock_change(app):
     days = [reporting.Span([course], each, each).total for each in (date(2025, 11, number) for number in (1, 2, 3))]
     assert [(each.gpu_hours, each.cpu_hours, each.jobs) for each in days] == [(3, 4, 1), (37.5, 50, 0), (4.5, 6, 0)]
     url = f"/courses/{course.pk}/report/?first=2025-11-02&last=2025-11-02&format=jobs"
-    assert downloaded(app.browser(course.lead).get(url)).decode().splitlines()[1].endswith('"37.5","50.0"')
+    assert downloaded(app.browser(course.lead).get(url)).decode().splitlines()[1].endswith('"37.5","50.0","no"')
 
 
 def test_an_assignment_counts_in_the_trial_and_an_empty_array_is_no_fault(app):
@@ -157,7 +157,7 @@ def test_a_name_stays_text_in_every_export(app):
     store(app, run_of(student, 1, ago(days=1), 4 * HOUR, name="@SUM(1)"))
     lead, url = app.browser(course.lead), f"/courses/{course.pk}/report/?format="
     row = list(csv.reader(io.StringIO(downloaded(lead.get(f"{url}csv")).decode("utf-8-sig"))))[1]
-    assert (row[0], row[3], row[4], row[-1]) == (f"'{name}", "'+1", "1.0", "")
+    assert (row[0], row[3], row[4], row[9]) == (f"'{name}", "'+1", "1.0", "")
     cells = load_workbook(io.BytesIO(downloaded(lead.get(f"{url}xlsx"))))["By person"][2]
     assert [(each.value, each.data_type) for each in (cells[0], cells[4])] == [(name, "s"), (1, "n")]
     assert (b'"\'@SUM(1)"' in downloaded(lead.get(f"{url}jobs")), "<b>" in lead.get(f"{url}print").text) == (

@@ -65,4 +65,4 @@ def gpu_hours_everywhere(app, course):
 
 
 def exported_gpu_hours(course):
-    return sum(row[-2] for row in list(exports.runs_of(whole(course)))[1:])
+    return sum(row[7] for row in list(exports.runs_of(whole(course)))[1:])
