@@ -10,7 +10,7 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from clusters.models import QueueEntry
-from jobs import amounts, presets, submission, summary
+from jobs import amounts, presets, submission, summary, wording
 from jobs.checks import body
 from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
@@ -40,6 +40,10 @@ class Task:
     has_log: bool
     is_suspended: bool
     diagnosis: dict[str, Any] | None
+
+    @property
+    def state_label(self) -> str:
+        return str(wording.STATES[self.state])
 
 
 def unchanged(job: Job) -> str:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from django.utils.translation import gettext as _
 
 from clusters.site import Cluster
-from jobs.checks import body, inputs
+from jobs.checks import body, inputs, outputs
 from jobs.checks.commands import UNKNOWN, Command
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from schedulers.shell import Result, software
@@ -39,7 +39,7 @@ class Findings:
 
 
 def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run) -> Findings:
-    needed, outputs = inputs.find(draft), dict(_output_folders(draft))
+    needed, folders, fixed = inputs.find(draft), dict(_output_folders(draft)), outputs.fixed_files(draft, as_user)
     modules, activation = list(_module_steps(draft)), _activation(draft)
     conda = next(
         (
@@ -50,11 +50,13 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
         None,
     )
     chdir = draft.request.text("chdir")
-    if not (needed or outputs or modules or conda or activation or folder or chdir) or re.search(r"^~|\$", chdir):
+    is_needed = needed or folders or fixed or modules or conda or activation or folder or chdir
+    if not is_needed or re.search(r"^~|\$", chdir):
         return Findings()
     lines = [_LOOK, f"enter no-folder {shlex.quote(folder or '.')}", f"enter no-chdir {shlex.quote(chdir or '.')}"]
     lines.append('say folder "$PWD"')
-    lines += [f"look {name} {shlex.quote(path)} write" for name, path in outputs.items()]
+    lines += [f"look {name} {shlex.quote(path)} write" for name, path in folders.items()]
+    lines += [f'[[ ! -f {shlex.quote(path)} ]] || say "exists {name}" ""' for name, path in fixed.items()]
     for index, each in enumerate(needed):
         is_run = any(command.words[0] == each.written for command in draft.shell.commands)
         lines.append(f"look {index} {shell_path(each.path)} {'run' if is_run else 'read' * each.is_program}")
@@ -75,7 +77,9 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
     said = dict(zip(parts[::2], parts[1::2], strict=False))
     known = software.module_names(said.get("modules", ""))
     wrong_modules = list(_modules(draft, modules, said, known))
-    problems = [*_folders(draft, outputs, said), *_files(draft, needed, said), *wrong_modules]
+    problems = [*_folders(draft, folders, said), *_files(draft, needed, said), *wrong_modules]
+    if existing := [path for name, path in fixed.items() if f"exists {name}" in said]:
+        problems.append(outputs.overwriting(draft, list(fixed), posixpath.join(said.get("folder", ""), existing[0])))
     if not wrong_modules and "conda" in said:
         problems += _conda(draft, conda, activation, said, known)
     return Findings(problems, {each.line: said.get(f"text {index}", "") for index, each in enumerate(needed)})
@@ -130,12 +134,12 @@ def _activation(draft: Draft) -> Command | None:
     return None
 
 
-def _folders(draft: Draft, outputs: dict[str, str], said: dict[str, str]) -> Iterator[Problem]:
+def _folders(draft: Draft, folders: dict[str, str], said: dict[str, str]) -> Iterator[Problem]:
     for key, line in (("no-folder", 1), ("no-chdir", draft.line_of("chdir"))):
         if path := said.get(key):
             message = _("The folder %s does not exist on the cluster, or is closed to you.") % path
             yield Problem("no-working-folder", ERROR, line, message, Fix(_("Make the folder"), make_folder=path))
-    for name, folder in outputs.items():
+    for name, folder in folders.items():
         path = posixpath.join(said.get("folder", ""), folder)
         if f"missing {name}" in said:
             message = _("The folder %s does not exist. Many clusters then fail the job, with no log to say why.") % path

@@ -44,7 +44,8 @@ class Review:
 
     @property
     def holds_back(self) -> bool:
-        return any(each.code not in ("crlf", "bom", "cr") for each in self.problems)  # Submitting mends those.
+        """Submitting mends line ends. And many scripts are meant to write over their last output."""
+        return any(each.code not in ("crlf", "bom", "cr", "output-exists") for each in self.problems)
 
 
 def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) -> Review:

@@ -1,4 +1,7 @@
-"""Fills the new columns of the jobs that release 0.1.0 stored: a part of a GPU, and an array's longest task."""
+"""Fills the new columns of the jobs that release 0.1.0 stored: a part of a GPU, and an array's longest task.
+
+That release read the output of only one task of an array, which a note now says.
+"""
 
 import re
 from datetime import datetime
@@ -25,6 +28,8 @@ def fill(apps: Apps, _editor: object) -> None:
     arrays = jobs.exclude(task_counts={}).filter(started_at__isnull=False, ended_at__isnull=False)
     for key, records, started_at in arrays.values_list("pk", "records", "started_at").iterator():
         jobs.filter(pk=key).update(**_longest_task(records, started_at))
+    examined = arrays.filter(state="completed", examine_at=None, note="").exclude(task_counts={"completed": 1})
+    examined.update(note="The output of only one of its runs was checked for errors.")
     # Ray's ids have 12 digits. The part is in the record's comment until another app's migration has moved it.
     for key, records in jobs.filter(remote_id__regex=r"^[0-9]{12}$").values_list("pk", "records").iterator():
         for record in records:
