@@ -6,7 +6,7 @@ The queue, the nodes and accounting are each read in a turn of their own, so a s
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime, timedelta
 
 from django.db import transaction
@@ -117,8 +117,10 @@ class Turn:
     def read_catalog(self) -> None:
         retry_at = timezone.now() + CATALOG_RETRY
         self._save(catalog_due_at=retry_at)
-        catalog = snapshots.CATALOG.dump_python(self.backend.catalog(), mode="json")
-        self._save(catalog=catalog, catalog_at=timezone.now())
+        catalog = self.backend.catalog()
+        if catalog.associations is None:  # While accounting is down, they cannot change.
+            catalog = replace(catalog, associations=snapshots.catalog(self.cluster).associations)
+        self._save(catalog=snapshots.CATALOG.dump_python(catalog, mode="json"), catalog_at=timezone.now())
         unasked = ClusterState.objects.filter(name=self.cluster.name, catalog_due_at=retry_at)
         unasked.update(catalog_due_at=timezone.now() + CATALOG_EVERY)
 

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import lru_cache
 from itertools import islice
@@ -43,7 +43,19 @@ def _state(name: str) -> ClusterState:
 
 def inventory(cluster: Cluster) -> Inventory:
     current = state(cluster)
-    return Inventory(_nodes(cluster.name, current.nodes_at), _catalog(cluster.name, current.catalog_at))
+    return _inventory(cluster.name, current.nodes_at, current.catalog_at)
+
+
+def joined(nodes: list[Node], catalog: Catalog) -> Inventory:
+    """Whether a partition starts jobs is taken from the nodes, which are read far more often than the catalog."""
+    starts = {
+        name: name not in node.partitions_down
+        for node in nodes
+        if node.partitions_down is not None
+        for name in node.partitions
+    }
+    partitions = [replace(each, starts_jobs=starts.get(each.name, each.starts_jobs)) for each in catalog.partitions]
+    return Inventory(nodes, catalog if partitions == catalog.partitions else replace(catalog, partitions=partitions))
 
 
 def catalog(cluster: Cluster) -> Catalog:
@@ -52,8 +64,9 @@ def catalog(cluster: Cluster) -> Catalog:
 
 # Each is decoded once per snapshot, not once per keystroke in the job form.
 @lru_cache(maxsize=16)
-def _nodes(name: str, _read_at: datetime | None) -> list[Node]:
-    return NODES.validate_python(ClusterState.objects.values_list("nodes", flat=True).get(name=name))
+def _inventory(name: str, _nodes_at: datetime | None, catalog_at: datetime | None) -> Inventory:
+    nodes = NODES.validate_python(ClusterState.objects.values_list("nodes", flat=True).get(name=name))
+    return joined(nodes, _catalog(name, catalog_at))
 
 
 @lru_cache(maxsize=16)

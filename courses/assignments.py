@@ -73,7 +73,7 @@ def delete(assignment: Assignment) -> None:
 def form_of(assignment: Assignment, member: Member) -> JobForm:
     assert member.user
     typed = DEFAULTS | {"sampled": ""} | assignment.template.typed
-    return JobForm(member.user, importing.form_data(typed))
+    return JobForm(member.user, importing.form_data(typed), is_assigned=True)
 
 
 def hand_out(assignment: Assignment, member: Member, tell: Callable[[str], object]) -> Place:

@@ -33,7 +33,8 @@ class Choices:
         self.home = logins.known(self.cluster, self.rights.username).home
 
         self.accounts = self.rights.accounts
-        self.account = _pick(picked.get("account"), self.accounts)
+        wanted = picked.get("account")
+        self.account = _pick(self.rights.own_account if wanted == "" else wanted, self.accounts)
         self.partitions = self.rights.partitions(self.account)
         named = [each for each in self.partitions if each.name == picked.get("partition")]
         self.named_partition = named[0].name if named else ""

@@ -15,9 +15,9 @@ from schedulers.types import Limits, Node, Partition
 
 
 class Fit:
-    def __init__(self, cluster: Cluster, rights: Entitlement, request: Request) -> None:
+    def __init__(self, cluster: Cluster, rights: Entitlement, request: Request, default_account: str = "") -> None:
         self.cluster, self.rights, self.request = cluster, rights, request
-        self.account = request.text("account").lower() or rights.default_account
+        self.account = request.text("account").lower() or default_account or rights.default_account
         self.open_partitions = rights.partitions(self.account)
         self.gpu_type, self.gpu_count = next(iter(request.gpus.items()), ("", 0))
 
@@ -37,7 +37,7 @@ class Fit:
 
     @cached_property
     def components(self) -> list["Fit"]:
-        return [self, *(Fit(self.cluster, self.rights, request) for request in self.request.later)]
+        return [self, *(Fit(self.cluster, self.rights, request, self.account) for request in self.request.later)]
 
     @cached_property
     def held(self) -> dict[str, float]:

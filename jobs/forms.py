@@ -20,7 +20,9 @@ from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, DrawnOnce, LineField, PathField, under_home
 from jobs.models import Job
 from jobs.script_form import SubmitForm, choice, within_limit
+from schedulers.errors import Refused
 from schedulers.slurm.render import Grid, Recipe
+from schedulers.slurm.script import scan
 from schedulers.slurm.values import expand_hosts
 
 DEFAULTS = {
@@ -40,6 +42,17 @@ DEFAULT_MAX_ARRAY_SIZE = 1001  # Slurm's own default.
 @written_once
 def _live_jobs(owner: int, cluster: str) -> QuerySet[Job]:
     return Job.objects.live().filter(owner=owner, cluster=cluster).exclude(remote_id="").only("remote_id", "name")[:50]
+
+
+def _runs_within_grant(data: QueryDict, choices: Choices) -> str:
+    """Return the form's "Runs at once", lowered so that a sweep's runs fit into the GPUs of the grant."""
+    typed, nodes = data.get("at_once", ""), data.get("nodes", "")
+    with suppress(Refused, ValueError):  # The form's errors or the checks then say what is wrong.
+        is_sweep = data.get("grid", "").strip() or "array" in scan(data.get("base", ""))[0]
+        granted, each_run = choices.rights.allowance(choices.account).gpus, choices.count * int(nodes or 1)
+        if is_sweep and granted and 0 < each_run <= granted:
+            return str(min(int(typed or granted), granted // each_run))
+    return typed
 
 
 class JobForm(SubmitForm):
@@ -107,7 +120,7 @@ class JobForm(SubmitForm):
     origin = PathField(label=_("Submit from"), placeholder="~", help_text=_("The folder where you would run sbatch."))
     template = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64)
 
-    def __init__(self, user: User, data: QueryDict, *, lenient: bool = False) -> None:
+    def __init__(self, user: User, data: QueryDict, *, lenient: bool = False, is_assigned: bool = False) -> None:
         """With `lenient`, for a form still being filled in, a choice that is no longer on offer gives way."""
         data, minutes = data.copy(), None
         self.preset = presets.find(user, data.get("template", ""))
@@ -131,6 +144,9 @@ class JobForm(SubmitForm):
                 or (name == "gpus" and choices.gpu == NO_GPU)
             ):
                 data[name] = value
+        # "Runs at once" that someone else chose gives way to the grant. Of the user's own, the checks speak.
+        if is_assigned or (self.preset and [data.get("at_once", "")] == self.preset.typed.get("at_once", [""])):
+            data["at_once"] = _runs_within_grant(data, choices)
         super().__init__(data)
         for name in ("command", "name", "cpus", "memory", "time"):
             self.fields[name].required = not data.get("base") and not (lenient and name == "command")

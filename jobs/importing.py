@@ -16,7 +16,7 @@ from schedulers.errors import Refused
 from schedulers.slurm import render, script, unrender, values
 from schedulers.slurm.render import Recipe
 
-_AS_TEXT = {"name": "job-name", "partition": "partition", "account": "account", "qos": "qos", "cpus": "cpus-per-task"}
+_AS_TEXT = {"name": "job-name", "partition": "partition", "qos": "qos", "cpus": "cpus-per-task"}
 _AS_TEXT |= {"nodes": "nodes", "tasks": "ntasks", "nodelist": "nodelist", "folder": "chdir"}
 _AS_TEXT |= {"stdout": "output", "stderr": "error"}
 _FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled"}
@@ -94,6 +94,7 @@ def _from_header(proposal: Proposal) -> dict[str, str | list[str]]:
     typed: dict[str, str | list[str]] = {field: request.text(option) for field, option in _AS_TEXT.items()}
     typed |= {
         "cluster": proposal.cluster.name,
+        "account": fit.account,
         "base": proposal.script,
         "origin": proposal.folder,
         "time": values.format_minutes(request.minutes) if request.minutes else "",

@@ -46,6 +46,7 @@ class Job(models.Model):
     name = models.CharField(max_length=200)
     script = models.TextField()
     folder = models.TextField(blank=True)
+    default_account = models.CharField(max_length=200, blank=True, help_text="To charge, as its script names none.")
     typed = models.JSONField(null=True, help_text="The job form as it was filled in. Null for a pasted script.")
     template = models.CharField(max_length=64, blank=True, help_text="For a retry, the template whose locks hold.")
     mail_events = models.JSONField(default=list)

@@ -87,6 +87,7 @@ def request_job(
             "partition": request.text("partition"),
             "gpus": request.gpus,
             "time_limit_minutes": request.minutes,
+            "default_account": granted.account_to_name(user, cluster, request),
         }
     else:
         fields = without_shell.handler().describe(user, cluster, script, account)
@@ -138,7 +139,9 @@ def _send(job: Job, cluster: Cluster) -> str:
     if job.needs_checks:
         _check(job, cluster)
     setup = sampling.installation() if SAMPLER in job.script else ""
-    spec = JobSpec(job.script, job.folder, setup=setup, before_handover=lambda: _note_handover(job))
+    spec = JobSpec(
+        job.script, job.folder, job.default_account, setup=setup, before_handover=lambda: _note_handover(job)
+    )
     return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
 
 

@@ -31,8 +31,8 @@ LIVE_STATES = (State.NEW, State.SUBMITTING, State.QUEUED, State.RUNNING)
 class JobSpec:
     script: str
     folder: str = ""  # Where the script is submitted from: absolute, or relative to the user's home.
-    # For Ray and Kubernetes: the account and time limit of a job that states none, and the zip that its YAML names.
-    account: str = ""
+    account: str = ""  # For a job that names none.
+    # For Ray and Kubernetes: the time limit of a job that states none, and the zip that its YAML names.
     seconds: int | None = None
     code: bytes = field(default=b"", repr=False)
     # Where there is a shell: lines to run in the user's home folder first, in the command that sends the job.
@@ -99,6 +99,7 @@ class Node:
     reason: str = ""
     shards: dict[str, int] = field(default_factory=dict)
     gpus_held: dict[str, float] = field(default_factory=dict)  # Of a type that jobs share: how much of it they hold.
+    partitions_down: list[str] | None = None  # Those of its partitions that start no job.
 
     @property
     def cpus_free(self) -> int:
@@ -184,7 +185,7 @@ class Action(StrEnum):
 
 @dataclass(frozen=True)
 class Catalog:
-    """What changes seldom. `associations` is None on a cluster that does not restrict people to accounts."""
+    """What changes seldom. `associations` is None where they have not been read."""
 
     partitions: list[Partition] = field(default_factory=list)
     associations: list[Association] | None = None
@@ -198,6 +199,15 @@ class Catalog:
     counted_types: list[str] = field(default_factory=list)  # The GPU types that it names, in lower case.
     counts_shards: bool = True
     enforces_limits: bool | None = None  # AccountingStorageEnforce has `limits`.
+    enforces_associations: bool = True
+
+    @property
+    def requires_association(self) -> bool:
+        """Say whether Slurm refuses a job in an account that its owner is not in.
+
+        Otherwise it takes the job, and silently charges the owner's default account if they have one.
+        """
+        return self.associations is not None and self.enforces_associations
 
     @cached_property
     def by_user(self) -> dict[str, list[Association]]:

@@ -51,14 +51,32 @@ def plan(record: Record, rows: list[Row], wanted: dict[str, Any], suspended: boo
         if differing := {name: value for name, value in values.items() if present.get(name) != value}:
             changes.append(Change(account, partition, differing))
     for account in missing:
-        if checked(account, WORD, "Slurm account") == "root":
-            raise Failure("Nobody is added to Slurm's root account. Choose another.")
-        changes.append(Change(account, "", _limits(wanted[account]) | budget(wanted[account], {}), is_new=True))
+        values = _limits(wanted[_joinable(account)]) | budget(wanted[account], {})
+        changes.append(Change(account, "", values, is_new=True))
     return changes
 
 
-def apply(record: Record, wanted: dict[str, Any], suspended: bool) -> None:
-    rows = associations(record.name).get(record.name, [])
+def _joinable(account: str) -> str:
+    if checked(account, WORD, "Slurm account") == "root":
+        raise Failure("Nobody is added to Slurm's root account. Choose another.")
+    return account
+
+
+def lacks_own(record: Record, rows: list[Row], own: str) -> bool:
+    """Where Slurm asks for no association, it still charges every job of someone who has just one to that one.
+
+    So someone who could run jobs before their first course needs another, in the account `own`.
+    """
+    is_enforced = re.search(r"^AccountingStorageEnforce\s*=.*\bassociations\b", _config(), re.MULTILINE)
+    return bool(own) and not is_enforced and all(row["Account"] in set(record.accounts) - {own} for row in rows)
+
+
+def apply(record: Record, wanted: dict[str, Any], suspended: bool, own: str = "") -> None:
+    rows, user = associations(record.name).get(record.name, []), [f"name={record.name}", cluster()]
+    if lacks_own(record, rows, own):  # It has no limits, and stays when the courses end.
+        _add(record, _joinable(own), [])
+        if rows:
+            sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={own}")
     changes = plan(record, rows, wanted, suspended)
     # Noted first, so that a helper that dies half way still knows what is its own.
     record.accounts = sorted({*record.accounts, *(change.account for change in changes if change.is_new)})
@@ -66,7 +84,6 @@ def apply(record: Record, wanted: dict[str, Any], suspended: bool) -> None:
         record.set_aside.setdefault(f"{row['Account']}|{row['Partition']}", {key: row[key] or "-1" for key in _GATES})
     record.save()
 
-    user = [f"name={record.name}", cluster()]
     for change in changes:
         values = [f"{name}={value}" for name, value in change.values.items()]
         if change.is_new:

@@ -61,7 +61,7 @@ def set_keys(asked: Json) -> Json:
 def set_access(asked: Json) -> None:
     record = _record(asked)
     unix.entry(record)
-    slurm.apply(record, asked["access"], bool(asked["suspended"]))
+    slurm.apply(record, asked["access"], bool(asked["suspended"]), asked.get("own_account", ""))
 
 
 def set_group(asked: Json) -> Json:
@@ -97,6 +97,8 @@ def _differences(person: Json, rows: list[slurm.Row], locked: set[str]) -> list[
         if record.made and person["login"] == (record.name in locked):
             found.append("Sign-in is locked." if person["login"] else "Sign-in is open, though access has ended.")
         if person["access"] is not None:
+            if slurm.lacks_own(record, rows, own := person.get("own_account", "")):
+                found.append(f"The Slurm association with {own} is missing.")
             for change in slurm.plan(record, rows, person["access"], person["suspended"]):
                 fault = "is missing" if change.is_new else f"has another {', '.join(change.values)}"
                 found.append(f"The Slurm association with {change.account} {fault}.")

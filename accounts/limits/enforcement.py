@@ -35,7 +35,7 @@ def gaps(
         return []
     if not (cluster.provisioning and cluster.provisioning.slurm_account):
         return [_("The site file has no provisioning.slurm_account, so the portal sets no limits in Slurm.")]
-    if catalog.enforces_limits is False or catalog.associations is None:
+    if catalog.enforces_limits is False or not catalog.requires_association:
         return [_("Slurm's AccountingStorageEnforce lacks limits, so Slurm enforces none. Add it in slurm.conf.")]
     account, found = account or cluster.provisioning.slurm_account, []
     if catalog.enforces_limits is None:

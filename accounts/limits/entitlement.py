@@ -6,7 +6,7 @@ from functools import cached_property
 from django.utils.translation import gettext as _
 
 from accounts.limits.allowances import Allowance, least
-from accounts.models import Grant
+from accounts.models import Grant, User
 from clusters import gpus
 from clusters.site import Cluster
 from clusters.snapshots import Inventory
@@ -41,23 +41,57 @@ class Entitlement:
             message = _("The job names no account to charge. Name one of yours with --account: %(names)s.")
         raise Refused(message % words, field="account")
 
+    def refuse_if_charged_elsewhere(self, account: str, partitions: list[Partition]) -> None:
+        """Raise Refused for a job that Slurm would take, and then charge to another account than this one."""
+        catalog = self.inventory.catalog
+        if catalog.requires_association:
+            return
+        if not account and catalog.associations is None and self._is_provisioned and len(self.allowances) > 1:
+            message = _("Slurm's accounting has not answered, so your default account is not known. Use --account.")
+            raise Refused(message, field="account")
+        places = {held.partition for held in self._associations if held.account == account}
+        is_listed = "" in places or (places and places.issuperset(partition.name for partition in partitions))
+        if self._associations and not is_listed and account != self.default_account:
+            message = _(
+                "Slurm does not list you in the account %(account)s here, and would charge the job to %(default)s. "
+                "A new account shows within five minutes."
+            )
+            raise Refused(message % {"account": account[:100], "default": self.default_account}, field="account")
+
+    def awaits_association(self, user: User) -> bool:
+        """Say whether Slurm may have the person in one of their accounts, and not yet in another."""
+        if self.inventory.catalog.requires_association or self._associations or not self._is_provisioned:
+            return False
+        unfinished = user.accounts.filter(cluster=self.cluster.name, due_at__isnull=False)
+        is_due = any(not account.failed_at or account.steps.get("slurm") != "" for account in unfinished)
+        return is_due and user.grants.filter(cluster=self.cluster.name).count() + user.standing_access > 1
+
     @property
     def lacks_account(self) -> bool:
-        return self.inventory.catalog.associations is not None and not self.accounts
+        return self.inventory.catalog.requires_association and not self.accounts
 
     @cached_property
     def accounts(self) -> list[str]:
         """Return those that the form offers, the default first. The empty name stands for naming none."""
-        if self.inventory.catalog.associations is None:  # Then only the portal knows of accounts.
+        if not (self.inventory.catalog.requires_association or self._associations):  # Only the portal knows of any.
             return sorted(self.allowances, key=lambda name: not name) if any(self.allowances) else []
         return [name for name in self._slurms_accounts if self._allowance(name)]
 
     @property
     def default_account(self) -> str:
-        """Return the account of a job that names none, or nothing where that may be none at all."""
-        if self.inventory.catalog.associations is not None:  # A new association takes some seconds to be listed.
-            return next(iter([*self._slurms_accounts, *self.allowances]), "")
-        return next((name for name, held in self.allowances.items() if not held.is_enrolment), "")
+        """Return the account of a job that names none. Empty where that is none at all, or is not known."""
+        if self._slurms_accounts:
+            return self._slurms_accounts[0]
+        names = list(self.allowances)
+        if len(names) > 1:  # Slurm's default is whichever it was given first.
+            names = [name for name in names if not (self._is_provisioned or self.allowances[name].is_enrolment)]
+        return next(iter(names), "")
+
+    @property
+    def own_account(self) -> str | None:
+        """Return the offered account that stands for access which names none, if the person has such access."""
+        own = self.allowances.get("")
+        return next((name for name in self.accounts if self._allowance(name) is own), None)
 
     def partitions(self, account: str) -> list[Partition]:
         return [each for each in self.inventory.catalog.partitions if self._may_use(each, account)]
@@ -100,16 +134,24 @@ class Entitlement:
         catalog, allowance = self.inventory.catalog, self._allowance(account)
         if allowance is None or allowance.gpus is None:
             return True
-        if catalog.associations is None or catalog.enforces_limits is False or not catalog.counts_gpus:
+        if not catalog.requires_association or catalog.enforces_limits is False or not catalog.counts_gpus:
             return False
         if account not in self._slurms_accounts:  # Its association has only just been made.
-            return bool(self.cluster.provisioning and self.cluster.provisioning.slurm_account)
+            return self._is_provisioned
         at_once = (self.slurms_limits(account, partition, qos).group_tres.get(GPUS) for partition in partitions)
         return all(most is not None and most <= allowance.gpus for most in at_once)
 
+    @property
+    def _is_provisioned(self) -> bool:
+        """Say whether the portal makes an association in Slurm for each grant."""
+        return bool(self.cluster.provisioning and self.cluster.provisioning.slurm_account)
+
     @cached_property
     def _associations(self) -> list[Association]:
-        return [held for held in self.inventory.catalog.by_user.get(self.username, []) if not held.is_closed]
+        """Return those that Slurm would charge. It is a limit that closes one."""
+        catalog = self.inventory.catalog
+        theirs = catalog.by_user.get(self.username, [])
+        return [held for held in theirs if not held.is_closed or catalog.enforces_limits is False]
 
     @cached_property
     def _slurms_accounts(self) -> list[str]:
@@ -120,7 +162,8 @@ class Entitlement:
         """Access that names no account covers those that Slurm has the person in, and any other but a course's."""
         if account in self.allowances or not self.cluster.has_shell or "" not in self.allowances:
             return self.allowances.get(account)
-        return None if account not in self._slurms_accounts and account in self._courses else self.allowances[""]
+        is_open = any(held.account == account and not held.is_closed for held in self._associations)
+        return None if not is_open and account in self._courses else self.allowances[""]
 
     @cached_property
     def _courses(self) -> set[str]:
@@ -135,6 +178,8 @@ class Entitlement:
         return Limits(own.minutes or above.minutes, above.tres | own.tres, group)
 
     def _association(self, account: str, partition: Partition) -> Association | None:
+        if not self.inventory.catalog.requires_association:
+            return None
         fitting = [
             each for each in self._associations if each.account == account and each.partition in ("", partition.name)
         ]
@@ -145,7 +190,7 @@ class Entitlement:
             partition.allow_groups and not set(partition.allow_groups) & set(self.groups)
         ):
             return False
-        if self.inventory.catalog.associations is None:
+        if not self.inventory.catalog.requires_association:
             return True
         lineage = self._lineage(account)  # Slurm's account lists take in sub-accounts.
         allowed = lineage & set(partition.allow_accounts) if partition.allow_accounts else True

@@ -31,6 +31,8 @@ def state(user: User, cluster: Cluster) -> dict[str, Any]:
             "qos": terms["qos"] or other["qos"],
             "budget": terms["budget"] and other["budget"],
         }
+    given = [each for each in user.grants.all() if each.cluster == cluster.name]
+    needs_own = user.is_active and user.standing_access and given and all(each.is_enrolment for each in given)
     return {
         "name": user.cluster_username,
         "owner": user.mark.hex,
@@ -38,4 +40,5 @@ def state(user: User, cluster: Cluster) -> dict[str, Any]:
         "suspended": not user.is_active,
         "keys": keys if config.write_authorized_keys else None,
         "access": access if config.slurm_account else None,
+        "own_account": config.slurm_account if needs_own else "",  # Lest all their jobs be charged to a course.
     }

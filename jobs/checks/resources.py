@@ -1,9 +1,11 @@
 """Checks of the request against the cluster's snapshot and the user's limits."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import timedelta
 
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from jobs import amounts, granted
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
@@ -143,13 +145,20 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
         counts = sorted(map(fit.gpus_on, nodes), reverse=True)
         per_job = request.gpu_option == "gpus"
         copies = 1 if per_job else (request.count("ntasks") or 1) if "task" in request.gpu_option else least_nodes
-        limits = [
-            each // copies for each in map(fit.most, ("gres/gpu", f"gres/gpu:{fit.gpu_type}")) if each is not None
-        ]
-        count = min([sum(counts) if per_job and not on_one_node else counts[0], *limits])
-        if fit.gpu_count > count:
-            changes = editing.gpu_changes(request, fit.gpu_type, count) if count else None
-            yield too_much("many-gpus", request.gpu_option, _("%d GPUs") % fit.gpu_count, str(count), changes)
+        limits = [each for each in map(fit.most, ("gres/gpu", f"gres/gpu:{fit.gpu_type}")) if each is not None]
+        fitted = sum(counts) if per_job and not on_one_node else counts[0]
+        count, total = min([fitted, *(each // copies for each in limits)]), fit.gpu_count * copies
+        changes = editing.gpu_changes(request, fit.gpu_type, count) if count else None
+        if copies > 1 and limits and total > min(limits):
+            numbers = {"total": total, "each": fit.gpu_count, "copies": copies}
+            asked = _("%(total)d GPUs in all, %(each)d on each of %(copies)d nodes")
+            if "task" in request.gpu_option:
+                asked = _("%(total)d GPUs in all, %(each)d for each of %(copies)d tasks")
+            problem = too_much("many-gpus", request.gpu_option, asked % numbers, str(min(limits)), None)
+            yield replace(problem, fix=draft.setting(_("Ask for %d each") % count, changes) if changes else None)
+        elif fit.gpu_count > count:
+            asked = ngettext("%d GPU", "%d GPUs", fit.gpu_count) % fit.gpu_count
+            yield too_much("many-gpus", request.gpu_option, asked, str(count), changes)
 
     most_nodes = least_nodes if request.text("nodes").isdecimal() else len(nodes)
     together = request.count("ntasks-per-node") or -(-(request.count("ntasks") or 1) // most_nodes)

@@ -95,6 +95,6 @@ def _for_root(answers: Answers, found: Discovery, public_key: str) -> str:
     lines.append(f"install -m 755 gpu-portal-helper {HELPER}")
     lines += [f"echo {quote(rule)} >>/etc/sudoers.d/gpu-portal" for rule in rules]
     lines.append("chmod 440 /etc/sudoers.d/gpu-portal")
-    if "jobs" in found.catalog.private and found.catalog.associations is not None:
+    if "jobs" in found.catalog.private and found.catalog.requires_association:
         lines.append(f"sacctmgr -i add user {user} account={quote(found.own_account or 'root')} adminlevel=operator")
     return "\n".join(lines)

@@ -25,6 +25,7 @@ def run(arguments: Namespace) -> None:
             nodes = snapshots.inventory(cluster).nodes if is_fresh else connections.backend(cluster).nodes()
         except SchedulerError as error:
             sys.exit(f"gpu-portal: {cluster.name}: {error}")
-        listed = [node_out(each).model_dump() for each in gpus.in_service(nodes, snapshots.catalog(cluster).partitions)]
+        partitions = snapshots.joined(nodes, snapshots.catalog(cluster)).catalog.partitions
+        listed = [node_out(each).model_dump() for each in gpus.in_service(nodes, partitions)]
         found.append(cluster_out(cluster).model_dump(mode="json") | {"stale": False, "nodes": listed})
     table.show(found, as_json=arguments.json)

@@ -162,7 +162,7 @@ class LocalRunner:
             job_id="",
             record_id="",
             name=request.text("job-name") or "sbatch",
-            account=request.text("account").lower(),
+            account=request.text("account").lower() or spec.account,
             user=user,
             state=State.QUEUED,
             partition=PARTITION.name,

@@ -134,12 +134,16 @@ class SlurmCli:
         partitions, config = self.partitions(), self.config()
         reserved = cli_output.reservations(self._read(["scontrol", "--oneliner", "show", "reservation"]))
         catalog = replace(cli_output.settings_of(config), partitions=partitions, reservations=reserved)
-        if "associations" not in config.get("AccountingStorageEnforce", ""):
+        if "slurmdbd" not in config.get("AccountingStorageType", ""):
+            return replace(catalog, associations=[], enforces_associations=False)
+        try:
+            associations = self._sacctmgr("associations", cli_output.ASSOCIATIONS, f"cluster={config['ClusterName']}")
+            users = self._sacctmgr("users", ("User", "DefaultAccount"))
+            qos = self._sacctmgr("qos", cli_output.QOS)
+        except Unavailable:
+            if catalog.enforces_associations:  # Then the partitions alone do not say where anyone may run.
+                raise
             return catalog
-        cluster = f"cluster={config['ClusterName']}"
-        associations = self._sacctmgr("associations", cli_output.ASSOCIATIONS, cluster)
-        users = self._sacctmgr("users", ("User", "DefaultAccount"))
-        qos = self._sacctmgr("qos", cli_output.QOS)
         return replace(catalog, associations=cli_output.associations(associations, users), qos=cli_output.qos(qos))
 
     def partitions(self) -> list[Partition]:
@@ -151,6 +155,7 @@ class SlurmCli:
     def _sbatch(self, spec: JobSpec, user: str, *options: str, then: str = "true") -> Result:
         request = script.parse(spec.script)
         prepare.refuse_unsuitable(request)
+        options += (f"--account={spec.account}",) if spec.account else ()
         in_epoch = "SLURM_TIME_FORMAT=%s" if "--test-only" in options else ""  # A real job would inherit it.
         # 22.05 takes %x in a file name from this variable, and sets it only for a job that was given a name.
         sbatch = f"{in_epoch} SLURM_JOB_NAME=sbatch timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"

@@ -19,7 +19,10 @@ SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
     "Submit", "Start", "End", "Timelimit", "ExitCode", "WorkDir", "Comment", "SubmitLine", "Eligible", "Suspended",
 )
-SINFO = ("NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason")
+SINFO = (
+    "NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason",
+    "Available",
+)
 ASSOCIATIONS = (
     "User", "Account", "ParentName", "Partition", "QOS", "DefaultQOS", "MaxTRES", "GrpTRES", "MaxWall", "MaxSubmitJobs",
 )
@@ -99,6 +102,7 @@ def history(text: str, separator: str, *, ended: bool = False) -> list[JobStatus
 
 def nodes(text: str, separator: str) -> list[Node]:
     found: dict[str, Node] = {}
+    down = set()
     for row in rows(text, SINFO, separator):  # One row per node and partition.
         name = row["NodeList"]
         if name not in found:
@@ -121,7 +125,9 @@ def nodes(text: str, separator: str) -> list[Node]:
             )
         found[name].partitions.append(row["Partition"].rstrip("*"))
         found[name].partitions.sort()
-    return list(found.values())
+        if not records.starts_jobs([row["Available"]]):
+            down.add(row["Partition"].rstrip("*"))
+    return records.with_partitions_down(found.values(), down)
 
 
 def partitions(text: str) -> list[Partition]:
@@ -132,7 +138,7 @@ def partitions(text: str) -> list[Partition]:
             name=line["PartitionName"],
             is_default=line["Default"] == "YES",
             accepts_jobs=line["State"] in ("UP", "DOWN") and line.get("RootOnly") != "YES",
-            starts_jobs=line["State"] in ("UP", "DRAIN"),
+            starts_jobs=records.starts_jobs([line["State"]]),
             max_minutes=_minutes(line["MaxTime"]),
             default_minutes=_minutes(line.get("DefaultTime", "")),
             qos="".join(records.names(line.get("QoS", ""))),
@@ -177,6 +183,7 @@ def settings_of(config: dict[str, str]) -> Catalog:
         counted_types=[name.partition(":")[2] for name in counted if name.startswith("gres/gpu:")],
         counts_shards=any(name.partition(":")[0] in ("gres/shard", "gres/mps") for name in counted),
         enforces_limits="limits" in config.get("AccountingStorageEnforce", ""),
+        enforces_associations="associations" in config.get("AccountingStorageEnforce", ""),
     )
 
 

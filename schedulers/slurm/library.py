@@ -33,7 +33,9 @@ class SlurmLibrary(SlurmCli):
     def nodes(self) -> list[Node]:
         with _pyslurm() as slurm:
             whole = slurm.Nodes.load()  # Only this one has a node's partitions and all its state flags.
-            return [_node(row, whole[name]) for name, row in slurm.node().get().items()]
+            down = {each.name for each in slurm.Partitions.load().values() if not records.starts_jobs([each.state])}
+            nodes = (_node(row, whole[name]) for name, row in slurm.node().get().items())
+            return records.with_partitions_down(nodes, down)
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         return self._accounting(jobids=list(job_ids), ended=False) or []

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from schedulers.errors import CannotTell
 from schedulers.slurm.gres import count_gpus, count_shards, parse_tres
-from schedulers.types import JobStatus, Limits, State
+from schedulers.types import JobStatus, Limits, Node, State
 
 # How long the controller is counted on to list an ended job. Slurm's MinJobAge is 300 s by default.
 QUEUE_MEMORY = timedelta(seconds=280)
@@ -114,6 +115,14 @@ def node_state(words: Iterable[str]) -> tuple[str, bool]:
         flags.append("NOT_RESPONDING")
     flags = list(dict.fromkeys(re.sub(r"[^A-Z_]", "", flag) for flag in flags))
     return "+".join(flags).lower(), bool(_USABLE.intersection(flags)) and not _UNUSABLE.intersection(flags)
+
+
+def starts_jobs(partition_states: Iterable[str]) -> bool:
+    return any(state.upper() in ("UP", "DRAIN") for state in partition_states)
+
+
+def with_partitions_down(nodes: Iterable[Node], down: set[str]) -> list[Node]:
+    return [replace(node, partitions_down=sorted(down.intersection(node.partitions))) for node in nodes]
 
 
 def tightest(

@@ -32,6 +32,7 @@ class SlurmRest:
         if "mail-type" in request and self._client.release(as_user) >= "25.05":  # Earlier, sbatch added them up.
             request = replace(request, mail_events=option_rules.mail_events(request.text("mail-type")))
         job = describe_job(request, marker=marker, submit_folder=folder, environment=environment)
+        job |= {"account": spec.account} if spec.account else {}
         body = {"job": job | {"script": spec.script}}
         if self._is_38(as_user):
             body = rest_38.submission(request, job, spec.script)
@@ -101,27 +102,34 @@ class SlurmRest:
         return usage.total(step for job in jobs for step in rest_output.steps(job))
 
     def nodes(self) -> list[Node]:
+        """slurmrestd's nodes lack their partitions' state, so both are read, as sinfo does."""
         entries = self._client.get("slurm", "nodes", user=self._poll_user)["nodes"]
         if self._is_38(self._poll_user):
-            entries = map(rest_38.node, entries)
-        return [rest_output.node(entry) for entry in entries if entry.get("name")]
+            entries, partitions = map(rest_38.node, entries), self._commands.partitions()
+        else:
+            partitions = [*map(rest_output.partition, self._partitions()["partitions"])]
+        nodes = (rest_output.node(entry) for entry in entries if entry.get("name"))
+        return records.with_partitions_down(nodes, {each.name for each in partitions if not each.starts_jobs})
 
     def catalog(self) -> Catalog:
         if self._is_38(self._poll_user):
             return self._commands.catalog()
-        # Unlike jobs and nodes, partitions that the caller may not use are left out unless asked for.
-        reply = self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
+        reply = self._partitions()
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
         reserved = self._client.get("slurm", "reservations", user=self._poll_user)["reservations"]
         catalog = replace(self._from_login_node(partitions), reservations=[*map(rest_output.reservation, reserved)])
         if associations is None:
-            return catalog
+            return replace(catalog, associations=[], enforces_associations=False)
         qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
         people = [rest_output.association(entry) for entry in associations]
-        # The REST API does not say whether associations are enforced. With none for any person, they cannot be.
-        enforced = any(each.user not in ("", "root") for each in people)
-        return replace(catalog, associations=people if enforced else None, qos=qos)
+        # Only scontrol says whether associations are enforced. With none for any person, they cannot be.
+        enforced = catalog.enforces_associations and any(each.user not in ("", "root") for each in people)
+        return replace(catalog, associations=people, enforces_associations=enforced, qos=qos)
+
+    def _partitions(self) -> Json:
+        """Unlike jobs and nodes, partitions that the caller may not use are left out unless asked for."""
+        return self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
 
     def _from_login_node(self, partitions: list[Partition]) -> Catalog:
         """The settings and the default partition, which the REST API leaves out, where the login node has scontrol."""

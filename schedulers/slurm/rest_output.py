@@ -101,7 +101,7 @@ def partition(entry: Json) -> Partition:
         name=entry["name"],
         is_default="DEFAULT" in entry.get("flags", []),  # Not reported up to v0.0.42.
         accepts_jobs=bool({"UP", "DOWN"}.intersection(_at(entry, "partition.state"))),
-        starts_jobs=bool({"UP", "DRAIN"}.intersection(_at(entry, "partition.state"))),
+        starts_jobs=records.starts_jobs(_at(entry, "partition.state")),
         max_minutes=_number(entry, "maximums.time"),
         default_minutes=_number(entry, "defaults.time"),
         qos=_at(entry, "qos.assigned") or "",

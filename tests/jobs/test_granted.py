@@ -101,15 +101,17 @@ def test_jobs_wait_in_the_portal_for_the_gpus_that_their_owner_may_use_at_once(a
     app.until(first, "running")
     app.until(without_gpu, "completed")
     for job in (second, third):
-        assert app.until(job, "new").note == "Your other jobs hold the GPUs that you may use at once."
+        assert app.until(job, "new").note.startswith("It waits for your job “sbatch”")
     Grant.objects.update(gpus=1)
     Job.objects.update(retry_at=first.created_at)
     assert "you may use 1 at once" in app.until(second, "failed").note
 
 
-def test_a_student_names_the_course_and_someone_with_both_can_choose(app, ada):
+def test_a_students_job_goes_to_their_course_and_someone_with_both_can_choose(app, ada):
     course = course_of(app, gpus=4)
     student = enrol(app, course).user
+    assert app.until(send(student, "--gres=gpu:1"), "completed").account == course.account
+    enrol(app, course_of(app, title="ML 102"), user=student)
     with pytest.raises(Refused, match=f"names no account.*{course.account}"):
         send(student, "--gres=gpu:1")
     enrol(app, course, user=ada)

@@ -94,10 +94,12 @@ def test_an_account_that_someone_was_put_in_by_hand_is_named(app, ada):
     assert limits.gaps_of(ada.grants.get()) == []
 
 
-def test_nothing_is_free_in_a_partition_that_is_down(app, lab, ada):
+@pytest.mark.parametrize("transport", ["ssh", "rest"])
+def test_nothing_is_free_in_a_partition_that_is_down(app, lab, ada, transport):
+    app.use(lab.site(transport))
     lab.run("scontrol update partitionname=gpu-gen state=down; scontrol update partitionname=a100 state=down")
     try:
-        reread(app)
+        polling.Turn(app.cluster).read_nodes()
     finally:
         lab.run("scontrol update partitionname=gpu-gen state=up; scontrol update partitionname=a100 state=up")
     browser = app.browser(ada)
