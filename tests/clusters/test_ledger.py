@@ -247,6 +247,6 @@ def test_reading_accounting_again_corrects_figures_and_undoes_no_erasure(app, st
 
 @pytest.mark.parametrize(("kind", "written"), [("1g.6gb", ['"1/4"']), ("1g.24gb", []), ("a100", []), ("", [])])
 def test_init_writes_a_share_only_where_it_is_sure(kind, written):
-    found = Discovery(SimpleNamespace(host="h", port=22, host_keys=[]), {}, [node("n", {kind: 4})], Catalog(), "", "")
+    found = Discovery(SimpleNamespace(host="h", port=22, host_keys=[]), {}, [node("n", {kind: 4})], Catalog(), "")
     text = site_text(SimpleNamespace(sudo_group="", poll_user="portal", domain="example.edu"), found)
     assert re.findall(r"share = (\S+)", text) == written
