@@ -24,7 +24,7 @@ SCRIPT = "#!/bin/bash\n#SBATCH -p cpu\ntrue\n"
 CHARGED = (
     "from jobs import usage; print(*(each.gpu_hours for each in usage.recent(User.objects.filter(pk=%d)).values()))"
 )
-UNSENT = "SELECT 1 FROM jobs_job WHERE state IN ('new', 'submitting') AND login != 'carol'"
+UNSENT = "SELECT 1 FROM jobs_job WHERE state IN ('new', 'submitting') AND login != 'bob'"
 
 
 @pytest.fixture
@@ -48,9 +48,9 @@ def timed(client, url):
 
 
 def hang(lab, api):
-    """Carol's login hangs, with 12 jobs behind it."""
+    """Bob's login hangs, with 12 jobs behind it."""
     stack = ExitStack()
-    stack.enter_context(lab.profile("carol", "sleep 100"))
+    stack.enter_context(lab.profile("bob", "sleep 100"))
     for _each in range(12):
         assert api.post("jobs", json={"cluster": "lab", "script": SCRIPT}).status_code == 201
     return stack
@@ -74,8 +74,8 @@ def flood(api, at_once):
 
 @pytest.mark.parametrize("at_once", [50, 1000])
 def test_a_login_that_hangs_at_most_doubles_anothers_waits(lab, portal, campus, at_once):
-    alice = browser(portal, campus.start(lab.site_text(), ["alice", "carol"], worker=())["alice"])
-    her_api, carols_api = portal.api("alice"), portal.api("carol")
+    alice = browser(portal, campus.start(lab.site_text(), ["alice", "bob"], worker=())["alice"])
+    her_api, bobs_api = portal.api("alice"), portal.api("bob")
 
     def measure(goes_on):
         seconds = {"/jobs/": [], "/files/": [], "job": []}
@@ -90,14 +90,14 @@ def test_a_login_that_hangs_at_most_doubles_anothers_waits(lab, portal, campus, 
 
     measure(lambda done: done < 3)
     usual = measure(lambda done: done < 15)
-    with hang(lab, carols_api):
-        threads, answers = flood(carols_api, at_once)
+    with hang(lab, bobs_api):
+        threads, answers = flood(bobs_api, at_once)
         beside = measure(lambda done: any(each.is_alive() for each in threads))
-    print(f"Carol's calls, {at_once} at once: {dict(answers)}")
+    print(f"Bob's calls, {at_once} at once: {dict(answers)}")
     for name, seconds in beside.items():
         before, median = statistics.median(usual[name]), statistics.median(seconds)
         print(
-            f"{name:8} {before * 1000:4.0f} ms; beside her {median * 1000:4.0f} ms, at most {max(seconds) * 1000:.0f}"
+            f"{name:8} {before * 1000:4.0f} ms; beside him {median * 1000:4.0f} ms, at most {max(seconds) * 1000:.0f}"
         )
     assert answers.total() == 1000
     assert [name for name in usual if statistics.median(beside[name]) > 2 * statistics.median(usual[name])] == []
@@ -105,14 +105,14 @@ def test_a_login_that_hangs_at_most_doubles_anothers_waits(lab, portal, campus, 
 
 def test_a_class_with_slow_logins_submits_around_one_students_job(lab, portal, campus, page):
     *names, student = add_students(lab, 101)
-    lab.run(f"for name in {' '.join(names)} bob; do echo 'sleep 2' >/home/$name/.bashrc; done")
+    lab.run(f"for name in {' '.join(names)} alice; do echo 'sleep 2' >/home/$name/.bashrc; done")
     try:
-        sessions = campus.start(lab.site_text(), [*names, student, "bob", "carol"], worker=())
-        bystander, chief = browser(portal, sessions["bob"]), portal.last_line("link", "chief", "--create", "--admin")
+        sessions = campus.start(lab.site_text(), [*names, student, "alice", "bob"], worker=())
+        bystander, chief = browser(portal, sessions["alice"]), portal.last_line("link", "chief", "--create", "--admin")
         page.context.add_cookies([{"name": "sessionid", "value": sessions[student], "url": portal.url}])
         crowd = Crowd(portal.port, {name: sessions[name] for name in names}, 10)
         time.sleep(12)
-        with hang(lab, portal.api("carol")), ThreadPoolExecutor(1) as aside:
+        with hang(lab, portal.api("bob")), ThreadPoolExecutor(1) as aside:
             light = {"cluster": "lab", "gpu": "none", "partition": "", "cpus": "1", "sampled": "", "time": "2 min"}
             crowd.submit([light | {"name": name, "command": f"python3 -IS train.py {name} 1 0"} for name in names], 20)
             files = aside.submit(lambda: [time.sleep(3) or timed(bystander, "/files/") for _each in range(4)])
@@ -130,7 +130,7 @@ def test_a_class_with_slow_logins_submits_around_one_students_job(lab, portal, c
             eventually(lambda: crowd.is_done and not campus.query(UNSENT))
             crowd.leave()
     finally:
-        lab.run("rm /home/s???/.bashrc; cp /etc/skel/.bashrc /home/bob/")
+        lab.run("rm /home/s???/.bashrc; cp /etc/skel/.bashrc /home/alice/")
 
     [(remote_id, user_id)] = campus.query(f"SELECT remote_id, owner_id FROM jobs_job WHERE login = '{student}'")
     seconds, end = lab.run(f"SLURM_TIME_FORMAT=%s sacct -XnP -j {remote_id} -o elapsedraw,end").split("|")
