@@ -53,9 +53,12 @@ class RestClient:
 
     def get(self, api: str, path: str, *, user: str, **params: str | Sequence[str]) -> Json:
         reply = self.call("GET", api, path, user=user, params=params)
-        if reply.get("errors"):
+        errors = reply.get("errors", [])
+        if api == "slurm":  # It also reports that accounting is down, beside the controller's whole answer.
+            errors = [each for each in errors if not each.get("source", "").startswith("slurmdb_")]
+        if errors:
             guess = "The controller is down, or the JWT key or a clock is wrong."  # 22.05 does not say which.
-            said = describe(reply["errors"]).replace("Unspecified error", guess)
+            said = describe(errors).replace("Unspecified error", guess)
             raise Unavailable(f"slurmrestd could not list {path}: {said}")
         return reply
 
