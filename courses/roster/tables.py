@@ -44,7 +44,7 @@ def sheets(data: bytes) -> tuple[dict[str, Rows], str]:
         return _workbook(data), ""
     if data.startswith((b"\xd0\xcf\x11\xe0", b"%PDF", b"\x1f\x8b")):
         raise Unreadable("This kind of file cannot be read. Save the list as .xlsx or .csv, with no password.")
-    decoded = texts.read(data)
+    decoded = texts.read(data, texts.CODE_PAGES)
     text = decoded.text.lstrip("\ufeff").rstrip("\0\x1a")
     if "\0" in text:
         raise Unreadable("This is not a text file. Save the list as .xlsx or .csv.")

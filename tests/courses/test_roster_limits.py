@@ -1,6 +1,7 @@
 """A roster's cost is known before openpyxl or csv sees it."""
 
 import io
+import random
 import struct
 import tracemalloc
 import zipfile
@@ -100,3 +101,12 @@ def test_a_guessed_encoding_is_named():
     assert [each.name for each in found.students] == ["Иван Петров", "Мария Смирнова"]
     assert found.guessed_encoding == "Cyrillic (Windows-1251)"
     assert read(listed.encode()).guessed_encoding == ""
+
+
+def test_a_western_roster_is_not_taken_for_another_code_page():
+    accented = ["José García", "Jürgen Müller", "Søren Ødegård", "João Gonçalves", "Iñigo Muñoz", "Þóra Weiß", "Zoë Sá"]
+    chance = random.Random(1)
+    for _ in range(50):
+        names = chance.sample(accented, chance.randint(1, 5)) + ["Ann Lee"] * chance.randint(0, 40)
+        listed = "Name,Email\n" + "".join(f"{name},s{number}@x.edu\n" for number, name in enumerate(names))
+        assert [each.name for each in read(listed.encode("cp1252")).students] == names
