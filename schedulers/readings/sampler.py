@@ -68,6 +68,10 @@ def processes(job_id: str, known: Dict[str, bool]) -> Dict[str, List[bytes]]:
     return found
 
 
+def cpu_seconds(stats: Dict[str, List[bytes]]) -> float:
+    return sum(int(ticks) for each in stats.values() for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
+
+
 def main(shell: int, job_id: str) -> None:
     folder = os.path.expanduser("~/.gpu-portal/use")
     os.makedirs(folder, mode=0o700, exist_ok=True)
@@ -76,8 +80,8 @@ def main(shell: int, job_id: str) -> None:
             if time.time() - os.path.getmtime(old) > KEEP_DAYS * 86400:
                 os.remove(old)
     known: Dict[str, bool] = {}
+    used_before, cost = cpu_seconds(processes(job_id, known)), 0.0  # What the job used before this program began.
     began = then = time.monotonic()
-    used_before = cost = 0.0
     with open(f"{folder}/{job_id}.jsonl", "w", buffering=1) as out:
         while True:
             # Every 2 s at first, and once a minute after two hours, or if much memory takes long to count.
@@ -86,7 +90,7 @@ def main(shell: int, job_id: str) -> None:
                 time.sleep(1)
                 os.kill(shell, 0)
             stats, now = processes(job_id, known), time.monotonic()
-            used = sum(int(ticks) for each in stats.values() for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
+            used = cpu_seconds(stats)
             ram = sum(ram_kib(pid, each) for pid, each in stats.items()) >> 10
             cost = time.monotonic() - now
             cores = round(max(used - used_before, 0) / (now - then), 2)
