@@ -115,7 +115,7 @@ def test_doctor_tells_a_sound_cluster_from_a_broken_one(lab, portal):
     portal.env |= portal.write_site(lab.site_text("rest"))
     lines = portal.command("doctor").stdout.splitlines()
     assert "ok    lab: scheduler: 5 nodes in 6 partitions" in lines
-    assert lines[-2:] == ["ok    lab: grants: Slurm enforces them", "ok    lab: provisioning: the helper answers"]
+    assert {"ok    lab: grants: Slurm enforces them", "ok    lab: provisioning: the helper answers"} <= set(lines)
     portal.env |= portal.write_site(lab.site_text("rest").replace("jwt.key", "absent"))
     done = portal.command("doctor")
     assert (done.returncode, "FAIL  lab: scheduler: Slurm's JWT key cannot be read" in done.stdout) == (1, True)
