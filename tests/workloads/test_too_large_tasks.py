@@ -1,6 +1,11 @@
 """A Ray job whose code asks for more than the job holds ends with a diagnosis, long before its time limit."""
 
-from tests.workloads.test_grants import run, until
+from contextlib import suppress
+
+from jobs.models import Job
+from tests.support import eventually
+from tests.workloads.test_grants import run
+from workloads import log_copying
 
 PROGRAMS = {
     "task": "ray.get(ray.remote(num_gpus=1)(lambda: 1).remote())",
@@ -19,8 +24,14 @@ def test_what_can_never_fit_ends_its_job_and_what_waits_its_turn_does_not(app, r
         name: run(app, app.user("alice"), command=["python", "-c", f"import ray; ray.init(); {code}"], cpus=1, gpus=0)
         for name, code in PROGRAMS.items()
     }
-    app.until(jobs.pop("turns"), "completed", seconds=240)
+    ended = Job.objects.filter(ended_at__isnull=False, examine_at=None)
+    with suppress(AssertionError):  # The lines below say which job is left, and what it wrote.
+        eventually(lambda: app.tick() or ended.count() == len(jobs), 240)
+    for job in jobs.values():
+        job.refresh_from_db()
+    written = {name: log_copying.read_as_worker(job, 0, 4000, False) for name, job in jobs.items()}
+    states = {name: (job.state, job.examine_at) for name, job in jobs.items()}
+    assert states == {"task": ("failed", None), "group": ("failed", None), "turns": ("completed", None)}, written
     for name, evidence in {"task": "GPU: 1", "group": "asks for 2 CPUs, and the job has 1"}.items():
-        job = until(app, jobs[name], state="failed", examine_at=None)
-        assert job.diagnosis["cause"] == "ray-task-too-large"
-        assert evidence in job.diagnosis["evidence"][-1]
+        assert jobs[name].diagnosis["cause"] == "ray-task-too-large"
+        assert evidence in jobs[name].diagnosis["evidence"][-1]
