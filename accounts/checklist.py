@@ -1,7 +1,8 @@
 """Where a person stands on the way to a working account."""
 
 from dataclasses import dataclass
-from functools import cached_property
+
+from django.utils.functional import cached_property
 
 from accounts import applying, people
 from accounts.models import AccessRequest, Account, Grant, SshKey, User

@@ -1,10 +1,10 @@
 """How much of other people's work someone may see."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeVar
 
 from django.db.models import QuerySet
+from django.utils.functional import cached_property
 
 from clusters import snapshots
 from clusters.models import Record

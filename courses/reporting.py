@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import cached_property
 from typing import Any
 
 from django.conf import settings
 from django.db.models import Sum
+from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
 from clusters.gpus import GpuType

@@ -1,7 +1,8 @@
 """Where a script's request would go on a cluster, and what else the user could have there."""
 
 from collections import Counter
-from functools import cached_property
+
+from django.utils.functional import cached_property
 
 from accounts.limits import Entitlement
 from clusters import gpus

@@ -1,11 +1,11 @@
 import uuid
 from datetime import timedelta
-from functools import cached_property
 
 from django.conf import settings
 from django.db import models
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.functional import cached_property
 
 from accounts.models import User
 from clusters.site import Cluster

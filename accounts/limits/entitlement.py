@@ -1,8 +1,8 @@
 """What one person may ask for on one cluster. The form, the checks, the Limits page and the API all ask this."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
+from django.utils.functional import cached_property
 from django.utils.translation import gettext as _
 
 from accounts.limits.allowances import Allowance, least

@@ -4,7 +4,8 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+
+from django.utils.functional import cached_property
 
 from jobs.checks import commands
 from schedulers.slurm import editing, script

@@ -160,6 +160,7 @@ def test_drills(lab, portal, campus):
     table, wanted, spans, sent = faults(lab, campus, relay), os.environ.get("DRILLS"), {}, 0
     for name in wanted.split(",") if wanted else table:
         seconds, fault = table[name]
+        logged_before = portal.log.stat().st_size
         crowd.submit(list(forms(name, SUBMITTING)), max(seconds, 60))
         sent += SUBMITTING
         time.sleep(5)
@@ -177,6 +178,8 @@ def test_drills(lab, portal, campus):
         print("   ", dict(Counter((each.route, each.status) for each in failures)), flush=True)
         assert failures or name not in ("web", "postgresql", "disk"), "The fault did not strike."
         eventually(lambda: time.sleep(1) or not unsent(), 600)
+        starved = portal.log.read_bytes()[logged_before:].count(b"couldn't get a connection")
+        assert not starved or name in ("postgresql", "disk"), "A backlog used up the database connections."
 
     live = "SELECT 1 FROM jobs_job WHERE (name LIKE '%0' AND state IN ('queued', 'running')) OR examine_at IS NOT NULL"
     eventually(lambda: time.sleep(2) or not campus.query(live), 900)

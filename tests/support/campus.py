@@ -40,7 +40,7 @@ for name in sys.argv[1:]:
     user = User.objects.create(username=name, cluster_username=name, name=name, account_existed=True)
     applying.accept_policy(user)
     for cluster in settings.SITE.clusters:
-        user.grants.create(cluster=cluster.name, title="Course", gpus=4, ends_on=timezone.localdate() + timedelta(99))
+        user.grants.create(cluster=cluster.name, title="Course", gpus=8, ends_on=timezone.localdate() + timedelta(99))
         user.accounts.create(cluster=cluster.name, is_ready=True, is_made=True)
     browser = Client()
     browser.force_login(user)
