@@ -26,7 +26,7 @@ from django.conf import settings
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 from clusters.models import ClusterState
-from jobs import tracking
+from jobs import poller, tracking
 for _poll in ("first", "next"):
     ClusterState.objects.update(calls={})
     began = time.process_time()
@@ -34,6 +34,7 @@ for _poll in ("first", "next"):
         tracking.poll_queue(settings.SITE.clusters[0])
     writes = [each for each in queries if "queueentry" in each["sql"][:60] and not each["sql"].startswith("SELECT")]
     print(time.process_time() - began, len(writes), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+poller.poll(settings.SITE.clusters[0])  # Others' jobs are hidden until the cluster has said that they are not private.
 """
 # Made-up rows, because no lab on one machine has 1,000 nodes.
 INFLATE = """
@@ -123,5 +124,9 @@ def test_the_queue_at_scale(lab, portal, redis_url, page):
         with 50,000 jobs and 1,000 nodes: queue page {large:.1f} ms, node page {nodes:.0f} ms
         a poll: {first_cpu:.2f} s of CPU at first, then {cpu:.2f} s with {writes:.0f} writes to the queue; {mb:.0f} MB
         calls for jobs and nodes in 110 s, by viewers: {calls}""")
-    targets = [rest >= 100 * small, small <= squeue, large <= 2 * small, cpu < 1, mb < 200, calls[1] == calls[500]]
-    assert targets == [True] * 6
+    assert rest >= 100 * small
+    assert small <= squeue
+    assert large <= 2 * small
+    assert cpu < 1
+    assert mb < 200
+    assert abs(calls[500] - calls[1]) <= 1  # The queue has a timer of its own, so one read can fall either side.
