@@ -11,6 +11,7 @@ from clusters.models import ClusterState, HourlyUse, PastRun
 from jobs.amounts import say_memory
 from schedulers.slurm.gres import parse_tres
 from tests.support import eventually
+from workers.tasks import TASKS
 
 
 @pytest.fixture(params=["ssh", "rest"])
@@ -112,9 +113,10 @@ def test_history_is_right_across_a_requeue_and_overlapping_reads(app, lab, site)
     eventually(lambda: runs() == ["Completed", "Requeued"], 90)
     eventually(lambda: runs() and snapshots.state(app.cluster).history_from <= timezone.now() - history.WINDOW * 2)
     eventually(lambda: runs() and not PastRun.objects.filter(job_id=job, number=None).exists())  # Accounting has both.
+    TASKS["keep_courses"]()  # It sums again what accounting has corrected.
     stored = [snapshots.STATUS.validate_python(each.status) for each in PastRun.objects.exclude(number=None)]
-    seconds = sum(
-        (each.ended_at - each.started_at).total_seconds() * each.gpus.get("1g.24gb", 0)
+    seconds = sum(  # The lab's history also has other tests' jobs, and some of those were suspended.
+        max((each.ended_at - each.started_at).total_seconds() - each.suspended_seconds, 0) * each.gpus.get("1g.24gb", 0)
         for each in stored
         if each.started_at
     )
