@@ -33,7 +33,8 @@ def test_one_users_calls_wait_in_few_numbers_and_in_nobody_elses_way(lab, go_on,
         assert shell.run("echo mine", as_user="alice", login=True).text == "mine\n"
         assert sum(each.done() for each in calls) == 50 - logins.MAX_CALLS
         go_on()
-    assert [each.result().text for each in calls if not each.exception()] == ["late\n"] * logins.MAX_CALLS
+    errors = {repr(each.exception()) for each in calls}
+    assert [each.result().text for each in calls if not each.exception()] == ["late\n"] * logins.MAX_CALLS, errors
 
 
 def test_a_job_behind_a_login_that_hangs_says_so_and_then_runs_once(app, lab, go_on, monkeypatch):
