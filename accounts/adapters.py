@@ -26,7 +26,7 @@ from django.utils.translation import gettext as _
 
 from accounts import addresses, audit, mailing
 from accounts.models import User
-from clusters.site_people import Oidc, Saml
+from clusters.site.people import Oidc, Saml
 
 logger = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from accounts import mailing, people
 from accounts.models import Notice, User
-from clusters.dispatch import enqueue
 from core import clock, leases
+from core.dispatch import enqueue
 
 logger = logging.getLogger(__name__)
 

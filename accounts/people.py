@@ -1,7 +1,5 @@
 """Who may use which cluster, and under which name."""
 
-from datetime import date
-
 from allauth.account.models import EmailAddress
 from django.conf import settings
 from django.core.exceptions import ValidationError
@@ -12,9 +10,7 @@ from django.utils import timezone
 
 from accounts import addresses, audit
 from accounts.models import Account, Grant, Role, User
-from clusters import memo
 from clusters.privacy import Viewer
-from clusters.queries import written_once
 from clusters.site import Cluster, PersonalCluster
 from schedulers.shell.ssh import USERNAME
 
@@ -24,18 +20,13 @@ def clusters_for(user: User) -> list[Cluster]:
         return []
     if user.standing_access:
         return list(settings.SITE.clusters)
-    names = memo.once(("granted", user.pk), lambda: {each.cluster for each in _granted(user.pk, timezone.localdate())})
+    granted = Grant.objects.active(timezone.localdate()).filter(user=user).values("cluster")
+    names = set(Account.objects.filter(user=user, is_ready=True, cluster__in=granted).values_list("cluster", flat=True))
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 
 def shell_clusters_for(user: User) -> list[Cluster]:
     return [each for each in clusters_for(user) if each.has_shell]
-
-
-@written_once
-def _granted(user_id: int, today: date) -> QuerySet[Account]:
-    grants = Grant.objects.active(today).filter(user=user_id).order_by().values("cluster")
-    return Account.objects.filter(user=user_id, is_ready=True, cluster__in=grants).only("cluster").order_by()
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:
@@ -116,14 +107,7 @@ def _set_email(user: User, email: str) -> None:
     user.email = email
 
 
-_with_id = written_once(lambda user_id: User.objects.filter(pk=user_id))
-_with_login = written_once(lambda name: User.objects.filter(cluster_username=name))
-
-
-def with_id(user_id: int) -> User:
-    return _with_id(user_id)[0]
-
-
 def with_login(name: str) -> User | None:
     """The scheduler gives no name for a user whom it cannot look up, and people with no account have none either."""
-    return next((user for user in _with_login(name) if user.own_username), None) if name else None
+    user = User.objects.filter(cluster_username=name).first() if name else None
+    return user if user and user.own_username else None

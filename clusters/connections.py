@@ -8,7 +8,7 @@ from django.conf import settings
 from django.contrib.auth import get_user_model
 
 from clusters.site import Cluster, PersonalCluster
-from core.waiting import make_way
+from core.waiting import release_db_connection
 from schedulers.backend import Backend
 from schedulers.errors import Refused
 from schedulers.kubernetes.backend import KubernetesBackend
@@ -54,7 +54,7 @@ def service(cluster: Cluster) -> RayBackend | KubernetesBackend:
 
 
 def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
-    make_way()
+    release_db_connection()
     key = (id(cluster), purpose, settings.DATA_DIR)
     with _lock:
         if key not in _made:

@@ -11,10 +11,9 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from pydantic import ConfigDict, TypeAdapter
 
-from clusters.dispatch import enqueue
 from clusters.models import Errand
-from clusters.queries import written_once
-from core.waiting import make_way
+from core.dispatch import enqueue
+from core.waiting import release_db_connection
 from schedulers.errors import Refused, SchedulerError, Unavailable
 
 P = ParamSpec("P")
@@ -22,7 +21,6 @@ T = TypeVar("T")
 Fault = tuple[bool, str, str]  # Whether it is a refusal, its message, and its field.
 
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_stored = written_once(lambda errand_id: Errand.objects.filter(pk=errand_id))
 _known: dict[str, tuple[Callable[..., Any], TypeAdapter[Any]]] = {}
 
 
@@ -51,7 +49,7 @@ def by_a_worker(function: Callable[P, T], wait_seconds: int = 20) -> Callable[P,
 
 def answer(_cluster: str, _person: str, errand_id: str) -> None:
     """Run by a worker."""
-    for errand in (each for each in _stored(int(errand_id)) if not each.outcome):
+    for errand in (each for each in Errand.objects.filter(pk=errand_id) if not each.outcome):
         function, outcomes = _known[errand.name]
         outcome: tuple[object, Fault | None]
         try:
@@ -71,12 +69,12 @@ def _wait_for(errand: Errand, seconds: int) -> str:
         enqueue("run_errand", *errand.arguments[:2], errand.pk)
         deadline, pause = time.monotonic() + seconds, 0.025
         while not errand.outcome and time.monotonic() < deadline:
-            make_way()
+            release_db_connection()
             time.sleep(pause := min(pause * 1.25, 1))
-            errand.outcome = next((each.outcome for each in _stored(errand.pk)), "")
+            errand.outcome = next((each.outcome for each in Errand.objects.filter(pk=errand.pk)), "")
     finally:
         errand.delete()
-        make_way()
+        release_db_connection()
     if not errand.outcome:
         raise Unavailable(_("The portal's worker is not answering."))
     return errand.outcome

@@ -4,26 +4,20 @@ from datetime import timedelta
 
 from django.utils import timezone
 
-from clusters import connections, memo
-from clusters.dispatch import enqueue
+from clusters import connections
 from clusters.models import Login
 from clusters.polling import tolerated
-from clusters.queries import written_once
 from clusters.site import Cluster
+from core.dispatch import enqueue
 from schedulers.shell import files
 
 REFRESH_EVERY = timedelta(minutes=15)
 RETRY_AFTER = timedelta(seconds=30)
-_stored = written_once(lambda cluster, username: Login.objects.filter(cluster=cluster, username=username))
 
 
 def known(cluster: Cluster, username: str) -> Login:
     """What is known now, which at first is nothing. Asks for a refresh when one is due."""
-    return memo.once(("login", cluster.name, username), lambda: _known(cluster, username))
-
-
-def _known(cluster: Cluster, username: str) -> Login:
-    now, login = timezone.now(), next(iter(_stored(cluster.name, username)), None)
+    now, login = timezone.now(), Login.objects.filter(cluster=cluster.name, username=username).first()
     if login is None:
         login, is_due = Login(cluster=cluster.name, username=username, due_at=now + RETRY_AFTER), True
         Login.objects.bulk_create([login], ignore_conflicts=True)  # Another request may have been first.

@@ -13,11 +13,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from clusters import connections, history, snapshots
-from clusters.dispatch import enqueue
 from clusters.models import ClusterState
 from clusters.site import Cluster
 from clusters.timetable import Calls, Kind, Timetable
 from core import clock, leases
+from core.dispatch import enqueue
 from schedulers.backend import Backend
 from schedulers.errors import SchedulerError
 from schedulers.types import JobStatus

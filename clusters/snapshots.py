@@ -12,9 +12,7 @@ from typing import Any
 from django.db import transaction
 from pydantic import TypeAdapter
 
-from clusters import memo
 from clusters.models import ClusterState, QueueEntry
-from clusters.queries import written_once
 from clusters.site import Cluster
 from schedulers.slurm.values import array_tasks
 from schedulers.types import Catalog, JobStatus, Node, State
@@ -30,15 +28,8 @@ class Inventory:
     catalog: Catalog
 
 
-_stored = written_once(lambda name: ClusterState.objects.defer("nodes", "catalog").filter(name=name))
-
-
 def state(cluster: Cluster) -> ClusterState:
-    return memo.shared(("state", cluster.name), lambda: _state(cluster.name))
-
-
-def _state(name: str) -> ClusterState:
-    return next(iter(_stored(name)), None) or ClusterState.objects.get_or_create(name=name)[0]
+    return ClusterState.objects.defer("nodes", "catalog").get_or_create(name=cluster.name)[0]
 
 
 def inventory(cluster: Cluster) -> Inventory:

@@ -17,7 +17,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from core.models import Lease
-from core.waiting import make_way
+from core.waiting import release_db_connection
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def hold(name: str, *, wait_seconds: float = 0) -> Iterator[bool]:
     _keep_renewing(token)
     try:
         while not (is_ours := _take(name, token)) and time.monotonic() < deadline:
-            make_way()
+            release_db_connection()
             time.sleep(0.1)
         try:
             yield is_ours

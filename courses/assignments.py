@@ -12,13 +12,13 @@ from django.utils.translation import gettext as _
 from accounts import people
 from courses import budgets, members, rights, starters
 from courses.models import Assignment, Course, Member
-from files.place import Place
 from jobs import importing, submission
 from jobs.choices import Choices
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job, JobTemplate
 from jobs.presets import Preset
 from schedulers.errors import Refused
+from workspace.files.place import Place
 
 
 def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:

@@ -7,16 +7,15 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
-from django.db.models import F, QuerySet, Sum
+from django.db.models import F, Sum
 from django.utils.translation import gettext as _
 
 from accounts import audit, limits
 from accounts.models import Role, User
 from accounts.notices import notify, notify_role
-from clusters.dispatch import enqueue
 from clusters.ledger.prices import Prices
-from clusters.queries import written_once
 from clusters.site import Cluster
+from core.dispatch import enqueue
 from courses import ledger, members, rights
 from courses.models import Course, DailyUse, Ledger, Member, TopUp
 from jobs.fitting import Fit
@@ -36,15 +35,10 @@ class Cost:
         return (self.most or 0) > self.member.hours_left
 
 
-@written_once
-def _charged(login: str, cluster: str, account: str) -> QuerySet[Member]:
-    enrolled = Member.objects.filter(state=Member.State.ACTIVE, user__cluster_username=login)
-    return enrolled.filter(course__cluster=cluster, course__account=account)[:1]
-
-
 def cost(fit: Fit) -> Cost | None:
     """Return None for a job that is charged to no course."""
-    member = next(iter(_charged(fit.rights.username, fit.cluster.name, fit.account)), None)
+    enrolled = Member.objects.filter(state=Member.State.ACTIVE, user__cluster_username=fit.rights.username)
+    member = enrolled.filter(course__cluster=fit.cluster.name, course__account=fit.account).first()
     if member is None:
         return None
     prices, parts = Prices(fit.cluster), [part.held for part in fit.components]

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from accounts import audit
 from accounts.models import User
-from clusters.dispatch import enqueue
+from core.dispatch import enqueue
 from courses import rights
 from courses.models import Course, LabHour
 

@@ -15,8 +15,8 @@ from django.utils.translation import gettext as _
 from accounts import applying, audit, people
 from accounts.models import Role, User
 from accounts.notices import notify, notify_role
-from clusters.dispatch import enqueue
 from clusters.site import Cluster
+from core.dispatch import enqueue
 from courses import assignments, members, rights
 from courses.models import Course, LabHour, Member
 

@@ -16,8 +16,8 @@ from django.utils.translation import gettext as _
 from accounts import applying, audit, grants, mailing, people, provisioning
 from accounts.models import Grant, User
 from accounts.notices import notify
-from clusters.dispatch import enqueue
 from core import clock, leases
+from core.dispatch import enqueue
 from courses import on_cluster, rights
 from courses.models import Course, Member
 from jobs.choices import Choices

@@ -14,11 +14,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from courses.models import Assignment, HandOut, Member, StarterFile
-from files import reading, uploading
-from files.place import checked_name, find
 from schedulers import zips
 from schedulers.errors import Refused
 from schedulers.shell.disk import Disk
+from workspace.files import reading, uploading
+from workspace.files.place import checked_name, find
 
 MAX_FILES, MAX_BYTES = 200, 10 * 2**20
 MAX_ZIP_ENTRIES = 10_000  # With those that are passed over, such as a repository's.

@@ -12,12 +12,12 @@ from accounts.models import User
 from clusters import snapshots
 from clusters.models import PastRun
 from courses.models import Course
-from files.place import Place, find
 from jobs import logs, retrying, terminal
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm import filenames, script
 from schedulers.types import JobStatus
+from workspace.files.place import Place, find
 
 TAIL_BYTES = 64 * 1024
 

@@ -8,9 +8,9 @@ from django.db.models import Q
 from django.utils import timezone
 
 from clusters import connections, polling
-from clusters.dispatch import enqueue
 from clusters.errands import by_a_worker
 from clusters.models import PastRun
+from core.dispatch import enqueue
 from jobs.models import Job, JobEvent, JobQuerySet
 from jobs.transitions import move
 from schedulers.errors import SchedulerError

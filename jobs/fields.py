@@ -9,31 +9,9 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.utils.safestring import SafeString
-from django.utils.translation import get_language
 from django.utils.translation import gettext as _
 
 CODE = {"spellcheck": "false", "autocapitalize": "off", "autocomplete": "off", "class": "code-input"}
-
-
-_drawn: dict[str, SafeString] = {}
-
-
-class DrawnOnce(forms.BoundField):
-    """Drawing its fields is a third of a large form's cost, and most look the same to everyone."""
-
-    def as_field_group(self) -> SafeString:
-        field, choices = self.field, list(getattr(self.field, "choices", ()))
-        looks = repr(
-            (type(self.form), self.name, get_language(), self.value(), field.required, field.widget.attrs, choices)
-        )
-        if self.errors or len(looks) > 600:
-            return super().as_field_group()
-        if (markup := _drawn.get(looks)) is None:
-            if len(_drawn) > 2000:
-                _drawn.clear()
-            markup = _drawn[looks] = super().as_field_group()
-        return markup
 
 
 class LineField(forms.CharField):

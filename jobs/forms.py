@@ -9,15 +9,13 @@ from typing import Any
 
 from django import forms
 from django.core.exceptions import ValidationError
-from django.db.models import QuerySet
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
-from clusters.queries import written_once
 from jobs import amounts, grids, presets
 from jobs.choices import NO_GPU, Choices
-from jobs.fields import CODE, DrawnOnce, LineField, PathField, under_home
+from jobs.fields import CODE, LineField, PathField, under_home
 from jobs.models import Job
 from jobs.script_form import SubmitForm, choice, within_limit
 from schedulers.errors import Refused
@@ -39,11 +37,6 @@ MORE = ("nodes", "tasks", "qos", "nodelist")
 DEFAULT_MAX_ARRAY_SIZE = 1001  # Slurm's own default.
 
 
-@written_once
-def _live_jobs(owner: int, cluster: str) -> QuerySet[Job]:
-    return Job.objects.live().filter(owner=owner, cluster=cluster).exclude(remote_id="").only("remote_id", "name")[:50]
-
-
 def _runs_within_grant(data: QueryDict, choices: Choices) -> str:
     """Return the form's "Runs at once", lowered so that a sweep's runs fit into the GPUs of the grant."""
     typed, nodes = data.get("at_once", ""), data.get("nodes", "")
@@ -56,8 +49,6 @@ def _runs_within_grant(data: QueryDict, choices: Choices) -> str:
 
 
 class JobForm(SubmitForm):
-    bound_field_class = DrawnOnce
-
     name = LineField(label=_("Job name"), max_length=100, required=True)
     command = forms.CharField(
         label=_("Command"),
@@ -167,8 +158,8 @@ class JobForm(SubmitForm):
         return any(self.data.get(name) for name in MORE)
 
     def _earlier_jobs(self, picked: str) -> list[tuple[str, Any]]:
-        live = _live_jobs(self.user.pk, self.choices.cluster.name)
-        jobs = {each.remote_id: f"{each.name} #{each.remote_id}" for each in live}
+        live = Job.objects.live().filter(owner=self.user, cluster=self.choices.cluster.name).exclude(remote_id="")
+        jobs = {number: f"{name} #{number}" for number, name in live.values_list("remote_id", "name")[:50]}
         if re.fullmatch("[0-9]{1,10}", picked):  # It may have ended while the form was open.
             jobs.setdefault(picked, f"#{picked}")
         return [("", _("No other job")), *jobs.items()]

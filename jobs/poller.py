@@ -6,10 +6,10 @@ from typing import NamedTuple
 from django.utils import timezone
 
 from clusters import polling, snapshots
-from clusters.dispatch import enqueue
 from clusters.models import ClusterState
 from clusters.site import Cluster
 from clusters.timetable import Kind
+from core.dispatch import enqueue
 from jobs import efficiency, lookups, tracking
 
 

@@ -1,7 +1,7 @@
 """The form for a whole script, and what it shares with the job form."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from django import forms
 from django.contrib import messages
@@ -11,12 +11,11 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts import people
 from accounts.models import User
-from client import text
+from gpu_portal_client import text
 from jobs.fields import EditorField, PathField
 from schedulers.errors import Refused
 from schedulers.slurm.script import MAX_SCRIPT_BYTES, refuse_oversize
 
-T = TypeVar("T")
 Offered = list[tuple[str, Any]]
 _NOT_OFFERED = {"invalid_choice": _("%(value)s is not open to you with these choices. Pick one from the list.")}
 
@@ -25,29 +24,8 @@ def choice(label: Any, **options: Any) -> forms.ChoiceField:
     return forms.ChoiceField(label=label, required=False, error_messages=_NOT_OFFERED, **options)
 
 
-class _QuickToCopy(dict[str, forms.Field]):
-    """Each form gets its own fields. Django's way of copying them is a third of the cost of making a large one."""
-
-    def __deepcopy__(self, _memo: object) -> dict[str, forms.Field]:
-        fields = {name: _copy(field) for name, field in self.items()}
-        for field in fields.values():
-            field.widget = _copy(field.widget)
-        return fields
-
-
-def _copy(original: T) -> T:
-    made = object.__new__(type(original))
-    vars(made).update(vars(original))
-    vars(made).update({name: each.copy() for name, each in vars(original).items() if type(each) in (dict, list)})
-    return made
-
-
 class SubmitForm(forms.Form):
     cluster = choice(_("Cluster"))
-
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        vars(self)["base_fields"] = _QuickToCopy(self.base_fields)
-        super().__init__(*arguments, **options)
 
     def offer(self, name: str, choices: Offered | Callable[[], Offered]) -> None:
         field = self.fields[name]

@@ -14,10 +14,10 @@ from django.utils.translation import gettext as _
 from accounts import credentials, people
 from accounts.models import User
 from clusters import connections, polling, snapshots
-from clusters.dispatch import enqueue
 from clusters.site import Cluster
 from core import leases
-from core.waiting import make_way
+from core.dispatch import enqueue
+from core.waiting import release_db_connection
 from jobs import granted, without_shell
 from jobs.checks.review import Proposal, review
 from jobs.models import Job, JobEvent
@@ -149,7 +149,7 @@ def _note_handover(job: Job) -> None:
     """A worker that has stalled learns here that the job is no longer its to send."""
     if not move(job, State.SUBMITTING, handed_over_at=timezone.now()):
         raise Unavailable(_("Another worker has taken the job over."))
-    make_way()
+    release_db_connection()
 
 
 def _check(job: Job, cluster: Cluster) -> None:
@@ -162,7 +162,6 @@ def _check(job: Job, cluster: Cluster) -> None:
 
 def _submit_claimed(job: Job, cluster: Cluster) -> None:
     try:
-        job.owner = people.with_id(job.owner_id)
         if people.cluster_for(job.owner, job.cluster) is None or people.login_name(job.owner, cluster) != job.login:
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
         remote_id = (_send if cluster.has_shell else without_shell.handler().send)(job, cluster)

@@ -5,9 +5,9 @@ from django.db.models import F, Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from clusters.dispatch import enqueue
 from clusters.models import ClusterState
 from core import clock
+from core.dispatch import enqueue
 from jobs import cancelling, submission
 from jobs.diagnosis import examining
 from jobs.models import Job

@@ -10,11 +10,11 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from clusters import connections, polling, snapshots
-from clusters.dispatch import enqueue
 from clusters.models import QueueEntry
 from clusters.site import Cluster
 from clusters.timetable import Kind
 from core import clock, leases
+from core.dispatch import enqueue
 from jobs import submission, summary
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
 from jobs.transitions import move

@@ -8,8 +8,8 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from accounts.notices import notify
-from clusters.dispatch import enqueue
 from core import once
+from core.dispatch import enqueue
 from jobs import wording
 from jobs.models import Job, JobEvent
 from schedulers.types import State

@@ -22,7 +22,7 @@ from accounts.notices import notify
 from clusters import polling
 from clusters.models import ClusterState
 from clusters.site import Cluster
-from core.waiting import make_way
+from core.waiting import release_db_connection
 from jobs import amounts, cancelling, summary, without_shell, wording
 from jobs.models import Job, JobEvent
 from schedulers.backend import Adviser
@@ -180,7 +180,7 @@ def _once_stopped(target: _Target) -> Tasks:
     for pause in STOP_PAUSES:
         if all(each.state.is_final for each in found.values()):
             break
-        make_way()
+        release_db_connection()
         time.sleep(pause)
         found = target.look()
     return found

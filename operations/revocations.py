@@ -20,7 +20,7 @@ from django.utils import timezone
 from accounts import addresses, administering, audit, linking
 from accounts.models import Account, ApiToken, AuditEvent, Grant, Role, SshKey, User
 from accounts.provisioning import changed
-from api.models import Webhook
+from jobs.webhooks.models import Webhook
 from operations.personal import erasing
 
 _OF_TERMS = {"grant.changed", "request.approved"}  # A renewal can be approved on narrower terms.

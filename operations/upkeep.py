@@ -12,11 +12,11 @@ from django.utils import timezone
 from accounts.models import AuditEvent, Drift, Notice, ProblemReport, SignInLink
 from accounts.tokens import LINK_LIFETIME
 from clusters.models import PastRun
-from interactive.models import Session
 from jobs.models import Job
 from monitor.models import Announcement, IdleSpell
 from operations.deleting import audit_trail_unlocked, delete_unprotected
 from schedulers.types import LIVE_STATES
+from workspace.sessions.models import Session
 
 
 def daily() -> None:

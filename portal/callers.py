@@ -4,29 +4,19 @@ A few of each caller's requests are worked on at a time. The others wait in the 
 """
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
 from django.conf import settings
-from django.http import HttpResponse, JsonResponse
 from django.http.cookie import parse_cookie
 
 AT_ONCE = 6  # As many as a browser sends to one host over HTTP/1.1.
 MAX_OPEN = 100  # With those that wait.
-RETRY_SECONDS = 5
 
 
 class TooMany(Exception):
-    def __init__(self, path: str) -> None:
-        words = f"{MAX_OPEN} of your requests are still being answered. Try again in {RETRY_SECONDS} s."
-        options: dict[str, Any] = {"status": 429, "headers": {"Retry-After": str(RETRY_SECONDS)}}
-        self.response = (
-            JsonResponse({"code": "too_many", "detail": words}, **options)
-            if path.startswith("/api/")
-            else HttpResponse(words, content_type="text/plain", **options)
-        )
+    """The caller has MAX_OPEN requests open already."""
 
 
 @dataclass
@@ -39,23 +29,30 @@ class Callers:
     def __init__(self) -> None:
         self._lines: dict[str, _Line] = {}
 
-    @asynccontextmanager
-    async def place(self, scope: Any) -> AsyncIterator[None]:
+    async def answer(self, application: Any, scope: Any, receive: Any, send: Any) -> None:
+        """Call an ASGI application in the caller's turn. The turn ends once the answer starts, however long that is."""
         caller = _caller(scope)
         if not caller:
-            yield
+            await application(scope, receive, send)
             return
         line = self._lines.setdefault(caller, _Line())
         if line.length >= MAX_OPEN:
-            raise TooMany(scope["path"])
-        line.length += 1
-        try:
-            async with line.places:
-                yield
-        finally:
-            line.length -= 1
-            if not line.length:
-                del self._lines[caller]
+            raise TooMany
+
+        async def end_turn_and_send(message: Any) -> None:
+            await turn.aclose()
+            await send(message)
+
+        async with AsyncExitStack() as turn:
+            line.length += 1
+            turn.callback(self._leave, caller)
+            await turn.enter_async_context(line.places)
+            await application(scope, receive, end_turn_and_send)
+
+    def _leave(self, caller: str) -> None:
+        self._lines[caller].length -= 1
+        if not self._lines[caller].length:
+            del self._lines[caller]
 
 
 def _caller(scope: Any) -> str:

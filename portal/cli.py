@@ -7,8 +7,8 @@ import sys
 from importlib import import_module
 from typing import Any
 
-import client.arguments
-from client import credentials, dispatch
+from gpu_portal_client import arguments as client_arguments
+from gpu_portal_client import credentials, dispatch
 from portal.commands import operating
 
 
@@ -25,7 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    client.arguments.add_to(commands)
+    client_arguments.add_to(commands)
     completion = commands.add_parser("completion", help="print the script that lets a shell complete these commands")
     completion.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh", "powershell"))
 
@@ -101,7 +101,7 @@ def _completion(shell: str) -> str:
 def _is_for_the_client(command: str) -> bool:
     """`resources` is both. It asks a portal once logged in to one, unless the server's own variables are set."""
     if command != "resources" or os.environ.get("GPU_PORTAL_URL"):
-        return command in client.arguments.COMMANDS
+        return command in client_arguments.COMMANDS
     return credentials.path().exists() and not any(name.startswith("PORTAL_") for name in os.environ)
 
 

@@ -13,8 +13,7 @@ from urllib.parse import parse_qsl, urlencode, urlsplit
 import environ
 from django.core.exceptions import ImproperlyConfigured
 
-from clusters import site_loading
-from clusters.site import Site
+from clusters.site import Site, loading
 from schedulers.errors import Refused
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
@@ -88,9 +87,9 @@ def secret_key(folder: Path) -> str:
 def site() -> Site:
     try:
         if target := read("PORTAL_SSH"):
-            return site_loading.personal(target)
-        return site_loading.load(Path(path)) if (path := read("PORTAL_SITE")) else site_loading.trial()
-    except (site_loading.SiteError, Refused) as error:
+            return loading.personal(target)
+        return loading.load(Path(path)) if (path := read("PORTAL_SITE")) else loading.trial()
+    except (loading.SiteError, Refused) as error:
         raise ImproperlyConfigured(str(error)) from error
 
 

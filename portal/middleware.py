@@ -20,11 +20,6 @@ _REQUEST_ID = re.compile(r"[0-9a-f-]{16,36}")
 class SignInRequired(LoginRequiredMiddleware):
     """Every view needs a signed-in user unless it says otherwise."""
 
-    def process_view(self, request: HttpRequest, view_func: Any, view_args: Any, view_kwargs: Any) -> Any:
-        refusal = super().process_view(request, view_func, view_args, view_kwargs)
-        request.user = vars(request).get("_cached_user", request.user)  # Once loaded, without its slow lazy wrapper.
-        return refusal
-
     def handle_no_permission(self, request: HttpRequest, view_func: Callable[..., HttpResponseBase]) -> Any:
         if getattr(request, "htmx", False):  # Else the sign-in page would be swapped into a corner of the old one.
             return HttpResponseClientRefresh()
@@ -45,7 +40,7 @@ def _begin(request: HttpRequest) -> float:
     given = request.META.get("HTTP_X_REQUEST_ID", "")  # The proxy's, so that the two logs can be joined.
     vars(request)["id"] = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
     logs.current_request.set(request)
-    return float(getattr(request, "scope", {}).get("arrived_at", time.perf_counter()))
+    return time.perf_counter()
 
 
 def _end(request: HttpRequest, response: HttpResponseBase, began: float) -> HttpResponseBase:

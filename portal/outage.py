@@ -7,8 +7,8 @@ from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 from django.views import defaults
 
-from api import errors
 from operations.logs import DATABASE_FAULTS
+from portal.api import errors
 
 
 def server_error(request: HttpRequest) -> HttpResponse:

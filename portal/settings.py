@@ -67,14 +67,14 @@ INSTALLED_APPS = [
     "clusters",
     "accounts",
     "jobs",
-    "files",
-    "software",
+    "workspace.files",
+    "workspace.software",
     "monitor",
-    "benchmarks",
-    "interactive",
+    "monitor.benchmarks",
+    "workspace.sessions",
     "courses",
-    "workloads",
-    "api",
+    "jobs.workloads",
+    "portal.api",
     "operations",
     "workers",
 ]
@@ -93,7 +93,6 @@ MIDDLEWARE = [
     "django.middleware.csrf.CsrfViewMiddleware",
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django_htmx.middleware.HtmxMiddleware",
-    "portal.resting.stamped",
     "portal.middleware.SignInRequired",
     "accounts.second_factor.SecondFactorRequired",
     "django.contrib.messages.middleware.MessageMiddleware",
@@ -112,7 +111,6 @@ TEMPLATES = [
                 "django.templatetags.i18n",
                 "django.templatetags.static",
                 "core.templatetags.acting",
-                "clusters.templatetags.addresses",
                 "clusters.templatetags.ui",
             ],
             "context_processors": [
@@ -147,8 +145,7 @@ CACHES = {
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
 AUTH_USER_MODEL = "accounts.User"
-AUTHENTICATION_BACKENDS = ["accounts.signed_in.Backend"]
-SESSION_ENGINE = "accounts.signed_in"
+AUTHENTICATION_BACKENDS = ["allauth.account.auth_backends.AuthenticationBackend"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": "django.contrib.auth.password_validation.MinimumLengthValidator", "OPTIONS": {"min_length": 10}},
     {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},

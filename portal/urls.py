@@ -11,15 +11,15 @@ urlpatterns = [
     path("", include("accounts.urls")),
     path("accounts/", include("allauth.urls")),
     path("jobs/", include("jobs.urls")),
-    path("files/", include("files.urls")),
-    path("software/", include("software.urls")),
+    path("files/", include("workspace.files.urls")),
+    path("software/", include("workspace.software.urls")),
     path("cluster/", include("monitor.urls")),
-    path("benchmarks/", include("benchmarks.urls")),
-    path("sessions/", include("interactive.urls")),
+    path("benchmarks/", include("monitor.benchmarks.urls")),
+    path("sessions/", include("workspace.sessions.urls")),
     path("courses/", include("courses.urls")),
-    path("workloads/", include("workloads.urls")),
+    path("workloads/", include("jobs.workloads.urls")),
     path("", include("operations.urls")),
-    path("", include("api.urls")),
+    path("", include("portal.api.urls")),
 ]
 
 handler500 = "portal.outage.server_error"

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from client import text as texts
+from gpu_portal_client import text as texts
 from schedulers.errors import Refused
 
 MAX_CHARACTERS = 64 * 1024

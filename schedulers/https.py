@@ -13,7 +13,7 @@ from typing import Any
 
 import httpx
 
-from client import text
+from gpu_portal_client import text
 from schedulers.errors import OutcomeUnknown, Unavailable
 
 Json = dict[str, Any]

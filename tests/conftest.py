@@ -32,7 +32,6 @@ ON_BOTH = (
     "test_records.py",
     "test_use.py",
     "test_backups.py",
-    "test_queries.py",
 )
 
 

@@ -1,7 +1,7 @@
 from django.apps import AppConfig
 from django.conf import settings
 
-from clusters import dispatch
+from core import dispatch
 
 
 class WorkersConfig(AppConfig):

@@ -7,22 +7,22 @@ from django.conf import settings
 
 from accounts import grants, keys, notices, provisioning
 from accounts.provisioning import reconciling, running
-from api import webhooks
-from benchmarks import running as benchmarks
 from clusters import errands, logins, polling
-from clusters.dispatch import enqueue
 from clusters.timetable import Kind
 from core import leases, once
+from core.dispatch import enqueue
 from courses import ledger, upkeep
-from interactive import watching
-from interactive.models import Session
 from jobs import cancelling, poller, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.models import Job
+from jobs.webhooks import sending as webhooks
+from jobs.workloads import holding, log_copying
+from jobs.workloads import upkeep as workloads
 from monitor import gpu_use
+from monitor.benchmarks import running as benchmarks
 from operations import upkeep as operations
-from workloads import holding, log_copying
-from workloads import upkeep as workloads
+from workspace.sessions import watching
+from workspace.sessions.models import Session
 
 READERS = {
     **poller.READERS,

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts import key_formats
 from accounts.forms.fields import DayField, OneLine
-from client.text import decode
+from gpu_portal_client.text import decode
 
 
 class NameForm(forms.Form):

@@ -5,7 +5,7 @@ from accounts.limits.allowances import Allowance, held_by
 from accounts.limits.enforcement import gaps_of
 from accounts.limits.entitlement import Entitlement
 from accounts.models import User
-from clusters import logins, memo, snapshots
+from clusters import logins, snapshots
 from clusters.site import Cluster
 
 __all__ = ["Allowance", "Entitlement", "gaps_of", "of"]
@@ -13,5 +13,4 @@ __all__ = ["Allowance", "Entitlement", "gaps_of", "of"]
 
 def of(user: User, cluster: Cluster) -> Entitlement:
     login = logins.known(cluster, people.login_name(user, cluster))
-    allowances = memo.once(("allowances", user.pk, cluster.name), lambda: held_by(user, cluster))
-    return Entitlement(cluster, snapshots.inventory(cluster), login.username, login.groups, allowances)
+    return Entitlement(cluster, snapshots.inventory(cluster), login.username, login.groups, held_by(user, cluster))

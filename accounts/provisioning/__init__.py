@@ -5,7 +5,7 @@ from django.db.models import F
 from django.utils import timezone
 
 from accounts.models import Account, Grant, User
-from clusters.dispatch import enqueue
+from core.dispatch import enqueue
 
 MAX_AT_ONCE = 3  # Over all workers, to spare the login node while a whole class is enrolled.
 

@@ -13,7 +13,7 @@ from ldap3.utils.dn import escape_rdn
 from accounts import usernames
 from accounts.models import User
 from accounts.provisioning.helper_client import NameTaken
-from clusters.site_people import Ldap
+from clusters.site.people import Ldap
 from schedulers.errors import Unavailable
 
 _LOCKED = "1"  # shadowExpire, in days since 1970.

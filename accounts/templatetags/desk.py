@@ -5,10 +5,8 @@ from django import template
 from accounts import reviewing, second_factor
 from accounts.checklist import Checklist
 from accounts.models import Account, Notice, ProblemReport, User
-from clusters.queries import written_once
 
 register = template.Library()
-_unread = written_once(lambda user_id: Notice.objects.filter(user=user_id, is_read=False).only("pk").order_by())
 register.filter("must_have_second_factor", second_factor.is_required)
 
 
@@ -19,7 +17,7 @@ def checklist(user: User) -> Checklist:
 
 @register.filter
 def unread(user: User) -> int:
-    return len(_unread(user.pk))
+    return Notice.objects.filter(user=user, is_read=False).count()
 
 
 @register.filter

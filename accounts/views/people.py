@@ -17,7 +17,7 @@ from accounts.forms.access import TermsForm
 from accounts.models import Account, Drift, Grant, Role, User
 from accounts.provisioning import withdrawals
 from accounts.web import Request, for_admins, form_page, page_of, query, submitted, told
-from clusters.dispatch import enqueue
+from core.dispatch import enqueue
 
 
 @require_GET

@@ -2,7 +2,6 @@
 
 import json
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Any
 
 from django import template
@@ -23,11 +22,6 @@ CLOCK_SKEW_SECONDS = 5  # Between the machines of the web server and the workers
 
 @register.simple_tag
 def icon(name: str) -> str:
-    return _icon(name)
-
-
-@lru_cache
-def _icon(name: str) -> str:
     return format_html(
         '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("vendor/icons.svg"), name
     )
@@ -77,11 +71,7 @@ def freshness(cluster: Cluster | None, *sources: str) -> dict[str, Any]:
 def menu_link(context: template.Context, view: str, icon_name: str, label: str, *also: str, count: int = 0) -> str:
     """`also` names further views during which this link is the current one."""
     match = context["request"].resolver_match
-    return _menu_link(view, icon_name, str(label), bool(match and match.view_name in (view, *also)), count)
-
-
-@lru_cache(maxsize=512)
-def _menu_link(view: str, icon_name: str, label: str, is_current: bool, count: int) -> str:
+    is_current = match and match.view_name in (view, *also)
     current = SafeString(' aria-current="page"' if is_current else "")
     badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
     return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)

@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from client import text as texts
 from courses.roster import workbooks
+from gpu_portal_client import text as texts
 from schedulers import zips
 
 MAX_BYTES = 10 * 2**20

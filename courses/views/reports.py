@@ -21,8 +21,8 @@ from courses import exports, helping, reporting, rights, work
 from courses.forms.course import RangeForm
 from courses.models import Course, DailyUse
 from courses.reporting import Span, Table
-from files.downloading import streamed
 from monitor.charts import chart
+from workspace.files.downloading import streamed
 
 ROWS = 50
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"

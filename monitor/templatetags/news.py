@@ -7,7 +7,7 @@ from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from clusters import memo, snapshots
+from clusters import snapshots
 from clusters.site import Cluster
 from monitor.models import Announcement
 
@@ -20,11 +20,8 @@ def news(cluster: Cluster) -> dict[str, Any]:
     """Admins' announcements, and maintenance that is near."""
     now = timezone.now()
     planned = (each for each in snapshots.catalog(cluster).reservations if each.is_maintenance)
-    current = Announcement.objects.filter
     return {
-        "announcements": memo.shared(
-            ("news", cluster.name), lambda: list(current(cluster=cluster.name, ends_at__gt=now))
-        ),
+        "announcements": Announcement.objects.filter(cluster=cluster.name, ends_at__gt=now),
         "maintenance": [each for each in planned if (each.starts_at or now) - NOTICE < now <= (each.ends_at or now)],
     }
 

@@ -19,12 +19,11 @@ from accounts import audit
 from accounts import limits as own_limits
 from accounts.web import Request, for_admins, needs_cluster, submitted
 from clusters import gpus, snapshots
-from clusters.privacy import Viewer
 from monitor import gpu_use, nodes, operating, partitions, trends
 from monitor.charts import chart
 from monitor.forms import ActionForm, AnnouncementForm
 from monitor.models import Announcement, IdleSpell
-from monitor.views.common import asked, live, show, viewer_of
+from monitor.views.common import asked, show, viewer_of
 from schedulers.errors import SchedulerError
 from schedulers.types import Action
 
@@ -34,10 +33,7 @@ PAGE_SIZE = 50
 @require_GET
 @needs_cluster
 def node_list(request: Request) -> HttpResponse:
-    return live(request, _node_list)
-
-
-def _node_list(request: Request, viewer: Viewer) -> HttpResponse:
+    viewer = viewer_of(request)
     wanted, inventory = asked(request), snapshots.inventory(viewer.cluster)
     found = [] if "nodes" in viewer.private else nodes.chosen(nodes.of(inventory, wanted.get("partition", "")), wanted)
     context = {

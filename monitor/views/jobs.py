@@ -14,13 +14,12 @@ from accounts import credentials, people
 from accounts.web import Request, needs_cluster, submitted
 from clusters import gpus, snapshots
 from clusters.models import PastRun, QueueEntry
-from clusters.privacy import Viewer
 from clusters.site import Cluster
 from jobs import logs
 from jobs.views.lookup import own_job
 from monitor import gpu_use, operating, queue
 from monitor.forms import ActionForm
-from monitor.views.common import asked, live, show, viewer_of
+from monitor.views.common import asked, show, viewer_of
 from schedulers.errors import SchedulerError
 from schedulers.readings import sampling
 from schedulers.types import Action, JobStatus, State
@@ -29,10 +28,7 @@ from schedulers.types import Action, JobStatus, State
 @require_GET
 @needs_cluster
 def index(request: Request) -> HttpResponse:
-    return live(request, _queue)
-
-
-def _queue(request: Request, viewer: Viewer) -> HttpResponse:
+    viewer = viewer_of(request)
     wanted = asked(request)
     page, rows = queue.page(viewer, wanted)
     context: dict[str, Any] = {

@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from accounts.helper_archive import pack
-from clusters import site_loading
+from clusters.site import loading
 from operations.installing.answers import Answers
 from operations.installing.discovery import Discovery
 from operations.installing.site_text import site_text
@@ -63,7 +63,7 @@ def write(folder: Path, answers: Answers, found: Discovery) -> str:
         for name, content in files.items():
             (draft / name).write_bytes(content.encode() if isinstance(content, str) else content)
             (draft / name).chmod(0o644)
-        site_loading.load(draft / "site/site.toml")
+        loading.load(draft / "site/site.toml")
         draft.rename(folder)
     return lines
 

@@ -4,7 +4,7 @@ import json
 import re
 
 from clusters.gpus import UNTYPED
-from clusters.site_people import SLURM_NAME
+from clusters.site.people import SLURM_NAME
 from operations.installing.answers import Answers
 from operations.installing.discovery import Discovery
 from schedulers import mig

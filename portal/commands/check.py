@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
-from client import text
+from gpu_portal_client import text
 from jobs.checks import offline
 from jobs.checks.problem import ERROR, Problem
 from portal.commands import opened

@@ -2,7 +2,7 @@ import json
 import os
 from argparse import Namespace
 
-from client import text
+from gpu_portal_client import text
 from jobs.diagnosis import engine, rules
 from portal import environment
 from portal.commands import opened

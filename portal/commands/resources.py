@@ -3,16 +3,16 @@ from argparse import Namespace
 
 from django.conf import settings
 
-from client import nodes as table
 from clusters import connections
+from gpu_portal_client import nodes as table
 from portal.commands import start_django
 from schedulers.errors import SchedulerError
 
 
 def run(arguments: Namespace) -> None:
     start_django()
-    from api.routes.clusters import cluster_out, node_out
     from clusters import gpus, snapshots
+    from portal.api.routes.clusters import cluster_out, node_out
 
     clusters = [each for each in settings.SITE.clusters if arguments.cluster in ("", each.name)]
     if not clusters:

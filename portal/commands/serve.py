@@ -34,7 +34,7 @@ def run(arguments: Namespace) -> None:
         raise ImproperlyConfigured("--processes must be 1, or more where PORTAL_BROKER_URL is set.")
 
     from accounts import people, tokens
-    from clusters import dispatch
+    from core import dispatch
     from jobs import poller
     from workers.embedded import EmbeddedWorker
 
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
     elif settings.SITE.is_trial:
         username = username or "trial"
     if arguments.demo:
-        from demo import filling
+        from portal.demo import filling
 
         filling.fill(username)
         print(filling.invitation(), flush=True)

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from accounts import key_formats
-from client.text import decode
+from gpu_portal_client.text import decode
 from tests.support.people import Key, keygen
 
 TYPES = ["-ted25519", "-tecdsa -b256", "-tecdsa -b384", "-tecdsa -b521", "-trsa -b2048"]

@@ -9,8 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from client import packing
-from client.errors import Failure
+from gpu_portal_client import packing
+from gpu_portal_client.errors import Failure
 from tests.client.laptop import Laptop
 
 FILES = [

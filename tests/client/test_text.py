@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from client import text
-from client.commands import submit
-from client.errors import Failure
-from clusters import site_loading
+from clusters.site import loading
+from gpu_portal_client import text
+from gpu_portal_client.commands import submit
+from gpu_portal_client.errors import Failure
 
 SCRIPT = "#!/bin/bash\n# {}\npython train.py\n"
 
@@ -74,5 +74,5 @@ def test_a_guess_is_refused_where_nobody_would_see_it(tmp_path):
     with pytest.raises(Failure, match=r"Line 2 of .* is not UTF-8"):
         submit.run(Namespace(file=str(tmp_path / "job.sh")))
     (tmp_path / "site.toml").write_bytes('name = "Universität"'.encode("cp1252"))
-    with pytest.raises(site_loading.SiteError, match="is not UTF-8"):
-        site_loading.load(tmp_path / "site.toml")
+    with pytest.raises(loading.SiteError, match="is not UTF-8"):
+        loading.load(tmp_path / "site.toml")

@@ -1,6 +1,7 @@
 import pytest
 
-from clusters import gpus, site_loading
+from clusters import gpus
+from clusters.site import loading
 from tests.support import ROOT
 
 GOOD = (ROOT / "examples/site-b.toml").read_text()
@@ -9,7 +10,7 @@ GOOD = (ROOT / "examples/site-b.toml").read_text()
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_site_file_reads_however_it_was_saved(tmp_path, encoding):
     (tmp_path / "site.toml").write_text(GOOD.replace("/etc/gpu-portal/", ""), encoding, newline="\r\n")
-    cluster = site_loading.load(tmp_path / "site.toml").cluster("teaching")
+    cluster = loading.load(tmp_path / "site.toml").cluster("teaching")
     assert (cluster.gpus["rtx6000"].memory_gb, cluster.rest.jwt_key_file) == (24, tmp_path / "jwt.key")
 
 
@@ -27,8 +28,8 @@ def test_a_site_file_reads_however_it_was_saved(tmp_path, encoding):
 )
 def test_an_error_names_the_key(tmp_path, old, new, message):
     (tmp_path / "site.toml").write_text(GOOD.replace(old, new))
-    with pytest.raises(site_loading.SiteError, match=message):
-        site_loading.load(tmp_path / "site.toml")
+    with pytest.raises(loading.SiteError, match=message):
+        loading.load(tmp_path / "site.toml")
 
 
 @pytest.mark.parametrize(
@@ -40,4 +41,4 @@ def test_an_error_names_the_key(tmp_path, old, new, message):
     ],
 )
 def test_a_gpu_type_that_the_site_file_does_not_know_still_works(name, meaning):
-    assert gpus.describe(site_loading.trial().clusters[0], name).meaning == meaning
+    assert gpus.describe(loading.trial().clusters[0], name).meaning == meaning

@@ -10,7 +10,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from accounts import people
 from courses import budgets, lab_hours, members, rights
 from courses.models import Course, Member
-from tests.api.calling import Caller
+from tests.portal.api.calling import Caller
 from tests.support import eventually
 from tests.support.courses import course_of, enrol, settle
 from tests.support.people import person

@@ -8,9 +8,9 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.interactive.browsing import type_line
 from tests.support import ROOT, eventually, need
 from tests.support.running import click, look
+from tests.workspace.sessions.browsing import type_line
 
 # It ends only when the test has seen its output, which proves that the log is live.
 COMMAND = r"""printf '\e[32mready\e[0m\n 10%%\r 60%%\r100%%\n'

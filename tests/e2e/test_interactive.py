@@ -4,10 +4,10 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.interactive.browsing import lab_site, open_app, run_cell, serve_lab, start, type_line
-from tests.interactive.visitor import Visitor
 from tests.support import eventually
 from tests.support.running import click, look, menu
+from tests.workspace.sessions.browsing import lab_site, open_app, run_cell, serve_lab, start, type_line
+from tests.workspace.sessions.visitor import Visitor
 
 FETCH = """async ([url, options]) => {
     try { return (await fetch(url, { credentials: "include", ...options })).status } catch { return "blocked" }

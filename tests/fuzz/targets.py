@@ -15,12 +15,12 @@ from django.core.exceptions import ValidationError
 from openpyxl import Workbook
 
 from accounts import key_formats
-from benchmarks import reading
-from client import text as texts
 from courses import roster
+from gpu_portal_client import text as texts
 from jobs import terminal
 from jobs.checks import offline
 from jobs.diagnosis import engine, rules
+from monitor.benchmarks import reading
 from schedulers.errors import Refused
 from schedulers.slurm import editing, gres, options, script, values
 from tests.support import ROOT

@@ -10,12 +10,12 @@ from datetime import timedelta
 
 import pytest
 
-from benchmarks import running
-from benchmarks.models import Run
 from clusters import connections
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from monitor import gpu_use
+from monitor.benchmarks import running
+from monitor.benchmarks.models import Run
 from schedulers.readings import sampling
 from tests.jobs.test_templates import opened
 from tests.support import eventually, need

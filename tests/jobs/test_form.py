@@ -7,8 +7,9 @@ from django.http import QueryDict
 from django.utils import timezone
 from django.utils.html import strip_tags
 
-from clusters import site_loading, snapshots
+from clusters import snapshots
 from clusters.models import ClusterState, Login
+from clusters.site import loading
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
 from schedulers.types import Association, Catalog, Node, Partition
@@ -44,7 +45,7 @@ def store_inventory(app, nodes, catalog):
     ],
 )
 def test_each_example_site_gets_its_own_gres(app, site, partition, fitted, pick, gres, words):
-    app.use(site_loading.load(ROOT / f"examples/site-{site}.toml"))
+    app.use(loading.load(ROOT / f"examples/site-{site}.toml"))
     node = Node("n1", [partition], "idle", True, 48, 0, 99_999, 0, fitted, {})
     store_inventory(app, [node], Catalog([Partition(partition)]))
     response, script = preview(app.browser("alice"), **pick)
@@ -56,7 +57,7 @@ def test_each_example_site_gets_its_own_gres(app, site, partition, fitted, pick,
 @pytest.mark.parametrize("path", ["/jobs/new/", "/sessions/new/jupyter/"])
 @pytest.mark.parametrize(("link", "gpus"), [("", 1), ("?gpu=none", 0)])
 def test_a_form_opened_before_gpus_are_on_offer_gets_one_unless_none_was_picked(app, awaited, path, link, gpus):
-    app.use(site_loading.load(ROOT / "examples/site-c.toml"))
+    app.use(loading.load(ROOT / "examples/site-c.toml"))
     alice = app.browser("alice")
 
     def learn(but=""):

@@ -6,7 +6,6 @@ import pytest
 
 from accounts import limits
 from accounts.models import Grant
-from interactive import sessions
 from jobs import submission
 from jobs.checks.review import Proposal, mend, review
 from jobs.fitting import Fit
@@ -18,6 +17,7 @@ from schedulers.slurm.render import Recipe
 from tests.support.courses import course_of, enrol
 from tests.support.ledger import node, with_nodes
 from tests.support.people import member
+from workspace.sessions import sessions
 
 
 @pytest.fixture

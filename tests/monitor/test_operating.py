@@ -6,12 +6,12 @@ from django.utils.html import strip_tags
 from accounts.models import AuditEvent, Notice
 from clusters.models import QueueEntry
 from jobs.models import Job
+from jobs.workloads.launching import launch
 from monitor import operating
 from schedulers.errors import OutcomeUnknown, Refused
 from schedulers.slurm.cli import SlurmCli
 from schedulers.types import Action
 from tests.support import eventually
-from workloads.launching import launch
 
 
 @pytest.fixture

@@ -9,16 +9,16 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from django.utils import timezone
 
 from accounts import keys, problems, tokens
-from api.models import Webhook
-from benchmarks.models import Run
 from clusters import history
 from courses import members
-from interactive.models import Session
 from jobs import presets
+from jobs.webhooks.models import Webhook
+from jobs.workloads.models import Code
+from monitor.benchmarks.models import Run
 from monitor.models import IdleSpell
 from tests.support.courses import course_of, enrol, run_of, settle
 from tests.support.people import member, person
-from workloads.models import Code
+from workspace.sessions.models import Session
 
 SECRET = "only-the-server-knows"
 

@@ -17,9 +17,9 @@ def main():
     django.setup()
     call_command("migrate", verbosity=0)
 
-    from clusters import dispatch
-    from demo import filling
+    from core import dispatch
     from operations import backups
+    from portal.demo import filling
     from tests.operations.someone import someone
     from tests.support import DATA
     from tests.support.app import App

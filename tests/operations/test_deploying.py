@@ -19,7 +19,7 @@ import uvicorn
 import yaml
 from websockets.sync.client import connect
 
-from clusters import site_loading
+from clusters.site import loading
 from operations.findings import find
 from operations.probes import services
 from operations.probes.cluster import Probe
@@ -158,7 +158,7 @@ def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     os.close(near), os.close(far)
     assert (done.returncode, done.stdout.count("Write it like https://")) == (0, 1), done.stderr
     assert "PORTAL_URL=https://gpu.example.edu\n" in (portal.folder / "config/portal.env").read_text()
-    site = site_loading.load(portal.folder / "config/site/site.toml")
+    site = loading.load(portal.folder / "config/site/site.toml")
     assert (site.sign_in.allowed_domains, site.clusters[0].provisioning.slurm_account) == (["example.edu"], "normal")
     probe = Probe(site.clusters[0], user="alice")
     assert "did not accept" in find("", probe.login_node).text
@@ -176,7 +176,7 @@ def test_where_inits_lines_cannot_exclude_root_they_and_the_doctor_say_so(lab, p
     addresses = ["--url", "https://gpu.example.edu", "--apps-url", "https://*.apps.example.edu"]
     portal.command(*admins_ssh, *addresses)
     assert "may be trusted for root" in set_up_login_node(lab, portal)
-    site = site_loading.load(portal.folder / "config/site/site.toml")
+    site = loading.load(portal.folder / "config/site/site.toml")
     assert "Exclude root" in find("", Probe(site.clusters[0]).root).fix
     assert "revokedkeys /etc/ssh/ssh_host" in lab.run("/usr/sbin/sshd -T -C user=root")
 

@@ -12,11 +12,11 @@ from django.utils import timezone
 
 from accounts import administering
 from accounts.models import AuditEvent, Notice, ProblemReport, SignInLink, User
-from benchmarks.models import Run
 from clusters.models import HourlyUse, PastRun
-from clusters.site_operations import Retention
+from clusters.site.operations import Retention
 from courses.models import Course, DailyUse
 from jobs.models import Job
+from monitor.benchmarks.models import Run
 from operations import backups, upkeep
 from operations.personal import erasing, exporting, named, rules
 from tests.operations.someone import SECRET, someone

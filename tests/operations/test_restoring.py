@@ -12,9 +12,8 @@ from django.utils import timezone
 
 from accounts import administering, keys, linking, tokens
 from accounts.models import ApiToken, User
-from api.models import Webhook
 from courses.models import Course
-from interactive.models import Session
+from jobs.webhooks.models import Webhook
 from operations import backups, restoring
 from operations.personal import erasing
 from operations.sealing import SECRETS
@@ -22,6 +21,7 @@ from tests.operations.someone import SECRET, someone
 from tests.operations.test_backups import RELEASES, backup, tables
 from tests.support import ROOT
 from tests.support.people import member, person
+from workspace.sessions.models import Session
 
 
 def restore(data, **options):

@@ -13,10 +13,10 @@ from django.utils import timezone
 
 from accounts import administering
 from accounts.models import User
-from api import webhooks
-from api.models import Webhook
 from courses import life, members
 from courses.models import Course, Member
+from jobs.webhooks import sending as webhooks
+from jobs.webhooks.models import Webhook
 from tests.accounts.test_sign_in import PASSWORD, sign_in, with_password
 from tests.operations.test_backups import backup
 from tests.operations.test_restoring import restore

@@ -15,8 +15,8 @@ from django.utils.functional import SimpleLazyObject
 from prometheus_client.parser import text_string_to_metric_families
 
 from accounts import tokens
-from clusters import site_loading
 from clusters.models import ClusterState
+from clusters.site import loading
 from jobs.models import Job
 from operations import health, logs
 from operations.findings import find
@@ -159,4 +159,4 @@ def test_djangos_deployment_check_is_clean(portal):
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("site-*.toml")), ids=lambda path: path.stem)
 def test_each_example_site_file_loads(path):
-    assert site_loading.load(path).clusters
+    assert loading.load(path).clusters

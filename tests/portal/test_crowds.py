@@ -1,6 +1,5 @@
 """What a busy portal saves, and what it must not lose by that."""
 
-import asyncio
 import re
 import socket
 from contextlib import suppress
@@ -9,56 +8,19 @@ from types import SimpleNamespace
 import httpx
 import psycopg
 import pytest
-from django.http import HttpRequest
-from django.utils import timezone
 
-from clusters import memo, snapshots
 from clusters.models import ClusterState
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from jobs.views import drafts
-from portal import turns
-from schedulers.types import JobStatus, State
 from tests.support import eventually
 
 
 @pytest.fixture
 def clock(monkeypatch):
     now = SimpleNamespace(seconds=0)
-    for module in (memo, drafts):
-        monkeypatch.setattr(module, "time", SimpleNamespace(monotonic=lambda: now.seconds, time=lambda: now.seconds))
-    memo._everyones.cache_clear()
+    monkeypatch.setattr(drafts, "time", SimpleNamespace(monotonic=lambda: now.seconds, time=lambda: now.seconds))
     return now
-
-
-@pytest.mark.parametrize("path", ["/cluster/queue/", "/cluster/"])
-def test_a_shared_update_names_nobody_and_is_soon_drawn_anew(app, alice, clock, monkeypatch, path):
-    monkeypatch.setattr(HttpRequest, "scope", {"is_crowded": True}, raising=False)
-    cluster = app.cluster.model_copy(update={"others_jobs": "anonymous"})
-    app.use(app.settings.SITE.model_copy(update={"clusters": [cluster]}))
-    browsers = {name: app.browser(app.user(name, admin=name == "chief")) for name in ("bob", "carol", "dave", "chief")}
-
-    def update(name):
-        page = browsers[name].get(path, headers={"HX-Request": "true"}).text
-        return re.findall(r">(70\d)<", page), re.findall(r">(bob|carol|dave)<", page)
-
-    def run(*users):
-        place = {"nodes": "gpu-1-vm", "gpus": {"1g.24gb": 1}}
-        jobs = [JobStatus(f"70{n}", f"70{n}", "a", user, State.RUNNING, **place) for n, user in enumerate(users)]
-        snapshots.store_queue(cluster, jobs)
-
-    nodes = ClusterState.objects.get().nodes
-    ClusterState.objects.update(nodes=[each | {"gpus_used": {"1g.24gb": 1}} for each in nodes], nodes_at=timezone.now())
-    run("bob")
-    assert [update(name) for name in ("bob", "chief", "carol")] == [(["700"], ["bob"])] * 2 + [(["700"], [])]
-    clock.seconds += memo.SHARED_SECONDS
-    update("bob")
-    run("carol")  # The process has yet to learn that Carol has a job.
-    assert update("carol") == update("dave") == (["700"], [])
-    run()
-    assert update("dave") == (["700"], [])
-    clock.seconds += memo.SHARED_SECONDS
-    assert update("dave") == ([], [])
 
 
 def test_a_job_just_found_sound_is_not_checked_again_unless_it_changes_or_waits(app, alice, clock, monkeypatch):
@@ -115,26 +77,3 @@ def test_visitors_who_give_up_leave_no_database_connection_taken(portal, postgre
             return api.get("jobs").is_success
 
     assert eventually(answers)
-
-
-def test_clicks_go_before_updates_and_a_slow_request_holds_up_nobody(monkeypatch):
-    async def crowd():
-        line, order = turns.Turns(), []
-        first = [await line.take(turns.CLICK) for _each in range(turns.AT_ONCE[turns.CLICK])]
-
-        async def request(name, rank):
-            end = await line.take(rank)
-            order.append(name)
-            end()
-
-        ranks = {"update": turns.UPDATE, "gone": turns.CLICK, "typing": turns.TYPING, "click": turns.CLICK}
-        waiting = {name: asyncio.create_task(request(name, rank)) for name, rank in ranks.items()}
-        await asyncio.sleep(0)
-        assert (order, line.waiting) == ([], 4)
-        waiting.pop("gone").cancel()
-        await asyncio.gather(*waiting.values())  # The first ones never end their turns.
-        for end in first:
-            end()
-        return order, line._taken
-
-    assert asyncio.run(crowd()) == (["click", "typing", "update"], 0)

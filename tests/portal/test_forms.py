@@ -17,19 +17,19 @@ from django.utils import timezone
 from accounts import administering, keys, problems, tokens
 from accounts.adapters import AccountAdapter
 from accounts.models import User
-from api import webhooks
-from benchmarks.models import Run
 from clusters.models import ClusterState
 from clusters.site import Site
 from courses import assignments, budgets, life, members, rights
 from courses.models import Assignment
-from interactive.models import Session
 from jobs import presets
+from jobs.webhooks import sending as webhooks
+from monitor.benchmarks.models import Run
 from monitor.models import Announcement
 from tests.support import ROOT
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
 from tests.support.people import ask, configure, day, member, person
+from workspace.sessions.models import Session
 
 ON_SQLITE_ONLY = True  # tests/core/test_once.py has the mechanism on both.
 WITHOUT_A_KEY = {

@@ -10,18 +10,18 @@ from django.utils import timezone
 
 from accounts import keys, problems, tokens
 from accounts.models import Role, User
-from benchmarks.models import Run
 from clusters import snapshots
 from clusters.models import PastRun, QueueEntry
 from courses import assignments
 from courses.models import Assignment
 from jobs import presets
-from tests.api import routes as api
-from tests.interactive import routes as interactive
+from monitor.benchmarks.models import Run
+from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
+from tests.portal.api import routes as api
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
-from tests.workloads import routes as workloads
+from tests.workspace.sessions import routes as interactive
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
 # In the course, "owner" is the lead, "instructor" a teaching assistant and "student" a student.

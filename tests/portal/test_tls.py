@@ -12,7 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 
 from accounts import mailing
 from accounts.provisioning import directory
-from clusters.site_people import Ldap
+from clusters.site.people import Ldap
 from portal import environment
 from schedulers.errors import Unavailable
 from tests.support import free_port, need

@@ -13,7 +13,7 @@ def test_every_task_that_is_queued_by_name_exists():
     source = "".join(
         path.read_text()
         for app in settings.INSTALLED_APPS  # A library's app has no folder here.
-        for path in (ROOT / app).rglob("*.py")
+        for path in (ROOT / app.partition(".")[0]).rglob("*.py")
     )
     assert {"submit_job"} < set(re.findall(r'enqueue\("(\w+)"', source)) <= set(TASKS)
 

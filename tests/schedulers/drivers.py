@@ -3,7 +3,8 @@
 from contextlib import contextmanager
 from uuid import uuid4
 
-from clusters import connections, site_loading
+from clusters import connections
+from clusters.site import loading
 from schedulers.kubernetes import request as kubernetes_request
 from schedulers.kubernetes.namespaces import Quota, Tenant
 from schedulers.ray import code
@@ -63,7 +64,7 @@ class Slurm(Driver):
 @contextmanager
 def slurm(request):
     folder = request.getfixturevalue("settings").DATA_DIR = request.getfixturevalue("tmp_path")
-    site = site_loading.trial() if request.param == "local" else request.getfixturevalue("lab").site(request.param)
+    site = loading.trial() if request.param == "local" else request.getfixturevalue("lab").site(request.param)
     yield Slurm(site.clusters[0])
     for job in folder.glob("trial/jobs/*"):
         (job / "cancel").touch()

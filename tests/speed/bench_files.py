@@ -12,9 +12,9 @@ from pathlib import Path
 
 import httpx
 
-from files.uploading import PIECE_BYTES
 from tests.support import ROOT
 from tests.support.running import wait_for_state
+from workspace.files.uploading import PIECE_BYTES
 
 
 def timed(action):

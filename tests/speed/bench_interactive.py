@@ -15,10 +15,10 @@ from uuid import uuid4
 from playwright.sync_api import expect
 from websockets.sync.client import unix_connect
 
-from tests.interactive.browsing import forget_notebooks, open_app, run_cell, serve_lab
-from tests.interactive.visitor import Visitor, type_into
 from tests.support import free_port, listens
 from tests.support.running import click
+from tests.workspace.sessions.browsing import forget_notebooks, open_app, run_cell, serve_lab
+from tests.workspace.sessions.visitor import Visitor, type_into
 
 ROUNDS = 3
 SINK = """

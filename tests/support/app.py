@@ -11,8 +11,8 @@ from django.db.models.signals import post_migrate
 from django.test import Client
 
 from accounts import people, tokens
-from clusters import dispatch, site_loading
-from clusters.site import Site
+from clusters.site import Site, loading
+from core import dispatch
 from jobs import submission
 from jobs.models import Job
 from tests.support import eventually
@@ -79,7 +79,7 @@ def app(transactional_db, settings, tmp_path):
     """On the trial cluster, until a test calls `use`."""
     settings.DATA_DIR = tmp_path
     app = App(settings)
-    app.use(site_loading.trial())
+    app.use(loading.trial())
     cache.clear()
     dispatch.use(lambda name, arguments: app.tasks.append((name, arguments)))
     yield app

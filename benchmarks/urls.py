@@ -1,6 +1,0 @@
-from django.urls import path
-
-from benchmarks import views
-
-app_name = "benchmarks"
-urlpatterns = [path("", views.index, name="index"), path("<int:run_id>/", views.run, name="run")]

@@ -1,0 +1,136 @@
+"""Holds jobs in the portal until there is room for them, and lets them go in the order in which they came.
+
+Neither cluster does this well. Ray fails a job that has waited 15 minutes, and Kubernetes tries the jobs that a quota
+keeps back in no order and ever more seldom.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from accounts import limits
+from clusters import snapshots
+from clusters.site import Cluster
+from jobs.models import Job
+from jobs.workloads import quotas
+from schedulers.errors import Unavailable
+from schedulers.types import State
+
+# A held job is not tried again for this long, unless `release` sees that its turn has come.
+PARKED = timedelta(seconds=10)
+_NOTES = {
+    "own": _("It waits until its owner's earlier jobs leave room in the GPUs that they may use at once."),
+    "course": _("It waits until the course's earlier jobs leave room in the GPUs that it may use at once."),
+    "quota": _("It waits until earlier jobs leave room in the quota of cores and memory."),
+    "cluster": _("It waits until earlier jobs leave room on the cluster."),
+}
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Something that jobs draw on together, such as one person's GPUs or a cluster's cores."""
+
+    scope: str  # A key of _NOTES.
+    resource: str  # gpus, cpus or memory_mib.
+    owner_id: int | None = None
+    account: str = ""
+    gpu_type: str = ""
+
+
+def require_turn(job: Job, cluster: Cluster) -> None:
+    """Raise Unavailable while the job, which a worker has claimed, has to wait."""
+    for waiting, note in _turns(cluster, claimed=job):
+        if waiting.pk == job.pk:
+            if note:
+                raise Unavailable(note)
+            return
+
+
+def release() -> None:
+    """The periodic task. It wakes the held jobs whose turn has come, and lets the others sleep on."""
+    notes = [str(each) for each in _NOTES.values()]
+    for cluster in (each for each in settings.SITE.clusters if not each.has_shell):
+        held = Job.objects.filter(cluster=cluster.name, state=State.NEW, note__in=notes)
+        if not held.exists():
+            continue
+        by_note = defaultdict(list)
+        for job, note in _turns(cluster):
+            by_note[note].append(job.pk)
+        for note, keys in by_note.items():
+            held.filter(pk__in=keys).update(note=note, retry_at=timezone.now() + (PARKED if note else timedelta()))
+
+
+def _turns(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, str]]:
+    """Yield each unsent job, oldest first, with why it must wait, or with "" if it may go."""
+    jobs = Job.objects.live().filter(cluster=cluster.name).for_lists().select_related("owner")
+
+    def is_unsent(job: Job) -> bool:
+        """Of two jobs that workers have claimed at once, the one claimed later allows for the other."""
+        if job.state == State.SUBMITTING and job.claimed_at and claimed and claimed.claimed_at:
+            return job.pk == claimed.pk or job.claimed_at > claimed.claimed_at
+        return job.state == State.NEW
+
+    sizes, closed, used = _Sizes(cluster), set[Pool](), defaultdict[Pool, float](float)
+    for job in sorted(jobs.order_by("created_at"), key=is_unsent):
+        needs = _needs(job, cluster)
+        if is_unsent(job):
+            # A job that is larger than a whole pool goes when that is empty, and is then refused with the reason.
+            full = (pool for pool in needs if used[pool] and round(used[pool] + needs[pool], 4) > sizes.of(pool, job))
+            if pool := next((each for each in needs if each in closed), None) or next(full, None):
+                closed.add(pool)  # No later job overtakes it there.
+                yield job, str(_NOTES[pool.scope])
+                continue
+            yield job, ""
+        for pool, amount in needs.items():
+            used[pool] += amount
+
+
+def _needs(job: Job, cluster: Cluster) -> dict[Pool, float]:
+    """The narrowest pool comes first, so that a job that waits for its owner's limit holds up nobody else."""
+    gpus = sum(job.gpus.values()) * job.gpu_fraction
+    others = {"cpus": job.cpus or 0, "memory_mib": job.memory_mib or 0}
+    needs: dict[Pool, float] = {Pool("own", "gpus", job.owner_id, job.account): gpus}
+    if job.account:
+        needs[Pool("course", "gpus", account=job.account)] = gpus
+    if cluster.kubernetes:
+        owner_id = None if job.account else job.owner_id
+        needs |= {Pool("quota", name, owner_id, job.account): amount for name, amount in others.items()}
+    elif cluster.ray and not cluster.ray.autoscaling:  # One that can grow must see the job to do so.
+        needs |= {Pool("cluster", "gpus", gpu_type=kind): gpus for kind in [*job.gpus, ""]}
+        needs |= {Pool("cluster", name): amount for name, amount in others.items()}
+    return {pool: amount for pool, amount in needs.items() if amount}
+
+
+class _Sizes:
+    """Looks up how large each pool is, when it first matters."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._known: dict[Pool, float | None] = {}
+
+    def of(self, pool: Pool, job: Job) -> float:
+        if pool not in self._known:
+            self._known[pool] = self._look_up(pool, job)
+        return float("inf") if (size := self._known[pool]) is None else size
+
+    def _look_up(self, pool: Pool, job: Job) -> float | None:
+        cluster = self._cluster
+        if pool.scope == "own":
+            allowance = limits.of(job.owner, cluster).allowances.get(job.account)
+            return allowance.gpus if allowance else None
+        if pool.scope == "course":
+            return quotas.gpus_of_course(cluster, job.account)
+        if pool.scope == "quota":
+            size: int | None = getattr(quotas.room_in_namespace(cluster, job.account), pool.resource)
+            return size
+        if not (nodes := snapshots.inventory(cluster).nodes):
+            return None
+        usable = [node for node in nodes if node.usable]
+        if pool.resource == "gpus":
+            return sum(count for node in usable for kind, count in node.gpus.items() if pool.gpu_type in ("", kind))
+        return float(sum(getattr(node, pool.resource) for node in usable))

@@ -1,0 +1,107 @@
+"""Runs a command as a batch job in a copy of the user's folder, with a Ray of its own if it asks for one."""
+
+import hashlib
+import math
+import posixpath
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+
+from django.utils.translation import gettext as _
+
+from accounts import limits
+from accounts.models import User
+from clusters.site import Cluster
+from jobs import presets, submission
+from jobs.choices import NO_GPU, Choices
+from jobs.models import Job
+from jobs.workloads.runs import Run, finding_packages, installing_packages
+from schedulers.errors import Refused
+from schedulers.kubernetes import manifest
+from schedulers.ray import code as archives
+from schedulers.slurm import render, script
+from workspace.files import changing
+from workspace.files.place import Place, find
+
+RUNS = "gpu-portal-runs"  # In the home folder.
+# For a job with a Ray that names none. Ray's own processes take 1 GB, and many sites give a job less by default.
+RAY_MEMORY_MIB = 8192
+
+
+def script_of(user: User, cluster: Cluster, run: Run, mail_events: Sequence[str] = ()) -> str:
+    text = render.render(replace(_recipe(user, cluster, run), mail_events=tuple(mail_events)))
+    script.parse(text)
+    return text
+
+
+def send(user: User, cluster: Cluster, run: Run, text: str, archive: bytes | None, key: str) -> Job:
+    """`text` is from `script_of`. Raises Refused, or Unavailable if the login node does not take the code."""
+    folder = ""
+    if archive is not None or run.pip:
+        mark = hashlib.sha256(ascii(key).encode() + (archive or b"")).hexdigest()[:10]
+        folder = f"{RUNS}/{manifest.slug(run.name, 40) or 'run'}-{mark}"
+        if archive is not None:
+            archives.read(archive)
+        if not submission.is_used(user, key):
+            _fill(Place(user, cluster), folder, archive)
+    return submission.request_job(user=user, cluster_name=cluster.name, script=text, key=key, folder=folder)
+
+
+def _command(run: Run) -> str:
+    lines = [*(f"export {name}={shlex.quote(value)}" for name, value in run.variables.items()), *finding_packages(run)]
+    if not run.with_ray:
+        return "\n".join([*lines, *installing_packages(run), run.command])
+    # The template defines entry_point, and the rest of it starts Ray, calls that function and takes Ray down.
+    _example, rest = presets.shipped()["ray"].typed["command"][0].split("\n}\n", 1)
+    body = [*installing_packages(run), f"sh -c {shlex.quote(run.command)}"]
+    return "\n".join([*lines, "entry_point() {", *(f"  {each}" for each in body), "}", rest])
+
+
+def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
+    """In the partition that the job form would choose. With no type named, on the most modest that has enough."""
+    picked = {"cluster": cluster.name, "account": run.account, "gpus": str(int(run.gpus))}
+    choices = Choices(user, picked)
+    if run.gpus and run.gpu_type and choices.is_known and run.gpu_type not in choices.offers:
+        message = _("No GPU of type %(asked)s is open to you. The types are: %(open)s.")
+        raise Refused(message % {"asked": run.gpu_type, "open": ", ".join(choices.offers) or _("none")}, field="gpus")
+    enough = next((key for key, offer in choices.offers.items() if offer.most >= run.gpus), "")
+    choices = Choices(user, picked | {"gpu": (run.gpu_type or enough) if run.gpus else NO_GPU}, run.minutes)
+    is_file = "://" in run.image or run.image.endswith(".sif") or run.image.startswith(("/", "~", "."))
+    return render.Recipe(
+        command=_command(run),
+        name=run.name,
+        partition=choices.partition.name if choices.partition else "",
+        account=run.account or choices.account,
+        gpu_type=choices.gres_type if choices.is_known else run.gpu_type,
+        gpus=int(run.gpus),
+        cpus=math.ceil(run.cpus) if run.cpus else None,
+        memory_mib=run.memory_mib or (RAY_MEMORY_MIB if run.with_ray else None),
+        nodes=1 if run.with_ray else None,
+        minutes=run.minutes or _longest(user, cluster, run.account or choices.account, choices),
+        container=run.image if is_file or not run.image else f"docker://{run.image}",
+        sampled=True,
+    )
+
+
+def _longest(user: User, cluster: Cluster, account: str, choices: Choices) -> int | None:
+    """Return the time limit for a run that states none. The partition's default may be more than a grant allows."""
+    return choices.limits.minutes if limits.of(user, cluster).allowance(account).minutes else None
+
+
+def _fill(place: Place, folder: str, archive: bytes | None) -> None:
+    """The folder appears whole or not at all, so one that is there is from an earlier try."""
+    place.run('mkdir -p -- "$1"', folder if archive is None else RUNS)
+    if archive is None:
+        return
+    with place.open(folder) as disk:
+        target = posixpath.join(disk.home, folder)
+        if find(disk, target):
+            return
+        upload = f"{target}.zip"
+        if find(disk, upload) is None:
+            disk.create(upload, 0o600)
+        disk.write(upload, 0, archive)
+    try:
+        changing.unpack(place, upload, posixpath.basename(target))
+    finally:
+        place.run('rm -f -- "$1"', upload)

@@ -1,0 +1,34 @@
+"""A Kubernetes job's events, and removing it from the cluster. Both raise SchedulerError."""
+
+from django.utils.translation import gettext as _
+
+from accounts import people
+from clusters.models import PastRun
+from jobs.models import Job
+from jobs.workloads import handling
+from schedulers.errors import Refused
+from schedulers.kubernetes.records import Event
+
+
+def events(job: Job) -> list[Event]:
+    _require_a_pod(job)
+    return handling.events(job.cluster, job.remote_id, job.login)
+
+
+def delete(job: Job) -> None:
+    _require_a_pod(job)
+    if not job.is_final:
+        raise Refused(_("The job has not ended. Cancel it first."))
+    # Budgets are counted from the cluster's record.
+    is_counted = not job.started_at or PastRun.objects.filter(cluster=job.cluster, record_id=job.remote_id).exists()
+    if not is_counted:
+        raise Refused(_("The portal is still reading this job's record. Try again in a minute."))
+    handling.delete(job.cluster, str(job.pk))
+
+
+def _require_a_pod(job: Job) -> None:
+    cluster = people.cluster_for(job.owner, job.cluster)
+    if cluster is None or not people.may_act_as(job.owner, job.cluster, job.login):
+        raise Refused(_("You no longer have access to this cluster."))
+    if not (cluster.kubernetes and job.remote_id):
+        raise Refused(_("This job is not on Kubernetes."))

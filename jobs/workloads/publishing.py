@@ -1,0 +1,84 @@
+"""Sends one YAML to one or more clusters, once each of them has passed it in a dry run."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db import transaction
+from django.utils.translation import gettext as _
+
+from accounts.models import User
+from clusters import snapshots
+from clusters.site import Cluster
+from jobs import submission
+from jobs.models import Job
+from jobs.workloads import handling
+from schedulers import documents
+from schedulers.errors import Refused, Unavailable
+
+
+@contextmanager
+def as_bad_input(prefix: str = "") -> Iterator[None]:
+    """The error's `code` is the field at fault."""
+    try:
+        yield
+    except submission.KeyReused:
+        raise
+    except Refused as error:
+        raise ValidationError(f"{prefix}{error}", code=error.field) from error
+
+
+def publish(
+    *,
+    user: User,
+    clusters: Sequence[Cluster | str],
+    source: str | bytes,
+    key: str,
+    account: str | None = None,
+    typed: dict[str, Any] | None = None,
+) -> list[Job]:
+    """A job for each cluster, or none. Raises ValidationError, or KeyReused. The same `key` gives the same jobs."""
+    script, chosen = _checked(user, clusters, source, account)
+    keys = {each.name: f"{key}\0{each.name}" if index else key for index, each in enumerate(chosen)}
+    for cluster in chosen:
+        if not submission.is_used(user, keys[cluster.name]) and not snapshots.state(cluster).error:
+            # Where it does not answer, the job waits, and is tried in the same way before it is sent.
+            with _about(cluster, chosen), suppress(Unavailable):
+                handling.dry_run(cluster.name, user.pk, script, account)
+    with as_bad_input(), transaction.atomic():
+        return [
+            submission.request_job(user=user, cluster_name=name, script=script, key=own, typed=typed, account=account)
+            for name, own in keys.items()
+        ]
+
+
+def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None = None) -> None:
+    """The dry run alone. Raises ValidationError, also for a cluster that does not answer."""
+    script, chosen = _checked(user, clusters, source, account)
+    for cluster in chosen:
+        try:
+            with _about(cluster, chosen):
+                handling.dry_run(cluster.name, user.pk, script, account)
+        except Unavailable as error:
+            raise ValidationError(f"{cluster.label}: {error}", code="cluster") from error
+
+
+def _checked(
+    user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None
+) -> tuple[str, list[Cluster]]:
+    names = dict.fromkeys(each if isinstance(each, str) else each.name for each in clusters)
+    if not names:
+        raise ValidationError(_("Choose at least one cluster."), code="cluster")
+    with as_bad_input():
+        script, chosen = documents.normalise(source), [submission.open_cluster(user, name) for name in names]
+    for cluster in chosen:
+        with _about(cluster, chosen):
+            if cluster.has_shell:
+                raise Refused(_("This cluster takes batch scripts, not YAML."), field="cluster")
+            handling.describe(user, cluster, script, account)
+    return script, chosen
+
+
+def _about(cluster: Cluster, chosen: list[Cluster]) -> AbstractContextManager[None]:
+    return as_bad_input(f"{cluster.label}: " if len(chosen) > 1 else "")

@@ -1,0 +1,40 @@
+from typing import Any
+
+from django import template
+
+from accounts import people
+from accounts.limits import Allowance
+from accounts.models import User
+from clusters.site import Cluster
+from jobs.workloads import presets, sharing
+
+register = template.Library()
+
+
+@register.inclusion_tag("workloads/dashboard.html")
+def dashboard_link(user: User, cluster: Cluster | None) -> dict[str, Any]:
+    """The dashboard has its own sign-in. The portal only says where it is."""
+    service = cluster.service if cluster else None
+    if not (cluster and service and service.dashboard_url and user.role in service.dashboard_roles):
+        return {}
+    return {"address": service.dashboard_url if user.is_admin or sharing.served(user, cluster) else None}
+
+
+@register.inclusion_tag("workloads/cluster_switch.html")
+def cluster_switch(user: User, current: Cluster | None) -> dict[str, Any]:
+    """Clusters of different kinds have different forms."""
+    clusters = people.clusters_for(user)
+    is_needed = len(clusters) > 1 and not all(each.has_shell for each in clusters)
+    return {"clusters": clusters if is_needed else [], "current": current}
+
+
+@register.inclusion_tag("workloads/template_cards.html")
+def template_cards(user: User) -> dict[str, Any]:
+    clusters = (each for each in people.clusters_for(user) if not each.ray or sharing.served(user, each))
+    found = ((each, presets.open_to(user, each).values()) for each in clusters)
+    return {"places": [(cluster, listed) for cluster, listed in found if listed]}
+
+
+@register.filter
+def allowances_on(user: User, cluster: Cluster) -> list[Allowance]:
+    return list(sharing.served(user, cluster).values())

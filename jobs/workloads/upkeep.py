@@ -1,0 +1,49 @@
+"""The periodic task that keeps Ray and Kubernetes in line with the grants, and deletes old code and logs."""
+
+from contextlib import suppress
+
+from django.conf import settings
+from django.utils.translation import gettext as _
+
+from accounts import limits, people
+from clusters import polling, snapshots
+from clusters.site import Cluster
+from jobs import cancelling
+from jobs.models import Job
+from jobs.workloads import asks, handling, log_store, uploads
+from schedulers.errors import Refused
+from schedulers.kubernetes.wording import QUOTA_FULL
+from schedulers.types import State
+
+
+def run() -> None:
+    for cluster in (each for each in settings.SITE.clusters if not each.has_shell):
+        _withdraw(cluster)
+        if cluster.kubernetes and not snapshots.state(cluster).error:
+            _refresh_quotas(cluster)
+    uploads.drop_old()
+    log_store.drop_old()
+
+
+def _withdraw(cluster: Cluster) -> None:
+    """The cluster knows nothing of grants. A suspension ends every job, and the end of a grant those that wait."""
+    live = Job.objects.live().filter(cluster=cluster.name, cancel_asked_at=None)
+    suspended = _("The portal cancelled it, because your account was suspended.")
+    cancelling.ask_to_cancel(live.filter(owner__is_active=False), why=suspended)
+    waiting = live.filter(state=State.QUEUED).for_lists().select_related("owner")
+    for owner, account in {(each.owner, each.account) for each in waiting}:
+        if not people.cluster_for(owner, cluster.name) or account not in limits.of(owner, cluster).allowances:
+            ended = _("The portal cancelled it, because the access that it was charged to ended while it waited.")
+            cancelling.ask_to_cancel(
+                live.filter(state=State.QUEUED, owner=owner, account=account), why=ended, if_waiting=True
+            )
+
+
+def _refresh_quotas(cluster: Cluster) -> None:
+    """A quota is written before each job. One that holds a job back is written again: its grant may have grown."""
+    held = Job.objects.filter(cluster=cluster.name, state=State.QUEUED, reason=QUOTA_FULL).select_related("owner")
+    for job in {each.account or each.owner_id: each for each in held}.values():
+        with polling.tolerated(cluster), suppress(Refused):
+            ask = asks.read(job.owner, cluster, job.script)
+            allowance = limits.of(job.owner, cluster).allowance(job.account)
+            handling.prepared(job.owner, cluster, ask, allowance)

@@ -1,0 +1,139 @@
+from datetime import datetime
+from typing import Annotated, Literal
+
+from django.db.models import Q, QuerySet
+from django.http import HttpResponse, HttpResponseBase
+from ninja import Field, Schema, Status
+
+from accounts.web import Request, limit_rate
+from jobs import cancelling, logs, submission, written
+from jobs.checks.review import Proposal, Review, review
+from jobs.fields import under_home
+from jobs.models import Job, JobEvent, JobQuerySet
+from jobs.schema import JobDetail, JobOut
+from jobs.views.lookup import own_job
+from portal.api.common import IDEMPOTENCY_KEY, Input, Line, area, paged, place_of, request_key
+from schedulers.types import LIVE_STATES, State
+
+router = area("jobs")
+SHORTEST_PREFIX = 8
+
+
+class JobIn(Schema):
+    cluster: str = Field(max_length=64)
+    script: str
+    folder: str = Field("", max_length=500, pattern=r"^[^\x00-\x1f]*$", description="Where sbatch would be run.")
+
+
+class CancelIn(Input):
+    which: Literal["all", "waiting"]
+
+
+class CancelledOut(Schema):
+    count: int
+
+
+class EventOut(Schema):
+    kind: str
+    at: datetime
+
+
+class WrittenOut(Schema):
+    name: str = Field(description="From the job's folder.")
+    path: str
+    is_in_doubt: bool = Field(description="Another of your jobs was running there when it was changed.")
+
+
+class ScriptProblemOut(Schema):
+    code: str
+    severity: str
+    line: int
+    message: str
+
+
+class CheckOut(Schema):
+    problems: list[ScriptProblemOut]
+    is_partial: bool = Field(description="The login node did not answer, so files and modules went unchecked.")
+
+
+@router.get("jobs", response=list[JobOut])
+@paged
+def list_jobs(
+    request: Request, state: State | None = None, live: bool | None = None, cluster: Line = "", search: Line = ""
+) -> JobQuerySet:
+    """Yours, newest first. search takes the scheduler's id, or the first 8 or more characters of the portal's."""
+    jobs = Job.objects.visible_to(request.user).for_lists()
+    jobs = jobs.filter(**{name: value for name, value in (("state", state), ("cluster", cluster)) if value})
+    if live is not None:
+        jobs = jobs.live() if live else jobs.exclude(state__in=LIVE_STATES)
+    if search:
+        by_prefix = Q(pk__istartswith=search) if len(search.replace("-", "")) >= SHORTEST_PREFIX else Q()
+        jobs = jobs.filter(Q(remote_id=search) | by_prefix)
+    return jobs
+
+
+@router.post("jobs", response={201: JobOut})
+def create_job(request: Request, body: JobIn, key: str = IDEMPOTENCY_KEY) -> Status[Job]:
+    """Submits a batch script."""
+    folder = under_home(body.folder, "")
+    job = submission.request_job(
+        user=request.user, cluster_name=body.cluster, script=body.script, key=request_key(key), folder=folder
+    )
+    return Status(201, job)
+
+
+@router.post("checks", response=CheckOut)
+def check_script(request: Request, body: JobIn) -> Review:
+    """What is wrong with a batch script on that cluster. Nothing is submitted."""
+    cluster = place_of(request, body.cluster).cluster
+    limit_rate(request, "dry_run")
+    return review(Proposal(request.user, cluster, body.script, under_home(body.folder, "")))
+
+
+@router.post("jobs/cancel", response=CancelledOut)
+def cancel_jobs(request: Request, body: CancelIn) -> dict[str, int]:
+    """All of yours, or those that have not started."""
+    mine = Job.objects.visible_to(request.user)
+    return {"count": cancelling.ask_to_cancel(mine, if_waiting=body.which != "all")}
+
+
+@router.get("jobs/{job_id}", response=JobDetail)
+def get_job(request: Request, job_id: str) -> Job:
+    return own_job(request, job_id)
+
+
+@router.get("jobs/{job_id}/log", openapi_extra={"responses": {200: {"content": {"text/plain": {}}}}})
+def get_log(
+    request: Request,
+    job_id: str,
+    stream: Literal["stdout", "stderr"] = "stdout",
+    offset: Annotated[int, Field(ge=0, le=2**60)] = 0,
+    task: str = "",
+) -> HttpResponseBase:
+    """The output from byte offset on. Empty until the job has written something. task is an array's index."""
+    log = logs.logs_of(own_job(request, job_id), task).get(stream)
+    return (log and log.response(offset)) or HttpResponse(content_type="text/plain; charset=utf-8")
+
+
+@router.get("jobs/{job_id}/events", response=list[EventOut])
+@paged
+def list_job_events(request: Request, job_id: str) -> QuerySet[JobEvent]:
+    return own_job(request, job_id).events.all()
+
+
+@router.get("jobs/{job_id}/files", response=list[WrittenOut])
+@paged
+def list_job_files(request: Request, response: HttpResponse, job_id: str) -> list[written.File]:
+    """Once it has ended: up to 1,000 files in its folder that were last changed while it ran.
+
+    The header X-Partial is true if there may be more.
+    """
+    found = written.find(own_job(request, job_id))
+    response["X-Partial"] = str(found.is_partial).lower()
+    return found.files
+
+
+@router.post("jobs/{job_id}/cancel", response=JobOut)
+def cancel_job(request: Request, job_id: str) -> Job:
+    cancelling.ask_to_cancel(Job.objects.filter(pk=own_job(request, job_id).pk))
+    return own_job(request, job_id)

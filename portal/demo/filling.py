@@ -1,0 +1,95 @@
+"""Fills the trial, once."""
+
+from django.conf import settings
+from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
+from django.db.models import Max
+from django.utils import timezone
+
+from accounts import people, tokens
+from accounts.models import Notice, User
+from clusters import history
+from clusters.models import ClusterState
+from clusters.site import Cluster
+from courses.models import Course
+from jobs import poller, presets
+from monitor.models import Announcement
+from portal.demo import cast, gauges, marking, teaching, term
+from portal.demo.clock import ago
+from portal.demo.work import Work
+from schedulers.local.shape import GPU_TYPE, NODES
+from schedulers.types import Action
+from workspace.sessions import catalog, sessions
+
+PORTAL_DAYS = 4  # Older runs are known from history alone, as if sent from a shell.
+
+
+def fill(username: str) -> None:
+    """`username` is whoever serves the trial. They get some sample jobs too."""
+    if any(cluster.transport != "local" for cluster in settings.SITE.clusters):
+        raise ImproperlyConfigured("Sample data is for the trial alone. Leave out --demo, or PORTAL_SITE and --ssh.")
+    if marking.has_samples():
+        return
+    cluster = settings.SITE.clusters[0]
+    poller.poll(cluster)
+    with transaction.atomic():
+        known = Notice.objects.aggregate(last=Max("pk"))["last"] or 0
+        everyone = cast.gather(cluster)
+        course = teaching.open_course(cluster, everyone)
+        cast.deal_lately(cluster, everyone)
+        work = _run_term(cluster, everyone, course, people.operator_user(username, create=True, admin=True))
+        teaching.count_use(cluster, course, everyone)
+        _furnish(cluster, everyone)
+        notices = Notice.objects.filter(pk__gt=known)
+        notices.update(mail_due_at=None)
+        notices.filter(created_at__lt=ago(days=2)).update(is_read=True)
+        work.start_live()
+        work.runner.operate(Action.DRAIN, NODES[-1], as_user=marking.ADMIN, reason="Sample reason: a fan has failed")
+    look_now(cluster)
+
+
+def look_now(cluster: Cluster) -> None:
+    ClusterState.objects.filter(name=cluster.name).update(calls={})
+    poller.poll(cluster)
+
+
+def invitation() -> str:
+    seats = {"student": marking.STUDENT, "instructor": marking.INSTRUCTOR, "admin": marking.ADMIN}
+    links = [f"  {role:<10} {tokens.issue_link(User.objects.get(username=name))}" for role, name in seats.items()]
+    return "\n".join(["Look around as a sample person. Each link works once; use a private window for each:", *links])
+
+
+def _run_term(cluster: Cluster, everyone: cast.Cast, course: Course, operator: User) -> Work:
+    work, lab = Work(cluster), list(course.assignments.all())[-2]
+    shown = term.showcase(everyone.students[0], course.account, lab.folder)
+    shown += [*term.showcase(operator), *term.showcase(everyone.instructor, course.account)[-2:]]
+    benchmarks, lately = gauges.benchmark_plans(everyone.admin), ago(days=PORTAL_DAYS)
+    for plan in sorted([*term.past(everyone, course), *shown, *benchmarks], key=lambda each: each.sent_at):
+        if plan.user == everyone.admin:
+            gauges.store_benchmark(cluster, work.through_the_portal(plan))
+        elif plan.sent_at > lately:
+            job = work.through_the_portal(plan)
+            if plan in shown and plan.ending == "cancelled":
+                sessions.close(sessions.adopt(job, next(iter(catalog.offered(cluster).values()))))
+        else:
+            work.from_a_shell(plan)
+    work.folder(everyone.students[0], "samples")
+    work.off_the_cluster(everyone.admin)
+    for plan in term.live(everyone, course, operator):
+        job = work.through_the_portal(plan)
+        if not plan.load:
+            gauges.note_idle(cluster, work, job)
+    history.store(cluster, work.runs)
+    now = timezone.now()
+    ClusterState.objects.filter(name=cluster.name).update(history_from=now - history.TERM, history_until=now)
+    return work
+
+
+def _furnish(cluster: Cluster, everyone: cast.Cast) -> None:
+    form = {"name": ["sample-train"], "command": ["echo A sample template"], "gpu": [GPU_TYPE], "gpus": ["1"]}
+    presets.save(everyone.students[0], "My sample run", form)
+    published = presets.save(everyone.admin, "Sample: one slice for an hour", form)
+    published.description, published.is_published = "A sample of a template that an admin gives to everyone.", True
+    published.save()
+    text = f"Sample announcement: {NODES[-1]} is out of service until its fan is replaced."
+    Announcement.objects.create(cluster=cluster.name, text=text, ends_at=ago(days=-14))

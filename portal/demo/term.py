@@ -1,0 +1,111 @@
+"""Makes up a term of runs, and fits them on the trial's nodes, first come, first served."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from random import Random
+
+from accounts.models import User
+from courses.models import Course
+from portal.demo.cast import Cast
+from portal.demo.clock import ago
+from portal.demo.teaching import WEEKS
+from schedulers.local.shape import NODES, SLICES
+
+DAYS = 116
+SHOWCASE_NODE = NODES[4]
+_HOURS = [1] * 8 + [3, 6, 8, 8, 6, 8, 10, 10, 9, 7, 5, 5, 6, 6, 4, 2]  # How likely a job is to be sent in each.
+_ENDINGS = {"well": 78, "gpu-memory": 6, "module": 4, "file": 3, "time": 2, "memory": 2, "cancelled": 5}
+
+
+@dataclass
+class Plan:
+    user: User
+    name: str
+    sent_at: datetime
+    minutes: float
+    ending: str = "well"  # One of texts.ENDINGS, or "running", "held" or "waiting".
+    gpus: int = 1
+    account: str = ""
+    folder: str = "samples"
+    node: str = ""
+    wait: timedelta = timedelta(seconds=4)
+    tasks: int = 0
+    load: int = 88
+
+
+def past(cast: Cast, course: Course) -> list[Plan]:
+    plans, now = sorted(_wishes(cast, course, Random(1)), key=lambda each: each.sent_at), ago(minutes=20)
+    free_at = {node: [ago(days=DAYS + 1)] * SLICES for node in NODES}
+    lately, fitted = ago(days=3), []
+    for plan in plans:
+        nodes = [each for each in NODES if each != SHOWCASE_NODE or plan.sent_at < lately]
+        node = min(nodes, key=lambda name: max(free_at[name][plan.gpus - 1], plan.sent_at))
+        start = max(free_at[node][plan.gpus - 1], plan.sent_at + plan.wait)
+        if (end := start + timedelta(minutes=plan.minutes)) < now:
+            free_at[node] = sorted([end] * plan.gpus + free_at[node][plan.gpus :])
+            plan.node, plan.wait = node, start - plan.sent_at
+            fitted.append(plan)
+    return fitted
+
+
+def showcase(user: User, account: str = "", folder: str = "samples") -> list[Plan]:
+    """One of each ending."""
+    endings = ("cancelled", "file", "memory", "time", "module", "gpu-memory", "well")
+    names = ("first-try", "load-data", "tokenise", "long-run", "augment", "big-batch", "resnet")
+    return [
+        Plan(user, name, ago(hours=60 - 9 * index), 12 + 9 * index, ending, 1, account, folder, SHOWCASE_NODE)
+        for index, (name, ending) in enumerate(zip(names, endings, strict=True))
+    ]
+
+
+def live(cast: Cast, course: Course, operator: User) -> list[Plan]:
+    """Two nodes stay free, and none waits for a free GPU, or every real job would have to wait behind it."""
+    lab = {"account": course.account, "folder": list(course.assignments.all())[-2].folder}
+    first, second, third, fourth = cast.researchers
+
+    def plan(user: User, name: str, hours: float, gpus: int, node: int, **more: object) -> Plan:
+        made = Plan(user, name, ago(hours=hours), 0, "running", gpus, node=NODES[node])
+        vars(made).update(more)
+        return made
+
+    return [
+        plan(first, "fold-large", 9, 4, 0),
+        plan(second, "denoise", 5, 2, 1),
+        plan(cast.students[5], "notebook-left-on", 4, 1, 1, load=0, **lab),
+        plan(third, "forecast", 3, 2, 2),
+        plan(fourth, "grasp-sweep", 2, 1, 3, tasks=8),
+        plan(fourth, "grasp-all", 1.5, 4, 0, ending="held"),
+        plan(operator, "transformer", 1, 1, 3),
+        plan(cast.students[0], "transformer", 0.7, 1, 2, **lab),
+        plan(cast.students[0], "evaluate", 0.6, 1, 0, ending="waiting", **lab),
+    ]
+
+
+def _wishes(cast: Cast, course: Course, random: Random) -> Iterator[Plan]:
+    labs = list(course.assignments.all())[:-1]
+    keenness = {user: random.uniform(0.4, 1.3) for user in cast.students[:-2]}  # The last two never start.
+    keenness |= {cast.students[0]: 0.6, cast.students[1]: 1.8, cast.students[2]: 0.2}
+    for days in range(DAYS, -1, -1):
+        midnight = ago(days=days).replace(hour=0, minute=0, second=0)
+        pace = 0.45 if midnight.weekday() > 4 else 1
+
+        def moment(midnight: datetime = midnight) -> datetime:
+            return midnight + timedelta(hours=random.choices(range(24), _HOURS)[0], seconds=random.randrange(3600))
+
+        def ending() -> str:
+            return random.choices(list(_ENDINGS), list(_ENDINGS.values()))[0]
+
+        for _ in range(round(pace * random.randint(10, 18))):
+            user, name = random.choice(cast.researchers), random.choice(("pretrain", "finetune", "ablation"))
+            yield Plan(user, name, moment(), random.randint(120, 900), ending(), random.choice((1, 2, 2, 4, 4)))
+        if days >= 7 * WEEKS:
+            continue
+        number, into = divmod(7 * WEEKS - 1 - days, 7 * WEEKS // len(labs))
+        lab, rush = labs[number], 0.4 + (into / 20) ** 3  # Most of the work is done just before it is due.
+        for user, keen in keenness.items():
+            for _ in range(int(pace * rush * keen * 0.8 + random.random())):
+                minutes, gpus = random.randint(15, 110), random.choice((1, 1, 2))
+                yield Plan(user, lab.slug[:5], moment(), minutes, ending(), gpus, course.account, lab.folder)
+    for hours in (50, 49, 27, 26, 25, 24, 6, 5):  # Someone who is stuck.
+        yield Plan(cast.students[2], "lab-3", ago(hours=hours), 1, "module", 1, course.account, labs[-1].folder)

@@ -1,0 +1,1 @@
+"""What a person has on the cluster: files, software and interactive sessions."""

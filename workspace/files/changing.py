@@ -1,0 +1,109 @@
+"""Making, renaming, deleting, unpacking and cloning. Each returns the path that the user goes on to."""
+
+import posixpath
+import re
+import shlex
+from pathlib import Path
+
+from django.conf import settings
+from django.utils.translation import gettext as _
+
+from schedulers.errors import Refused
+from schedulers.shell.disk import Disk
+from workspace.files.place import Place, absolute, checked_name, find
+
+PROJECT_FOLDERS = ("code", "data", "results")
+ARCHIVE = re.compile(r"(.+?)\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))", re.IGNORECASE)
+MAX_UNPACKED_ENTRIES = 200_000
+SECONDS = 120  # For work on the login node.
+_TIMED_OUT = 124
+_REPOSITORY = re.compile(r"(?:(?:https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:|/)\S+")
+
+
+def new_folder(place: Place, folder: str, name: str, inner: tuple[str, ...] = ()) -> str:
+    with place.open(folder) as disk:
+        path = _unused(disk, absolute(disk, folder), name)
+        for each in (path, *(posixpath.join(path, part) for part in inner)):
+            disk.make_folder(each)
+    return path
+
+
+def new_project(place: Place, folder: str, name: str) -> str:
+    return new_folder(place, folder, name, PROJECT_FOLDERS)
+
+
+def new_file(place: Place, folder: str, name: str) -> str:
+    with place.open(folder) as disk:
+        disk.create(path := _unused(disk, absolute(disk, folder), name))
+    return path
+
+
+def rename(place: Place, path: str, name: str) -> str:
+    """A name with a / in it moves the entry."""
+    with place.open(path) as disk:
+        path = _not_home(disk, path)
+        folder, name = posixpath.split(absolute(disk, name, posixpath.dirname(path)))
+        if posixpath.join(folder, name) != path:
+            if find(disk, folder, follow=True) is None or f"{folder}/".startswith(f"{path}/"):
+                raise Refused(_("It cannot be moved into %s. Choose a folder that exists, outside it.") % folder)
+            disk.replace(path, _unused(disk, folder, name))
+    return folder
+
+
+def delete(place: Place, path: str, _name: str = "") -> str:
+    with place.open(path) as disk:
+        path = _not_home(disk, path)
+    result = place.run(f'timeout {SECONDS} rm -rf -- "$1"', path, timeout=SECONDS + 10)
+    if result.status:
+        raise Refused(_("Not all of it could be deleted. %s") % (result.stderr[:300] or _("Try again.")))
+    return posixpath.dirname(path)
+
+
+def unpack(place: Place, path: str, name: str) -> str:
+    with place.open(path) as disk:
+        path = absolute(disk, path)
+        if not disk.stat(path).is_file:
+            raise Refused(_("%s is not a file.") % path)
+        target = _unused(disk, posixpath.dirname(path), name)
+    program = shlex.quote(Path(__file__).with_name("unpacker.py").read_text())
+    limits = f"{4 * settings.SITE.files.max_upload_bytes} {MAX_UNPACKED_ENTRIES}"
+    command = f'timeout {SECONDS} nice python3 -I -c {program} "$1" "$2" {limits}'
+    result = place.run(command, path, target, timeout=SECONDS + 30)
+    if result.status:
+        raise Refused(_("Nothing was unpacked: %s.") % result.stderr.strip()[-300:])
+    return target
+
+
+def clone(place: Place, folder: str, address: str) -> str:
+    address = address.removeprefix("git clone ").strip()
+    if not _REPOSITORY.fullmatch(address):
+        raise Refused(_("Write the repository's address, such as https://example.org/you/project.git"))
+    if re.match(r"https?://[^/]*@", address):
+        raise Refused(_("Leave out the password or token: others on the login node could see it. Use an ssh address."))
+    with place.open(folder) as disk:
+        name = re.split("[/:]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
+        target = _unused(disk, absolute(disk, folder), name)
+    quiet = "GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL=https:http:ssh:git:file GIT_SSH_COMMAND='ssh -oBatchMode=yes'"
+    command = f'{quiet} timeout {SECONDS} git clone --quiet -- "$1" "$2"'
+    result = place.run(command, address, target, timeout=SECONDS + 30, login=True)
+    if result.status == _TIMED_OUT:
+        raise Refused(_("The clone took too long for the login node. Run git clone in a job."))
+    if result.status:
+        message = _("It could not be cloned. A private repository needs an ssh key on the cluster. git said: %s")
+        raise Refused(message % result.stderr[-400:])
+    return target
+
+
+def _unused(disk: Disk, folder: str, name: str) -> str:
+    path = posixpath.join(folder, checked_name(name))
+    if find(disk, path):
+        raise Refused(_("%s is there already. Choose another name.") % path)
+    return path
+
+
+def _not_home(disk: Disk, path: str) -> str:
+    path = absolute(disk, path)
+    resolved = path if disk.stat(path, follow=False).is_link else disk.resolve(path)
+    if f"{disk.home}/".startswith(f"{resolved.rstrip('/')}/"):
+        raise Refused(_("Your home folder cannot be deleted or renamed."))
+    return path

@@ -1,0 +1,139 @@
+"""Looking at folders and files, and changing them."""
+
+import posixpath
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.core.paginator import Paginator
+from django.http import HttpResponse, HttpResponseBadRequest
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext_lazy as _
+from django.views.decorators.http import require_GET, require_http_methods
+
+from accounts import people
+from accounts.web import Request
+from jobs import written as written_files
+from jobs.views.guards import needs_shell
+from jobs.views.lookup import own_job
+from schedulers.errors import Refused, SchedulerError
+from schedulers.shell.disk import Disk
+from workspace.files import changing, reading, uploading
+from workspace.files.place import Place, absolute, find
+
+PAGE_SIZE = 200
+Change = Callable[[Place, str, str], str]
+_IN_A_FOLDER: dict[str, Change] = {
+    "project": changing.new_project,
+    "folder": changing.new_folder,
+    "file": changing.new_file,
+    "clone": changing.clone,
+}
+_OF_AN_ENTRY: dict[str, Change] = {"rename": changing.rename, "delete": changing.delete, "unpack": changing.unpack}
+
+
+def located(request: Request) -> tuple[Place, str]:
+    return Place.of(request.user, request.GET.get("cluster", "")), request.GET.get("path", "")
+
+
+def failure(request: Request, error: SchedulerError) -> HttpResponse:
+    return render(request, "files/problem.html", {"problem": error}, status=400 if isinstance(error, Refused) else 503)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def browse(request: Request) -> HttpResponse:
+    place, path = located(request)
+    outcome = _change(request, place, path, _IN_A_FOLDER)
+    if isinstance(outcome, HttpResponse):
+        return outcome
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            if not disk.stat(path).is_folder:
+                return redirect(place.url("files:entry", path))
+            items, is_cut = reading.listing(disk, path, hidden="hidden" in request.GET)
+            context = _context(place, disk, path)
+    except SchedulerError as error:
+        return failure(request, error)
+    context |= {"page": Paginator(items, PAGE_SIZE).get_page(request.GET.get("page")), "is_cut": is_cut}
+    context |= {"clusters": people.shell_clusters_for(request.user), **upload_limits()}
+    return render(request, "files/browse.html", context | outcome, status=422 if outcome else 200)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def entry(request: Request) -> HttpResponse:
+    place, path = located(request)
+    outcome = _change(request, place, path, _OF_AN_ENTRY)
+    if isinstance(outcome, HttpResponse):
+        return outcome
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            item = reading.Item(path, disk.stat(path, follow=False))
+            context = _context(place, disk, path)
+            try:
+                item = reading.Item(path, find(disk, path, follow=True) or item.entry)
+                context |= reading.preview(disk, item) if item.entry.is_file else {}
+            except PermissionError:  # It can still be renamed or deleted.
+                context["is_closed"] = True
+    except SchedulerError as error:
+        return failure(request, error)
+    archive = changing.ARCHIVE.fullmatch(item.entry.name)
+    context |= {"item": item, "unpacked_name": archive[1] if archive and item.entry.is_file else ""}
+    return render(request, "files/entry.html", context | outcome, status=422 if outcome else 200)
+
+
+@require_GET
+@needs_shell
+def disk_use(request: Request) -> HttpResponse:
+    place, path = located(request)
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            disk.stat(path)
+            context = _context(place, disk, path)
+        return render(request, "files/disk_use.html", context | reading.disk_use(place, path))
+    except SchedulerError as error:
+        return failure(request, error)
+
+
+@require_GET
+def written(request: Request, job_id: UUID) -> HttpResponse:
+    job = own_job(request, job_id)
+    if job.config is None or not job.is_batch or not job.started_at:
+        return HttpResponse()
+    context: dict[str, Any] = {"place": Place(request.user, job.config)}
+    try:
+        context["written"] = written_files.find(job)
+    except SchedulerError as error:
+        context["problem"] = error
+    return render(request, "jobs/written.html", context)
+
+
+def upload_limits() -> dict[str, int]:
+    return {"piece_bytes": uploading.PIECE_BYTES, "most_bytes": settings.SITE.files.max_upload_bytes}
+
+
+def _change(request: Request, place: Place, path: str, changes: dict[str, Change]) -> HttpResponse | dict[str, Any]:
+    """The way onwards, or what the page must show of a change that was refused."""
+    if request.method != "POST":
+        return {}
+    action, name = request.POST.get("action", ""), request.POST.get("name", "")
+    if action not in changes:
+        return HttpResponseBadRequest(f"`action` must be one of {', '.join(changes)}.")
+    try:
+        result = changes[action](place, path, name.strip())
+    except SchedulerError as error:
+        return {"trouble": error, "typed": {action: name}}
+    return redirect(place.url("files:edit" if action == "file" else "files:browse", result))
+
+
+def _context(place: Place, disk: Disk, path: str) -> dict[str, Any]:
+    top = disk.home if f"{path}/".startswith(f"{disk.home}/") else "/"
+    parts = [part for part in path.removeprefix(top).split("/") if part]
+    trail = [(_("Home") if top == disk.home else "/", top)]
+    trail += [(part, posixpath.join(top, *parts[: index + 1])) for index, part in enumerate(parts)]
+    return {"place": place, "path": path, "trail": trail, "name": trail[-1][0], "is_top": not parts}

@@ -1,0 +1,79 @@
+"""Uploads and downloads."""
+
+import posixpath
+from dataclasses import replace
+
+from django import forms
+from django.http import HttpResponse, HttpResponseBase, JsonResponse, StreamingHttpResponse
+from django.utils.http import content_disposition_header
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_POST
+
+from accounts.web import Request
+from jobs.views.guards import needs_shell
+from schedulers.errors import Refused, SchedulerError
+from workspace.files import downloading, reading, uploading
+from workspace.files.place import absolute, checked_name
+from workspace.files.views.browse import failure, located
+
+
+class PieceForm(forms.Form):
+    name = forms.CharField(max_length=4000, strip=False)
+    token = forms.RegexField(r"^[0-9a-f]{32}$")
+    size = forms.IntegerField(min_value=0)
+    offset = forms.IntegerField(min_value=0)
+    replace = forms.BooleanField(required=False)
+    abandon = forms.BooleanField(required=False)
+    is_folder = forms.BooleanField(required=False)
+
+
+@require_POST
+@needs_shell
+def upload(request: Request) -> HttpResponse:
+    """The body is one piece of a file, and the query says which. An empty folder has no body."""
+    (place, folder), form = located(request), PieceForm(request.GET)
+    if not form.is_valid():
+        return JsonResponse({"message": form.errors.as_text()}, status=400)
+    given = form.cleaned_data
+    try:
+        uploading.refuse_oversize(given["size"])
+        sent = uploading.Upload(checked_name(given["name"], nested=True), given["size"], given["token"])
+        data = request.read(uploading.PIECE_BYTES + 1)
+        if len(data) > uploading.PIECE_BYTES or str(len(data)) != request.headers.get("Content-Length", "0"):
+            raise Refused(_("A piece of the upload was too large, or was cut short. Send the file again."))
+        with place.open(posixpath.join(folder, sent.path)) as disk:
+            sent = replace(sent, path=absolute(disk, f"./{sent.path}", absolute(disk, folder)))
+            if given["is_folder"]:
+                uploading.receive_folder(disk, sent.path)
+            elif given["abandon"]:
+                uploading.abandon(disk, sent)
+            else:
+                uploading.receive(disk, sent, given["offset"], data, replace=given["replace"])
+    except SchedulerError as error:
+        status = 409 if isinstance(error, uploading.Exists) else 400 if isinstance(error, Refused) else 503
+        return JsonResponse({"message": str(error)}, status=status)
+    return JsonResponse({"path": sent.path})
+
+
+@require_GET
+@needs_shell
+def download(request: Request) -> HttpResponseBase:
+    """Only a picture that cannot hold a script is shown in the browser. All else is saved."""
+    place, path = located(request)
+    try:
+        with place.open(path) as disk:
+            path = absolute(disk, path)
+            entry = disk.stat(path)
+            image = "" if entry.is_folder else reading.image_type(reading.start_of(disk, path, 16))
+    except SchedulerError as error:
+        return failure(request, error)
+    name = "".join(filter(str.isprintable, entry.name)) or "files"
+    is_shown = bool(image) and "show" in request.GET
+    headers = {"Content-Security-Policy": "sandbox; default-src 'none'", "Cache-Control": "private, no-store"}
+    if entry.is_folder:
+        pieces, name = downloading.zip_pieces(place, path), f"{name}.zip"
+    else:
+        pieces, headers["Content-Length"] = downloading.file_pieces(place, path, entry.size), str(entry.size)
+    headers["Content-Disposition"] = content_disposition_header(not is_shown, name) or ""
+    kind = image if is_shown else "application/octet-stream"
+    return StreamingHttpResponse(downloading.streamed(pieces), content_type=kind, headers=headers)

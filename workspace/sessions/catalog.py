@@ -1,0 +1,48 @@
+"""The apps that a cluster offers: those shipped, and the site file's."""
+
+import tomllib
+from functools import cache
+from pathlib import Path
+
+from clusters.site import Cluster, PersonalCluster
+from clusters.site.interactive import App, Interactive
+
+JUPYTER = "jupyter"
+
+
+@cache
+def _shipped() -> list[App]:
+    return Interactive.model_validate(tomllib.loads(Path(__file__).with_name("shipped.toml").read_text())).apps
+
+
+def offered(cluster: Cluster) -> dict[str, App]:
+    """An app of the site's replaces the shipped one of its name."""
+    if not cluster.has_shell:
+        return {}
+    site = cluster.interactive
+    hidden = {*site.hide, *([JUPYTER] if site.jupyterhub_url else [])}
+    return {app.name: app for app in [*_shipped(), *site.apps] if app.name not in hidden}
+
+
+def jupyter(cluster: Cluster) -> App:
+    """Even where it is not on offer, a notebook can be run as a batch job."""
+    return next(app for app in [*cluster.interactive.apps, *_shipped()] if app.name == JUPYTER)
+
+
+def icon(name: str, protocol: str) -> str:
+    by_name = {JUPYTER: "notebook-pen", "tensorboard": "chart-line"}
+    return by_name.get(name) or {"vnc": "monitor", "terminal": "terminal", "ssh": "code"}.get(protocol, "app-window")
+
+
+def allows_login_shell(cluster: Cluster) -> bool:
+    return cluster.interactive.login_shell or isinstance(cluster, PersonalCluster)
+
+
+def longest_minutes(cluster: Cluster) -> int | None:
+    hours = cluster.interactive.max_hours
+    return round(hours * 60) if hours else None
+
+
+def allows_minutes(cluster: Cluster, minutes: int | None) -> bool:
+    longest = longest_minutes(cluster)
+    return longest is None or 0 < (minutes or 0) <= longest

@@ -1,0 +1,90 @@
+"""The job form, less what a session has no use for. Its choices, limits and checks all apply."""
+
+from datetime import timedelta
+
+from django.core.exceptions import ValidationError
+from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
+
+from accounts.models import User
+from clusters.site.interactive import App
+from jobs import amounts
+from jobs.fields import PathField
+from jobs.forms import JobForm
+from schedulers.slurm.render import render
+from workspace.sessions import catalog, scripts, sessions
+
+_UNUSED = ("base", "template", "origin", "grid", "at_once", "after", "nodes", "tasks", "stderr")
+
+
+class _FixedCommandForm(JobForm):
+    def __init__(self, user: User, data: QueryDict, *, name: str, stdout: str, lenient: bool) -> None:
+        data = data.copy()
+        for unused in _UNUSED:
+            data.pop(unused, None)
+        data["name"], data["stdout"], data["command"], data["sampled"] = name, stdout, "true", "on"
+        super().__init__(user, data, lenient=lenient)
+
+    def clean_nodelist(self) -> str:
+        nodes = super().clean_nodelist()
+        if "," in nodes:
+            raise ValidationError(_("Name one node, or leave this empty."))
+        return nodes
+
+
+class SessionForm(_FixedCommandForm):
+    def __init__(self, user: User, data: QueryDict, app_name: str, *, lenient: bool = False) -> None:
+        super().__init__(user, data, name=app_name, stdout=f"~/{scripts.LOGS}/%x-%j.out", lenient=lenient)
+        self.app: App | None = catalog.offered(self.choices.cluster).get(app_name)
+        self.offer(
+            "cluster", [(each.name, each.label) for each in self.choices.clusters if app_name in catalog.offered(each)]
+        )
+        self.fields["folder"].help_text = _("Where it opens.")
+        self.fields["nodelist"].label = _("Node")
+        self.fields["nodelist"].widget.attrs["list"] = "known-nodes"
+        self.fields["container"].help_text = _("The app runs inside it, with the GPUs.")
+        if longest := catalog.longest_minutes(self.choices.cluster):
+            self.fields["time"].help_text = _("At most %s.") % amounts.say_time(timedelta(minutes=longest))
+
+    def clean_time(self) -> int | None:
+        longest = catalog.longest_minutes(self.choices.cluster)
+        if longest and amounts.parse_time(self.cleaned_data["time"]) > longest:
+            message = _("A session can last %s at most. Run longer work as a batch job.")
+            raise ValidationError(message % amounts.say_time(timedelta(minutes=longest)))
+        return super().clean_time()
+
+    def script(self) -> str:
+        assert self.app
+        return sessions.script_of(self.recipe(), self.app, self.choices.cluster)
+
+
+class NotebookForm(_FixedCommandForm):
+    notebook = PathField(
+        label=_("Notebook"),
+        required=True,
+        placeholder="~/project/train.ipynb",
+        help_text=_("Every cell is run. The result is saved beside it, with the job's number in its name."),
+    )
+
+    def __init__(self, user: User, data: QueryDict, *, lenient: bool = False) -> None:
+        super().__init__(user, data, name="notebook", stdout="%x-%j.out", lenient=lenient)
+        self.app = catalog.jupyter(self.choices.cluster)
+        self.fields["notebook"].required = not lenient
+        self.fields["nodelist"].label = _("Node")
+        self.fields["container"].help_text = _("The notebook runs inside it, with the GPUs.")
+
+    def clean_notebook(self) -> str:
+        path: str = self.cleaned_data["notebook"]
+        if path and not path.endswith(".ipynb"):
+            raise ValidationError(_("A notebook's name ends in .ipynb."))
+        return path
+
+    @property
+    def path(self) -> str:
+        """As the job finds it from its working folder."""
+        path: str = self.cleaned_data.get("notebook", "")
+        return path if path.startswith(("/", "~/")) else f"{self.recipe().folder or '~'}/{path}"
+
+    def script(self) -> str:
+        self.is_valid()
+        return render(scripts.notebook(self.recipe(), self.app, self.path))

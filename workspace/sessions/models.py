@@ -1,0 +1,124 @@
+import uuid
+from datetime import timedelta
+
+from django.conf import settings
+from django.contrib.sessions.models import Session as SignIn
+from django.db import models
+from django.urls import reverse
+from django.utils import timezone
+
+from accounts.models import User
+from clusters.site import Cluster
+from core import clock
+from jobs.models import Job
+from schedulers.types import LIVE_STATES, State
+from workspace.sessions import catalog
+
+WARN_BEFORE = timedelta(minutes=10)
+
+
+class SessionQuerySet(models.QuerySet["Session"]):
+    def visible_to(self, user: User) -> "SessionQuerySet":
+        return self.filter(owner=user).select_related("job").defer("job__script", "job__typed", "job__usage")
+
+    def live(self) -> "SessionQuerySet":
+        return self.filter(models.Q(job=None) | models.Q(job__state__in=LIVE_STATES), ended_at=None)
+
+
+class Session(models.Model):
+    """An app in a job of its own or, with no job, a shell whose agent is on the login node."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    owner = models.ForeignKey(User, on_delete=models.PROTECT, related_name="sessions")
+    cluster = models.CharField(max_length=64)
+    login = models.CharField(max_length=64)
+    job = models.OneToOneField(Job, on_delete=models.CASCADE, null=True, related_name="session")
+    inside = models.CharField(max_length=32, blank=True, help_text="For a shell in a batch job, that job's number.")
+    app = models.CharField(max_length=32, blank=True)
+    title = models.CharField(max_length=200)
+    protocol = models.CharField(max_length=16)
+    typed = models.JSONField(null=True, help_text="The form as it was filled in.")
+
+    report = models.JSONField(null=True, help_text="The agent's port and secrets. Null once it has ended.")
+    has_agent = models.BooleanField(default=False, help_text="This release's agent has been put in the home folder.")
+    is_ready = models.BooleanField(default=False)
+    trouble = models.TextField(blank=True, help_text="Why it could not be reached at the last look.")
+    look_at = models.DateTimeField(null=True, default=timezone.now, db_index=True, help_text="Null once it has ended.")
+
+    created_at = models.DateTimeField(default=timezone.now)
+    kept_at = models.DateTimeField(default=timezone.now, help_text="When its owner last said that it is in use.")
+    idle_ends_at = models.DateTimeField(null=True, help_text="The end of the countdown, while there is one.")
+    was_idle = models.BooleanField(default=False, help_text="It was ended for that.")
+    warned_limit = models.PositiveBigIntegerField(null=True, help_text="The time limit that its owner was warned of.")
+    ended_at = models.DateTimeField(null=True, help_text="For a shell. Any other session ends with its job.")
+
+    objects = SessionQuerySet.as_manager()
+
+    class Meta:
+        ordering = ["-created_at"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["owner", "cluster", "inside"],
+                condition=models.Q(job=None, ended_at=None),
+                name="one_open_shell_per_place",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.title
+
+    def get_absolute_url(self) -> str:
+        return reverse("interactive:detail", args=[self.pk])
+
+    @property
+    def config(self) -> Cluster | None:
+        return settings.SITE.cluster(self.cluster)
+
+    @property
+    def icon(self) -> str:
+        return catalog.icon(self.app, self.protocol)
+
+    @property
+    def state(self) -> str:
+        """Return one of waiting, starting, ready, paused, outdated, stopping and ended."""
+        job = self.job
+        if self.ended_at or (job and job.is_final):
+            return "ended"
+        if job and job.cancel_asked_at:
+            return "stopping"
+        if job and job.state != State.RUNNING:
+            return "waiting"
+        if job and job.is_suspended:
+            return "paused"
+        if self.report and not self.report.get("certificate"):
+            return "outdated"  # Its agent cannot encrypt.
+        return "ready" if self.is_ready and self.report else "starting"
+
+    @property
+    def may_soon_be_ready(self) -> bool:
+        is_new = clock.age(self.created_at) < timedelta(seconds=20)
+        return self.state == "starting" or (self.state == "waiting" and is_new)
+
+    @property
+    def is_nearly_over(self) -> bool:
+        """A session of a few minutes is not warned from its start."""
+        left, limit = (self.job.time_left, self.job.time_limit) if self.job else (None, None)
+        return left is not None and limit is not None and left <= min(WARN_BEFORE, limit / 2)
+
+    @property
+    def countdown(self) -> timedelta | None:
+        return max(self.idle_ends_at - timezone.now(), timedelta()) if self.idle_ends_at else None
+
+
+class Pass(models.Model):
+    """Lets one signed-in browser into one session. Only hashes are kept. It goes when that browser signs out."""
+
+    session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="passes")
+    sign_in = models.ForeignKey(SignIn, on_delete=models.CASCADE, related_name="+")
+    ticket = models.CharField(max_length=64, blank=True, db_index=True, help_text="Swapped, once, for the cookie.")
+    browser = models.CharField(max_length=64, blank=True, help_text="The mark of the browser that the ticket is for.")
+    cookie = models.CharField(max_length=64, blank=True, db_index=True)
+    created_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return f"Pass to {self.session_id}"

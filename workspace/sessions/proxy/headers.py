@@ -1,0 +1,61 @@
+"""Which headers cross the proxy."""
+
+import re
+
+from django.conf import settings
+
+from workspace.sessions.proxy.common import Headers, Scope, header
+from workspace.sessions.reaching import Target
+
+_ONE_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"trailer", b"upgrade"}
+_NOT_INWARD = _ONE_HOP | {b"cookie", b"authorization", b"expect", b"x-forwarded-proto"}
+# Some of these would act on the whole domain, which the portal may share.
+_NOT_OUTWARD = _ONE_HOP | {b"transfer-encoding", b"date", b"server", b"clear-site-data", b"strict-transport-security"}
+_ADDED = [
+    (b"content-security-policy", b"frame-ancestors 'self'"),
+    (b"cross-origin-opener-policy", b"same-origin"),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"origin-agent-cluster", b"?1"),
+    (b"referrer-policy", b"same-origin"),
+]
+
+
+def cookie_name() -> str:
+    return "__Host-gpu-portal-pass" if settings.APPS_URL.startswith("https:") else "gpu-portal-pass"
+
+
+def browser_cookie_name() -> str:
+    """This cookie ties a ticket to the browser that asked for it."""
+    return f"{cookie_name()}-browser"
+
+
+def set_cookie(name: str, value: str) -> tuple[bytes, bytes]:
+    secure = "; Secure" if settings.APPS_URL.startswith("https:") else ""
+    return b"set-cookie", f"{name}={value}; Path=/; HttpOnly; SameSite=Lax{secure}".encode()
+
+
+def inward(scope: Scope, target: Target) -> Headers:
+    """The app gets its own token, and never the pass."""
+    headers = [(name, value) for name, value in scope["headers"] if name not in _NOT_INWARD]
+    cookies = [each.strip() for each in header(scope, b"cookie").split(";")]
+    if kept := "; ".join(each for each in cookies if each and not each.startswith(cookie_name())):
+        headers.append((b"cookie", kept.encode("latin-1")))
+    scheme = settings.APPS_URL.partition(":")[0]
+    return [
+        *headers,
+        (b"x-forwarded-proto", scheme.encode()),
+        (b"authorization", f"token {target.report.token}".encode()),
+    ]
+
+
+def outward(headers: Headers) -> Headers:
+    lowered = ((name.lower(), value) for name, value in headers)
+    kept = [(name, value) for name, value in lowered if _may_leave(name, value)]
+    named = {name for name, _value in kept} - {b"content-security-policy"}  # Two policies both apply.
+    return kept + [each for each in _ADDED if each[0] not in named]
+
+
+def _may_leave(name: bytes, value: bytes) -> bool:
+    if name == b"set-cookie":
+        return not (value.lstrip().startswith(cookie_name().encode()) or re.search(rb"(?i);\s*domain\s*=", value))
+    return name not in _NOT_OUTWARD and not name.startswith(b"access-control-")

@@ -1,0 +1,100 @@
+"""Decides which requests are the proxy's, and who gets through."""
+
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from functools import partial
+from urllib.parse import parse_qs, quote, urlencode, urlsplit
+from uuid import UUID
+
+from django.conf import settings
+from django.http.request import split_domain_port
+from django.urls import reverse
+from django.utils.translation import gettext as _
+
+from workspace.sessions import passes
+from workspace.sessions.proxy import limits, sockets, web
+from workspace.sessions.proxy.common import Receive, Scope, Send, answer, cookie, from_database, header
+from workspace.sessions.proxy.guard import Holder
+from workspace.sessions.proxy.headers import browser_cookie_name, cookie_name, set_cookie
+from workspace.sessions.reaching import Target
+
+_STREAM = re.compile(r"/sessions/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(terminal|screen)/")
+
+
+def handler_for(scope: Scope) -> Callable[[Scope, Receive, Send], Awaitable[None]] | None:
+    """None for a request that is Django's."""
+    if session_id := passes.session_at(header(scope, b"host")):
+        return partial(_app, session_id)
+    return _stream if scope["type"] == "websocket" else None
+
+
+async def _app(session_id: UUID, scope: Scope, receive: Receive, send: Send) -> None:
+    """On the session's own origin."""
+    is_visit = scope.get("method") == "GET" and header(scope, b"sec-fetch-dest") == "document"
+    is_foreign = header(scope, b"origin") not in ("", passes.origin_of(session_id))
+    if is_foreign or (header(scope, b"sec-fetch-site") not in ("", "none", "same-origin") and not is_visit):
+        return await answer(scope, send, 403, _("Pages from elsewhere cannot use this session."))
+    if scope["path"] == passes.ENTRANCE:
+        return await _enter(session_id, scope, send)
+    holder = Holder(session_id, cookie=cookie(scope, cookie_name()))
+    if target := await holder.target():
+        handler = sockets.to_app if scope["type"] == "websocket" else web.to_app
+        return await _carry(partial(handler, holder), target, scope, receive, send)
+    if is_visit:
+        path = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        return await _send_for_a_ticket(session_id, path, scope, send)
+    return await answer(scope, send, 403, _("Open this session from the portal: %s") % _way_in(session_id))
+
+
+async def _enter(session_id: UUID, scope: Scope, send: Send) -> None:
+    query = {name: values[0] for name, values in parse_qs(scope["query_string"].decode("latin-1")).items()}
+    path = b"/" + quote(query.get("next", ""), safe="/?&=%+:,;@").lstrip("/").encode()
+    if "ticket" not in query:
+        return await _send_for_a_ticket(session_id, path, scope, send)
+    secret = cookie(scope, browser_cookie_name())
+    value = await from_database(lambda: passes.redeem(session_id, query["ticket"], secret))
+    if value is None:
+        words = _("This link works once, in the browser that asked for it, with cookies on. Open the session again: %s")
+        return await answer(scope, send, 403, words % _way_in(session_id))
+    return await answer(scope, send, 303, headers=[(b"location", path), set_cookie(cookie_name(), value)])
+
+
+async def _send_for_a_ticket(session_id: UUID, path: bytes, scope: Scope, send: Send) -> None:
+    """The portal signs the visitor in and sends the owner back, so a bookmark works."""
+    secret = cookie(scope, browser_cookie_name())  # Two tabs may be on their way at once.
+    given = [] if secret else [set_cookie(browser_cookie_name(), secret := secrets.token_urlsafe(32))]
+    location = f"{_way_in(session_id)}?{urlencode({'browser': passes.mark_of(secret), 'next': path})}"
+    await answer(scope, send, 303, headers=[(b"location", location.encode()), *given])
+
+
+def _way_in(session_id: UUID) -> str:
+    return f"{settings.BASE_URL}{reverse('interactive:open', args=[session_id])}"
+
+
+async def _carry(
+    handler: Callable[[Target, Scope, Receive, Send], Awaitable[None]],
+    target: Target,
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+) -> None:
+    with limits.place(target.login, scope["type"]) as has_room:
+        if has_room:
+            return await handler(target, scope, receive, send)
+    words = _("You have too many connections to sessions open. Close some of their tabs.")
+    if scope["type"] == "websocket":
+        return await sockets.turn_away(words, receive, send)
+    return await answer(scope, send, 429, words)
+
+
+async def _stream(scope: Scope, receive: Receive, send: Send) -> None:
+    """A terminal or a desktop, for a page on the portal's own origin."""
+    found, host, origin = _STREAM.fullmatch(scope["path"]), header(scope, b"host"), header(scope, b"origin")
+    is_portal = split_domain_port(host)[0] in settings.ALLOWED_HOSTS
+    if found and is_portal and origin == f"{urlsplit(settings.BASE_URL).scheme}://{host}":
+        holder = Holder(UUID(found[1]), sign_in_key=cookie(scope, settings.SESSION_COOKIE_NAME))
+        if target := await holder.target():
+            verb = "terminal" if found[2] == "terminal" else "app"
+            return await _carry(partial(sockets.to_stream, holder, verb), target, scope, receive, send)
+    return await answer(scope, send, 403)

@@ -1,0 +1,130 @@
+"""HTTP to a session's app, streamed both ways, over connections that are kept for a while."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import httpcore
+from django.utils.translation import gettext as _
+
+from schedulers.errors import SchedulerError
+from workspace.sessions import watching
+from workspace.sessions.proxy import headers
+from workspace.sessions.proxy.common import (
+    Message,
+    Receive,
+    Scope,
+    Send,
+    answer,
+    first_of,
+    from_database,
+    header,
+    open_stream,
+)
+from workspace.sessions.proxy.guard import Holder, until_withdrawn
+from workspace.sessions.reaching import Target
+
+KEEP_SECONDS = 20
+STALL_SECONDS = 120  # For an app that has stopped reading an upload.
+
+
+class _Stream(httpcore.AsyncNetworkStream):
+    def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._reader, self._writer = reader, writer
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return await self._reader.read(max_bytes)
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        try:
+            self._writer.write(buffer)
+            await asyncio.wait_for(self._writer.drain(), STALL_SECONDS)
+        except OSError as error:  # Told this, httpcore still reads an answer that came early.
+            raise httpcore.WriteError from error
+
+    async def aclose(self) -> None:
+        self._writer.transport.abort()
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._reader.at_eof() or self._writer.is_closing() if info == "is_readable" else None
+
+
+class _Upstream(httpcore.AsyncNetworkBackend):
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.users = 0
+        self.closing: asyncio.Task[None] | None = None
+        self.pool = httpcore.AsyncConnectionPool(
+            network_backend=self, max_connections=100, max_keepalive_connections=12, keepalive_expiry=KEEP_SECONDS
+        )
+
+    async def connect_tcp(self, *_address: Any, **_options: Any) -> _Stream:
+        return _Stream(*await open_stream(self._target, "app"))
+
+
+_upstreams: dict[tuple[object, str], _Upstream] = {}
+
+
+@contextmanager
+def _pool(holder: Holder, target: Target) -> Iterator[httpcore.AsyncConnectionPool]:
+    key = (holder.session_id, target.report.secret)
+    upstream = _upstreams.get(key) or _upstreams.setdefault(key, _Upstream(target))
+
+    async def close_later() -> None:
+        await asyncio.sleep(KEEP_SECONDS)
+        await _upstreams.pop(key).pool.aclose()
+
+    if upstream.closing:
+        upstream.closing.cancel()
+    upstream.users += 1
+    try:
+        yield upstream.pool
+    finally:
+        upstream.users -= 1
+        if not upstream.users:
+            upstream.closing = asyncio.create_task(close_later())
+
+
+async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive, send: Send) -> None:
+    pieces: asyncio.Queue[Message] = asyncio.Queue(2)
+    has_begun = has_left = False
+
+    async def listen() -> None:
+        nonlocal has_left
+        while (message := await receive())["type"] == "http.request":
+            await pieces.put(message)
+        has_left = True
+
+    async def body() -> AsyncIterator[bytes]:
+        while True:
+            message = await pieces.get()
+            yield message.get("body", b"")
+            if not message.get("more_body"):
+                return
+
+    async def relay(pool: httpcore.AsyncConnectionPool) -> None:
+        nonlocal has_begun
+        path = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        url = httpcore.URL(scheme=b"http", host=b"session", port=80, target=path)
+        content = body() if header(scope, b"content-length") or header(scope, b"transfer-encoding") else None
+        async with pool.stream(scope["method"], url, headers=headers.inward(scope, target), content=content) as reply:
+            if not 200 <= reply.status < 600:
+                raise httpcore.RemoteProtocolError(f"It answered with the status {reply.status}.")
+            has_begun = True
+            await send(
+                {"type": "http.response.start", "status": reply.status, "headers": headers.outward(reply.headers)}
+            )
+            async for piece in reply.aiter_stream():
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+        await send({"type": "http.response.body"})
+
+    status, words = 403, _("You no longer have access to this session.")
+    try:
+        with _pool(holder, target) as pool:
+            await first_of(relay(pool), listen(), until_withdrawn(holder))
+    except (SchedulerError, OSError, httpcore.NetworkError, httpcore.ProtocolError) as error:
+        status, words = 502, _("The session does not answer. Its page in the portal says if it has ended. %s") % error
+        await from_database(lambda: watching.look_soon(holder.session_id))
+    if not (has_begun or has_left):  # One that has begun is left unfinished, so the browser knows that it was cut.
+        await answer(scope, send, status, words)

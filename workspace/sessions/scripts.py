@@ -1,0 +1,100 @@
+"""The batch scripts of sessions, of installing an app, and of running a notebook."""
+
+import re
+import shlex
+from dataclasses import replace
+
+from clusters.site import Cluster
+from clusters.site.interactive import App
+from schedulers.slurm.render import Recipe, body, render, shell_path
+from workspace.sessions.catalog import JUPYTER
+
+AGENT = "python3 ~/.gpu-portal/agent.pyz"
+START = f"exec {AGENT} --app="
+LOGS = ".gpu-portal/logs"
+MISSING = 127  # As the shell says of a program that it cannot find.
+_OWN_COPY = "~/.gpu-portal/apps/%s"
+# nbconvert's own command saves nothing once a cell fails, and lets any user of the node read the kernel's ports.
+_RUN_NOTEBOOK = f"""type jupyter-nbconvert >/dev/null || exit {MISSING}
+python=$(dirname "$(readlink -f "$(command -v jupyter-nbconvert)")")/python3
+[[ -x $python ]] || python=python3
+exec "$python" -c 'import sys; del sys.path[0]
+import os, tempfile, nbclient, nbformat
+from traitlets.config import Config
+path, number = sys.argv[1:]
+book = nbformat.read(path, as_version=4)
+for cell in book.cells:  # What an earlier run showed must not pass for a result of this one.
+    if cell.cell_type == "code":
+        cell.update(outputs=[], execution_count=None)
+with tempfile.TemporaryDirectory(dir="/tmp") as private:
+    config = Config(KernelManager={{"transport": "ipc", "ip": private + "/kernel"}})
+    try:
+        nbclient.execute(book, cwd=os.path.dirname(os.path.abspath(path)), config=config)
+    finally:
+        nbformat.write(book, f"{{path[:-6]}}-{{number}}.ipynb")' "$notebook" "$SLURM_JOB_ID\""""
+
+
+def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:
+    """The agent runs on the node itself, and only the app in the container."""
+    words = [START + app.name, *([f"--port={app.port}"] if app.port else [])]
+    words += ["--guards-itself"] * app.guards_itself
+    words += ["--loopback"] * (cluster.transport == "local")
+    words += [JUPYTER if app.name == JUPYTER and app.protocol == "http" else app.protocol]
+    if app.protocol == "ssh":
+        return replace(recipe, command=" ".join(words), container="")
+    command = "\n".join([*_finding(app, recipe), app.command.strip() or "exec bash -i"])
+    inner = body(Recipe(command, container=recipe.container), preamble=False)
+    return replace(recipe, command=f'app() {{\n{inner}}}\n{" ".join(words)} "$(declare -f app); app"', container="")
+
+
+def chosen(recipe: Recipe) -> str:
+    return render(replace(recipe, stdout=""))
+
+
+def app_in(script: str) -> str:
+    found = re.search(rf"^{re.escape(START)}([a-z0-9-]+) ", script, re.MULTILINE)
+    return found[1] if found else ""
+
+
+def presence_check(recipe: Recipe, app: App) -> str:
+    """Exits with MISSING if the app is not there. A Jupyter from outside an environment would not use its Python."""
+    lines = _finding(app, recipe)
+    if app.name == JUPYTER and (recipe.conda or recipe.venv):
+        prefix = "$VIRTUAL_ENV" if recipe.venv else "$CONDA_PREFIX"
+        lines.append(f"[[ -x {prefix}/bin/{app.program} ]] || exit {MISSING}")
+    return body(_software(recipe, "\n".join(lines)))
+
+
+def install(recipe: Recipe, app: App) -> Recipe:
+    """Into the chosen environment, beside a container, or else into a venv of the app's own."""
+    pip = f"-m pip install --progress-bar off --no-cache-dir {shlex.join(app.packages)}"
+    if recipe.container:
+        lines = [f"python3 {pip} --user"]
+    elif recipe.conda or recipe.venv:
+        lines = [f"python {pip}"]
+    else:
+        place = _OWN_COPY % app.name
+        lines = [f"python3 -m venv --system-site-packages {place}", f"{place}/bin/python {pip} --ignore-installed"]
+    command = "\n".join(["set -e", *lines, f"echo {shlex.quote(f'{app.title} is installed.')}"])
+    return replace(_software(recipe, command), name=f"install-{app.name}", container=recipe.container)
+
+
+def notebook(recipe: Recipe, app: App, path: str) -> Recipe:
+    """The result is saved beside the notebook, which stays as it is."""
+    lines = [_path(app, recipe), f"notebook={shell_path(path)}", _RUN_NOTEBOOK]
+    return replace(recipe, command="\n".join(lines))
+
+
+def _software(recipe: Recipe, command: str) -> Recipe:
+    return Recipe(command, modules=recipe.modules, conda=recipe.conda, venv=recipe.venv)
+
+
+def _path(app: App, recipe: Recipe) -> str:
+    return f"PATH=$PATH:{'' if recipe.container else f'{_OWN_COPY % app.name}/bin:'}~/.local/bin"
+
+
+def _finding(app: App, recipe: Recipe) -> list[str]:
+    lines = [_path(app, recipe)] if app.packages else []
+    if app.program:
+        lines += [f"type {app.program} >/dev/null || exit {MISSING}"]
+    return lines

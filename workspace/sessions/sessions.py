@@ -1,0 +1,165 @@
+"""Starting, keeping and stopping sessions."""
+
+import shlex
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit, credentials, people
+from accounts.models import User
+from clusters.models import QueueEntry
+from clusters.site import Cluster
+from clusters.site.interactive import App
+from jobs import cancelling, submission
+from jobs.models import Job
+from schedulers.errors import Refused, SchedulerError, Unavailable
+from schedulers.shell.tunnels import NotListening
+from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
+from schedulers.slurm.render import Recipe, render
+from schedulers.types import State
+from workspace.sessions import catalog, reaching, scripts
+from workspace.sessions.models import Session
+from workspace.software import builds
+
+UNWATCHED_SECONDS = 1800  # A shell with no job of its own ends after this long with no viewer, as its page says.
+
+
+def start(
+    *, user: User, cluster: Cluster, app_name: str, recipe: Recipe, key: str, typed: dict[str, Any] | None = None
+) -> Session:
+    """`recipe` gives the resources and the software. The same `key` gives the same session. Raises SchedulerError."""
+    _refuse_outsider(user, cluster)
+    app, longest = catalog.offered(cluster).get(app_name), catalog.longest_minutes(cluster)
+    if app is None:
+        raise Refused(_("This cluster offers these apps: %s.") % ", ".join(catalog.offered(cluster)), field="app")
+    if app.protocol == "http" and not settings.APPS_URL:
+        raise Refused(_("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))
+    if not catalog.allows_minutes(cluster, recipe.minutes):
+        raise Refused(_("A session needs a time limit of at most %s minutes.") % longest, field="time")
+    reaching.install(credentials.web_shell(cluster), people.login_name(user, cluster))
+    with transaction.atomic():
+        script = script_of(recipe, app, cluster)
+        job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key)
+        return adopt(job, app, typed, has_agent=True)
+
+
+def script_of(recipe: Recipe, app: App, cluster: Cluster) -> str:
+    plain = replace(recipe, name=recipe.name or app.name, sampled=True)
+    return render(scripts.session(plain, app, cluster))
+
+
+def adopt(job: Job, app: App, typed: dict[str, Any] | None = None, *, has_agent: bool = False) -> Session:
+    fields = {"owner_id": job.owner_id, "cluster": job.cluster, "login": job.login, "typed": typed}
+    fields |= {"app": app.name, "title": app.title[:200], "protocol": app.protocol, "has_agent": has_agent}
+    return Session.objects.get_or_create(job=job, defaults=fields)[0]
+
+
+def is_missing(user: User, cluster: Cluster, app: App, recipe: Recipe) -> bool:
+    """Asked on the login node, to spare a wait in the queue. In doubt, and for a container, the job will tell."""
+    if not app.packages or recipe.container:
+        return False
+    with suppress(SchedulerError):
+        check = scripts.presence_check(recipe, app)
+        result = credentials.web_shell(cluster).run(check, as_user=people.login_name(user, cluster), login=True)
+        return result.status == scripts.MISSING and "command not found" not in result.stderr
+    return False
+
+
+def install(user: User, cluster: Cluster, app: App, recipe: Recipe, key: str) -> Job:
+    _refuse_outsider(user, cluster)
+    if not app.packages:
+        raise Refused(_("The portal cannot install %s. Ask an admin.") % app.title)
+    credentials.web_shell(cluster).run(f"mkdir -p {builds.FOLDER}", as_user=people.login_name(user, cluster))
+    return builds.start(user, cluster, scripts.install(recipe, app), key)
+
+
+def running_jobs(user: User, cluster: Cluster) -> list[QueueEntry]:
+    """The user's own, however they were sent, other than sessions."""
+    own = user.sessions.live().filter(cluster=cluster.name).exclude(job=None).values_list("job__remote_id", flat=True)
+    entries = QueueEntry.objects.filter(
+        cluster=cluster.name, user=people.login_name(user, cluster), state=State.RUNNING
+    )
+    return list(entries.exclude(job_id__in=[int(each) for each in own if each]).defer("status"))
+
+
+def open_shell(user: User, cluster: Cluster, inside: str = "") -> Session:
+    """In the user's running job of that number or, with none, on the login node. One that is open is returned."""
+    _refuse_outsider(user, cluster)
+    if not inside and not catalog.allows_login_shell(cluster):
+        raise Refused(_("This site allows no shell on its login node. Start a terminal on a node instead."))
+    if inside and inside not in (str(each.record_id) for each in running_jobs(user, cluster)):
+        raise Refused(_("You have no running job of that number. It may have ended."))
+    title = _("Terminal in job %s") % inside if inside else _("Terminal on the login node")
+    fields = {"login": people.login_name(user, cluster), "title": title, "protocol": "terminal"}
+    session, is_new = user.sessions.get_or_create(
+        cluster=cluster.name, inside=inside, job=None, ended_at=None, defaults=fields
+    )
+    if is_new:
+        try:
+            _start_agent(session, cluster)
+        except SchedulerError:
+            session.delete()
+            raise
+        audit.record("shell.opened", user, user, f"{cluster.name}: {inside or 'login node'}")
+    return session
+
+
+def keep_alive(session: Session) -> None:
+    Session.objects.filter(pk=session.pk).update(kept_at=timezone.now(), idle_ends_at=None)
+
+
+def stop(session: Session, why: str = "") -> None:
+    """For a shell in a batch job, the job goes on. Raises SchedulerError if that shell cannot be reached."""
+    if session.job_id:
+        cancelling.ask_to_cancel(Job.objects.filter(pk=session.job_id), why=why)
+        return
+    target = reaching.target_of(session)
+    close(session)  # Whatever its agent does, the user can then open another.
+    try:
+        with suppress(NotListening):
+            if target:
+                target.stop()
+    except SchedulerError as error:
+        words = _("The shell is closed, but what runs in it may go on for half an hour. %s")
+        raise Unavailable(words % error) from error
+
+
+def close(session: Session) -> None:
+    """Forgets the secrets of a session that has ended."""
+    ended_at = None if session.job_id else session.ended_at or timezone.now()
+    changes = {"report": None, "is_ready": False, "look_at": None, "idle_ends_at": None, "ended_at": ended_at}
+    Session.objects.filter(pk=session.pk).update(**changes)
+    session.passes.all().delete()
+
+
+def _refuse_outsider(user: User, cluster: Cluster) -> None:
+    if people.cluster_for(user, cluster.name) is None:
+        raise Refused(_("You have no access to this cluster."), field="cluster")
+    if not cluster.has_shell:
+        raise Refused(_("Sessions need a cluster with a login node."), field="cluster")
+
+
+def _start_agent(session: Session, cluster: Cluster) -> None:
+    shell, name = credentials.web_shell(cluster), session.pk.hex
+    program = 'exec "${SHELL:-bash}" -l'
+    if session.inside:
+        program = f'exec srun --jobid={session.inside} --overlap --nodes=1 --ntasks=1 --pty "${{SHELL:-bash}}" -i'
+    reaching.install(shell, session.login)
+    log = f"{scripts.LOGS}/shell.out"
+    options = f"--name={name} --loopback --unwatched={UNWATCHED_SECONDS}{'' if session.inside else ' --no-job'}"
+    command = f"""{CLEAN_ENVIRONMENT}
+        $(command -v setsid) {scripts.AGENT} {options} terminal {shlex.quote(program)} </dev/null >{log} 2>&1 3<&- &
+        for _ in {{1..200}}; do [[ -f .gpu-portal/sessions/{name}.json ]] && exit; kill -0 $! || break; sleep 0.05; done
+        tail -n 3 {log}; exit 1
+    """
+    result = shell.run(command, as_user=session.login, login=True)
+    session.report = None if result.status else reaching.read_report(shell, session)
+    if session.report is None:
+        raise Refused(_("The shell did not start. %s") % result.text[-500:])
+    session.is_ready = True
+    session.save(update_fields=["report", "is_ready"])

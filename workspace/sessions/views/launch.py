@@ -1,0 +1,146 @@
+"""Starting a session, a shell, or a notebook as a batch job."""
+
+from collections.abc import Callable
+from typing import Any
+from uuid import UUID
+
+from django.contrib import messages
+from django.http import Http404, HttpResponse, QueryDict
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_http_methods, require_POST
+
+from accounts import credentials, people
+from accounts.web import Request, limit_rate, told
+from core import once
+from jobs import importing, submission
+from jobs.checks.review import Proposal, review
+from jobs.choices import NO_GPU
+from jobs.forms import DEFAULTS
+from jobs.models import Job
+from jobs.views import drafts
+from jobs.views.guards import needs_shell
+from jobs.views.lookup import own_job
+from schedulers.errors import Refused, SchedulerError
+from schedulers.slurm.render import shell_path
+from schedulers.slurm.script import scan
+from workspace.files.place import Place
+from workspace.sessions import catalog, scripts, sessions
+from workspace.sessions.forms import NotebookForm, SessionForm
+from workspace.sessions.models import Session
+from workspace.sessions.views.lookup import own_session
+
+Form = SessionForm | NotebookForm
+_LINKED = ("cluster", "account", "gpu", "folder", "environment_kind", "environment", "container", "notebook")
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def new(request: Request, app_name: str) -> HttpResponse:
+    data = request.POST if request.method == "POST" else _first_data(request, app_name)
+    form = SessionForm(request.user, data, app_name, lenient=request.method == "GET" or bool(request.htmx))
+    if form.app is None:
+        raise Http404
+
+    def start(key: str) -> Session:
+        cluster, recipe = form.choices.cluster, form.recipe()
+        return sessions.start(
+            user=request.user, cluster=cluster, app_name=app_name, recipe=recipe, key=key, typed=form.typed()
+        )
+
+    return _handle(request, form, start)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def notebook(request: Request) -> HttpResponse:
+    data = request.POST if request.method == "POST" else _first_data(request)
+    form = NotebookForm(request.user, data, lenient=request.method == "GET" or bool(request.htmx))
+
+    def start(key: str) -> Job:
+        cluster = form.choices.cluster
+        shell, login = credentials.web_shell(cluster), people.login_name(request.user, cluster)
+        if shell.run(f"test -f {shell_path(form.path)}", as_user=login).status:
+            raise Refused(_("%s does not exist. Save the notebook, and check its path.") % form.path, field="notebook")
+        return submission.request_job(user=request.user, cluster_name=cluster.name, script=form.script(), key=key)
+
+    return _handle(request, form, start)
+
+
+@require_GET
+def installing(request: Request, job_id: UUID) -> HttpResponse:
+    return render(request, "interactive/installing.html", {"installing": own_job(request, job_id)})
+
+
+@require_POST
+@needs_shell
+def shell(request: Request) -> HttpResponse:
+    cluster = Place.of(request.user, request.POST.get("cluster", "")).cluster
+    with told(request):
+        limit_rate(request, "shell")
+        try:
+            session = sessions.open_shell(request.user, cluster, request.POST.get("job", ""))
+            return redirect("interactive:terminal", session.pk)
+        except SchedulerError as error:
+            messages.error(request, str(error))
+    return redirect("interactive:index")
+
+
+def _handle(request: Request, form: Form, start: Callable[[str], Session | Job]) -> HttpResponse:
+    if request.htmx and request.method == "POST":
+        redraw = form.shape != request.POST.get("_shape")
+        context = {"form": form, "redraw": redraw, "is_update": True}
+        return render(request, "interactive/preview.html", context | _preview(form))
+    if request.method == "GET" or not form.is_valid():
+        return _page(request, form)
+    user, cluster, app, key = request.user, form.choices.cluster, form.app, once.key(request)
+    assert app
+    try:
+        if "install" in request.POST:
+            job = sessions.install(user, cluster, app, form.recipe(), key)
+            once.note_act(request)
+            return _page(request, form, installing=job)
+        if "anyway" not in request.POST:
+            if problems := _problems(form):
+                return _page(request, form, problems=problems, held_back=True)
+            if sessions.is_missing(user, cluster, app, form.recipe()):
+                return _page(request, form, is_missing=True, held_back=True)
+        return redirect(start(key))
+    except SchedulerError as error:
+        return _page(request, form, refusal=error)
+
+
+def _problems(form: Form) -> list[str]:
+    """In what the user chose. The log's folder and the lines that start the app are the portal's, and are left out."""
+    chosen = Proposal(form.user, form.choices.cluster, scripts.chosen(form.recipe()))
+    return [each.message for each in review(chosen).problems]
+
+
+def _first_data(request: Request, app_name: str = "") -> QueryDict:
+    """As it was filled in for the session named, or else for the user's last of this app."""
+    clusters = people.shell_clusters_for(request.user)
+    cluster = people.cluster_for(request.user, request.GET.get("cluster", "")) or next(
+        (each for each in clusters if app_name in catalog.offered(each)), clusters[0]
+    )
+    typed: dict[str, Any] = DEFAULTS | {"cluster": cluster.name, "time": "2h"}
+    if app := catalog.offered(cluster).get(app_name):
+        typed |= {} if app.wants_gpu else {"gpu": NO_GPU}
+        typed |= {"time": f"{longest}m"} if (longest := catalog.longest_minutes(cluster) or 120) < 120 else {}
+    last = request.user.sessions.filter(cluster=cluster.name, app=app_name, typed__isnull=False).first()
+    if earlier := own_session(request, request.GET["from"]) if "from" in request.GET else last:
+        typed |= earlier.typed or {}
+    typed |= {name: request.GET[name] for name in _LINKED if name in request.GET}
+    return importing.form_data(typed)
+
+
+def _preview(form: Form) -> dict[str, Any]:
+    recipe, offer = form.recipe(), form.choices.offer
+    words = offer.stock.type.count_of(recipe.gpus) if offer else ""
+    script = form.script()
+    fit = Proposal(form.user, form.choices.cluster, script).fit(scan(script)[0])
+    return {"recipe": recipe, "script": script, "choices": form.choices, "gpu_words": words, "fit": fit}
+
+
+def _page(request: Request, form: Form, **context: Any) -> HttpResponse:
+    context |= {"is_missing": True} if request.method == "GET" and "missing" in request.GET else {}
+    return drafts.page(request, "interactive/new.html", form, **_preview(form), **context)

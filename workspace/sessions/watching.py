@@ -1,0 +1,190 @@
+"""Follows each session from its job's start to its end. None of it asks the scheduler anything."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.db.models import F
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import people
+from accounts.notices import notify
+from clusters import connections, polling, snapshots
+from clusters.site import Cluster
+from core import clock
+from core.dispatch import enqueue
+from jobs import amounts
+from jobs.models import Job
+from schedulers.errors import SchedulerError
+from schedulers.shell import Shell
+from schedulers.shell.tunnels import NotListening
+from workspace.sessions import catalog, idleness, reaching, scripts, sessions
+from workspace.sessions.models import Session
+
+LOST_AFTER = timedelta(seconds=20)  # A look that has not ended by then, as with a killed worker, is asked for again.
+SOON, SLOWLY, ROUTINE = timedelta(), timedelta(seconds=5), timedelta(seconds=30)
+EAGER_FOR = timedelta(seconds=90)
+AHEAD_OF_THE_POLLER = timedelta(seconds=15)
+
+
+def sweep() -> None:
+    _adopt_copies()
+    _hurry_unlinked()
+    due = Session.objects.filter(clock.due("look_at", ROUTINE))
+    for session_id in due.order_by("look_at").values_list("pk", flat=True)[:500]:
+        if due.filter(pk=session_id).update(look_at=timezone.now() + LOST_AFTER):
+            enqueue("look_at_session", session_id)
+
+
+def look(session_id: str) -> None:
+    session = Session.objects.select_related("job", "owner").filter(pk=session_id).first()
+    if session is None:
+        return
+    if session.state == "ended" or session.config is None:
+        sessions.close(session)
+        return
+    _warn_of_the_limit(session)  # This comes first, so that a login that hangs cannot delay it.
+    try:
+        trouble = _look(session, session.config)
+    except SchedulerError as error:
+        trouble = str(error)
+        idleness.call_off(session)
+        if isinstance(error, NotListening) and not session.job:
+            sessions.close(session)
+    pause = _pause(session, has_just_failed=bool(trouble and not session.trouble))
+    unended = Session.objects.filter(pk=session.pk).exclude(look_at=None)
+    unended.update(trouble=trouble, look_at=timezone.now() + pause)
+
+
+def look_soon(session_id: object) -> None:
+    """After a connection to it has ended or failed."""
+    Session.objects.filter(pk=str(session_id), look_at__gt=timezone.now()).update(look_at=timezone.now())
+
+
+def _look(session: Session, cluster: Cluster) -> str:
+    """Return why the session cannot be reached, or nothing."""
+    shell, job = connections.shell(cluster), session.job
+    if people.login_name(session.owner, cluster) != session.login:
+        _withdraw(session, shell, _("The portal ended it, because its Unix account is no longer yours."))
+        return ""
+    if session.state == "stopping":
+        return ""
+    if session.state == "waiting" and job:
+        _look_at_waiting(session, job, cluster)
+        return ""
+    if (session.protocol == "ssh" or not job) and people.cluster_for(session.owner, cluster.name) is None:
+        _withdraw(session, shell, _("The portal ended it, because your access to the cluster has ended."))
+        return ""
+    if session.state == "paused":  # Its agent is frozen too, and the time is not its owner's idleness.
+        sessions.keep_alive(session)
+        return ""
+    if snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
+        idleness.call_off(session)
+        return session.trouble
+    if session.state == "outdated":
+        _give_up(session)
+    if job and (session.report is None or session.trouble or session.state == "outdated"):
+        _reread(session, cluster)
+    if (target := reaching.target_of(session)) is None:
+        if session.report or _is_fresh(session):
+            return ""
+        if not job:
+            sessions.close(session)
+        return _("Its job has not reported in. A login script may hang, or the node may not share your home folder.")
+    keys = [key.line for key in session.owner.keys.usable()] if session.protocol == "ssh" else []
+    status = target.status(shell, keys)
+    if status.is_up and not session.is_ready:
+        _save(session, is_ready=True, kept_at=timezone.now())
+    if job:
+        idleness.judge(session, job, cluster, status.idle_seconds)
+    if status.is_up or (not session.is_ready and _is_fresh(session)):
+        return ""
+    return _("%s takes no connections. The job's output may say why.") % session.title
+
+
+def _look_at_waiting(session: Session, job: Job, cluster: Cluster) -> None:
+    if session.is_ready:  # Requeued.
+        _save(session, is_ready=False, report=None, idle_ends_at=None, warned_limit=None)
+    if not session.has_agent and not snapshots.state(cluster).error:
+        reaching.install(connections.shell(cluster), session.login)
+        _save(session, has_agent=True)
+    if clock.age(job.submitted_at) < AHEAD_OF_THE_POLLER and job.remote_id and _reread(session, cluster):
+        polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
+
+
+def _give_up(session: Session) -> None:
+    """The portal does not talk to an agent that cannot encrypt. A job is left to run, since it may be at work."""
+    if not session.job:
+        sessions.close(session)
+    elif session.is_ready:
+        _save(session, is_ready=False, idle_ends_at=None)
+        subject = _("%s can no longer be opened") % session.title
+        body = _("It began before the portal was upgraded. Its job goes on until you stop it or its time is up.")
+        notify(session.owner, subject, body, path=session.get_absolute_url())
+
+
+def _withdraw(session: Session, shell: Shell, why: str) -> None:
+    """Only this cuts SSH, which does not pass the proxy. The agent is told too, as the account may be shut already."""
+    target = reaching.target_of(session, even_if_stopping=True)
+    if session.job:
+        sessions.stop(session, why=why)
+    else:
+        sessions.close(session)
+    if target:
+        target.stop(shell)
+
+
+def _reread(session: Session, cluster: Cluster) -> bool:
+    """True if there is a new report. The last may have been left by an earlier job with the same number."""
+    report = reaching.read_report(connections.shell(cluster), session)
+    if report is None or report["secret"] == (session.report or {}).get("secret"):
+        return False
+    if session.report:  # The job was run anew, perhaps between two polls.
+        _save(session, warned_limit=None, idle_ends_at=None)
+    _save(session, report=report, is_ready=False)
+    return True
+
+
+def _is_fresh(session: Session) -> bool:
+    return clock.age((session.job and session.job.started_at) or session.created_at) < EAGER_FOR
+
+
+def _pause(session: Session, *, has_just_failed: bool) -> timedelta:
+    if session.state != "ready" and (session.state != "outdated" or _is_fresh(session)):
+        return SOON if _is_fresh(session) and session.state != "paused" else SLOWLY
+    site = session.config.interactive if session.config else None
+    brief = timedelta(minutes=min(site.idle_minutes or 60, site.countdown_minutes) / 2) if site else ROUTINE
+    return min(SLOWLY if has_just_failed else ROUTINE, brief)
+
+
+def _warn_of_the_limit(session: Session) -> None:
+    """Each limit gets one warning, so a session that is extended is warned again."""
+    job = session.job
+    if not (job and job.time_left and session.state in ("ready", "outdated") and session.is_nearly_over):
+        return
+    unwarned = Session.objects.filter(pk=session.pk).exclude(warned_limit=job.time_limit_minutes)
+    if unwarned.update(warned_limit=job.time_limit_minutes):
+        subject = _("%(title)s ends in %(left)s") % {"title": session.title, "left": amounts.say_time(job.time_left)}
+        notify(session.owner, subject, _("Its time is nearly up. Save your work."), path=session.get_absolute_url())
+
+
+def _adopt_copies() -> None:
+    """A session's job that is run again, or sent as an edited copy, is a session too, within the limit."""
+    recent = Job.objects.live().filter(created_at__gt=timezone.now() - timedelta(minutes=10))
+    for job in recent.filter(session=None, script__contains=scripts.START):
+        cluster = settings.SITE.cluster(job.cluster)
+        app = cluster and catalog.offered(cluster).get(scripts.app_in(job.script))
+        if cluster and app and catalog.allows_minutes(cluster, job.time_limit_minutes):
+            sessions.adopt(job, app)
+
+
+def _hurry_unlinked() -> None:
+    """A session under a link that has been undone does not wait for its routine look."""
+    watched = Session.objects.filter(look_at__isnull=False, is_ready=True)
+    for session in watched.filter(login=F("owner__unlinked_username")).only("pk"):
+        _save(session, is_ready=False, look_at=timezone.now())
+
+
+def _save(session: Session, **changes: object) -> None:
+    vars(session).update(changes)
+    Session.objects.filter(pk=session.pk).update(**changes)

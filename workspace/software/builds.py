@@ -1,0 +1,122 @@
+"""The jobs that make environments, kernels and images."""
+
+import shlex
+from dataclasses import replace
+
+from django.utils.translation import gettext as _
+
+from accounts.models import User
+from clusters.site import Cluster
+from jobs import submission
+from jobs.choices import NO_GPU, Choices
+from jobs.models import Job
+from schedulers.errors import Refused
+from schedulers.shell.software import Environment, Software
+from schedulers.slurm.render import CONDA_HOOK, FIND_RUNTIME, Recipe, render, shell_path
+from workspace.software.dockerfile import Definition
+from workspace.software.packages import Packages
+
+FOLDER = "gpu-portal-builds"  # In the home folder, for the builds' logs.
+_SCRATCH = "work=$(mktemp -d)"
+
+
+def environment(name: str, kind: str, python: str, packages: Packages, *, kernel: bool, has: Software) -> Recipe:
+    """One that fails half made is removed again, so that the name stays free."""
+    lines = ["set -e", _SCRATCH]
+    if kind == "venv":
+        lines += [
+            f"place=~/venvs/{name}",
+            '[[ ! -e $place ]] || { echo "$place exists already. Choose another name." >&2; exit 1; }',
+            """trap 'rm -rf "$place" "$work"' EXIT""",
+            'python3 -m venv "$place"',
+            'source "$place/bin/activate"',
+        ]
+    else:
+        lines += [
+            CONDA_HOOK,
+            f'! conda activate {name} 2>/dev/null || {{ echo "{name} exists already." >&2; exit 1; }}',
+            f"""trap 'conda deactivate; conda env remove --yes --quiet --name {name}; rm -rf "$work"' EXIT""",
+        ]
+        if packages.kind == "yaml":
+            lines += [_file("environment.yml", "\n".join(packages.lines))]
+            lines += [f'conda env create --quiet --name {name} --file "$work/environment.yml"']
+        else:
+            from_conda = packages.lines if kind == "conda" and packages.kind == "list" else ()
+            wanted = [
+                *(f"--channel={each}" for each in packages.channels),
+                f"python={python}" if python else "python",
+                "pip",
+                *from_conda,
+            ]
+            lines += [f"conda create --yes --quiet --name {name} {shlex.join(wanted)}"]
+        lines += [f"conda activate {name}"]
+    if packages.lines and (packages.kind == "requirements" or (packages.kind == "list" and kind != "conda")):
+        lines += [_file("requirements.txt", packages.for_pip)]
+        lines += ['python -m pip install --progress-bar off --no-cache-dir -r "$work/requirements.txt"']
+    lines += _kernel_lines(name) if kernel else []
+    lines += ["""trap 'rm -rf "$work"' EXIT""", f'echo "The environment {name} is ready."']
+    return Recipe("\n".join(lines), name=f"make-{name}", modules=() if kind == "venv" else has.modules_for("conda"))
+
+
+def kernel(chosen: Environment, has: Software) -> Recipe:
+    name = "".join(char if char.isascii() and (char.isalnum() or char in "._") else "-" for char in chosen.name)
+    recipe = Recipe("\n".join(["set -e", *_kernel_lines(name)]), name=f"kernel-{name}")
+    if chosen.kind == "venv":
+        return replace(recipe, venv=chosen.path)
+    return replace(recipe, conda=chosen.path, modules=has.modules_for("conda"))
+
+
+def image(name: str, definition: Definition, archive: str, has: Software) -> Recipe:
+    """It is built under another name, so an older image stays whole until the new one is."""
+    lines = ["set -e", FIND_RUNTIME, "mkdir -p ~/containers", _SCRATCH, f"draft=~/containers/.{name}.$SLURM_JOB_ID"]
+    lines += ["""trap 'rm -rf "$work" "$draft"' EXIT"""]
+    lines += ["export APPTAINER_CACHEDIR=$work/cache SINGULARITY_CACHEDIR=$work/cache  # not under your quota"]
+    transport, source = ("docker-archive", "image.tar") if archive else ("docker", definition.image)
+    if archive:  # Under a plain name: a colon in it would be taken for a tag.
+        path = shell_path(archive)
+        lines += [f"[[ -f {path} ]] || {{ ls {path}; exit 1; }}"]
+        lines += [f'if gzip -t {path} 2>/dev/null; then gzip -dc {path} >"$work/image.tar"']
+        lines += [f'else ln -s "$(realpath -- {path})" "$work/image.tar"; fi']
+    lines += ['cd "$work"']
+    if definition.steps:
+        sections = [f"Bootstrap: {transport}", f"From: {source}", "%post", "set -e", *definition.steps]
+        sections += ["%environment", *definition.exports] if definition.exports else []
+        lines += [_file("image.def", "\n".join(sections)), '"$runtime" build --fakeroot "$draft" image.def']
+    else:
+        lines += [f'"$runtime" build "$draft" {shlex.quote(f"{transport}://{source}")}']
+    lines += [f'mv "$draft" ~/containers/{name}.sif', f'echo "The image ~/containers/{name}.sif is ready."']
+    return Recipe("\n".join(lines), name=f"build-{name}", modules=has.modules_for("apptainer"))
+
+
+def start(user: User, cluster: Cluster, recipe: Recipe, key: str) -> Job:
+    """On a node with no GPU where there is one, within the user's limits."""
+    if not cluster.has_shell:
+        raise Refused(_("Software is built on a cluster with a login node."), field="cluster")
+    choices = Choices(user, {"cluster": cluster.name, "gpu": NO_GPU}, minutes=120)
+    sized = replace(
+        recipe,
+        partition=choices.partition.name if choices.partition else "",
+        account=choices.account,
+        cpus=min(4, choices.most_cpus or 4),
+        memory_mib=min(16_384, choices.most_memory_mib or 16_384),
+        minutes=min(120, choices.limits.minutes or 120),
+        stdout=f"{FOLDER}/%x-%j.out",
+        mail_events=("END", "FAIL"),
+        mail_user=user.email,
+    )
+    script = render(sized)
+    return submission.request_job(user=user, cluster_name=cluster.name, script=script, key=f"{key}\0{script}")
+
+
+def _kernel_lines(name: str) -> list[str]:
+    return [
+        'python -c "import ipykernel" 2>/dev/null || python -m pip install --quiet --no-cache-dir ipykernel',
+        f"python -m ipykernel install --user --name={name}",
+    ]
+
+
+def _file(name: str, content: str) -> str:
+    end = "END_OF_FILE"
+    while end in content:
+        end += f"_{len(content)}"
+    return f"cat >\"$work/{name}\" <<'{end}'\n{content}\n{end}"

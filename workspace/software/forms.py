@@ -1,0 +1,168 @@
+import re
+import shlex
+from typing import Any
+
+from django import forms
+from django.core.exceptions import ValidationError
+from django.http import QueryDict
+from django.utils.translation import gettext_lazy as _
+
+from gpu_portal_client import text
+from jobs.fields import CODE, LineField, PathField
+from schedulers.shell.software import Software
+from schedulers.slurm.render import Recipe
+from workspace.software import builds, dockerfile, packages
+
+# Tags are the year and month of NVIDIA's release. Any other can be typed.
+SUGGESTED_IMAGES = (
+    "nvcr.io/nvidia/pytorch:25.06-py3",
+    "nvcr.io/nvidia/pytorch:23.05-py3",
+    "nvcr.io/nvidia/tensorflow:25.02-tf2-py3",
+    "nvcr.io/nvidia/cuda:12.8.1-devel-ubuntu24.04",
+    "python:3.12-slim",
+)
+
+
+class BuildForm(forms.Form):
+    name = forms.RegexField(
+        r"^[A-Za-z0-9][A-Za-z0-9._-]*$",
+        label=_("Name"),
+        max_length=60,
+        strip=True,
+        error_messages={"invalid": _("Use letters, digits, and . _ - only, such as my-course.")},
+    )
+
+    def __init__(self, has: Software, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.has = has
+
+    def recipe(self) -> Recipe:
+        raise NotImplementedError
+
+    def _take_upload(self, into: str) -> None:
+        """A chosen file becomes the text of its field, so that it is still there if the form comes back."""
+        if (upload := self.files.get("upload")) and (upload.size or 0) <= packages.MAX_BYTES:
+            assert isinstance(self.data, QueryDict)
+            self.data = self.data.copy()
+            self.data[into] = text.decode(upload.read())
+
+    def clean_upload(self) -> None:
+        if (upload := self.cleaned_data["upload"]) and upload.size > packages.MAX_BYTES:
+            raise ValidationError(_("The file is larger than 256 KB. Choose the list or the Dockerfile itself."))
+
+
+class EnvironmentForm(BuildForm):
+    kind = forms.ChoiceField(
+        label=_("Kind"),
+        choices=[
+            ("venv", _("Python venv, with packages from pip")),
+            ("conda", _("Conda, with packages from conda")),
+            ("conda-pip", _("Conda, with packages from pip")),
+        ],
+    )
+    python = forms.RegexField(
+        r"^3\.[0-9]{1,2}(\.[0-9]{1,2})?$",
+        label=_("Python version"),
+        required=False,
+        strip=True,
+        help_text=_("For conda. Leave empty for the newest."),
+        error_messages={"invalid": _("Write a version such as 3.12.")},
+    )
+    packages = forms.CharField(
+        label=_("Packages"),
+        required=False,
+        help_text=_("Their names, or the content of a requirements.txt or environment.yml."),
+        widget=forms.Textarea(CODE | {"rows": 8, "placeholder": "numpy pandas\ntorch==2.5.1"}),
+    )
+    upload = forms.FileField(
+        label=_("Or choose a requirements.txt or environment.yml"), required=False, widget=forms.FileInput
+    )
+    kernel = forms.BooleanField(label=_("Make it a Jupyter kernel too"), required=False)
+
+    def __init__(self, has: Software, *arguments: Any) -> None:
+        super().__init__(has, *arguments)
+        self._take_upload("packages")
+
+    def clean_name(self) -> str:
+        name: str = self.cleaned_data["name"]
+        if name in ("base", "root", *(each.name for each in self.has.environments)):
+            raise ValidationError(_("There is an environment of this name already. Choose another."))
+        return name
+
+    def clean_packages(self) -> Any:
+        return packages.parse(self.cleaned_data["packages"])
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if "packages" in given and (given["packages"].kind == "yaml" or given["packages"].channels):
+            given["kind"] = "conda"
+        if given.get("kind") == "venv" and given.get("python"):
+            self.add_error(
+                "python", _("A venv has the cluster's own Python. Choose conda for another, or leave this empty.")
+            )
+        if given.get("kind", "venv") != "venv" and not (self.has.has("conda") or self.has.modules_for("conda")):
+            self.add_error(
+                "kind", _("This cluster has no conda. Choose a venv, and give a list or a requirements.txt.")
+            )
+
+    def recipe(self) -> Recipe:
+        given = self.cleaned_data
+        return builds.environment(
+            given["name"], given["kind"], given["python"], given["packages"], kernel=given["kernel"], has=self.has
+        )
+
+
+class ContainerForm(BuildForm):
+    image = LineField(label=_("Start from an image"), help_text=_("From NVIDIA's NGC, Docker Hub or another registry."))
+    archive = PathField(
+        label=_("Or from an archive made by docker save"), help_text=_("Its path on the cluster. Upload it below.")
+    )
+    packages = LineField(label=_("Add Python packages"), placeholder="transformers datasets", max_length=5000)
+    dockerfile = forms.CharField(
+        label=_("Or give a Dockerfile"),
+        required=False,
+        max_length=2**16,
+        help_text=_(
+            "With FROM, RUN, ENV, ARG and WORKDIR. An image or archive named above takes the place of its FROM."
+        ),
+        widget=forms.Textarea(CODE | {"rows": 6, "placeholder": f"FROM {SUGGESTED_IMAGES[1]}\nRUN pip install timm"}),
+    )
+    upload = forms.FileField(label=_("Or choose the Dockerfile"), required=False, widget=forms.FileInput)
+
+    def __init__(self, has: Software, *arguments: Any) -> None:
+        super().__init__(has, *arguments)
+        self.fields["image"].widget.attrs["list"] = "suggested-images"
+        self._take_upload("dockerfile")
+
+    def clean_image(self) -> str:
+        image = re.sub(r"^(docker pull |docker://)", "", self.cleaned_data["image"])
+        if image and not dockerfile.IMAGE.fullmatch(image):
+            raise ValidationError(_("Write an image's name, such as %s.") % SUGGESTED_IMAGES[1])
+        return image
+
+    def clean_archive(self) -> str:
+        path: str = self.cleaned_data["archive"]
+        return path if not path or path.startswith(("/", "~/")) else f"~/{path}"
+
+    def clean_packages(self) -> Any:
+        return packages.parse(self.cleaned_data["packages"])
+
+    def clean_dockerfile(self) -> Any:
+        return dockerfile.parse(self.cleaned_data["dockerfile"])
+
+    def clean(self) -> None:
+        given = self.cleaned_data
+        if not (self.has.has("apptainer") or self.has.modules_for("apptainer")):
+            raise ValidationError(_("This cluster has neither Apptainer nor Singularity. Ask an admin."))
+        if given.get("image") and given.get("archive"):
+            self.add_error("archive", _("Give an image or an archive, not both."))
+        elif not self.errors and not (given["image"] or given["archive"] or given["dockerfile"].image):
+            self.add_error("image", _("Name an image or an archive, or give a Dockerfile with a FROM line."))
+
+    def recipe(self) -> Recipe:
+        given = self.cleaned_data
+        definition = given["dockerfile"]
+        definition.image = given["image"] or definition.image
+        if wanted := given["packages"].for_pip.split():
+            definition.steps.append(f"python3 -m pip install --no-cache-dir {shlex.join(wanted)}")
+        return builds.image(given["name"], definition, given["archive"], self.has)

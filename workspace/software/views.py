@@ -1,0 +1,92 @@
+from typing import Any
+
+from django.contrib import messages
+from django.core.cache import cache
+from django.http import HttpResponse
+from django.shortcuts import redirect, render
+from django.utils.translation import gettext as _
+from django.views.decorators.http import require_GET, require_http_methods
+
+from accounts import credentials, people
+from accounts.web import Request, form_page
+from core import once
+from jobs.models import Job
+from jobs.views.guards import needs_shell
+from schedulers.errors import Refused, SchedulerError
+from schedulers.shell.software import Software, survey
+from schedulers.slurm.render import Recipe
+from workspace.files.place import Place
+from workspace.files.views.browse import located, upload_limits
+from workspace.software import builds
+from workspace.software.forms import SUGGESTED_IMAGES, BuildForm, ContainerForm, EnvironmentForm
+
+KEEP_SECONDS = 300
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def index(request: Request) -> HttpResponse:
+    place = located(request)[0]
+    context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user)}
+    try:
+        context["has"] = has = _software(place, fresh="again" in request.POST)
+        if "kernel" in request.POST:
+            chosen = next((each for each in has.environments if each.path == request.POST["kernel"]), None)
+            if chosen is None:
+                raise Refused(_("That environment is no longer there."))
+            return redirect(_start(place, builds.kernel(chosen, has), once.key(request)))
+    except SchedulerError as error:
+        messages.error(request, str(error))
+    return render(request, "software/index.html", context)
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def environment(request: Request) -> HttpResponse:
+    return _build(request, EnvironmentForm, "software/environment.html")
+
+
+@require_http_methods(["GET", "POST"])
+@needs_shell
+def container(request: Request) -> HttpResponse:
+    return _build(request, ContainerForm, "software/container.html", images=SUGGESTED_IMAGES, **upload_limits())
+
+
+@require_GET
+@needs_shell
+def suggestions(request: Request) -> HttpResponse:
+    """For the job form's fields."""
+    try:
+        return render(request, "software/suggestions.html", {"has": _software(located(request)[0])})
+    except SchedulerError:
+        return HttpResponse()
+
+
+def _build(request: Request, kind: type[BuildForm], template: str, **context: Any) -> HttpResponse:
+    place, nothing = located(request)[0], Software([], [], [], [])
+    if request.method == "GET":
+        return form_page(request, template, form=kind(nothing), place=place, **context)
+    try:
+        form = kind(_software(place, fresh=True), request.POST, request.FILES)
+        if form.is_valid():
+            return redirect(_start(place, form.recipe(), once.key(request)))
+    except SchedulerError as error:
+        form = kind(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
+        form.add_error(None, str(error))
+    return form_page(request, template, form=form, place=place, **context)
+
+
+def _start(place: Place, recipe: Recipe, key: str) -> Job:
+    place.run('mkdir -p -- "$1"', builds.FOLDER)
+    return builds.start(place.user, place.cluster, recipe, key)
+
+
+def _software(place: Place, *, fresh: bool = False) -> Software:
+    """Kept for some minutes, or until one of the user's jobs ends."""
+    last = place.user.jobs.exclude(ended_at=None).order_by("-ended_at").values_list("pk", flat=True).first()
+    key = f"software:{place.user.pk}:{place.cluster.name}:{last}"
+    found: Software | None = None if fresh else cache.get(key)
+    if found is None:
+        found = survey(credentials.web_shell(place.cluster), as_user=place.login)
+        cache.set(key, found, KEEP_SECONDS)
+    return found
