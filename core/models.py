@@ -29,3 +29,14 @@ class SentForm(models.Model):
 
     def __str__(self) -> str:
         return self.digest
+
+
+class Topic(models.Model):
+    """When something that pages show last changed. See `core.live`."""
+
+    name = models.CharField(max_length=300, primary_key=True)
+    version = models.BigIntegerField(default=0, db_index=True)
+    announced_at = models.DateTimeField(default=timezone.now)
+
+    def __str__(self) -> str:
+        return self.name

@@ -8,8 +8,9 @@ from django.template.loader import render_to_string
 from django.utils import timezone
 
 from accounts.notices import notify
-from core import once
+from core import live, once
 from core.dispatch import enqueue
+from core.live import topics
 from jobs import wording
 from jobs.models import Job, JobEvent
 from schedulers.types import State
@@ -17,9 +18,9 @@ from schedulers.types import State
 
 @transaction.atomic
 def move(job: Job, state: State, **changes: Any) -> bool:
-    """False, with nothing changed, if someone else has moved or claimed the job since `job` was read."""
+    """Return False, with nothing changed, if someone else has moved or claimed the job since `job` was read."""
     before, had_id, started_before = State(job.state), bool(job.remote_id), job.started_at
-    submitted_before = _submit_times(job)
+    submitted_before, note_before = _submit_times(job), job.note
     if state.is_final and not changes.get("ended_at"):
         changes["ended_at"] = timezone.now()
     if before.is_final and state is not before:  # The cluster has told of a job that was given up as lost.
@@ -31,6 +32,9 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         return False
     vars(job).update(changes, state=state.value)
     vars(job).pop("statuses", None)
+    live.announce(topics.jobs(job.owner_id))
+    if not had_id and (state.is_final or (state is State.NEW and changes.get("note", note_before) != note_before)):
+        live.announce(topics.queue(job.cluster))  # The queue page lists the jobs that wait in the portal.
 
     if state is State.RUNNING:
         _spare(job)

@@ -48,7 +48,14 @@ SAFE_ON_ENTER = {
     "hidden attach",
     "hidden open",
 }
-BOOKKEEPING = {"sessions.Session", "core.Lease", "core.SentForm", "clusters.Login", "clusters.ClusterState"}
+BOOKKEEPING = {
+    "sessions.Session",
+    "core.Lease",
+    "core.SentForm",
+    "core.Topic",
+    "clusters.Login",
+    "clusters.ClusterState",
+}
 POD = "apiVersion: v1\nkind: Pod\nmetadata: {name: a}\nspec: {containers: [{name: main, image: busybox}]}\n"
 
 # What a copy of the form does that was opened before the first was sent. A dict is what is typed into that copy, which

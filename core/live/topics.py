@@ -1,0 +1,41 @@
+"""The names of what a page can be told about. None names a job or a session, so their number stays small."""
+
+import hashlib
+
+ACCOUNTS = "accounts"  # Anyone's account on a cluster, or a course's members.
+DESK = "desk"  # What waits for reviewers and admins.
+TIME_PREFIX = "time:"
+
+
+def person(user_id: int) -> str:
+    """Name someone's standing, grants, keys, accounts and budgets. Every live part of their pages follows it."""
+    return f"person:{user_id}"
+
+
+def jobs(owner_id: int) -> str:
+    """Name someone's jobs and sessions."""
+    return f"jobs:{owner_id}"
+
+
+def cluster(name: str) -> str:
+    """Name whether a cluster answers, its partitions and limits, and its announcements."""
+    return f"cluster:{name}"
+
+
+def queue(cluster_name: str, login: str = "") -> str:
+    """Name a cluster's queue with the jobs that wait in the portal, or only one user's part of it."""
+    digest = hashlib.blake2b(login.encode(errors="replace"), digest_size=8).hexdigest() if login else ""
+    return f"queue:{cluster_name}:{digest}"  # The table holds nobody's name.
+
+
+def nodes(cluster_name: str) -> str:
+    return f"nodes:{cluster_name}"
+
+
+def benchmarks(cluster_name: str) -> str:
+    return f"benchmarks:{cluster_name}"
+
+
+def time_read(cluster_name: str, source: str) -> str:
+    """Name the moment when the queue or the nodes were last read. A page is sent that moment, and fetches nothing."""
+    return f"{TIME_PREFIX}{source}:{cluster_name}"
