@@ -10,6 +10,7 @@ from django.utils.functional import cached_property
 from accounts.models import User
 from clusters.site import Cluster
 from clusters.snapshots import STATUS
+from schedulers.capabilities import BY_KIND, Capabilities, JobKind
 from schedulers.types import LIVE_STATES, JobStatus, State
 
 MARKER_PREFIX = "gpu-portal:"
@@ -45,6 +46,10 @@ class Job(models.Model):
     login = models.CharField(max_length=64)
     name = models.CharField(max_length=200)
     script = models.TextField()
+    kind = models.CharField(max_length=16, default=JobKind.SLURM.value, help_text="The language of its script.")
+    purpose = models.CharField(max_length=16, blank=True, help_text="Set for a session or a benchmark.")
+    is_sampled = models.BooleanField(default=False, help_text="It records its own use of GPUs, CPUs and memory.")
+    code_digest = models.CharField(max_length=40, blank=True, help_text="Of the upload that is sent with it.")
     folder = models.TextField(blank=True)
     default_account = models.CharField(max_length=200, blank=True, help_text="To charge, as its script names none.")
     typed = models.JSONField(null=True, help_text="The job form as it was filled in. Null for a pasted script.")
@@ -106,6 +111,7 @@ class Job(models.Model):
             models.Index(fields=["owner", "-created_at"]),
             models.Index(fields=["ended_at"]),
             models.Index(fields=["account", "ended_at"]),
+            models.Index(fields=["purpose"], name="jobs_by_purpose"),
         ]
         ordering = ["-created_at"]
 
@@ -127,6 +133,11 @@ class Job(models.Model):
     def config(self) -> Cluster | None:
         """None once the cluster has left the site file."""
         return settings.SITE.cluster(self.cluster)
+
+    @property
+    def supports(self) -> Capabilities:
+        """Return what holds for jobs of its kind, also after its cluster has left the site file."""
+        return BY_KIND[JobKind(self.kind)]
 
     @property
     def is_batch(self) -> bool:
@@ -164,7 +175,8 @@ class Job(models.Model):
 
     @property
     def was_cut_short(self) -> bool:
-        return self.state == State.TIMEOUT and self.is_batch and is_short_of(self.run_time, self.time_limit_minutes)
+        is_early = is_short_of(self.run_time, self.time_limit_minutes)
+        return self.state == State.TIMEOUT and self.supports.accounts and is_early
 
     @property
     def time_left(self) -> timedelta | None:

@@ -101,6 +101,7 @@ def request_job(
                 **fields,
                 **asked,
                 "login": people.login_name(user, cluster),
+                "kind": cluster.supports.kind.value,
                 "typed": typed,
                 "needs_checks": needs_checks,
                 "retry_at": timezone.now() + RETRY_AFTER,

@@ -13,6 +13,9 @@ from clusters.site.operations import Retention
 from clusters.site.people import Access, Help, Provisioning, SignIn
 from clusters.site.types import File, Section, WebAddress
 from clusters.site.workloads import Kubernetes, Ray, Service
+from schedulers.capabilities import KUBERNETES, LOCAL, RAY, SLURM, Capabilities
+
+_CAPABILITIES = {"local": LOCAL, "ray": RAY, "kubernetes": KUBERNETES}
 
 
 def _host_key(line: str) -> str:
@@ -95,6 +98,10 @@ class Cluster(Section):
         return self.title or self.name
 
     @property
+    def supports(self) -> Capabilities:
+        return _CAPABILITIES.get(self.transport, SLURM)
+
+    @property
     def has_shell(self) -> bool:
         """A login node, with files and batch scripts."""
         return self.transport not in ("ray", "kubernetes")
@@ -105,7 +112,7 @@ class Cluster(Section):
 
     @property
     def takes_requests(self) -> bool:
-        return self.provisioning is not None or self.transport == "local" or not self.has_shell
+        return self.provisioning is not None or not self.supports.direct_use
 
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
@@ -114,7 +121,7 @@ class Cluster(Section):
         for kind in ("ray", "kubernetes"):
             if (self.transport == kind) != bool(getattr(self, kind)):
                 raise ValueError(f'transport = "{kind}" and a [clusters.{kind}] section go together; give both')
-        if not self.has_shell:
+        if self.service:
             for key in self.model_fields_set & {"ssh", "rest", "provisioning", "interactive", "prometheus"}:
                 raise ValueError(f"[clusters.{key}] is for Slurm; remove it")
             return self

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Grant, User
 from clusters.site import Cluster
+from schedulers.capabilities import SLURM, Capabilities
 
 
 class Course(models.Model):
@@ -72,6 +73,10 @@ class Course(models.Model):
     @property
     def config(self) -> Cluster | None:
         return settings.SITE.cluster(self.cluster)
+
+    @property
+    def supports(self) -> Capabilities:
+        return self.config.supports if self.config else SLURM
 
     @property
     def has_shell(self) -> bool:

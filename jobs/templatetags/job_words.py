@@ -43,9 +43,13 @@ def gpu_summary(job: Job) -> str:
 
 
 @register.filter
-def has_shell(user: User) -> bool:
-    """Of someone who has a cluster."""
-    return all(each.has_shell for each in settings.SITE.clusters) or bool(people.shell_clusters_for(user))
+def has_login_node(user: User) -> bool:
+    """Say whether any cluster of someone who has one has a login node."""
+    is_usual = all(cluster.supports.login_node for cluster in settings.SITE.clusters)
+    return is_usual or bool(people.shell_clusters_for(user))
+
+
+register.filter("has_shell", has_login_node)
 
 
 @register.filter
