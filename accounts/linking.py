@@ -30,7 +30,7 @@ def can_unlink(person: User) -> bool:
 def propose(person: User, username: str, *, by: User) -> None:
     """Ask the person, whose row the caller holds, to prove that the account is theirs. An earlier link is undone."""
     _check(person, username)
-    if not any(cluster.has_shell for cluster in settings.SITE.clusters):
+    if not any(cluster.supports.login_node for cluster in settings.SITE.clusters):
         raise ValidationError(_("There is no login node on which to prove it. Use gpu-portal unix-account."))
     if username == person.claimed_username:
         return

@@ -26,7 +26,7 @@ def clusters_for(user: User) -> list[Cluster]:
 
 
 def shell_clusters_for(user: User) -> list[Cluster]:
-    return [each for each in clusters_for(user) if each.has_shell]
+    return [each for each in clusters_for(user) if each.supports.login_node]
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:

@@ -22,10 +22,12 @@ from schedulers.slurm.cli import SlurmCli
 from schedulers.slurm.library import SlurmLibrary
 from schedulers.slurm.rest import SlurmRest
 from schedulers.slurm.rest_client import RestClient
+from schedulers.types import JobRequest
 
 T = TypeVar("T")
 Certify = Callable[[Cluster, str, str], str]  # (cluster, user, public key) to a certificate
 
+_READERS = {backend.supports.kind: backend.describe for backend in (SlurmCli, RayBackend, KubernetesBackend)}
 _made: dict[tuple[object, ...], tuple[Cluster, Any]] = {}
 _lock = threading.RLock()
 
@@ -42,15 +44,13 @@ def shell(cluster: Cluster, certify: Certify = sign) -> Shell:
 
 
 def backend(cluster: Cluster) -> Backend:
-    """For workers. It reads the cluster's keys."""
+    """Return the back end for a worker, which reads the cluster's keys."""
     return _once(cluster, "backend", lambda: _make_backend(cluster))
 
 
-def service(cluster: Cluster) -> RayBackend | KubernetesBackend:
-    """The back end of a cluster with no shell."""
-    found = backend(cluster)
-    assert isinstance(found, RayBackend | KubernetesBackend)
-    return found
+def describe(cluster: Cluster, script: str, *, is_admin: bool) -> JobRequest:
+    """Read a script as the cluster's back end does, or raise Refused. Any process can, since it needs no key."""
+    return _READERS[cluster.supports.kind](script, is_admin=is_admin)
 
 
 def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
@@ -64,7 +64,7 @@ def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
 
 
 def _make_shell(cluster: Cluster, certify: Certify) -> Shell:
-    if not cluster.has_shell:
+    if not cluster.supports.login_node:
         raise Refused(f"{cluster.label} has no login node, so it has no files and no shell.", field="cluster")
     if isinstance(cluster, PersonalCluster):
         endpoint, own = openssh.resolve(cluster.target)
@@ -92,7 +92,8 @@ def _make_backend(cluster: Cluster) -> Backend:
         rules: dict[str, Any] = {"max_minutes": config.max_hours * 60, "autoscaling": config.autoscaling}
         if cluster.kubernetes:
             prefix = cluster.kubernetes.namespace_prefix
-            return KubernetesBackend(config.endpoint, prefix=prefix, is_admin=_is_admin, **rules)
+            reachable = [str(network) for network in cluster.kubernetes.reachable_networks]
+            return KubernetesBackend(config.endpoint, prefix=prefix, reachable=reachable, is_admin=_is_admin, **rules)
         return RayBackend(config.endpoint, is_admin=_is_admin, **rules)
     if cluster.transport == "local":
         return LocalRunner(settings.DATA_DIR / cluster.name)

@@ -78,7 +78,7 @@ def store(cluster: Cluster, records: Iterable[JobStatus], *, provisional: bool =
 def store_ended_in_queue(cluster: Cluster, records: Sequence[JobStatus]) -> None:
     """Store the runs that a new reading of the queue shows to have ended. Call it before that reading is stored."""
     state = snapshots.state(cluster)
-    has_accounting = state.has_accounting and cluster.has_shell
+    has_accounting = state.has_accounting and cluster.supports.accounting
     ended = [run for run in records if run.state.is_final and (run.started_at or not has_accounting)]
     store(cluster, _unknown_of(cluster, ended, has_accounting), provisional=has_accounting)
     listed = {(run.record_id, run.submitted_at) for run in records if run.state is not State.QUEUED}
@@ -191,7 +191,7 @@ class _Writer:
     def _is_better(self, run: JobStatus, row: PastRun, provisional: bool) -> bool:
         if row.state == State.UNKNOWN:
             return run.state is not State.UNKNOWN or bool(run.ended_at and run.ended_at > row.ended_at)
-        return not provisional and self._cluster.has_shell and self._state.has_accounting
+        return not provisional and self._cluster.supports.accounting and self._state.has_accounting
 
     def _correct(self, row: PastRun, run: JobStatus) -> None:
         """The sums hold the run as it was, so they are marked to be made again."""

@@ -28,7 +28,7 @@ def clusters() -> list[Cluster]:
     return [
         each
         for each in settings.SITE.clusters
-        if each.transport == "local" or not each.has_shell or (each.provisioning and each.provisioning.slurm_account)
+        if not each.supports.direct_use or (each.provisioning and each.provisioning.slurm_account)
     ]
 
 

@@ -43,7 +43,7 @@ def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
     """Return what staff see of a job. Of a sweep that is the task asked for, or else the one that was diagnosed."""
     task = logs.task_to_show(job, task)
     diagnosis = job.task_diagnoses.get(task, job.diagnosis)
-    quoted = logs.logs_of(job, diagnosis.get("task", "")).values() if diagnosis and job.is_batch else ()
+    quoted = logs.logs_of(job, diagnosis.get("task", "")).values() if diagnosis else ()
     if any(log.is_fixed and (log.is_appended or _is_shared_outside(course, log)) for log in quoted):
         diagnosis = diagnosis | {"evidence": []}  # Its lines may be another job's.
     return {
@@ -57,7 +57,7 @@ def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
 
 def output_of_job(course: Course, job: Job, task: str = "") -> list[Output]:
     found = logs.logs_of(job, task).values()
-    if not job.is_batch:
+    if not job.supports.log_files:
         return [_read_log(log) for log in found]
     if job.config and people.login_name(job.owner, job.config) != job.login:
         return [

@@ -2,20 +2,20 @@
 
 from datetime import timedelta
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
 from clusters import connections, polling
-from clusters.errands import by_a_worker
 from clusters.models import PastRun
+from core import live
 from core.dispatch import enqueue
+from core.live import topics
 from jobs.models import Job, JobEvent, JobQuerySet
 from jobs.transitions import move
 from schedulers.errors import SchedulerError
 from schedulers.slurm.records import CLOCK_SKEW
-from schedulers.types import JobStatus, State
+from schedulers.types import State
 
 REPEAT_AFTER = timedelta(seconds=30)
 
@@ -26,9 +26,9 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
 
     With `if_waiting`, a job that the scheduler has started by then runs on.
     """
-    live = list(jobs.waiting() if if_waiting else jobs.live())
+    unfinished = list(jobs.waiting() if if_waiting else jobs.live())
     is_new = Q(cancel_asked_at=None) if if_waiting else Q(cancel_asked_at=None) | Q(cancel_if_waiting=True)
-    for job in live:
+    for job in unfinished:
         now = timezone.now()
         asked = {"cancel_asked_at": now, "retry_at": now, "cancel_note": why, "cancel_if_waiting": if_waiting}
         if not Job.objects.filter(is_new, pk=job.pk).update(**asked):
@@ -36,12 +36,13 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
         if not job.cancel_asked_at:
             JobEvent.objects.create(job=job, kind="cancel_asked")
         vars(job).update(asked)
+        live.announce(topics.jobs(job.owner_id))
         if job.state == State.NEW and move(job, State.CANCELLED, note=""):
             continue
         if job.remote_id:
             Job.objects.filter(pk=job.pk).update(retry_at=now + REPEAT_AFTER)
             enqueue("cancel_job", job.pk)
-    return len(live)
+    return len(unfinished)
 
 
 def canceller(job: Job) -> str:
@@ -54,13 +55,6 @@ def canceller(job: Job) -> str:
     )
     named = [*(each.cancelled_by for each in job.statuses), *(each.get("cancelled_by") for each in stored[:20])]
     return next(filter(None, named), "")
-
-
-@by_a_worker
-def service_records(cluster_name: str, job_id: str) -> list[JobStatus]:
-    """Return what Ray or Kubernetes says of a job now."""
-    cluster = settings.SITE.cluster(cluster_name)
-    return connections.backend(cluster).history([job_id]) if cluster else []
 
 
 def cancel(job_id: str) -> None:
@@ -78,5 +72,6 @@ def cancel(job_id: str) -> None:
             connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=job.cancel_if_waiting)
         except SchedulerError as failure:
             error = str(failure)[:1000]
-        Job.objects.filter(pk=job.pk).exclude(cancel_error=error).update(cancel_error=error)
+        if Job.objects.filter(pk=job.pk).exclude(cancel_error=error).update(cancel_error=error):
+            live.announce(topics.jobs(job.owner_id))
         polling.poll_soon(job.cluster)

@@ -8,8 +8,7 @@ from itertools import islice
 
 from django.utils.translation import gettext as _
 
-from accounts import credentials
-from jobs import amounts
+from jobs import amounts, remote_calls
 from jobs.checks import resources
 from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
@@ -35,10 +34,10 @@ class Forecast:
 
 
 def forecast(proposal: Proposal) -> Forecast:
-    adviser = credentials.web_adviser(proposal.cluster)
+    backend = remote_calls.web_backend(proposal.cluster)
 
     def wait_for(text: str) -> timedelta | None:
-        wait = adviser.dry_run(JobSpec(script.normalise(text), proposal.folder), as_user=proposal.login)
+        wait = backend.dry_run(JobSpec(script.normalise(text), proposal.folder), as_user=proposal.login)
         return timedelta() if wait is not None and wait < AT_ONCE else wait
 
     # Slurm's dry run promises a start even to a job that is over an association's limit, and so would wait for ever.

@@ -9,30 +9,27 @@ from jobs import at_once
 from jobs.fitting import Fit
 from jobs.models import Job
 from schedulers.errors import Refused, Unavailable
-from schedulers.slurm import script
 from schedulers.slurm.gres import count_shards
+from schedulers.types import JobRequest
 
 
-def account_to_name(user: User, cluster: Cluster, request: script.Request) -> str:
+def account_to_name(user: User, cluster: Cluster, request: JobRequest) -> str:
     """Return the account to send along with a script that names none, so that the one checked is the one charged.
 
     That is the person's default, which may change before the job is sent. With no grant to keep to, Slurm chooses.
     """
     rights = limits.of(user, cluster)
-    return rights.default_account if any(rights.allowances) and not request.text("account") else ""
+    return rights.default_account if any(rights.allowances) and not request.account else ""
 
 
-def refuse_beyond_grant(job: Job) -> None:
-    """Raise Refused for a batch job that its owner may not run. Other kinds are checked as they are read."""
-    if job.config and job.config.has_shell:
-        check(at_once.fit_of(job, limits.of(job.owner, job.config)))
+def refuse_beyond_grant(job: Job, cluster: Cluster) -> None:
+    """Raise Refused for a job that its owner may not run."""
+    check(at_once.fit_of(job, limits.of(job.owner, cluster)))
 
 
-def require_room(job: Job) -> None:
-    """Check a batch job again as it is sent, and raise Unavailable while its owner's other jobs have their GPUs."""
-    if not (job.config and job.config.has_shell):
-        return
-    fit = at_once.fit_of(job, limits.of(job.owner, job.config))
+def require_room(job: Job, cluster: Cluster) -> None:
+    """Check a job again as it is sent, and raise Unavailable while its owner's other jobs have their GPUs."""
+    fit = at_once.fit_of(job, limits.of(job.owner, cluster))
     check(fit)
     if fit.rights.awaits_association(job.owner):
         raise Unavailable(_("Your new access is still being set up in Slurm."))

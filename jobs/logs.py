@@ -1,6 +1,5 @@
 """Finds a job's output files and reads them as the job's owner."""
 
-import shlex
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
@@ -12,13 +11,15 @@ from django.http import StreamingHttpResponse
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import credentials, people
+from accounts import people
 from clusters import connections
 from clusters.site import Cluster
-from jobs import without_shell
+from jobs import remote_calls
 from jobs.models import Job
+from jobs.workloads import log_reading
+from schedulers.backend import Backend
 from schedulers.errors import Refused
-from schedulers.shell import Shell, files
+from schedulers.shell import files
 from schedulers.slurm import filenames, script
 from schedulers.types import JobStatus, State
 
@@ -40,18 +41,14 @@ class Log:
     is_appended: bool = False
 
     def read(self, offset: int, length: int, *, follow: bool = False) -> files.Chunk | None:
-        if not self.job.is_batch:
-            return without_shell.handler().read_log(self.job, offset, length, follow)
-        shell = credentials.web_shell(cluster_of(self.job))
-        self._refuse_if_replaced(shell)
-        return files.read(shell, self.path, as_user=self.job.login, offset=offset, length=length, follow=follow)
+        if not self.job.supports.log_files:
+            return log_reading.read(self.job, offset, length, follow)
+        return self._read_file(remote_calls.web_backend(cluster_of(self.job)), offset, length, follow)
 
     def read_as_worker(self, cluster: Cluster, offset: int, length: int, *, follow: bool = False) -> files.Chunk | None:
-        if not cluster.has_shell:
-            return without_shell.handler().read_log_as_worker(self.job, offset, length, follow)
-        shell = connections.shell(cluster)
-        self._refuse_if_replaced(shell)
-        return files.read(shell, self.path, as_user=self.job.login, offset=offset, length=length, follow=follow)
+        if not self.job.supports.log_files:
+            return log_reading.read_as_worker(self.job, offset, length, follow)
+        return self._read_file(connections.backend(cluster), offset, length, follow)
 
     def response(self, offset: int = 0) -> StreamingHttpResponse | None:
         """The file from `offset` to its present end, in constant memory. None if it does not exist."""
@@ -66,7 +63,7 @@ class Log:
                 chunk = await sync_to_async(self.read)(chunk.end, min(left, PIECE_BYTES)) if left > 0 else None
 
         headers = {"X-Log-Size": str(first.size)}
-        if self.job.is_batch:  # The stored copy of any other log may lack its middle.
+        if self.job.supports.log_files:  # The stored copy of any other log may lack its middle.
             headers["Content-Length"] = str(max(first.size - offset, 0))
         return StreamingHttpResponse(pieces(), content_type="text/plain; charset=utf-8", headers=headers)
 
@@ -99,11 +96,15 @@ class Log:
             for run in self.other_writers(writers)
         )
 
-    def _refuse_if_replaced(self, shell: Shell) -> None:
+    def _read_file(self, backend: Backend, offset: int, length: int, follow: bool) -> files.Chunk | None:
+        self._refuse_if_replaced(backend)
+        return backend.read_log(self.path, as_user=self.job.login, offset=offset, length=length, follow=follow)
+
+    def _refuse_if_replaced(self, backend: Backend) -> None:
         if not (self.run and self.run.ended_at and self.is_fixed):
             return
-        modified = shell.run(f"date -r {shlex.quote(self.path)} +%s", as_user=self.job.login).text.strip()
-        if modified.isdecimal() and self.is_overwritten(int(modified)):
+        modified = backend.log_changed_at(self.path, as_user=self.job.login)
+        if modified is not None and self.is_overwritten(modified):
             raise Refused(
                 _(
                     "This file has been written again since the job ended, so it no longer holds this job's output. "
@@ -124,7 +125,7 @@ def task_to_show(job: Job, asked: str) -> str:
 
 def logs_of(job: Job, task: str = "") -> dict[str, Log]:
     """By stream; no `stderr` where it shares a file. Empty until the job starts, lest an older job's file be shown."""
-    if not job.is_batch:  # Where Ray could not start a job, its log says why.
+    if not job.supports.log_files:  # Where Ray could not start a job, its log says why.
         has_log = job.started_at or (job.remote_id and job.state in (State.FAILED, State.UNKNOWN))
         return {"stdout": Log(job, "stdout", f"job-{job.remote_id}.log")} if has_log else {}
     status = next((each for each in started_tasks(job) if task in ("", each.task)), None)

@@ -51,7 +51,7 @@ def unchanged(job: Job) -> str:
 
     Slurm soon forgets a job that has ended, and a condition that such a job did not meet can never be met.
     """
-    if not job.is_batch or not (asked := Draft(job.script).request.text("dependency")):
+    if not (asked := _dependency(job)):
         return job.script
     ended, kept = ended_dependencies(job), []
     for condition in re.split("[,?]", asked):
@@ -63,10 +63,13 @@ def unchanged(job: Job) -> str:
     return editing.set_options(job.script, {"dependency": left or None}) if ended else job.script
 
 
+def _dependency(job: Job) -> str:
+    return Draft(job.script).request.text("dependency") if job.supports.batch_scripts else ""
+
+
 def ended_dependencies(job: Job) -> list[str]:
     """Return the ids of the jobs that it waited for, and that another run of it will not wait for."""
-    asked = Draft(job.script).request.text("dependency") if job.is_batch else ""
-    named = list(dict.fromkeys(re.findall(r":([0-9]{1,12})", asked)))
+    named = list(dict.fromkeys(re.findall(r":([0-9]{1,12})", _dependency(job))))
     if job.started_at or not named:
         return named
     queued = QueueEntry.objects.filter(cluster=job.cluster, job_id__in=named[:500]).values_list("job_id", flat=True)
@@ -112,7 +115,7 @@ def run_again(job: Job, how: str, key: str) -> Job:
 
 
 def tasks(job: Job) -> list[Task]:
-    grid = read_grid(job.script) if job.is_batch and job.is_array else ()
+    grid = read_grid(job.script) if job.is_array else ()
     return [
         Task(
             index,
@@ -157,7 +160,7 @@ def locks_on(options: Iterable[str]) -> frozenset[str]:
 
 def _cures(job: Job) -> list[Retry]:
     """Return the retries that fit the owner's limits, the best first."""
-    if not (job.diagnosis and job.config and job.config.has_shell):
+    if not (job.diagnosis and job.config and job.supports.batch_scripts):
         return []
     only_failed = failed_tasks(job)
     draft = Draft(only_failed.script if only_failed else unchanged(job))

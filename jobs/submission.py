@@ -7,27 +7,25 @@ from typing import Any
 from uuid import UUID
 
 from django.db import transaction
-from django.dispatch import Signal
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from accounts import credentials, people
+from accounts import audit, credentials, people
 from accounts.models import User
 from clusters import connections, polling, snapshots
 from clusters.site import Cluster
-from core import leases
+from core import leases, live
 from core.dispatch import enqueue
+from core.live import topics
 from core.waiting import release_db_connection
-from jobs import granted, without_shell
+from jobs import granted
 from jobs.checks.review import Proposal, review
 from jobs.models import Job, JobEvent
 from jobs.transitions import move
+from jobs.workloads import admission, sharing
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.readings import sampling
-from schedulers.slurm import prepare
-from schedulers.slurm import script as scripts
-from schedulers.slurm.render import SAMPLER
-from schedulers.types import JobSpec, State
+from schedulers.types import JobRequest, JobSpec, State
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +33,6 @@ RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
 LEASE_PREFIX = "send job "
 CHECKS = "checks"  # The field at fault, in the refusal of a job in which the worker found problems.
-# Sent with `job` and, for a batch script, `request`. A receiver that raises Refused undoes the job.
-requested = Signal()
 
 
 class KeyReused(Refused):
@@ -76,23 +72,12 @@ def request_job(
     For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none: empty for the
     person's own access, and None for their default. With `needs_checks`, the worker first looks on the login node.
     """
-    cluster, request = open_cluster(user, cluster_name), None
-    if cluster.has_shell:
-        script = scripts.normalise(script)
-        request = scripts.parse(script)
-        prepare.refuse_unsuitable(request)
-        fields: dict[str, Any] = {
-            "name": request.text("job-name")[:200] or "sbatch",
-            "mail_events": sorted(request.mail_events),
-            "partition": request.text("partition"),
-            "gpus": request.gpus,
-            "time_limit_minutes": request.minutes,
-            "default_account": granted.account_to_name(user, cluster, request),
-        }
-    else:
-        fields = without_shell.handler().describe(user, cluster, script, account)
+    cluster = open_cluster(user, cluster_name)
+    request = connections.describe(cluster, script, is_admin=user.is_admin)
+    fields = _fields_of(request) | _charging(user, cluster, request, account)
+    if not cluster.supports.batch_scripts:  # YAML has no place for them.
         fields["mail_events"] = (typed or {}).get("mail", [])
-    asked = {"cluster": cluster.name, "script": fields.get("script", script), "folder": folder}
+    asked = {"cluster": cluster.name, "script": request.script, "folder": folder}
     with transaction.atomic():
         job, created = Job.objects.get_or_create(
             owner=user,
@@ -110,13 +95,28 @@ def request_job(
         if not created and any(getattr(job, name) != value for name, value in asked.items()):
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
         if created:
-            granted.refuse_beyond_grant(job)
-            requested.send(Job, job=job, request=request)
+            if cluster.supports.batch_scripts:
+                granted.refuse_beyond_grant(job, cluster)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
             JobEvent.objects.create(job=job, kind="created", at=job.created_at)
             enqueue("submit_job", job.pk)
+            live.announce(topics.jobs(user.pk))
     return job
+
+
+def _fields_of(request: JobRequest) -> dict[str, Any]:
+    names = ("name", "partition", "gpus", "gpu_fraction", "cpus", "memory_mib", "mail_events")
+    fields = {name: getattr(request, name) for name in (*names, "code_digest", "is_sampled")}
+    return fields | {"purpose": request.purpose.value, "time_limit_minutes": request.minutes}
+
+
+def _charging(user: User, cluster: Cluster, request: JobRequest, account: str | None) -> dict[str, Any]:
+    """Return the fields that say who pays. A scheduler with accounts has the last word, and elsewhere the portal."""
+    if cluster.supports.accounts:
+        return {"default_account": granted.account_to_name(user, cluster, request)}
+    allowance = admission.admit(user, cluster, request, account)
+    return {"account": allowance.account, "time_limit_minutes": request.minutes or allowance.minutes}
 
 
 def lease_of(job: Job) -> str:
@@ -136,14 +136,23 @@ def submit(job_id: UUID | str) -> None:
 
 
 def _send(job: Job, cluster: Cluster) -> str:
-    granted.require_room(job)
+    spec = _batch_spec(job, cluster) if cluster.supports.batch_scripts else admission.spec_to_send(job, cluster)
+    remote_id = connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
+    if spec.is_trusted:
+        detail = f"{job.name} ({remote_id}) on {cluster.name} adds capabilities"
+        audit.record("job.trusted", job.owner, job.owner, detail)
+    sharing.warn_once(job, cluster)
+    return remote_id
+
+
+def _batch_spec(job: Job, cluster: Cluster) -> JobSpec:
+    granted.require_room(job, cluster)
     if job.needs_checks:
         _check(job, cluster)
-    setup = sampling.installation() if SAMPLER in job.script else ""
-    spec = JobSpec(
+    setup = sampling.installation() if job.is_sampled else ""
+    return JobSpec(
         job.script, job.folder, job.default_account, setup=setup, before_handover=lambda: _note_handover(job)
     )
-    return connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
 
 
 def _note_handover(job: Job) -> None:
@@ -165,7 +174,7 @@ def _submit_claimed(job: Job, cluster: Cluster) -> None:
     try:
         if people.cluster_for(job.owner, job.cluster) is None or people.login_name(job.owner, cluster) != job.login:
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
-        remote_id = (_send if cluster.has_shell else without_shell.handler().send)(job, cluster)
+        remote_id = _send(job, cluster)
     except Unavailable as error:
         move(job, State.NEW, note=str(error), retry_at=timezone.now() + RETRY_AFTER)
         return

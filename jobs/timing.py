@@ -39,7 +39,7 @@ def clock(records: list[JobStatus], started_at: datetime | None, ended_at: datet
 
 def earlier_runs(job: Job, found: list[JobStatus], records: list[JobStatus]) -> dict[str, Any]:
     """Return the fields that keep the runs before a requeue. Slurm gives each run a submit time of its own."""
-    if len(records) != 1 or records[0].task or not job.is_batch:
+    if len(records) != 1 or records[0].task or not job.supports.requeues:
         return {}
     [latest], runs = records, dict(job.earlier_runs)
     for known in (each for each in job.statuses if each.state is not State.QUEUED and each.submitted_at):

@@ -63,12 +63,14 @@ def poll_queue(cluster: Cluster) -> None:
                 apply(job, found, places.get(found[0].job_id))
             elif job not in unsettled and not job.is_final:
                 _note_absence(job, found, last_read, is_sure=sees_all or job.login == cluster.poll_user)
+        if turn.backend.advance(records):
+            polling.poll_soon(cluster.name)
 
 
 def poller_sees_all(cluster: Cluster) -> bool:
     """Under Slurm's PrivateData, only another user's job in the queue proves that the poller may see them."""
     others = QueueEntry.objects.filter(cluster=cluster.name).exclude(user=cluster.poll_user)
-    return "jobs" not in snapshots.catalog(cluster).private or not cluster.has_shell or others.exists()
+    return "jobs" not in snapshots.catalog(cluster).private or others.exists()
 
 
 def queue_would_list(job: Job) -> bool:

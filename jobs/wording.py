@@ -90,7 +90,7 @@ def explanation(job: Job) -> str:
         return f"{job.note} {gettext('It waits in the portal. You can close this page.')}"
     if job.is_final:
         return " ".join(filter(None, [_ending(job), _late_cancel(job), job.note]))
-    if job.reason and not job.is_batch:  # Ray's and Kubernetes' reasons come in plain words.
+    if job.reason and not job.supports.reason_codes:
         return job.reason
     if job.state == State.QUEUED:
         return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
@@ -101,7 +101,7 @@ def explanation(job: Job) -> str:
 
 def _ending(job: Job) -> str:
     found = job.diagnosis or {}
-    if job.reason and not job.is_batch:
+    if job.reason and not job.supports.reason_codes:
         return job.reason
     if found.get("faulty_tasks"):
         counts = {"faulty": found["faulty_tasks"], "all": sum(job.task_counts.values())}
@@ -129,6 +129,6 @@ def _failure(job: Job) -> str:
         return str(_ENDINGS[job.reason])
     if job.exit_code:
         return gettext("It ended with exit code %d.") % job.exit_code
-    if not job.is_batch:
+    if not job.supports.log_files:
         return gettext("It failed, and the cluster does not say why.")
     return gettext("It failed. If it has no output, check that its output folder exists and can be written.")

@@ -52,7 +52,7 @@ class Written:
 def find(job: Job) -> Written:
     """Return the files in an ended job's folder that were last changed while it ran. Raises a SchedulerError."""
     runs = logs.started_tasks(job)
-    if not (job.is_batch and job.is_final and runs and job.started_at and job.ended_at):
+    if not (job.is_final and runs and job.started_at and job.ended_at):
         return Written("", [], False)
     folder, span = runs[0].folder, {"since": job.started_at.timestamp() - 0.01, "until": job.ended_at.timestamp() + 1}
     command = _FIND.format(folder=shlex.quote(folder), no_folder=_NO_FOLDER, most=MAX_FILES + 1, **span)

@@ -24,7 +24,6 @@ from monitor.charts import chart
 from monitor.models import IdleSpell
 from schedulers.readings import Sample, sampling
 from schedulers.readings.prometheus import POINTS, Prometheus
-from schedulers.slurm.render import SAMPLER
 from schedulers.types import JobStatus, State
 
 IDLE_BELOW = 5  # Per cent.
@@ -92,7 +91,7 @@ def watch(cluster: Cluster) -> None:
     since = now - timedelta(minutes=cluster.idle_gpu_minutes)
     running = QueueEntry.objects.filter(cluster=cluster.name, state=State.RUNNING, gpu_count__gt=0)
     runs = map(snapshots.STATUS.validate_python, running.values_list("status", flat=True))
-    portals = Job.objects.filter(cluster=cluster.name, state=State.RUNNING, script__contains=SAMPLER)
+    portals = Job.objects.filter(cluster=cluster.name, state=State.RUNNING, is_sampled=True)
     sampled, exported = set(portals.values_list("remote_id", flat=True)), {}
     with polling.tolerated(cluster):
         exported = source.busiest_of_all(since.timestamp(), now.timestamp()) if (source := prometheus(cluster)) else {}

@@ -16,17 +16,18 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from accounts import audit, credentials, people
+from accounts import audit, people
 from accounts.models import User
 from accounts.notices import notify
 from clusters import polling
 from clusters.models import ClusterState
 from clusters.site import Cluster
+from core import live
+from core.live import topics
 from core.waiting import release_db_connection
-from jobs import amounts, cancelling, summary, without_shell, wording
+from jobs import amounts, remote_calls, summary, wording
 from jobs.models import Job, JobEvent
-from schedulers.backend import Adviser
-from schedulers.errors import OutcomeUnknown, Refused, SchedulerError
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unsupported
 from schedulers.types import Action, JobStatus, State
 
 DONE = {
@@ -59,10 +60,7 @@ class _Target:
 
     def look(self) -> Tasks:
         job = self.job
-        if self.cluster.has_shell:
-            found = _slurm(self.cluster).look(job.job_id, as_user=self.login)
-        else:
-            found = cancelling.service_records(self.cluster.name, job.job_id)
+        found = remote_calls.look(self.cluster, job.job_id, as_user=self.login)
         found = [each for each in found if each.user == job.user]  # Its id may by now be another's.
         if not job.task:
             return {each.task: each for each in found if each.record_id == job.record_id}
@@ -70,10 +68,7 @@ class _Target:
         return {index: each for index, each in tasks.items() if index == job.task or not job.task.isdecimal()}
 
     def operate(self, action: Action, reason: str, minutes: int = 0) -> None:
-        if action is Action.CANCEL and not self.cluster.has_shell:
-            without_shell.handler().stop(self.cluster, self.number, self.login)
-        else:
-            _slurm(self.cluster).operate(action, self.number, as_user=self.login, reason=reason, minutes=minutes)
+        remote_calls.operate(self.cluster, action, self.number, as_user=self.login, reason=reason, minutes=minutes)
 
 
 def is_held(record: JobStatus) -> bool:
@@ -88,6 +83,7 @@ def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reaso
     target = _Target(cluster, job, people.login_name(by, cluster))
     if not (by.is_admin or (job.user == target.login and action is Action.CANCEL)):
         raise PermissionDenied
+    _require_support(cluster, action)
     try:
         seen = _act(target, action, reason, minutes)
     finally:
@@ -100,10 +96,11 @@ def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: s
     """Return what was then seen, or raise a SchedulerError that says why nothing changed."""
     if not by.is_admin:
         raise PermissionDenied
-    slurm, login = _slurm(cluster), people.login_name(by, cluster)
+    _require_support(cluster, action)
+    backend, login = remote_calls.web_backend(cluster), people.login_name(by, cluster)
 
     def look() -> str:
-        if (found := slurm.look_at_node(node, as_user=login)) is None:
+        if (found := backend.look_at_node(node, as_user=login)) is None:
             raise Refused(_("The cluster no longer has a node of that name."))
         return found.state
 
@@ -115,7 +112,7 @@ def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: s
         if is_as_asked(state := look()):
             message = _("%(node)s had already been %(done)s. Slurm shows it as %(state)s.")
             raise Refused(message % {"node": node, "done": DONE[action], "state": state})
-        error = _attempt(lambda: slurm.operate(action, node, as_user=login, reason=reason))
+        error = _attempt(lambda: backend.operate(action, node, as_user=login, reason=reason))
         try:
             state = look()
         except SchedulerError:
@@ -213,12 +210,12 @@ def _took_effect(action: Action, old: JobStatus, new: JobStatus | None, error: S
 
 
 def _too_late(target: _Target, action: Action, tasks: Tasks) -> Refused:
-    live = [each for each in tasks.values() if not each.state.is_final]
-    if not live:
+    unfinished = [task for task in tasks.values() if not task.state.is_final]
+    if not unfinished:
         states = ", ".join(sorted({str(wording.STATES[each.state]).lower() for each in tasks.values()}))
         why = _("it had already ended (%s)") % states if states else _("it had already left the queue")
     elif action is Action.HOLD:
-        why = _("it was on hold already") if any(map(is_held, live)) else _("it had already started")
+        why = _("it was on hold already") if any(map(is_held, unfinished)) else _("it had already started")
     else:
         why = _("it was not on hold") if action is Action.RELEASE else _("it has no time limit")
     words = {"number": target.number, "done": DONE[action], "why": why}
@@ -240,6 +237,7 @@ def _record(by: User, target: _Target, action: Action, seen: str, reason: str) -
         is_one_task = job.task.isdecimal()
         words = _("run %(task)s. %(reason)s") % {"task": job.task, "reason": reason} if is_one_task else reason
         JobEvent.objects.create(job=sent, kind=_EVENTS[action], actor=by, reason=words.strip())
+        live.announce(topics.jobs(sent.owner_id))
         if action is Action.CANCEL and not is_own:
             note = (
                 _("An admin cancelled run %(task)s: %(reason)s")
@@ -253,7 +251,6 @@ def _record(by: User, target: _Target, action: Action, seen: str, reason: str) -
         notify(owner, subject, f"{job.name}\n\n{reason}", path=path)
 
 
-def _slurm(cluster: Cluster) -> Adviser:
-    if not cluster.has_shell:
-        raise Refused(_("On this cluster the portal can only cancel jobs."))
-    return credentials.web_adviser(cluster)
+def _require_support(cluster: Cluster, action: Action) -> None:
+    if action not in cluster.supports.actions:
+        raise Unsupported(_("On this cluster the portal can only cancel jobs."))

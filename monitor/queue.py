@@ -88,7 +88,7 @@ class Row:
     def reason_words(self) -> str:
         if self.status.is_suspended:
             return str(wording.PAUSED)
-        if not self.viewer.cluster.has_shell:
+        if not self.viewer.cluster.supports.reason_codes:
             return self.status.reason
         return reasons.explain(self.status.reason) if self.status.state is State.QUEUED else ""
 

@@ -24,3 +24,10 @@ class Refused(SchedulerError):
         super().__init__(message)
         self.field = field
         self.detail = detail
+
+
+class Unsupported(Refused):
+    """The back end does not declare the capability that the call needs."""
+
+    def __init__(self, message: str = "This cluster cannot do that.") -> None:
+        super().__init__(message)

@@ -1,16 +1,17 @@
 """What Ray and Kubernetes have in common: they know only the portal, which must tell its users apart itself."""
 
 import hashlib
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
-from schedulers.errors import Refused
-from schedulers.https import Json
+from schedulers.backend import Backend
+from schedulers.errors import Refused, Unsupported
 from schedulers.slurm.values import format_minutes
-from schedulers.types import Action, Catalog, JobStatus, Partition, State, Usage
+from schedulers.types import Action, Catalog, JobStatus, Partition, State
 
 PARTITION = "default"
+MOST_CPUS = 2**31 - 1  # That can be stored. The cluster refuses such a job in its own words.
 QUEUE_MEMORY = timedelta(minutes=5)
 
 
@@ -28,12 +29,19 @@ def is_recent(ended_at: datetime | None) -> bool:
     return ended_at is None or datetime.now(UTC) - ended_at < QUEUE_MEMORY
 
 
+def may_be_overdue(status: JobStatus) -> bool:
+    """Say whether a job has reached the last minute of its time limit, which its record gives in whole minutes."""
+    if status.state.is_final or not (status.started_at and status.time_limit_minutes):
+        return False
+    return datetime.now(UTC) - status.started_at >= timedelta(minutes=status.time_limit_minutes - 1)
+
+
 def require_owner(owner: str, user: str, doing: str) -> None:
     if not owner or owner != user:
         raise Refused(f"Only the job's owner can {doing}.")
 
 
-class SharedLogin(ABC):
+class SharedLogin(Backend):
     """`max_minutes` is also the limit of a job that states none. `autoscaling` lets a job wait for a new node."""
 
     def __init__(self, max_minutes: int | None, autoscaling: bool, is_admin: Callable[[str], bool] | None) -> None:
@@ -45,28 +53,17 @@ class SharedLogin(ABC):
     def _stop(self, job_id: str, owner: str | None) -> None:
         """With None for `owner`, whoever's job it is."""
 
-    @abstractmethod
-    def new_output(self, job_id: str, *, as_user: str, place: Json) -> Iterator[tuple[bytes, Json]]:
-        """Yield what the job has written after `place`, each piece with the place after it. The first place is {}."""
-
-    @abstractmethod
-    def history(self, job_ids: Sequence[str]) -> list[JobStatus]: ...
+    def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
+        return self.history([job_id])
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         if not if_waiting or all(each.state is State.QUEUED for each in self.history([job_id])):
             self._stop(job_id, as_user)
 
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
-        if action is not Action.CANCEL:
-            raise Refused(f"This cluster cannot {action} through the portal. Only cancelling is possible.")
+        if action not in self.supports.actions:
+            raise Unsupported(f"This cluster cannot {action} through the portal. Only cancelling is possible.")
         self._stop(target, None if self._is_admin(as_user) else as_user)
-
-    def usage(self, record_ids: Sequence[str]) -> list[Usage]:
-        """Neither keeps a record of the CPU time and memory that a job used."""
-        return []
-
-    def live_usage(self, record_id: str, *, as_user: str) -> Usage:
-        return Usage(record_id)
 
     def catalog(self) -> Catalog:
         return Catalog(partitions=[Partition(PARTITION, is_default=True, max_minutes=self._max_minutes)], private=[])

@@ -1,5 +1,6 @@
 """What goes into a back end and what comes out. None stands for "unknown" or "no limit", never zero."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -27,6 +28,54 @@ class State(StrEnum):
 LIVE_STATES = (State.NEW, State.SUBMITTING, State.QUEUED, State.RUNNING)
 
 
+class Purpose(StrEnum):
+    """What the portal itself makes of a job."""
+
+    NONE = ""
+    SESSION = "session"
+    BENCHMARK = "benchmark"
+
+
+@dataclass(frozen=True)
+class JobRequest:
+    """What a script asks for, in the same terms for every back end."""
+
+    script: str  # As it will be sent.
+    name: str
+    account: str = ""
+    partition: str = ""
+    gpus: dict[str, int] = field(default_factory=dict)
+    gpu_fraction: float = 1
+    cpus: int | None = None
+    memory_mib: int | None = None
+    seconds: int | None = None
+    mail_events: list[str] = field(default_factory=list)
+    code_digest: str = ""  # Of the zip that must be sent with it.
+    purpose: Purpose = Purpose.NONE
+    is_sampled: bool = False  # It starts the sampler, which must be installed first.
+    is_trusted: bool = False  # It asks for rights that only an admin's job gets.
+
+    @property
+    def gpu_amount(self) -> float:
+        return sum(self.gpus.values()) * self.gpu_fraction
+
+    @property
+    def minutes(self) -> int | None:
+        return self.seconds and math.ceil(self.seconds / 60)
+
+
+@dataclass(frozen=True)
+class Quota:
+    """The most that one person's jobs, or those of a course's `members`, hold at once."""
+
+    gpus: int | None = None  # Whole cards, and also slices of each MIG profile that `slices` does not name.
+    slices: dict[str, int] = field(default_factory=dict)
+    cpus: int | None = None
+    memory_mib: int | None = None
+    jobs: int | None = None
+    members: list[str] = field(default_factory=list)
+
+
 @dataclass(frozen=True)
 class JobSpec:
     script: str
@@ -35,6 +84,9 @@ class JobSpec:
     # For Ray and Kubernetes: the time limit of a job that states none, and the zip that its YAML names.
     seconds: int | None = None
     code: bytes = field(default=b"", repr=False)
+    # With `supports.pods`: the quota to put in force first, and whether it runs with an admin's rights.
+    quota: Quota | None = None
+    is_trusted: bool = False
     # Where there is a shell: lines to run in the user's home folder first, in the command that sends the job.
     setup: str = field(default="", repr=False)
     # Called just before a step that can go on after this process has died. It may raise Unavailable to call it off.
@@ -73,6 +125,15 @@ class JobStatus:
     suspended_seconds: int = 0  # For how much of the time since its start it has been paused.
     cancelled_by: str = ""  # The user or uid that the scheduler names.
     shards: dict[str, int] = field(default_factory=dict)  # By GPU type. Slurm shares a GPU out as shards, or by MPS.
+
+
+@dataclass(frozen=True)
+class Event:
+    at: datetime | None
+    is_warning: bool
+    words: str
+    reason: str  # This and `detail` are the cluster's own.
+    detail: str
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ def held_by(user: User, cluster: Cluster) -> dict[str, Allowance]:
     found = {"": Allowance("", _("My own access"))} if user.standing_access else {}
     for grant in grants.order_by("is_enrolment", "pk"):
         if grant.is_enrolment or not user.standing_access:
-            new = _of_grant(grant, account_of(grant, cluster) if cluster.has_shell or grant.is_enrolment else "")
+            has_account = cluster.supports.accounts or grant.is_enrolment
+            new = _of_grant(grant, account_of(grant, cluster) if has_account else "")
             found[new.account] = _more_generous(found.get(new.account, new), new)
     longest = cluster.service.max_hours * 60 if cluster.service else None
     return {name: replace(held, minutes=least(held.minutes, longest)) for name, held in found.items()}

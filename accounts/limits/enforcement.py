@@ -31,7 +31,7 @@ def gaps(
 ) -> list[str]:
     """Return a sentence for each gap. `hours` is the longest job: 0 for a grant that sets none, None for any grant."""
     catalog = inventory.catalog
-    if not cluster.has_shell or cluster.transport == "local":  # Every job goes through the portal.
+    if not cluster.supports.direct_use:
         return []
     if not (cluster.provisioning and cluster.provisioning.slurm_account):
         return [_("The site file has no provisioning.slurm_account, so the portal sets no limits in Slurm.")]

@@ -29,9 +29,9 @@ class Entitlement:
         if found := next(iter(self.allowances.values()), None) if account is None else self._allowance(account):
             return found
         words = {"account": (account or "")[:100], "names": ", ".join(filter(None, self.allowances)) or _("none")}
-        if not self.cluster.has_shell and account:
+        if not self.cluster.supports.accounts and account:
             message = _("You are not in the course %(account)s on this cluster. Your courses here: %(names)s.")
-        elif not self.cluster.has_shell:
+        elif not self.cluster.supports.accounts:
             message = _("Your own access to this cluster has ended. Your courses here: %(names)s.")
         elif account:
             message = _(
@@ -160,7 +160,7 @@ class Entitlement:
 
     def _allowance(self, account: str) -> Allowance | None:
         """Access that names no account covers those that Slurm has the person in, and any other but a course's."""
-        if account in self.allowances or not self.cluster.has_shell or "" not in self.allowances:
+        if account in self.allowances or not self.cluster.supports.accounts or "" not in self.allowances:
             return self.allowances.get(account)
         is_open = any(held.account == account and not held.is_closed for held in self._associations)
         return None if not is_open and account in self._courses else self.allowances[""]

@@ -27,7 +27,7 @@ def choose_name(user: User, cluster: Cluster) -> None:
         _link_claimed(user, cluster)
         return
     config = cluster.provisioning
-    if not cluster.has_shell:  # A person has one name, so the rules of the site's login nodes hold.
+    if not cluster.supports.login_node:  # A person has one name, so the rules of the site's login nodes hold.
         config = next((each.provisioning for each in settings.SITE.clusters if each.provisioning), None)
     if config and (name := _existing_name(user, config.link_domain)):
         if not _reserve(user, {"cluster_username": ""}, cluster_username=name, account_existed=True):

@@ -17,7 +17,7 @@ def proof_command(user: User) -> str:
 def check_proof(user: User, cluster: Cluster) -> None:
     """The file must be the account's own, since others may be able to write in its home. It is used up."""
     name = user.claimed_username
-    place = next((each for each in (cluster, *settings.SITE.clusters) if each.has_shell), None)
+    place = next((each for each in (cluster, *settings.SITE.clusters) if each.supports.login_node), None)
     if place is None:
         raise Refused(f"There is no login node on which to prove that {name} is this person's.")
     command = f"[[ -f {_FILE} && -O {_FILE} && ! -L {_FILE} ]] && grep -qxF {_proof(user)} {_FILE} && rm -f {_FILE}"

@@ -19,7 +19,8 @@ from accounts.provisioning import MAX_AT_ONCE, steps, withdrawals
 from accounts.provisioning.helper_client import NameTaken
 from clusters.models import ClusterState
 from clusters.site import Cluster
-from core import leases
+from core import leases, live
+from core.live import topics
 from schedulers.errors import SchedulerError
 
 logger = logging.getLogger(__name__)
@@ -65,12 +66,14 @@ def _run(account: Account, withdrawal_ids: list[int]) -> None:
         row.update(due_at=None)
         account.withdrawals.all().delete()
         linking.finish_unlinking(account.user)
+        live.announce(topics.person(account.user_id), topics.ACCOUNTS, topics.DESK)
         return
     outcomes = _take_steps(account, cluster)
     faults = [error for error in outcomes.values() if error]
     unfinished = {step for step in steps.of(account.user, cluster) if outcomes.get(step) != ""}
     with transaction.atomic():
         user = people.locked(account.user)
+        live.announce(topics.person(user.pk), topics.ACCOUNTS, *[topics.DESK] * bool(faults or account.failures))
         row.update(failures=F("failures") + 1 if faults else 0)
         is_reported = withdrawals.settle(account, withdrawal_ids, unfinished, "\n".join(faults))
         if faults:
@@ -106,11 +109,12 @@ def _take_steps(account: Account, cluster: Cluster) -> Outcomes:
         except Exception:  # Left to rise, it would keep this account at the head of the line for good.
             logger.exception("Step %s of account %s failed", name, account.pk)
             outcomes[name] = _("The portal itself failed. Its log says why.")
-        is_made = (name, outcomes[name]) == ("account" if cluster.has_shell else "name", "")
+        is_made = (name, outcomes[name]) == ("account" if cluster.supports.login_node else "name", "")
         if is_made and row.filter(is_made=False, user__cluster_username=user.cluster_username).update(is_made=True):
             audit.record("account.set_up", None, user, f"{user.cluster_username} on {cluster.name}")
         shown = {each: outcomes.get(each, account.steps.get(each)) for each in steps.of(user, cluster)}
         row.update(steps=shown)
+        live.announce(topics.person(account.user_id), topics.ACCOUNTS)
         if outcomes[name] and name in steps.FIRST:
             break
     return outcomes
@@ -128,5 +132,6 @@ def _welcome(user: User, cluster: Cluster, *, keys_fault: str) -> None:
     if not user.standing_access and people.cluster_for(user, cluster.name):
         context = {"to": connecting.directions(user, cluster), "keys_fault": keys_fault}
         body = render_to_string("accounts/welcome.txt", context).strip()
-        path = reverse("accounts:connect") if cluster.has_shell else f"{reverse('jobs:new')}?cluster={cluster.name}"
+        new_job = reverse("jobs:new", query={"cluster": cluster.name})
+        path = reverse("accounts:connect") if cluster.supports.login_node else new_job
         notify(user, _("Your account on %s is ready") % cluster.label, body, path=path)

@@ -20,7 +20,7 @@ def of(user: User, cluster: Cluster) -> dict[str, Step]:
     config = cluster.provisioning
     if user.is_being_unlinked:
         return {"unlink": _unlink}
-    if not cluster.has_shell:  # It knows only the portal. A namespace is made with its first job.
+    if not cluster.supports.login_node:  # It knows only the portal. A namespace is made with its first job.
         return {"name": naming.choose_name}
     if not (config and config.helper):
         return {"name": naming.choose_name, "account": _sign_in_as}

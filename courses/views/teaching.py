@@ -42,7 +42,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
         except SchedulerError as error:
             messages.error(request, str(error))
     context: dict[str, Any] = {"task": task, "files": task.files.values_list("path", flat=True)}
-    if seat.member and seat.course.has_shell and people.cluster_for(request.user, seat.course.cluster):
+    if seat.member and seat.course.supports.login_node and people.cluster_for(request.user, seat.course.cluster):
         form = assignments.form_of(task, seat.member)
         proposal = importing.proposal_of(form)
         context |= {"script": proposal.script, "job_form": form, "fit": proposal.fit(script.scan(proposal.script)[0])}
@@ -90,6 +90,6 @@ def labs(request: Request, course_id: int) -> HttpResponse:
 
 def _lead_with_shell(request: Request, course_id: int) -> rights.Seat:
     seat = rights.seat(request.user, course_id, "leads")
-    if not seat.course.has_shell:
+    if not seat.course.supports.login_node:
         raise Http404
     return seat

@@ -14,6 +14,8 @@ from django.utils.translation import gettext as _
 from accounts import people
 from clusters import connections, gpus
 from clusters.site import Cluster
+from core import live
+from core.live import topics
 from jobs import logs, timing, transitions
 from jobs.diagnosis import engine, reading, rules
 from jobs.models import Job, is_short_of
@@ -61,6 +63,7 @@ def examine(job_id: str) -> None:
     vars(job).update(fields, examine_at=None)
     with transaction.atomic():
         if due.filter(state=job.state).update(examine_at=None, **fields):
+            live.announce(topics.jobs(job.owner_id))
             transitions.announce_end(job)
 
 
@@ -75,7 +78,7 @@ def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Ruleb
     if cause == engine.UNKNOWN:
         cause = _BY_EXIT_CODE.get(128 + run.signal if run.signal else run.exit_code or 0, cause)
     is_early = is_short_of(timing.run_time(run, timezone.now()), run.time_limit_minutes)
-    if cause == "time-limit" and run.state is State.TIMEOUT and job.is_batch and is_early:
+    if cause == "time-limit" and run.state is State.TIMEOUT and job.supports.accounts and is_early:
         # Slurm writes "DUE TO TIME LIMIT" all the same, which would only mislead as evidence.
         cause = "reservation-ended" if "reservation" in script.scan(job.script)[0] else "budget-used-up"
         found = replace(found, evidence=[])
@@ -123,15 +126,15 @@ def _summed_up(job: Job, findings: dict[str, engine.Diagnosis]) -> dict[str, Any
 
 def _outputs(job: Job) -> Iterator[Output]:
     runs = _runs(job)
-    if job.config is None or (job.is_batch and people.login_name(job.owner, job.config) != job.login):
-        yield from ((run, None) for run in runs)
-    elif job.is_batch:
-        yield from _batch_outputs(job, job.config, runs)
+    if job.config and not job.supports.log_files:
+        yield runs[0], _copied_output(job, job.config)
+    elif job.config and people.login_name(job.owner, job.config) == job.login:
+        yield from _file_outputs(job, job.config, runs)
     else:
-        yield runs[0], _service_output(job, job.config)
+        yield from ((run, None) for run in runs)
 
 
-def _batch_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator[Output]:
+def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator[Output]:
     request = script.scan(job.script)[0]
     wanted = [(run, list(logs.logs_of_run(job, run, request).values())) for run in runs]
     shares = Counter(log.path for _run, found in wanted for log in found)
@@ -162,7 +165,7 @@ def _is_own(log: logs.Log, excerpt: reading.Excerpt, writers: logs.Writers) -> b
     return not (has_succeeded and log.is_fixed and (log.is_appended or log.other_writers(writers)))
 
 
-def _service_output(job: Job, cluster: Cluster) -> str | None:
+def _copied_output(job: Job, cluster: Cluster) -> str | None:
     log = logs.logs_of(job).get("stdout")
     first = log and log.read_as_worker(cluster, 0, engine.HEAD_BYTES)
     if not (log and first):

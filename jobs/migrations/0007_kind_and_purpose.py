@@ -24,7 +24,7 @@ def fill(apps: Apps, _editor: object) -> None:
     jobs.filter(kind="slurm", script__contains=SESSION).update(purpose="session")
     jobs.filter(kind="slurm", script__contains=SAMPLER).update(is_sampled=True)
     uploads = apps.get_model("workloads", "Code").objects
-    for job in jobs.exclude(kind="slurm").filter(state__in=("new", "submitting")):
+    for job in jobs.exclude(kind="slurm").filter(remote_id="", state__in=("new", "submitting", "unknown")):
         if upload := uploads.filter(
             owner=job.owner_id, digest__in=re.findall("[0-9a-f]{40}", job.script)[:100]
         ).first():

@@ -18,7 +18,7 @@ from jobs.views.lookup import own_job
 def needs_shell(view: View) -> View:
     @wraps(view)
     def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
-        if cluster := _without_shell(request):
+        if cluster := _lacking_login_node(request):
             problem = _("%s has no login node, so it has no files, software, sessions or batch scripts.")
             return render(request, "problem.html", {"problem": problem % cluster.label}, status=404)
         return view(request, **arguments)
@@ -34,7 +34,7 @@ def with_twin(name: str) -> Callable[[View], View]:
         def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
             if request.method == "GET":
                 earlier = own_job(request, request.GET["from"]) if "from" in request.GET else None
-                if _without_shell(request) or (earlier and not earlier.is_batch):
+                if _lacking_login_node(request) or (earlier and not earlier.supports.batch_scripts):
                     return redirect(f"{reverse(name)}?{request.GET.urlencode()}")
             return needs_shell(view)(request, **arguments)
 
@@ -43,8 +43,8 @@ def with_twin(name: str) -> Callable[[View], View]:
     return decorate
 
 
-def _without_shell(request: Request) -> Cluster | None:
-    """The cluster that the address names or, if the user has no other kind, their first."""
+def _lacking_login_node(request: Request) -> Cluster | None:
+    """Return the cluster that the address names or, if the user has no other kind, their first."""
     clusters = people.clusters_for(request.user)
     named = [each for each in clusters if each.name == request.GET.get("cluster")] or clusters
-    return None if any(each.has_shell for each in named) else next(iter(named), None)
+    return None if any(cluster.supports.login_node for cluster in named) else next(iter(named), None)

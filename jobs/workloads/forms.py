@@ -37,7 +37,7 @@ def _lines(label: Any, placeholder: str, help_text: Any, **options: Any) -> form
 
 def _on_offer(user: User, cluster: Cluster, account: object) -> tuple[dict[str, str], list[gpus.Stock]]:
     """Return the titles of the accounts that the person can charge, and the GPU types."""
-    if cluster.has_shell:
+    if cluster.supports.accounts:
         choices = Choices(user, {"cluster": cluster.name, "account": account})
         return {each: each for each in choices.accounts}, [each.stock for each in choices.offers.values()]
     accounts = {key: each.title for key, each in sharing.served(user, cluster).items()}
@@ -176,10 +176,10 @@ class RunForm(SubmitForm):
             image=given.get("image", ""),
             pip=given["pip"],
             variables=given["variables"],
-            with_ray=self.config.has_shell,
+            with_ray=self.config.supports.batch_scripts,
         )
         runs.check(run, self.config)
-        if self.config.has_shell:
+        if self.config.supports.batch_scripts:
             self.script = on_slurm.script_of(self.user, self.config, run, given["mail"])
             return
         digest = code.digest(self.archive) if self.archive else ""

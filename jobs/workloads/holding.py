@@ -16,6 +16,8 @@ from django.utils.translation import gettext_lazy as _
 from accounts import limits
 from clusters import snapshots
 from clusters.site import Cluster
+from core import live
+from core.live import topics
 from jobs.models import Job
 from jobs.workloads import quotas
 from schedulers.errors import Unavailable
@@ -52,17 +54,21 @@ def require_turn(job: Job, cluster: Cluster) -> None:
 
 
 def release() -> None:
-    """The periodic task. It wakes the held jobs whose turn has come, and lets the others sleep on."""
-    notes = [str(each) for each in _NOTES.values()]
-    for cluster in (each for each in settings.SITE.clusters if not each.has_shell):
+    """Wake the held jobs whose turn has come, and let the others sleep on."""
+    notes = [str(note) for note in _NOTES.values()]
+    for cluster in (cluster for cluster in settings.SITE.clusters if not cluster.supports.keeps_order):
         held = Job.objects.filter(cluster=cluster.name, state=State.NEW, note__in=notes)
         if not held.exists():
             continue
-        by_note = defaultdict(list)
+        by_note, changed = defaultdict(list), set()
         for job, note in _turns(cluster):
             by_note[note].append(job.pk)
+            if job.note in notes and job.note != note:
+                changed.add(topics.jobs(job.owner_id))
         for note, keys in by_note.items():
             held.filter(pk__in=keys).update(note=note, retry_at=timezone.now() + (PARKED if note else timedelta()))
+        if changed:
+            live.announce(*changed, topics.queue(cluster.name))
 
 
 def _turns(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, str]]:
@@ -81,7 +87,7 @@ def _turns(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, 
         if is_unsent(job):
             # A job that is larger than a whole pool goes when that is empty, and is then refused with the reason.
             full = (pool for pool in needs if used[pool] and round(used[pool] + needs[pool], 4) > sizes.of(pool, job))
-            if pool := next((each for each in needs if each in closed), None) or next(full, None):
+            if pool := next((pool for pool in needs if pool in closed), None) or next(full, None):
                 closed.add(pool)  # No later job overtakes it there.
                 yield job, str(_NOTES[pool.scope])
                 continue
@@ -97,7 +103,7 @@ def _needs(job: Job, cluster: Cluster) -> dict[Pool, float]:
     needs: dict[Pool, float] = {Pool("own", "gpus", job.owner_id, job.account): gpus}
     if job.account:
         needs[Pool("course", "gpus", account=job.account)] = gpus
-    if cluster.kubernetes:
+    if cluster.supports.pods:
         owner_id = None if job.account else job.owner_id
         needs |= {Pool("quota", name, owner_id, job.account): amount for name, amount in others.items()}
     elif cluster.ray and not cluster.ray.autoscaling:  # One that can grow must see the job to do so.

@@ -58,7 +58,7 @@ def launch(
             with_ray=with_ray,
         )
         check(run, config)
-        if config.has_shell:
+        if config.supports.batch_scripts:
             return on_slurm.send(user, config, run, on_slurm.script_of(user, config, run), code, key)
         digest = "" if code is None else uploads.keep(user, config, code)
         source = yaml_of(run, config, digest)

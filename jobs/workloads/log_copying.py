@@ -11,15 +11,13 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from clusters import connections, snapshots
-from clusters.errands import by_a_worker
 from core import clock, leases
 from core.dispatch import enqueue
 from jobs.models import Job
 from jobs.workloads import log_store
 from jobs.workloads.models import LogCopy
-from schedulers.errors import Refused, SchedulerError, Unavailable
+from schedulers.errors import SchedulerError, Unavailable
 from schedulers.https import Json
-from schedulers.shell.files import Chunk
 from schedulers.types import State
 
 logger = logging.getLogger(__name__)
@@ -30,7 +28,6 @@ PAUSES_PER_TRY = 10  # A log that is slow to read, as a long one on Ray is, wait
 STORE_EVERY_SECONDS = 10  # During one try.
 PAGE_WAIT_SECONDS, WORKER_WAIT_SECONDS = 5, 3600  # For another worker that is copying the same log.
 GIVE_UP = timedelta(days=7)  # After its end. Kubernetes has then removed the Job.
-PATIENCE = timedelta(minutes=2)  # After its end, for the last lines. A diagnosis then makes do with what was copied.
 
 
 def copy_due(cluster_name: str) -> None:
@@ -39,11 +36,11 @@ def copy_due(cluster_name: str) -> None:
     if cluster is None or snapshots.state(cluster).error:
         return
     # A pod can start, crash and go between two polls, so on Kubernetes a job that seems to wait is looked at too.
-    live = Q(state__in=[State.RUNNING, State.QUEUED] if cluster.kubernetes else [State.RUNNING])
+    live = Q(state__in=[State.RUNNING, State.QUEUED] if cluster.supports.pods else [State.RUNNING])
     jobs = Job.objects.filter(live | Q(ended_at__gt=timezone.now() - GIVE_UP), cluster=cluster_name)
     unfinished = jobs.exclude(remote_id="").exclude(log_copy__is_complete=True)
     for job in unfinished.for_lists().select_related("log_copy").order_by(F("ended_at").desc(nulls_first=True)):
-        if _is_due(job, getattr(job, "log_copy", None), EVERY_SECONDS):
+        if is_due(job, getattr(job, "log_copy", None), EVERY_SECONDS):
             enqueue("copy_log", cluster_name, job.login, job.pk)
 
 
@@ -61,33 +58,8 @@ def catch_up(job: Job) -> None:
         raise _still_copying()
 
 
-def read(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
-    """For pages. What was copied is shown also while the cluster cannot be reached."""
-    copy, problem = _copy_of(job), None
-    is_down = bool(copy and offset < copy.size and job.config and snapshots.state(job.config).error)
-    if job.config and not is_down and _is_due(job, copy, WATCHED_EVERY_SECONDS):
-        try:
-            catch_up_log(job.cluster, str(job.pk))
-        except SchedulerError as error:
-            problem = error
-        copy = _copy_of(job)
-    if problem and not (copy and copy.size > (0 if job.is_final else offset)):
-        raise problem
-    return _read(copy, offset, length, follow)
-
-
-def read_as_worker(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
-    try:
-        catch_up(job)
-    except SchedulerError:
-        if clock.age(job.ended_at) < PATIENCE:
-            raise
-    return _read(_copy_of(job), offset, length, follow)
-
-
-@by_a_worker
-def catch_up_log(_cluster_name: str, job_id: str) -> None:
-    job = Job.objects.for_lists().get(pk=job_id)
+def catch_up_for_page(job: Job) -> None:
+    """Copy what is new if that is due, and wait only briefly for another worker. Raises SchedulerError."""
     if not _copy_alone(job, every_seconds=WATCHED_EVERY_SECONDS, wait_seconds=PAGE_WAIT_SECONDS) and job.is_final:
         raise _still_copying()
 
@@ -96,17 +68,7 @@ def _still_copying() -> Unavailable:
     return Unavailable(_("The log is still being copied from the cluster. Try again in a minute."))
 
 
-def _copy_of(job: Job) -> LogCopy | None:
-    return LogCopy.objects.filter(job=job).first()
-
-
-def _read(copy: LogCopy | None, offset: int, length: int, follow: bool) -> Chunk | None:
-    if copy and copy.is_dropped:
-        raise Refused(_("The portal has deleted its copy of this log, for its age or to make room for newer ones."))
-    return log_store.read(copy, offset, length, follow=follow) if copy and copy.place else None
-
-
-def _is_due(job: Job, copy: LogCopy | None, seconds: float) -> bool:
+def is_due(job: Job, copy: LogCopy | None, seconds: float) -> bool:
     if copy is None or copy.is_complete:
         return copy is None
     if job.is_final and copy.failures == 0:
@@ -121,7 +83,7 @@ def _copy_alone(job: Job, *, every_seconds: float | None, wait_seconds: float) -
     with leases.hold(f"log of {job.pk}", wait_seconds=wait_seconds) as is_ours:
         if is_ours:
             copy = LogCopy.objects.get_or_create(job=job)[0]
-            if not copy.is_complete and (every_seconds is None or _is_due(job, copy, every_seconds)):
+            if not copy.is_complete and (every_seconds is None or is_due(job, copy, every_seconds)):
                 _copy(job, copy)
         return is_ours
 
@@ -133,7 +95,7 @@ def _copy(job: Job, copy: LogCopy) -> None:
     began = stored_at = time.monotonic()
     addition, place = log_store.Addition(copy.size), copy.place
     try:
-        for data, after in connections.service(job.config).new_output(job.remote_id, as_user=job.login, place=place):
+        for data, after in connections.backend(job.config).new_output(job.remote_id, as_user=job.login, place=place):
             addition.add(data)
             place = after
             if time.monotonic() - stored_at >= STORE_EVERY_SECONDS:

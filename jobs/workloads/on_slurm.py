@@ -7,9 +7,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from django.conf import settings
 from django.utils.translation import gettext as _
 
-from accounts import limits
+from accounts import credentials, limits, people
 from accounts.models import User
 from clusters.site import Cluster
 from jobs import presets, submission
@@ -19,9 +20,9 @@ from jobs.workloads.runs import Run, finding_packages, installing_packages
 from schedulers.errors import Refused
 from schedulers.kubernetes import manifest
 from schedulers.ray import code as archives
+from schedulers.shell import Shell
+from schedulers.shell.archives import unpack
 from schedulers.slurm import render, script
-from workspace.files import changing
-from workspace.files.place import Place, find
 
 RUNS = "gpu-portal-runs"  # In the home folder.
 # For a job with a Ray that names none. Ray's own processes take 1 GB, and many sites give a job less by default.
@@ -43,7 +44,7 @@ def send(user: User, cluster: Cluster, run: Run, text: str, archive: bytes | Non
         if archive is not None:
             archives.read(archive)
         if not submission.is_used(user, key):
-            _fill(Place(user, cluster), folder, archive)
+            _fill(credentials.web_shell(cluster), people.login_name(user, cluster), folder, archive)
     return submission.request_job(user=user, cluster_name=cluster.name, script=text, key=key, folder=folder)
 
 
@@ -88,20 +89,24 @@ def _longest(user: User, cluster: Cluster, account: str, choices: Choices) -> in
     return choices.limits.minutes if limits.of(user, cluster).allowance(account).minutes else None
 
 
-def _fill(place: Place, folder: str, archive: bytes | None) -> None:
+def _fill(shell: Shell, login: str, folder: str, archive: bytes | None) -> None:
     """The folder appears whole or not at all, so one that is there is from an earlier try."""
-    place.run('mkdir -p -- "$1"', folder if archive is None else RUNS)
-    if archive is None:
+    shell.run(f"mkdir -p -- {shlex.quote(folder if archive is None else RUNS)}", as_user=login)
+    if archive is None or shell.run(f"test -e {shlex.quote(folder)}", as_user=login).status == 0:
         return
-    with place.open(folder) as disk:
-        target = posixpath.join(disk.home, folder)
-        if find(disk, target):
-            return
-        upload = f"{target}.zip"
-        if find(disk, upload) is None:
-            disk.create(upload, 0o600)
-        disk.write(upload, 0, archive)
     try:
-        changing.unpack(place, upload, posixpath.basename(target))
+        with shell.disk(as_user=login) as disk:
+            target = posixpath.join(disk.home, folder)
+            try:
+                disk.stat(f"{target}.zip")
+            except FileNotFoundError:
+                disk.create(f"{target}.zip", 0o600)
+            disk.write(f"{target}.zip", 0, archive)
+        most = settings.SITE.files.max_upload_bytes
+        unpack(shell, f"{target}.zip", target, as_user=login, max_upload_bytes=most)
+    except OSError as error:
+        raise Refused(
+            _("Your code could not be written to %s. The disk or your quota may be full.") % folder
+        ) from error
     finally:
-        place.run('rm -f -- "$1"', upload)
+        shell.run(f"rm -f -- {shlex.quote(folder)}.zip", as_user=login)

@@ -4,15 +4,15 @@ from django.utils.translation import gettext as _
 
 from accounts import people
 from clusters.models import PastRun
+from jobs import remote_calls
 from jobs.models import Job
-from jobs.workloads import handling
 from schedulers.errors import Refused
-from schedulers.kubernetes.records import Event
+from schedulers.types import Event
 
 
 def events(job: Job) -> list[Event]:
     _require_a_pod(job)
-    return handling.events(job.cluster, job.remote_id, job.login)
+    return remote_calls.events(job.cluster, job.login, job.remote_id)
 
 
 def delete(job: Job) -> None:
@@ -23,12 +23,12 @@ def delete(job: Job) -> None:
     is_counted = not job.started_at or PastRun.objects.filter(cluster=job.cluster, record_id=job.remote_id).exists()
     if not is_counted:
         raise Refused(_("The portal is still reading this job's record. Try again in a minute."))
-    handling.delete(job.cluster, str(job.pk))
+    remote_calls.delete(job.cluster, job.login, str(job.pk))
 
 
 def _require_a_pod(job: Job) -> None:
     cluster = people.cluster_for(job.owner, job.cluster)
     if cluster is None or not people.may_act_as(job.owner, job.cluster, job.login):
         raise Refused(_("You no longer have access to this cluster."))
-    if not (cluster.kubernetes and job.remote_id):
+    if not (cluster.supports.pods and job.remote_id):
         raise Refused(_("This job is not on Kubernetes."))

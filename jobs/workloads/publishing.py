@@ -9,11 +9,11 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from clusters import snapshots
+from clusters import connections, snapshots
 from clusters.site import Cluster
-from jobs import submission
+from jobs import remote_calls, submission
 from jobs.models import Job
-from jobs.workloads import handling
+from jobs.workloads import admission
 from schedulers import documents
 from schedulers.errors import Refused, Unavailable
 
@@ -45,7 +45,7 @@ def publish(
         if not submission.is_used(user, keys[cluster.name]) and not snapshots.state(cluster).error:
             # Where it does not answer, the job waits, and is tried in the same way before it is sent.
             with _about(cluster, chosen), suppress(Unavailable):
-                handling.dry_run(cluster.name, user.pk, script, account)
+                remote_calls.dry_run(cluster.name, user.pk, script, account)
     with as_bad_input(), transaction.atomic():
         return [
             submission.request_job(user=user, cluster_name=name, script=script, key=own, typed=typed, account=account)
@@ -59,7 +59,7 @@ def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | byt
     for cluster in chosen:
         try:
             with _about(cluster, chosen):
-                handling.dry_run(cluster.name, user.pk, script, account)
+                remote_calls.dry_run(cluster.name, user.pk, script, account)
         except Unavailable as error:
             raise ValidationError(f"{cluster.label}: {error}", code="cluster") from error
 
@@ -74,9 +74,9 @@ def _checked(
         script, chosen = documents.normalise(source), [submission.open_cluster(user, name) for name in names]
     for cluster in chosen:
         with _about(cluster, chosen):
-            if cluster.has_shell:
+            if cluster.supports.batch_scripts:
                 raise Refused(_("This cluster takes batch scripts, not YAML."), field="cluster")
-            handling.describe(user, cluster, script, account)
+            admission.admit(user, cluster, connections.describe(cluster, script, is_admin=user.is_admin), account)
     return script, chosen
 
 

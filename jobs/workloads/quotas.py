@@ -1,49 +1,34 @@
-"""What a course may use together, and the Kubernetes namespace that follows from a person's or a course's limits."""
+"""The Kubernetes quota that follows from a person's or a course's limits."""
 
 from dataclasses import replace
 
-from accounts import people
 from accounts.limits import Allowance
-from accounts.models import Grant, User
+from accounts.limits.together import limits_of_course, members_of_course
 from clusters.site import Cluster
-from courses.models import Course
-from schedulers.kubernetes.namespaces import Quota, Tenant
+from schedulers.types import Quota
 
 
 def gpus_of_course(cluster: Cluster, account: str) -> int | None:
     """Return how many GPUs all of its members together may use at once."""
-    course = _course(cluster, account)
-    return course.all_gpus if course else None
+    course = limits_of_course(cluster, account)
+    return course.gpus_together if course else None
 
 
 def room_in_namespace(cluster: Cluster, account: str) -> Quota:
     """Return the cores and the memory of a person's own namespace or, with an account, of that course's."""
     config = cluster.kubernetes
     assert config
-    heads = len(_members(cluster, account)) if account else 1
-    return Quota(
-        cpus=config.cpus_per_person * heads or None, memory_mib=config.memory_gb_per_person * heads * 1024 or None
-    )
+    members = members_of_course(cluster, account) if account else []
+    heads = len(members) if account else 1
+    memory_mib = config.memory_gb_per_person * heads * 1024
+    return Quota(cpus=config.cpus_per_person * heads or None, memory_mib=memory_mib or None, members=members)
 
 
-def namespace(
-    user: User, cluster: Cluster, allowance: Allowance, *, is_trusted: bool
-) -> tuple[Tenant, Quota, list[str]]:
-    """Return whose it is, its quota and its members."""
+def quota_of(cluster: Cluster, allowance: Allowance, *, is_trusted: bool) -> Quota:
     if is_trusted:
-        return Tenant("trusted"), Quota(), []
-    login, room = people.login_name(user, cluster), room_in_namespace(cluster, allowance.account)
-    if (course := _course(cluster, allowance.account)) is None:
-        return Tenant("user", login), replace(room, gpus=allowance.gpus), [login]
-    members = _members(cluster, course.account)
-    together = course.gpus * len(members) if course.all_gpus is None else course.all_gpus
-    return Tenant("course", course.account), replace(room, gpus=0 if course.is_spent else together), members
-
-
-def _members(cluster: Cluster, account: str) -> list[str]:
-    enrolled = Grant.objects.active().filter(cluster=cluster.name, slurm_account=account, is_enrolment=True)
-    return list(enrolled.exclude(user__cluster_username="").values_list("user__cluster_username", flat=True))
-
-
-def _course(cluster: Cluster, account: str) -> Course | None:
-    return Course.objects.filter(cluster=cluster.name, account=account).first() if account else None
+        return Quota()
+    room = room_in_namespace(cluster, allowance.account)
+    if (course := limits_of_course(cluster, allowance.account)) is None:
+        return replace(room, gpus=allowance.gpus)
+    together = course.gpus_each * len(room.members) if course.gpus_together is None else course.gpus_together
+    return replace(room, gpus=0 if course.is_spent else together)

@@ -45,9 +45,9 @@ def check(run: Run, cluster: Cluster) -> None:
         if (amount := getattr(run, field)) is not None and not least <= amount <= most:
             message = _("%(field)s must be from %(least)g to %(most)d.")
             raise Refused(message % {"field": field, "least": least, "most": most}, field=field)
-    if run.gpus % 1 and not cluster.ray:
+    if run.gpus % 1 and not cluster.supports.gpu_fractions:
         raise Refused(_("Only Ray gives fractions of a GPU. Ask for a whole number, or for a slice."), field="gpus")
-    if run.image and cluster.ray:
+    if run.image and not cluster.supports.images:
         raise Refused(_("Ray runs no image of yours. Name pip packages instead."), field="image")
     if run.with_ray and (run.image or cluster.kubernetes or cluster.transport == "local"):
         raise Refused(_("A job can start its own Ray only on Slurm, and outside a container."), field="cluster")

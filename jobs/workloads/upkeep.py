@@ -6,20 +6,20 @@ from django.conf import settings
 from django.utils.translation import gettext as _
 
 from accounts import limits, people
-from clusters import polling, snapshots
+from clusters import connections, polling, snapshots
 from clusters.site import Cluster
 from jobs import cancelling
 from jobs.models import Job
-from jobs.workloads import asks, handling, log_store, uploads
+from jobs.workloads import admission, log_store, uploads
 from schedulers.errors import Refused
 from schedulers.kubernetes.wording import QUOTA_FULL
 from schedulers.types import State
 
 
 def run() -> None:
-    for cluster in (each for each in settings.SITE.clusters if not each.has_shell):
+    for cluster in (cluster for cluster in settings.SITE.clusters if not cluster.supports.accounts):
         _withdraw(cluster)
-        if cluster.kubernetes and not snapshots.state(cluster).error:
+        if cluster.supports.pods and not snapshots.state(cluster).error:
             _refresh_quotas(cluster)
     uploads.drop_old()
     log_store.drop_old()
@@ -44,6 +44,7 @@ def _refresh_quotas(cluster: Cluster) -> None:
     held = Job.objects.filter(cluster=cluster.name, state=State.QUEUED, reason=QUOTA_FULL).select_related("owner")
     for job in {each.account or each.owner_id: each for each in held}.values():
         with polling.tolerated(cluster), suppress(Refused):
-            ask = asks.read(job.owner, cluster, job.script)
+            request = connections.describe(cluster, job.script, is_admin=job.owner.is_admin)
             allowance = limits.of(job.owner, cluster).allowance(job.account)
-            handling.prepared(job.owner, cluster, ask, allowance)
+            spec = admission.spec_under(allowance, cluster, request)
+            connections.backend(cluster).apply_quota(spec, as_user=job.login)

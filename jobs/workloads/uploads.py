@@ -13,7 +13,6 @@ from jobs.workloads.models import Code
 from schedulers.errors import Refused
 from schedulers.kubernetes.code import tarball
 from schedulers.ray import code
-from schedulers.types import State
 
 KEEP = timedelta(days=30)
 MAX_BYTES_EACH = 300 * 2**20  # For one person. Beyond it, what they used longest ago goes.
@@ -58,8 +57,7 @@ def drop_old() -> None:
 
 def _drop(codes: QuerySet[Code]) -> None:
     """Code stays for as long as a job that names it may yet be sent."""
-    unsent = Job.objects.filter(state__in=[State.NEW, State.SUBMITTING], owner=OuterRef("owner"))
-    codes.exclude(Exists(unsent.filter(script__contains=OuterRef("digest")))).delete()
+    codes.exclude(Exists(Job.objects.unsent().filter(owner=OuterRef("owner"), code_digest=OuterRef("digest")))).delete()
 
 
 def _gone() -> Refused:

@@ -18,13 +18,16 @@ from accounts.models import User
 from accounts.notices import notify
 from clusters import polling
 from clusters.site import Cluster
+from core import live
+from core.live import topics
 from jobs import logs, submission
 from jobs.choices import Choices
+from jobs.models import Job
 from monitor.benchmarks import reading
 from monitor.benchmarks.models import Result, Run, Schedule
 from schedulers.errors import Refused
 from schedulers.slurm.render import Recipe, render
-from schedulers.types import LIVE_STATES
+from schedulers.types import LIVE_STATES, Purpose
 
 EVERY_NODE = "*"
 MAX_JOBS = 100
@@ -51,7 +54,7 @@ fi
 
 def start(user: User, cluster: Cluster, plan: Mapping[str, Any], key: str) -> list[Run]:
     """`plan` has suite, gpu, node, modules and environment. The same `key` gives the same runs."""
-    if not cluster.has_shell:
+    if not cluster.supports.batch_scripts:
         raise Refused(gettext("The suites are batch jobs, which this cluster does not take."))
     choices = Choices(user, {"cluster": cluster.name, "gpu": plan["gpu"]}, minutes=30)
     if choices.offer is None or choices.gpu != plan["gpu"] or choices.partition is None:
@@ -91,6 +94,7 @@ def start(user: User, cluster: Cluster, plan: Mapping[str, Any], key: str) -> li
                 "plan": plan,
             }
             runs.append(Run.objects.get_or_create(job=job, defaults=known)[0])
+    live.announce(topics.benchmarks(cluster.name))
     return runs
 
 
@@ -110,7 +114,15 @@ def start_due() -> None:
             notify(schedule.owner, gettext("A scheduled benchmark did not start"), str(error), path="/benchmarks/")
 
 
+def adopt() -> None:
+    """Make a run of each job that is a benchmark though it was sent as any other, as an admin's dcgmproftester is."""
+    for job in Job.objects.filter(purpose=Purpose.BENCHMARK, run=None).for_lists():
+        Run.objects.get_or_create(job=job, defaults={"cluster": job.cluster, "gpu_type": next(iter(job.gpus), "")})
+        live.announce(topics.benchmarks(job.cluster))
+
+
 def collect() -> None:
+    adopt()
     for run in Run.objects.filter(is_read=False).exclude(job__state__in=LIVE_STATES).select_related("job"):
         job, cluster = run.job, settings.SITE.cluster(run.cluster)
         if job is None or cluster is None:
@@ -123,7 +135,7 @@ def collect() -> None:
             # A shared file system can be slow to show a job's last lines.
             if found.values or timezone.now() - (job.ended_at or job.created_at) > timedelta(seconds=30):
                 run.node, run.measured_at = job.nodes or run.node, job.ended_at or job.created_at
-                if not job.is_batch:  # Its YAML may have left the type to the scheduler.
+                if job.purpose == Purpose.BENCHMARK:  # Its YAML may have left the type to the scheduler.
                     run.gpu_type = next(iter(job.gpus), run.gpu_type)
                 store(run, found)
 
@@ -135,6 +147,7 @@ def store(run: Run, found: reading.Reading) -> None:
     run.is_read, run.device, run.on_gpu = True, found.device, found.on_gpu
     run.driver, run.versions = found.driver, found.versions
     run.save()
+    live.announce(topics.benchmarks(run.cluster))
     Result.objects.bulk_create(
         Result(
             run=run,

@@ -22,7 +22,6 @@ from schedulers.shell.connect import Credential, Endpoint, connect
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm import cli_output, prepare
 from schedulers.slurm.rest_client import RestClient
-from schedulers.types import Catalog
 
 OLDEST_SLURM = (22, 5)
 CLOCK_DOUBT_SECONDS = 15
@@ -38,7 +37,7 @@ class Probe:
 
     def findings(self) -> Iterator[Finding]:
         cluster, provisioning = self.cluster, self.cluster.provisioning
-        is_slurm = cluster.has_shell and cluster.transport != "local"
+        is_slurm = cluster.supports.direct_use
         # Name, check, whether it applies, and whether the rest would only repeat its failure.
         for name, check, applies, is_vital in (
             ("certificate", self.certificate, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, True),
@@ -208,12 +207,12 @@ class Probe:
     def scheduler(self) -> str:
         kind = self.cluster.transport
         fix = "Start slurmctld, and check this cluster's transport in the site file."
-        if not self.cluster.has_shell:
+        if self.cluster.service:
             fix = f"Check the address, the credentials and the certificate in [clusters.{kind}], and their rights."
         with mended_by(fix, SchedulerError, OSError):
             backend = connections.backend(self.cluster)
             nodes = backend.nodes()
-            if self.cluster.has_shell:
+            if self.cluster.supports.accounts:
                 return f"{len(nodes)} nodes in {len(backend.catalog().partitions)} partitions"
             return f"{kind.title()} answers, with {len(nodes)} nodes and {len(backend.queue())} jobs"
 
@@ -224,7 +223,7 @@ class Probe:
             keys = " and ".join(f'[clusters.gpus."{kind.key}"]' for kind in unknown)
             fix = f'In {keys}, give share, such as "1/4", or name the card in title. Past hours are corrected too.'
             raise Doubt(" ".join(kind.caveat for kind in unknown), fix)
-        if self.cluster.has_shell and self.cluster.transport != "local":
+        if self.cluster.supports.direct_use:
             _require_counted(self.cluster, inventory)
         return ", ".join(f"{kind.key} counts as {kind.share}" for kind in types) or "the cluster has no GPUs"
 
@@ -237,7 +236,7 @@ class Probe:
     def _inventory(self) -> Inventory:
         with mended_by("See whether the scheduler is overloaded, and try again.", SchedulerError, OSError):
             backend = connections.backend(self.cluster)
-            return Inventory(backend.nodes(), backend.catalog() if self.cluster.has_shell else Catalog())
+            return Inventory(backend.nodes(), backend.catalog())
 
     def provisioning(self) -> str:
         config = self.cluster.provisioning

@@ -32,7 +32,7 @@ def users(cluster: Cluster) -> str:
 
 
 def rights(cluster: Cluster) -> str:
-    backend = connections.service(cluster)
+    backend = connections.backend(cluster)
     assert isinstance(backend, KubernetesBackend)
     with mended_by("Check the address, the credentials and the certificate in [clusters.kubernetes].", SchedulerError):
         missing = backend.missing_rights()

@@ -65,7 +65,7 @@ def place_of(request: Request, name: str) -> Place:
     named = [each for each in people.clusters_for(request.user) if name in ("", each.name)]
     if not named:
         raise Http404
-    if (cluster := next((each for each in named if each.has_shell), None)) is None:
+    if (cluster := next((each for each in named if each.supports.login_node), None)) is None:
         raise Refused(_("%s has no login node, and so no files, batch scripts or sessions.") % named[0].label)
     return Place(request.user, cluster)
 

@@ -1,37 +1,60 @@
 """Jobs on one Kubernetes cluster, each in the namespace of its user or its course."""
 
-import copy
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from typing import Self
 
-from schedulers import capacity
+from schedulers import capacity, documents
+from schedulers.capabilities import KUBERNETES
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.https import Endpoint, Json
 from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources, rights
 from schedulers.kubernetes.api import Api, Exists, QuotaFull
-from schedulers.kubernetes.namespaces import Quota, Tenant
-from schedulers.kubernetes.records import Event, Record
-from schedulers.shared_login import SharedLogin, ended_within, is_number, is_recent, number_for, require_owner
-from schedulers.types import JobSpec, JobStatus, Node
+from schedulers.kubernetes.namespaces import Tenant
+from schedulers.kubernetes.records import Record
+from schedulers.kubernetes.request import parse
+from schedulers.shared_login import (
+    MOST_CPUS,
+    PARTITION,
+    SharedLogin,
+    ended_within,
+    is_number,
+    is_recent,
+    may_be_overdue,
+    number_for,
+    require_owner,
+)
+from schedulers.types import Event, JobRequest, JobSpec, JobStatus, Node, Purpose, Quota
 
 
 def _jobs_in(namespace: str) -> str:
     return f"/apis/batch/v1/namespaces/{namespace}/jobs"
 
 
+def _tenant(spec: JobSpec, account: str, user: str) -> Tenant:
+    if spec.is_trusted:
+        return Tenant("trusted")
+    return Tenant("course", account) if account else Tenant("user", user)
+
+
 class KubernetesBackend(SharedLogin):
-    """`prefix` starts the name of each namespace, and tells two portals on one cluster apart."""
+    """`prefix` starts the name of each namespace, and tells two portals on one cluster apart.
+
+    `reachable` are the private networks that jobs may call.
+    """
+
+    supports = KUBERNETES
 
     def __init__(
         self,
         endpoint: Endpoint,
         *,
         prefix: str = "portal",
+        reachable: Collection[str] = (),
         max_minutes: int | None = None,
         autoscaling: bool = False,
         is_admin: Callable[[str], bool] | None = None,
@@ -39,26 +62,43 @@ class KubernetesBackend(SharedLogin):
         super().__init__(max_minutes, autoscaling, is_admin)
         self._api = Api(endpoint)
         self._prefix = namespaces.check_prefix(prefix)
-        self._trusted = False
+        self._reachable = reachable
         self._products: dict[str, str] = {}
 
-    def trusted(self) -> Self:
-        """The same cluster, where an admin's job may add capabilities and goes to the namespace kept for that."""
-        other = copy.copy(self)
-        other._trusted = True
-        return other
+    @staticmethod
+    def describe(script: str, *, is_admin: bool) -> JobRequest:
+        script, is_trusted = documents.normalise(script), False
+        try:
+            request = parse(script)
+        except Refused:
+            if not is_admin:
+                raise
+            request, is_trusted = parse(script, trusted=True), True
+        is_benchmark = is_admin and request.gpus and "dcgmproftester" in script
+        return JobRequest(
+            script=script,
+            name="".join(filter(str.isprintable, request.name)),
+            account=request.account,
+            partition=PARTITION,
+            gpus={request.gpu_type: request.gpus} if request.gpus else {},
+            cpus=min(math.ceil(request.cpus), MOST_CPUS) or None,
+            memory_mib=request.memory_mib,
+            seconds=request.time_limit_seconds,
+            code_digest=request.code,
+            purpose=Purpose.BENCHMARK if is_benchmark else Purpose.NONE,
+            is_trusted=is_trusted,
+        )
 
-    def ensure_namespace(
-        self, tenant: Tenant, quota: Quota, *, members: Collection[str] = (), reachable: Collection[str] = ()
-    ) -> str:
-        """Make it or bring it up to date, and return its name.
+    def apply_quota(self, spec: JobSpec, *, as_user: str) -> None:
+        if spec.quota:
+            self.ensure_namespace(_tenant(spec, spec.account, as_user), spec.quota)
 
-        `members` may submit to a course's namespace. `reachable` are the private networks that its jobs may call.
-        """
-        members = [tenant.name] if tenant.kind == "user" else members
+    def ensure_namespace(self, tenant: Tenant, quota: Quota) -> str:
+        """Make it or bring it up to date, and return its name."""
+        members = [tenant.name] if tenant.kind == "user" else quota.members
         offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
         profiles = set(filter(resources.is_slice, offered))
-        return namespaces.ensure(self._api, self._prefix, tenant, quota, members, profiles, reachable)
+        return namespaces.ensure(self._api, self._prefix, tenant, quota, members, profiles, self._reachable)
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         self._checked(spec, as_user, "dry run")
@@ -88,15 +128,18 @@ class KubernetesBackend(SharedLogin):
         return self._statuses([record]) if record and record.note(manifest.MARKER) == marker else []
 
     def queue(self) -> list[JobStatus]:
-        """Return the portal's own jobs. Other pods show only in what the nodes have in use.
+        """Return the portal's own jobs. Other pods show only in what the nodes have in use."""
+        return [status for status in self._statuses(self._records()) if is_recent(status.ended_at)]
 
-        This also stops a job whose pods together have run past its time limit, which Kubernetes gives each anew.
-        """
-        found = self._records()
-        for record in (each for each in found if each.is_overdue):
+    def advance(self, queue: Sequence[JobStatus]) -> bool:
+        """Stop each job whose pods together have run past its time limit, which Kubernetes gives each of them anew."""
+        has_stopped = False
+        for status in filter(may_be_overdue, queue):
             with suppress(SchedulerError):  # The next poll tries again.
-                self._end(record, manifest.OUT_OF_TIME)
-        return [each for each in self._statuses(found) if is_recent(each.ended_at)]
+                if (record := self._record(status.job_id)) and record.is_overdue:
+                    self._end(record, manifest.OUT_OF_TIME)
+                    has_stopped = True
+        return has_stopped
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         wanted = set(job_ids)
@@ -120,7 +163,7 @@ class KubernetesBackend(SharedLogin):
         return rights.missing(self._api)
 
     def events(self, job_id: str, *, as_user: str) -> list[Event]:
-        """Oldest first. Kubernetes keeps them for an hour."""
+        """Kubernetes keeps them for an hour."""
         if (record := self._record(job_id, as_user, "read its events")) is None:
             return []
         path = f"/api/v1/namespaces/{record.job['metadata']['namespace']}/events"
@@ -132,7 +175,7 @@ class KubernetesBackend(SharedLogin):
         return sorted(found, key=lambda each: int(each.at.timestamp()) if each.at else 0)
 
     def delete(self, job_id: str, *, as_user: str) -> None:
-        """Removes an ended job and its log from the cluster, which otherwise keeps them for a week."""
+        """The cluster otherwise keeps the job and its log for a week."""
         if record := self._record(job_id, as_user, "delete it"):
             if not record.ending:
                 raise Refused("The job has not ended. Cancel it first.")
@@ -164,12 +207,11 @@ class KubernetesBackend(SharedLogin):
 
     def _checked(self, spec: JobSpec, user: str, marker: str) -> tuple[str, Json]:
         """The Job's namespace and the Job itself, once the portal and the API server have both passed it."""
-        if self._trusted and not self._is_admin(user):
+        if spec.is_trusted and not self._is_admin(user):
             raise Refused("Only an admin can send a trusted job.", field="script")
-        workload = manifest.read(spec.script, trusted=self._trusted)
+        workload = manifest.read(spec.script, trusted=spec.is_trusted)
         workload = replace(workload, account=workload.account or spec.account)
-        tenant = Tenant("course", workload.account) if workload.account else Tenant("user", user)
-        tenant = Tenant("trusted") if self._trusted else tenant
+        tenant = _tenant(spec, workload.account, user)
         namespace = tenant.namespace(self._prefix)
         for other in (each for each in workload.namespaces if each != namespace):
             message = f"The namespace {other[:100]} is not allowed: this job runs in {namespace}. Remove that line."
@@ -179,6 +221,7 @@ class KubernetesBackend(SharedLogin):
         pod = job["spec"]["template"]["spec"]
         if not self._autoscaling:
             self._require_a_node(pod)
+        self.apply_quota(spec, as_user=user)
         namespaces.admit(self._api, namespace, tenant, user, resources.of_pod(pod, "limits"))
         try:
             self._api.create(_jobs_in(namespace), job, dry_run=True)

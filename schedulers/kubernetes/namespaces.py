@@ -5,7 +5,7 @@ import json
 import re
 import time
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
@@ -13,6 +13,7 @@ from schedulers.https import Json
 from schedulers.kubernetes import resources
 from schedulers.kubernetes.api import Api
 from schedulers.kubernetes.manifest import PORTAL, slug
+from schedulers.types import Quota
 
 MEMBERS = "gpu-portal/members"
 QUOTA = "gpu-portal"
@@ -22,17 +23,6 @@ _PRIVATE = {
     "0.0.0.0/0": ["10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16"],
     "::/0": ["fc00::/7", "fe80::/10"],
 }
-
-
-@dataclass(frozen=True)
-class Quota:
-    """The most that a namespace's jobs hold at once. None is no limit."""
-
-    gpus: int | None = None  # Whole cards, and also slices of each MIG profile that `slices` does not name.
-    slices: dict[str, int] = field(default_factory=dict)
-    cpus: int | None = None
-    memory_mib: int | None = None
-    jobs: int | None = None
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,7 @@ from datetime import UTC, datetime
 from schedulers.https import Json
 from schedulers.kubernetes import manifest, resources, wording
 from schedulers.shared_login import PARTITION
-from schedulers.types import JobStatus, State
-
-
-@dataclass(frozen=True)
-class Event:
-    at: datetime | None
-    is_warning: bool
-    words: str
-    reason: str  # This and `detail` are Kubernetes' own.
-    detail: str
+from schedulers.types import Event, JobStatus, State
 
 
 @dataclass(frozen=True)

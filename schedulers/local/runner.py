@@ -1,7 +1,7 @@
 """Runs jobs on this machine, first come, first served.
 
 All state is in files under one lock, so any number of processes can share it. Waiting jobs start whenever someone
-submits or looks at the queue.
+submits or calls `advance`.
 """
 
 import fcntl
@@ -19,11 +19,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from schedulers.capabilities import LOCAL
 from schedulers.errors import Refused
 from schedulers.local import shape, supervisor
 from schedulers.local.shape import CPUS, GPU_TYPE, MAX_ARRAY_SIZE, MEMORY_MIB, NODES, PARTITION, SLICES
 from schedulers.local.shell import LocalShell
 from schedulers.slurm import filenames, prepare, records, refusals, script
+from schedulers.slurm.batch import BatchBackend
 from schedulers.slurm.values import array_tasks
 from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, State, Usage
 
@@ -44,7 +46,10 @@ class _Job:
 _JOBS = TypeAdapter(list[_Job])
 
 
-class LocalRunner:
+class LocalRunner(BatchBackend):
+    supports = LOCAL
+    shell: LocalShell
+
     def __init__(self, root: Path) -> None:
         self._root = root
         self.shell = LocalShell(root)
@@ -64,7 +69,7 @@ class LocalRunner:
                 self._folder(record_id).mkdir(parents=True, exist_ok=True)
                 (self._folder(record_id) / "script").write_text(spec.script)
                 jobs.append(replace(job, status=replace(job.status, job_id=job_id, record_id=record_id, task=task)))
-        self.queue()  # Started only once it is on record, so that a crash here cannot run it twice.
+        self.advance()  # Started only once it is on record, so that a crash here cannot run it twice.
         return job_id
 
     def next_id(self) -> int:
@@ -89,14 +94,8 @@ class LocalRunner:
             is_first = not job.after and all(each.status.state is not State.QUEUED for each in jobs)
             return timedelta() if is_first and _free_node(job, self._nodes(jobs)) else None
 
-    def live_usage(self, record_id: str, *, as_user: str) -> Usage:
-        return Usage(record_id)
-
     def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
         return [each for each in self.queue() if each.job_id == job_id]
-
-    def look_at_node(self, name: str, *, as_user: str) -> Node | None:
-        return next((each for each in self.nodes() if each.name == name), None)
 
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
         with self._jobs() as jobs:
@@ -106,6 +105,7 @@ class LocalRunner:
             for job in jobs:
                 if target in (job.status.job_id, f"{job.status.job_id}_{job.status.task}"):
                     self._change(job, action, minutes)
+        self.advance()
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
         with self._jobs() as jobs:
@@ -127,15 +127,20 @@ class LocalRunner:
                 if job.status.state is State.QUEUED or not if_waiting:
                     self._change(job, Action.CANCEL)
 
-    def queue(self) -> list[JobStatus]:
+    def advance(self, queue: Sequence[JobStatus] = ()) -> bool:
+        """Start the jobs whose turn has come, and note why each of the others waits."""
         with self._jobs() as jobs:
-            reason = ""
-            for job in (job for job in jobs if job.status.state is State.QUEUED):
+            reason, waiting = "", [job for job in jobs if job.status.state is State.QUEUED]
+            for job in waiting:
                 if held := _held_back(job, jobs):
                     job.status = replace(job.status, reason=held)
                 elif reason or not self._start(job, jobs):
                     reason = "Priority" if reason else "Resources"
                     job.status = replace(job.status, reason=reason)
+            return any(job.status.state is not State.QUEUED for job in waiting)
+
+    def queue(self) -> list[JobStatus]:
+        with self._jobs() as jobs:
             return [
                 job.status for job in jobs if not job.status.ended_at or records.queue_remembers(job.status.ended_at)
             ]

@@ -1,18 +1,30 @@
 """Jobs on one Ray cluster. The portal keeps its users apart, but their code runs side by side as one Unix user."""
 
 import logging
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from schedulers import capacity
+from schedulers import capacity, documents
+from schedulers.capabilities import RAY
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError
 from schedulers.https import Endpoint, Json
-from schedulers.ray import records, submission
+from schedulers.ray import code, records, submission
 from schedulers.ray.dashboard import Dashboard
 from schedulers.ray.request import RayRequest, parse
-from schedulers.shared_login import SharedLogin, ended_within, is_number, is_recent, number_for, require_owner
-from schedulers.types import JobSpec, JobStatus, Node, State
+from schedulers.shared_login import (
+    MOST_CPUS,
+    PARTITION,
+    SharedLogin,
+    ended_within,
+    is_number,
+    is_recent,
+    may_be_overdue,
+    number_for,
+    require_owner,
+)
+from schedulers.types import JobRequest, JobSpec, JobStatus, Node, State
 
 logger = logging.getLogger(__name__)
 
@@ -20,6 +32,8 @@ _MOST_REMEMBERED = 50_000
 
 
 class RayBackend(SharedLogin):
+    supports = RAY
+
     def __init__(
         self,
         endpoint: Endpoint,
@@ -32,6 +46,24 @@ class RayBackend(SharedLogin):
         self._ray = Dashboard(endpoint)
         self._starts: dict[tuple[str, int], tuple[datetime | None, Node | None]] = {}
         self._withdrawn_at: dict[tuple[str, int], datetime] = {}
+
+    @staticmethod
+    def describe(script: str, *, is_admin: bool) -> JobRequest:
+        script = documents.normalise(script)
+        request = parse(script)
+        cards = math.ceil(request.gpus)
+        return JobRequest(
+            script=script,
+            name="".join(filter(str.isprintable, request.name or "ray")),
+            account=request.account,
+            partition=PARTITION,
+            gpus={request.gpu_type: cards} if cards else {},
+            gpu_fraction=request.gpus / cards if cards else 1,
+            cpus=min(math.ceil(request.cpus), MOST_CPUS) or None,
+            memory_mib=request.memory_mib,
+            seconds=request.time_limit_seconds,
+            code_digest=code.digest_in(request.working_dir),
+        )
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         self._checked(spec)
@@ -60,18 +92,21 @@ class RayBackend(SharedLogin):
         return self._statuses([job]) if job and records.facts(job).marker == marker else []
 
     def queue(self) -> list[JobStatus]:
-        """This also stops a job that has outlived its time limit or its cancelling, should its launcher not have."""
-        jobs = [job for job in self._ray.jobs() if is_recent(records.moment(job.get("end_time")))]
-        statuses = self._statuses(jobs)
-        for job, status in zip(jobs, statuses, strict=True):
-            seconds, since = records.facts(job).seconds, status.started_at
-            is_overdue = seconds and since and _seconds_from(since) >= seconds
-            if job["status"] == "RUNNING" and (is_overdue or status.state is State.CANCELLED):
-                try:
+        return self._statuses([job for job in self._ray.jobs() if is_recent(records.moment(job.get("end_time")))])
+
+    def advance(self, queue: Sequence[JobStatus]) -> bool:
+        """Stop each job that has outlived its time limit or its cancelling, should its launcher not have."""
+        has_stopped = False
+        for status in queue:
+            was_withdrawn = status.state is State.CANCELLED and not status.started_at
+            try:
+                job = self._job(status.job_id) if was_withdrawn or may_be_overdue(status) else None
+                if job and job["status"] == "RUNNING" and (was_withdrawn or _is_overdue(job, status)):
                     self._ray.stop(job["submission_id"])
-                except SchedulerError as error:
-                    logger.warning("Job %s could not be stopped: %s", status.job_id, error)
-        return statuses
+                    has_stopped = True
+            except SchedulerError as error:
+                logger.warning("Job %s could not be stopped: %s", status.job_id, error)
+        return has_stopped
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         wanted = set(job_ids)
@@ -168,8 +203,9 @@ def _may_not_have_begun(job: Json) -> bool:
     return records.facts(job).waits_inside and job["status"] in ("RUNNING", "STOPPED")
 
 
-def _seconds_from(moment: datetime) -> float:
-    return (datetime.now(UTC) - moment).total_seconds()
+def _is_overdue(job: Json, status: JobStatus) -> bool:
+    seconds, since = records.facts(job).seconds, status.started_at
+    return bool(seconds and since and (datetime.now(UTC) - since).total_seconds() >= seconds)
 
 
 def _withdrawal(job: Json) -> str:

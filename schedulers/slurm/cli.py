@@ -8,9 +8,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
+from schedulers.capabilities import SLURM
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import Result, Shell
 from schedulers.slurm import cli_output, prepare, records, refusals, script, usage
+from schedulers.slurm.batch import BatchBackend
 from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Partition, Usage
 
 # Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
@@ -19,9 +21,11 @@ _TIMED_OUT = 124
 _IDS_PER_CALL = 500
 
 
-class SlurmCli:
+class SlurmCli(BatchBackend):
+    supports = SLURM
+
     def __init__(self, shell: Shell, *, poll_user: str) -> None:
-        self._shell = shell
+        self.shell = shell
         self._poll_user = poll_user
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
@@ -161,7 +165,7 @@ class SlurmCli:
         sbatch = f"{in_epoch} SLURM_JOB_NAME=sbatch timeout {SBATCH_SECONDS} sbatch {shlex.join(options)}"
         command = f"""{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}
             printf %s {shlex.quote(spec.script)} | {sbatch} && {then}"""
-        result = self._shell.run(
+        result = self.shell.run(
             command, as_user=user, login=True, timeout=SBATCH_SECONDS + 10, when_ready=spec.before_handover
         )
         prepare.check_folder(result)
@@ -189,7 +193,7 @@ class SlurmCli:
     def _with_names(self, history: list[JobStatus], user: str) -> list[JobStatus]:
         """sacct gives the uid of whoever cancelled a job. The login node knows their name, and Slurm is not asked."""
         uids = sorted({each.cancelled_by for each in history if each.cancelled_by.isdecimal()})[:_IDS_PER_CALL]
-        listed = self._shell.run(shlex.join(["getent", "passwd", *uids]), as_user=user).text if uids else ""
+        listed = self.shell.run(shlex.join(["getent", "passwd", *uids]), as_user=user).text if uids else ""
         names = {uid: name for name, uid in re.findall(r"^([^:\n]+):[^:\n]*:([0-9]+):", listed, re.MULTILINE)}
         return [
             replace(each, cancelled_by=names[each.cancelled_by]) if each.cancelled_by in names else each
@@ -205,7 +209,7 @@ class SlurmCli:
     def _run(self, command: list[str], user: str) -> Result:
         # SLURM_BITSTR_LEN=0 stops squeue from cutting an array's index list short.
         line = f"{prepare.CLEAN_ENVIRONMENT}SLURM_TIME_FORMAT=%s SLURM_BITSTR_LEN=0 {shlex.join(command)}"
-        return self._shell.run(line, as_user=user, login=True)
+        return self.shell.run(line, as_user=user, login=True)
 
 
 def _text(result: Result, program: str) -> str:

@@ -12,6 +12,8 @@ Grid = tuple[tuple[str, tuple[str, ...]], ...]  # Each parameter with its values
 # Being a command, this line also ends the directives: an #SBATCH line in `command` is just a comment.
 PREAMBLE = "export PYTHONUNBUFFERED=1  # show Python's output as it is printed"
 # In a subshell, so that neither `wait` nor the job's exit code ever hears of it. It does nothing where it is missing.
+AGENT = "python3 ~/.gpu-portal/agent.pyz"
+SESSION = f"exec {AGENT} --app="  # A script that runs this is a session.
 SAMPLER = "(python3 ~/.gpu-portal/sampler.py $$ >/dev/null 2>&1 &)  # record GPU, CPU and memory use"
 CONDA_HOOK = 'eval "$(conda shell.bash hook)"'
 FIND_RUNTIME = "runtime=$(command -v apptainer || command -v singularity || echo apptainer)"

@@ -18,12 +18,12 @@ _IDS_PER_CALL = 200
 _DROPPED = "The cluster's REST interface dropped part of the request, so the job was withdrawn. Tell an admin."
 
 
-class SlurmRest:
+class SlurmRest(SlurmCli):
+    """Slurm's commands do what slurmrestd cannot, such as a dry run."""
+
     def __init__(self, client: RestClient, shell: Shell, *, poll_user: str) -> None:
+        super().__init__(shell, poll_user=poll_user)
         self._client = client
-        self._shell = shell
-        self._poll_user = poll_user
-        self._commands = SlurmCli(shell, poll_user=poll_user)
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
         request = script.parse(spec.script)
@@ -59,13 +59,13 @@ class SlurmRest:
         if found or records.queue_remembers(since):
             return found
         if self._is_38(as_user):
-            return self._commands.find_in_history(marker, as_user=as_user, since=since)
+            return self.find_in_history(marker, as_user=as_user, since=since)
         start = str(int((since - records.CLOCK_SKEW).timestamp()))
         return records.search_history(self._history(as_user, users=as_user, start_time=start), marker, since)
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         if if_waiting:  # Only scancel has this condition in every release.
-            self._commands.cancel(job_id, as_user=as_user, if_waiting=True)
+            super().cancel(job_id, as_user=as_user, if_waiting=True)
             return
         reply = self._client.call("DELETE", "slurm", f"job/{job_id}", user=as_user)
         # A failure comes with HTTP 200, inside `status`.
@@ -81,7 +81,7 @@ class SlurmRest:
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         if self._is_38(self._poll_user):
-            return self._commands.history(job_ids)
+            return super().history(job_ids)
         found: list[JobStatus] = []
         for start in range(0, len(job_ids), _IDS_PER_CALL):
             found += self._history(self._poll_user, step=job_ids[start : start + _IDS_PER_CALL]) or []
@@ -89,7 +89,7 @@ class SlurmRest:
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
         if self._is_38(self._poll_user):
-            return self._commands.ended_between(since, until)
+            return super().ended_between(since, until)
         window = {"start_time": f"{since.timestamp():.0f}", "end_time": f"{until.timestamp():.0f}"}
         flags = dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
         jobs = self._accounting("jobs", self._poll_user, state=records.ENDINGS, **window, **flags)
@@ -97,7 +97,7 @@ class SlurmRest:
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         if self._is_38(self._poll_user):
-            return self._commands.usage(record_ids)
+            return super().usage(record_ids)
         jobs = self._accounting("jobs", self._poll_user, step=record_ids) or []
         return usage.total(step for job in jobs for step in rest_output.steps(job))
 
@@ -105,7 +105,7 @@ class SlurmRest:
         """slurmrestd's nodes lack their partitions' state, so both are read, as sinfo does."""
         entries = self._client.get("slurm", "nodes", user=self._poll_user)["nodes"]
         if self._is_38(self._poll_user):
-            entries, partitions = map(rest_38.node, entries), self._commands.partitions()
+            entries, partitions = map(rest_38.node, entries), self.partitions()
         else:
             partitions = [*map(rest_output.partition, self._partitions()["partitions"])]
         nodes = (rest_output.node(entry) for entry in entries if entry.get("name"))
@@ -113,7 +113,7 @@ class SlurmRest:
 
     def catalog(self) -> Catalog:
         if self._is_38(self._poll_user):
-            return self._commands.catalog()
+            return super().catalog()
         reply = self._partitions()
         partitions = [rest_output.partition(entry) for entry in reply["partitions"]]
         associations = self._accounting("associations", self._poll_user, cluster=reply["meta"]["slurm"]["cluster"])
@@ -134,9 +134,9 @@ class SlurmRest:
     def _from_login_node(self, partitions: list[Partition]) -> Catalog:
         """The settings and the default partition, which the REST API leaves out, where the login node has scontrol."""
         try:
-            settings = cli_output.settings_of(self._commands.config())
+            settings = cli_output.settings_of(self.config())
             if not any(each.is_default for each in partitions):
-                default = {each.name for each in self._commands.partitions() if each.is_default}
+                default = {each.name for each in self.partitions() if each.is_default}
                 partitions = [replace(each, is_default=each.name in default) for each in partitions]
         except SchedulerError:
             settings = Catalog()
@@ -148,7 +148,7 @@ class SlurmRest:
             f"{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}printf '%s\\0' \"$(pwd -P)\"; env -0"
         )
         try:
-            result = self._shell.run(command, as_user=user, login=True)
+            result = self.shell.run(command, as_user=user, login=True)
         except OutcomeUnknown as error:  # Nothing has been submitted yet.
             raise Unavailable(str(error)) from error
         prepare.check_folder(result)

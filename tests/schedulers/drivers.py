@@ -6,12 +6,11 @@ from uuid import uuid4
 from clusters import connections
 from clusters.site import loading
 from schedulers.kubernetes import request as kubernetes_request
-from schedulers.kubernetes.namespaces import Quota, Tenant
+from schedulers.kubernetes.namespaces import Tenant
 from schedulers.ray import code
 from schedulers.ray import request as ray_request
-from schedulers.shell import files
 from schedulers.slurm import directives, filenames, script
-from schedulers.types import JobSpec
+from schedulers.types import JobSpec, Quota
 from tests.support import eventually
 
 SLURM_TRANSPORTS = ["ssh", "sudo", "rest", "local"]
@@ -26,7 +25,8 @@ class Driver:
         return self.backend.submit(JobSpec(text, folder, code=code), as_user=user, marker=self.marker)
 
     def status(self, job_id):
-        return next((job for job in self.backend.queue() if job.job_id == job_id), None)
+        self.backend.advance(queue := self.backend.queue())
+        return next((job for job in queue if job.job_id == job_id), None)
 
     def wait(self, job_id, state):
         return eventually(lambda: (job := self.status(job_id)) and job.state is state and job)
@@ -45,7 +45,7 @@ class Slurm(Driver):
     other_nodes = {"gpu-1-vm": {"1g.24gb": 4}}
 
     def __init__(self, config):
-        self.backend = connections.backend(config)
+        self.transport, self.backend = config.transport, connections.backend(config)
         self.shell = connections.shell(config)
 
     def submit(self, body, user="alice", folder=""):
@@ -58,7 +58,7 @@ class Slurm(Driver):
 
     def output(self, status, stream=0):
         path = filenames.expand(filenames.output_patterns(script.parse(self.script))[stream], status)
-        return files.read(self.shell, path, as_user=status.user, offset=0, length=10_000).data.decode()
+        return self.backend.read_log(path, as_user=status.user, offset=0, length=10_000).data.decode()
 
 
 @contextmanager
@@ -71,6 +71,7 @@ def slurm(request):
 
 
 class Ray(Driver):
+    transport = "ray"
     gpu_type, node, node_gpus, other_nodes = "T4", "127.0.0.1", 1, {}
     waits_for = "Ray is installing its packages, or waiting for CPUs, GPUs or memory to come free."
 
@@ -87,6 +88,7 @@ class Ray(Driver):
 
 
 class Kubernetes(Driver):
+    transport = "kubernetes"
     gpu_type, node, node_gpus = "Tesla-T4", "t4-1", 2
     other_nodes, waits_for = {"a100-1": {"1g.5gb": 7}}, "It waits for a node with enough free GPUs."
 

@@ -1,11 +1,13 @@
 """What every back end must do. What is one scheduler's own is tested in that scheduler's folder."""
 
+from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from schedulers.errors import Refused
-from schedulers.types import State
+from clusters.site import Cluster
+from schedulers.errors import Refused, Unsupported
+from schedulers.types import Action, JobSpec, State
 from tests.schedulers import drivers
 from tests.support import eventually
 
@@ -30,6 +32,8 @@ def test_a_job_reports_its_owner_its_name_and_what_it_asked_for(cluster):
     assert job.submitted_at <= job.started_at <= job.ended_at
     assert abs(job.ended_at - datetime.now(UTC)) < timedelta(minutes=1)
     assert "fine" in cluster.output(job).splitlines()
+    request = type(cluster.backend).describe(cluster.script, is_admin=False)
+    assert (request.name, request.gpu_amount, request.minutes) == (name, 1, 5)
 
 
 def test_a_failed_job_is_found_by_its_marker_and_keeps_its_exit_code_in_history(cluster):
@@ -71,3 +75,43 @@ def test_a_refusal_names_the_field(cluster, asked, field):
     with pytest.raises(Refused) as refusal:
         cluster.run(starts=False, **asked)
     assert refusal.value.field == field
+
+
+def test_a_dry_run_passes_what_was_sent_and_queues_nothing(cluster):
+    cluster.wait(cluster.run(0), State.COMPLETED)
+    before = {job.job_id for job in cluster.backend.queue()}
+    cluster.backend.dry_run(JobSpec(cluster.script), as_user="alice")
+    assert {job.job_id for job in cluster.backend.queue()} <= before
+
+
+def test_pages_are_told_the_capabilities_that_the_back_end_declares(cluster):
+    assert Cluster.model_construct(transport=cluster.transport).supports == cluster.backend.supports
+
+
+def test_it_does_what_it_declares_and_refuses_the_rest(cluster):
+    backend, supports = cluster.backend, cluster.backend.supports
+    job_id = cluster.run()
+    running = cluster.wait(job_id, State.RUNNING)
+    assert [job.state for job in backend.look(job_id, as_user="alice")] == [State.RUNNING]
+    assert backend.look_at_node(cluster.node, as_user="alice").name == cluster.node
+    assert backend.live_usage(running.record_id, as_user="alice").record_id == running.record_id
+    assert cluster.script.startswith("#!") == supports.batch_scripts
+    for action in set(Action) - supports.actions:
+        with pytest.raises(Unsupported):
+            backend.operate(action, job_id, as_user="root", reason="")
+    backend.operate(Action.CANCEL, job_id, as_user="alice", reason="")
+    cluster.wait(job_id, State.CANCELLED)
+    if supports.accounting:
+        eventually(lambda: backend.usage([running.record_id]))
+    else:
+        assert backend.usage([running.record_id]) == []
+    for is_declared, call in [
+        (supports.log_files, lambda: backend.read_log("missing", as_user="alice", offset=0, length=1)),
+        (supports.log_files, lambda: backend.log_changed_at("missing", as_user="alice")),
+        (not supports.log_files, lambda: list(backend.new_output(job_id, as_user="alice", place={}))),
+        (supports.pods, lambda: backend.apply_quota(JobSpec(cluster.script), as_user="alice")),
+        (supports.pods, lambda: backend.events(job_id, as_user="alice")),
+        (supports.pods, lambda: backend.delete(job_id, as_user="alice")),
+    ]:
+        with nullcontext() if is_declared else pytest.raises(Unsupported):
+            call()

@@ -2,19 +2,18 @@
 
 import posixpath
 import re
-import shlex
-from pathlib import Path
 
 from django.conf import settings
 from django.utils.translation import gettext as _
 
+from accounts import credentials
 from schedulers.errors import Refused
+from schedulers.shell import archives
 from schedulers.shell.disk import Disk
 from workspace.files.place import Place, absolute, checked_name, find
 
 PROJECT_FOLDERS = ("code", "data", "results")
 ARCHIVE = re.compile(r"(.+?)\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))", re.IGNORECASE)
-MAX_UNPACKED_ENTRIES = 200_000
 SECONDS = 120  # For work on the login node.
 _TIMED_OUT = 124
 _REPOSITORY = re.compile(r"(?:(?:https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:|/)\S+")
@@ -65,12 +64,8 @@ def unpack(place: Place, path: str, name: str) -> str:
         if not disk.stat(path).is_file:
             raise Refused(_("%s is not a file.") % path)
         target = _unused(disk, posixpath.dirname(path), name)
-    program = shlex.quote(Path(__file__).with_name("unpacker.py").read_text())
-    limits = f"{4 * settings.SITE.files.max_upload_bytes} {MAX_UNPACKED_ENTRIES}"
-    command = f'timeout {SECONDS} nice python3 -I -c {program} "$1" "$2" {limits}'
-    result = place.run(command, path, target, timeout=SECONDS + 30)
-    if result.status:
-        raise Refused(_("Nothing was unpacked: %s.") % result.stderr.strip()[-300:])
+    shell, most = credentials.web_shell(place.cluster), settings.SITE.files.max_upload_bytes
+    archives.unpack(shell, path, target, as_user=place.login, max_upload_bytes=most)
     return target
 
 

@@ -17,7 +17,7 @@ def _shipped() -> list[App]:
 
 def offered(cluster: Cluster) -> dict[str, App]:
     """An app of the site's replaces the shipped one of its name."""
-    if not cluster.has_shell:
+    if not cluster.supports.login_node:
         return {}
     site = cluster.interactive
     hidden = {*site.hide, *([JUPYTER] if site.jupyterhub_url else [])}

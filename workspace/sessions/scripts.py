@@ -6,11 +6,9 @@ from dataclasses import replace
 
 from clusters.site import Cluster
 from clusters.site.interactive import App
-from schedulers.slurm.render import Recipe, body, render, shell_path
+from schedulers.slurm.render import SESSION, Recipe, body, render, shell_path
 from workspace.sessions.catalog import JUPYTER
 
-AGENT = "python3 ~/.gpu-portal/agent.pyz"
-START = f"exec {AGENT} --app="
 LOGS = ".gpu-portal/logs"
 MISSING = 127  # As the shell says of a program that it cannot find.
 _OWN_COPY = "~/.gpu-portal/apps/%s"
@@ -36,7 +34,7 @@ with tempfile.TemporaryDirectory(dir="/tmp") as private:
 
 def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:
     """The agent runs on the node itself, and only the app in the container."""
-    words = [START + app.name, *([f"--port={app.port}"] if app.port else [])]
+    words = [SESSION + app.name, *([f"--port={app.port}"] if app.port else [])]
     words += ["--guards-itself"] * app.guards_itself
     words += ["--loopback"] * (cluster.transport == "local")
     words += [JUPYTER if app.name == JUPYTER and app.protocol == "http" else app.protocol]
@@ -52,7 +50,7 @@ def chosen(recipe: Recipe) -> str:
 
 
 def app_in(script: str) -> str:
-    found = re.search(rf"^{re.escape(START)}([a-z0-9-]+) ", script, re.MULTILINE)
+    found = re.search(rf"^{re.escape(SESSION)}([a-z0-9-]+) ", script, re.MULTILINE)
     return found[1] if found else ""
 
 

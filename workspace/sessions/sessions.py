@@ -15,12 +15,14 @@ from accounts.models import User
 from clusters.models import QueueEntry
 from clusters.site import Cluster
 from clusters.site.interactive import App
+from core import live
+from core.live import topics
 from jobs import cancelling, submission
 from jobs.models import Job
 from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
-from schedulers.slurm.render import Recipe, render
+from schedulers.slurm.render import AGENT, Recipe, render
 from schedulers.types import State
 from workspace.sessions import catalog, reaching, scripts
 from workspace.sessions.models import Session
@@ -56,7 +58,10 @@ def script_of(recipe: Recipe, app: App, cluster: Cluster) -> str:
 def adopt(job: Job, app: App, typed: dict[str, Any] | None = None, *, has_agent: bool = False) -> Session:
     fields = {"owner_id": job.owner_id, "cluster": job.cluster, "login": job.login, "typed": typed}
     fields |= {"app": app.name, "title": app.title[:200], "protocol": app.protocol, "has_agent": has_agent}
-    return Session.objects.get_or_create(job=job, defaults=fields)[0]
+    session, is_new = Session.objects.get_or_create(job=job, defaults=fields)
+    if is_new:
+        live.announce(topics.jobs(job.owner_id))
+    return session
 
 
 def is_missing(user: User, cluster: Cluster, app: App, recipe: Recipe) -> bool:
@@ -111,6 +116,8 @@ def open_shell(user: User, cluster: Cluster, inside: str = "") -> Session:
 
 def keep_alive(session: Session) -> None:
     Session.objects.filter(pk=session.pk).update(kept_at=timezone.now(), idle_ends_at=None)
+    if session.idle_ends_at:
+        live.announce(topics.jobs(session.owner_id))
 
 
 def stop(session: Session, why: str = "") -> None:
@@ -135,12 +142,13 @@ def close(session: Session) -> None:
     changes = {"report": None, "is_ready": False, "look_at": None, "idle_ends_at": None, "ended_at": ended_at}
     Session.objects.filter(pk=session.pk).update(**changes)
     session.passes.all().delete()
+    live.announce(topics.jobs(session.owner_id))
 
 
 def _refuse_outsider(user: User, cluster: Cluster) -> None:
     if people.cluster_for(user, cluster.name) is None:
         raise Refused(_("You have no access to this cluster."), field="cluster")
-    if not cluster.has_shell:
+    if not cluster.supports.login_node:
         raise Refused(_("Sessions need a cluster with a login node."), field="cluster")
 
 
@@ -153,7 +161,7 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
     log = f"{scripts.LOGS}/shell.out"
     options = f"--name={name} --loopback --unwatched={UNWATCHED_SECONDS}{'' if session.inside else ' --no-job'}"
     command = f"""{CLEAN_ENVIRONMENT}
-        $(command -v setsid) {scripts.AGENT} {options} terminal {shlex.quote(program)} </dev/null >{log} 2>&1 3<&- &
+        $(command -v setsid) {AGENT} {options} terminal {shlex.quote(program)} </dev/null >{log} 2>&1 3<&- &
         for _ in {{1..200}}; do [[ -f .gpu-portal/sessions/{name}.json ]] && exit; kill -0 $! || break; sleep 0.05; done
         tail -n 3 {log}; exit 1
     """
@@ -163,3 +171,4 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
         raise Refused(_("The shell did not start. %s") % result.text[-500:])
     session.is_ready = True
     session.save(update_fields=["report", "is_ready"])
+    live.announce(topics.jobs(session.owner_id))

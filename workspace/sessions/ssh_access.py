@@ -6,7 +6,8 @@ from urllib.parse import quote
 from accounts import connecting, key_formats
 from clusters import logins
 from clusters.site import PersonalCluster
-from workspace.sessions import reaching, scripts
+from schedulers.slurm.render import AGENT
+from workspace.sessions import reaching
 from workspace.sessions.models import Session
 
 
@@ -28,7 +29,7 @@ def directions(session: Session) -> Directions | None:
     login_block = connecting.directions(session.owner, cluster).config
     jump = cluster.target if isinstance(cluster, PersonalCluster) else cluster.name
     fixed = [*common, f"HostName {target.node}", f"Port {target.report.ssh_port}", f"ProxyJump {jump}"]
-    lasting = [*common, f"ProxyCommand ssh -T {f'ssh://{jump}' if ':' in jump else jump} '{scripts.AGENT} jump'"]
+    lasting = [*common, f"ProxyCommand ssh -T {f'ssh://{jump}' if ':' in jump else jump} '{AGENT} jump'"]
     if cluster.transport == "local":  # ssh's own default user is the one who runs the trial.
         fixed, lasting = [common[0], common[2], "HostName 127.0.0.1", f"Port {target.report.ssh_port}"], []
     folder = session.job.statuses[0].folder if session.job.statuses else logins.known(cluster, session.login).home

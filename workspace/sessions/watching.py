@@ -11,13 +11,15 @@ from accounts import people
 from accounts.notices import notify
 from clusters import connections, polling, snapshots
 from clusters.site import Cluster
-from core import clock
+from core import clock, live
 from core.dispatch import enqueue
+from core.live import topics
 from jobs import amounts
 from jobs.models import Job
 from schedulers.errors import SchedulerError
 from schedulers.shell import Shell
 from schedulers.shell.tunnels import NotListening
+from schedulers.types import Purpose
 from workspace.sessions import catalog, idleness, reaching, scripts, sessions
 from workspace.sessions.models import Session
 
@@ -54,6 +56,8 @@ def look(session_id: str) -> None:
     pause = _pause(session, has_just_failed=bool(trouble and not session.trouble))
     unended = Session.objects.filter(pk=session.pk).exclude(look_at=None)
     unended.update(trouble=trouble, look_at=timezone.now() + pause)
+    if trouble != session.trouble:
+        live.announce(topics.jobs(session.owner_id))
 
 
 def look_soon(session_id: object) -> None:
@@ -164,6 +168,7 @@ def _warn_of_the_limit(session: Session) -> None:
         return
     unwarned = Session.objects.filter(pk=session.pk).exclude(warned_limit=job.time_limit_minutes)
     if unwarned.update(warned_limit=job.time_limit_minutes):
+        live.announce(topics.jobs(session.owner_id))
         subject = _("%(title)s ends in %(left)s") % {"title": session.title, "left": amounts.say_time(job.time_left)}
         notify(session.owner, subject, _("Its time is nearly up. Save your work."), path=session.get_absolute_url())
 
@@ -171,7 +176,7 @@ def _warn_of_the_limit(session: Session) -> None:
 def _adopt_copies() -> None:
     """A session's job that is run again, or sent as an edited copy, is a session too, within the limit."""
     recent = Job.objects.live().filter(created_at__gt=timezone.now() - timedelta(minutes=10))
-    for job in recent.filter(session=None, script__contains=scripts.START):
+    for job in recent.filter(session=None, purpose=Purpose.SESSION):
         cluster = settings.SITE.cluster(job.cluster)
         app = cluster and catalog.offered(cluster).get(scripts.app_in(job.script))
         if cluster and app and catalog.allows_minutes(cluster, job.time_limit_minutes):
@@ -181,10 +186,11 @@ def _adopt_copies() -> None:
 def _hurry_unlinked() -> None:
     """A session under a link that has been undone does not wait for its routine look."""
     watched = Session.objects.filter(look_at__isnull=False, is_ready=True)
-    for session in watched.filter(login=F("owner__unlinked_username")).only("pk"):
+    for session in watched.filter(login=F("owner__unlinked_username")).only("owner"):
         _save(session, is_ready=False, look_at=timezone.now())
 
 
 def _save(session: Session, **changes: object) -> None:
     vars(session).update(changes)
     Session.objects.filter(pk=session.pk).update(**changes)
+    live.announce(topics.jobs(session.owner_id))

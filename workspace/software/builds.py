@@ -90,7 +90,7 @@ def image(name: str, definition: Definition, archive: str, has: Software) -> Rec
 
 def start(user: User, cluster: Cluster, recipe: Recipe, key: str) -> Job:
     """On a node with no GPU where there is one, within the user's limits."""
-    if not cluster.has_shell:
+    if not cluster.supports.login_node:
         raise Refused(_("Software is built on a cluster with a login node."), field="cluster")
     choices = Choices(user, {"cluster": cluster.name, "gpu": NO_GPU}, minutes=120)
     sized = replace(

@@ -24,7 +24,7 @@ def dashboard_link(user: User, cluster: Cluster | None) -> dict[str, Any]:
 def cluster_switch(user: User, current: Cluster | None) -> dict[str, Any]:
     """Clusters of different kinds have different forms."""
     clusters = people.clusters_for(user)
-    is_needed = len(clusters) > 1 and not all(each.has_shell for each in clusters)
+    is_needed = len(clusters) > 1 and not all(cluster.supports.batch_scripts for cluster in clusters)
     return {"clusters": clusters if is_needed else [], "current": current}
 
 

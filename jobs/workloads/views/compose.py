@@ -13,13 +13,14 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts import people
 from accounts.web import Request, limit_rate, needs_cluster
+from clusters import connections
 from clusters.site import Cluster
 from core import once
 from jobs.fields import exactly
 from jobs.models import Job
 from jobs.script_form import warn_of_a_guessed_upload
 from jobs.views.lookup import own_job
-from jobs.workloads import asks, on_slurm, presets, publishing, sharing, uploads
+from jobs.workloads import on_slurm, presets, publishing, sharing, uploads
 from jobs.workloads.forms import DEFAULTS, RunForm, YamlForm
 from jobs.workloads.presets import Preset
 from schedulers.errors import Refused, Unavailable
@@ -50,7 +51,7 @@ def new(request: Request) -> HttpResponse:
     form.is_valid()
     if trouble:
         form.refuse(str(trouble), "upload")
-    if not form.errors and (is_final or ("as_yaml" in request.POST and not cluster.has_shell)):
+    if not form.errors and (is_final or ("as_yaml" in request.POST and not cluster.supports.batch_scripts)):
         try:
             return _send(request, form) if is_final else _as_yaml(request, form)
         except ValidationError as error:
@@ -110,7 +111,7 @@ def publish(request: Request) -> HttpResponse:
 
 def _send(request: Request, form: RunForm) -> HttpResponse:
     key = once.key(request)
-    if form.config.has_shell:
+    if form.config.supports.batch_scripts:
         with publishing.as_bad_input():
             try:
                 return redirect(
@@ -162,7 +163,7 @@ def _editor(
 ) -> HttpResponse:
     """The choice of account starts at the one that the YAML names, if it names one."""
     with suppress(Refused):
-        named = asks.read(request.user, cluster, script).account
+        named = connections.describe(cluster, script, is_admin=request.user.is_admin).account
         account = named if named and named in sharing.served(request.user, cluster) else account
     chosen = request.POST.getlist("clusters") or [cluster.name]
     data: dict[str, Any] = {"clusters": chosen}
@@ -188,7 +189,7 @@ def _page(
 def _cluster(request: Request, earlier: Job | None = None, *, or_slurm: bool = False) -> Cluster | None:
     """With `or_slurm`, a Slurm cluster may be named too. None for someone who has only those, and names none."""
     name = request.POST.get("cluster") or request.GET.get("cluster") or (earlier.cluster if earlier else "")
-    open_ones = [each for each in people.clusters_for(request.user) if not each.has_shell]
+    open_ones = [each for each in people.clusters_for(request.user) if not each.supports.batch_scripts]
     open_ones += sharing.own_ray_clusters(request.user) if name and or_slurm else []
     found = next((each for each in open_ones if name in ("", each.name)), None)
     if name and found is None:
@@ -217,12 +218,12 @@ def _first_data(request: Request, cluster: Cluster, earlier: Job | None) -> dict
     data: dict[str, Any] = dict(DEFAULTS)
     if cluster.kubernetes:
         data |= {"image": cluster.kubernetes.default_image, "memory": "4 GB"}
-    elif cluster.has_shell:
+    elif cluster.supports.batch_scripts:
         data |= {"memory": f"{on_slurm.RAY_MEMORY_MIB // 1024} GB"}
     data |= {name: request.GET[name] for name in ("gpu", "account") if name in request.GET}
     if preset := _preset(request, cluster):
         data |= preset.form
-    return data | ((earlier and not earlier.is_batch and earlier.typed) or {})
+    return data | ((earlier and not earlier.supports.batch_scripts and earlier.typed) or {})
 
 
 def _posted(request: Request) -> dict[str, Any]:

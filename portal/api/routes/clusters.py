@@ -127,7 +127,7 @@ def get_limits(request: Request, name: str) -> dict[str, Any]:
     rights = limits.of(request.user, cluster)
     return {
         "allowances": list(rights.allowances.values()),
-        "partitions": [row for row in partitions.of(rights) if row.limits and cluster.has_shell],
+        "partitions": [row for row in partitions.of(rights) if row.limits and cluster.supports.accounts],
         "updated_at": snapshots.state(cluster).catalog_at,
     }
 
@@ -148,7 +148,7 @@ def _cluster(request: Request, name: str) -> Cluster:
 
 
 def cluster_out(cluster: Cluster) -> ClusterOut:
-    state, kind = snapshots.state(cluster), "slurm" if cluster.has_shell else cluster.transport
+    state, kind = snapshots.state(cluster), cluster.supports.kind.value
     return ClusterOut(
         name=cluster.name, title=cluster.label, kind=kind, updated_at=state.queue_at, stale=state.is_stale
     )

@@ -137,7 +137,7 @@ def small(monkeypatch):
 
 
 def stored(app, *pieces):
-    fields = {"cluster": "gone", "login": "alice", "state": "failed", "remote_id": "1", "script": "entrypoint: x"}
+    fields = {"cluster": "gone", "login": "alice", "state": "failed", "remote_id": "1", "kind": "ray"}
     job = Job.objects.create(owner=app.user("alice"), request_key=str(Job.objects.count()), **fields)
     copy = LogCopy.objects.create(job=job, place={"taken": 1}, is_complete=True, tried_at=timezone.now())
     for piece in pieces:

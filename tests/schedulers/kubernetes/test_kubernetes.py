@@ -1,5 +1,6 @@
 """Against a real API server, scheduler and controller manager. The tests play the kubelet."""
 
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from ipaddress import ip_address, ip_network
@@ -9,8 +10,8 @@ import pytest
 
 from schedulers.errors import Refused, Unavailable
 from schedulers.kubernetes import api, policy, wording
-from schedulers.kubernetes.namespaces import Quota, Tenant
-from schedulers.types import Action, JobSpec, State
+from schedulers.kubernetes.namespaces import Tenant
+from schedulers.types import Action, JobSpec, Quota, State
 from tests.schedulers import drivers
 from tests.support import eventually
 
@@ -31,13 +32,12 @@ def says(cluster, job_id, words):
 def test_an_admins_dcgmproftester_is_bound_to_a_gpu_node_and_a_students_copy_is_refused(cluster):
     with pytest.raises(Refused, match="SYS_ADMIN"):
         cluster.send(DCGM)
-    trusted = cluster.backend.trusted()
-    trusted.ensure_namespace(Tenant("trusted"), Quota(gpus=1))
+    trusted = JobSpec(DCGM, is_trusted=True, quota=Quota(gpus=1))
     with pytest.raises(Refused, match="Only an admin"):
-        trusted.submit(JobSpec(DCGM), as_user="alice", marker="m")
+        cluster.backend.submit(trusted, as_user="alice", marker="m")
     with pytest.raises(Refused, match="SYS_ADMIN"):
         cluster.send(DCGM, "root")
-    job_id = trusted.submit(JobSpec(DCGM), as_user="root", marker="m")
+    job_id = cluster.backend.submit(trusted, as_user="root", marker="m")
     pod = cluster.kubelet.pod(job_id)
     assert (pod["metadata"]["namespace"], pod["spec"]["nodeName"]) == ("portal-trusted", "t4-1")
     assert pod["spec"]["containers"][0]["securityContext"] == {"capabilities": {"add": ["SYS_ADMIN"]}}
@@ -89,9 +89,9 @@ def test_a_dry_run_leaves_nothing_and_a_marker_makes_one_job(cluster, monkeypatc
 
 def test_a_courses_quota_binds_its_members_together(cluster, kubernetes):
     course, quota = Tenant("course", "CS 480/680"), Quota(gpus=1, slices={"1g.5gb": 3}, cpus=4, memory_mib=8192)
-    name = cluster.backend.ensure_namespace(course, quota, members=["alice", "bob"])
+    name = cluster.backend.ensure_namespace(course, replace(quota, members=["alice", "bob"]))
     before = kubernetes.get(f"/api/v1/namespaces/{name}")
-    assert cluster.backend.ensure_namespace(course, quota, members=["bob", "alice"]) == name
+    assert cluster.backend.ensure_namespace(course, replace(quota, members=["bob", "alice"])) == name
     assert kubernetes.get(f"/api/v1/namespaces/{name}") == before
     for user, asked, field in [
         ("carol", {}, "account"),
@@ -109,7 +109,7 @@ def test_a_courses_quota_binds_its_members_together(cluster, kubernetes):
     assert (first.account, first.nodes, first.gpus) == (course.name, "a100-1", {"1g.5gb": 2})
     second = cluster.submit("bob", **slices)
     assert says(cluster, second, wording.QUOTA_FULL).state is State.QUEUED
-    cluster.backend.ensure_namespace(course, Quota(), members=["bob"])
+    cluster.backend.ensure_namespace(course, Quota(members=["bob"]))
     assert cluster.kubelet.pod(second)["spec"]["nodeName"] == "a100-1"
     with pytest.raises(Refused, match="no place"):
         cluster.submit("alice", account=course.name)
@@ -124,7 +124,7 @@ def test_a_pod_gets_shared_memory_as_large_as_its_memory_unless_it_brings_its_ow
 
 
 def test_a_namespace_lets_nothing_in_and_only_public_and_named_networks_out(cluster, kubernetes):
-    name = cluster.backend.ensure_namespace(Tenant("user", "dana"), Quota(), reachable=["10.20.0.0/24"])
+    name = kubernetes.backend(reachable=["10.20.0.0/24"]).ensure_namespace(Tenant("user", "dana"), Quota())
     [rules] = [each["spec"] for each in kubernetes.get(f"{NETWORKING}/namespaces/{name}/networkpolicies")["items"]]
     assert (rules["podSelector"], rules["policyTypes"]) == ({}, ["Ingress", "Egress"])
     assert "ingress" not in rules

@@ -103,7 +103,7 @@ def disk_use(request: Request) -> HttpResponse:
 @require_GET
 def written(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    if job.config is None or not job.is_batch or not job.started_at:
+    if job.config is None or not job.supports.login_node or not job.started_at:
         return HttpResponse()
     context: dict[str, Any] = {"place": Place(request.user, job.config)}
     try:
