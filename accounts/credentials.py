@@ -1,14 +1,11 @@
 """How the web process acts as a user without holding the cluster's keys."""
 
-import json
-
 from django.conf import settings
 
 from accounts import people
 from clusters import connections
-from clusters.errands import by_a_worker
 from clusters.site import Cluster
-from schedulers.backend import Adviser
+from core.worker_calls import WorkerCall
 from schedulers.errors import Unavailable
 from schedulers.local.runner import LocalRunner
 from schedulers.shell import Result, Shell
@@ -23,7 +20,7 @@ def web_shell(cluster: Cluster) -> Shell:
     return connections.shell(cluster, _ask_a_worker) if settings.BROKER_URL else connections.shell(cluster)
 
 
-def web_adviser(cluster: Cluster) -> Adviser:
+def web_adviser(cluster: Cluster) -> SlurmCli | LocalRunner:
     """Slurm's own commands, whatever the transport: slurmrestd has no dry run and no sstat."""
     if cluster.transport == "local":
         return LocalRunner(settings.DATA_DIR / cluster.name)
@@ -39,11 +36,11 @@ def run_once(cluster: Cluster, command: str, *, as_user: str, login: bool = Fals
     """On the worker's connection, which spares the login node a second sign-in for someone who is about to submit."""
     if not settings.BROKER_URL:
         return run_here(cluster, command, as_user=as_user, login=login)
-    return _run_there(cluster.name, as_user, json.dumps(command), login)  # PostgreSQL's JSON cannot hold every text.
+    return run_there(cluster.name, as_user, command, login)
 
 
 def _run(cluster_name: str, username: str, command: str, login: bool) -> Result:
-    return run_here(_open_to(username, cluster_name), json.loads(command), as_user=username, login=login)
+    return run_here(_open_to(username, cluster_name), command, as_user=username, login=login)
 
 
 def _certify(cluster_name: str, username: str, public_key: str) -> str:
@@ -52,12 +49,12 @@ def _certify(cluster_name: str, username: str, public_key: str) -> str:
     return connections.sign(cluster, username, public_key)
 
 
-_run_there = by_a_worker(_run, wait_seconds=LOGIN_SECONDS + RUN_SECONDS + 2)
-_certify_there = by_a_worker(_certify, wait_seconds=LOGIN_SECONDS + 5)
+run_there = WorkerCall(_run, wait_seconds=LOGIN_SECONDS + RUN_SECONDS + 2)
+certify_there = WorkerCall(_certify, wait_seconds=LOGIN_SECONDS + 5)
 
 
 def _ask_a_worker(cluster: Cluster, username: str, public_key: str) -> str:
-    return _certify_there(cluster.name, username, public_key)
+    return certify_there(cluster.name, username, public_key)
 
 
 def _open_to(username: str, cluster_name: str) -> Cluster:

@@ -135,15 +135,3 @@ class Login(models.Model):
 
     def __str__(self) -> str:
         return f"{self.username}@{self.cluster}"
-
-
-class Errand(models.Model):
-    """A call that the web process asks a worker to make, because only workers hold a cluster's credentials."""
-
-    name = models.CharField(max_length=64)
-    arguments = models.JSONField()
-    outcome = models.TextField(blank=True, help_text="As JSON. Empty until the worker has answered.")
-    created_at = models.DateTimeField(default=timezone.now)
-
-    def __str__(self) -> str:
-        return self.name

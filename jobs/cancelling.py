@@ -11,7 +11,8 @@ from clusters.models import PastRun
 from core import live
 from core.dispatch import enqueue
 from core.live import topics
-from jobs.models import Job, JobEvent, JobQuerySet
+from jobs.events import record_event
+from jobs.models import Job, JobQuerySet
 from jobs.transitions import move
 from schedulers.errors import SchedulerError
 from schedulers.slurm.records import CLOCK_SKEW
@@ -34,14 +35,14 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
         if not Job.objects.filter(is_new, pk=job.pk).update(**asked):
             continue
         if not job.cancel_asked_at:
-            JobEvent.objects.create(job=job, kind="cancel_asked")
+            record_event(job, "cancel_asked")
         vars(job).update(asked)
         live.announce(topics.jobs(job.owner_id))
         if job.state == State.NEW and move(job, State.CANCELLED, note=""):
             continue
         if job.remote_id:
             Job.objects.filter(pk=job.pk).update(retry_at=now + REPEAT_AFTER)
-            enqueue("cancel_job", job.pk)
+            enqueue("cancel_job", job.pk, lane=(job.cluster, job.login))
     return len(unfinished)
 
 

@@ -9,8 +9,8 @@ from django.utils.translation import gettext as _
 from accounts import credentials, people
 from accounts.models import User
 from clusters import connections
-from clusters.errands import by_a_worker
 from clusters.site import Cluster
+from core.worker_calls import WorkerCall
 from jobs.models import Job
 from jobs.workloads import admission, log_copying
 from schedulers.backend import Backend
@@ -29,27 +29,27 @@ def web_backend(cluster: Cluster) -> Backend:
 def look(cluster: Cluster, job_id: str, *, as_user: str) -> list[JobStatus]:
     if cluster.supports.login_node:
         return web_backend(cluster).look(job_id, as_user=as_user)
-    return _look(cluster.name, as_user, job_id)
+    return look_there(cluster.name, as_user, job_id)
 
 
 def operate(cluster: Cluster, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
     if cluster.supports.login_node:
         web_backend(cluster).operate(action, target, as_user=as_user, reason=reason, minutes=minutes)
     else:
-        _operate(cluster.name, as_user, action.value, target, reason, minutes)
+        operate_there(cluster.name, as_user, action.value, target, reason, minutes)
 
 
-@by_a_worker
-def _look(cluster_name: str, login: str, job_id: str) -> list[JobStatus]:
+@WorkerCall
+def look_there(cluster_name: str, login: str, job_id: str) -> list[JobStatus]:
     return _backend(cluster_name).look(job_id, as_user=login)
 
 
-@by_a_worker
-def _operate(cluster_name: str, login: str, action: str, target: str, reason: str, minutes: int) -> None:
+@WorkerCall
+def operate_there(cluster_name: str, login: str, action: str, target: str, reason: str, minutes: int) -> None:
     _backend(cluster_name).operate(Action(action), target, as_user=login, reason=reason, minutes=minutes)
 
 
-@by_a_worker
+@WorkerCall
 def dry_run(cluster_name: str, user_id: int, script: str, account: str | None) -> None:
     """Raise Refused where sending this YAML would."""
     user, cluster = User.objects.get(pk=user_id), _cluster(cluster_name)
@@ -57,19 +57,19 @@ def dry_run(cluster_name: str, user_id: int, script: str, account: str | None) -
     connections.backend(cluster).dry_run(spec, as_user=people.login_name(user, cluster))
 
 
-@by_a_worker
+@WorkerCall
 def events(cluster_name: str, login: str, remote_id: str) -> list[Event]:
     return _backend(cluster_name).events(remote_id, as_user=login)
 
 
-@by_a_worker
+@WorkerCall
 def delete(cluster_name: str, login: str, job_id: str) -> None:
     """Copy the job's log to its end, and then remove the job from the cluster."""
     log_copying.catch_up(job := Job.objects.get(pk=job_id))
     _backend(cluster_name).delete(job.remote_id, as_user=login)
 
 
-@by_a_worker
+@WorkerCall
 def refresh_log(_cluster_name: str, _login: str, job_id: str) -> None:
     log_copying.catch_up_for_page(Job.objects.for_lists().get(pk=job_id))
 

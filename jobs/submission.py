@@ -20,7 +20,8 @@ from core.live import topics
 from core.waiting import release_db_connection
 from jobs import granted
 from jobs.checks.review import Proposal, review
-from jobs.models import Job, JobEvent
+from jobs.events import record_event
+from jobs.models import Job
 from jobs.transitions import move
 from jobs.workloads import admission, sharing
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
@@ -99,8 +100,8 @@ def request_job(
                 granted.refuse_beyond_grant(job, cluster)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
-            JobEvent.objects.create(job=job, kind="created", at=job.created_at)
-            enqueue("submit_job", job.pk)
+            record_event(job, "created", at=job.created_at)
+            enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
             live.announce(topics.jobs(user.pk))
     return job
 

@@ -28,14 +28,14 @@ def sweep() -> None:
         ("cancel_job", _UNCANCELLED, cancelling.REPEAT_AFTER),
     ):
         due = reachable.filter(wanted, clock.due("retry_at", pause))
-        for job_id in list(due.order_by("created_at").values_list("pk", flat=True)[:500]):
+        for job_id, *lane in list(due.order_by("created_at").values_list("pk", "cluster", "login")[:500]):
             if due.filter(pk=job_id).update(retry_at=now + pause):
-                enqueue(task, job_id)
+                enqueue(task, job_id, lane=lane)
     is_stale = Q(examine_at__lte=now - examining.RETRY_AFTER) | Q(examine_at__gt=now + examining.RETRY_AFTER)
     unexamined = Job.objects.filter(is_stale)
-    for job_id in list(unexamined.values_list("pk", flat=True)[:500]):
+    for job_id, *lane in list(unexamined.values_list("pk", "cluster", "login")[:500]):
         if unexamined.filter(pk=job_id).update(examine_at=now):
-            enqueue("examine_job", job_id)
+            enqueue("examine_job", job_id, lane=lane)
 
 
 def _cancel_unlinked() -> None:

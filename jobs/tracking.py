@@ -105,7 +105,7 @@ def apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
 def send_again(job: Job) -> None:
     """For a job that is known not to have arrived."""
     if move(job, State.NEW, note="", reason="", missing_since=None, ended_at=None, retry_at=timezone.now()):
-        enqueue("submit_job", job.pk)
+        enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
 
 
 def give_up(job: Job, note: str, found: list[JobStatus] | None = None) -> None:
@@ -175,4 +175,4 @@ def _cancel_duplicates(job: Job, records: list[JobStatus], kept: str) -> None:
     """The last defence, for a submission that reached the scheduler only after the job had been sent again."""
     for remote_id in {each.job_id for each in records if job.marker in each.comment and not each.state.is_final}:
         if remote_id != kept:
-            enqueue("cancel_duplicate", job.pk, remote_id)
+            enqueue("cancel_duplicate", job.pk, remote_id, lane=(job.cluster, job.login))

@@ -12,7 +12,8 @@ from core import live, once
 from core.dispatch import enqueue
 from core.live import topics
 from jobs import wording
-from jobs.models import Job, JobEvent
+from jobs.events import record_event
+from jobs.models import Job
 from schedulers.types import State
 
 
@@ -53,7 +54,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         once.allow_again(job.get_absolute_url(), if_arrived=True)
         _record(job, _ending(job), job.ended_at)
         if is_examined:
-            enqueue("examine_job", job.pk)
+            enqueue("examine_job", job.pk, lane=(job.cluster, job.login))
         else:
             announce_end(job)
     return True
@@ -90,7 +91,7 @@ def _mail_triggers(state: State) -> set[str]:
 
 
 def _record(job: Job, kind: str, at: datetime | None, *, mail_on: set[str] | None = None) -> None:
-    JobEvent.objects.create(job=job, kind=kind, at=at or timezone.now())
+    record_event(job, kind, at=at or timezone.now())
     _mail(job, kind, mail_on or set())
 
 

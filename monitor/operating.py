@@ -26,7 +26,8 @@ from core import live
 from core.live import topics
 from core.waiting import release_db_connection
 from jobs import amounts, remote_calls, summary, wording
-from jobs.models import Job, JobEvent
+from jobs.events import record_event
+from jobs.models import Job
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unsupported
 from schedulers.types import Action, JobStatus, State
 
@@ -236,7 +237,7 @@ def _record(by: User, target: _Target, action: Action, seen: str, reason: str) -
     if sent:
         is_one_task = job.task.isdecimal()
         words = _("run %(task)s. %(reason)s") % {"task": job.task, "reason": reason} if is_one_task else reason
-        JobEvent.objects.create(job=sent, kind=_EVENTS[action], actor=by, reason=words.strip())
+        record_event(sent, _EVENTS[action], actor=by, reason=words.strip())
         live.announce(topics.jobs(sent.owner_id))
         if action is Action.CANCEL and not is_own:
             note = (

@@ -76,7 +76,6 @@ INSTALLED_APPS = [
     "jobs.workloads",
     "portal.api",
     "operations",
-    "workers",
 ]
 if find_spec("onelogin"):
     INSTALLED_APPS.append("allauth.socialaccount.providers.saml")

@@ -2,20 +2,31 @@
 
 import threading
 import time
+from functools import partial
 
+from core.dispatch import Task
+from workers import tasks
 from workers.lanes import Lanes
-from workers.tasks import SCHEDULE
 
 
-class EmbeddedWorker(Lanes):
+class EmbeddedWorker:
     def __init__(self) -> None:
-        super().__init__(width=4)
+        self.lanes = Lanes(width=4)
+
+    def send(self, task: Task) -> None:
+        self.lanes.add(
+            partial(tasks.TASKS[task.name], *task.arguments),
+            lane=(task.name, task.cluster),
+            person=task.person,
+            key=task.arguments,
+            per_person=tasks.per_person(task.name),
+        )
 
     def start(self) -> None:
-        for name, seconds in SCHEDULE.items():
+        for name, seconds in tasks.SCHEDULE.items():
             threading.Thread(target=self._repeat, args=(name, seconds), daemon=True).start()
 
     def _repeat(self, name: str, seconds: float) -> None:
         while True:
-            self.send(name, ())
+            self.send(Task(name))
             time.sleep(seconds)

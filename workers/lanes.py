@@ -1,4 +1,4 @@
-"""Runs tasks in threads, so that neither a cluster nor a person whose calls hang holds up another.
+"""Decides which waiting task starts next, so that neither a cluster nor a person whose calls hang holds up another.
 
 Each task has a lane for each cluster. In a lane, people take turns, and each may have only a few calls running.
 """
@@ -6,26 +6,25 @@ Each task has a lane for each cluster. In a lane, people take turns, and each ma
 import logging
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 from django.db import connection
 
-from workers import tasks
-
 logger = logging.getLogger(__name__)
-
-Arguments = tuple[str, ...]
 
 # A call that has run this long is waiting for a cluster. It then no longer counts against its lane's width.
 WORKING_SECONDS = 0.25
 MAX_RUNNING = 100  # In one lane, with those that wait.
 
+Work = Callable[[], object]
+
 
 @dataclass
 class _Lane:
-    task: str
-    queued: dict[str, dict[Arguments, None]] = field(default_factory=dict)  # By person, both in the order of turns.
+    per_person: int = 1
+    queued: dict[str, dict[Hashable, Work]] = field(default_factory=dict)  # By person, both in the order of turns.
     running: Counter[str] = field(default_factory=Counter)
     working: set[object] = field(default_factory=set)
 
@@ -35,17 +34,28 @@ class Lanes:
 
     def __init__(self, width: int) -> None:
         self._width = width
-        self._lanes: dict[tuple[str, str], _Lane] = {}
+        self._lanes: defaultdict[Hashable, _Lane] = defaultdict(_Lane)
         self._lock = threading.Lock()
         self._is_closing = False
 
-    def send(self, name: str, arguments: Arguments) -> None:
-        """A call that is already queued is not queued again."""
-        cluster, person = tasks.lane_of(name, arguments)
+    def add(self, work: Work, *, lane: Hashable, person: str, key: Hashable, per_person: int) -> bool:
+        """Return False, and add nothing, if a call with this key is waiting already."""
         with self._lock:
-            lane = self._lanes.setdefault((name, cluster), _Lane(name))
-            lane.queued.setdefault(person, {})[arguments] = None
-            self._start_next(lane)
+            found = self._lanes[lane]
+            found.per_person = per_person
+            if key in found.queued.setdefault(person, {}):
+                return False
+            found.queued[person][key] = work
+            self._start_next(found)
+            return True
+
+    def people_waiting(self) -> dict[Hashable, int]:
+        """Count, for each lane, those who wait for room in it and not for calls of their own."""
+        with self._lock:
+            return {
+                name: sum(lane.running[person] < lane.per_person for person in lane.queued)
+                for name, lane in self._lanes.items()
+            }
 
     def close(self, seconds: float) -> None:
         """Start nothing more, and give what is running that long to end and hand back its leases."""
@@ -54,27 +64,26 @@ class Lanes:
             time.sleep(0.05)
 
     def _start_next(self, lane: _Lane) -> None:
-        most = tasks.AT_ONCE.get(lane.task, 1)
         while not self._is_closing and len(lane.working) < self._width and lane.running.total() < MAX_RUNNING:
-            person = next((each for each in lane.queued if lane.running[each] < most), None)
+            person = next((person for person in lane.queued if lane.running[person] < lane.per_person), None)
             if person is None:
                 return
             calls = lane.queued.pop(person)
-            del calls[arguments := next(iter(calls))]
+            work = calls.pop(next(iter(calls)))
             if calls:
                 lane.queued[person] = calls
             lane.running[person] += 1
             lane.working.add(place := object())
-            threading.Thread(target=self._run, args=(lane, person, arguments, place), daemon=True).start()
+            threading.Thread(target=self._run, args=(lane, person, work, place), daemon=True).start()
 
-    def _run(self, lane: _Lane, person: str, arguments: Arguments, place: object) -> None:
+    def _run(self, lane: _Lane, person: str, work: Work, place: object) -> None:
         timer = threading.Timer(WORKING_SECONDS, self._give_up_place, (lane, place))
         timer.daemon = True
         timer.start()
         try:
-            tasks.TASKS[lane.task](*arguments)
+            work()
         except Exception:
-            logger.exception("Task %s failed", lane.task)
+            logger.exception("A task failed")
         finally:
             timer.cancel()
             with self._lock:

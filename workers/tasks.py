@@ -1,20 +1,21 @@
 """Every task, by name. Each is safe to run twice, late or not at all. Arguments are strings."""
 
 from collections.abc import Callable
-from functools import partial
+from typing import Any
 
 from django.conf import settings
 
-from accounts import grants, keys, notices, provisioning
+from accounts import credentials, grants, keys, notices, provisioning
 from accounts.provisioning import reconciling, running
-from clusters import errands, logins, polling
+from clusters import logins, polling
+from clusters.site import Cluster
 from clusters.timetable import Kind
 from core import leases, once
 from core.dispatch import enqueue
+from core.worker_calls import WorkerCall
 from courses import ledger, upkeep
-from jobs import cancelling, poller, submission, sweep, tracking
+from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
-from jobs.models import Job
 from jobs.webhooks import sending as webhooks
 from jobs.workloads import holding, log_copying
 from jobs.workloads import upkeep as workloads
@@ -22,7 +23,6 @@ from monitor import gpu_use
 from monitor.benchmarks import running as benchmarks
 from operations import upkeep as operations
 from workspace.sessions import watching
-from workspace.sessions.models import Session
 
 READERS = {
     **poller.READERS,
@@ -43,7 +43,6 @@ def tick() -> None:
 def expire() -> None:
     grants.warn_and_expire()
     keys.expire_due()
-    errands.drop_abandoned()
     leases.drop_abandoned()
     once.forget_old()
 
@@ -66,7 +65,7 @@ def run_benchmarks() -> None:
 
 def copy_logs() -> None:
     for cluster in settings.SITE.clusters:
-        if not cluster.has_shell:
+        if not cluster.supports.log_files:
             enqueue("copy_logs_of", cluster.name)
 
 
@@ -80,27 +79,27 @@ def _on_cluster(work: Callable[..., None]) -> Callable[..., None]:
     return task
 
 
-def lane_of(name: str, arguments: tuple[str, ...]) -> tuple[str, str]:
-    """Return the cluster that a call will wait for, and the person in whose name. Each is empty if there is not one."""
-    if name in ("submit_job", "cancel_job", "cancel_duplicate", "examine_job"):
-        return Job.objects.filter(pk=arguments[0]).values_list("cluster", "login").first() or ("", "")
-    if name == "look_at_session":
-        return Session.objects.filter(pk=arguments[0]).values_list("cluster", "login").first() or ("", "")
-    cluster, person, *_rest = (*arguments, "", "")
-    return cluster, person
+def poll_accounting(cluster: Cluster) -> None:
+    poller.poll_accounting(cluster, READERS)
+
+
+def per_person(name: str) -> int:
+    """Return how many calls of a task one person may have running on one cluster, in one worker."""
+    if name == "provision":
+        return provisioning.MAX_AT_ONCE
+    return 4 if name.startswith("ask_") or name in ("cancel_job", "copy_log", "look_at_session") else 1
 
 
 TASKS: dict[str, Callable[..., None]] = {
     "tick": tick,
     "poll_cluster": _on_cluster(tracking.poll_queue),
     "poll_nodes": _on_cluster(polling.poll_nodes),
-    "poll_accounting": _on_cluster(partial(poller.poll_accounting, readers=READERS)),
+    "poll_accounting": _on_cluster(poll_accounting),
     "refresh_login": _on_cluster(logins.refresh),
     "submit_job": submission.submit,
     "cancel_job": cancelling.cancel,
     "cancel_duplicate": tracking.cancel_duplicate,
     "examine_job": examining.examine,
-    "run_errand": errands.answer,
     "send_mail": notices.send_due_mail,
     "send_webhooks": webhooks.send_due,
     "provision": running.run_due,
@@ -118,8 +117,17 @@ TASKS: dict[str, Callable[..., None]] = {
     "copy_log": log_copying.copy_if_due,
     "tidy": operations.daily,
 }
-# How many calls one person may have running on one cluster, in one worker. Of other tasks, they may have one.
-AT_ONCE = {"run_errand": 4, "cancel_job": 4, "copy_log": 4, "look_at_session": 4, "provision": provisioning.MAX_AT_ONCE}
+# What a page asks a worker, and waits for.
+CALLS: list[WorkerCall[..., Any]] = [
+    credentials.run_there,
+    credentials.certify_there,
+    remote_calls.look_there,
+    remote_calls.operate_there,
+    remote_calls.dry_run,
+    remote_calls.events,
+    remote_calls.delete,
+    remote_calls.refresh_log,
+]
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,

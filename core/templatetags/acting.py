@@ -20,5 +20,5 @@ def once_field() -> str:
 @register.simple_tag(name="unchanged", takes_context=True)
 def unchanged_field(context: template.Context, record: Model, fields: str) -> str:
     if context["request"].method == "POST":  # The form was turned down, and may have written into the instance.
-        record = record._meta.default_manager.filter(pk=record.pk).first() or record
+        record = record.__class__._default_manager.filter(pk=record.pk).first() or record
     return format_html(_HIDDEN, unchanged.FIELD, unchanged.token(record, fields.split()))

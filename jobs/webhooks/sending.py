@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Collection
 from datetime import timedelta
-from typing import Any
 
 import httpx
 from django.conf import settings
@@ -59,16 +58,17 @@ def remove(webhook: Webhook) -> None:
 
 
 @transaction.atomic
-def note_event(instance: JobEvent, created: bool, raw: bool, **_details: Any) -> None:
-    if raw or not (created and settings.SITE.api.webhook_hosts):
+def queue_deliveries(happened: JobEvent) -> None:
+    """Write a message for each webhook of the job's owner that wants this event."""
+    if not settings.SITE.api.webhook_hosts:
         return
-    event = f"job.{instance.kind}"
+    event = f"job.{happened.kind}"
     # Locked, so that removing a webhook at this moment cannot undo the job's change.
-    mine = Webhook.objects.filter(owner=instance.job.owner_id).select_for_update(no_key=True)
-    if wanting := [each for each in mine if not each.events or event in each.events]:
-        message = {"type": event, "timestamp": instance.at, "data": JobOut.from_orm(instance.job).model_dump()}
+    mine = Webhook.objects.filter(owner=happened.job.owner_id).select_for_update(no_key=True)
+    if wanting := [hook for hook in mine if not hook.events or event in hook.events]:
+        message = {"type": event, "timestamp": happened.at, "data": JobOut.from_orm(happened.job).model_dump()}
         body = json.dumps(message, cls=DjangoJSONEncoder)
-        Delivery.objects.bulk_create(Delivery(webhook=each, event=event, body=body) for each in wanting)
+        Delivery.objects.bulk_create(Delivery(webhook=hook, event=event, body=body) for hook in wanting)
 
 
 def send_due() -> None:

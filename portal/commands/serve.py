@@ -53,7 +53,7 @@ def run(arguments: Namespace) -> None:
         if settings.SITE.is_trial:
             poller.poll(first)  # So that the first page already has GPUs to show.
         worker = EmbeddedWorker()
-        dispatch.use(worker.send)
+        dispatch.run_in_process = worker.send
         worker.start()
 
     print(f"GPU Portal is at {settings.BASE_URL}/", flush=True)
@@ -84,7 +84,7 @@ def run(arguments: Namespace) -> None:
             if not settings.BROKER_URL:
                 # uvicorn raises the signal again once it has stopped, which would end the process on the spot.
                 signal.signal(signal.SIGTERM, lambda *_details: sys.exit())
-                leaving.callback(worker.close, 3)
+                leaving.callback(worker.lanes.close, 3)
             uvicorn.Server(config).run(sockets=[listener])
 
 

@@ -26,7 +26,7 @@ def main():
 
     app = App(settings)
     app.use(settings.SITE)
-    dispatch.use(lambda name, arguments: app.tasks.append((name, arguments)))
+    dispatch.run_in_process = app.receive
     path = DATA / f"releases/{version('gpu-portal')}.zip"
     path.parent.mkdir(exist_ok=True)
     try:

@@ -58,7 +58,7 @@ def test_the_broker(portal, shown, monkeypatch):
     certificate, key, is_good = shown
     port = free_port()
     tls = ["--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
-    send = "from workers import celery; celery.send('tick', ()); print('It was sent.')"
+    send = "from core.dispatch import *; send_to_celery(Task('tick'), with_result=True).state; print('It was sent.')"
     portal.env |= {"PORTAL_BROKER_URL": f"rediss://127.0.0.1:{port}/0"}
     portal.env["SSL_CERT_FILE"] = ssl.get_default_verify_paths().cafile
     with daemon(["redis-server", "--bind", "127.0.0.1", "--port", "0", "--save", "", *tls], port):

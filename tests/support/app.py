@@ -44,6 +44,9 @@ class App:
     def api(self, name):
         return Client(headers={"Authorization": f"Bearer {tokens.issue_token(self.user(name))}"})
 
+    def receive(self, task):
+        self.tasks.append((task.name, task.arguments))
+
     def work(self):
         while self.tasks:
             name, arguments = self.tasks.pop(0)
@@ -81,9 +84,9 @@ def app(transactional_db, settings, tmp_path):
     app = App(settings)
     app.use(loading.trial())
     cache.clear()
-    dispatch.use(lambda name, arguments: app.tasks.append((name, arguments)))
+    dispatch.run_in_process = app.receive
     yield app
-    dispatch.use(None)
+    dispatch.run_in_process = None
     with connection.cursor() as cursor:  # So that the tables can be emptied. They come back straight afterwards.
         for each in ["audit_no_DELETE"] if connection.vendor == "sqlite" else ["audit_kept ON accounts_auditevent"]:
             cursor.execute(f"DROP TRIGGER {each}")

@@ -33,9 +33,9 @@ def sweep() -> None:
     _adopt_copies()
     _hurry_unlinked()
     due = Session.objects.filter(clock.due("look_at", ROUTINE))
-    for session_id in due.order_by("look_at").values_list("pk", flat=True)[:500]:
+    for session_id, *lane in due.order_by("look_at").values_list("pk", "cluster", "login")[:500]:
         if due.filter(pk=session_id).update(look_at=timezone.now() + LOST_AFTER):
-            enqueue("look_at_session", session_id)
+            enqueue("look_at_session", session_id, lane=lane)
 
 
 def look(session_id: str) -> None:

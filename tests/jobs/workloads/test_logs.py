@@ -21,7 +21,7 @@ from schedulers.ray.dashboard import Dashboard
 from tests.jobs.workloads.test_grants import run, until
 from tests.support import eventually
 from tests.support.people import configure
-from workers.lanes import Lanes
+from workers.embedded import EmbeddedWorker
 
 POD = "{apiVersion: v1, kind: Pod, spec: {restartPolicy: OnFailure, containers: [{name: c, image: x}]}}"
 
@@ -106,18 +106,19 @@ def test_a_slow_ray_log_is_downloaded_once_and_holds_up_no_other(app, ray, monke
 
     monkeypatch.setattr(Dashboard, "log", stalling)
     monkeypatch.setattr(log_copying, "STORE_EVERY_SECONDS", 0)
-    dispatch.use((lanes := Lanes(4)).send)
+    worker = EmbeddedWorker()
+    dispatch.run_in_process = worker.send
     try:
-        lanes.send("copy_logs_of", (app.cluster.name,))
+        dispatch.enqueue("copy_logs_of", app.cluster.name)
         eventually(LogCopy.objects.filter(job=short, is_complete=True).exists)
         eventually(LogCopy.objects.filter(job=long, size__gt=0, is_complete=False).exists)
-        lanes.send("copy_logs_of", (app.cluster.name,))
+        dispatch.enqueue("copy_logs_of", app.cluster.name)
         time.sleep(1)  # For the second task to find the log taken.
         go_on.set()
         eventually(LogCopy.objects.filter(job=long, is_complete=True).exists)
     finally:
         go_on.set()
-        lanes.close(30)
+        worker.lanes.close(30)
     assert len(downloads) == 1
     assert downloaded(app, long).endswith(b"y\n" * 7_000_000 + b"The end\n")
 

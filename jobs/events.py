@@ -1,0 +1,10 @@
+"""The history of a job, as its page and its owner's webhooks show it."""
+
+from typing import Any
+
+from jobs.models import Job, JobEvent
+from jobs.webhooks import sending
+
+
+def record_event(job: Job, kind: str, **details: Any) -> None:
+    sending.queue_deliveries(JobEvent.objects.create(job=job, kind=kind, **details))
