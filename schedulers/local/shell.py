@@ -1,16 +1,17 @@
 """A shell on this machine. Everyone is the same Unix user here, each with a home folder of their own."""
 
 import os
+import select
 import shlex
 import socket
 import subprocess
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from schedulers.errors import OutcomeUnknown, Refused
 from schedulers.local.disk import LocalDisk
-from schedulers.shell import Result, tunnels
+from schedulers.shell import QUIET_SECONDS, Result, tunnels
 from schedulers.shell.disk import Disk
 from schedulers.shell.ssh import USERNAME
 
@@ -74,6 +75,21 @@ class LocalShell:
         except subprocess.TimeoutExpired as error:
             raise OutcomeUnknown("The command took too long.") from error
         return Result(done.returncode, done.stdout, done.stderr.decode(errors="replace"))
+
+    @contextmanager
+    def hold(self, command: str, *, as_user: str) -> Iterator[Iterator[bytes]]:
+        environment, pipe = self.environment(as_user) | {"PORTAL_COMMAND": command}, subprocess.PIPE
+        with subprocess.Popen(
+            ["bash", "-c", _LAUNCHER], cwd=environment["HOME"], env=environment, stdin=pipe, stdout=pipe
+        ) as process:
+            assert process.stdout
+            descriptor, waiting = process.stdout.fileno(), select.poll()
+            waiting.register(descriptor, select.POLLIN)
+
+            def read() -> bytes | None:
+                return (os.read(descriptor, 2**16) or None) if waiting.poll(1000 * QUIET_SECONDS) else b""
+
+            yield iter(read, None)
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]:
         return nullcontext(LocalDisk(self.environment(as_user)["HOME"]))

@@ -1,13 +1,14 @@
 """Runs bash commands, and reaches files, as a cluster user."""
 
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
 from schedulers.shell.disk import Disk
 
+QUIET_SECONDS = 0.5
 MAX_OUTPUT_BYTES = 64 * 2**20
 
 
@@ -35,6 +36,12 @@ class Shell(Protocol):
         """Start in the user's home. `login` reads their profile first, where sites set PATH and `module`.
 
         Once the profile has been read, `when_ready` is called, the command is sent, and `timeout` starts to count.
+        """
+
+    def hold(self, command: str, *, as_user: str) -> AbstractContextManager[Iterator[bytes]]:
+        """Give a command's output as it comes, and b"" after each QUIET_SECONDS. Leaving closes the command's input.
+
+        The output ends early if the connection is lost, or if another command needs its place.
         """
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...

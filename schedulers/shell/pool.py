@@ -44,6 +44,7 @@ class Pool:
         self._connect = connect
         self._links: dict[str, _Link] = {}
         self._lock = threading.Lock()
+        self.refused_at: dict[str, float] = {}  # By login, when sshd last had no session left.
         self._signing_in = threading.BoundedSemaphore(SIGNING_IN)
 
     @contextmanager
@@ -106,6 +107,7 @@ class Pool:
             try:
                 return self._open(link, login, "session")
             except paramiko.ChannelException as error:
+                self.refused_at[login] = time.monotonic()
                 if time.monotonic() > deadline:
                     advice = "Wait for a transfer to end, or ask an admin to raise sshd's MaxSessions to 10."
                     raise Unavailable(f"The login node allows no more SSH sessions in this name. {advice}") from error

@@ -14,7 +14,7 @@ from functools import partial
 import paramiko
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
-from schedulers.shell import MAX_OUTPUT_BYTES, Result, logins, tunnels
+from schedulers.shell import MAX_OUTPUT_BYTES, QUIET_SECONDS, Result, logins, tunnels
 from schedulers.shell.connect import Credential, Endpoint, connect
 from schedulers.shell.disk import Disk
 from schedulers.shell.logins import Attempt, Logins
@@ -28,6 +28,7 @@ USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 # Without --norc, each bash under sshd reads ~/.bashrc again. A profile must not find the command on its input.
 # It is sent only once bash has printed its mark, so a command whose login hangs is known never to have run.
 _LAUNCHER = """/bin/bash --norc -c 'printf %s && LC_ALL=C read -r -N %d c && exec </dev/null && eval "$c"'"""
+_HELD_LAUNCHER = _LAUNCHER.replace(" && exec </dev/null", "")
 _LOGIN_LAUNCHER = (
     "/bin/bash --norc -c 'exec 3<&0 </dev/null; "
     r"""exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && eval \"\$c\""'"""
@@ -89,10 +90,8 @@ class SshShell:
             f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
         ).encode(errors="surrogateescape")
         launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % (ready, len(payload))
-        if self._sudo_from and as_user != self._sudo_from:
-            launcher = f"sudo -n -H -u {shlex.quote(as_user)} {launcher}"
         with self._logins.attempt(as_user, login) as attempt, self._pool.channel(as_user) as channel:
-            _start(channel, launcher, ready.encode(), attempt)
+            _start(channel, self._as(as_user, launcher), ready.encode(), attempt)
             when_ready()
             status, stdout, stderr = _exchange(channel, payload, timeout)
         errors = stderr.decode(errors="replace").rpartition(mark)[2].strip()
@@ -107,9 +106,31 @@ class SshShell:
         return Result(status, parts[1][1:], errors)
 
     @contextmanager
+    def hold(self, command: str, *, as_user: str) -> Iterator[Iterator[bytes]]:
+        self._refuse_system_account(as_user)
+        ready, payload = secrets.token_hex(8), f"cd; {command}".encode(errors="surrogateescape")
+        with self._pool.channel(as_user) as channel:
+            with self._logins.attempt(as_user, False) as attempt:
+                _start(channel, self._as(as_user, _HELD_LAUNCHER % (ready, len(payload))), ready.encode(), attempt)
+            began = time.monotonic()
+
+            def output() -> Iterator[bytes]:
+                with suppress(paramiko.SSHException, OSError, EOFError):
+                    channel.sendall(payload)
+                    channel.settimeout(QUIET_SECONDS)
+                    while self._pool.refused_at.get(as_user, began) <= began:
+                        try:
+                            if not (data := channel.recv(2**16)):
+                                return
+                        except TimeoutError:
+                            data = b""
+                        yield data
+
+            yield output()
+
+    @contextmanager
     def disk(self, *, as_user: str) -> Iterator[Disk]:
-        if time.monotonic() - self._found_ordinary_at.get(as_user, -math.inf) > ORDINARY_FOR_SECONDS:
-            self.run("true", as_user=as_user)  # Refuses a system account.
+        self._refuse_system_account(as_user)
         with self._logins.attempt(as_user, False) as attempt, self._pool.channel(as_user) as channel:
             channel.settimeout(logins.LOGIN_SECONDS)
             try:
@@ -138,6 +159,14 @@ class SshShell:
     def close(self) -> None:
         self._pool.close()
         self._tunnels.close()
+
+    def _as(self, user: str, launcher: str) -> str:
+        needs_sudo = self._sudo_from and user != self._sudo_from
+        return f"sudo -n -H -u {shlex.quote(user)} {launcher}" if needs_sudo else launcher
+
+    def _refuse_system_account(self, user: str) -> None:
+        if time.monotonic() - self._found_ordinary_at.get(user, -math.inf) > ORDINARY_FOR_SECONDS:
+            self.run("true", as_user=user)
 
 
 @contextmanager
