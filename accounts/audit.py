@@ -9,14 +9,23 @@ from django.db import connections
 from django.db.models import Q, QuerySet
 
 from accounts.models import AuditEvent, User
+from core import live
+from core.live import topics
 
 COLUMNS = ("at", "action", "actor_label", "subject_label", "detail")
+# By the first word of an action: what it changes beside its subject's own pages.
+_ALSO_CHANGED = {
+    "request": [topics.DESK],
+    "report": [topics.DESK],
+    "top_up": [topics.DESK],
+    "course": [topics.DESK, topics.ACCOUNTS],
+}
 _TABLE = AuditEvent._meta.db_table
 _REFUSAL = "The audit trail cannot be changed."
 
 
 def record(action: str, actor: User | None, subject: User, detail: str = "") -> None:
-    """With no actor, it was the portal itself or a command on its server."""
+    """Add to the trail, and tell open pages. With no actor, it was the portal itself or a command on its server."""
     AuditEvent.objects.create(
         action=action,
         actor=actor,
@@ -25,6 +34,7 @@ def record(action: str, actor: User | None, subject: User, detail: str = "") -> 
         subject_label=_label(subject),
         detail=detail,
     )
+    live.announce(topics.person(subject.pk), *_ALSO_CHANGED.get(action.partition(".")[0], []))
 
 
 def search(text: str, about: User | None = None) -> QuerySet[AuditEvent]:

@@ -10,8 +10,9 @@ from django.utils import timezone
 
 from accounts import mailing, people
 from accounts.models import Notice, User
-from core import clock, leases
+from core import clock, leases, live
 from core.dispatch import enqueue
+from core.live import topics
 
 logger = logging.getLogger(__name__)
 
@@ -22,6 +23,7 @@ def notify(user: User, subject: str, body: str, *, path: str = "", mail: bool = 
     subject = " ".join(subject.split())[:255]  # It becomes a mail header.
     due = timezone.now() if user.email and mail else None
     Notice.objects.create(user=user, subject=subject, body=body, path=path, mail_due_at=due)
+    live.announce(topics.person(user.pk))
     if due:
         enqueue("send_mail")
 

@@ -18,6 +18,7 @@ from django_htmx.middleware import HtmxDetails
 
 from accounts import people
 from accounts.models import REVIEWING_ROLES, Role, User
+from clusters.site import Cluster
 
 View = Callable[..., HttpResponseBase]
 PAGE_SIZE = 50
@@ -28,6 +29,7 @@ class Request(HttpRequest):
 
     user: User
     htmx: HtmxDetails
+    clusters: list[Cluster]  # Set by `needs_cluster`.
 
 
 def needs_cluster(view: View) -> View:
@@ -35,7 +37,8 @@ def needs_cluster(view: View) -> View:
 
     @wraps(view)
     def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
-        return view(request, **arguments) if people.clusters_for(request.user) else redirect("home")
+        request.clusters = people.clusters_for(request.user)
+        return view(request, **arguments) if request.clusters else redirect("home")
 
     return guarded
 

@@ -1,11 +1,8 @@
-from datetime import timedelta
-
 from django.db import models
 from django.utils import timezone
 
 from core import clock
-
-STALE_AFTER = timedelta(seconds=90)
+from core.live.topics import STALE_AFTER
 
 
 class ClusterState(models.Model):

@@ -16,11 +16,12 @@ from clusters import connections, history, snapshots
 from clusters.models import ClusterState
 from clusters.site import Cluster
 from clusters.timetable import Calls, Kind, Timetable
-from core import clock, leases
+from core import clock, leases, live
 from core.dispatch import enqueue
+from core.live import topics
 from schedulers.backend import Backend
 from schedulers.errors import SchedulerError
-from schedulers.types import JobStatus
+from schedulers.types import JobStatus, Node
 
 logger = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def poll_soon(cluster_name: str) -> None:
 
 
 def reread_catalog(cluster_name: str) -> None:
-    """After an association has changed. A class enrolled at once still costs only one reading every few seconds."""
+    """Call this when an association has changed. A class enrolled at once costs one reading every few seconds."""
     rows = ClusterState.objects.filter(name=cluster_name)
     wait = CATALOG_PAUSE - min(clock.age(rows.values_list("catalog_at", flat=True).first()), CATALOG_PAUSE)
     due = timezone.now() + wait
@@ -107,20 +108,28 @@ class Turn:
         with transaction.atomic():
             history.store_ended_in_queue(self.cluster, records)
             snapshots.store_queue(self.cluster, records)
+            if self.state.is_stale:
+                live.announce(topics.cluster(self.cluster.name))
             self._save(queue_at=timezone.now(), error="")
+            live.announce(topics.time_read(self.cluster.name, "queue"))
         return records
 
     def read_nodes(self) -> None:
-        nodes = snapshots.NODES.dump_python(self.backend.nodes(), mode="json")
-        self._save(nodes=nodes, nodes_at=timezone.now())
+        name, nodes = self.cluster.name, self.backend.nodes()
+        before = snapshots.inventory(self.cluster).nodes
+        self._save(nodes=snapshots.NODES.dump_python(nodes, mode="json"), nodes_at=timezone.now())
+        changed = [topics.nodes(name)] * (nodes != before) + [topics.gpus(name)] * (_gpus_of(nodes) != _gpus_of(before))
+        live.announce(topics.time_read(name, "nodes"), *changed)
 
     def read_catalog(self) -> None:
         retry_at = timezone.now() + CATALOG_RETRY
         self._save(catalog_due_at=retry_at)
-        catalog = self.backend.catalog()
+        catalog, before = self.backend.catalog(), snapshots.catalog(self.cluster)
         if catalog.associations is None:  # While accounting is down, they cannot change.
-            catalog = replace(catalog, associations=snapshots.catalog(self.cluster).associations)
+            catalog = replace(catalog, associations=before.associations)
         self._save(catalog=snapshots.CATALOG.dump_python(catalog, mode="json"), catalog_at=timezone.now())
+        if catalog != before:
+            live.announce(topics.cluster(self.cluster.name))
         unasked = ClusterState.objects.filter(name=self.cluster.name, catalog_due_at=retry_at)
         unasked.update(catalog_due_at=timezone.now() + CATALOG_EVERY)
 
@@ -139,10 +148,25 @@ class Turn:
             return
         history.store(self.cluster, runs)
         self._save(accounting_error="", has_accounting=True, **step.marks)
+        if runs:
+            live.announce(topics.history(self.cluster.name))
 
     def _save(self, **changes: object) -> None:
+        before = _condition(self.state)
         vars(self.state).update(changes)
         ClusterState.objects.filter(name=self.cluster.name).update(**changes)
+        if _condition(self.state) != before:
+            live.announce(topics.cluster(self.cluster.name))
+
+
+def _condition(state: ClusterState) -> tuple[object, ...]:
+    """Return what pages say of a cluster beside the ages of its figures."""
+    return state.error, state.accounting_error, state.has_accounting, state.queue_at is None, state.nodes_at is None
+
+
+def _gpus_of(nodes: list[Node]) -> list[Node]:
+    """Return the nodes without what changes with every job that has no GPU."""
+    return [replace(node, cpus_used=0, memory_used_mib=0, state="", reason="") for node in nodes]
 
 
 @contextmanager
@@ -160,7 +184,7 @@ def poll_nodes(cluster: Cluster) -> None:
 
 @contextmanager
 def tolerated(cluster: Cluster) -> Iterator[None]:
-    """For a call whose failure leaves the rest of the work worth doing, as when only accounting is down."""
+    """Log a failure that leaves the rest of the work worth doing, as when only accounting is down."""
     try:
         yield
     except SchedulerError as error:

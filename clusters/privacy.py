@@ -7,9 +7,10 @@ from django.db.models import QuerySet
 from django.utils.functional import cached_property
 
 from clusters import snapshots
-from clusters.models import Record
+from clusters.models import ClusterState, Record
 from clusters.site import Cluster
-from schedulers.types import Reservation
+from core.live import topics
+from schedulers.types import Catalog, Reservation
 
 R = TypeVar("R", bound=Record)
 
@@ -23,8 +24,16 @@ class Viewer:
     is_admin: bool
 
     @cached_property
+    def state(self) -> ClusterState:
+        return snapshots.state(self.cluster)
+
+    @property
+    def catalog(self) -> Catalog:
+        return snapshots.catalog(self.cluster, self.state)
+
+    @cached_property
     def private(self) -> list[str]:
-        return [] if self.is_admin else snapshots.catalog(self.cluster).private
+        return [] if self.is_admin else self.catalog.private
 
     @cached_property
     def level(self) -> str:
@@ -34,11 +43,14 @@ class Viewer:
         records = records.filter(cluster=self.cluster.name)
         return records.filter(user=self.login) if self.level == "hidden" else records
 
+    def queue_topic(self, *, only_own: bool = False) -> str:
+        return topics.queue(self.cluster.name, self.login if only_own or self.level == "hidden" else "")
+
     def knows(self, user: str) -> bool:
         """Whether that user's name, and their jobs' names and accounts, are shown."""
         return self.level == "named" or user == self.login
 
     @property
     def reservations(self) -> list[Reservation]:
-        found = snapshots.catalog(self.cluster).reservations
+        found = self.catalog.reservations
         return [each for each in found if each.is_maintenance or "reservations" not in self.private]

@@ -14,6 +14,7 @@ from pydantic import TypeAdapter
 
 from clusters.models import ClusterState, QueueEntry
 from clusters.site import Cluster
+from core.live import announce, topics
 from schedulers.slurm.values import array_tasks
 from schedulers.types import Catalog, JobStatus, Node, State
 
@@ -32,8 +33,8 @@ def state(cluster: Cluster) -> ClusterState:
     return ClusterState.objects.defer("nodes", "catalog").get_or_create(name=cluster.name)[0]
 
 
-def inventory(cluster: Cluster) -> Inventory:
-    current = state(cluster)
+def inventory(cluster: Cluster, current: ClusterState | None = None) -> Inventory:
+    current = current or state(cluster)
     return _inventory(cluster.name, current.nodes_at, current.catalog_at)
 
 
@@ -49,8 +50,8 @@ def joined(nodes: list[Node], catalog: Catalog) -> Inventory:
     return Inventory(nodes, catalog if partitions == catalog.partitions else replace(catalog, partitions=partitions))
 
 
-def catalog(cluster: Cluster) -> Catalog:
-    return _catalog(cluster.name, state(cluster).catalog_at)
+def catalog(cluster: Cluster, current: ClusterState | None = None) -> Catalog:
+    return _catalog(cluster.name, (current or state(cluster)).catalog_at)
 
 
 # Each is decoded once per snapshot, not once per keystroke in the job form.
@@ -66,7 +67,7 @@ def _catalog(name: str, _read_at: datetime | None) -> Catalog:
 
 
 def columns(cluster: Cluster, record: JobStatus) -> dict[str, Any]:
-    """The fields of a `Record`."""
+    """Return the fields of a `Record`."""
     return {
         **{name: getattr(record, name)[:200] for name in ("name", "user", "account", "partition")},
         "cluster": cluster.name,
@@ -80,9 +81,10 @@ def columns(cluster: Cluster, record: JobStatus) -> dict[str, Any]:
 
 @transaction.atomic
 def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> None:
-    """Write only what changed."""
+    """Write and announce only what changed."""
     entries = QueueEntry.objects.filter(cluster=cluster.name)
-    old = dict(entries.values_list("record_id", "digest"))
+    stored = list(entries.values_list("record_id", "digest", "user"))
+    old = {key: digest for key, digest, _user in stored}
     live = {int(each.record_id): each for each in records if not each.state.is_final}
     folded = _fold(live)
     digests = {
@@ -99,6 +101,10 @@ def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> None:
     )
     while rows := list(islice(fresh, 500)):
         QueueEntry.objects.bulk_create(rows)
+    users = {user for key, digest, user in stored if digests.get(key) != digest}
+    users |= {record.user for key, record in live.items() if key not in old}
+    if users:
+        announce(*(topics.queue(cluster.name, user) for user in {"", *users}))
     counts = dict(Counter(live[key].state.value for key in +folded))
     if counts != state(cluster).queue_counts:
         ClusterState.objects.filter(name=cluster.name).update(queue_counts=counts)

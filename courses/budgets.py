@@ -15,7 +15,9 @@ from accounts.models import Role, User
 from accounts.notices import notify, notify_role
 from clusters.ledger.prices import Prices
 from clusters.site import Cluster
+from core import live
 from core.dispatch import enqueue
+from core.live import topics
 from courses import ledger, members, rights
 from courses.models import Course, DailyUse, Ledger, Member, TopUp
 from jobs.fitting import Fit
@@ -142,6 +144,8 @@ def _settle(member: Member, user: User, used: float, *, is_repriced: bool) -> No
         notify(user, subject, _("You can ask for more on its page."), path=member.course.get_absolute_url())
     if changes:
         Member.objects.filter(pk=member.pk).update(**changes)
+    if changes or member.is_staff:  # Staff are shown how many need help.
+        live.announce(topics.person(user.pk))
 
 
 def _warn_staff(course: Course) -> None:

@@ -16,8 +16,9 @@ from django.utils.translation import gettext as _
 from accounts import applying, audit, grants, mailing, people, provisioning
 from accounts.models import Grant, User
 from accounts.notices import notify
-from core import clock, leases
+from core import clock, leases, live
 from core.dispatch import enqueue
+from core.live import topics
 from courses import on_cluster, rights
 from courses.models import Course, Member
 from jobs.choices import Choices
@@ -180,6 +181,7 @@ def send_invitations() -> None:
         with leases.hold("invitations") as is_held:
             if is_held:
                 _mail_invitations(due.filter(pk__in=unknown))
+                live.announce(topics.ACCOUNTS, *map(topics.person, addresses.values_list("user", flat=True)))
 
 
 def update_grants(course: Course) -> None:
@@ -189,6 +191,7 @@ def update_grants(course: Course) -> None:
             member = rights.locked(course).members.select_related("grant", "user").filter(pk=key).first()
             if member and course.members.filter(pk=key, is_due=True).update(is_due=False) and member.user:
                 _update_grant(member, member.user)
+                live.announce(topics.person(member.user.pk), topics.ACCOUNTS)
 
 
 def _update_grant(member: Member, user: User) -> None:

@@ -9,6 +9,8 @@ from django.utils.translation import gettext as _
 
 from clusters import polling
 from clusters.site import Cluster
+from core import live
+from core.live import topics
 from jobs import amounts, timing
 from jobs.models import Job, JobQuerySet
 from schedulers.slurm import script, values
@@ -45,7 +47,7 @@ def unread(cluster: Cluster) -> JobQuerySet:
 def collect(turn: polling.Turn) -> None:
     """Read the use of many jobs in one call. The latest come first, since their owners are looking."""
     wanted: dict[Job, list[str]] = {}
-    for job in unread(turn.cluster).only("records").order_by("-ended_at")[:RECORDS_PER_CALL]:
+    for job in unread(turn.cluster).only("records", "owner").order_by("-ended_at")[:RECORDS_PER_CALL]:
         ids = [each.record_id for each in job.statuses if each.started_at][:RECORDS_PER_JOB]
         if sum(map(len, wanted.values())) + len(ids) <= RECORDS_PER_CALL:
             wanted[job] = ids
@@ -53,6 +55,7 @@ def collect(turn: polling.Turn) -> None:
     found = {each.record_id: each for each in turn.backend.usage(asked)} if asked else {}
     for job, ids in wanted.items():
         Job.objects.filter(pk=job.pk).update(usage=[asdict(found[each]) for each in ids if each in found])
+    live.announce(*(topics.jobs(job.owner_id) for job in wanted))
 
 
 def report(job: Job, readings: list[Usage] | None = None) -> Report | None:

@@ -10,14 +10,16 @@ from django.conf import settings
 from django.db import DatabaseError, connection
 from django.template.defaultfilters import filesizeformat
 from django.utils import timezone
+from django.utils.html import strip_tags
 from django.utils.translation import gettext as _
 
 from accounts.models import Account, Notice
 from clusters import snapshots
-from clusters.models import STALE_AFTER, ClusterState
+from clusters.models import ClusterState
 from clusters.site import Cluster
-from clusters.templatetags.ui import ago
 from core import clock
+from core.live.topics import STALE_AFTER
+from core.templatetags.live import age
 from jobs.models import Job
 from operations import schema
 from operations.findings import Check, Doubt, Fault, mended_by
@@ -27,6 +29,10 @@ from schedulers.types import State
 LATE = timedelta(minutes=5)
 BACKUP_EVERY = timedelta(days=7)
 MIN_FREE_BYTES = 2**30
+
+
+def ago(moment: datetime) -> str:
+    return strip_tags(age(moment))
 
 
 def checks() -> dict[str, Check]:

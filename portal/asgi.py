@@ -1,4 +1,4 @@
-"""The ASGI application: the proxy for users' web apps, and Django behind two limits that it cannot keep itself."""
+"""The ASGI application: live pages' socket, the proxy for users' web apps, and Django behind two limits."""
 
 import gc
 import json
@@ -13,18 +13,27 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 _django = get_asgi_application()
 get_resolver().reverse_dict  # noqa: B018  Loads every view now, and not while the first visitor waits.
 
+from core.live import hub, sockets  # noqa: E402
+from jobs import log_watching  # noqa: E402
 from portal import callers  # noqa: E402
-from workspace.sessions.proxy import router  # noqa: E402  This needs the apps loaded.
+from workspace.sessions import passes  # noqa: E402
+from workspace.sessions.proxy import router  # noqa: E402
+from workspace.sessions.proxy.common import header  # noqa: E402
 
 RETRY_SECONDS = 5
 _callers = callers.Callers()
+_hub = hub.Hub(log_watching.size_of)
 
 gc.freeze()  # What is loaded stays, so the collector need not walk it again.
 gc.set_threshold(10_000)  # Most of what a request makes is gone before that many objects are.
 
 
 async def application(scope: Any, receive: Any, send: Any) -> None:
-    await (router.handler_for(scope) or _pages)(scope, receive, send)
+    is_live = scope["type"] == "websocket" and scope["path"] == sockets.PATH
+    if is_live and not passes.session_at(header(scope, b"host")):
+        await sockets.serve(_hub, scope, receive, send)
+    else:
+        await (router.handler_for(scope) or _pages)(scope, receive, send)
 
 
 async def _pages(scope: Any, receive: Any, send: Any) -> None:

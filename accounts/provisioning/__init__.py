@@ -5,7 +5,9 @@ from django.db.models import F
 from django.utils import timezone
 
 from accounts.models import Account, Grant, User
+from core import live
 from core.dispatch import enqueue
+from core.live import topics
 
 MAX_AT_ONCE = 3  # Over all workers, to spare the login node while a whole class is enrolled.
 
@@ -18,6 +20,7 @@ def changed(user: User) -> None:
             Account.objects.get_or_create(user=user, cluster=cluster.name)
     if user.accounts.update(changes=F("changes") + 1, due_at=timezone.now(), failed_at=None):
         enqueue("provision")
+    live.announce(topics.person(user.pk), topics.ACCOUNTS)
 
 
 def is_due() -> bool:

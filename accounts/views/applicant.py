@@ -21,7 +21,9 @@ def access(request: Request) -> HttpResponse:
             limit_rate(request, "dry_run")
             provisioning.changed(request.user)
         return redirect("accounts:access")
-    return render(request, "accounts/access.html", {"list": Checklist(request.user)})
+    return render(
+        request, "accounts/standing.html" if request.htmx else "accounts/access.html", {"list": Checklist(request.user)}
+    )
 
 
 @require_http_methods(["GET", "POST"])

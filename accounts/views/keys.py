@@ -37,7 +37,7 @@ def index(request: Request) -> HttpResponse:
     form.forget_secrets()
     return form_page(
         request,
-        "accounts/keys.html",
+        "accounts/keys_on_cluster.html" if request.htmx else "accounts/keys.html",
         form=form,
         keys=request.user.keys.all(),
         faults=[account.keys_fault for account in request.user.accounts.all() if account.keys_fault],

@@ -18,6 +18,7 @@ from accounts.models import Account, Drift, Grant, Role, User
 from accounts.provisioning import withdrawals
 from accounts.web import Request, for_admins, form_page, page_of, query, submitted, told
 from core.dispatch import enqueue
+from core.live import topics
 
 
 @require_GET
@@ -46,7 +47,7 @@ def detail(request: Request, user_id: int) -> HttpResponse:
             return redirect("accounts:person", person.pk)
     return form_page(
         request,
-        "accounts/person.html",
+        "accounts/person_accounts.html" if request.htmx else "accounts/person.html",
         person=person,
         roles=Role.choices,
         events=person.audit_events.all()[:8],
@@ -109,8 +110,11 @@ def accounts(request: Request) -> HttpResponse:
         messages.success(request, _("The check has started. Whatever it finds appears below."))
         return redirect("accounts:cluster_accounts")
     context = {
+        "topics": [topics.ACCOUNTS],
         "stuck": Account.objects.filter(failures__gt=0).select_related("user")[:50],
         "in_hand": Account.objects.filter(failures=0).exclude(due_at=None).count(),
         "page": page_of(request, Drift.objects.select_related("account__user")),
     }
-    return render(request, "accounts/cluster_accounts.html", context)
+    return render(
+        request, "accounts/account_faults.html" if request.htmx else "accounts/cluster_accounts.html", context
+    )

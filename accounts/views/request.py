@@ -88,7 +88,7 @@ def _page(request: Request, item: AccessRequest, **forms: Any) -> HttpResponse:
         blank = {"vote_form": VoteForm(initial={"version": item.version}), "terms_form": TermsForm(item, None)}
     return form_page(
         request,
-        "accounts/request.html",
+        "accounts/request_progress.html" if request.htmx else "accounts/request.html",
         item=item,
         is_own=is_own,
         notes=item.notes.select_related("author"),

@@ -1,10 +1,12 @@
 """The names of what a page can be told about. None names a job or a session, so their number stays small."""
 
 import hashlib
+from datetime import timedelta
 
 ACCOUNTS = "accounts"  # Anyone's account on a cluster, or a course's members.
 DESK = "desk"  # What waits for reviewers and admins.
 TIME_PREFIX = "time:"
+STALE_AFTER = timedelta(seconds=90)  # Figures count as stale when the poller has been silent for so long.
 
 
 def person(user_id: int) -> str:
@@ -28,8 +30,17 @@ def queue(cluster_name: str, login: str = "") -> str:
     return f"queue:{cluster_name}:{digest}"  # The table holds nobody's name.
 
 
+def history(cluster_name: str) -> str:
+    return f"history:{cluster_name}"
+
+
 def nodes(cluster_name: str) -> str:
     return f"nodes:{cluster_name}"
+
+
+def gpus(cluster_name: str) -> str:
+    """Name how many GPUs are free, which people see even where the nodes are private."""
+    return f"gpus:{cluster_name}"
 
 
 def benchmarks(cluster_name: str) -> str:

@@ -12,6 +12,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
+from django_htmx.http import HttpResponseClientRefresh
 
 from accounts import applying
 from accounts.web import Request, for_admins, form_page, limit_rate, page_of, submitted, told
@@ -131,4 +132,6 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
         "disclosure": members.what_staff_see(course),
         "is_setting_up": member and members.is_setting_up(member),
     }
-    return form_page(request, "courses/home.html", **context)
+    if request.htmx and not context["is_setting_up"]:  # The menu and most of the page change with it.
+        return HttpResponseClientRefresh()
+    return form_page(request, "courses/setting_up.html" if request.htmx else "courses/home.html", **context)

@@ -15,6 +15,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.models import Account
 from accounts.web import Request, form_page, limit_rate, page_of, query, submitted, told
+from core.live import topics
 from courses import enrolling, members, rights
 from courses.forms.teaching import PersonForm, RosterForm
 from courses.models import Course, Member
@@ -49,9 +50,21 @@ def people(request: Request, course_id: int) -> HttpResponse:
     )
     stuck = Account.objects.filter(cluster=course.cluster, failures__gt=0, user__in=course.members.values("user"))
     link = course.join_secret and settings.BASE_URL + reverse("courses:join", args=[course.join_secret])
-    context = {"page": page_of(request, listed), "counts": counts, "stuck": stuck.count(), "link": link}
+    context = {
+        "page": page_of(request, listed),
+        "counts": counts,
+        "stuck": stuck.count(),
+        "link": link,
+        "topics": [topics.ACCOUNTS],
+    }
     return form_page(
-        request, "courses/people.html", seat=seat, course=course, form=form, states=State.choices, **context
+        request,
+        "courses/progress.html" if request.htmx else "courses/people.html",
+        seat=seat,
+        course=course,
+        form=form,
+        states=State.choices,
+        **context,
     )
 
 

@@ -102,8 +102,8 @@ def paste(request: Request) -> HttpResponse:
     return drafts.page(request, "jobs/paste.html", form, **outcome) if isinstance(outcome, dict) else outcome
 
 
-def script_download(script: str, name: str, *, is_batch: bool = True) -> HttpResponse:
-    ending, kind = ("sh", "text/x-shellscript") if is_batch else ("yaml", "application/yaml")
+def script_download(script: str, name: str, *, is_yaml: bool = False) -> HttpResponse:
+    ending, kind = ("yaml", "application/yaml") if is_yaml else ("sh", "text/x-shellscript")
     disposition = content_disposition_header(True, f"{''.join(filter(str.isprintable, name))}.{ending}") or ""
     return HttpResponse(script, content_type=f"{kind}; charset=utf-8", headers={"Content-Disposition": disposition})
 

@@ -1,5 +1,6 @@
 """Watching jobs, and acting on them."""
 
+from urllib.parse import urlencode
 from uuid import UUID
 
 from django.contrib import messages
@@ -14,10 +15,10 @@ from django.utils.translation import ngettext
 from django.views.decorators.http import require_GET, require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
-from accounts import credentials, people
+from accounts import people
 from accounts.web import Request, limit_rate
 from core import once
-from jobs import cancelling, efficiency, logs, retrying
+from jobs import cancelling, efficiency, logs, remote_calls, retrying
 from jobs.models import Job
 from jobs.views.compose import script_download
 from jobs.views.lookup import own_job
@@ -45,7 +46,7 @@ def index(request: Request) -> HttpResponse:
         "live": len(states := list(mine.live().values_list("state", flat=True))),
         "waiting": len(states) - states.count(State.RUNNING),
     }
-    return render(request, "jobs/index.html", context)
+    return render(request, "jobs/list.html" if request.htmx else "jobs/index.html", context)
 
 
 @require_GET
@@ -55,18 +56,20 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
         once.allow_again(job.get_absolute_url())
     elif not request.htmx:
         once.note_arrival(job.get_absolute_url())
-    form, editor = ("jobs:new", "jobs:paste") if job.is_batch else ("workloads:new", "workloads:publish")
+    form, editor = ("jobs:new", "jobs:paste") if job.supports.batch_scripts else ("workloads:new", "workloads:publish")
     edit_url = f"{reverse(form if job.typed else editor)}?from={job.pk}"
-    if job.refusal and (job.is_batch or people.cluster_for(request.user, job.cluster)):
+    if job.refusal and (job.supports.batch_scripts or people.cluster_for(request.user, job.cluster)):
         # A reload that is redirected takes this page's place in the history, so Back does not lead here again.
         return HttpResponseClientRefresh() if request.htmx else redirect(edit_url)
     task = logs.task_to_show(job, request.GET.get("task", ""))
     found, report = logs.logs_of(job, task), efficiency.report(job)
     diagnosis = job.task_diagnoses.get(task, job.diagnosis)
     retry = retrying.corrected(job)
-    has_just_ended = (
-        job.is_batch and job.ended_at and job.started_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
-    )
+    has_just_ended = job.started_at and job.ended_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
+    awaits_usage = has_just_ended and job.supports.accounting and job.usage is None
+    # The output panes follow their logs by themselves. They are drawn anew only when this changes.
+    run = f"{job.started_at.timestamp():.0f}-{task}" if job.started_at and found else f"{job.state}-{job.remote_id}"
+    shown = {"task": request.GET.get("task", ""), "run": run, "ended": "1" * job.is_final}
     context = {
         "job": job,
         "events": job.events.select_related("actor"),
@@ -81,19 +84,17 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
         "failed_tasks": retrying.failed_tasks(job),
         "report": report,
         "may_resize": report and report.changes and retrying.locks_on(report.changes).isdisjoint(retrying.locks(job)),
-        "is_changing": not job.is_final or job.examine_at or (has_just_ended and job.usage is None),
-        # The output panes poll for themselves. They are drawn anew only when this changes.
-        "run": f"{job.started_at.timestamp():.0f}-{task}"
-        if job.started_at and found
-        else f"{job.state}-{job.remote_id}",
+        "is_changing": not job.is_final or job.examine_at or awaits_usage or job.state == State.UNKNOWN,
+        "run": run,
+        "status_url": f"{job.get_absolute_url()}?{urlencode(shown)}",
     }
-    return render(request, "jobs/detail.html", context)
+    return render(request, "jobs/detail_update.html" if request.htmx else "jobs/detail.html", context)
 
 
 @require_GET
 def script(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    return script_download(job.script, job.name, is_batch=job.is_batch)
+    return script_download(job.script, job.name, is_yaml=not job.supports.batch_scripts)
 
 
 @require_POST
@@ -128,14 +129,14 @@ def again(request: Request, job_id: UUID) -> HttpResponse:
 
 @require_POST
 def usage(request: Request, job_id: UUID) -> HttpResponse:
-    """Of a running job, on request: sstat asks every node of the job."""
+    """Measure a running job. That is done only on request, since sstat asks every node of the job."""
     job = own_job(request, job_id)
     record = next((each for each in job.statuses if each.state is State.RUNNING), None)
     context: dict[str, object] = {}
     try:
         limit_rate(request, "dry_run")
-        if record and job.is_batch:
-            reading = credentials.web_adviser(logs.cluster_of(job)).live_usage(record.record_id, as_user=job.login)
+        if record and job.supports.accounting:
+            reading = remote_calls.web_backend(logs.cluster_of(job)).live_usage(record.record_id, as_user=job.login)
             context["report"] = efficiency.report(job, [reading])
     except (SchedulerError, ValidationError) as error:
         context["problem"] = error.messages[0] if isinstance(error, ValidationError) else error

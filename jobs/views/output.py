@@ -12,11 +12,13 @@ from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET
 
 from accounts.web import Request
-from jobs import logs, terminal
+from jobs import log_watching, logs, terminal
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
+from schedulers.shell import sizes
 from schedulers.shell.files import Chunk
 
+RETRY_SECONDS = 10
 WINDOW_BYTES = 64 * 1024
 # A shared file system can show a job's last lines some time after the job has ended.
 LINGER = timedelta(seconds=30)
@@ -28,12 +30,14 @@ def tail(request: Request, job_id: UUID, stream: str) -> HttpResponse:
     job, offset = log.job, _offset(request, "offset")
     style = terminal.Style.from_classes(request.GET.get("style", ""))
     context: dict[str, Any] = {"log": log, "offset": offset, "style": style.classes}
-    context["follow"] = not job.ended_at or timezone.now() - job.ended_at < LINGER
+    lifetime = (job.ended_at + LINGER - timezone.now()).total_seconds() if job.ended_at else None
+    context |= {"follow": lifetime is None or lifetime > 0, "lifetime": lifetime}
     try:
         chunk = log.read(offset, WINDOW_BYTES, follow=True)
     except SchedulerError as error:
-        context |= {"problem": error, "follow": not isinstance(error, Refused)}
+        context |= {"problem": error, "follow": not isinstance(error, Refused), "lifetime": RETRY_SECONDS}
         return render(request, "jobs/log_tail.html", context)
+    context |= {"source": log_watching.source_of(log), "size": chunk.size if chunk else sizes.MISSING}
     if chunk is None:
         return render(request, "jobs/log_tail.html", context | {"missing": True})
     if "offset" not in request.GET:

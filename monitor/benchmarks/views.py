@@ -47,7 +47,7 @@ def index(request: Request) -> HttpResponse:
     context |= _comparison(cluster, request.GET.get("metric", ""))
     if "nodes" in viewer.private:
         context |= {"runs": [], "flags": [], "charts": context.get("charts", [])[:1], "more_lines": False}
-    return show(request, "benchmarks/index.html", viewer, **context)
+    return show(request, "benchmarks/results.html" if request.htmx else "benchmarks/index.html", viewer, **context)
 
 
 @require_http_methods(["GET", "POST"])

@@ -12,6 +12,7 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.utils import timezone
 from django.utils.dates import WEEKDAYS_ABBR
+from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
 
@@ -19,13 +20,16 @@ from accounts import audit
 from accounts import limits as own_limits
 from accounts.web import Request, for_admins, needs_cluster, submitted
 from clusters import gpus, snapshots
+from clusters.models import QueueEntry
+from core import live
+from core.live import topics
 from monitor import gpu_use, nodes, operating, partitions, trends
 from monitor.charts import chart
 from monitor.forms import ActionForm, AnnouncementForm
 from monitor.models import Announcement, IdleSpell
 from monitor.views.common import asked, show, viewer_of
 from schedulers.errors import SchedulerError
-from schedulers.types import Action
+from schedulers.types import Action, State
 
 PAGE_SIZE = 50
 
@@ -34,16 +38,25 @@ PAGE_SIZE = 50
 @needs_cluster
 def node_list(request: Request) -> HttpResponse:
     viewer = viewer_of(request)
-    wanted, inventory = asked(request), snapshots.inventory(viewer.cluster)
+    wanted, inventory = asked(request), snapshots.inventory(viewer.cluster, viewer.state)
     found = [] if "nodes" in viewer.private else nodes.chosen(nodes.of(inventory, wanted.get("partition", "")), wanted)
+    listed, shows_jobs = [view.node for view in found], 0 < len(found) <= nodes.MAX_DRAWN
+    running = viewer.visible(QueueEntry.objects.filter(state=State.RUNNING)).values_list("pk", "user")
+    jobs = [(key, user == viewer.login) for key, user in running] if shows_jobs else []
     context = {
-        "stocks": gpus.stock(viewer.cluster, [each.node for each in found]),
-        "drawn": nodes.drawn(viewer, [each.node for each in found]) if len(found) <= nodes.MAX_DRAWN else [],
+        "topics": [topics.nodes(viewer.cluster.name)] * ("nodes" not in viewer.private)
+        + [viewer.queue_topic()] * shows_jobs,
+        # The nodes are drawn once for all who see the same jobs on them, with the same ones as their own.
+        "shared_by": (viewer.level, viewer.private, viewer.state.nodes_at, viewer.state.catalog_at, jobs),
+        "stocks": SimpleLazyObject(lambda: gpus.stock(viewer.cluster, listed)),
+        "drawn": SimpleLazyObject(lambda: nodes.drawn(viewer, listed) if shows_jobs else []),
         "found": found,
         "page": Paginator(found, PAGE_SIZE).get_page(wanted.get("page")),
         "partitions": [] if "partitions" in viewer.private else inventory.catalog.partitions,
     }
-    return show(request, "monitor/nodes.html", viewer, asked=wanted, **context)
+    return show(
+        request, "monitor/node_list.html" if request.htmx else "monitor/nodes.html", viewer, asked=wanted, **context
+    )
 
 
 @require_http_methods(["GET", "POST"])
@@ -54,7 +67,9 @@ def node(request: Request, node_name: str) -> HttpResponse:
     if not found or "nodes" in viewer.private:
         raise Http404
     is_out = not operating.OUT_OF_SERVICE.isdisjoint(found[0].state.split("+"))
-    actions = [Action.RESUME if is_out else Action.DRAIN] * (viewer.is_admin and viewer.cluster.has_shell)
+    actions = [Action.RESUME if is_out else Action.DRAIN] * (
+        viewer.is_admin and Action.DRAIN in viewer.cluster.supports.actions
+    )
     form = ActionForm(submitted(request), actions)
     if form.is_valid():
         action = form.cleaned_data["action"]
@@ -80,11 +95,13 @@ def limits(request: Request) -> HttpResponse:
         for each in (each for each in current if str(each.pk) == request.POST["end"]):
             audit.record("announcement.ended", request.user, request.user, each.text)
             each.delete()
+        live.announce(topics.cluster(cluster.name))
         return redirect(request.get_full_path())
     if form.is_valid():
         ends_at = timezone.now() + timedelta(days=form.cleaned_data["days"])
         made = Announcement.objects.create(cluster=cluster.name, text=form.cleaned_data["text"], ends_at=ends_at)
         audit.record("announcement.made", request.user, request.user, made.text)
+        live.announce(topics.cluster(cluster.name))
         return redirect(request.get_full_path())
     rights = own_limits.of(request.user, cluster)
     rows = [row for row in partitions.of(rights) if row.limits or "partitions" not in viewer.private]

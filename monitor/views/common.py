@@ -9,7 +9,7 @@ from clusters.privacy import Viewer
 
 
 def viewer_of(request: Request) -> Viewer:
-    for cluster in people.clusters_for(request.user):
+    for cluster in request.clusters:
         if request.GET.get("cluster", "") in ("", cluster.name):
             return people.as_viewer(request.user, cluster)
     raise Http404
@@ -20,5 +20,5 @@ def asked(request: Request) -> dict[str, str]:
 
 
 def show(request: Request, template: str, viewer: Viewer, **context: Any) -> HttpResponse:
-    context |= {"viewer": viewer, "cluster": viewer.cluster, "clusters": people.clusters_for(request.user)}
+    context |= {"viewer": viewer, "cluster": viewer.cluster, "clusters": request.clusters}
     return render(request, template, context, status=422 if request.method == "POST" else 200)

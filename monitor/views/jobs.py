@@ -12,9 +12,11 @@ from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import credentials, people
 from accounts.web import Request, needs_cluster, submitted
-from clusters import gpus, snapshots
+from clusters import gpus
 from clusters.models import PastRun, QueueEntry
 from clusters.site import Cluster
+from core import clock
+from core.live import topics
 from jobs import logs
 from jobs.views.lookup import own_job
 from monitor import gpu_use, operating, queue
@@ -23,6 +25,8 @@ from monitor.views.common import asked, show, viewer_of
 from schedulers.errors import SchedulerError
 from schedulers.readings import sampling
 from schedulers.types import Action, JobStatus, State
+
+SHORTEST_CHART_SECONDS, LONGEST_CHART_SECONDS = 6, 60
 
 
 @require_GET
@@ -39,10 +43,16 @@ def index(request: Request) -> HttpResponse:
         "asked": wanted,
     }
     context["held"], context["held_count"] = queue.held_back(viewer, wanted)
-    partitions = [] if "partitions" in viewer.private else snapshots.catalog(viewer.cluster).partitions
+    partitions = [] if "partitions" in viewer.private else viewer.catalog.partitions
     tab = wanted["show"] if wanted.get("show") in queue.TABS else "all"
-    state = snapshots.state(viewer.cluster) if tab == "history" else None
-    return show(request, "monitor/queue.html", viewer, **context, tab=tab, partitions=partitions, state=state)
+    only_own = tab == "mine" or bool(wanted.get("own"))
+    context["topics"] = [viewer.queue_topic(only_own=only_own), topics.jobs(request.user.pk)]
+    if tab == "history" and viewer.level != "hidden":
+        context["topics"].append(topics.history(viewer.cluster.name))
+    # The table is drawn once for all who see the same rows, with the same ones as their own.
+    context["shared_by"] = (viewer.level, viewer.state.queue_at, [(row.record.pk, row.is_own) for row in rows])
+    template = "monitor/queue_list.html" if request.htmx else "monitor/queue.html"
+    return show(request, template, viewer, **context, tab=tab, partitions=partitions)
 
 
 @require_http_methods(["GET", "POST"])
@@ -56,7 +66,9 @@ def entry(request: Request, record_id: int) -> HttpResponse:
         return redirect(f"{listed}&show=history&q={record_id}")
     row = queue.Row.of(viewer, record)
     held = [Action.RELEASE if "held" in row.status.reason.lower() else Action.HOLD] * (row.status.state is State.QUEUED)
-    actions = [*held, Action.EXTEND] * (viewer.is_admin and viewer.cluster.has_shell)
+    actions = [
+        action for action in (*held, Action.EXTEND) if viewer.is_admin and action in viewer.cluster.supports.actions
+    ]
     actions += [Action.CANCEL] * (viewer.is_admin or row.is_own)
     form = ActionForm(submitted(request), actions, needs_reason=viewer.is_admin)
     if form.is_valid():
@@ -86,15 +98,23 @@ def job_use(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     run = next((each for each in logs.started_tasks(job) if request.GET.get("task", "") in ("", each.task)), None)
     cluster = people.cluster_for(request.user, job.cluster)
-    if run is None or cluster is None or not cluster.has_shell or people.login_name(request.user, cluster) != job.login:
+    if (
+        run is None
+        or cluster is None
+        or not cluster.supports.login_node
+        or people.login_name(request.user, cluster) != job.login
+    ):
         return HttpResponse()
-    return render(
-        request, "monitor/use.html", _readings(cluster, run, is_own=True) | {"is_live": not run.state.is_final}
-    )
+    context = _readings(cluster, run, is_own=True) | {"is_live": not run.state.is_final}
+    # Readings never stop coming, so the charts are outdated once the run is a quarter longer than they show.
+    lifetime = min(max(clock.age(run.started_at).total_seconds() / 4, SHORTEST_CHART_SECONDS), LONGEST_CHART_SECONDS)
+    return render(request, "monitor/use.html", context | {"lifetime": lifetime})
 
 
 def _readings_of(row: queue.Row) -> dict[str, Any]:
-    may_see = (row.is_own or row.viewer.is_admin) and row.time_used is not None and row.viewer.cluster.has_shell
+    may_see = (
+        (row.is_own or row.viewer.is_admin) and row.time_used is not None and row.viewer.cluster.supports.login_node
+    )
     return _readings(row.viewer.cluster, row.status, is_own=row.is_own) if may_see else {}
 
 

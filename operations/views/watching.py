@@ -13,6 +13,7 @@ from accounts.web import Request, for_admins
 from operations import health, metrics
 from operations.findings import find
 
+FINDINGS_SECONDS = 10  # A broker that has died or a disk that has filled announces nothing.
 _ORDER = ("FAIL", "warn", "ok")
 
 
@@ -40,4 +41,5 @@ def scrape(request: HttpRequest) -> HttpResponse:
 @for_admins
 def overview(request: Request) -> HttpResponse:
     findings = sorted((find(*each) for each in health.checks().items()), key=lambda each: _ORDER.index(each.level))
-    return render(request, "operations/health.html", {"findings": findings, "release": version("gpu-portal")})
+    context = {"findings": findings, "release": version("gpu-portal"), "lifetime": FINDINGS_SECONDS}
+    return render(request, "operations/findings.html" if request.htmx else "operations/health.html", context)

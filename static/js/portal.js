@@ -55,29 +55,15 @@ document.addEventListener("htmx:beforeSwap", (event) => {
 });
 addEventListener("pageshow", () => { sent = null; });
 
-// A hidden tab does not poll.
-document.addEventListener("htmx:beforeRequest", (event) => {
-  if (document.hidden && !event.detail.requestConfig.triggeringEvent) event.preventDefault();
-});
-
-// With the stamp of its last drawing, a busy portal can tell a page that polls to stay as it is.
-// The page then leaves out its next poll.
-const stamps = new Map();
-const resting = new WeakSet();
-const withoutQuery = (path) => path.split("?")[0];
-document.addEventListener("htmx:configRequest", (event) => {
-  const { detail } = event;
-  const isPoll = !detail.triggeringEvent && !detail.elt.getAttribute("hx-trigger")?.includes("load");
-  const stamp = stamps.get(withoutQuery(detail.path));
-  if (isPoll && resting.delete(detail.elt)) event.preventDefault();
-  else if (isPoll && stamp) detail.headers["Live-Stamp"] = stamp;
+// What a page fetches as it loads waits until its tab is shown.
+document.addEventListener("htmx:confirm", (event) => {
+  if (!document.hidden || event.detail.triggeringEvent) return;
+  event.preventDefault();
+  document.addEventListener("visibilitychange", () => event.detail.issueRequest(true), { once: true });
 });
 
 document.addEventListener("htmx:afterRequest", (event) => {
-  const stamp = event.detail.xhr?.getResponseHeader("Live-Stamp");
-  if (stamp) stamps.set(withoutQuery(event.detail.requestConfig.path), stamp);
-  if (event.detail.xhr?.status === 204) resting.add(event.detail.elt);
-  else if (event.detail.successful) document.getElementById("offline").hidden = true;
+  if (event.detail.successful) document.getElementById("offline").hidden = true;
 });
 for (const failure of ["htmx:sendError", "htmx:responseError"]) {
   document.addEventListener(failure, () => { document.getElementById("offline").hidden = false; });

@@ -10,6 +10,8 @@ from django.utils.translation import gettext as _
 from accounts.notices import notify
 from clusters import connections, polling
 from clusters.site import Cluster
+from core import live
+from core.live import topics
 from jobs import amounts
 from jobs.models import Job
 from monitor import gpu_use
@@ -49,7 +51,8 @@ def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | No
 
 
 def call_off(session: Session) -> None:
-    Session.objects.filter(pk=session.pk).exclude(idle_ends_at=None).update(idle_ends_at=None)
+    if Session.objects.filter(pk=session.pk).exclude(idle_ends_at=None).update(idle_ends_at=None):
+        live.announce(topics.jobs(session.owner_id))
 
 
 def _did_no_work(job: Job, cluster: Cluster, since: datetime, now: datetime) -> bool:

@@ -9,7 +9,6 @@ from django.utils import timezone
 
 from accounts.models import User
 from clusters.site import Cluster
-from core import clock
 from jobs.models import Job
 from schedulers.types import LIVE_STATES, State
 from workspace.sessions import catalog
@@ -93,11 +92,6 @@ class Session(models.Model):
         if self.report and not self.report.get("certificate"):
             return "outdated"  # Its agent cannot encrypt.
         return "ready" if self.is_ready and self.report else "starting"
-
-    @property
-    def may_soon_be_ready(self) -> bool:
-        is_new = clock.age(self.created_at) < timedelta(seconds=20)
-        return self.state == "starting" or (self.state == "waiting" and is_new)
 
     @property
     def is_nearly_over(self) -> bool:

@@ -4,14 +4,14 @@ import re
 import secrets
 from collections.abc import Awaitable, Callable
 from functools import partial
-from urllib.parse import parse_qs, quote, urlencode, urlsplit
+from urllib.parse import parse_qs, quote, urlencode
 from uuid import UUID
 
 from django.conf import settings
-from django.http.request import split_domain_port
 from django.urls import reverse
 from django.utils.translation import gettext as _
 
+from core.live.sockets import is_own_origin
 from workspace.sessions import passes
 from workspace.sessions.proxy import limits, sockets, web
 from workspace.sessions.proxy.common import Receive, Scope, Send, answer, cookie, from_database, header
@@ -90,9 +90,8 @@ async def _carry(
 
 async def _stream(scope: Scope, receive: Receive, send: Send) -> None:
     """A terminal or a desktop, for a page on the portal's own origin."""
-    found, host, origin = _STREAM.fullmatch(scope["path"]), header(scope, b"host"), header(scope, b"origin")
-    is_portal = split_domain_port(host)[0] in settings.ALLOWED_HOSTS
-    if found and is_portal and origin == f"{urlsplit(settings.BASE_URL).scheme}://{host}":
+    found = _STREAM.fullmatch(scope["path"])
+    if found and is_own_origin(header(scope, b"host"), header(scope, b"origin")):
         holder = Holder(UUID(found[1]), sign_in_key=cookie(scope, settings.SESSION_COOKIE_NAME))
         if target := await holder.target():
             verb = "terminal" if found[2] == "terminal" else "app"

@@ -25,7 +25,7 @@ from workspace.sessions.views.lookup import own_session
 @require_GET
 @needs_shell
 def index(request: Request) -> HttpResponse:
-    mine = Session.objects.visible_to(request.user)
+    mine, clusters = Session.objects.visible_to(request.user), people.shell_clusters_for(request.user)
     places = [
         {
             "cluster": cluster,
@@ -33,10 +33,12 @@ def index(request: Request) -> HttpResponse:
             "jobs": sessions.running_jobs(request.user, cluster)[:50],
             "has_login_shell": catalog.allows_login_shell(cluster),
         }
-        for cluster in people.shell_clusters_for(request.user)
+        for cluster in clusters
     ]
     earlier = mine.exclude(job=None).filter(job__ended_at__isnull=False)[:5]
-    return render(request, "interactive/index.html", {"places": places, "live": mine.live(), "earlier": earlier})
+    queues = [people.as_viewer(request.user, cluster).queue_topic(only_own=True) for cluster in clusters]
+    context = {"places": places, "live": mine.live(), "earlier": earlier, "queue_topics": queues}
+    return render(request, "interactive/list.html" if request.htmx else "interactive/index.html", context)
 
 
 @require_GET
@@ -45,7 +47,7 @@ def detail(request: Request, session_id: UUID) -> HttpResponse:
     if session.job and session.job.is_final:
         once.allow_again(session.get_absolute_url())
     context = _context(session) | {"ssh": ssh_access.directions(session)}
-    return render(request, "interactive/detail.html", context)
+    return render(request, "interactive/detail_update.html" if request.htmx else "interactive/detail.html", context)
 
 
 @require_GET
@@ -74,7 +76,11 @@ def view(request: Request, session_id: UUID, is_terminal: bool) -> HttpResponse:
         passes.admit(session, request.session.session_key or "")
     if request.htmx and "closed" in request.GET:  # The shell may have ended.
         watching.look_soon(session.pk)
-    return render(request, "interactive/view.html", _context(session) | {"is_terminal": is_terminal})
+    return render(
+        request,
+        "interactive/view_status.html" if request.htmx else "interactive/view.html",
+        _context(session) | {"is_terminal": is_terminal},
+    )
 
 
 @require_POST

@@ -1,0 +1,43 @@
+"""Pieces of the design system that every page may use."""
+
+import json
+from datetime import UTC, datetime
+
+from django import template
+from django.templatetags.static import static
+from django.urls import reverse
+from django.utils.html import format_html
+from django.utils.safestring import SafeString
+
+register = template.Library()
+
+
+@register.simple_tag
+def icon(name: str) -> str:
+    return format_html(
+        '<svg class="icon" aria-hidden="true"><use href="{}#{}"/></svg>', static("vendor/icons.svg"), name
+    )
+
+
+@register.filter
+def moment(value: datetime | None) -> str:
+    """A script in the page rewrites it in the viewer's zone."""
+    if value is None:
+        return "–"
+    return format_html('<time datetime="{}">{}</time>', value.isoformat(), f"{value.astimezone(UTC):%d %b %H:%M} UTC")
+
+
+@register.simple_tag(takes_context=True)
+def menu_link(context: template.Context, view: str, icon_name: str, label: str, *also: str, count: int = 0) -> str:
+    """`also` names further views during which this link is the current one."""
+    match = context["request"].resolver_match
+    is_current = match and match.view_name in (view, *also)
+    current = SafeString(' aria-current="page"' if is_current else "")
+    badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
+    return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)
+
+
+@register.filter
+def as_json(value: object) -> str:
+    """Return JSON for an attribute, where the template escapes it."""
+    return json.dumps(value)
