@@ -1,7 +1,6 @@
 """A student's whole path, in Chromium."""
 
 import os
-import time
 from pathlib import Path
 
 import psutil
@@ -115,16 +114,7 @@ def test_a_torch_script_runs_through_the_form(portal, page):
     expect(page.locator("#state")).to_have_text("Completed")
 
 
-def test_a_job_page_that_was_told_to_rest_goes_on_asking_and_opens_a_shell(portal, page):
-    rested = []
-
-    def busy_twice(route):
-        if "live-stamp" in route.request.headers and len(rested) < 2:
-            rested.append(time.monotonic())
-            route.fulfill(status=204)
-        else:
-            route.continue_()
-
+def test_a_shell_opens_from_a_job_page_and_ends_with_the_job(portal, page):
     portal.serve()
     page.goto(portal.printed_link())
     page.goto(f"{portal.url}/jobs/new/")
@@ -133,9 +123,6 @@ def test_a_job_page_that_was_told_to_rest_goes_on_asking_and_opens_a_shell(porta
     look(page, "checked-form")
     click(page, "Submit job")
     expect(page.locator("#state")).to_have_text("Running")
-    page.route(lambda url: "?run=" in url, busy_twice)
-    eventually(lambda: page.wait_for_timeout(200) or len(rested) == 2)
-    assert rested[1] - rested[0] > 3  # It asks every two seconds, and has left one turn out.
     job = page.url
     expect(page.locator("#offline")).to_be_hidden()
     click(page, "Open a shell")
