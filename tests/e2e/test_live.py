@@ -152,7 +152,7 @@ def test_behind_the_proxy_with_redis_down_another_process_is_heard_until_a_suspe
     portal.env["PORTAL_URL"] = public = f"https://{campus.HOST}:{port}"
     portal.serve("--processes", "2", "--sign-in", "root2")
     page = new_page(ignore_https_errors=True)
-    page.goto(portal.last_line("login-link", "ada", "--create"))
+    page.goto(portal.last_line("link", "ada", "--create"))
     page.goto(f"{public}/jobs/")
     cookie = "; ".join(f"{cookie['name']}={cookie['value']}" for cookie in page.context.cookies())
     token = page.locator("#jobs").get_attribute("data-live")
@@ -186,7 +186,7 @@ def test_the_socket_serves_only_the_portals_own_pages_and_each_only_its_own_toke
     address, pages = f"ws://127.0.0.1:{portal.port}/live/", {}
     for name in ("ada", "bob"):
         with httpx.Client(base_url=portal.url, trust_env=False) as browser:
-            link = portal.last_line("login-link", name, "--create")
+            link = portal.last_line("link", name, "--create")
             browser.get(link, follow_redirects=True)
             token = re.search('data-live="([^"]+)"', browser.get("/jobs/").text)[1]
             pages[name] = {"Cookie": f"sessionid={browser.cookies['sessionid']}"}, token

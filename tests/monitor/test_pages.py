@@ -85,7 +85,11 @@ def test_queries_and_writes_do_not_grow_with_the_queue(app, alice):
     assert counts[0] == counts[1]
     assert alice.get("/cluster/queue/?sort=-job&page=2").context["rows"][0].number == "275"
     jobs[5] = replace(jobs[5], reason="Resources")
-    [insert] = [each for each in queries(lambda: snapshots.store_queue(app.cluster, jobs)) if each.startswith("INSERT")]
+    [insert] = [
+        each
+        for each in queries(lambda: snapshots.store_queue(app.cluster, jobs))
+        if each.startswith('INSERT INTO "clusters')
+    ]
     assert (insert.count("Resources"), insert.count("bob")) == (1, 2)  # One row: in its column, and in its status.
 
 
