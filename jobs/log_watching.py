@@ -65,7 +65,7 @@ class _Watcher(threading.Thread):
         began, found = time.monotonic(), {}
         read = self._files if self.place[0] == "file" else self._copies
         try:
-            with suppress(SchedulerError, DatabaseError), closing(read(names)) as readings:
+            with suppress(SchedulerError, DatabaseError, OSError), closing(read(names)) as readings:
                 for found in readings:
                     self.sizes = dict(found)
                     if self._wanted() != names or time.monotonic() - began > RESTART_SECONDS:
