@@ -1,1 +1,1 @@
-"""Courses and research projects: rosters, budgets, assignments and usage reports."""
+"""This package runs courses and research projects: rosters, budgets, assignments and usage reports."""

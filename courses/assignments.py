@@ -1,4 +1,4 @@
-"""An assignment: a job template with locks and starter files, which a student starts in one click."""
+"""An assignment is a job template with locks and starter files, which a student starts in one click."""
 
 from collections.abc import Callable
 from typing import Any
@@ -42,11 +42,11 @@ def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
 
 @transaction.atomic
 def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[str]] | None) -> starters.Change:
-    """`given` has title, instructions, locked, is_published, starters and maybe remove. With no `typed`, that stays."""
+    """Save `given`: title, instructions, locked, is_published, starters and maybe remove. None keeps the typed job."""
     course = rights.locked(assignment.course)
     template = assignment.template if assignment.pk else JobTemplate(owner=course.lead, account=course.account)
     if not assignment.pk:
-        stem, taken = slugify(anyascii(given["title"]))[:40] or "task", {each.slug for each in course.assignments.all()}
+        stem, taken = slugify(anyascii(given["title"]))[:40] or "task", {other.slug for other in course.assignments.all()}
         names = [stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2))]
         assignment.slug = next(name for name in names if name not in taken)
     own = {"cluster": [course.cluster], "account": [course.account], "folder": [f"~/{assignment.folder}"]}
@@ -76,29 +76,29 @@ def form_of(assignment: Assignment, member: Member) -> JobForm:
     return JobForm(member.user, importing.form_data(typed), is_assigned=True)
 
 
-def hand_out(assignment: Assignment, member: Member, tell: Callable[[str], object]) -> Place:
-    """Copy the starter files to the person's folder. `tell` gets a sentence on each change to what was there."""
+def hand_out(assignment: Assignment, member: Member, notify: Callable[[str], object]) -> Place:
+    """Copy the starter files to the person's folder. `notify` gets a sentence on each change to what was there."""
     cluster = people.cluster_for(member.user, assignment.course.cluster) if member.user else None
     if not (assignment.course.is_open and member.user and cluster and member.grant and member.grant.is_active):
         message = _("Your account is still being set up. Try again in a moment.")
         raise Refused(message if assignment.course.is_open else _("This course has ended."))
     place = Place(member.user, cluster)
     with place.open(assignment.folder) as disk:
-        starters.copy_to(disk, assignment, member, tell)
+        starters.copy_to(disk, assignment, member, notify)
     return place
 
 
-def start(assignment: Assignment, member: Member, key: str, tell: Callable[[str], object]) -> Job:
-    """Raises a SchedulerError that says what is in the way."""
+def start(assignment: Assignment, member: Member, key: str, notify: Callable[[str], object]) -> Job:
+    """Hand out the starter files and request the job, or raise a SchedulerError that says what is in the way."""
     if assignment.template.typed.get("gpu") != ["none"]:
         budgets.refuse_if_spent(member)
-    place = hand_out(assignment, member, tell)
+    place = hand_out(assignment, member, notify)
     form = form_of(assignment, member)
     if "account" in form.errors:
         raise Refused(_("Your account is still being set up. Try again in a moment."))
     if form.errors:
-        faults = " ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items())
-        raise Refused(_("This assignment does not fit the course's limits. Tell your instructor. %s") % faults)
+        problems = " ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items())
+        raise Refused(_("This assignment does not fit the course's limits. Tell your instructor. %s") % problems)
     proposal = importing.proposal_of(form)
     return submission.request_job(
         user=place.user,

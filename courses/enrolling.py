@@ -1,4 +1,4 @@
-"""Sets an uploaded roster against a course's people, and applies the difference."""
+"""Compare an uploaded roster with a course's people, and apply the difference."""
 
 from dataclasses import dataclass, field
 
@@ -19,7 +19,7 @@ from courses.roster import Roster, Skipped
 
 @dataclass
 class Difference:
-    """The members are as they would be. None of it is saved."""
+    """A difference holds the members as they would be. None of it is saved."""
 
     added: list[Member] = field(default_factory=list)
     changed: list[Member] = field(default_factory=list)
@@ -29,47 +29,47 @@ class Difference:
 
 
 def difference(course: Course, roster: Roster) -> Difference:
-    found, known = Difference(skipped=list(roster.skipped)), {each.email: each for each in course.members.all()}
+    found, known = Difference(skipped=list(roster.skipped)), {member.email: member for member in course.members.all()}
     others = EmailAddress.objects.filter(verified=True, user__memberships__course=course)
-    listed = {each.email for each in roster.students}
+    listed = {student.email for student in roster.students}
     for address, known_as in others.values_list("email", "user__memberships__email"):
         if address in listed and address not in known and known_as in known and known_as not in listed:
-            known[address] = known.pop(known_as)  # The same person, under another address of theirs.
+            known[address] = known.pop(known_as)  # This is the same person, under another address of theirs.
     for student in roster.students:
         member = known.pop(student.email, None) or Member(
             course=course, email=student.email, state=Member.State.DROPPED
         )
-        is_in = member.state in (Member.State.ACTIVE, Member.State.INVITED)
+        is_enrolled = member.state in (Member.State.ACTIVE, Member.State.INVITED)
         name, section = student.name or member.name, member.section if student.section is None else student.section
-        if is_in and member.is_staff:
+        if is_enrolled and member.is_staff:
             found.skipped.append(Skipped(0, student.email, _("They are on the staff already.")))
-        elif not is_in and not settings.SITE.sign_in.allows(student.email):
+        elif not is_enrolled and not settings.SITE.sign_in.allows(student.email):
             found.skipped.append(Skipped(0, student.email, _("Nobody can sign in here with that address's domain.")))
-        elif is_in and (name, section) == (member.name, member.section):
+        elif is_enrolled and (name, section) == (member.name, member.section):
             found.same += 1
         else:
             member.name, member.section = name, section
-            (found.changed if is_in else found.added).append(member)
-    students = (each for each in known.values() if not each.is_staff)
-    found.absent = [each for each in students if each.state in (Member.State.ACTIVE, Member.State.INVITED)]
+            (found.changed if is_enrolled else found.added).append(member)
+    students = (member for member in known.values() if not member.is_staff)
+    found.absent = [member for member in students if member.state in (Member.State.ACTIVE, Member.State.INVITED)]
     return found
 
 
 @transaction.atomic
 def apply(course: Course, by: User, roster: Roster, drop: set[int]) -> Difference:
-    """`drop` holds those whom the instructor saw in the preview, and chose to drop."""
+    """Enrol the roster. `drop` holds those whom the instructor saw in the preview, and chose to drop."""
     found = difference(members.open_course(course), roster)
-    new = [each for each in found.added if each.pk is None]
+    new = [member for member in found.added if member.pk is None]
     if course.members.count() + len(new) > members.MAX_MEMBERS:
         raise ValidationError(_("A course can have %d people. Ask for a second one.") % members.MAX_MEMBERS)
     for member in found.added:
         member.state, member.role, member.invite_at = Member.State.INVITED, Member.Role.STUDENT, timezone.now()
         member.invite_error = ""
-    old = [each for each in found.added if each.pk] + found.changed
+    old = [member for member in found.added if member.pk] + found.changed
     Member.objects.bulk_update(old, ["name", "section", "state", "role", "invite_at", "invite_error"], batch_size=100)
     Member.objects.bulk_create(new, batch_size=500)
-    found.absent = [each for each in found.absent if each.pk in drop]
-    members.drop(course, by, course.members.filter(pk__in=[each.pk for each in found.absent]))
+    found.absent = [member for member in found.absent if member.pk in drop]
+    members.drop(course, by, course.members.filter(pk__in=[member.pk for member in found.absent]))
     audit.record("course.roster", by, by, f"{course}: {len(found.added)} added, {len(found.changed)} changed")
     enqueue("keep_courses")
     return found

@@ -1,4 +1,4 @@
-"""Reports as CSV and XLSX, in which a name stays text. Both leave in pieces."""
+"""Stream reports as CSV and XLSX, in which a name stays text."""
 
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
@@ -18,10 +18,9 @@ Row = list[object]
 
 
 def rows_of(table: Table) -> Iterator[Row]:
-    """A missing reading is an empty cell."""
+    """Yield the headings and then the lines. A missing reading is an empty cell."""
     yield [
         *table.headings,
-        *(
             _("GPU hours"),
             _("CPU hours"),
             _("Jobs"),
@@ -29,17 +28,16 @@ def rows_of(table: Table) -> Iterator[Row]:
             _("Mean wait in minutes"),
             _("CPU efficiency in %"),
             _("GPU hours are an estimate"),
-        ),
     ]
     for line in table.lines:
         wait = None if line.wait is None else line.wait.total_seconds() / 60
         figures = (line.gpu_hours, line.cpu_hours, line.jobs, line.failures, wait, line.efficiency)
-        rounded = ("" if each is None else round(each, 4) for each in figures)
+        rounded = ("" if figure is None else round(figure, 4) for figure in figures)
         yield [line.label, *line.details, *rounded, _yes_or_no(line.is_estimate)]
 
 
 def runs_of(span: Span) -> Iterator[Row]:
-    """Each run that has ended, with the part of its hours that lies in the range."""
+    """Yield each run that has ended, with the part of its hours that lies in the range."""
     yield [
         _("Slurm account"),
         _("Job"),
@@ -73,8 +71,8 @@ def runs_of(span: Span) -> Iterator[Row]:
                     yield [*facts, *times, *hours, _yes_or_no(is_estimate)]
 
 
-def _yes_or_no(is_so: bool) -> str:
-    return _("yes") if is_so else _("no")
+def _yes_or_no(value: bool) -> str:
+    return _("yes") if value else _("no")
 
 
 def as_csv(rows: Iterator[Row]) -> Generator[bytes, None, None]:
@@ -100,7 +98,7 @@ def as_xlsx(tables: Iterable[Table]) -> Generator[bytes, None, None]:
                     cell.value = value
                 elif value:
                     cell.value = "".join(filter(str.isprintable, str(value)))
-                    cell.data_type = "s"  # Else one that starts with = would be a formula.
+                    cell.data_type = "s"  # Otherwise a text that starts with = would be a formula.
             sheet.append(cells)
     with tempfile.TemporaryFile() as file:
         book.save(file)

@@ -1,4 +1,4 @@
-"""Who needs help, judged by the last week."""
+"""Find the students who need help, judged by the last week."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,21 +16,21 @@ from jobs.models import Job
 from monitor.models import IdleSpell
 
 DAYS = 7
-FAILURES = 3
-CAUSES = 5
-Whose = tuple[int, str]  # A course's key, and a login.
+MIN_FAILURES = 3
+MAX_CAUSES = 5
+StudentKey = tuple[int, str]  # These are a course's key and a login.
 
 
 @dataclass(frozen=True)
 class Needs:
     never_started: list[Member]
-    failing: list[tuple[Member, int, int]]  # Failures, and jobs.
-    idle: list[tuple[Member, float]]  # GPU hours.
-    causes: list[tuple[str, int]]  # Of the jobs sent through the portal, which are the ones that it diagnoses.
+    failing: list[tuple[Member, int, int]]  # The numbers count failures and jobs.
+    idle: list[tuple[Member, float]]  # The number is in GPU hours.
+    causes: list[tuple[str, int]]  # These cover only the jobs sent through the portal, which it diagnoses.
 
     @property
     def count(self) -> int:
-        return len({*self.never_started, *(each[0] for each in [*self.failing, *self.idle])})
+        return len({*self.never_started, *(row[0] for row in [*self.failing, *self.idle])})
 
 
 def needs(course: Course) -> Needs:
@@ -38,13 +38,13 @@ def needs(course: Course) -> Needs:
 
 
 def needs_of(courses: Sequence[Course]) -> dict[Course, Needs]:
-    """In the same few queries, however many courses there are."""
+    """Return each course's needs, in the same few queries however many courses there are."""
     if not courses:
         return {}
     since, login = timezone.now() - timedelta(days=DAYS), "user__cluster_username"
-    by_account = {(each.cluster, each.account): each for each in courses}
-    found = {each.pk: Needs([], [], [], []) for each in courses}
-    accounts, failing, idle = [each.account for each in courses], _failing(courses), defaultdict[Whose, float](float)
+    by_account = {(course.cluster, course.account): course for course in courses}
+    found = {course.pk: Needs([], [], [], []) for course in courses}
+    accounts, failing, idle = [course.account for course in courses], _failing(courses), defaultdict[StudentKey, float](float)
     prices = {course.cluster: Prices(course.config) for course in courses}
     for spell in IdleSpell.objects.filter(account__in=accounts, until__gt=since):
         if course := by_account.get((spell.cluster, spell.account)):
@@ -62,23 +62,23 @@ def needs_of(courses: Sequence[Course]) -> dict[Course, Needs]:
     for member in students.filter(~Exists(ran), ~Exists(queued), ~Exists(ended), ~Exists(sent)):
         found[member.course_id].never_started.append(member)
     named = students.filter(**{f"{login}__in": {name for _course, name in [*failing, *idle]}}).select_related("user")
-    people = {(each.course_id, each.user.cluster_username): each for each in named if each.user}
-    for whose in sorted(failing.keys() & people, key=lambda each: (-failing[each].failures, each)):
-        found[whose[0]].failing.append((people[whose], failing[whose].failures, failing[whose].jobs))
-    for whose in sorted(idle.keys() & people, key=lambda each: (-idle[each], each)):
-        found[whose[0]].idle.append((people[whose], idle[whose]))
+    people = {(member.course_id, member.user.cluster_username): member for member in named if member.user}
+    for student in sorted(failing.keys() & people, key=lambda key: (-failing[key].failures, key)):
+        found[student[0]].failing.append((people[student], failing[student].failures, failing[student].jobs))
+    for student in sorted(idle.keys() & people, key=lambda key: (-idle[key], key)):
+        found[student[0]].idle.append((people[student], idle[student]))
 
     diagnosed = Job.objects.filter(account__in=accounts, ended_at__gt=since, diagnosis__isnull=False)
     causes = diagnosed.values_list("cluster", "account", "diagnosis__title").annotate(count=Count("pk"))
     for cluster, name, title, count in causes.order_by("-count"):
-        if (course := by_account.get((cluster, name))) and len(found[course.pk].causes) < CAUSES:
+        if (course := by_account.get((cluster, name))) and len(found[course.pk].causes) < MAX_CAUSES:
             found[course.pk].causes.append((title, count))
-    return {each: found[each.pk] for each in courses}
+    return {course: found[course.pk] for course in courses}
 
 
-def _failing(courses: Sequence[Course]) -> dict[Whose, reporting.Line]:
-    lines: dict[Whose, reporting.Line] = {}
-    for today in {each.today for each in courses}:  # Their zones may differ.
-        week = reporting.Span([each for each in courses if each.today == today], today - timedelta(DAYS - 1), today)
+def _failing(courses: Sequence[Course]) -> dict[StudentKey, reporting.Line]:
+    lines: dict[StudentKey, reporting.Line] = {}
+    for today in {course.today for course in courses}:  # Their zones may differ.
+        week = reporting.Span([course for course in courses if course.today == today], today - timedelta(DAYS - 1), today)
         lines |= reporting.summed(week.by("login"), lambda row: (row["course_id"], row["login"]))
-    return {whose: each for whose, each in lines.items() if each.failures >= max(FAILURES, each.jobs / 2)}
+    return {student: line for student, line in lines.items() if line.failures >= max(MIN_FAILURES, line.jobs / 2)}

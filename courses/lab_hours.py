@@ -1,4 +1,4 @@
-"""Weekly lab hours. Each of the next two weeks' is a reservation of its own, so a clock change moves none."""
+"""Plan weekly lab hours. Each lab of the next two weeks has its own reservation, so a clock change moves none."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -16,7 +16,7 @@ from courses import rights
 from courses.models import Course, LabHour
 
 DAYS_AHEAD = 14
-_WEEK = 7 * 24 * 60
+_MINUTES_PER_WEEK = 7 * 24 * 60
 
 
 @transaction.atomic
@@ -25,12 +25,11 @@ def add(course: Course, by: User, **fields: Any) -> None:
     others = list(course.labs.all())
     if lab.nodes > course.lab_nodes:
         raise ValidationError(_("A lab may reserve %d nodes here. An admin can allow more.") % course.lab_nodes)
-    if lab.minutes + sum(each.minutes for each in others) > course.lab_hours * 60:
+    if lab.minutes + sum(other.minutes for other in others) > course.lab_hours * 60:
         raise ValidationError(_("Labs may take %d hours a week here. An admin can allow more.") % course.lab_hours)
     for other in others:
-        if (_minute(lab) - _minute(other)) % _WEEK < other.minutes or (
-            _minute(other) - _minute(lab)
-        ) % _WEEK < lab.minutes:
+        gap = _minute_of_week(lab) - _minute_of_week(other)
+        if gap % _MINUTES_PER_WEEK < other.minutes or -gap % _MINUTES_PER_WEEK < lab.minutes:
             raise ValidationError(_("This overlaps the lab on %s. Choose another time.") % other)
     lab.save()
     audit.record("course.lab", by, by, f"{course}: {lab}, {lab.minutes} min, {lab.nodes} of {lab.partition}")
@@ -38,7 +37,7 @@ def add(course: Course, by: User, **fields: Any) -> None:
 
 
 def allowed(course: Course) -> Iterator[LabHour]:
-    """An admin may have lowered the allowance since they were added."""
+    """Yield the labs that fit the allowance, which an admin may have lowered since they were added."""
     minutes = course.lab_hours * 60
     for lab in course.labs.all():
         if lab.nodes <= course.lab_nodes and lab.minutes <= minutes:
@@ -47,15 +46,15 @@ def allowed(course: Course) -> Iterator[LabHour]:
 
 
 def coming(course: Course) -> list[tuple[datetime, datetime, LabHour]]:
-    """With one that is on now."""
+    """Return the start and end of each coming lab, and of one that is on now."""
     days, found = [course.today + timedelta(days=offset) for offset in range(-1, DAYS_AHEAD + 1)], []
     for lab in () if course.closed_at else allowed(course):
-        for day in (each for each in days if each.weekday() == lab.weekday):
+        for day in (day for day in days if day.weekday() == lab.weekday):
             starts = datetime.combine(day, lab.starts, course.clock).astimezone(timezone.get_fixed_timezone(0))
             ends = starts + timedelta(minutes=lab.minutes)
             if course.starts_on <= day <= course.ends_on and ends > timezone.now():
                 found.append((starts, ends, lab))
-    return sorted(found, key=lambda each: each[0])
+    return sorted(found, key=lambda slot: slot[0])
 
 
 def reservations(course: Course) -> list[dict[str, Any]]:
@@ -70,5 +69,5 @@ def reservations(course: Course) -> list[dict[str, Any]]:
     ]
 
 
-def _minute(lab: LabHour) -> int:
+def _minute_of_week(lab: LabHour) -> int:
     return lab.weekday * 1440 + lab.starts.hour * 60 + lab.starts.minute

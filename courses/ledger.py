@@ -1,4 +1,4 @@
-"""Turns the scheduler's runs into each course's use by the day, however the jobs were sent."""
+"""Turn the scheduler's runs into each course's use by the day, however the jobs were sent."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -22,13 +22,13 @@ Sums = dict[tuple[object, ...], DailyUse]
 
 
 class Tally:
-    """Runs on one cluster, summed in memory."""
+    """A tally sums the runs of one cluster in memory."""
 
     def __init__(self) -> None:
         self.sums: Sums = {}
 
     def add(self, course: Course, entry: Entry, first: date = date.min) -> None:
-        """A run's time is split over the days, of which those before `first` are left out."""
+        """Split a run's time over its days, and leave out those before `first`."""
         run = entry.run
         for index, (day, part) in enumerate(_by_day(course, run)):
             if day < first:
@@ -58,19 +58,19 @@ class Tally:
     def save(self) -> None:
         keys = list(self.sums)
         for start in range(0, len(keys), 300):
-            some = {key: self.sums[key] for key in keys[start : start + 300]}
-            near = {f"{name}__in": {key[place] for key in some} for place, name in enumerate(DailyUse.KEY[:3])}
+            batch = {key: self.sums[key] for key in keys[start : start + 300]}
+            near = {f"{name}__in": {key[place] for key in batch} for place, name in enumerate(DailyUse.KEY[:3])}
             outdated = []
             for old in DailyUse.objects.filter(**near):
-                if row := some.get(tuple(getattr(old, name) for name in DailyUse.KEY)):
+                if row := batch.get(tuple(getattr(old, name) for name in DailyUse.KEY)):
                     vars(row).update({name: getattr(row, name) + getattr(old, name) for name in DailyUse.SUMS})
                     outdated.append(old.pk)
             DailyUse.objects.filter(pk__in=outdated).delete()
-            DailyUse.objects.bulk_create(some.values())
+            DailyUse.objects.bulk_create(batch.values())
 
 
 def catch_up(cluster: Cluster) -> None:
-    """Each past run is added once: the sums and the mark of how far they go change together."""
+    """Add each past run once: the sums and the mark of how far they go change together."""
     last = ClusterState.objects.filter(name=cluster.name).values_list("runs_numbered", flat=True).first() or 0
     courses = _courses(cluster)
     while Ledger.objects.get_or_create(cluster=cluster.name)[0].summed_to < last:
@@ -96,7 +96,7 @@ def mend(cluster: Cluster) -> None:
 
 @transaction.atomic
 def _rebuild(cluster: Cluster, course: Course, first: date) -> None:
-    """How busy the cores were is not kept with the runs, so those two figures stay."""
+    """Sum the days from `first` anew. The runs do not say how busy the cores were, so those two figures stay."""
     ledger, tally = Ledger.objects.select_for_update().get_or_create(cluster=cluster.name)[0], Tally()
     rows = _runs(cluster, {course.account: course}, 0, ledger.summed_to)
     for batch in runs.in_batches(rows.filter(ended_at__gte=datetime.combine(first, time(), course.clock))):
@@ -147,7 +147,7 @@ def unsummed(cluster: Cluster, courses: Iterable[Course], summed_to: int) -> lis
 
 
 def _courses(cluster: Cluster) -> dict[str, Course]:
-    return {each.account: each for each in Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED)}
+    return {course.account: course for course in Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED)}
 
 
 def _runs(cluster: Cluster, courses: dict[str, Course], after: int, last: int) -> QuerySet[PastRun]:
@@ -156,7 +156,7 @@ def _runs(cluster: Cluster, courses: dict[str, Course], after: int, last: int) -
 
 
 def _by_day(course: Course, run: JobStatus) -> Iterator[tuple[date, Charge]]:
-    """There is always a first day for a run that started, even if it had no length."""
+    """Yield a run's charge for each day. A run that started has a first day, even if it had no length."""
     if run.started_at is None or run.ended_at is None:
         return
     day, since = run.started_at.astimezone(course.clock).date(), None

@@ -1,4 +1,4 @@
-"""Use over a range of days, from the daily sums and the runs that they do not hold yet."""
+"""Report use over a range of days, from the daily sums and the runs that they do not hold yet."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +45,7 @@ class Line:
 
     @property
     def aside(self) -> str:
-        return " · ".join(each for each in self.details if each and "@" not in each)
+        return " · ".join(detail for detail in self.details if detail and "@" not in detail)
 
     @property
     def wait(self) -> timedelta | None:
@@ -53,14 +53,14 @@ class Line:
 
     @property
     def efficiency(self) -> float | None:
-        """Per cent of the cores held that were busy."""
+        """Return the percentage of the allocated cores that were busy."""
         return 100 * self.worked / self.measured if self.measured else None
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
-    headings: tuple[str, ...]  # Of the label and the details.
+    headings: tuple[str, ...]  # These head the label and the details.
     lines: list[Line]
 
 
@@ -68,21 +68,21 @@ class Table:
 class Burn:
     used: float
     points: list[tuple[date, float]]
-    at_end: float | None  # At the pace of the last PACE_DAYS.
+    at_end: float | None  # This is a forecast at the pace of the last PACE_DAYS.
     runs_out_on: date | None
 
 
 @dataclass
 class Span:
-    """Some courses, from the first day to the last, each in its own zone."""
+    """A span covers some courses from the first day to the last, each in its own zone."""
 
     courses: Sequence[Course]
     first: date
     last: date
-    _unsummed: tuple[dict[str, int], list[DailyUse]] | None = None  # With the marks that they were read at.
+    _unsummed: tuple[dict[str, int], list[DailyUse]] | None = None  # It holds the marks that they were read at.
 
     def by(self, *columns: str) -> Iterator[tuple[dict[str, Any], Line]]:
-        """Parts, of which several may have the same columns."""
+        """Yield partial sums with their columns. Several may have the same columns."""
         names = list(dict.fromkeys(("course_id", "gpu_type", *columns)))
         stored = DailyUse.objects.filter(course__in=self.courses, day__range=(self.first, self.last))
         while True:
@@ -113,11 +113,11 @@ class Span:
     def weeks(self) -> Table:
         lines = summed(self.by_day, lambda row: row["day"] - timedelta(days=row["day"].weekday()))
         mondays = (
-            [min(lines) + timedelta(weeks=each) for each in range((max(lines) - min(lines)).days // 7 + 1)]
+            [min(lines) + timedelta(weeks=week) for week in range((max(lines) - min(lines)).days // 7 + 1)]
             if lines
             else []
         )
-        return Table(_("By week"), (_("Week of"),), [_named(lines[each], each.isoformat()) for each in mondays])
+        return Table(_("By week"), (_("Week of"),), [_labelled(lines[day], day.isoformat()) for day in mondays])
 
     def gpu_types(self) -> Table:
         names = {course.pk: course.cluster for course in self.courses}
@@ -126,8 +126,8 @@ class Span:
             return names[row["course_id"]], self.prices[row["course_id"]].type_of(row["gpu_type"])
 
         lines = summed((part for part in self.by_day if part[0]["gpu_type"] or part[1].gpu_hours), kind_of)
-        named = [_named(line, kind.title, kind.slurm_name, cluster) for (cluster, kind), line in lines.items()]
-        return Table(_("By GPU type"), (_("GPU type"), _("Slurm's name"), _("Cluster")), _most_first(named))
+        named = [_labelled(line, kind.title, kind.slurm_name, cluster) for (cluster, kind), line in lines.items()]
+        return Table(_("By GPU type"), (_("GPU type"), _("Slurm's name"), _("Cluster")), _by_most_use(named))
 
     @property
     def caveats(self) -> list[str]:
@@ -137,7 +137,7 @@ class Span:
 
     @cached_property
     def prices(self) -> dict[int, Prices]:
-        """Return them by each course's key."""
+        """Return the prices by each course's key."""
         by_cluster = {course.cluster: Prices(course.config) for course in self.courses}
         return {course.pk: by_cluster[course.cluster] for course in self.courses}
 
@@ -163,20 +163,21 @@ def of_course(span: Span) -> dict[str, Table]:
         line = by_login.pop(login, None)
         if line or (role == Member.Role.STUDENT and state in (Member.State.ACTIVE, Member.State.INVITED)):
             place = section if role == Member.Role.STUDENT else _("Staff")
-            students.append(_named(line or Line(""), name or email, email, login or "", place, key=key))
-    students += [_named(line, login, "", login, "") for login, line in by_login.items()]  # Added in Slurm by hand.
+            students.append(_labelled(line or Line(""), name or email, email, login or "", place, key=key))
+    # These were added in Slurm by hand.
+    students += [_labelled(line, login, "", login, "") for login, line in by_login.items()]
     for line in students:
         section = line.details[2] or _("No section")
         sections.setdefault(section, Line(section)).add(line)
     titles = dict(course.assignments.values_list("slug", "template__title"))
     tasks = summed(parts, lambda row: row["assignment"] if row["assignment"] in titles else "")
     return {
-        "student": Table(_("By person"), (_("Name"), _("Address"), _("Username"), _("Section")), _most_first(students)),
+        "student": Table(_("By person"), (_("Name"), _("Address"), _("Username"), _("Section")), _by_most_use(students)),
         "section": Table(_("By section"), (_("Section"),), [sections[name] for name in sorted(sections)]),
         "assignment": Table(
             _("By assignment"),
             (_("Assignment"),),
-            [_named(tasks[slug], title) for slug, title in (titles | {"": _("Other work")}).items()],
+            [_labelled(tasks[slug], title) for slug, title in (titles | {"": _("Other work")}).items()],
         ),
         "week": span.weeks(),
         "gpu": span.gpu_types(),
@@ -185,21 +186,21 @@ def of_course(span: Span) -> dict[str, Table]:
 
 def of_all(span: Span) -> dict[str, Table]:
     lines = summed(span.by_day, lambda row: row["course_id"])
-    current = (each for each in span.courses if each.pk in lines or each.ends_on >= span.first)
+    current = (course for course in span.courses if course.pk in lines or course.ends_on >= span.first)
     courses = [
-        _named(lines[each.pk], str(each), each.get_kind_display(), str(each.lead), each.account, key=each.pk)
-        for each in current
+        _labelled(lines[course.pk], str(course), course.get_kind_display(), str(course.lead), course.account, key=course.pk)
+        for course in current
     ]
     headings = (_("Title"), _("Kind"), _("Lead"), _("Slurm account"))
     return {
-        "course": Table(_("By course and project"), headings, _most_first(courses)),
+        "course": Table(_("By course and project"), headings, _by_most_use(courses)),
         "gpu": span.gpu_types(),
         "week": span.weeks(),
     }
 
 
 def burn(course: Course, span: Span) -> Burn:
-    """`span` must hold all of the course's use so far."""
+    """Return the use of the budget and its forecast. `span` must hold all of the course's use so far."""
     days, today = summed(span.by_day, lambda row: row["day"]), course.today
     first, used, points = min([*days, course.starts_on, today]), 0.0, []
     for offset in range((max([*days, min(today, course.ends_on), first]) - first).days + 1):
@@ -207,8 +208,8 @@ def burn(course: Course, span: Span) -> Burn:
         points.append((day, used))
     if today >= course.ends_on or course.closed_at or not used:
         return Burn(used, points, None, None)
-    lately = min(PACE_DAYS, (today - first).days + 1)
-    pace = sum(days[today - timedelta(days=back)].gpu_hours for back in range(lately)) / lately
+    recent_days = min(PACE_DAYS, (today - first).days + 1)
+    pace = sum(days[today - timedelta(days=back)].gpu_hours for back in range(recent_days)) / recent_days
     at_end = used + pace * (course.ends_on - today).days
     is_short = at_end > course.gpu_hours > used
     return Burn(used, points, at_end, today + timedelta(days=(course.gpu_hours - used) / pace) if is_short else None)
@@ -221,10 +222,10 @@ def summed(parts: Any, key: Callable[[dict[str, Any]], Any]) -> dict[Any, Line]:
     return lines
 
 
-def _named(line: Line, label: str, *details: str, key: Any = None) -> Line:
+def _labelled(line: Line, label: str, *details: str, key: Any = None) -> Line:
     line.label, line.details, line.key = label, details, key
     return line
 
 
-def _most_first(lines: list[Line]) -> list[Line]:
-    return sorted(lines, key=lambda each: (-each.gpu_hours, -each.cpu_hours, each.label))
+def _by_most_use(lines: list[Line]) -> list[Line]:
+    return sorted(lines, key=lambda line: (-line.gpu_hours, -line.cpu_hours, line.label))

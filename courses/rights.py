@@ -1,4 +1,4 @@
-"""Who may do what in a course."""
+"""Decide who may do what in a course."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from courses.models import Course, Member
 
 @dataclass(frozen=True)
 class Seat:
-    """One person's place in one course. An admin runs any course, but reads students' work only as its staff."""
+    """A seat is a person's place in a course. An admin runs any course, but reads students' work only as its staff."""
 
     user: User
     course: Course
@@ -37,7 +37,7 @@ def courses_of(user: User) -> QuerySet[Course]:
 
 
 def seat(user: User, course_id: int, needs: str = "") -> Seat:
-    """`needs` names a property of Seat. A course that is not the user's looks like one that does not exist."""
+    """Return the user's seat if it has the property that `needs` names. Another's course looks like a missing one."""
     course = (Course.objects.all() if user.is_admin else courses_of(user)).filter(pk=min(course_id, 2**62)).first()
     if course is None:
         raise Http404
@@ -48,5 +48,5 @@ def seat(user: User, course_id: int, needs: str = "") -> Seat:
 
 
 def locked(course: Course) -> Course:
-    """Inside a transaction: the course as it is now. Changes to one course take turns."""
+    """Lock the course for this transaction and return it as it is now, so that changes to it take turns."""
     return Course.objects.select_for_update(no_key=True).get(pk=course.pk)

@@ -1,4 +1,4 @@
-"""An assignment's starter files: read from uploads, changed one by one, and copied to each person's folder."""
+"""Read an assignment's starter files from uploads, change them one by one, and copy them to each person's folder."""
 
 import hashlib
 import posixpath
@@ -21,7 +21,7 @@ from workspace.files import reading, uploading
 from workspace.files.place import checked_name, find
 
 MAX_FILES, MAX_BYTES = 200, 10 * 2**20
-MAX_ZIP_ENTRIES = 10_000  # With those that are passed over, such as a repository's.
+MAX_ZIP_ENTRIES = 10_000  # This includes those that are passed over, such as a repository's.
 _JUNK = frozenset({"__MACOSX", ".DS_Store", ".git", "__pycache__"})
 _TOO_MUCH = gettext_lazy("Starter files can be 200 files and 10 MB in all. Put data in a shared folder on the cluster.")
 
@@ -35,11 +35,11 @@ class Change:
 
     def __str__(self) -> str:
         parts = {_("Added"): self.added, _("Replaced"): self.replaced, _("Removed"): self.removed, _("Kept"): self.kept}
-        return " ".join(f"{verb}: {_some(paths)}." for verb, paths in parts.items() if paths)
+        return " ".join(f"{verb}: {_list_briefly(paths)}." for verb, paths in parts.items() if paths)
 
 
 def read_uploads(uploads: Iterable["UploadedFile[bytes]"], present: Collection[str] = ()) -> list[StarterFile]:
-    """A zip is unpacked, without a folder that holds all the rest, unless the `present` paths have that folder."""
+    """Return the uploaded files. Unpack a zip without its one top folder, unless the `present` paths have that."""
     found: dict[str, StarterFile] = {}
     size = 0
     try:
@@ -66,19 +66,19 @@ def read_uploads(uploads: Iterable["UploadedFile[bytes]"], present: Collection[s
 
 
 def change(assignment: Assignment, uploaded: list[StarterFile], remove: Collection[str]) -> Change:
-    """Each upload replaces the file of its path, and the others stay. Call this inside a transaction."""
-    old, new = {each.path: each for each in assignment.files.all()}, {each.path: each for each in uploaded}
-    files = {path: each for path, each in old.items() if path not in remove} | new
-    if len(files) > MAX_FILES or sum(len(each.content) for each in files.values()) > MAX_BYTES:
+    """Let each upload replace the file of its path, and keep the others. Call this inside a transaction."""
+    old, new = {file.path: file for file in assignment.files.all()}, {file.path: file for file in uploaded}
+    files = {path: file for path, file in old.items() if path not in remove} | new
+    if len(files) > MAX_FILES or sum(len(file.content) for file in files.values()) > MAX_BYTES:
         raise ValidationError(_TOO_MUCH)
     folders = {str(folder) for path in files for folder in PurePosixPath(f"{path}x").parents}
     if clashes := sorted(folders & set(files)):
         raise ValidationError(_("%s would be both a file and a folder. Remove or rename one of the two.") % clashes[0])
     assignment.files.filter(path__in=[*new, *(path for path in old if path not in files)]).delete()
-    for each in uploaded:
-        before = old.get(each.path)
-        each.pk, each.assignment = None, assignment
-        each.first_digest = (before.first_digest or _digest(bytes(before.content))) if before else ""
+    for file in uploaded:
+        before = old.get(file.path)
+        file.pk, file.assignment = None, assignment
+        file.first_digest = (before.first_digest or _digest(bytes(before.content))) if before else ""
     StarterFile.objects.bulk_create(uploaded)
     return Change(
         added=[path for path in new if path not in old],
@@ -88,10 +88,10 @@ def change(assignment: Assignment, uploaded: list[StarterFile], remove: Collecti
     )
 
 
-def copy_to(disk: Disk, assignment: Assignment, member: Member, tell: Callable[[str], object]) -> None:
+def copy_to(disk: Disk, assignment: Assignment, member: Member, notify: Callable[[str], object]) -> None:
     """Bring a person's folder up to date. What they have changed is never overwritten or deleted."""
     folder, files = posixpath.join(disk.home, assignment.folder), list(assignment.files.all())
-    digests = {each.path: _digest(bytes(each.content)) for each in files}
+    digests = {file.path: _digest(bytes(file.content)) for file in files}
     earlier = assignment.hand_outs.filter(member=member).first()
     handed: dict[str, str] = earlier.digests if earlier else {}
     # Staff run an assignment to learn whether it works for a student, who has nothing but the present files.
@@ -99,54 +99,54 @@ def copy_to(disk: Disk, assignment: Assignment, member: Member, tell: Callable[[
         suffix = f".before-{timezone.now():%Y%m%d-%H%M%S}"
         disk.replace(folder, folder + suffix)
         message = _("The starter files have changed, so you start afresh. Your earlier folder is now ~/%s.")
-        tell(message % (assignment.folder + suffix))
+        notify(message % (assignment.folder + suffix))
     uploading.make_folders(disk, folder)
-    for each in files:
-        path, mode = posixpath.join(folder, each.path), 0o755 if each.is_program else None
-        if each.path.endswith("/"):
+    for file in files:
+        path, mode = posixpath.join(folder, file.path), 0o755 if file.is_program else None
+        if file.path.endswith("/"):
             uploading.make_folders(disk, path.removesuffix("/"))
         elif (theirs := find(disk, path)) is None:
-            uploading.save(disk, path, bytes(each.content), mode)
-        elif (given := handed.get(each.path)) != digests[each.path]:  # Release 0.1.0 did not note what it gave.
+            uploading.save(disk, path, bytes(file.content), mode)
+        elif (given := handed.get(file.path)) != digests[file.path]:  # Release 0.1.0 did not note what it gave.
             own = _digest(reading.start_of(disk, path, MAX_BYTES + 1)) if theirs.is_file else ""
-            if own == digests[each.path]:
+            if own == digests[file.path]:
                 continue
-            if own and own == (given or each.first_digest) and theirs.mode & 0o200:
-                uploading.save(disk, path, bytes(each.content), mode)
-                tell(_("Your instructor has changed %s, and you now have the new one.") % each.path)
+            if own and own == (given or file.first_digest) and theirs.mode & 0o200:
+                uploading.save(disk, path, bytes(file.content), mode)
+                notify(_("Your instructor has changed %s, and you now have the new one.") % file.path)
             else:
-                uploading.save(disk, f"{path}.new", bytes(each.content), mode)
+                uploading.save(disk, f"{path}.new", bytes(file.content), mode)
                 message = _("Your instructor has changed %(path)s. Your copy stays, and the new one is %(path)s.new.")
-                if not (given or each.first_digest):
+                if not (given or file.first_digest):
                     message = _(
                         "Your %(path)s differs from your instructor's. Yours stays, and theirs is %(path)s.new."
                     )
-                tell(message % {"path": each.path})
+                notify(message % {"path": file.path})
     if handed != digests:
         HandOut.objects.update_or_create(assignment=assignment, member=member, defaults={"digests": digests})
 
 
 def _unzipped(data: bytes, present: Collection[str]) -> Iterator[tuple[str, bytes]]:
-    """An empty folder has a path that ends in a slash."""
+    """Yield the path and content of each entry. An empty folder has a path that ends in a slash."""
     archive = zips.open_zip(data, most_entries=MAX_ZIP_ENTRIES)
-    entries = {each.filename.replace("\\", "/"): each for each in archive.infolist()}
-    entries = {name: each for name, each in entries.items() if name.strip("/") and _JUNK.isdisjoint(name.split("/"))}
+    entries = {entry.filename.replace("\\", "/"): entry for entry in archive.infolist()}
+    entries = {name: entry for name, entry in entries.items() if name.strip("/") and _JUNK.isdisjoint(name.split("/"))}
     names = sorted(entries)
     for name, following in pairwise(names):
         if name.endswith("/") and following.startswith(name):
             del entries[name]
-    if len(entries) > MAX_FILES or sum(each.file_size for each in entries.values()) > MAX_BYTES:
+    if len(entries) > MAX_FILES or sum(entry.file_size for entry in entries.values()) > MAX_BYTES:
         raise zips.TooLarge
     tops = {name.partition("/")[0] if "/" in name.removesuffix("/") else None for name in entries}
     is_wrapped = len(tops) == 1 and tops.isdisjoint({None, "..", "", *(path.partition("/")[0] for path in present)})
-    for name, each in entries.items():
-        yield name.partition("/")[2] if is_wrapped else name, zips.read_entry(archive, each)
+    for name, entry in entries.items():
+        yield name.partition("/")[2] if is_wrapped else name, zips.read_entry(archive, entry)
 
 
 def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _some(paths: list[str]) -> str:
+def _list_briefly(paths: list[str]) -> str:
     more = _(" and %d more") % (len(paths) - 10) if len(paths) > 10 else ""
     return ", ".join(paths[:10]) + more

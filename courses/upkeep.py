@@ -1,4 +1,4 @@
-"""The periodic task. Each part finds its work in the database, and is safe to run twice."""
+"""Do the courses' periodic work. Each part finds its work in the database, and is safe to run twice."""
 
 from datetime import timedelta
 

@@ -2,7 +2,7 @@ from django.urls import include, path
 
 from courses.views import overview, people, reports, teaching
 
-_one = [
+_course_patterns = [
     path("", overview.home, name="home"),
     path("terms/", overview.terms, name="terms"),
     path("withdraw/", overview.withdraw, name="withdraw"),
@@ -26,5 +26,5 @@ urlpatterns = [
     path("accept/<int:member_id>/", people.accept, name="accept"),
     path("join/<slug:secret>/", people.join, name="join"),
     path("report/", reports.overall, name="overall"),
-    path("<int:course_id>/", include(_one)),
+    path("<int:course_id>/", include(_course_patterns)),
 ]

@@ -1,4 +1,4 @@
-"""The mail to a course's instructors on the week that has ended."""
+"""Mail a course's instructors a report on the week that has ended."""
 
 from datetime import date, timedelta
 
@@ -15,10 +15,10 @@ def send_if_due(course: Course) -> None:
     monday = course.today - timedelta(days=course.today.weekday())
     if course.mailed_on == monday:
         return
-    is_ours = Course.objects.filter(pk=course.pk, mailed_on=course.mailed_on).update(mailed_on=monday)
+    is_claimed = Course.objects.filter(pk=course.pk, mailed_on=course.mailed_on).update(mailed_on=monday)
     first, last = monday - timedelta(days=7), monday - timedelta(days=1)
     was_running = course.starts_on <= last and first <= course.ends_on and not course.closed_at
-    if is_ours and course.mailed_on and course.mails_weekly and was_running:
+    if is_claimed and course.mailed_on and course.mails_weekly and was_running:
         context = {
             "course": course,
             "total": reporting.Span([course], first, last).total,

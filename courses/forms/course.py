@@ -1,4 +1,4 @@
-"""Asking for a course, its terms, and more hours."""
+"""These forms ask for a course, set its terms, and ask for more hours."""
 
 from datetime import date, timedelta
 from functools import cache
@@ -15,19 +15,19 @@ from accounts.forms.fields import DayField, OneLine, prose
 from courses import life
 from courses.models import Course
 
-MOST = 1_000_000
+MAX_AMOUNT = 1_000_000
 
 
-def _count(label: Any, least: int = 1, most: int = MOST, **options: Any) -> forms.IntegerField:
+def _count_field(label: Any, least: int = 1, most: int = MAX_AMOUNT, **options: Any) -> forms.IntegerField:
     return forms.IntegerField(label=label, min_value=least, max_value=most, **options)
 
 
-def _member_hours() -> forms.FloatField:
+def _member_hours_field() -> forms.FloatField:
     return forms.FloatField(
         label=_("GPU hours per student"),
         required=False,
         min_value=0.001,
-        max_value=MOST,
+        max_value=MAX_AMOUNT,
         help_text=_("Empty for no limit."),
     )
 
@@ -40,15 +40,15 @@ def zones() -> list[str]:
 class TermsForm(forms.Form):
     starts_on = DayField(label=_("First day"))
     ends_on = DayField(label=_("Last day"))
-    gpu_hours = _count(_("GPU hours in all"), help_text=_("A slice counts as its share of a card."))
-    member_hours = _member_hours()
-    gpus = _count(_("GPUs at once, each"), most=10_000)
-    all_gpus = _count(_("GPUs at once, together"), required=False, help_text=_("Empty for no limit."))
-    job_hours = _count(
+    gpu_hours = _count_field(_("GPU hours in all"), help_text=_("A slice counts as its share of a card."))
+    member_hours = _member_hours_field()
+    gpus = _count_field(_("GPUs at once, each"), most=10_000)
+    all_gpus = _count_field(_("GPUs at once, together"), required=False, help_text=_("Empty for no limit."))
+    job_hours = _count_field(
         _("Longest job, in hours"), most=8760, required=False, help_text=_("Empty for the cluster's limit.")
     )
-    lab_nodes = _count(_("Nodes for labs"), 0, 10_000, help_text=_("Reserved in the weekly lab hours."))
-    lab_hours = _count(_("Lab hours a week"), 0, 168)
+    lab_nodes = _count_field(_("Nodes for labs"), 0, 10_000, help_text=_("Reserved in the weekly lab hours."))
+    lab_hours = _count_field(_("Lab hours a week"), 0, 168)
 
     def __init__(self, kind: str, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)
@@ -57,9 +57,9 @@ class TermsForm(forms.Form):
             self.fields["member_hours"].label = _("GPU hours per member")
 
     def clean_starts_on(self) -> date:
-        if abs(self.cleaned_data["starts_on"] - timezone.localdate()) > timedelta(days=7300):
-            raise ValidationError(_("That is more than 20 years away. Check the year."))
         day: date = self.cleaned_data["starts_on"]
+        if abs(day - timezone.localdate()) > timedelta(days=7300):
+            raise ValidationError(_("That is more than 20 years away. Check the year."))
         return day
 
     def clean_ends_on(self) -> date:
@@ -81,7 +81,7 @@ class AskForm(TermsForm):
     def __init__(self, kind: str, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(kind, data, initial)
         self.fields["cluster"] = forms.ChoiceField(
-            label=_("Cluster"), choices=[(each.name, each.label) for each in life.clusters()]
+            label=_("Cluster"), choices=[(cluster.name, cluster.label) for cluster in life.clusters()]
         )
         if kind == Course.Kind.PROJECT:
             del self.fields["term"]
@@ -94,12 +94,12 @@ class AskForm(TermsForm):
 
 class SettingsForm(forms.Form):
     title = OneLine(label=_("Title"), max_length=100)
-    member_hours = _member_hours()
+    member_hours = _member_hours_field()
     mails_weekly = forms.BooleanField(label=_("Mail the instructors a report each Monday"), required=False)
 
 
 class TopUpForm(forms.Form):
-    hours = _count(_("More GPU hours"))
+    hours = _count_field(_("More GPU hours"))
     reason = OneLine(label=_("What for?"), max_length=500, required=False)
 
 

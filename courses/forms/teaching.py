@@ -1,4 +1,4 @@
-"""Rosters, staff, assignments and lab hours."""
+"""These forms edit rosters, staff, assignments and lab hours."""
 
 from typing import Any
 
@@ -90,7 +90,7 @@ class AssignmentForm(forms.Form):
         if not self._paths:
             del self.fields["remove"]
         saved = [(str(key), title) for key, title in presets.open_to(user).values_list("pk", "title")]
-        offered = [*saved, *((key, each.title) for key, each in presets.shipped().items())]
+        offered = [*saved, *((key, preset.title) for key, preset in presets.shipped().items())]
         source = self.fields["source"]
         assert isinstance(source, forms.ChoiceField)
         source.required, source.choices = is_new, offered if is_new else [("", _("Keep it as it is")), *offered]
@@ -109,7 +109,7 @@ class LabForm(forms.Form):
     def __init__(self, course: Course, data: Any) -> None:
         super().__init__(data)
         partitions = snapshots.catalog(course.config).partitions if course.config else []
-        names = [each.name for each in partitions if each.accepts_jobs and not each.allow_groups]
+        names = [partition.name for partition in partitions if partition.accepts_jobs and not partition.allow_groups]
         self.fields["partition"] = forms.ChoiceField(label=_("Partition"), choices=[(name, name) for name in names])
 
     def clean_minutes(self) -> int:

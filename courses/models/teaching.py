@@ -1,4 +1,4 @@
-"""Assignments and lab hours."""
+"""These models store assignments and lab hours."""
 
 from django.db import models
 from django.utils.dates import WEEKDAYS
@@ -8,7 +8,7 @@ from jobs.models import JobTemplate
 
 
 class Assignment(models.Model):
-    """Its title, form and locks, and whether it is published, are its template's."""
+    """An assignment takes its title, form and locks, and whether it is published, from its template."""
 
     course = models.ForeignKey(Course, on_delete=models.CASCADE, related_name="assignments")
     template = models.OneToOneField(JobTemplate, on_delete=models.PROTECT, related_name="assignment")
@@ -24,13 +24,13 @@ class Assignment(models.Model):
 
     @property
     def folder(self) -> str:
-        """In each student's home. A job that runs there counts for the assignment, however it was sent."""
+        """Return its folder in a student's home. A job that runs there counts for it, however it was sent."""
         return f"{self.course.account}/{self.slug}"
 
 
 class StarterFile(models.Model):
     assignment = models.ForeignKey(Assignment, on_delete=models.CASCADE, related_name="files")
-    path = models.CharField(max_length=1000)  # That of an empty folder ends in a slash.
+    path = models.CharField(max_length=1000)  # The path of an empty folder ends in a slash.
     content = models.BinaryField()
     is_program = models.BooleanField(default=False)
     first_digest = models.CharField(max_length=64, blank=True, help_text="Of its first version, if it has had several.")
@@ -44,7 +44,7 @@ class StarterFile(models.Model):
 
 
 class HandOut(models.Model):
-    """The starter files as one person was last given them, by which a corrected file is told from an edited one."""
+    """A hand-out notes the starter files that a person last got, to tell a corrected file from an edited one."""
 
     assignment = models.ForeignKey(Assignment, on_delete=models.CASCADE, related_name="hand_outs")
     member = models.ForeignKey(Member, on_delete=models.CASCADE, related_name="+")

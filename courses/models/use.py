@@ -1,4 +1,4 @@
-"""What courses have used, summed by the day, so that a report never reads single jobs."""
+"""These models store what courses have used, summed by the day, so that a report never reads single jobs."""
 
 from django.db import models
 
@@ -33,7 +33,7 @@ class DailyUse(models.Model):
 
 
 class Ledger(models.Model):
-    """How far a cluster's past runs have been summed, by their keys, which only grow."""
+    """A ledger notes how far a cluster's past runs have been summed, by their numbers, which only grow."""
 
     cluster = models.CharField(max_length=64, primary_key=True)
     summed_to = models.BigIntegerField(default=0)

@@ -1,4 +1,4 @@
-"""Finds a table's header, and what its columns hold."""
+"""Find a table's header, and what its columns hold."""
 
 import re
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from anyascii import anyascii
 
 from courses.roster.tables import Rows, Unreadable
 
-# Headings with their accents, spaces and signs taken out. Of several for one thing, the first here wins.
+# These match headings without their accents, spaces and signs. Of several for one thing, the first here wins.
 _HEADINGS = {
     "email": r"(student|primary|campus|university|school|uni)?(e?mail|courriel|correo(electronico)?|epost)"
     r"(address|addresses|adresse|adres|id)?|adresse(de)?(e?mail|courriel)|direcciondecorreo.*",
@@ -24,19 +24,19 @@ _HEADER_WITHIN = 30
 
 @dataclass(frozen=True)
 class Header:
-    index: int  # In the rows.
+    index: int  # This is its place among the rows.
     columns: dict[str, int]
 
 
 def find(rows: Rows) -> Header | None:
-    """The row that names the most columns. A title above it may hold one address, but no more."""
+    """Return the row that names the most columns. A title above it may hold one address, but no more."""
     found, addresses = [], 0
     for index, (_number, cells) in enumerate(rows[:_HEADER_WITHIN]):
         addresses += any("@" in cell for cell in cells)
         named = _columns(cells)
         if not addresses or (addresses == 1 and len(named) > 1):
             found.append(Header(index, named))
-    header = max(found, key=lambda each: len(each.columns), default=None)
+    header = max(found, key=lambda candidate: len(candidate.columns), default=None)
     if header is None or not header.columns:
         return None
     titles, at = rows[header.index][1], header.columns
@@ -46,7 +46,7 @@ def find(rows: Rows) -> Header | None:
         return header
     if not with_addresses:
         return header if "login" in at or "email" in at else None
-    if set(with_addresses) & set(at.values()):  # As under a line that says "Section 2": it heads no column.
+    if set(with_addresses) & set(at.values()):  # A line such as "Section 2" heads no column.
         return None
     if len(with_addresses) > 1 or "email" in at:
         places = with_addresses[:5]
@@ -61,9 +61,9 @@ def _columns(cells: list[str]) -> dict[str, int]:
     plain = [re.sub("[^a-z]", "", anyascii(cell[:60]).lower()) for cell in cells]
     found = {}
     for kind, patterns in _HEADINGS.items():
-        places = (place for each in patterns.split() for place, word in enumerate(plain) if re.fullmatch(each, word))
+        places = (place for pattern in patterns.split() for place, word in enumerate(plain) if re.fullmatch(pattern, word))
         if (place := next(places, None)) is not None:
             found[kind] = place
-    if "first" in found and "last" not in found and "name" in found:  # As in "Name" and "Vorname".
+    if "first" in found and "last" not in found and "name" in found:  # German lists have "Name" and "Vorname".
         found["last"] = found.pop("name")
     return found

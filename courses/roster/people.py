@@ -1,4 +1,4 @@
-"""From rows to students, with a reason for each row that is left out."""
+"""Turn rows into students, with a reason for each row that is left out."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _STAFF = re.compile(
     r"teach|instruct|assist|^ta(enrollment)?\b|tutor|lectur|prof|design|build|observ|manag|grader|trainer|dozent", re.I
 )
 _LEARNER = re.compile(r"student|learner|teilnehmer", re.I)
-_LEFT = re.compile(
+_NOT_ENROLLED = re.compile(
     r"no|not .*|nein|false|inactive|suspended|drop.*|withdr.*|deleted|disabled|un(available|enrolled)|concluded|wait.*",
     re.I,
 )
@@ -22,7 +22,7 @@ _LEFT = re.compile(
 class Student:
     email: str
     name: str = ""
-    section: str | None = None  # None where the list has no sections.
+    section: str | None = None  # It is None where the list has no sections.
 
 
 @dataclass(frozen=True)
@@ -39,32 +39,32 @@ class Roster:
     guessed_encoding: str = ""  # If the guess is wrong, so are the letters of some names.
 
 
-Entry = tuple[int, Student, str]  # The row, what it says, and why that is to be left out.
+Entry = tuple[int, Student, str]  # An entry is a row's number, what it says, and why that is to be left out.
 
 
 def read(data: bytes, domain: str = "") -> Roster:
-    """`domain` makes addresses of usernames. Raises Unreadable, with what to do."""
+    """Read a list, or raise Unreadable with what to do. `domain` makes addresses of usernames."""
     domain = domain.strip().lstrip("@").lower()
     if domain and not _ADDRESS.fullmatch(f"a@{domain[:250]}"):
         raise Unreadable(f"“{domain[:60]}” is no mail domain. Write it as example.edu.")
     (sheets, guessed_encoding), found = tables.sheets(data), {}
     for title, rows in sheets.items():
         try:
-            found[title] = _gather(_entries(rows, domain))
+            found[title] = _build_roster(_entries(rows, domain))
         except Unreadable:
             if len(sheets) == 1 or any("@" in cell for _number, cells in rows for cell in cells):
                 raise
-    lists = {title: each for title, each in found.items() if each.students}
-    if len({frozenset(student.email for student in each.students) for each in lists.values()}) > 1:
+    lists = {title: roster for title, roster in found.items() if roster.students}
+    if len({frozenset(student.email for student in roster.students) for roster in lists.values()}) > 1:
         raise Unreadable(f"Several sheets list people: {', '.join(lists)}. Keep one, and send it again.")
     if lists:
         return replace(next(iter(lists.values())), guessed_encoding=guessed_encoding)
-    first = next((each.skipped[0] for each in found.values() if each.skipped), None)
+    first = next((roster.skipped[0] for roster in found.values() if roster.skipped), None)
     why = f" Row {first.row}: {first.reason}" if first else ""
     raise Unreadable(f"No student was found. The list needs mail addresses, or a column headed “Username”.{why}")
 
 
-def _gather(entries: Iterator[Entry]) -> Roster:
+def _build_roster(entries: Iterator[Entry]) -> Roster:
     students, skipped = dict[str, Student](), list[Skipped]()
     for row, student, reason in entries:
         if not reason and (len(student.email) > 254 or not _ADDRESS.fullmatch(student.email)):
@@ -86,39 +86,39 @@ def _entries(rows: Rows, domain: str) -> Iterator[Entry]:
             raise Unreadable(f'Row {number} opens a quote that is never closed. Remove the stray " there.')
     header = columns.find(rows)
     if header is None:
-        yield from _loose(rows, domain)
+        yield from _headerless_entries(rows, domain)
         return
     titles, at = rows[header.index][1], header.columns
     has_addresses = any("@" in cell for _number, cells in rows[header.index :] for cell in cells)
     for number, cells in rows[header.index + 1 :]:
-        said = {kind: " ".join(cells[place].split()) if place < len(cells) else "" for kind, place in at.items()}
-        login = said.get("login", "").lstrip("#")
-        address = said.get("email") or login
-        name = " ".join(filter(None, [said.get("first"), said.get("last")]))
-        name = name if {"first", "last"} <= set(at) else _given_first(said.get("name", "")) or name
+        values = {kind: " ".join(cells[place].split()) if place < len(cells) else "" for kind, place in at.items()}
+        login = values.get("login", "").lstrip("#")
+        address = values.get("email") or login
+        name = " ".join(filter(None, [values.get("first"), values.get("last")]))
+        name = name if {"first", "last"} <= set(at) else _given_name_first(values.get("name", "")) or name
         if cells == titles or not (address or name) or (not address and name.lower() == "points possible"):
             continue
-        reason = _reason_to_leave_out(said, login)
-        if address and "@" not in address and not said.get("email") and not reason:
+        reason = _reason_to_leave_out(values, login)
+        if address and "@" not in address and not values.get("email") and not reason:
             if not domain and not has_addresses:
                 raise Unreadable(
                     "The list has usernames but no addresses. Give their mail domain, such as example.edu."
                 )
             address += f"@{domain}" if domain else ""
-        section = said["section"][:100] if "section" in said else None
+        section = values["section"][:100] if "section" in values else None
         yield number, Student(_address(address), name[:150], section), reason
 
 
-def _reason_to_leave_out(said: dict[str, str], login: str) -> str:
-    if re.fullmatch("[0-9a-f]{40}|.*_previewuser", login, re.I) or said.get("name", "").lower() == "student, test":
+def _reason_to_leave_out(values: dict[str, str], login: str) -> str:
+    if re.fullmatch("[0-9a-f]{40}|.*_previewuser", login, re.I) or values.get("name", "").lower() == "student, test":
         return "This is the platform's test student."
-    if _STAFF.search(role := said.get("role", "")) and not _LEARNER.search(role):
+    if _STAFF.search(role := values.get("role", "")) and not _LEARNER.search(role):
         return f"The role is {role[:40]}. Add staff by hand."
-    return f"The list marks them as not enrolled: {said['status']}." if _LEFT.fullmatch(said.get("status", "")) else ""
+    return f"The list marks them as not enrolled: {values['status']}." if _NOT_ENROLLED.fullmatch(values.get("status", "")) else ""
 
 
-def _loose(rows: Rows, domain: str) -> Iterator[Entry]:
-    """No header: addresses as a mail program writes them, a table without its top, or one username to a line."""
+def _headerless_entries(rows: Rows, domain: str) -> Iterator[Entry]:
+    """Read a list with no header: a mail program's addresses, a table without its top, or one username to a line."""
     has_addresses = any("@" in cell for _number, cells in rows for cell in cells)
     for number, cells in rows:
         filled = [cell for cell in cells if cell]
@@ -129,7 +129,7 @@ def _loose(rows: Rows, domain: str) -> Iterator[Entry]:
         elif line.count("@") == 1 and "<" not in line and len(filled) > 1:
             words = [cell for cell in filled if not re.search(r"[@\d]", cell)][:2]
             address = next(cell for cell in filled if "@" in cell)
-            yield number, Student(_address(address), _given_first(" ".join(" ".join(words).split()))[:150]), ""
+            yield number, Student(_address(address), _given_name_first(" ".join(" ".join(words).split()))[:150]), ""
         else:
             yield from ((number, student, "") for student in _mailboxes(line))
 
@@ -142,7 +142,7 @@ def _mailboxes(line: str) -> Iterator[Student]:
             continue
         name = " ".join(before).replace(" ,", ",").replace('"', "").strip(" ,;'")
         is_named = word.startswith("<") or is_alone
-        yield Student(_address(word), _given_first(name.rpartition(";")[2].strip())[:150] if is_named else "")
+        yield Student(_address(word), _given_name_first(name.rpartition(";")[2].strip())[:150] if is_named else "")
         before = []
 
 
@@ -151,6 +151,6 @@ def _address(text: str) -> str:
     return (inner[1] if inner else text).strip(" \"'.,;()").lower().removeprefix("mailto:")
 
 
-def _given_first(name: str) -> str:
+def _given_name_first(name: str) -> str:
     family, _comma, given = name.partition(",")
     return f"{given.strip()} {family.strip()}".strip()

@@ -1,4 +1,4 @@
-"""From a file's bytes to rows of cells."""
+"""Turn a file's bytes into rows of cells."""
 
 import csv
 import html
@@ -16,12 +16,12 @@ from schedulers import zips
 MAX_BYTES = 10 * 2**20
 MAX_ROWS = 5000
 MAX_COLUMNS = 60  # A gradebook's marks come after its people.
-MAX_CELLS = 2_000_000  # Of a text file, the empty ones too.
+MAX_CELLS = 2_000_000  # This counts a text file's empty cells too.
 MAX_LINE = 2**20
 _MAX_HTML_CELL = 4000
 _MAX_LINES = 4 * MAX_ROWS
 
-Rows = list[tuple[int, list[str]]]  # Those that are not empty, each with its number.
+Rows = list[tuple[int, list[str]]]  # These are the rows that are not empty, each with its number.
 
 
 class Unreadable(ValueError):
@@ -55,11 +55,11 @@ def sheets(data: bytes) -> tuple[dict[str, Rows], str]:
 
 
 def _web_page(text: str) -> Rows:
-    """Student information systems export an HTML table, and call it .xls."""
+    """Read the HTML table that student information systems export and call .xls."""
     if text.count("<") + text.count("&") > MAX_CELLS // 2:
         raise _too_large()
     rows = (re.split(r"(?i)<t[dh]\b[^<>]*+>", row)[1:] for row in re.split(r"(?i)<tr\b[^<>]*+>", text)[1:])
-    return _kept([_shown_text(cell) for cell in row[:MAX_COLUMNS]] for row in rows)
+    return _numbered_rows([_shown_text(cell) for cell in row[:MAX_COLUMNS]] for row in rows)
 
 
 def _shown_text(cell: str) -> str:
@@ -84,7 +84,7 @@ def _delimited(text: str) -> Rows:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=separator != "\t")
     csv.field_size_limit(MAX_BYTES)
     try:
-        return _kept(reader)
+        return _numbered_rows(reader)
     except csv.Error as error:
         raise Unreadable(f"Line {reader.line_num} cannot be read ({error}). Save the list again as .csv.") from None
 
@@ -99,14 +99,14 @@ def _workbook(data: bytes) -> dict[str, Rows]:
     # A workbook stores a text once, however many cells hold it.
     if sum(len(cell) for rows in found.values() for row in rows for cell in row if isinstance(cell, str)) > MAX_BYTES:
         raise _too_large()
-    return {title: _kept(rows) for title, rows in found.items()}
+    return {title: _numbered_rows(rows) for title, rows in found.items()}
 
 
-def _kept(rows: Iterable[Iterable[object]]) -> Rows:
+def _numbered_rows(rows: Iterable[Iterable[object]]) -> Rows:
     def filled() -> Iterator[tuple[int, list[str]]]:
         for number, row in enumerate(rows, 1):
             cells = list(row)
-            if any(cells) and any(cleaned := [_clean(each) for each in _narrowed(cells)]):
+            if any(cells) and any(cleaned := [_clean(cell) for cell in _limit_columns(cells)]):
                 yield number, cleaned
 
     kept = list(islice(filled(), _MAX_LINES + 1))
@@ -115,12 +115,12 @@ def _kept(rows: Iterable[Iterable[object]]) -> Rows:
     return kept
 
 
-def _narrowed(cells: list[object]) -> list[object]:
-    """A list pasted on one line has an address in every cell, however many there are."""
-    return cells if any("@" in str(each) for each in cells[MAX_COLUMNS:]) else cells[:MAX_COLUMNS]
+def _limit_columns(cells: list[object]) -> list[object]:
+    """Drop the columns beyond the limit, unless they hold addresses, as those of a list pasted on one line do."""
+    return cells if any("@" in str(cell) for cell in cells[MAX_COLUMNS:]) else cells[:MAX_COLUMNS]
 
 
 def _clean(cell: object) -> str:
-    """Line breaks stay, since a quote that is never closed runs several rows together."""
+    """Normalise a cell's text. Line breaks stay, since a quote that is never closed runs several rows together."""
     text = re.sub(r"[^\S\n]+", " ", unicodedata.normalize("NFC", "" if cell is None else str(cell)))
     return (text if text.isprintable() else "".join(c for c in text if c.isprintable() or c == "\n")).strip()

@@ -1,4 +1,4 @@
-"""Reads the cells of an XLSX file, once it is known that doing so costs little.
+"""Read the cells of an XLSX file, once it is known that doing so costs little.
 
 A few kilobytes of XLSX can keep openpyxl busy for minutes or fill the memory, so its XML is measured first.
 """
@@ -15,17 +15,17 @@ MAX_PARTS = 1000
 MAX_UNPACKED_BYTES = 60 * 2**20
 MAX_SHEETS = 20
 LAST_ROW = 50_000  # Beyond it, rows must be empty.
-MAX_COST = 1_000_000  # In elements of cells. A cell with a value has two, so 5,000 rows of 80 columns fit.
+MAX_COST = 1_000_000  # The unit is an XML element. A filled cell has two, so 5,000 rows of 80 columns fit.
 MAX_ROW_COST = 50_000  # openpyxl holds a whole row in memory.
 MAX_TAG_BYTES = 2**16  # expat reads an unfinished tag or comment anew with each piece that it is given.
-_OF_CELLS = frozenset({"row", "c", "v", "f", "is", "si", "t"})
-_OTHER_COST = 8  # Of a style, a link or the like, for which openpyxl makes a checked object.
+_CELL_TAGS = frozenset({"row", "c", "v", "f", "is", "si", "t"})
+_OTHER_COST = 8  # This is the cost of a style, a link or the like, for which openpyxl makes a checked object.
 
 Row = tuple[object, ...]
 
 
 def sheets(data: bytes, columns: int) -> dict[str, list[Row]]:
-    """Return the first columns of each visible sheet. Raises zips.TooLarge, or whatever a damaged file causes."""
+    """Return the first columns of each visible sheet. Raise zips.TooLarge, or whatever a damaged file causes."""
     from openpyxl import load_workbook
 
     with warnings.catch_warnings(action="ignore"):
@@ -50,14 +50,14 @@ def _measured(data: bytes) -> io.BytesIO:
         for entry in archive.infolist():
             meter.add(part := zips.read_entry(archive, entry))
             measured.writestr(entry.filename, part)
-    if meter.sheets * meter.dearest_part > 2 * MAX_COST:  # Every sheet may name the same part.
+    if meter.sheets * meter.largest_part > 2 * MAX_COST:  # Every sheet may name the same part.
         raise zips.TooLarge
     return copy
 
 
 class _Meter:
     def __init__(self) -> None:
-        self.cost = self.dearest_part = self.sheets = 0
+        self.cost = self.largest_part = self.sheets = 0
         self._row = self._row_began = self._depth_in_row = 0
 
     def add(self, part: bytes) -> None:
@@ -65,12 +65,12 @@ class _Meter:
         parser = expat.ParserCreate()
         parser.StartElementHandler, parser.EndElementHandler = self._start, self._end
         parser.StartDoctypeDeclHandler = self._refuse_doctype
-        with suppress(expat.ExpatError):  # A picture, or damage that openpyxl will report.
+        with suppress(expat.ExpatError):  # The part is a picture, or has damage that openpyxl will report.
             for start in range(0, len(part), MAX_TAG_BYTES):
                 parser.Parse(part[start : start + MAX_TAG_BYTES])
                 if start - parser.CurrentByteIndex > MAX_TAG_BYTES:
                     raise zips.TooLarge
-        self.dearest_part = max(self.dearest_part, self.cost - before)
+        self.largest_part = max(self.largest_part, self.cost - before)
 
     def _start(self, name: str, attributes: dict[str, str]) -> None:
         name = name.rpartition(":")[2]
@@ -79,7 +79,7 @@ class _Meter:
         elif name in ("row", "si"):  # A shared text is read as a row is, and then let go.
             self._row = int(float(attributes.get("r", self._row + 1))) if name == "row" else 0
             self._row_began, self._depth_in_row = self.cost, 1
-        self.cost += 1 if self._depth_in_row and name in _OF_CELLS else _OTHER_COST
+        self.cost += 1 if self._depth_in_row and name in _CELL_TAGS else _OTHER_COST
         self.cost += len(attributes) // 4 + 2 * len(attributes.get("sqref", ""))  # That is a list of ranges.
         self.sheets += name == "sheet"
         if self.cost > MAX_COST or (self._depth_in_row and self.cost - self._row_began > MAX_ROW_COST):

@@ -1,4 +1,4 @@
-"""What other pages show of courses."""
+"""These tags show courses and budgets on other pages."""
 
 from typing import Any
 
@@ -42,7 +42,7 @@ def policy(user: User) -> dict[str, Any]:
 
 @register.filter
 def hours(value: float | None) -> str:
-    """Never a zero for something that is not."""
+    """Format hours so that a small amount never shows as zero."""
     if value is None:
         return "–"
     return f"{value:,.0f}" if value >= 100 or not value else f"{value:.1f}" if value >= 1 else f"{value:.2g}"
@@ -55,11 +55,11 @@ def percent(value: float | None) -> str:
 
 @register.filter
 def enrolments(user: User) -> list[tuple[Member, helping.Needs | None]]:
-    """Staff also learn who needs help."""
+    """Return the user's open courses and, for staff, who needs help in each."""
     enrolled = user.memberships.filter(state=Member.State.ACTIVE).select_related("course")
-    current = [each for each in enrolled.order_by("-course__ends_on")[:20] if each.course.is_open]
-    needs = helping.needs_of([each.course for each in current if each.is_staff])
-    return [(each, needs.get(each.course)) for each in current]
+    current = [member for member in enrolled.order_by("-course__ends_on")[:20] if member.course.is_open]
+    needs = helping.needs_of([member.course for member in current if member.is_staff])
+    return [(member, needs.get(member.course)) for member in current]
 
 
 @register.filter

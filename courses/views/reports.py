@@ -1,4 +1,4 @@
-"""Usage reports, their exports, and the jobs behind them."""
+"""These views show usage reports, their exports, and the jobs behind them."""
 
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
@@ -35,7 +35,7 @@ def report(request: Request, course_id: int) -> HttpResponseBase:
     earliest = DailyUse.objects.filter(course=course).order_by("day").values_list("day", flat=True).first()
     whole = Span([course], min(earliest or course.today, course.starts_on, course.today), course.today)
 
-    def more(span: Span) -> dict[str, Any]:
+    def extra_context(span: Span) -> dict[str, Any]:
         burn = reporting.burn(course, span if (span.first, span.last) == (whole.first, whole.last) else whole)
         return {
             "seat": seat,
@@ -45,7 +45,7 @@ def report(request: Request, course_id: int) -> HttpResponseBase:
             "charts": [_burn_chart(course, burn)],
         }
 
-    return _report(request, whole, reporting.of_course, course.account, more)
+    return _report(request, whole, reporting.of_course, course.account, extra_context)
 
 
 @require_GET
@@ -101,7 +101,7 @@ def _report(
     whole: Span,
     tabulate: Callable[[Span], dict[str, Table]],
     name: str,
-    more: Callable[[Span], dict[str, Any]],
+    extra_context: Callable[[Span], dict[str, Any]],
 ) -> HttpResponseBase:
     form = RangeForm({"first": request.GET.get("first") or whole.first, "last": request.GET.get("last") or whole.last})
     span = Span(whole.courses, **form.cleaned_data) if form.is_valid() else whole
@@ -114,13 +114,13 @@ def _report(
         return _download(exports.as_csv(exports.rows_of(tables[by])), f"{name}-{by}.csv")
     if wanted == "xlsx":
         return _download(exports.as_xlsx(tables.values()), f"{name}.xlsx", XLSX)
-    page, context = Paginator(tables[by].lines, ROWS).get_page(request.GET.get("page")), more(span)
-    weeks = [(each.label, each.gpu_hours) for each in tables["week"].lines[-20:]]
+    page, context = Paginator(tables[by].lines, ROWS).get_page(request.GET.get("page")), extra_context(span)
+    weeks = [(line.label, line.gpu_hours) for line in tables["week"].lines[-20:]]
     context["charts"].append(chart(_("Each week"), _("GPU hours"), {_("GPU hours"): weeks}, bars=True))
-    clusters = [each for each in settings.SITE.clusters if any(one.cluster == each.name for one in span.courses)]
+    clusters = [cluster for cluster in settings.SITE.clusters if any(course.cluster == cluster.name for course in span.courses)]
     context |= {"form": form, "span": span, "tables": tables, "by": by, "page": page, "is_print": wanted == "print"}
-    context["states"] = [snapshots.state(each) for each in clusters]
-    context["shown"] = [(each, each.lines) for each in tables.values()] if wanted == "print" else [(tables[by], page)]
+    context["states"] = [snapshots.state(cluster) for cluster in clusters]
+    context["shown"] = [(table, table.lines) for table in tables.values()] if wanted == "print" else [(tables[by], page)]
     return render(request, "courses/report.html", context, status=200 if form.is_valid() else 422)
 
 
