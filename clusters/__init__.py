@@ -1,1 +1,1 @@
-"""The site file, and snapshots of what each cluster has and is doing."""
+"""This package holds the site file, and snapshots of what each cluster has and is doing."""

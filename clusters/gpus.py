@@ -1,4 +1,4 @@
-"""GPU types as people think of them: cards, slices of cards, and how many are free."""
+"""Describe gPU types as people think of them: cards, slices of cards, and how many are free."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -11,8 +11,8 @@ from schedulers import mig
 from schedulers.slurm.gres import MIG_PROFILE
 from schedulers.types import Node, Partition
 
-UNTYPED = "untyped"  # Stands in, in the site file and in forms, where Slurm gives no type.
-OR = "|"  # Joins the types that a GPU may have had, where the scheduler does not say which.
+UNTYPED = "untyped"  # This stands in, in the site file and in forms, where Slurm gives no type.
+OR = "|"  # This joins the types that a GPU may have had, where the scheduler does not say which.
 MAX_CARDS_DRAWN = 16
 
 
@@ -21,8 +21,8 @@ class GpuType:
     slurm_name: str
     title: str
     memory_gb: int | None
-    share: Fraction | None  # Of a card. None where it is not known.
-    counts_as: Fraction  # Its share or, where that is not known, an estimate, which pages must call one.
+    share: Fraction | None  # This is its share of a card, or None where that is not known.
+    counts_as: Fraction  # This is its share or, where that is not known, an estimate, which pages must call one.
 
     @property
     def key(self) -> str:
@@ -42,14 +42,14 @@ class GpuType:
         if self.share:
             return ""
         if OR in self.slurm_name:
-            words = _(
+            message = _(
                 "Slurm did not record whether a GPU was %(name)s, so an hour on it counts as the least, %(part)s."
             )
         else:
-            words = _(
+            message = _(
                 "The share of a card that %(name)s has is not known, so an hour on it counts as %(part)s for now."
             )
-        return words % {"name": self.slurm_name.replace(OR, _(" or ")), "part": self.counts_as}
+        return message % {"name": self.slurm_name.replace(OR, _(" or ")), "part": self.counts_as}
 
     @property
     def meaning(self) -> str:
@@ -73,7 +73,7 @@ class GpuType:
 
 @dataclass(frozen=True)
 class Stock:
-    """One GPU type across some nodes."""
+    """A stock is one GPU type across some nodes."""
 
     type: GpuType
     nodes: list[Node]
@@ -93,7 +93,7 @@ class Stock:
 
     @property
     def cards(self) -> list[list[str]]:
-        """For drawing: each card as its slices, each free, busy or down. Empty where there are too many."""
+        """Return each card to draw as its slices, each free, busy or down, or nothing if there are too many."""
         cards = []
         for node in self.nodes:
             total, free = node.gpus[self.type.slurm_name], node.gpus_free[self.type.slurm_name]
@@ -106,7 +106,7 @@ class Stock:
 
 
 def describe(cluster: Cluster | None, slurm_name: str) -> GpuType:
-    """The site file's key may differ in case, as Slurm's accounting writes a type in lower case."""
+    """Describe a GPU type. The site file's key may differ in case, as accounting writes types in lower case."""
     if OR in slurm_name:
         types = [describe(cluster, "" if name == UNTYPED else name) for name in slurm_name.split(OR)]
         shares = {kind.share for kind in types}
@@ -141,20 +141,20 @@ def in_service(nodes: Iterable[Node], partitions: Iterable[Partition]) -> list[N
     """Mark as unusable each node that, of these partitions, is only in those that start no job."""
     starts = {partition.name: partition.starts_jobs for partition in partitions}
 
-    def seen(node: Node) -> Node:
+    def marked(node: Node) -> Node:
         names = [name for name in node.partitions if name in starts]
         if not (node.usable and names) or any(starts[name] for name in names):
             return node
         return replace(node, usable=False, reason=_("The partition %s is down.") % ", ".join(names))
 
-    return [seen(node) for node in nodes]
+    return [marked(node) for node in nodes]
 
 
 def stock(cluster: Cluster, nodes: Iterable[Node]) -> list[Stock]:
-    """Slices first and then by size, so that the most modest choice leads."""
+    """Return the nodes' stocks, slices first and then by size, so that the most modest choice leads."""
     by_type: dict[str, list[Node]] = {}
     for node in nodes:
         for name in node.gpus:
             by_type.setdefault(name, []).append(node)
     stocks = [Stock(describe(cluster, name), found) for name, found in by_type.items()]
-    return sorted(stocks, key=lambda each: (not each.type.is_slice, each.type.memory_gb or 0, each.type.title))
+    return sorted(stocks, key=lambda stock: (not stock.type.is_slice, stock.type.memory_gb or 0, stock.type.title))

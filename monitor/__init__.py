@@ -1,1 +1,1 @@
-"""The cluster as people see it: the queue, the nodes, use over time, and what admins do to them."""
+"""This package shows the cluster's queue, its nodes and its use over time, and lets admins act on them."""

@@ -1,4 +1,4 @@
-"""What static/js/charts.js draws."""
+"""Build what static/js/charts.js draws."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ Points = Iterable[tuple[float | str, float | None]]
 def chart(
     title: object, unit: str, series: Mapping[Any, Points], *, most: float | None = None, bars: bool = False
 ) -> dict[str, Any]:
-    """Along the bottom are seconds since 1970 or, with `bars`, names. A series with no reading at all is left out."""
+    """Return a chart over seconds since 1970 or, with `bars`, over names. A series with no reading is left out."""
     lines = {
         str(label): [(x, None if y is None else float(f"{y:.4g}")) for x, y in points]
         for label, points in series.items()

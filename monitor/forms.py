@@ -16,7 +16,7 @@ class ActionForm(forms.Form):
 
     def __init__(self, data: Any, actions: list[Action], *, needs_reason: bool = True) -> None:
         super().__init__(data)
-        self.fields["action"].choices = [(each, each) for each in actions]  # type: ignore[attr-defined]
+        self.fields["action"].choices = [(action, action) for action in actions]  # type: ignore[attr-defined]
         self.fields["reason"].required = needs_reason
 
     def clean_time(self) -> int:

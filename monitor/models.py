@@ -16,7 +16,7 @@ class Announcement(models.Model):
 
 
 class IdleSpell(models.Model):
-    """A stretch in which a job's GPUs were seen to do nothing."""
+    """An idle spell is a period in which a job's GPUs were seen to do nothing."""
 
     cluster = models.CharField(max_length=64)
     record_id = models.BigIntegerField()

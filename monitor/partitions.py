@@ -1,4 +1,4 @@
-"""Each partition, with what one job of a person's can have there. The Limits page and the API show it."""
+"""List each partition with what one job of a person's can have there, for the Limits page and the API."""
 
 from dataclasses import dataclass
 
@@ -22,7 +22,7 @@ class Row:
     partition: Partition
     nodes: list[Node]
     stocks: list[gpus.Stock]
-    limits: list[JobLimits]  # For each account that may use it.
+    limits: list[JobLimits]  # There is one for each account that may use the partition.
 
 
 def of(rights: Entitlement) -> list[Row]:

@@ -1,1 +1,1 @@
-"""What runs cost. Budgets, reports, charts, the People page, the API and the job form all take it from here."""
+"""The ledger prices runs for budgets, reports, charts, the People page, the API and the job form alike."""

@@ -1,4 +1,4 @@
-"""A cluster's runs summed by the hour, which the charts read."""
+"""Sum a cluster's runs by the hour, for the charts."""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
@@ -52,14 +52,12 @@ def store(cluster: Cluster, entries: Iterable[Entry]) -> None:
 
 def since(cluster: Cluster, moment: datetime) -> Sums:
     """Return the stored sums, with the runs that they do not hold yet."""
-    first, mark = (
-        hour_of(moment),
-        ClusterState.objects.filter(name=cluster.name).values_list("runs_numbered", flat=True),
-    )
+    first = hour_of(moment)
+    mark = ClusterState.objects.filter(name=cluster.name).values_list("runs_numbered", flat=True)
     while True:
         summed_to = mark.first() or 0
         sums = {use.hour: use for use in HourlyUse.objects.filter(cluster=cluster.name, hour__gte=first)}
-        if summed_to == (mark.first() or 0):  # Else runs were added between the two readings.
+        if summed_to == (mark.first() or 0):  # Otherwise runs were added between the two readings.
             break
     for entry in runs.unsummed(cluster, summed_to):
         add(sums, entry, first)

@@ -1,4 +1,4 @@
-"""Finds the stretch of the stored sums that must be made again, because runs in it were corrected."""
+"""Find the period of the stored sums that must be made again, because runs in it were corrected."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,7 +19,7 @@ from clusters.site import Cluster
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Period:
     """The hour or the day that `since` lies in is summed anew, unless retention may have deleted runs of it."""
 
     since: datetime
@@ -27,27 +27,27 @@ class Stretch:
 
 
 @contextmanager
-def corrected(cluster: Cluster) -> Iterator[Stretch | None]:
-    """Mend the hourly sums, and let the caller mend its own. If that fails, the next call starts again."""
+def corrected(cluster: Cluster) -> Iterator[Period | None]:
+    """Rebuild the hourly sums, and let the caller rebuild its own. If that fails, the next call starts again."""
     state = ClusterState.objects.defer("nodes", "catalog").filter(name=cluster.name).first()
     if state is None or state.corrected_from is None or state.nodes_at is None:
         yield None
         return
-    if stretch := _stretch(cluster, state.corrected_from):
-        _identify(cluster, stretch.since)
-        hourly.rebuild(cluster, hourly.hour_of(stretch.since) + stretch.is_cut)
-    yield stretch
+    if period := _period_to_rebuild(cluster, state.corrected_from):
+        _identify(cluster, period.since)
+        hourly.rebuild(cluster, hourly.hour_of(period.since) + period.is_cut)
+    yield period
     ClusterState.objects.filter(name=cluster.name, corrected_at=state.corrected_at).update(corrected_from=None)
 
 
-def _stretch(cluster: Cluster, since: datetime) -> Stretch | None:
-    """Retention deletes the runs that ended first, so every run that ended after the oldest one is still there."""
+def _period_to_rebuild(cluster: Cluster, since: datetime) -> Period | None:
+    """Return what to sum anew. Retention deletes runs by their end, so all after the oldest one are still there."""
     rows = PastRun.objects.filter(cluster=cluster.name).exclude(number=None)
     oldest = rows.aggregate(end=Min("ended_at"))["end"]
     if oldest is None:
         return None
     if since > oldest + timedelta(days=2):
-        return Stretch(since, is_cut=False)
+        return Period(since, is_cut=False)
     texts = rows.aggregate(sent=Min(KT("status__submitted_at")), began=Min(KT("status__started_at")))
     first = min(
         [since, oldest, *(datetime.fromisoformat(text) for text in texts.values() if text not in (None, "null"))]
@@ -55,8 +55,8 @@ def _stretch(cluster: Cluster, since: datetime) -> Stretch | None:
     days = settings.SITE.retention.history_days
     has_expired = bool(days) and first < timezone.now() - timedelta(days=days)
     if has_expired or HourlyUse.objects.filter(cluster=cluster.name, hour__lt=hourly.hour_of(first)).exists():
-        return Stretch(oldest, is_cut=True)
-    return Stretch(first, is_cut=False)
+        return Period(oldest, is_cut=True)
+    return Period(first, is_cut=False)
 
 
 def _identify(cluster: Cluster, since: datetime) -> None:

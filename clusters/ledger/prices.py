@@ -1,4 +1,4 @@
-"""Prices a run.
+"""Price a run.
 
 `charge` says how long a run held each GPU type, and sums are stored in those terms. `Prices` weighs them when they are
 read, so a share that is corrected in the site file corrects the past too.
@@ -18,12 +18,12 @@ from schedulers.slurm.gres import shards_per_gpu
 from schedulers.slurm.values import expand_hosts
 from schedulers.types import JobStatus, Node, State
 
-MAX_TYPE_LENGTH = 200  # As the daily sums store it.
+MAX_TYPE_LENGTH = 200  # The daily sums store no longer name.
 
 
 @dataclass(frozen=True)
 class Charge:
-    gpu_seconds: dict[str, int]  # By type.
+    gpu_seconds: dict[str, int]  # The keys are GPU types.
     cpu_seconds: int
 
 
@@ -48,21 +48,21 @@ def charge(run: JobStatus, since: datetime | None = None, until: datetime | None
 
 
 class Prices:
-    """The GPU types of one cluster, as its nodes and the site file now have them."""
+    """Prices weigh the GPU types of one cluster, as its nodes and the site file now have them."""
 
     def __init__(self, cluster: Cluster | None) -> None:
         self.cluster = cluster
         self._types: dict[str, gpus.GpuType] = {}
 
     def gpu_hours(self, gpu_seconds: Mapping[str, float]) -> float:
-        """An hour on a whole card is one GPU hour, and a slice counts as its share."""
+        """Return the GPU hours. An hour on a whole card is one, and a slice counts as its share."""
         return sum(seconds * self.type_of(kind).weight for kind, seconds in gpu_seconds.items()) / 3600
 
     def of_run(self, run: JobStatus, since: datetime | None = None, until: datetime | None = None) -> float:
         return self.gpu_hours(charge(self.identify(run), since, until).gpu_seconds)
 
     def type_of(self, kind: str) -> gpus.GpuType:
-        """Use with no type, on a cluster whose GPUs all have one, was on one of those."""
+        """Describe a type. Use with no type, on a cluster whose GPUs all have one, was on one of those."""
         if kind not in self._types:
             is_described = self.cluster is not None and gpus.UNTYPED in self.cluster.gpus
             name = kind or ("" if is_described or "" in self.kinds else gpus.either(self.kinds))
@@ -109,7 +109,7 @@ class Prices:
         return name if len(name) <= MAX_TYPE_LENGTH else ""
 
     def _with_shards_as_gpus(self, run: JobStatus) -> JobStatus:
-        """Where the GPUs that it may have had are divided differently, the finest division counts."""
+        """Turn shards into GPUs. Where the possible GPUs are divided differently, the finest division counts."""
         nodes = [node for node in self._nodes_of(run) or self._nodes.values() if node.shards]
         parts: dict[str, float] = {}
         for asked, count in run.shards.items():

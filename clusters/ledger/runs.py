@@ -1,4 +1,4 @@
-"""The runs to be priced: those that stored sums hold, and those that they do not hold yet."""
+"""Read the runs to be priced: those that stored sums hold, and those that they do not hold yet."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ BATCH = 500
 
 @dataclass(frozen=True)
 class Entry:
-    """A run as the ledger counts it. One that still goes on ends, here, when it was last seen."""
+    """An entry is a run as the ledger counts it. One that still goes on ends, here, when it was last seen."""
 
     run: JobStatus
     is_rerun: bool = False  # Another run of the same job is counted as the job.
@@ -54,7 +54,7 @@ class Entry:
 
 
 def key_of(run: JobStatus) -> str:
-    if is_number(run.record_id):  # Ray's and Kubernetes' are never reused, and Ray's start may be only a guess.
+    if is_number(run.record_id):  # Ray's and Kubernetes' ids are never reused, and Ray's start may be a guess.
         return run.record_id
     times = (f"{moment.timestamp():.0f}" if moment else "" for moment in (run.submitted_at, run.started_at))
     # The queue goes on listing a resized job under the times of its first part.
@@ -128,7 +128,7 @@ def unsummed(cluster: Cluster, summed_to: int, **filters: Any) -> list[Entry]:
 
 
 def after_resizes(run: JobStatus, others: Iterable[JobStatus]) -> JobStatus:
-    """The queue gives a resized job's first start and its last size. Accounting has the earlier parts on their own."""
+    """Cut off the parts that accounting has apart: the queue gives a resized job's first start and its last size."""
     return _after(run, [other for other in others if other.reason == RESIZED])
 
 

@@ -1,1 +1,1 @@
-"""Measures GPUs by ordinary jobs, and compares the results."""
+"""Measure GPUs by ordinary jobs, and compare the results."""

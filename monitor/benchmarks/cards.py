@@ -1,4 +1,4 @@
-"""Tells whether the card that a log names is the GPU type that it is filed under."""
+"""Tell whether the card that a log names is the GPU type that it is filed under."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Sets results side by side. A run on the CPU, or an uploaded log, is never mixed with the cluster's own GPU runs."""
+"""Compare results. A run on the CPU, or an uploaded log, is never mixed with the cluster's own GPU runs."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -14,20 +14,20 @@ from monitor.benchmarks.cards import contradicts
 from monitor.benchmarks.metrics import METRICS, PEAK_OF
 from monitor.benchmarks.models import Result
 
-BEHIND = 0.9
+SLOW_RATIO = 0.9
 KEPT_FOR = timedelta(days=365)
 
 
 @dataclass
 class Group:
-    """One metric on one GPU type."""
+    """A group holds the results of one metric on one GPU type."""
 
     type: gpus.GpuType
     on_gpu: bool
     is_uploaded: bool
-    by_node: dict[str, list[Result]]  # Oldest first.
-    of_card: float | None = None  # Per cent of what its whole card measured.
-    of_peak: float | None = None  # Per cent of what the vendor states for the whole card.
+    by_node: dict[str, list[Result]]  # The oldest result comes first.
+    of_card: float | None = None  # This is the percentage of what its whole card measured.
+    of_peak: float | None = None  # This is the percentage of what the vendor states for the whole card.
     peak: float | None = None
     has_namesake: bool = False
 
@@ -44,11 +44,11 @@ class Group:
 
     @property
     def value(self) -> float:
-        return median(each.median for each in self.latest)
+        return median(result.median for result in self.latest)
 
     @property
     def spread(self) -> tuple[float, float]:
-        return min(each.low for each in self.latest), max(each.high for each in self.latest)
+        return min(result.low for result in self.latest), max(result.high for result in self.latest)
 
 
 def groups(cluster: Cluster, metric: str) -> list[Group]:
@@ -57,30 +57,30 @@ def groups(cluster: Cluster, metric: str) -> list[Group]:
     )
     if METRICS[metric].is_speed:
         results = results.exclude(is_correct=False)  # The speed of a wrong answer means nothing.
-    sorted_out: dict[tuple[str, bool, bool], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
+    grouped: dict[tuple[str, bool, bool], dict[str, list[Result]]] = defaultdict(lambda: defaultdict(list))
     for result in results.select_related("run").order_by("run__measured_at", "pk"):
         run = result.run
         if run.job_id is None and run.on_gpu and contradicts(run.device, gpus.describe(cluster, run.gpu_type)):
             continue  # A log that was filed under another card says nothing of this one.
-        sorted_out[run.gpu_type, run.on_gpu, run.job_id is None][run.node].append(result)
+        grouped[run.gpu_type, run.on_gpu, run.job_id is None][run.node].append(result)
     found = [
-        Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in sorted_out.items()
+        Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in grouped.items()
     ]
     for group in found:
-        group.has_namesake = len({each.type for each in found if each.type.count_of(1) == group.type.count_of(1)}) > 1
-    for group in (each for each in found if each.on_gpu and METRICS[metric].is_speed):
-        alike = (each for each in found if each.on_gpu and each.is_uploaded == group.is_uploaded)
-        cards = (each for each in alike if not each.type.is_slice and each.type.title == group.type.title)
+        group.has_namesake = len({other.type for other in found if other.type.count_of(1) == group.type.count_of(1)}) > 1
+    for group in (group for group in found if group.on_gpu and METRICS[metric].is_speed):
+        alike = (other for other in found if other.on_gpu and other.is_uploaded == group.is_uploaded)
+        cards = (other for other in alike if not other.type.is_slice and other.type.title == group.type.title)
         if group.type.is_slice and (card := next(cards, None)) and card.value:
             group.of_card = 100 * group.value / card.value
         stated = {str(name): value for name, value in cluster.gpus.get(group.type.key, Gpu()).peak.items()}
         if peak := stated.get(PEAK_OF.get(metric, metric)):
             group.peak, group.of_peak = peak, 100 * group.value / peak
-    return sorted(found, key=lambda each: (not each.on_gpu, -each.value))
+    return sorted(found, key=lambda group: (not group.on_gpu, -group.value))
 
 
 def flags(cluster: Cluster, metrics: list[str]) -> list[tuple[str, str]]:
-    """Each node whose latest result is wrong, or whose best repeat is well below its peers or its own past."""
+    """Return each node whose latest result is wrong, or whose best repeat is well below its peers or its own past."""
     found, latest = [], {}
     own = Result.objects.filter(run__cluster=cluster.name, run__job__isnull=False, is_correct__isnull=False)
     found_gpu: dict[tuple[str, str], list[bool]] = defaultdict(list)
@@ -96,15 +96,15 @@ def flags(cluster: Cluster, metrics: list[str]) -> list[tuple[str, str]]:
         for (node, _type, metric), ok in latest.items()
         if not ok
     ]
-    for metric in (each for each in metrics if METRICS[each].is_speed):
-        for group in (each for each in groups(cluster, metric) if each.on_gpu and not each.is_uploaded):
+    for metric in (metric for metric in metrics if METRICS[metric].is_speed):
+        for group in (group for group in groups(cluster, metric) if group.on_gpu and not group.is_uploaded):
             for node, (*past, last) in group.by_node.items():
-                peers = [each.median for each in group.latest if each is not last]
-                for others, words in (
+                peers = [result.median for result in group.latest if result is not last]
+                for others, message in (
                     (peers, _("%(metric)s is %(percent)d %% below its peers.")),
-                    ([each.median for each in past[-10:]], _("%(metric)s is %(percent)d %% below its own past.")),
+                    ([result.median for result in past[-10:]], _("%(metric)s is %(percent)d %% below its own past.")),
                 ):
-                    if others and last.high < BEHIND * median(others):
+                    if others and last.high < SLOW_RATIO * median(others):
                         percent = round(100 - 100 * last.median / median(others))
-                        found.append((node, words % {"metric": METRICS[metric].title, "percent": percent}))
+                        found.append((node, message % {"metric": METRICS[metric].title, "percent": percent}))
     return sorted(found)

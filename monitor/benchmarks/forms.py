@@ -13,19 +13,19 @@ from jobs.fields import LineField, PathField
 from monitor.benchmarks import cards, reading, running
 
 
-class _OnAGpu(forms.Form):
+class _GpuForm(forms.Form):
     gpu = forms.ChoiceField(label=_("GPU type"))
     node = forms.ChoiceField(label=_("Node"), required=False)
 
     def __init__(self, stocks: list[Stock], nodes: list[tuple[str, Any]], *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
-        names = sorted({node.name for each in stocks for node in each.nodes})
-        kinds = [(each.type.key, each.type.count_of(1).removeprefix("1 × ")) for each in stocks]
+        names = sorted({node.name for stock in stocks for node in stock.nodes})
+        kinds = [(stock.type.key, stock.type.count_of(1).removeprefix("1 × ")) for stock in stocks]
         self.fields["gpu"].choices = kinds  # type: ignore[attr-defined]
         self.fields["node"].choices = [*nodes, *zip(names, names, strict=True)]  # type: ignore[attr-defined]
 
 
-class StartForm(_OnAGpu):
+class StartForm(_GpuForm):
     suite = forms.ChoiceField(label=_("Suite"), choices=list(running.SUITES.items()))
     every_days = forms.TypedChoiceField(
         label=_("Repeat"), coerce=int, choices=[(0, _("No")), (1, _("Daily")), (7, _("Weekly")), (30, _("Monthly"))]
@@ -47,13 +47,13 @@ class StartForm(_OnAGpu):
         return {name: self.cleaned_data[name] for name in ("suite", "gpu", "node", "modules", "environment")}
 
 
-class UploadForm(_OnAGpu):
+class UploadForm(_GpuForm):
     day = DayField(label=_("Measured on"), initial=timezone.localdate)
     log = forms.FileField(label=_("Log"))
 
     def __init__(self, stocks: list[Stock], *arguments: Any) -> None:
         super().__init__(stocks, [("", _("Not known"))], *arguments, prefix="upload")
-        self._stocks = {each.type.key: each for each in stocks}
+        self._stocks = {stock.type.key: stock for stock in stocks}
 
     def clean(self) -> None:
         given = self.cleaned_data

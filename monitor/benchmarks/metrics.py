@@ -1,4 +1,4 @@
-"""What is measured. Figures from different programs are different metrics, even where their unit is the same."""
+"""These metrics are measured. Figures from different programs are different metrics, even with the same unit."""
 
 from typing import NamedTuple
 
@@ -28,7 +28,5 @@ METRICS = {
     "memtest_bandwidth": Metric(_("memtestG80, bandwidth"), "GB/s"),
     "memtest_errors": Metric(_("memtestG80, errors"), "errors", is_speed=False),
 }
-PEAK_OF = {
-    "dcgm_tensor": "fp16",
-    "memtest_bandwidth": "bandwidth",
-}  # The others have a peak of their own name, or none.
+# The other metrics have a peak of their own name, or none.
+PEAK_OF = {"dcgm_tensor": "fp16", "memtest_bandwidth": "bandwidth"}

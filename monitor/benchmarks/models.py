@@ -6,7 +6,7 @@ from jobs.models import Job
 
 
 class Run(models.Model):
-    """One job's results, or one uploaded log's."""
+    """A run holds the results of one job, or of one uploaded log."""
 
     cluster = models.CharField(max_length=64)
     gpu_type = models.CharField(max_length=200, blank=True)

@@ -17,12 +17,12 @@ NOTICE = timedelta(days=14)
 
 @register.inclusion_tag("monitor/news.html")
 def news(cluster: Cluster) -> dict[str, Any]:
-    """Admins' announcements, and maintenance that is near."""
+    """Show admins' announcements, and maintenance that is near."""
     now = timezone.now()
-    planned = (each for each in snapshots.catalog(cluster).reservations if each.is_maintenance)
+    planned = (window for window in snapshots.catalog(cluster).reservations if window.is_maintenance)
     return {
         "announcements": Announcement.objects.filter(cluster=cluster.name, ends_at__gt=now),
-        "maintenance": [each for each in planned if (each.starts_at or now) - NOTICE < now <= (each.ends_at or now)],
+        "maintenance": [window for window in planned if (window.starts_at or now) - NOTICE < now <= (window.ends_at or now)],
     }
 
 

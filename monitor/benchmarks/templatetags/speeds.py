@@ -10,14 +10,14 @@ register = template.Library()
 
 @register.filter
 def figure(value: float) -> str:
-    """To three digits, which is all that a timing is good for."""
+    """Round to three digits, which is all that a timing is good for."""
     rounded = float(f"{value:.3g}")
     return f"{rounded:,.0f}" if rounded >= 100 else f"{rounded:g}"
 
 
 @register.simple_tag
 def measured_speed(cluster: Cluster, kind: GpuType) -> str:
-    """Only what the portal's own job measured on such a GPU, with a correct result."""
+    """Show only what the portal's own job measured on such a GPU, with a correct result."""
     own = Result.objects.filter(run__cluster=cluster.name, run__on_gpu=True, run__job__isnull=False)
     results = own.filter(run__gpu_type=kind.slurm_name, metric="fp16", is_correct=True).order_by("-run__measured_at")
     speed = results.values_list("median", flat=True).first()
