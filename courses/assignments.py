@@ -46,7 +46,8 @@ def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[st
     course = rights.locked(assignment.course)
     template = assignment.template if assignment.pk else JobTemplate(owner=course.lead, account=course.account)
     if not assignment.pk:
-        stem, taken = slugify(anyascii(given["title"]))[:40] or "task", {other.slug for other in course.assignments.all()}
+        stem = slugify(anyascii(given["title"]))[:40] or "task"
+        taken = set(course.assignments.values_list("slug", flat=True))
         names = [stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2))]
         assignment.slug = next(name for name in names if name not in taken)
     own = {"cluster": [course.cluster], "account": [course.account], "folder": [f"~/{assignment.folder}"]}

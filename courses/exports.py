@@ -21,13 +21,13 @@ def rows_of(table: Table) -> Iterator[Row]:
     """Yield the headings and then the lines. A missing reading is an empty cell."""
     yield [
         *table.headings,
-            _("GPU hours"),
-            _("CPU hours"),
-            _("Jobs"),
-            _("Failures"),
-            _("Mean wait in minutes"),
-            _("CPU efficiency in %"),
-            _("GPU hours are an estimate"),
+        _("GPU hours"),
+        _("CPU hours"),
+        _("Jobs"),
+        _("Failures"),
+        _("Mean wait in minutes"),
+        _("CPU efficiency in %"),
+        _("GPU hours are an estimate"),
     ]
     for line in table.lines:
         wait = None if line.wait is None else line.wait.total_seconds() / 60

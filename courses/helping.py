@@ -44,7 +44,8 @@ def needs_of(courses: Sequence[Course]) -> dict[Course, Needs]:
     since, login = timezone.now() - timedelta(days=DAYS), "user__cluster_username"
     by_account = {(course.cluster, course.account): course for course in courses}
     found = {course.pk: Needs([], [], [], []) for course in courses}
-    accounts, failing, idle = [course.account for course in courses], _failing(courses), defaultdict[StudentKey, float](float)
+    accounts = [course.account for course in courses]
+    failing, idle = _failing(courses), defaultdict[StudentKey, float](float)
     prices = {course.cluster: Prices(course.config) for course in courses}
     for spell in IdleSpell.objects.filter(account__in=accounts, until__gt=since):
         if course := by_account.get((spell.cluster, spell.account)):
@@ -79,6 +80,7 @@ def needs_of(courses: Sequence[Course]) -> dict[Course, Needs]:
 def _failing(courses: Sequence[Course]) -> dict[StudentKey, reporting.Line]:
     lines: dict[StudentKey, reporting.Line] = {}
     for today in {course.today for course in courses}:  # Their zones may differ.
-        week = reporting.Span([course for course in courses if course.today == today], today - timedelta(DAYS - 1), today)
+        same_day = [course for course in courses if course.today == today]
+        week = reporting.Span(same_day, today - timedelta(DAYS - 1), today)
         lines |= reporting.summed(week.by("login"), lambda row: (row["course_id"], row["login"]))
     return {student: line for student, line in lines.items() if line.failures >= max(MIN_FAILURES, line.jobs / 2)}

@@ -147,7 +147,8 @@ def unsummed(cluster: Cluster, courses: Iterable[Course], summed_to: int) -> lis
 
 
 def _courses(cluster: Cluster) -> dict[str, Course]:
-    return {course.account: course for course in Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED)}
+    approved = Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED)
+    return {course.account: course for course in approved}
 
 
 def _runs(cluster: Cluster, courses: dict[str, Course], after: int, last: int) -> QuerySet[PastRun]:

@@ -112,12 +112,9 @@ class Span:
 
     def weeks(self) -> Table:
         lines = summed(self.by_day, lambda row: row["day"] - timedelta(days=row["day"].weekday()))
-        mondays = (
-            [min(lines) + timedelta(weeks=week) for week in range((max(lines) - min(lines)).days // 7 + 1)]
-            if lines
-            else []
-        )
-        return Table(_("By week"), (_("Week of"),), [_labelled(lines[day], day.isoformat()) for day in mondays])
+        count = (max(lines) - min(lines)).days // 7 + 1 if lines else 0
+        mondays = [min(lines) + timedelta(weeks=week) for week in range(count)]
+        return Table(_("By week"), (_("Week of"),), [_label(lines[day], day.isoformat()) for day in mondays])
 
     def gpu_types(self) -> Table:
         names = {course.pk: course.cluster for course in self.courses}
@@ -126,8 +123,8 @@ class Span:
             return names[row["course_id"]], self.prices[row["course_id"]].type_of(row["gpu_type"])
 
         lines = summed((part for part in self.by_day if part[0]["gpu_type"] or part[1].gpu_hours), kind_of)
-        named = [_labelled(line, kind.title, kind.slurm_name, cluster) for (cluster, kind), line in lines.items()]
-        return Table(_("By GPU type"), (_("GPU type"), _("Slurm's name"), _("Cluster")), _by_most_use(named))
+        named = [_label(line, kind.title, kind.slurm_name, cluster) for (cluster, kind), line in lines.items()]
+        return Table(_("By GPU type"), (_("GPU type"), _("Slurm's name"), _("Cluster")), _most_first(named))
 
     @property
     def caveats(self) -> list[str]:
@@ -163,21 +160,21 @@ def of_course(span: Span) -> dict[str, Table]:
         line = by_login.pop(login, None)
         if line or (role == Member.Role.STUDENT and state in (Member.State.ACTIVE, Member.State.INVITED)):
             place = section if role == Member.Role.STUDENT else _("Staff")
-            students.append(_labelled(line or Line(""), name or email, email, login or "", place, key=key))
+            students.append(_label(line or Line(""), name or email, email, login or "", place, key=key))
     # These were added in Slurm by hand.
-    students += [_labelled(line, login, "", login, "") for login, line in by_login.items()]
+    students += [_label(line, login, "", login, "") for login, line in by_login.items()]
     for line in students:
         section = line.details[2] or _("No section")
         sections.setdefault(section, Line(section)).add(line)
     titles = dict(course.assignments.values_list("slug", "template__title"))
     tasks = summed(parts, lambda row: row["assignment"] if row["assignment"] in titles else "")
     return {
-        "student": Table(_("By person"), (_("Name"), _("Address"), _("Username"), _("Section")), _by_most_use(students)),
+        "student": Table(_("By person"), (_("Name"), _("Address"), _("Username"), _("Section")), _most_first(students)),
         "section": Table(_("By section"), (_("Section"),), [sections[name] for name in sorted(sections)]),
         "assignment": Table(
             _("By assignment"),
             (_("Assignment"),),
-            [_labelled(tasks[slug], title) for slug, title in (titles | {"": _("Other work")}).items()],
+            [_label(tasks[slug], title) for slug, title in (titles | {"": _("Other work")}).items()],
         ),
         "week": span.weeks(),
         "gpu": span.gpu_types(),
@@ -188,12 +185,14 @@ def of_all(span: Span) -> dict[str, Table]:
     lines = summed(span.by_day, lambda row: row["course_id"])
     current = (course for course in span.courses if course.pk in lines or course.ends_on >= span.first)
     courses = [
-        _labelled(lines[course.pk], str(course), course.get_kind_display(), str(course.lead), course.account, key=course.pk)
+        _label(
+            lines[course.pk], str(course), course.get_kind_display(), str(course.lead), course.account, key=course.pk
+        )
         for course in current
     ]
     headings = (_("Title"), _("Kind"), _("Lead"), _("Slurm account"))
     return {
-        "course": Table(_("By course and project"), headings, _by_most_use(courses)),
+        "course": Table(_("By course and project"), headings, _most_first(courses)),
         "gpu": span.gpu_types(),
         "week": span.weeks(),
     }
@@ -222,10 +221,10 @@ def summed(parts: Any, key: Callable[[dict[str, Any]], Any]) -> dict[Any, Line]:
     return lines
 
 
-def _labelled(line: Line, label: str, *details: str, key: Any = None) -> Line:
+def _label(line: Line, label: str, *details: str, key: Any = None) -> Line:
     line.label, line.details, line.key = label, details, key
     return line
 
 
-def _by_most_use(lines: list[Line]) -> list[Line]:
+def _most_first(lines: list[Line]) -> list[Line]:
     return sorted(lines, key=lambda line: (-line.gpu_hours, -line.cpu_hours, line.label))

@@ -1,1 +1,1 @@
-"""What a person has on the cluster: files, software and interactive sessions."""
+"""This package manages what a person has on the cluster: files, software and interactive sessions."""

@@ -61,7 +61,9 @@ def _columns(cells: list[str]) -> dict[str, int]:
     plain = [re.sub("[^a-z]", "", anyascii(cell[:60]).lower()) for cell in cells]
     found = {}
     for kind, patterns in _HEADINGS.items():
-        places = (place for pattern in patterns.split() for place, word in enumerate(plain) if re.fullmatch(pattern, word))
+        places = (
+            place for pattern in patterns.split() for place, word in enumerate(plain) if re.fullmatch(pattern, word)
+        )
         if (place := next(places, None)) is not None:
             found[kind] = place
     if "first" in found and "last" not in found and "name" in found:  # German lists have "Name" and "Vorname".

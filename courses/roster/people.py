@@ -114,7 +114,8 @@ def _reason_to_leave_out(values: dict[str, str], login: str) -> str:
         return "This is the platform's test student."
     if _STAFF.search(role := values.get("role", "")) and not _LEARNER.search(role):
         return f"The role is {role[:40]}. Add staff by hand."
-    return f"The list marks them as not enrolled: {values['status']}." if _NOT_ENROLLED.fullmatch(values.get("status", "")) else ""
+    status = values.get("status", "")
+    return f"The list marks them as not enrolled: {status}." if _NOT_ENROLLED.fullmatch(status) else ""
 
 
 def _headerless_entries(rows: Rows, domain: str) -> Iterator[Entry]:

@@ -117,10 +117,10 @@ def _report(
     page, context = Paginator(tables[by].lines, ROWS).get_page(request.GET.get("page")), extra_context(span)
     weeks = [(line.label, line.gpu_hours) for line in tables["week"].lines[-20:]]
     context["charts"].append(chart(_("Each week"), _("GPU hours"), {_("GPU hours"): weeks}, bars=True))
-    clusters = [cluster for cluster in settings.SITE.clusters if any(course.cluster == cluster.name for course in span.courses)]
-    context |= {"form": form, "span": span, "tables": tables, "by": by, "page": page, "is_print": wanted == "print"}
-    context["states"] = [snapshots.state(cluster) for cluster in clusters]
-    context["shown"] = [(table, table.lines) for table in tables.values()] if wanted == "print" else [(tables[by], page)]
+    used, is_print = {course.cluster for course in span.courses}, wanted == "print"
+    context |= {"form": form, "span": span, "tables": tables, "by": by, "page": page, "is_print": is_print}
+    context["states"] = [snapshots.state(cluster) for cluster in settings.SITE.clusters if cluster.name in used]
+    context["shown"] = [(table, table.lines) for table in tables.values()] if is_print else [(tables[by], page)]
     return render(request, "courses/report.html", context, status=200 if form.is_valid() else 422)
 
 

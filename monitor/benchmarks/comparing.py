@@ -63,11 +63,10 @@ def groups(cluster: Cluster, metric: str) -> list[Group]:
         if run.job_id is None and run.on_gpu and contradicts(run.device, gpus.describe(cluster, run.gpu_type)):
             continue  # A log that was filed under another card says nothing of this one.
         grouped[run.gpu_type, run.on_gpu, run.job_id is None][run.node].append(result)
-    found = [
-        Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in grouped.items()
-    ]
+    found = [Group(gpus.describe(cluster, key[0]), key[1], key[2], dict(by_node)) for key, by_node in grouped.items()]
     for group in found:
-        group.has_namesake = len({other.type for other in found if other.type.count_of(1) == group.type.count_of(1)}) > 1
+        namesakes = {other.type for other in found if other.type.count_of(1) == group.type.count_of(1)}
+        group.has_namesake = len(namesakes) > 1
     for group in (group for group in found if group.on_gpu and METRICS[metric].is_speed):
         alike = (other for other in found if other.on_gpu and other.is_uploaded == group.is_uploaded)
         cards = (other for other in alike if not other.type.is_slice and other.type.title == group.type.title)

@@ -41,13 +41,12 @@ def read(log: str) -> Reading:
     return found
 
 
-def _read_suite_line(found: Reading, record: dict[str, Any]) -> None:
-    if "device" in record:
-        found.device, found.driver = _text(record["device"]), _text(record["driver"])
-        found.on_gpu = record["on_gpu"] is True
-        found.versions = {_text(name): _text(value) for name, value in list(record["versions"].items())[:10] if value}
-    elif record["metric"] in METRICS and (values := [float(value) for value in record["values"] if 0 <= value < 1e15]):
-        found.values[record["metric"]], found.correct[record["metric"]] = values, record["correct"] is True
+def _read_suite_line(found: Reading, data: dict[str, Any]) -> None:
+    if "device" in data:
+        found.device, found.on_gpu, found.driver = _text(data["device"]), data["on_gpu"] is True, _text(data["driver"])
+        found.versions = {_text(name): _text(value) for name, value in list(data["versions"].items())[:10] if value}
+    elif data["metric"] in METRICS and (values := [float(value) for value in data["values"] if 0 <= value < 1e15]):
+        found.values[data["metric"]], found.correct[data["metric"]] = values, data["correct"] is True
 
 
 def _read_tool_line(found: Reading, line: str) -> None:

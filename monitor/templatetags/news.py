@@ -19,10 +19,10 @@ NOTICE = timedelta(days=14)
 def news(cluster: Cluster) -> dict[str, Any]:
     """Show admins' announcements, and maintenance that is near."""
     now = timezone.now()
-    planned = (window for window in snapshots.catalog(cluster).reservations if window.is_maintenance)
+    planned = (plan for plan in snapshots.catalog(cluster).reservations if plan.is_maintenance)
     return {
         "announcements": Announcement.objects.filter(cluster=cluster.name, ends_at__gt=now),
-        "maintenance": [window for window in planned if (window.starts_at or now) - NOTICE < now <= (window.ends_at or now)],
+        "maintenance": [plan for plan in planned if (plan.starts_at or now) - NOTICE < now <= (plan.ends_at or now)],
     }
 
 

@@ -1,1 +1,1 @@
-"""A user's files on a cluster, always reached as that user."""
+"""This package reaches a user's files on a cluster, always as that user."""

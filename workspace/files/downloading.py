@@ -1,4 +1,4 @@
-"""Files and folders on their way out, in constant memory."""
+"""Stream files and folders to a browser, in constant memory."""
 
 import io
 import posixpath
@@ -17,8 +17,8 @@ MAX_DEPTH = 50
 _PACKED = (".gz", ".zip", ".xz", ".bz2", ".zst", ".jpg", ".jpeg", ".png", ".mp4", ".sif", ".pt", ".pth", ".safetensors")
 
 
-class _Outbox(io.RawIOBase):
-    """zipfile writes here, and as it cannot seek, it writes in one pass."""
+class _ZipBuffer(io.RawIOBase):
+    """This buffer cannot seek, so zipfile writes to it in one pass."""
 
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
@@ -38,9 +38,9 @@ def file_pieces(place: Place, path: str, size: int) -> Generator[bytes, None, No
 
 
 def zip_pieces(place: Place, path: str) -> Generator[bytes, None, None]:
-    """Links are not followed. What is left out is listed in the archive."""
-    outbox, top, left_out = _Outbox(), posixpath.basename(path) or "root", list[str]()
-    with place.open(path) as disk, zipfile.ZipFile(outbox, "w") as archive:
+    """Yield a folder as a zip. Links are not followed, and what is left out is listed in the archive."""
+    buffer, top, left_out = _ZipBuffer(), posixpath.basename(path) or "root", list[str]()
+    with place.open(path) as disk, zipfile.ZipFile(buffer, "w") as archive:
         for count, (name, entry) in enumerate(_walk(disk, path, "", left_out)):
             if count >= MAX_ZIP_ENTRIES:
                 left_out.append(f"everything after the first {MAX_ZIP_ENTRIES} entries")
@@ -62,15 +62,15 @@ def zip_pieces(place: Place, path: str) -> Generator[bytes, None, None]:
             with archive.open(info, "w") as member:
                 while piece:
                     member.write(piece)
-                    yield outbox.take()
+                    yield buffer.take()
                     piece = next(pieces, b"")
         if left_out:
             archive.writestr(f"{top}-left-out.txt", "".join(f"{line}\n" for line in left_out))
-    yield outbox.take()
+    yield buffer.take()
 
 
 async def streamed(pieces: Generator[bytes, None, None]) -> AsyncIterator[bytes]:
-    """Given an ordinary iterator, Django would gather all of it first."""
+    """Yield the pieces asynchronously. Given an ordinary iterator, Django would gather all of it first."""
     try:
         while (piece := await sync_to_async(_next)(pieces)) is not None:
             yield piece
@@ -84,7 +84,7 @@ def _next(pieces: Iterator[bytes]) -> bytes | None:
 
 def _walk(disk: Disk, root: str, folder: str, left_out: list[str]) -> Iterator[tuple[str, Entry]]:
     try:
-        entries = sorted(disk.entries(posixpath.join(root, folder)), key=lambda each: each.name)
+        entries = sorted(disk.entries(posixpath.join(root, folder)), key=lambda entry: entry.name)
     except (PermissionError, FileNotFoundError):
         left_out.append(f"{folder}: cannot be read")
         return

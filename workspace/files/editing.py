@@ -1,4 +1,4 @@
-"""Opens a text file for the editor, and saves it without changing what was not edited."""
+"""Open a text file for the editor, and save it without changing what was not edited."""
 
 import codecs
 import hashlib
@@ -30,7 +30,7 @@ ENCODINGS = {
     "mac-roman": "Western (Mac)",
     "latin-1": "Western (ISO 8859-1)",
 }
-MISSING = "missing"  # The version of a file that is not there.
+MISSING = "missing"  # This is the version of a file that is not there.
 # Python writes these two in the machine's own byte order, whichever order it read.
 _BIG_ENDIAN_MARKS = {"utf-16": codecs.BOM_UTF16_BE, "utf-32": codecs.BOM_UTF32_BE}
 _BEYOND_ASCII = re.compile(r"[^\x00-\x7f]")
@@ -52,7 +52,7 @@ class TextFile:
 
     @property
     def is_in_code_page(self) -> bool:
-        """Nothing in such a file says what its encoding is, so only a reader can tell if it is shown rightly."""
+        """Say whether the encoding is a code page, which no file declares, so only a reader can tell if it is right."""
         return self.encoding not in text.UNICODE and not self.data.isascii()
 
     @property
@@ -63,7 +63,7 @@ class TextFile:
 
     @property
     def has_crlf(self) -> bool:
-        """A few stray carriage returns do not count. The editor shows those."""
+        """Say whether most lines end in CRLF. A few stray carriage returns do not count, and the editor shows those."""
         saved = self.data.decode(self.encoding, errors="replace")
         return 2 * saved.count("\r\n") > saved.count("\n")
 
@@ -74,7 +74,7 @@ class TextFile:
 
     @property
     def sample(self) -> str:
-        """The text around its first character beyond ASCII."""
+        """Return the text around its first character beyond ASCII."""
         found = re.search(r"\w{0,8}[^\x00-\x7f].{0,20}", self.content[:100_000], re.ASCII)
         return found[0] if found else ""
 
@@ -92,7 +92,7 @@ def open_file(disk: Disk, path: str, encoding: str = "") -> TextFile:
 
 
 def reopen_file(disk: Disk, path: str, encoding: str) -> TextFile:
-    """For a save. A file that was deleted while it was open is empty, so that it can be made again."""
+    """Open a file to save it. One that was deleted while it was open is empty, so that it can be made again."""
     try:
         return open_file(disk, path, encoding)
     except FileNotFoundError:
@@ -132,29 +132,29 @@ def reread(typed: str, old: TextFile, new: TextFile) -> str:
 
 
 def encode(file: TextFile, content: str, *, crlf: bool, as_utf8: bool, is_read_rightly: bool) -> bytes:
-    """Return the bytes that replace the file's. Raises Refused where they could garble it."""
-    words: dict[str, object] = {"encoding": file.encoding_name}
+    """Return the bytes that replace the file's. Raise Refused where they could garble it."""
+    values: dict[str, object] = {"encoding": file.encoding_name}
     added = Counter(_BEYOND_ASCII.findall(content)) - Counter(_BEYOND_ASCII.findall(file.content))
     content = re.sub(r"\r?\n", "\r\n", content) if crlf else content
     try:
         data = content.encode() if as_utf8 else file.to_bytes(content)
     except UnicodeEncodeError as error:
-        words |= {"character": content[error.start], "line": content.count("\n", 0, error.start) + 1}
+        values |= {"character": content[error.start], "line": content.count("\n", 0, error.start) + 1}
         message = _(
             "It was not saved, because %(encoding)s has no “%(character)s”, which is in line %(line)d. Take that "
             "out, choose another encoding, or tick “Save it as UTF-8”."
         )
-        raise Refused(message % words) from None
+        raise Refused(message % values) from None
     if file.is_in_code_page and not is_read_rightly and (as_utf8 or added):
         message = _(
             "It was not saved, because %(encoding)s is only a guess, and if that is wrong this would garble the "
             "file. Tick “The text reads rightly”, or choose another encoding."
         )
-        raise Refused(message % words)
+        raise Refused(message % values)
     if not as_utf8 and file.data and file.is_readable and file.to_bytes(file.data.decode(file.encoding)) != file.data:
         message = _(
             "It was not saved, because %(encoding)s would also change bytes that you did not edit. Choose another "
             "encoding, or tick “Save it as UTF-8”."
         )
-        raise Refused(message % words)
+        raise Refused(message % values)
     return data

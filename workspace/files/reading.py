@@ -1,4 +1,4 @@
-"""What the pages show of folders and files."""
+"""Read what the pages show of folders and files."""
 
 import base64
 import posixpath
@@ -31,11 +31,11 @@ class Item:
 
 
 def listing(disk: Disk, path: str, *, hidden: bool) -> tuple[list[Item], bool]:
-    """Folders first, and whether there were too many to list."""
+    """Return a folder's items, folders first, and whether there were too many to list."""
     entries = list(islice(disk.entries(path), MAX_LISTED + 1))
-    kept = (each for each in entries[:MAX_LISTED] if hidden or not each.name.startswith("."))
-    ordered = sorted(kept, key=lambda each: (not each.is_folder, _natural(each.name)))
-    return [Item(posixpath.join(path, each.name), each) for each in ordered], len(entries) > MAX_LISTED
+    kept = (entry for entry in entries[:MAX_LISTED] if hidden or not entry.name.startswith("."))
+    ordered = sorted(kept, key=lambda entry: (not entry.is_folder, _natural_sort_key(entry.name)))
+    return [Item(posixpath.join(path, entry.name), entry) for entry in ordered], len(entries) > MAX_LISTED
 
 
 def start_of(disk: Disk, path: str, length: int) -> bytes:
@@ -46,7 +46,7 @@ def start_of(disk: Disk, path: str, length: int) -> bytes:
 
 
 def image_type(data: bytes) -> str:
-    """By its content, and only kinds that cannot hold a script."""
+    """Return an image's media type by its content, but only for kinds that cannot hold a script."""
     if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
         return "image/webp"
     return next((kind for mark, kind in _IMAGES.items() if data.startswith(mark)), "")
@@ -83,7 +83,7 @@ def disk_use(place: Place, path: str) -> dict[str, object]:
     space = re.search(r"\s(\d+)\s+(\d+)\s+(\d+)\s+\d+%", free)
     return {
         "total": total,
-        "folders": sorted(found.items(), key=lambda each: -each[1])[:50],
+        "folders": sorted(found.items(), key=lambda folder: -folder[1])[:50],
         "loose": total and total - sum(found.values()),
         "scale": total or sum(found.values()),
         "free": space and int(space[3]) * 1024,
@@ -92,5 +92,5 @@ def disk_use(place: Place, path: str) -> dict[str, object]:
     }
 
 
-def _natural(name: str) -> str:
+def _natural_sort_key(name: str) -> str:
     return re.sub(r"[0-9]+", lambda number: number[0].zfill(12), name.lower())

@@ -30,7 +30,7 @@ class Upload:
     path: str
     size: int
     token: str
-    mode: int | None = None  # For a new file.
+    mode: int | None = None  # This applies only to a new file.
 
 
 def refuse_oversize(size: int) -> None:
@@ -40,16 +40,16 @@ def refuse_oversize(size: int) -> None:
 
 
 def receive(disk: Disk, upload: Upload, offset: int, data: bytes, *, replace: bool) -> None:
-    """A piece may be sent again."""
+    """Write one piece of an upload. A piece may be sent again."""
     target, part = _paths(disk, upload)
     if offset == 0:
         _begin(disk, upload, target, part, replace)
-    is_last, so_far, there = offset + len(data) == upload.size, find(disk, part), find(disk, target)
-    if is_last and there and so_far is None and there.size == upload.size and abs(time.time() - there.modified) < 300:
+    is_last, partial, old = offset + len(data) == upload.size, find(disk, part), find(disk, target)
+    if is_last and old and partial is None and old.size == upload.size and abs(time.time() - old.modified) < 300:
         return  # It arrived the first time, and only the answer was lost.
-    if is_last and there and not replace:
+    if is_last and old and not replace:
         raise Exists(_("%s is there already.") % upload.path)
-    if so_far is None or offset > so_far.size or offset + len(data) > upload.size:
+    if partial is None or offset > partial.size or offset + len(data) > upload.size:
         raise Refused(_("A piece of the upload is missing. Send the file again."))
     try:
         disk.write(part, offset, data)
@@ -81,12 +81,12 @@ def make_folders(disk: Disk, path: str) -> None:
         try:
             disk.make_folder(path)
         except OSError:
-            if find(disk, path) is None:  # Else the upload of a neighbour has just made it.
+            if find(disk, path) is None:  # Otherwise another upload has just made it.
                 raise
 
 
 def _paths(disk: Disk, upload: Upload) -> tuple[str, str]:
-    """A link is written through, as a shell would."""
+    """Return the target and the hidden file beside it. A link is written through, as a shell would."""
     found = find(disk, upload.path)
     target = disk.resolve(upload.path) if found and found.is_link else upload.path
     return target, posixpath.join(posixpath.dirname(target), f".upload-{upload.token}.part")

@@ -1,1 +1,1 @@
-"""Notebooks, terminals, SSH and other apps, each inside a job."""
+"""This package runs notebooks, terminals, SSH and other apps, each inside a job."""

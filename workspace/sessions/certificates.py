@@ -1,4 +1,4 @@
-"""The key and certificate with which a session's agent shows the portal who it is."""
+"""Make the key and certificate with which a session's agent shows the portal who it is."""
 
 import ssl
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ def new_identity() -> bytes:
 
 
 def trusting_only(certificate: str) -> ssl.SSLContext:
-    """Raises SSLError or ValueError for a text that is no certificate."""
+    """Return a context that trusts only this certificate. Raise SSLError or ValueError for a text that is none."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False
     context.load_verify_locations(cadata=certificate)

@@ -1,4 +1,4 @@
-"""The job form, less what a session has no use for. Its choices, limits and checks all apply."""
+"""These are the job form, less what a session has no use for. Its choices, limits and checks all apply."""
 
 from datetime import timedelta
 
@@ -36,9 +36,8 @@ class SessionForm(_FixedCommandForm):
     def __init__(self, user: User, data: QueryDict, app_name: str, *, lenient: bool = False) -> None:
         super().__init__(user, data, name=app_name, stdout=f"~/{scripts.LOGS}/%x-%j.out", lenient=lenient)
         self.app: App | None = catalog.offered(self.choices.cluster).get(app_name)
-        self.offer(
-            "cluster", [(each.name, each.label) for each in self.choices.clusters if app_name in catalog.offered(each)]
-        )
+        clusters = [cluster for cluster in self.choices.clusters if app_name in catalog.offered(cluster)]
+        self.offer("cluster", [(cluster.name, cluster.label) for cluster in clusters])
         self.fields["folder"].help_text = _("Where it opens.")
         self.fields["nodelist"].label = _("Node")
         self.fields["nodelist"].widget.attrs["list"] = "known-nodes"
@@ -81,7 +80,7 @@ class NotebookForm(_FixedCommandForm):
 
     @property
     def path(self) -> str:
-        """As the job finds it from its working folder."""
+        """Return the notebook's path as the job finds it from its working folder."""
         path: str = self.cleaned_data.get("notebook", "")
         return path if path.startswith(("/", "~/")) else f"{self.recipe().folder or '~'}/{path}"
 

@@ -1,4 +1,4 @@
-"""Who may use a session. The portal's pages give out passes, and the proxy checks one on every request."""
+"""Decide who may use a session. The portal's pages give out passes, and the proxy checks one on every request."""
 
 import hashlib
 import re
@@ -18,11 +18,11 @@ from workspace.sessions import catalog, reaching
 from workspace.sessions.models import Pass, Session
 
 ENTRANCE = "/_gpu-portal/enter"
-TICKET_LIFE = timedelta(seconds=30)
+TICKET_LIFETIME = timedelta(seconds=30)
 
 
 def origin_of(session_id: UUID) -> str:
-    """Each session has its own, so one app's page cannot read another's."""
+    """Return the session's origin. Each has its own, so one app's page cannot read another's."""
     return str(settings.APPS_URL.replace("*", session_id.hex))
 
 
@@ -33,7 +33,7 @@ def session_at(host: str) -> UUID | None:
 
 
 def admit(session: Session, sign_in_key: str) -> None:
-    """For a terminal or a desktop, whose page is the portal's own."""
+    """Give a sign-in a pass to a terminal or a desktop, whose page is the portal's own."""
     if not session.passes.filter(sign_in=sign_in_key).exists():
         session.passes.create(sign_in_id=sign_in_key)
 
@@ -66,7 +66,7 @@ def redeem(session_id: UUID, ticket: str, browser_secret: str) -> str | None:
 
 
 def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str = "") -> reaching.Target | None:
-    """None unless the holder is the owner, is still signed in and may still use the cluster, and the session is up."""
+    """Return the target if the session is up, and the holder is its owner, signed in and allowed on the cluster."""
     if cookie is None and not sign_in_key.isalnum():
         return None
     held = {"sign_in": sign_in_key} if cookie is None else {"cookie": _digest(cookie)}
@@ -94,7 +94,7 @@ def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str 
 
 def _is_fresh() -> Q:
     now = timezone.now()
-    return Q(created_at__range=(now - TICKET_LIFE, now + TICKET_LIFE))  # The clock may have been set back.
+    return Q(created_at__range=(now - TICKET_LIFETIME, now + TICKET_LIFETIME))  # The clock may have been set back.
 
 
 def _digest(secret: str) -> str:

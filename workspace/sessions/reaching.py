@@ -1,4 +1,4 @@
-"""The portal's side of a session's agent: putting it in place, finding it and talking to it."""
+"""Install a session's agent, find it and talk to it."""
 
 import base64
 import io
@@ -27,7 +27,7 @@ from workspace.sessions.scripts import LOGS
 
 
 class Report(BaseModel):
-    """The file is its user's to change. The host is never taken from it."""
+    """The agent writes this to a file that its user can change, so the host is never taken from it."""
 
     port: int = Field(ge=1024, le=65535)
     secret: str = Field(pattern=r"^[0-9a-f]{48}$")
@@ -54,7 +54,7 @@ class Status(BaseModel):
 class Target:
     cluster: Cluster
     login: str
-    node: str  # Empty for the login node.
+    node: str  # This is empty for the login node.
     report: Report
 
     def dial(self, shell: Shell | None = None) -> socket.socket:
@@ -101,7 +101,7 @@ class Target:
 
 
 def target_of(session: Session, *, even_if_stopping: bool = False) -> Target | None:
-    """The node is the one that the scheduler gave the job."""
+    """Return where to reach the session. The node is the one that the scheduler gave the job."""
     nodes = expand_hosts(session.job.nodes) if session.job else [""]
     is_up = session.state in ("starting", "ready") or (even_if_stopping and session.state == "stopping")
     if not (is_up and session.config and session.report and session.report.get("certificate") and nodes):
@@ -120,7 +120,7 @@ def read_report(shell: Shell, session: Session) -> dict[str, Any] | None:
 
 
 def install(shell: Shell, login: str) -> None:
-    """The command holds a private key. No shell shows its command in the process list, and printf is built in."""
+    """Install the agent. The command's private key is in no process list: no shell shows it, and printf is built in."""
     command = f"""
         mkdir -p {LOGS} && cd .gpu-portal && umask 077 &&
         printf %s '{certificates.new_identity().decode()}' >new.$$ && mv -f new.$$ agent.pem &&

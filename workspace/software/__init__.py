@@ -1,1 +1,1 @@
-"""Modules, environments and container images. Whatever is built is built by a job, never on the login node."""
+"""This package offers modules, environments and container images. Jobs build them, never the login node."""

@@ -1,4 +1,4 @@
-"""Turns a Dockerfile into an Apptainer definition. A cluster has no Docker to build it with."""
+"""Turn a Dockerfile into an Apptainer definition. A cluster has no Docker to build it with."""
 
 import json
 import re
@@ -20,7 +20,7 @@ _WITHOUT_EFFECT = ("CMD", "ENTRYPOINT", "EXPOSE", "LABEL", "MAINTAINER", "USER",
 @dataclass
 class Definition:
     image: str = ""
-    steps: list[str] = field(default_factory=list)  # Shell lines.
+    steps: list[str] = field(default_factory=list)  # Each step is a line of shell.
     exports: list[str] = field(default_factory=list)
 
 
@@ -50,7 +50,7 @@ def _instructions(text: str) -> Iterator[tuple[int, str, str]]:
 
 
 def _as_shell(command: str) -> str:
-    """Docker takes a JSON list of words as it is, and anything else for the shell."""
+    """Return a line of shell. Docker takes a JSON list of words as it is, and anything else for the shell."""
     with suppress(ValueError, RecursionError):
         if isinstance(words := json.loads(command), list) and words:
             return shlex.join(map(str, words)).replace("\n", " ")
@@ -63,7 +63,7 @@ def _apply(found: Definition, arguments: dict[str, str], word: str, rest: str) -
     if word == "FROM":
         if found.image:
             raise ValueError(_("a build in several stages needs Docker. Build it there and upload the archive."))
-        image = next((each for each in rest.split() if not each.startswith("--")), "")
+        image = next((part for part in rest.split() if not part.startswith("--")), "")
         found.image = re.sub(r"\$\{?(\w+)\}?", lambda name: arguments.get(name[1], name[0]), image)
         if not IMAGE.fullmatch(found.image):
             raise ValueError(_("FROM needs an image's name, such as nvcr.io/nvidia/pytorch:23.05-py3."))
@@ -73,7 +73,7 @@ def _apply(found: Definition, arguments: dict[str, str], word: str, rest: str) -
         command = re.sub(r"^(--(mount=type=cache|network=)\S*\s+)+", "", rest)
         found.steps.append(_as_shell(command))
     elif word == "WORKDIR":
-        folder = _expanding(rest.strip("'\""))
+        folder = _double_quote(rest.strip("'\""))
         found.steps.append(f"mkdir -p {folder} && cd {folder}")
     elif word in ("ENV", "ARG"):
         name, *value = rest.split(maxsplit=1) or [""]
@@ -82,7 +82,7 @@ def _apply(found: Definition, arguments: dict[str, str], word: str, rest: str) -
             if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
                 raise ValueError(_("write it as %s NAME=VALUE.") % word)
             arguments[name] = given or (arguments.get(name, "") if word == "ARG" else "")
-            found.steps.append(f"export {name}={_expanding(arguments[name])}")
+            found.steps.append(f"export {name}={_double_quote(arguments[name])}")
             found.exports += found.steps[-1:] if word == "ENV" else []
     elif word in ("COPY", "ADD"):
         raise ValueError(
@@ -92,6 +92,6 @@ def _apply(found: Definition, arguments: dict[str, str], word: str, rest: str) -
         raise ValueError(_("“%s” is not taken here. Use FROM, RUN, ENV, ARG and WORKDIR.") % word[:30])
 
 
-def _expanding(value: str) -> str:
-    """Quoted so that variables are filled in, and nothing else."""
+def _double_quote(value: str) -> str:
+    """Quote a value so that variables are filled in, and nothing else."""
     return '"' + re.sub(r'["\\`]|\$(?=\()', r"\\\g<0>", value) + '"'

@@ -32,15 +32,15 @@ class BuildForm(forms.Form):
         error_messages={"invalid": _("Use letters, digits, and . _ - only, such as my-course.")},
     )
 
-    def __init__(self, has: Software, *arguments: Any) -> None:
+    def __init__(self, software: Software, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.has = has
+        self.software = software
 
     def recipe(self) -> Recipe:
         raise NotImplementedError
 
     def _take_upload(self, into: str) -> None:
-        """A chosen file becomes the text of its field, so that it is still there if the form comes back."""
+        """Make a chosen file the text of its field, so that it is still there if the form comes back."""
         if (upload := self.files.get("upload")) and (upload.size or 0) <= packages.MAX_BYTES:
             assert isinstance(self.data, QueryDict)
             self.data = self.data.copy()
@@ -79,13 +79,13 @@ class EnvironmentForm(BuildForm):
     )
     kernel = forms.BooleanField(label=_("Make it a Jupyter kernel too"), required=False)
 
-    def __init__(self, has: Software, *arguments: Any) -> None:
-        super().__init__(has, *arguments)
+    def __init__(self, software: Software, *arguments: Any) -> None:
+        super().__init__(software, *arguments)
         self._take_upload("packages")
 
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
-        if name in ("base", "root", *(each.name for each in self.has.environments)):
+        if name in ("base", "root", *(environment.name for environment in self.software.environments)):
             raise ValidationError(_("There is an environment of this name already. Choose another."))
         return name
 
@@ -100,7 +100,8 @@ class EnvironmentForm(BuildForm):
             self.add_error(
                 "python", _("A venv has the cluster's own Python. Choose conda for another, or leave this empty.")
             )
-        if given.get("kind", "venv") != "venv" and not (self.has.has("conda") or self.has.modules_for("conda")):
+        has_conda = self.software.has("conda") or self.software.modules_for("conda")
+        if given.get("kind", "venv") != "venv" and not has_conda:
             self.add_error(
                 "kind", _("This cluster has no conda. Choose a venv, and give a list or a requirements.txt.")
             )
@@ -108,7 +109,7 @@ class EnvironmentForm(BuildForm):
     def recipe(self) -> Recipe:
         given = self.cleaned_data
         return builds.environment(
-            given["name"], given["kind"], given["python"], given["packages"], kernel=given["kernel"], has=self.has
+            given["name"], given["kind"], given["python"], given["packages"], kernel=given["kernel"], has=self.software
         )
 
 
@@ -129,8 +130,8 @@ class ContainerForm(BuildForm):
     )
     upload = forms.FileField(label=_("Or choose the Dockerfile"), required=False, widget=forms.FileInput)
 
-    def __init__(self, has: Software, *arguments: Any) -> None:
-        super().__init__(has, *arguments)
+    def __init__(self, software: Software, *arguments: Any) -> None:
+        super().__init__(software, *arguments)
         self.fields["image"].widget.attrs["list"] = "suggested-images"
         self._take_upload("dockerfile")
 
@@ -152,7 +153,7 @@ class ContainerForm(BuildForm):
 
     def clean(self) -> None:
         given = self.cleaned_data
-        if not (self.has.has("apptainer") or self.has.modules_for("apptainer")):
+        if not (self.software.has("apptainer") or self.software.modules_for("apptainer")):
             raise ValidationError(_("This cluster has neither Apptainer nor Singularity. Ask an admin."))
         if given.get("image") and given.get("archive"):
             self.add_error("archive", _("Give an image or an archive, not both."))
@@ -165,4 +166,4 @@ class ContainerForm(BuildForm):
         definition.image = given["image"] or definition.image
         if wanted := given["packages"].for_pip.split():
             definition.steps.append(f"python3 -m pip install --no-cache-dir {shlex.join(wanted)}")
-        return builds.image(given["name"], definition, given["archive"], self.has)
+        return builds.image(given["name"], definition, given["archive"], self.software)

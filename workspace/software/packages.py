@@ -1,4 +1,4 @@
-"""A list of packages as people give it: typed, a requirements.txt or an environment.yml."""
+"""Parse a list of packages as people give it: typed, a requirements.txt or an environment.yml."""
 
 import re
 import unicodedata
@@ -26,13 +26,13 @@ _OPTION = re.compile(
 
 @dataclass(frozen=True)
 class Packages:
-    kind: str  # list, requirements (pip's options, addresses or markers), or yaml
+    kind: str  # This is list, requirements (pip's options, addresses or markers), or yaml.
     lines: tuple[str, ...]
-    channels: tuple[str, ...] = ()  # From a pasted conda command.
+    channels: tuple[str, ...] = ()  # These come from a pasted conda command.
 
     @property
     def for_pip(self) -> str:
-        """conda writes one = where pip writes two."""
+        """Return the list as pip takes it. conda writes one = where pip writes two."""
         if self.kind != "list":
             return "\n".join(self.lines)
         return "\n".join(re.sub(r"^([\w.-]+)=([\w.]+)$", r"\1==\2.*", line) for line in self.lines)
@@ -49,7 +49,7 @@ def parse(text: str) -> Packages:
     for number, written in enumerate(text.replace("\\\n", " ").splitlines(), start=1):
         line = re.sub(r"(^|\s)#.*", "", written[:5000]).strip()
         if command := _COMMAND.match(line):
-            for option, value in (each for each in _OPTION.findall(line) if each[0]):
+            for option, value in (found for found in _OPTION.findall(line) if found[0]):
                 if option in ("-c", "--channel"):
                     channels.append(value)
                 else:

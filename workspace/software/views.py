@@ -29,12 +29,12 @@ def index(request: Request) -> HttpResponse:
     place = located(request)[0]
     context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user)}
     try:
-        context["has"] = has = _software(place, fresh="again" in request.POST)
+        context["has"] = software = _software(place, fresh="again" in request.POST)
         if "kernel" in request.POST:
-            chosen = next((each for each in has.environments if each.path == request.POST["kernel"]), None)
+            chosen = next((found for found in software.environments if found.path == request.POST["kernel"]), None)
             if chosen is None:
                 raise Refused(_("That environment is no longer there."))
-            return redirect(_start(place, builds.kernel(chosen, has), once.key(request)))
+            return redirect(_start(place, builds.kernel(chosen, software), once.key(request)))
     except SchedulerError as error:
         messages.error(request, str(error))
     return render(request, "software/index.html", context)
@@ -55,23 +55,23 @@ def container(request: Request) -> HttpResponse:
 @require_GET
 @needs_shell
 def suggestions(request: Request) -> HttpResponse:
-    """For the job form's fields."""
+    """Suggest software for the job form's fields."""
     try:
         return render(request, "software/suggestions.html", {"has": _software(located(request)[0])})
     except SchedulerError:
         return HttpResponse()
 
 
-def _build(request: Request, kind: type[BuildForm], template: str, **context: Any) -> HttpResponse:
+def _build(request: Request, form_class: type[BuildForm], template: str, **context: Any) -> HttpResponse:
     place, nothing = located(request)[0], Software([], [], [], [])
     if request.method == "GET":
-        return form_page(request, template, form=kind(nothing), place=place, **context)
+        return form_page(request, template, form=form_class(nothing), place=place, **context)
     try:
-        form = kind(_software(place, fresh=True), request.POST, request.FILES)
+        form = form_class(_software(place, fresh=True), request.POST, request.FILES)
         if form.is_valid():
             return redirect(_start(place, form.recipe(), once.key(request)))
     except SchedulerError as error:
-        form = kind(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
+        form = form_class(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
         form.add_error(None, str(error))
     return form_page(request, template, form=form, place=place, **context)
 
@@ -82,7 +82,7 @@ def _start(place: Place, recipe: Recipe, key: str) -> Job:
 
 
 def _software(place: Place, *, fresh: bool = False) -> Software:
-    """Kept for some minutes, or until one of the user's jobs ends."""
+    """Return the user's software, cached for some minutes or until one of their jobs ends."""
     last = place.user.jobs.exclude(ended_at=None).order_by("-ended_at").values_list("pk", flat=True).first()
     key = f"software:{place.user.pk}:{place.cluster.name}:{last}"
     found: Software | None = None if fresh else cache.get(key)

@@ -1,4 +1,4 @@
-"""The file editor."""
+"""These views are the file editor."""
 
 import posixpath
 from dataclasses import replace
@@ -39,7 +39,7 @@ class EditForm(forms.Form):
 def edit(request: Request) -> HttpResponse:
     place, path = located(request)
     if request.method == "POST":
-        return _posted(request, place, path)
+        return _save(request, place, path)
     try:
         with place.open(path) as disk:
             file = editing.open_file(disk, absolute(disk, path), request.GET.get("encoding", ""))
@@ -51,8 +51,8 @@ def edit(request: Request) -> HttpResponse:
     return _page(request, place, path, EditForm(exactly("content", file.content) | data), file)
 
 
-def _posted(request: Request, place: Place, path: str) -> HttpResponse:
-    """Whatever stops the save, the page comes back with what was typed."""
+def _save(request: Request, place: Place, path: str) -> HttpResponse:
+    """Save the file. Whatever stops the save, the page comes back with what was typed."""
     form, file = EditForm(request.POST.dict()), None
     if not form.is_valid():
         return _page(request, place, path, form, file)

@@ -1,4 +1,4 @@
-"""Uploads and downloads."""
+"""These views upload and download files."""
 
 import posixpath
 from dataclasses import replace
@@ -30,7 +30,7 @@ class PieceForm(forms.Form):
 @require_POST
 @needs_shell
 def upload(request: Request) -> HttpResponse:
-    """The body is one piece of a file, and the query says which. An empty folder has no body."""
+    """Receive the piece of a file that the query names. An empty folder has no body."""
     (place, folder), form = located(request), PieceForm(request.GET)
     if not form.is_valid():
         return JsonResponse({"message": form.errors.as_text()}, status=400)
@@ -58,7 +58,7 @@ def upload(request: Request) -> HttpResponse:
 @require_GET
 @needs_shell
 def download(request: Request) -> HttpResponseBase:
-    """Only a picture that cannot hold a script is shown in the browser. All else is saved."""
+    """Send a file or a zipped folder. Only a picture that cannot hold a script is shown in the browser."""
     place, path = located(request)
     try:
         with place.open(path) as disk:

@@ -1,4 +1,4 @@
-"""An SSH ProxyCommand for the login node: joins standard input and output to the user's newest SSH session."""
+"""Join standard input and output to the user's newest SSH session, as a ProxyCommand on the login node."""
 
 import glob
 import json

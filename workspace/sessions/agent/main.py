@@ -1,4 +1,4 @@
-"""The agent's command line, its listener, and the requests that it answers."""
+"""Parse the agent's command line, listen, and answer the portal's requests."""
 
 import argparse
 import hmac
@@ -37,7 +37,7 @@ class Agent:
             self.server = Server(options.command, options.kind, options.port, folder, options.guards_itself)
 
     def listen(self) -> Dict[str, Any]:
-        """Returns what the portal needs to connect."""
+        """Start to listen, and return what the portal needs to connect."""
         report = {"secret": self.secret, "certificate": self._identity.certificate, "port": self._accept(self._answer)}
         if self.server:
             network = self.server.network
@@ -57,11 +57,11 @@ class Agent:
                 if 0 < self._options.unwatched < alone:
                     return 0
                 if self.terminal.has_ended:
-                    time.sleep(0.2)  # For its viewers to be sent the rest.
-                    return 0 if self.terminal.has_been_used else self.terminal.leave_last_words()
+                    time.sleep(0.2)  # Its viewers need time to be sent the rest.
+                    return 0 if self.terminal.has_been_used else self.terminal.log_last_output()
 
     def end_shell(self) -> None:
-        """The number of a shell that ended long ago may be another process's by now."""
+        """End the shell, unless it ended long ago: its number may be another process's by now."""
         if (
             self.terminal
             and not self._options.no_job
@@ -74,19 +74,19 @@ class Agent:
         listener.bind(("127.0.0.1" if self._options.loopback else "", 0))
         listener.listen(256)
 
-        def each(client: socket.socket) -> None:
+        def handle(client: socket.socket) -> None:
             with client, suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
                 client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 serve(client)
 
-        def forever() -> None:
+        def accept_forever() -> None:
             while True:
                 try:
-                    wire.in_background(each, listener.accept()[0])
-                except (OSError, RuntimeError):  # Out of files or threads, for now.
+                    wire.in_background(handle, listener.accept()[0])
+                except (OSError, RuntimeError):  # Files or threads have run out, for now.
                     time.sleep(0.5)
 
-        wire.in_background(forever)
+        wire.in_background(accept_forever)
         return int(listener.getsockname()[1])
 
     def _answer(self, peer: socket.socket) -> None:
@@ -122,7 +122,7 @@ class Agent:
         if self.server:  # An app that takes no connections cannot be asked, and nobody can be using it.
             quiet.append(self.server.idle_seconds() if is_up else time.monotonic() - self.server.used_at)
         quiet.append(time.monotonic() - (self.terminal.typed_at if self.terminal else self._began))
-        known = [each for each in quiet if each is not None]
+        known = [seconds for seconds in quiet if seconds is not None]
         return min(known) if len(known) == len(quiet) else None
 
 
@@ -143,7 +143,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
     os.makedirs(REPORTS, mode=0o700, exist_ok=True)
     with ExitStack() as held:
-        # Not under TMPDIR: a socket's path must be short, and containers see /tmp.
+        # The folder is not under TMPDIR, because a socket's path must be short, and containers see /tmp.
         agent = Agent(options, held.enter_context(tempfile.TemporaryDirectory(prefix="gpu-portal-", dir="/tmp")))
         held.callback(agent.end_shell)
         path = os.path.join(REPORTS, f"{options.name}.json")

@@ -1,4 +1,4 @@
-"""A network namespace for an app that listens on a port, since every user of a node shares its loopback.
+"""Give an app that listens on a port its own network namespace, since every user of a node shares its loopback.
 
 A child of the agent holds the namespace, and makes the sockets with which the agent reaches the app. slirp4netns
 carries the app's own connections outward, and lets none in.
@@ -25,7 +25,7 @@ _READY = b"ready"
 
 class PrivateNetwork:
     def __init__(self, folder: str) -> None:
-        """Raises OSError where the node does not allow it. Call it before any thread has started."""
+        """Make the namespace, or raise OSError where the node forbids it. Call this before any thread has started."""
         if sys.platform != "linux":
             raise OSError("only Linux has network namespaces")
         self._libc = ctypes.CDLL(None, use_errno=True)
@@ -54,7 +54,7 @@ class PrivateNetwork:
         return socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, struct.unpack("i", rights[0][2])[0])
 
     def enter(self) -> None:
-        """The app's process calls this before it starts the app."""
+        """Move the calling process into the namespace. The app's process calls this before it starts the app."""
         for kind in ("user", "net"):
             with open(f"/proc/{self._pid}/ns/{kind}") as namespace:
                 self._call("setns", namespace.fileno(), 0)

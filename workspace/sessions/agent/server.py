@@ -1,4 +1,4 @@
-"""The session's app: a program that listens on a socket in a private folder, or on a port of a private network."""
+"""Run the session's app, which listens on a socket in a private folder, or on a port of a private network."""
 
 import calendar
 import http.client
@@ -17,8 +17,8 @@ from .network import PrivateNetwork
 from .tls import Connection
 from .wire import NOT_PRIVATE, copy, in_background
 
-# What a person sends, as against what their browser asks for by itself.
-_BY_HAND = {"jupyter": (b"PUT /api/contents",), "vnc": (b"\x04", b"\x05", b"\x06", b"\xff"), "http": (b"",)}
+# These begin what a person sends, as against what their browser asks for by itself.
+_USER_INPUT = {"jupyter": (b"PUT /api/contents",), "vnc": (b"\x04", b"\x05", b"\x06", b"\xff"), "http": (b"",)}
 
 
 class Server:
@@ -60,20 +60,20 @@ class Server:
             answering.join()  # An app may answer before it has read the whole request.
 
     def idle_seconds(self) -> Optional[float]:
-        """None where Jupyter does not say."""
+        """Return the seconds since the app was last used, or None where Jupyter does not say."""
         quiet = [time.monotonic() - self.used_at]
         if self.kind == "jupyter":
             try:
-                for each in self._ask("kernels") + self._ask("terminals"):
-                    last = calendar.timegm(time.strptime(each["last_activity"][:19], "%Y-%m-%dT%H:%M:%S"))
-                    quiet.append(0 if each.get("execution_state") == "busy" else max(time.time() - last, 0))
+                for process in self._ask("kernels") + self._ask("terminals"):
+                    last = calendar.timegm(time.strptime(process["last_activity"][:19], "%Y-%m-%dT%H:%M:%S"))
+                    quiet.append(0 if process.get("execution_state") == "busy" else max(time.time() - last, 0))
             except (OSError, ValueError, LookupError, http.client.HTTPException):
                 return None
             self.used_at = time.monotonic() - min(quiet)  # A kernel that is shut down takes its record with it.
         return min(quiet)
 
     def _note_use(self, data: bytes) -> None:
-        if data.startswith(_BY_HAND[self.kind]):
+        if data.startswith(_USER_INPUT[self.kind]):
             self.used_at = time.monotonic()
 
     def _ask(self, what: str) -> List[Any]:
@@ -92,7 +92,7 @@ class Server:
         return self.network.new_socket() if self.network else socket.socket()
 
     def _connect(self) -> socket.socket:
-        if not (self._path or self.network) and _is_anothers(self._port):
+        if not (self._path or self.network) and _is_held_by_another_user(self._port):
             raise ConnectionError("another user's program holds the port")
         connection = socket.socket(socket.AF_UNIX) if self._path else self._new_socket()
         try:
@@ -117,8 +117,8 @@ def _private_network(folder: str) -> PrivateNetwork:
         sys.exit(NOT_PRIVATE)
 
 
-def _is_anothers(port: int) -> bool:
-    """Someone may have taken the port before the app did."""
+def _is_held_by_another_user(port: int) -> bool:
+    """Say whether another user listens on the port. They may have taken it before the app did."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with suppress(OSError), open(table) as rows:
             for row in map(str.split, rows):

@@ -1,4 +1,4 @@
-"""An SSH server of the user's own inside the job, so that what it starts has the job's GPUs and limits."""
+"""Run the user's own SSH server inside the job, so that what it starts has the job's GPUs and limits."""
 
 import os
 import re
@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from typing import List
 
-MAX_WAITING = 30  # Anyone on the cluster can knock, and each knock starts an sshd.
-_OF_THE_JOB = re.compile(r"(SLURM|CUDA_|ROCR_|GPU_DEVICE_|NVIDIA_|TMPDIR)\w*=[^\"\\\n]*")
+MAX_WAITING = 30  # Anyone on the cluster can connect, and each connection starts an sshd.
+_JOB_VARIABLE = re.compile(r"(SLURM|CUDA_|ROCR_|GPU_DEVICE_|NVIDIA_|TMPDIR)\w*=[^\"\\\n]*")
 _CONFIG = """HostKey "{host_key}"
 AuthorizedKeysFile "{keys}" .ssh/authorized_keys
 StrictModes no
@@ -36,13 +36,13 @@ class Sshd:
             print("sshd: command not found. Ask an admin to install OpenSSH's server on the nodes.", file=sys.stderr)
             sys.exit(127)
         host_key, config = os.path.join(home, "ssh_host_key"), os.path.join(folder, "sshd_config")
-        if not os.path.exists(host_key):  # Kept, so that ssh meets the same host in each allocation.
+        if not os.path.exists(host_key):  # The key is kept, so that ssh meets the same host in each allocation.
             subprocess.check_call(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "", "-f", host_key])
         with open(host_key + ".pub") as file:
             self.host_key = file.read().strip()
         self._keys = os.path.join(folder, "authorized_keys")
         variables = (f'"{name}={value}"' for name, value in os.environ.items())
-        passed = " ".join(each for each in variables if _OF_THE_JOB.fullmatch(each[1:-1]))
+        passed = " ".join(variable for variable in variables if _JOB_VARIABLE.fullmatch(variable[1:-1]))
         with open(config, "w") as file:
             file.write(_CONFIG.format(host_key=host_key, keys=self._keys, variables=passed))
         subprocess.check_call([program, "-t", "-f", config])
@@ -76,7 +76,7 @@ class Sshd:
             self._forget(client)
 
     def idle_seconds(self) -> float:
-        """What is typed over SSH cannot be seen, so a connection that has signed in counts as use."""
+        """Return the seconds since the last sign-in ended. Typing cannot be seen, so being signed in counts as use."""
         return 0 if self._signed_in else time.monotonic() - self._left_at
 
     def _admit(self, client: socket.socket) -> None:

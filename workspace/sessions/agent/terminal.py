@@ -1,4 +1,4 @@
-"""A shell on a pseudo-terminal, which outlives its viewers.
+"""Run a shell on a pseudo-terminal, which outlives its viewers.
 
 A viewer is sent the length of the earlier output on a line, then that output, then whatever follows. It sends lines of
 JSON: {"input": TEXT}, {"size": [ROWS, COLUMNS]}, and {"shown": BYTES} for output that it has drawn.
@@ -36,7 +36,7 @@ class Terminal:
         self._written = 0
         self._changed = threading.Condition()
         self._master, slave = os.openpty()
-        weakref.finalize(self, os.close, self._master)  # Once no thread or viewer can use it.
+        weakref.finalize(self, os.close, self._master)  # It closes once no thread or viewer can use it.
         self._resize(24, 80)
         self.process = subprocess.Popen(
             command,
@@ -85,8 +85,8 @@ class Terminal:
                 if os.getsid(pid) == self.process.pid:
                     os.kill(pid, signal.SIGKILL)
 
-    def leave_last_words(self) -> int:
-        """For a shell that ended before anyone typed: why, into the log. Returns its exit status."""
+    def log_last_output(self) -> int:
+        """Log the output of a shell that ended before anyone typed, which says why, and return its exit status."""
         sys.stderr.buffer.write(self._kept[-2000:])
         return self.process.returncode
 
@@ -96,9 +96,9 @@ class Terminal:
             data = data[os.write(self._master, data) :]
 
     def _resize(self, rows: int, columns: int) -> None:
-        size = [min(max(each, 1), 2000) for each in (rows, columns)]
+        size = [min(max(count, 1), 2000) for count in (rows, columns)]
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
-        with suppress(OSError):  # Even at the same size, so that a full-screen program redraws for a new viewer.
+        with suppress(OSError):  # Signal even at the same size, so that a full-screen program redraws for a new viewer.
             group = os.tcgetpgrp(self._master)
             if group > 0:
                 os.killpg(group, signal.SIGWINCH)
@@ -114,13 +114,13 @@ class Terminal:
 
     def _notice_end(self) -> None:
         self.process.wait()
-        time.sleep(0.2)  # For its last words.
+        time.sleep(0.2)  # Its last output needs time to arrive.
         with self._changed:
             self.has_ended = True
             self._changed.notify_all()
 
     def _show(self, viewer: Connection, unshown: List[int]) -> None:
-        """`unshown` is emptied when the viewer has gone."""
+        """Send the output to a viewer. `unshown` is emptied when the viewer has gone."""
         with self._changed:
             data, sent = b"%d\n" % len(self._kept) + self._kept, self._written
 

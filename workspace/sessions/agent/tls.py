@@ -1,4 +1,4 @@
-"""The agent's end of TLS. Python cannot make a certificate, so the portal puts one, with its key, beside the agent."""
+"""Serve the agent's end of TLS. Python cannot make a certificate, so the portal puts one and its key beside it."""
 
 import io
 import socket

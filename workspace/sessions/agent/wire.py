@@ -1,4 +1,4 @@
-"""What both ends of a connection to the agent share.
+"""Both ends of a connection to the agent share this code.
 
 A connection is TLS, and the portal trusts only the certificate in the agent's report. Its first message holds the
 secret from that report, and a verb.
@@ -15,7 +15,7 @@ from .tls import Connection
 
 GREETING_SECONDS = 15
 MAX_MESSAGE_BYTES = 2**18
-NOT_PRIVATE = 113  # The agent's exit status where it cannot keep the node's other users from the app's port.
+NOT_PRIVATE = 113  # The agent exits with this where it cannot keep the node's other users from the app's port.
 
 Stream = Union[socket, Connection]
 
@@ -26,10 +26,10 @@ def encode(message: Dict[str, Any]) -> bytes:
 
 
 def receive(connection: Stream) -> Dict[str, Any]:
-    length = int.from_bytes(_exactly(connection, 4), "big")
+    length = int.from_bytes(_read_exactly(connection, 4), "big")
     if length > MAX_MESSAGE_BYTES:
         raise ConnectionError("the message is too long")
-    return dict(json.loads(_exactly(connection, length)))
+    return dict(json.loads(_read_exactly(connection, length)))
 
 
 def in_background(work: Callable[..., object], *arguments: Any) -> threading.Thread:
@@ -38,18 +38,18 @@ def in_background(work: Callable[..., object], *arguments: Any) -> threading.Thr
     return thread
 
 
-def copy(source: Stream, sink: Stream, seen: Optional[Callable[[bytes], None]] = None) -> None:
+def copy(source: Stream, sink: Stream, on_data: Optional[Callable[[bytes], None]] = None) -> None:
     """Copy until the source ends, which ends the sink too."""
     with suppress(OSError):
         for data in iter(lambda: source.recv(2**18), b""):
-            if seen:
-                seen(data)
+            if on_data:
+                on_data(data)
             sink.sendall(data)
     with suppress(OSError):
         sink.shutdown(SHUT_RDWR)
 
 
-def _exactly(connection: Stream, length: int) -> bytes:
+def _read_exactly(connection: Stream, length: int) -> bytes:
     data, deadline = b"", time.monotonic() + GREETING_SECONDS
     while len(data) < length:
         if time.monotonic() > deadline:  # The socket's own time-out starts anew with each byte.

@@ -1,4 +1,4 @@
-"""What the proxy's handlers share."""
+"""The proxy's handlers share these helpers."""
 
 import asyncio
 import socket
@@ -20,12 +20,12 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
-# Apart, so that a cluster that does not answer cannot hold up the checks.
+# The checks have their own threads, so that a cluster that does not answer cannot hold them up.
 _checking = ThreadPoolExecutor(4, "session-check")
 # Threads start as they are needed. Only each person's bound counts, so hanging logins use up no shared pool.
 _connecting = ThreadPoolExecutor(10_000, "session-connect")
-_THREADS_EACH = 4
-_turns: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
+_THREADS_PER_LOGIN = 4
+_slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
 
 def header(scope: Scope, name: bytes) -> str:
@@ -37,11 +37,11 @@ def cookie(scope: Scope, name: str) -> str:
 
 
 async def from_database(work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_checking, _tidily, work)
+    return await asyncio.get_running_loop().run_in_executor(_checking, _run_and_close_db, work)
 
 
 async def open_stream(target: Target, verb: str) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    """Raises SchedulerError or OSError."""
+    """Open a stream to the session's agent, or raise SchedulerError or OSError."""
     options = tls_options(target)
     reader, writer = await asyncio.open_connection(sock=await dial(target), limit=2**18, **options)
     writer.write(target.greeting(verb))
@@ -53,25 +53,25 @@ def tls_options(target: Target) -> dict[str, Any]:
 
 
 async def dial(target: Target) -> socket.socket:
-    """Raises SchedulerError."""
-    turns = _turns.setdefault(target.login, asyncio.Semaphore(_THREADS_EACH))
-    await turns.acquire()
-    opening = asyncio.get_running_loop().run_in_executor(_connecting, _tidily, target.dial)
+    """Open a socket to the session's agent, or raise SchedulerError."""
+    slots = _slots.setdefault(target.login, asyncio.Semaphore(_THREADS_PER_LOGIN))
+    await slots.acquire()
+    opening = asyncio.get_running_loop().run_in_executor(_connecting, _run_and_close_db, target.dial)
 
-    def give_way(done: asyncio.Future[socket.socket]) -> None:
-        """Only when the thread has ended, even if the browser left long before."""
-        turns.release()
-        done.exception()  # Else a failure that nobody waited for would be logged.
+    def release_slot(done: asyncio.Future[socket.socket]) -> None:
+        """Free the slot only when the thread has ended, even if the browser left long before."""
+        slots.release()
+        done.exception()  # Otherwise a failure that nobody waited for would be logged.
 
-    opening.add_done_callback(give_way)
+    opening.add_done_callback(release_slot)
     connection = await asyncio.shield(opening)
     connection.setblocking(False)
     return connection
 
 
 async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
-    """The others are cancelled."""
-    tasks = [asyncio.create_task(each) for each in work]
+    """Wait for the first coroutine to end, and cancel the others."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         done, _pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
@@ -83,7 +83,7 @@ async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
 
 
 async def answer(scope: Scope, send: Send, status: int, text: str = "", headers: Headers | None = None) -> None:
-    """The proxy's own reply. A WebSocket is just refused."""
+    """Send the proxy's own reply. A WebSocket is just refused."""
     if scope["type"] == "websocket":
         await send({"type": "websocket.close"})
         return
@@ -92,7 +92,7 @@ async def answer(scope: Scope, send: Send, status: int, text: str = "", headers:
     await send({"type": "http.response.body", "body": text.encode()})
 
 
-def _tidily(work: Callable[[], T]) -> T:
+def _run_and_close_db(work: Callable[[], T]) -> T:
     try:
         return work()
     finally:

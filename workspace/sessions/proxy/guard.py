@@ -1,4 +1,4 @@
-"""Cuts open connections once their pass no longer holds. All that share a pass share one check."""
+"""Cut open connections once their pass no longer holds. All that share a pass share one check."""
 
 import asyncio
 from collections import Counter
@@ -23,14 +23,14 @@ class Holder:
     sign_in_key: str = field(default="", repr=False)
 
     async def target(self) -> Target | None:
-        """One browser's checks take turns, so that a flood of them does not stand in line before other people's."""
-        async with _turns.setdefault(self, asyncio.Lock()):
+        """Check the pass. One browser's checks run one at a time, so that a flood cannot delay other people's."""
+        async with _locks.setdefault(self, asyncio.Lock()):
             return await from_database(
                 lambda: passes.target_for(self.session_id, cookie=self.cookie, sign_in_key=self.sign_in_key)
             )
 
 
-_turns: WeakValueDictionary[Holder, asyncio.Lock] = WeakValueDictionary()
+_locks: WeakValueDictionary[Holder, asyncio.Lock] = WeakValueDictionary()
 _watches: dict[Holder, asyncio.Task[None]] = {}
 _waiting = Counter[Holder]()
 

@@ -1,4 +1,4 @@
-"""Which headers cross the proxy."""
+"""Decide which headers cross the proxy."""
 
 import re
 
@@ -25,7 +25,7 @@ def cookie_name() -> str:
 
 
 def browser_cookie_name() -> str:
-    """This cookie ties a ticket to the browser that asked for it."""
+    """Return the name of the cookie that ties a ticket to the browser that asked for it."""
     return f"{cookie_name()}-browser"
 
 
@@ -35,10 +35,10 @@ def set_cookie(name: str, value: str) -> tuple[bytes, bytes]:
 
 
 def inward(scope: Scope, target: Target) -> Headers:
-    """The app gets its own token, and never the pass."""
+    """Return the headers for the app, which gets its own token and never the pass."""
     headers = [(name, value) for name, value in scope["headers"] if name not in _NOT_INWARD]
-    cookies = [each.strip() for each in header(scope, b"cookie").split(";")]
-    if kept := "; ".join(each for each in cookies if each and not each.startswith(cookie_name())):
+    cookies = [part.strip() for part in header(scope, b"cookie").split(";")]
+    if kept := "; ".join(cookie for cookie in cookies if cookie and not cookie.startswith(cookie_name())):
         headers.append((b"cookie", kept.encode("latin-1")))
     scheme = settings.APPS_URL.partition(":")[0]
     return [
@@ -52,7 +52,7 @@ def outward(headers: Headers) -> Headers:
     lowered = ((name.lower(), value) for name, value in headers)
     kept = [(name, value) for name, value in lowered if _may_leave(name, value)]
     named = {name for name, _value in kept} - {b"content-security-policy"}  # Two policies both apply.
-    return kept + [each for each in _ADDED if each[0] not in named]
+    return kept + [added for added in _ADDED if added[0] not in named]
 
 
 def _may_leave(name: bytes, value: bytes) -> bool:

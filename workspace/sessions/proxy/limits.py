@@ -1,4 +1,4 @@
-"""Bounds what one person can hold open in one web process, so that its files and threads suffice for everyone."""
+"""Limit what one person can hold open in one web process, so that its files and threads suffice for everyone."""
 
 from collections import Counter
 from collections.abc import Iterator

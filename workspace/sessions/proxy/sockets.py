@@ -1,4 +1,4 @@
-"""WebSockets: to a session's app, or joined to the plain stream of a terminal or a desktop."""
+"""Relay WebSockets to a session's app, or to the plain stream of a terminal or a desktop."""
 
 import asyncio
 from contextlib import suppress
@@ -36,7 +36,7 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
 
     class Greeting(client.ClientConnection):
         def connection_made(self, transport: asyncio.BaseTransport) -> None:
-            """TLS has begun, and the WebSocket's handshake has not."""
+            """Greet the agent after TLS has begun, and before the WebSocket's handshake."""
             super().connection_made(transport)
             self.transport.write(target.greeting("app"))
 
@@ -46,7 +46,7 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
             **tls_options(target),
             sock=await dial(target),  # Given a socket, it follows no redirect and uses no proxy.
             create_connection=Greeting,
-            additional_headers=[each for each in passed if not each[0].startswith(("host", "sec-websocket-"))],
+            additional_headers=[pair for pair in passed if not pair[0].startswith(("host", "sec-websocket-"))],
             subprotocols=scope.get("subprotocols") or None,
             user_agent_header=None,
             compression=None,
@@ -102,7 +102,7 @@ async def to_stream(holder: Holder, verb: str, target: Target, scope: Scope, rec
 
 
 async def turn_away(reason: str, receive: Receive, send: Send) -> None:
-    """A page cannot learn why a WebSocket was refused, so it is accepted and then closed with the reason."""
+    """Accept a WebSocket and close it with the reason, since a page cannot learn why one was refused."""
     await receive()
     with suppress(OSError):
         await send({"type": "websocket.accept"})

@@ -1,4 +1,4 @@
-"""HTTP to a session's app, streamed both ways, over connections that are kept for a while."""
+"""Relay HTTP to a session's app, streamed both ways, over connections that are kept for a while."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterator
@@ -26,7 +26,7 @@ from workspace.sessions.proxy.guard import Holder, until_withdrawn
 from workspace.sessions.reaching import Target
 
 KEEP_SECONDS = 20
-STALL_SECONDS = 120  # For an app that has stopped reading an upload.
+STALL_SECONDS = 120  # This limits the wait for an app that has stopped reading an upload.
 
 
 class _Stream(httpcore.AsyncNetworkStream):
@@ -119,12 +119,12 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
         await send({"type": "http.response.body"})
 
-    status, words = 403, _("You no longer have access to this session.")
+    status, text = 403, _("You no longer have access to this session.")
     try:
         with _pool(holder, target) as pool:
             await first_of(relay(pool), listen(), until_withdrawn(holder))
     except (SchedulerError, OSError, httpcore.NetworkError, httpcore.ProtocolError) as error:
-        status, words = 502, _("The session does not answer. Its page in the portal says if it has ended. %s") % error
+        status, text = 502, _("The session does not answer. Its page in the portal says if it has ended. %s") % error
         await from_database(lambda: watching.look_soon(holder.session_id))
     if not (has_begun or has_left):  # One that has begun is left unfinished, so the browser knows that it was cut.
-        await answer(scope, send, status, words)
+        await answer(scope, send, status, text)

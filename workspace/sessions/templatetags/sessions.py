@@ -8,6 +8,6 @@ register = template.Library()
 
 @register.filter
 def session_address(job: Job) -> str:
-    """Empty for a job that is no session."""
+    """Return the address of a job's session, or nothing for a job that is no session."""
     session = Session.objects.filter(job=job).only("pk").first()
     return session.get_absolute_url() if session else ""
