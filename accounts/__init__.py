@@ -1,1 +1,1 @@
-"""People and their right to use a cluster."""
+"""This package holds people and their right to use a cluster."""

@@ -1,4 +1,4 @@
-"""Where django-allauth asks for the portal's policy."""
+"""These adapters give django-allauth the portal's sign-in policy."""
 
 import logging
 import secrets
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 FRESH_SECONDS = 600
 _SIGNED_IN_AT = "signed_in_at"
 _SAML_ATTRIBUTES = {
-    # subject-id, pairwise-id and eduPersonPrincipalName; failing those, the assertion's NameID.
+    # These are subject-id, pairwise-id and eduPersonPrincipalName. Without them, the assertion's NameID is used.
     "uid": [
         "urn:oasis:names:tc:SAML:attribute:subject-id",
         "urn:oasis:names:tc:SAML:attribute:pairwise-id",
@@ -52,22 +52,22 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
         return settings.SITE.sign_in.takes_sign_ups_by_mail
 
     def clean_email(self, email: str) -> str:
-        """This is called before a visitor's address is looked up, to sign up or to reset a password."""
+        """Drop pending changes to a visitor's address before it is looked up for a sign-up or a password reset."""
         if not context.request.user.is_authenticated:
             addresses.drop_pending_changes(email)
         return email
 
     def validate_unique_email(self, email: str) -> str:
-        """Called where an address is about to be taken on. `clean_email` would also bar a password reset."""
+        """Refuse a new address at another domain. In `clean_email` this would also bar a password reset."""
         if not settings.SITE.sign_in.allows(email):
-            raise ValidationError(_wrong_domain())
+            raise ValidationError(_domain_error())
         return email
 
     def populate_username(self, request: HttpRequest, user: User) -> None:
-        user.username = f"u-{secrets.token_hex(8)}"  # So that no sign-up can pose as a name given to a command.
+        user.username = f"u-{secrets.token_hex(8)}"  # No sign-up can then pose as a name given to a command.
 
     def save_user(self, request: HttpRequest, user: User, form: Any, commit: bool = True) -> Any:
-        with _first_to_sign_up():
+        with _handle_duplicate_sign_up():
             return super().save_user(request, user, form, commit)
 
     @transaction.atomic
@@ -87,21 +87,21 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def get_login_stages(self) -> list[str]:
         stages = super().get_login_stages()
-        return [f"{__name__}.AddressStage" if each.endswith(".EmailVerificationStage") else each for each in stages]
+        return [f"{__name__}.AddressStage" if stage.endswith(".EmailVerificationStage") else stage for stage in stages]
 
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
         request.session[_SIGNED_IN_AT] = time.time()
         return super().post_login(request, user, **details)
 
     def is_reauthentication_required(self, **details: Any) -> bool:
-        """Not just after signing in, and not of someone with no password, address or second factor to show."""
+        """Exempt someone who has just signed in, or who has no password, address or second factor to show."""
         is_fresh = time.time() - context.request.session.get(_SIGNED_IN_AT, 0) < FRESH_SECONDS
         if is_fresh or not self.get_reauthentication_methods(context.request.user):
             return False
         return bool(super().is_reauthentication_required(**details))
 
     def send_mail(self, template_prefix: str, email: str, details: dict[str, Any]) -> None:
-        """If it fails, the answer is a page that says so, in place of the one that says that it was sent."""
+        """Send the mail. If that fails, answer with a page that says so, instead of one that says it was sent."""
         try:
             with mailing.explain_failure():
                 super().send_mail(template_prefix, email, details | {"current_site": _site()})
@@ -109,12 +109,12 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
             logger.warning("A sign-in mail was not sent: %s", error.__cause__)
             # Otherwise the next try would be taken for a repeat, and be called sent though nothing was.
             ratelimit.clear(context.request, action="confirm_email", key=email.lower())
-            words = {"email": email, "error": error, "is_final": isinstance(error, mailing.Rejected)}
-            page = render(context.request, "account/mail_failed.html", words, status=422 if words["is_final"] else 503)
+            shown = {"email": email, "error": error, "is_final": isinstance(error, mailing.Rejected)}
+            page = render(context.request, "account/mail_failed.html", shown, status=422 if shown["is_final"] else 503)
             raise ImmediateHttpResponse(page) from error
 
     def send_notification_mail(self, *arguments: Any, **options: Any) -> None:
-        """The change that it reports has been made, so the page goes on."""
+        """Only warn if the mail fails, because the change that it reports has been made."""
         try:
             super().send_notification_mail(*arguments, **options)
         except ImmediateHttpResponse:
@@ -123,7 +123,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
 class AddressStage(EmailVerificationStage):  # type: ignore[misc]
     def handle(self) -> Any:
-        """There is no user when a sign-up names an address that is taken."""
+        """Confirm the user's address, if they have one. There is no user when a sign-up names a taken address."""
         user = self.login.user
         if user is None or user.email or self.login.email_verification == "none":
             return super().handle()
@@ -151,17 +151,17 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
         return super().authenticate_by_email(sociallogin)
 
     def save_user(self, request: HttpRequest, sociallogin: Any, form: Any = None) -> Any:
-        with _first_to_sign_up():
+        with _handle_duplicate_sign_up():
             return super().save_user(request, sociallogin, form)
 
     def validate_disconnect(self, account: Any, accounts: Any) -> None:
-        """This is called once allauth's own checks have passed."""
+        """Record the disconnection. Allauth calls this once its own checks have passed."""
         audit.record("provider.disconnected", account.user, account.user, account.provider)
 
     def pre_social_login(self, request: HttpRequest, sociallogin: Any) -> None:
         emails = [address.email for address in sociallogin.email_addresses]
         if not sociallogin.is_existing and not all(map(settings.SITE.sign_in.allows, emails)):
-            raise ImmediateHttpResponse(render(request, "problem.html", {"problem": _wrong_domain()}, status=403))
+            raise ImmediateHttpResponse(render(request, "problem.html", {"problem": _domain_error()}, status=403))
 
     def populate_user(self, request: HttpRequest, sociallogin: Any, data: dict[str, Any]) -> User:
         user: User = sociallogin.user
@@ -177,8 +177,8 @@ class MfaAdapter(DefaultMFAAdapter):  # type: ignore[misc]
 
 
 @contextmanager
-def _first_to_sign_up() -> Iterator[None]:
-    """Of two sign-ups at once with one address, the database takes the first, whose mail serves for both."""
+def _handle_duplicate_sign_up() -> Iterator[None]:
+    """Let the first of two simultaneous sign-ups with one address win. Its mail serves for both."""
     try:
         with transaction.atomic():
             yield
@@ -190,22 +190,22 @@ def _site() -> dict[str, str]:
     return {"name": settings.SITE.name, "domain": settings.BASE_URL}
 
 
-def _wrong_domain() -> str:
+def _domain_error() -> str:
     return _("Use your address at %s.") % _(" or ").join(settings.SITE.sign_in.allowed_domains)
 
 
 def _oidc_app(config: Oidc) -> Any:
-    own = {"server_url": config.server_url.rstrip("/"), "oauth_pkce_enabled": True}
-    return _app("openid_connect", config, config.client_id, own, secret=_read(config.client_secret_file))
+    options = {"server_url": config.server_url.rstrip("/"), "oauth_pkce_enabled": True}
+    return _make_app("openid_connect", config, config.client_id, options, secret=_read_file(config.client_secret_file))
 
 
 def _saml_app(config: Saml) -> Any:
-    idp = {"entity_id": config.entity_id, "sso_url": config.sso_url, "x509cert": _read(config.certificate_file)}
-    own = {"idp": idp, "attribute_mapping": _SAML_ATTRIBUTES, "advanced": {"allow_single_label_domains": True}}
-    return _app("saml", config, config.id, own)
+    idp = {"entity_id": config.entity_id, "sso_url": config.sso_url, "x509cert": _read_file(config.certificate_file)}
+    options = {"idp": idp, "attribute_mapping": _SAML_ATTRIBUTES, "advanced": {"allow_single_label_domains": True}}
+    return _make_app("saml", config, config.id, options)
 
 
-def _app(kind: str, config: Oidc | Saml, client_id: str, own: dict[str, Any], secret: str = "") -> Any:
+def _make_app(kind: str, config: Oidc | Saml, client_id: str, options: dict[str, Any], secret: str = "") -> Any:
     trust = {"verified_email": config.trust_email, "email_authentication": config.trust_email}
     return SocialApp(
         provider=kind,
@@ -213,11 +213,11 @@ def _app(kind: str, config: Oidc | Saml, client_id: str, own: dict[str, Any], se
         name=config.title,
         client_id=client_id,
         secret=secret,
-        settings=own | trust,
+        settings=options | trust,
     )
 
 
-def _read(path: Path) -> str:
+def _read_file(path: Path) -> str:
     try:
         return path.read_text("utf-8-sig").strip()
     except OSError as error:

@@ -1,4 +1,4 @@
-"""An address is one person's. Whoever has only typed it gives way to whoever can read its mail."""
+"""A mail address belongs to one person. Whoever has only typed it loses it to whoever can read its mail."""
 
 from allauth.account.models import EmailAddress
 
@@ -7,14 +7,14 @@ from accounts.models import User
 
 
 def drop_pending_changes(email: str) -> None:
-    """Otherwise the address's owner would be led into the account of whoever asked to change to it."""
+    """Delete unconfirmed changes to the address, which would lead its owner into someone else's account."""
     EmailAddress.objects.filter(email=email.lower(), verified=False, primary=False).exclude(
         user__email__iexact=email
     ).delete()
 
 
 def take_from_others(email: str, owner: User) -> None:
-    """Call it when `owner` is shown to have an address that nobody else has confirmed."""
+    """Take an address that `owner` has just proved theirs from everyone who has not confirmed it."""
     EmailAddress.objects.filter(email=email, verified=False).exclude(user=owner).delete()
     for other in User.objects.filter(email__iexact=email).exclude(pk=owner.pk):
         User.objects.filter(pk=other.pk).update(email="")
@@ -23,6 +23,6 @@ def take_from_others(email: str, owner: User) -> None:
 
 
 def record_change(user: User, email: str, *, by: User | None) -> None:
-    """Call it before the change, so that the event has both addresses."""
+    """Audit a change of address. Call this before the change, so that the event has both addresses."""
     if user.email and user.email.lower() != email:
         audit.record("address.changed", by, user, f"To {email}")

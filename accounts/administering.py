@@ -1,4 +1,4 @@
-"""What an admin can do to a person. Never to themselves, which also means that one admin always remains."""
+"""An admin changes other people with these functions. None can change themselves, so one admin always remains."""
 
 from typing import Any
 
@@ -15,18 +15,18 @@ from accounts.provisioning import changed, withdrawals
 
 @transaction.atomic
 def set_role(person: User, role: str, *, by: User) -> None:
-    person = _other(person, by)
+    person = _lock_other_person(person, by)
     if role not in Role.values:
         raise ValidationError(_("Pick a role from the list."))
     if role != person.role:
         audit.record("role.changed", by, person, f"{person.role} to {role}")
-        _save(person, role=role)
+        _update(person, role=role)
         notify(person, _("Your role is now: %s") % Role(role).label, _("%s changed it.") % by)
 
 
 @transaction.atomic
 def suspend(person: User, reason: str, *, by: User) -> None:
-    person = _other(person, by)
+    person = _lock_other_person(person, by)
     if not reason:
         raise ValidationError(_("Give a reason. The person will read it."))
     if person.is_active:
@@ -37,18 +37,18 @@ def suspend(person: User, reason: str, *, by: User) -> None:
 
 def shut_out(person: User) -> None:
     """Carry out a suspension, inside a transaction."""
-    _save(person, is_active=False)
-    _end_sign_ins(person)
+    _update(person, is_active=False)
+    _revoke_credentials(person)
     withdrawals.start(person, Withdrawal.Kind.SUSPENSION)
     changed(person)
 
 
 @transaction.atomic
 def restore(person: User, *, by: User) -> None:
-    person = _other(person, by)
+    person = _lock_other_person(person, by)
     if not person.is_active:
-        _end_sign_ins(person)  # One that began at the moment of the suspension may have been missed.
-        _save(person, is_active=True)
+        _revoke_credentials(person)  # The suspension may have missed a sign-in that began at the same moment.
+        _update(person, is_active=True)
         withdrawals.cancel(person, Withdrawal.Kind.SUSPENSION)
         audit.record("person.restored", by, person)
         body = _(
@@ -59,25 +59,25 @@ def restore(person: User, *, by: User) -> None:
         changed(person)
 
 
-def _end_sign_ins(person: User) -> None:
+def _revoke_credentials(person: User) -> None:
     signed_in.sign_out_everywhere(person)
-    for secrets in (ApiToken, SignInLink):
-        secrets.objects.filter(user=person).delete()
+    for model in (ApiToken, SignInLink):
+        model.objects.filter(user=person).delete()
 
 
 @transaction.atomic
 def link_account(person: User, username: str, *, by: User) -> None:
-    linking.propose(_other(person, by), username, by=by)
+    linking.propose(_lock_other_person(person, by), username, by=by)
 
 
 @transaction.atomic
 def unlink_account(person: User, *, by: User) -> None:
-    linking.unlink(_other(person, by), by=by)
+    linking.unlink(_lock_other_person(person, by), by=by)
 
 
 @transaction.atomic
 def reset_second_factor(person: User, *, by: User) -> None:
-    person = _other(person, by)
+    person = _lock_other_person(person, by)
     Authenticator.objects.filter(user=person).delete()
     signed_in.sign_out_everywhere(person)  # Else whoever has the lost device could set up the next factor.
     audit.record("second_factor.reset", by, person)
@@ -86,8 +86,8 @@ def reset_second_factor(person: User, *, by: User) -> None:
 
 @transaction.atomic
 def end_standing_access(person: User, *, by: User) -> None:
-    person = _other(person, by)
-    _save(person, standing_access=False)
+    person = _lock_other_person(person, by)
+    _update(person, standing_access=False)
     audit.record("grant.withdrawn", by, person, "Standing access")
     withdrawals.start(person, Withdrawal.Kind.GRANT, _("standing use"))
     changed(person)
@@ -95,29 +95,29 @@ def end_standing_access(person: User, *, by: User) -> None:
 
 @transaction.atomic
 def change_grant(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
-    _other(grant.user, by)
+    _lock_other_person(grant.user, by)
     grants.change(grant, terms, by=by)
 
 
 @transaction.atomic
 def end_grant(grant: Grant, *, by: User) -> None:
-    _other(grant.user, by)
+    _lock_other_person(grant.user, by)
     grants.end(grant, by=by)
 
 
-def _other(person: User, admin: User) -> User:
+def _lock_other_person(person: User, admin: User) -> User:
     if person == admin:
         raise ValidationError(_("You cannot do this to yourself. Another admin must."))
-    # Both are held, so that two admins cannot suspend each other at the same moment.
-    both = User.objects.select_for_update(no_key=True).filter(pk__in=[person.pk, admin.pk]).order_by("pk")
-    now = {user.pk: user for user in both}
-    if not (now[admin.pk].is_admin and now[admin.pk].is_active):
+    # Both rows are locked, so that two admins cannot suspend each other at the same moment.
+    rows = User.objects.select_for_update(no_key=True).filter(pk__in=[person.pk, admin.pk]).order_by("pk")
+    locked = {user.pk: user for user in rows}
+    if not (locked[admin.pk].is_admin and locked[admin.pk].is_active):
         raise PermissionDenied
-    if now[person.pk].is_erased:
+    if locked[person.pk].is_erased:
         raise ValidationError(_("This person was erased, which cannot be undone. They can sign up anew."))
-    return now[person.pk]
+    return locked[person.pk]
 
 
-def _save(person: User, **changes: Any) -> None:
+def _update(person: User, **changes: Any) -> None:
     vars(person).update(changes)
     person.save(update_fields=list(changes))

@@ -17,5 +17,5 @@ class AccountsConfig(AppConfig):
 
 
 def _make_cache_table(using: str, **_details: Any) -> None:
-    """Rate limits are counted there, so that all web processes share them."""
+    """Create the cache's table. Rate limits are counted there, so that all web processes share them."""
     call_command("createcachetable", database=using, verbosity=0)

@@ -1,4 +1,4 @@
-"""Where a person stands on the way to a working account."""
+"""The checklist shows how far a person is on the way to a working account."""
 
 from dataclasses import dataclass
 
@@ -32,7 +32,7 @@ class Checklist:
 
     @property
     def open_requests(self) -> list[AccessRequest]:
-        return [each for each in self.requests if each.is_open]
+        return [request for request in self.requests if request.is_open]
 
     @cached_property
     def grants(self) -> list[Grant]:
@@ -40,11 +40,11 @@ class Checklist:
 
     @property
     def is_granted(self) -> bool:
-        return self.user.standing_access or any(each.is_active for each in self.grants)
+        return self.user.standing_access or any(grant.is_active for grant in self.grants)
 
     @property
     def renewing(self) -> set[int | None]:
-        return {each.grant_id for each in self.open_requests}
+        return {request.grant_id for request in self.open_requests}
 
     @cached_property
     def accounts(self) -> list[Account]:

@@ -1,4 +1,4 @@
-"""What a person needs to reach a cluster with ssh. The connect page and the welcome mail both show it."""
+"""The connect page and the welcome mail show these directions for reaching a cluster with ssh."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""A grant's life: given, changed, warned of its end, ended."""
+"""These functions give, change and end grants, and warn people before a grant expires."""
 
 from datetime import timedelta
 from typing import Any
@@ -36,14 +36,14 @@ def change(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
     warned = grant.warned_days if terms["ends_on"] == grant.ends_on else None
     Grant.objects.filter(pk=grant.pk).update(**terms, warned_days=warned)
     grant.refresh_from_db()
-    _carry_to_renewal(grant, {name: value for name, value in grant.terms.items() if value != old_terms[name]}, by)
+    _update_open_renewal(grant, {name: value for name, value in grant.terms.items() if value != old_terms[name]}, by)
     audit.record("grant.changed", by, grant.user, f"{grant.title}: from {before} to {grant.summary}")
     notify(grant.user, _("Your access has changed: %s") % grant.title, grant.summary, path=PAGE)
     changed(grant.user)
 
 
-def _carry_to_renewal(grant: Grant, changes: dict[str, Any], by: User) -> None:
-    """A renewal holds a copy of the terms, which would undo the change. Approvals given before the change lapse."""
+def _update_open_renewal(grant: Grant, changes: dict[str, Any], by: User) -> None:
+    """Copy the changes to an open renewal, whose old terms would undo them. Its earlier approvals lapse."""
     for renewal in grant.requests.filter(state__in=AccessRequest.OPEN) if changes else ():
         vars(renewal).update(changes, ends_on=max(renewal.ends_on, grant.ends_on), version=renewal.version + 1)
         renewal.save()
@@ -54,7 +54,7 @@ def _carry_to_renewal(grant: Grant, changes: dict[str, Any], by: User) -> None:
         )
 
 
-def _close_renewal(grant: Grant, by: User) -> None:
+def _decline_open_renewal(grant: Grant, by: User) -> None:
     for renewal in grant.requests.filter(state__in=AccessRequest.OPEN):
         renewal.state, renewal.decided_at = AccessRequest.State.DECLINED, timezone.now()
         renewal.save()
@@ -69,7 +69,7 @@ def end(grant: Grant, *, by: User | None, why: str = "grant.expired") -> None:
     if Grant.objects.filter(pk=grant.pk, ended_at=None, ends_on=grant.ends_on).update(ended_at=timezone.now()):
         audit.record("grant.withdrawn" if by else why, by, grant.user, grant.title)
         if by:
-            _close_renewal(grant, by)
+            _decline_open_renewal(grant, by)
         withdrawals.start(grant.user, Withdrawal.Kind.GRANT, grant.title, only_on=grant.cluster)
         body = _("Your files are kept.")
         body += "" if grant.is_enrolment else " " + _("You can ask to renew it with one click.")
@@ -81,7 +81,7 @@ def warn_and_expire() -> None:
     today = timezone.localdate()
     for grant in Grant.objects.filter(ended_at=None, ends_on__lt=today).select_related("user"):
         end(grant, by=None)
-    for days in sorted(settings.SITE.access.warn_days):  # The nearest first, so a late start sends only one.
+    for days in sorted(settings.SITE.access.warn_days):  # The nearest goes first, so a late start sends only one.
         due = Grant.objects.active().filter(ends_on__lte=today + timedelta(days=days)).exclude(warned_days__lte=days)
         for grant in due.filter(user__is_active=True).select_related("user"):
             with transaction.atomic():

@@ -1,4 +1,4 @@
-"""Reads an SSH public key however it was saved or pasted. No message quotes the text, which may be a secret."""
+"""This module reads an SSH public key however it was saved or pasted. No message quotes the text: it may be secret."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ KINDS = {
     "sk-ecdsa-sha2-nistp256@openssh.com": "ECDSA security key",
 }
 
-# Headers, and how the body starts where only that was copied: OpenSSH, then RSA, Ed25519 and EC in DER.
+# This matches headers, and the start of a body that was copied alone: OpenSSH, then RSA, Ed25519 and EC in DER.
 _PRIVATE = re.compile(
     r"PRIVATE KEY|Private-Lines|Private-MAC|b3BlbnNzaC1rZXkt|MII...IBA[AD]|MC4CAQAwBQYDK2Vw|M(?:HcCAQEE|IG.AgE[AB])"
 )
@@ -51,7 +51,7 @@ class PublicKey:
 
 
 def fingerprint(line: str) -> str:
-    """As `ssh-keygen -l` prints it, from "TYPE BASE64"."""
+    """Return the fingerprint of a "TYPE BASE64" line, as `ssh-keygen -l` prints it."""
     digest = hashlib.sha256(base64.b64decode(line.split()[1])).digest()
     return "SHA256:" + base64.b64encode(digest).decode().rstrip("=")
 
@@ -62,7 +62,7 @@ def is_private(text: str) -> bool:
 
 
 def may_be_secret(text: str) -> bool:
-    """True unless the text can be shown again safely: it has no encoded data, or all of that follows a key type."""
+    """Return False only if the text is safe to show: it has no encoded data, or all of that follows a key type."""
     kind = _KIND.search(text[:MAX_BYTES])
     return is_private(text) or len(text) > MAX_BYTES or bool(_BASE64_RUN.search(text[: kind.start() if kind else None]))
 
@@ -87,35 +87,35 @@ def parse(text: str) -> PublicKey:
         if _OPTION.search(before) or before.rpartition("\n")[2].strip(" \t\"'`>“”"):
             message = _("Options such as command= cannot be used. Remove everything before %s.")
             raise ValidationError(message % kinds[0][0][:40])
-        return _read(text[kinds[0].end() :], kinds[0][0])
+        return _parse_body(text[kinds[0].end() :], kinds[0][0])
     if pem := re.search(r"-----BEGIN (RSA )?PUBLIC KEY-----[^-]*-----END (RSA )?PUBLIC KEY-----", text):
-        return _read(_from_pem(pem[0]))
-    # RFC 4716 and PuTTY: headers, which may go on over several lines, and then the body.
+        return _parse_body(_from_pem(pem[0]))
+    # RFC 4716 and PuTTY files have headers, which may go on over several lines, and then the body.
     text = text.replace("\\\n", "")
     comment = re.search(r'^Comment: *"?(.*?)"?$', text, re.MULTILINE | re.IGNORECASE)
     if body := re.search(r"^AAAA", text, re.MULTILINE):
-        key = _read(text[body.start() :])
-        return PublicKey(key.kind, key.blob, _tidy(comment[1]) if comment else key.comment)
+        key = _parse_body(text[body.start() :])
+        return PublicKey(key.kind, key.blob, _clean_comment(comment[1]) if comment else key.comment)
     if re.search("SHA256:|MD5:", text):
         raise ValidationError(_("That is a key's fingerprint. Add the content of the .pub file instead."))
     raise ValidationError(_("No public key was found. It is one line that starts with ssh-ed25519 or ssh-rsa."))
 
 
-def _read(text: str, stated_kind: str = "") -> PublicKey:
-    """The body may be wrapped, so words are joined until they make a whole key. The rest of that line is a comment."""
+def _parse_body(text: str, stated_kind: str = "") -> PublicKey:
+    """Join words until they make a whole key, since the body may be wrapped. The rest of that line is the comment."""
     body = ""
     for word in re.finditer(r"[\s>]*([A-Za-z0-9+/=]+)|.", text, re.DOTALL):
         if not word[1] or len(body) > _MAX_BODY:
             break
         body += word[1]
-        if len(body) % 4 == 0 and (key := _load(body)):
+        if len(body) % 4 == 0 and (key := _decode_key(body)):
             if stated_kind not in ("", key[0]):
                 break
-            return PublicKey(*key, _tidy(text[word.end() :].partition("\n")[0]))
+            return PublicKey(*key, _clean_comment(text[word.end() :].partition("\n")[0]))
     raise ValidationError(_("The key is cut short or damaged. Copy the whole .pub file again, or upload it."))
 
 
-def _load(body: str) -> tuple[str, bytes] | None:
+def _decode_key(body: str) -> tuple[str, bytes] | None:
     try:
         blob = base64.b64decode(body, validate=True)
         length = int.from_bytes(blob[:4])
@@ -135,7 +135,7 @@ def _load(body: str) -> tuple[str, bytes] | None:
     if isinstance(key, rsa.RSAPublicKey) and key.key_size not in RSA_BITS:
         message = _("This RSA key has %d bits, and 2048 to 16384 are accepted. Make one with: ssh-keygen -t ed25519")
         raise ValidationError(message % key.key_size)
-    if not kind.startswith("sk-"):  # Written anew, because one RSA key can be encoded in several ways.
+    if not kind.startswith("sk-"):  # Encode it again, because one RSA key can be encoded in several ways.
         blob = base64.b64decode(key.public_bytes(ser.Encoding.OpenSSH, ser.PublicFormat.OpenSSH).split()[1])
     return kind, blob
 
@@ -148,5 +148,5 @@ def _from_pem(text: str) -> str:
         return ""
 
 
-def _tidy(comment: str) -> str:
+def _clean_comment(comment: str) -> str:
     return "".join(filter(str.isprintable, comment)).strip(" \"'`“”")[:100]

@@ -1,4 +1,4 @@
-"""A person's SSH keys."""
+"""These functions add, remove and expire a person's SSH keys."""
 
 from datetime import date
 
@@ -17,7 +17,7 @@ MAX_KEYS = 20
 
 @transaction.atomic
 def add(user: User, text: str, *, label: str = "", expires_on: date | None = None) -> SshKey:
-    """Adding a key that the user already has is no error, and changes nothing."""
+    """Add a key. Adding one that the user already has is no error, and changes nothing."""
     parsed = key_formats.parse(label if key_formats.is_private(label) else text)
     if expires_on and expires_on < timezone.localdate():
         raise ValidationError(_("The expiry date has passed. Pick a later one, or leave it empty."))
@@ -32,14 +32,14 @@ def add(user: User, text: str, *, label: str = "", expires_on: date | None = Non
         if user.keys.count() > MAX_KEYS:
             raise ValidationError(_("You can have %d keys. Remove one that you no longer use.") % MAX_KEYS)
         withdrawals.cancel(user, Withdrawal.Kind.KEY, key.fingerprint)
-        _tell(key, "key.added", user, _("An SSH key was added"), _("If you did not add it, remove it now."))
+        _report_change(key, "key.added", user, _("An SSH key was added"), _("If you did not add it, remove it now."))
     return key
 
 
 @transaction.atomic
 def remove(key: SshKey, *, by: User) -> None:
     if SshKey.objects.filter(pk=key.pk).delete()[0]:
-        _tell(key, "key.removed", by, _("An SSH key was removed"), _withdraw(key))
+        _report_change(key, "key.removed", by, _("An SSH key was removed"), _withdraw(key))
 
 
 def expire_due() -> None:
@@ -48,17 +48,17 @@ def expire_due() -> None:
         with transaction.atomic():
             if due.filter(pk=key.pk).update(has_expired=True):
                 advice = f"{_withdraw(key)} {_('Add a new one to go on using ssh.')}"
-                _tell(key, "key.expired", None, _("An SSH key has expired"), advice)
+                _report_change(key, "key.expired", None, _("An SSH key has expired"), advice)
 
 
 def _withdraw(key: SshKey) -> str:
-    """Return what can be said of it until the clusters have answered."""
+    """Start taking the key off the clusters, and return what to tell its owner meanwhile."""
     if labels := withdrawals.start(key.user, Withdrawal.Kind.KEY, key.fingerprint):
         return _("The portal is taking it off %s, and will tell you if it cannot.") % ", ".join(labels)
     return _("The portal no longer offers it for signing in.")
 
 
-def _tell(key: SshKey, action: str, actor: User | None, subject: str, advice: str) -> None:
+def _report_change(key: SshKey, action: str, actor: User | None, subject: str, advice: str) -> None:
     detail = f"{key.fingerprint} ({key})"
     audit.record(action, actor, key.user, detail)
     notify(key.user, subject, f"{detail}\n\n{advice}", path="/keys/")

@@ -1,4 +1,4 @@
-"""Hands a message to the mail server, and says what the server answered."""
+"""This module hands a message to the mail server, and says what the server answered."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,6 +45,6 @@ def explain_failure() -> Iterator[None]:
 
 
 def _refusal(code: int, reply: bytes | str) -> NotSent:
-    words = " ".join((reply.decode("ascii", "replace") if isinstance(reply, bytes) else reply).split())
-    text = _("The mail server answered: %(code)d %(words)s") % {"code": code, "words": words[:200].replace("\0", "")}
+    answer = " ".join((reply.decode("ascii", "replace") if isinstance(reply, bytes) else reply).split())
+    text = _("The mail server answered: %(code)d %(words)s") % {"code": code, "words": answer[:200].replace("\0", "")}
     return Rejected(text) if code >= 500 else NotSent(text)

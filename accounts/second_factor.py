@@ -1,4 +1,4 @@
-"""A site can demand a second factor of a role. It is this session that must have shown one."""
+"""A site can demand a second factor of a role. The current session must then have shown one."""
 
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +17,7 @@ from accounts import audit
 from accounts.models import User
 
 _SET_UP_HERE = "second_factor_set_up"
-_WAYS_TO_SET_UP = ("allauth.mfa.", "allauth.account.")
+_SET_UP_MODULES = ("allauth.mfa.", "allauth.account.")
 
 
 def is_required(user: User) -> bool:
@@ -30,30 +30,30 @@ class SecondFactorRequired(MiddlewareMixin):
         if not getattr(view, "login_required", True) or not isinstance(user, User) or not is_required(user):
             return None
         records = get_authentication_records(request, user)
-        vouching = {each.id for each in settings.SITE.sign_in.providers if each.provides_second_factor}
-        if any(each.get("provider") in vouching for each in records):
+        trusted_ids = {provider.id for provider in settings.SITE.sign_in.providers if provider.provides_second_factor}
+        if any(record.get("provider") in trusted_ids for record in records):
             return None
         if not is_mfa_enabled(user):
-            return None if view.__module__.startswith(_WAYS_TO_SET_UP) else _go(request, "mfa_index")
-        if request.session.get(_SET_UP_HERE) or any(each["method"] == "mfa" for each in records):
+            return None if view.__module__.startswith(_SET_UP_MODULES) else _redirect(request, "mfa_index")
+        if request.session.get(_SET_UP_HERE) or any(record["method"] == "mfa" for record in records):
             return None
         logout(request)  # The factor was set up elsewhere, after this session began.
-        return _go(request, "account_login")
+        return _redirect(request, "account_login")
 
 
-def _go(request: HttpRequest, view: str) -> HttpResponse:
+def _redirect(request: HttpRequest, view: str) -> HttpResponse:
     return HttpResponseClientRedirect(resolve_url(view)) if getattr(request, "htmx", False) else redirect(view)
 
 
 def listen() -> None:
-    signals.authenticator_added.connect(_added)
-    signals.authenticator_removed.connect(_removed)
+    signals.authenticator_added.connect(_on_authenticator_added)
+    signals.authenticator_removed.connect(_on_authenticator_removed)
 
 
-def _added(request: HttpRequest, user: User, authenticator: Any, **_details: Any) -> None:
+def _on_authenticator_added(request: HttpRequest, user: User, authenticator: Any, **_details: Any) -> None:
     request.session[_SET_UP_HERE] = True
     audit.record("second_factor.added", user, user, authenticator.type)
 
 
-def _removed(user: User, authenticator: Any, **_details: Any) -> None:
+def _on_authenticator_removed(user: User, authenticator: Any, **_details: Any) -> None:
     audit.record("second_factor.removed", user, user, authenticator.type)

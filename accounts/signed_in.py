@@ -1,4 +1,4 @@
-"""The sign-ins that a person has open."""
+"""This module ends the sign-ins that a person has open."""
 
 from django.contrib.auth import SESSION_KEY
 from django.contrib.sessions.models import Session
@@ -7,6 +7,6 @@ from accounts.models import User
 
 
 def sign_out_everywhere(user: User) -> None:
-    """Django does not index sign-ins by person, so each is read. Passes to web apps are deleted with them."""
+    """End all their sign-ins, and so their passes to web apps. Django has no index by person, so each is read."""
     keys = [row.pk for row in Session.objects.iterator() if row.get_decoded().get(SESSION_KEY) == str(user.pk)]
     Session.objects.filter(pk__in=keys).delete()

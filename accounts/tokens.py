@@ -1,4 +1,4 @@
-"""API tokens and one-time sign-in links."""
+"""These functions issue and check API tokens and one-time sign-in links."""
 
 import hashlib
 import secrets
@@ -33,23 +33,23 @@ def issue_token(
     by: User | None = None,
     is_vouched: bool = True,
 ) -> str:
-    """With no `days`, it lasts as long as the site allows."""
+    """Create a token and return its secret. With no `days`, it lasts as long as the site allows."""
     _refuse_suspended(user)
     longest = settings.SITE.api.max_token_days
     if days is not None and not 1 <= days <= longest:
         raise ValidationError(_("A token can last from 1 to %d days.") % longest)
     if not scopes or not set(scopes) <= set(SCOPES):
         raise ValidationError(_("Give it at least one scope, and only these: %s.") % ", ".join(SCOPES))
-    now, mine = timezone.now(), ApiToken.objects.filter(user=people.locked(user))
-    mine.filter(expires_at__lt=now - timedelta(days=30)).delete()
-    if by and mine.filter(expires_at__gt=now).count() >= MAX_TOKENS:
+    now, user_tokens = timezone.now(), ApiToken.objects.filter(user=people.locked(user))
+    user_tokens.filter(expires_at__lt=now - timedelta(days=30)).delete()
+    if by and user_tokens.filter(expires_at__gt=now).count() >= MAX_TOKENS:
         raise ValidationError(_("You can have %d tokens. Revoke one that you no longer use.") % MAX_TOKENS)
     secret = f"gpp_{secrets.token_urlsafe(32)}"
     token = ApiToken.objects.create(
         user=user,
         digest=digest(secret),
         name=name[:100],
-        scopes=[each for each in SCOPES if each in scopes],
+        scopes=[scope for scope in SCOPES if scope in scopes],
         expires_at=now + timedelta(days=days or longest),
         is_vouched=is_vouched,
     )
@@ -58,7 +58,7 @@ def issue_token(
 
 
 def find_token(secret: str) -> ApiToken | None:
-    """It may have expired."""
+    """Return an active user's token with this secret, even if it has expired."""
     return ApiToken.objects.filter(digest=digest(secret), user__is_active=True).select_related("user").first()
 
 

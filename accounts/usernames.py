@@ -1,4 +1,4 @@
-"""Proposes Unix names. Whether one is free on the cluster is for the cluster to say."""
+"""This module proposes Unix names. Only the cluster can say whether one is free."""
 
 import re
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from itertools import count
 from anyascii import anyascii
 
 MAX_LENGTH = 16
-# Names that software makes accounts under, or that would let their holder pose as staff.
+# Software makes accounts under these names, or they would let their holder pose as staff.
 RESERVED = frozenset(
     """abuse adm admin administrator all ansible apache audio backup bin cdrom ceph chrony daemon dbus default disk
     docker everyone ftp games git gpuportal grafana guest halt help helpdesk hostmaster hpc http irc jenkins jupyter
@@ -19,7 +19,7 @@ RESERVED = frozenset(
 
 
 def candidates(name: str, email: str) -> Iterator[str]:
-    """Without end: an initial and the last name, then the same with 2, 3 and so on."""
+    """Yield names without end: an initial and the last name, then the same with 2, 3 and so on."""
     words = [word for word in map(_letters, _given_name_first(name).split()) if word]
     stem = words[0][0] + words[-1] if len(words) > 1 else "".join(words)
     stem = (stem if len(stem) > 2 else "".join(words) or _letters(email.partition("@")[0]))[:MAX_LENGTH]
@@ -32,7 +32,7 @@ def candidates(name: str, email: str) -> Iterator[str]:
 
 
 def plain_name(name: str) -> str:
-    """For the passwd file and LDAP's gecos, which take only some ASCII."""
+    """Reduce a name to the ASCII that the passwd file and LDAP's gecos accept."""
     return " ".join(re.sub(r"[^A-Za-z0-9.'-]", " ", anyascii(name)).split())[:100]
 
 

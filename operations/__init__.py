@@ -1,1 +1,1 @@
-"""Running a campus: health, metrics, backups, retention and personal data."""
+"""This package helps to run a campus: health, metrics, backups, retention and personal data."""

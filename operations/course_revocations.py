@@ -1,4 +1,4 @@
-"""Keeps a restore from giving back a place in a course, a closed course, an old link or wider terms."""
+"""This module keeps a restore from giving back a place in a course, a closed course, an old link or wider terms."""
 
 from dataclasses import dataclass
 from datetime import datetime
@@ -13,27 +13,27 @@ from courses.models import Course, Member
 from operations.revocations import tighter
 
 _LIMITS = ("ends_on", "gpu_hours", "member_hours", "gpus", "all_gpus", "job_hours", "lab_nodes", "lab_hours")
-_OUT = (Member.State.DROPPED, Member.State.ASKING)  # Someone who was dropped may have asked to join again.
+_NOT_ENROLLED = (Member.State.DROPPED, Member.State.ASKING)  # Someone who was dropped may have asked to join again.
 
 
 @dataclass(frozen=True)
-class Standing:
-    """One course, as it is in the database that is replaced."""
+class CourseSnapshot:
+    """This is the state of one course in the database that the restore replaces."""
 
     course: dict[str, Any]
     members: list[dict[str, Any]]
 
 
-def read(since: datetime) -> list[Standing]:
-    """Return nothing if no course has changed since then, as when that database is older than the backup."""
+def read(since: datetime) -> list[CourseSnapshot]:
+    """Return the courses' states, or nothing if none has changed since then, as in a database older than the backup."""
     if not AuditEvent.objects.filter(at__gte=since, action__startswith="course.").exists():
         return []
     with connection.cursor() as cursor:
-        present = {each.name for each in connection.introspection.get_table_description(cursor, Course._meta.db_table)}
-    closing = {"closed_at"} & present  # Release 0.1.0 could not close a course.
+        columns = connection.introspection.get_table_description(cursor, Course._meta.db_table)
+    closing = {"closed_at"} & {column.name for column in columns}  # Release 0.1.0 could not close a course.
     approved = Course.objects.filter(state=Course.State.APPROVED)
     return [
-        Standing(
+        CourseSnapshot(
             course, [*map(dict, Member.objects.filter(course=course["pk"]).values("user", "email", "state", "role"))]
         )
         for course in approved.values("pk", "mark", "join_secret", "join_needs_approval", *_LIMITS, *closing)
@@ -41,13 +41,13 @@ def read(since: datetime) -> list[Standing]:
 
 
 @transaction.atomic
-def repeat(standings: list[Standing]) -> int:
-    """Take it again in the restored database, and return how many courses that concerned."""
+def repeat(snapshots: list[CourseSnapshot]) -> int:
+    """Apply the later restrictions to the restored database, and return how many courses that changed."""
     count = 0
-    for standing in standings:
-        course = Course.objects.filter(mark=standing.course["mark"], state=Course.State.APPROVED).first()
-        if course and (taken := [*_restrict(course, standing.course), *_drop_and_demote(course, standing.members)]):
-            detail = f"{course}: as before a restore, {', '.join(taken)}."
+    for snapshot in snapshots:
+        course = Course.objects.filter(mark=snapshot.course["mark"], state=Course.State.APPROVED).first()
+        if course and (revoked := [*_restrict(course, snapshot.course), *_drop_and_demote(course, snapshot.members)]):
+            detail = f"{course}: as before a restore, {', '.join(revoked)}."
             audit.record("course.restricted", None, course.lead, detail)
             members.all_changed(course)
             if course.is_ready:
@@ -71,17 +71,17 @@ def _restrict(course: Course, later: dict[str, Any]) -> list[str]:
 
 
 def _drop_and_demote(course: Course, later_members: list[dict[str, Any]]) -> list[str]:
-    by_user = {each["user"]: each for each in later_members if each["user"]}
-    by_email = {each["email"]: each for each in later_members if each["email"]}
-    taken = []
+    by_user = {member["user"]: member for member in later_members if member["user"]}
+    by_email = {member["email"]: member for member in later_members if member["email"]}
+    revoked = []
     for member in course.members.exclude(state=Member.State.DROPPED).exclude(user=course.lead_id):
         later = by_user.get(member.user_id) or by_email.get(member.email)
         row = Member.objects.filter(pk=member.pk)
-        if later and later["state"] in _OUT and later["state"] != member.state:
+        if later and later["state"] in _NOT_ENROLLED and later["state"] != member.state:
             course.top_ups.filter(member=member).delete()
             row.update(state=Member.State.DROPPED, invite_at=None)
-            taken.append(f"{member.email} dropped")
+            revoked.append(f"{member.email} dropped")
         elif later and Member.Role.values.index(later["role"]) < Member.Role.values.index(member.role):
             row.update(role=later["role"])
-            taken.append(f"{member.email} as {later['role']}")
-    return taken
+            revoked.append(f"{member.email} as {later['role']}")
+    return revoked

@@ -1,4 +1,4 @@
-"""What retention and erasure share."""
+"""Retention and erasure both delete rows with these functions."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,13 +14,13 @@ BATCH = 200
 
 
 def references_to(model: type[models.Model]) -> list[Any]:
-    """Every foreign key that points at it, with or without a reverse name."""
+    """Return every foreign key that points at the model, with or without a reverse name."""
     relations = model._meta.get_fields(include_hidden=True)
-    return [each.field for each in relations if isinstance(each, models.ManyToOneRel)]
+    return [relation.field for relation in relations if isinstance(relation, models.ManyToOneRel)]
 
 
 def delete_unprotected(rows: QuerySet[Any]) -> None:
-    """A row that another one protects stays, as a benchmark's job does. Small batches keep locks short."""
+    """Delete the rows that nothing protects; a benchmark protects its job. Small batches keep locks short."""
     for key in references_to(rows.model):
         if key.remote_field.on_delete is models.PROTECT:
             rows = rows.exclude(Exists(key.model._base_manager.filter(**{key.name: OuterRef("pk")})))
@@ -30,11 +30,11 @@ def delete_unprotected(rows: QuerySet[Any]) -> None:
 
 @contextmanager
 def audit_trail_unlocked() -> Iterator[None]:
-    """Inside one transaction, so no other connection ever sees the trail without its triggers."""
-    on_postgresql = [f"audit_kept ON {AuditEvent._meta.db_table}"]
+    """Drop the audit trail's triggers inside one transaction, so that no other connection sees it without them."""
+    on_postgresql, on_sqlite = [f"audit_kept ON {AuditEvent._meta.db_table}"], ["audit_no_UPDATE", "audit_no_DELETE"]
     with transaction.atomic():
         with connection.cursor() as cursor:
-            for each in on_postgresql if connection.vendor == "postgresql" else ["audit_no_UPDATE", "audit_no_DELETE"]:
-                cursor.execute(f"DROP TRIGGER {each}")
+            for trigger in on_postgresql if connection.vendor == "postgresql" else on_sqlite:
+                cursor.execute(f"DROP TRIGGER {trigger}")
         yield
         audit.protect(connection.alias)

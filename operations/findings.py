@@ -1,4 +1,4 @@
-"""The outcome of a check. A check returns what it found, or raises a Fault that names the fix."""
+"""A check returns what it found, or raises a Fault that names the fix. Either way, the outcome is a Finding."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

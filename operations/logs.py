@@ -1,4 +1,4 @@
-"""Log lines, as text or as JSON, with the request's id and without secrets."""
+"""These formatters write log lines as text or as JSON, with the request's id and without secrets."""
 
 import json
 import logging
@@ -13,7 +13,7 @@ DATABASE_FAULTS = (OperationalError, InterfaceError)
 current_request: ContextVar[HttpRequest | None] = ContextVar("current_request", default=None)
 
 _SECRETS = re.compile(
-    r"(?<=://)[^\s/@:]*:[^\s/]*(?=@)"  # An address's user and password.
+    r"(?<=://)[^\s/@:]*:[^\s/]*(?=@)"  # This matches an address's user and password.
     r"|(?<=Bearer )[\w.~+/=-]+|\bgpp_[\w-]+|\beyJ[\w-]+\.[\w-]+\.[\w-]+"
     r"|(?<=/accounts/link/)[\w-]+"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*"
@@ -21,7 +21,7 @@ _SECRETS = re.compile(
 
 
 def route_of(request: HttpRequest) -> str:
-    """The pattern stands in for the path, which may hold a sign-in link's secret or a person's name."""
+    """Return the URL pattern, to log instead of the path, which may hold a sign-in link's secret or a name."""
     return f"/{request.resolver_match.route}" if request.resolver_match else ""
 
 
@@ -32,7 +32,7 @@ def without_secrets(text: str, request: HttpRequest | None = None) -> str:
 
 
 def _request_of(record: logging.LogRecord) -> HttpRequest | None:
-    """Django logs an error status after the middleware has returned, and then names the request itself."""
+    """Return the record's request. Django logs an error status after the middleware returns, and names it then."""
     named = getattr(record, "request", None)
     return named if isinstance(named, HttpRequest) else current_request.get()
 
@@ -65,7 +65,7 @@ class Json(logging.Formatter):
 
 
 class InOneLine(logging.Filter):
-    """For a database that is down. A traceback for each of a crowd's requests would fill a disk."""
+    """This filter logs a database failure in one line. A traceback for every request would fill a disk."""
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.exc_info and isinstance(error := record.exc_info[1], DATABASE_FAULTS):

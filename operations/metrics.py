@@ -1,4 +1,4 @@
-"""What Prometheus is told. All but the request counts are read from the database, so every process says the same."""
+"""Prometheus scrapes these metrics. All but the request counts come from the database, so all processes agree."""
 
 from collections.abc import Iterator
 
@@ -31,8 +31,8 @@ def _gauge(name: str, meaning: str, *labels: str, value: float | None = None) ->
 
 class _Gauges(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        yield from _clusters()
-        yield from _jobs()
+        yield from _cluster_gauges()
+        yield from _job_gauges()
         yield _gauge("worker_up", "1 if a worker has polled lately.", value=health.worker_is_up())
         waiting = {
             "mail_waiting": ("Notices yet to be mailed.", Notice.objects.exclude(mail_due_at=None)),
@@ -45,7 +45,7 @@ class _Gauges(Collector):
             yield _gauge("backup_timestamp_seconds", "When the last backup ended.", value=backed_up_at.timestamp())
 
 
-def _clusters() -> Iterator[GaugeMetricFamily]:
+def _cluster_gauges() -> Iterator[GaugeMetricFamily]:
     up = _gauge("cluster_up", "1 if the last poll worked and is recent.", "cluster")
     polled = _gauge("cluster_polled_timestamp_seconds", "When the queue was last read.", "cluster")
     for cluster in settings.SITE.clusters:
@@ -56,15 +56,15 @@ def _clusters() -> Iterator[GaugeMetricFamily]:
     yield from (up, polled)
 
 
-def _jobs() -> Iterator[GaugeMetricFamily]:
+def _job_gauges() -> Iterator[GaugeMetricFamily]:
     jobs = _gauge("jobs", "Jobs that have not ended.", "cluster", "state")
     unsent = _gauge("oldest_unsent_job_seconds", "The wait of the oldest job not yet with the scheduler.", "cluster")
     rows = Job.objects.live().order_by().values("cluster", "state").annotate(count=Count("pk"), since=Min("created_at"))
     found, now = {(row["cluster"], row["state"]): row for row in rows}, timezone.now()
     for cluster in settings.SITE.clusters:
-        own = {state: row for (name, state), row in found.items() if name == cluster.name}
+        by_state = {state: row for (name, state), row in found.items() if name == cluster.name}
         for state in sorted(LIVE_STATES):
-            jobs.add_metric([cluster.name, state.value], own[state]["count"] if state in own else 0)
-        since = min((own[each]["since"] for each in (State.NEW, State.SUBMITTING) if each in own), default=now)
-        unsent.add_metric([cluster.name], (now - since).total_seconds())
+            jobs.add_metric([cluster.name, state.value], by_state[state]["count"] if state in by_state else 0)
+        created = [row["since"] for state, row in by_state.items() if state in (State.NEW, State.SUBMITTING)]
+        unsent.add_metric([cluster.name], (now - min(created, default=now)).total_seconds())
     yield from (jobs, unsent)

@@ -3,7 +3,7 @@ from django.utils import timezone
 
 
 class Backup(models.Model):
-    """That one was made, for the health page and the metrics."""
+    """A row records that a backup was made, for the health page and the metrics."""
 
     made_at = models.DateTimeField(default=timezone.now)
 

@@ -1,4 +1,4 @@
-"""Fills the database from a backup, whole or not at all, and then brings it up to this release."""
+"""This module fills the database from a backup, whole or not at all, and then migrates it to this release."""
 
 import json
 import logging
@@ -30,13 +30,13 @@ from schedulers.types import State
 logger = logging.getLogger(__name__)
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # SQLite takes these, and PostgreSQL does not.
-_Later = tuple[list[revocations.Standing], list[course_revocations.Standing]]
+_Revocations = tuple[list[revocations.PersonSnapshot], list[course_revocations.CourseSnapshot]]
 
 
 def restore(
     file: IO[bytes], *, replace: bool = False, as_it_was: bool = False, warn: Callable[[str], None] = logger.warning
 ) -> Manifest:
-    """`as_it_was` gives back even what has been taken from people since the backup was made."""
+    """Restore the backup. `as_it_was` gives back even what has been taken from people since it was made."""
     seal = Seal()
     try:
         with ZipFile(file) as archive:
@@ -44,14 +44,14 @@ def restore(
             _refuse_unsafe(manifest, replace)
             later = ([], []) if as_it_was else _read_revocations(manifest)
             with connection.constraint_checks_disabled(), transaction.atomic():
-                _make_tables(manifest)
+                _recreate_tables(manifest)
                 for name, model in backups.models_after(manifest.migrations).items():
-                    _load(archive, model, manifest.tables[name], seal)
+                    _load_table(archive, model, manifest.tables[name], seal)
                 connection.check_constraints()
     except (BadZipFile, LookupError, ValueError, EOFError, zlib.error, IntegrityError) as error:
         cause = str(error).partition("\n")[0]
-        words = f"This is not a whole file from gpu-portal backup ({cause}). Nothing was changed."
-        raise ValidationError(words) from error
+        message = f"This is not a whole file from gpu-portal backup ({cause}). Nothing was changed."
+        raise ValidationError(message) from error
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
     # These may have gone out since the backup was made. This has the poller look for each one's mark first.
     Job.objects.filter(state=State.NEW).update(state=State.SUBMITTING, claimed_at=F("created_at"))
@@ -71,7 +71,7 @@ def restore(
     return manifest
 
 
-def _read_revocations(manifest: Manifest) -> _Later | None:
+def _read_revocations(manifest: Manifest) -> _Revocations | None:
     """Return None if the database is empty, or too damaged to say."""
     since = datetime.fromisoformat(manifest.made_at)
     try:
@@ -81,11 +81,11 @@ def _read_revocations(manifest: Manifest) -> _Later | None:
         return None
 
 
-def _repeat_revocations(later: _Later, warn: Callable[[str], None]) -> None:
-    of_people, of_courses = later
-    if count := revocations.repeat(of_people):
+def _repeat_revocations(later: _Revocations, warn: Callable[[str], None]) -> None:
+    people, courses = later
+    if count := revocations.repeat(people):
         warn(f"People who keep a later suspension, erasure or other loss of access: {count}. See the audit trail.")
-    if count := course_revocations.repeat(of_courses):
+    if count := course_revocations.repeat(courses):
         warn(f"Courses and projects that keep a later closing, drop or other limit: {count}. See the audit trail.")
 
 
@@ -93,9 +93,9 @@ def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:
     if set(manifest.migrations) - schema.shipped():
         raise ValidationError(f"This backup is from release {manifest.release}. Restore it with that or a later one.")
     tables = set(connection.introspection.table_names())
-    own = {each._meta.db_table for each in apps.get_models(include_auto_created=True)}
-    own |= {"django_migrations", str(settings.CACHES["default"]["LOCATION"])}
-    if not replace and (tables - own or (User._meta.db_table in tables and User.objects.exists())):
+    portal_tables = {model._meta.db_table for model in apps.get_models(include_auto_created=True)}
+    portal_tables |= {"django_migrations", str(settings.CACHES["default"]["LOCATION"])}
+    if not replace and (tables - portal_tables or (User._meta.db_table in tables and User.objects.exists())):
         raise ValidationError("The database is not empty. To delete everything in it and restore, add --replace.")
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
@@ -107,26 +107,26 @@ def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:
                 raise ValidationError("The database is in use. Stop the web server, the workers and beat first.")
 
 
-def _make_tables(manifest: Manifest) -> None:
-    """As they were when the backup was made."""
+def _recreate_tables(manifest: Manifest) -> None:
+    """Drop every table, and create the tables as they were when the backup was made."""
     cascade = " CASCADE" if connection.vendor == "postgresql" else ""
     with connection.cursor() as cursor:
         for name in connection.introspection.table_names():
             cursor.execute(f"DROP TABLE {connection.ops.quote_name(name)}{cascade}")
     executor = MigrationExecutor(connection)
     graph = executor.loader.graph
-    wanted = [each for each in manifest.migrations if each in graph.nodes]
-    in_order = dict.fromkeys(step for each in wanted for step in graph.forwards_plan(each))
-    executor.migrate(wanted, plan=[(graph.nodes[each], False) for each in in_order])
+    wanted = [migration for migration in manifest.migrations if migration in graph.nodes]
+    in_order = dict.fromkeys(step for migration in wanted for step in graph.forwards_plan(migration))
+    executor.migrate(wanted, plan=[(graph.nodes[migration], False) for migration in in_order])
 
 
-def _load(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> None:
+def _load_table(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> None:
     name = model._meta.db_table
     if table.columns != backups.columns_of(model):
         raise ValueError(f"the columns of {name} are not those of its migrations")
     with connection.cursor() as cursor:
         cursor.execute(f"DELETE FROM {connection.ops.quote_name(name)}")  # A migration may have added rows.
-    rows = _rows(archive, model, table, seal)
+    rows = _read_rows(archive, model, table, seal)
     try:
         while batch := list(islice(rows, 200)):
             model._base_manager.bulk_create(batch)
@@ -138,8 +138,8 @@ def _load(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> Non
         _continue_ids(model, table.last_id)
 
 
-def _rows(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> Iterator[Model]:
-    fields: list[Any] = [model._meta.get_field(each) for each in table.columns]
+def _read_rows(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> Iterator[Model]:
+    fields: list[Any] = [model._meta.get_field(column) for column in table.columns]
     for field in fields:  # These are a migration's copies of the fields, so the portal's own are not changed.
         field.auto_now = field.auto_now_add = False
     name = model._meta.db_table
@@ -151,14 +151,14 @@ def _rows(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> Ite
                 values[index] = seal.decrypt(values[index], secret)
             if connection.vendor == "postgresql" and (b"\\u0000" in line or b"\\ud" in line):
                 values = _storable(values)
-            yield model(**{field.attname: field.to_python(each) for field, each in zip(fields, values, strict=True)})
+            yield model(**{field.attname: field.to_python(value) for field, value in zip(fields, values, strict=True)})
 
 
 def _storable(value: Any) -> Any:
     if isinstance(value, dict):
-        return {_storable(key): _storable(each) for key, each in value.items()}
+        return {_storable(key): _storable(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_storable(each) for each in value]
+        return [_storable(item) for item in value]
     return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
 
 

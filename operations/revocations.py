@@ -1,4 +1,4 @@
-"""Keeps a restore from giving back what was taken from people after the backup was made.
+"""This module keeps a restore from giving back what was taken from people after the backup was made.
 
 The database that is about to be replaced says what that was. It may be of any release, so only columns that every
 release has are read from it. Nothing here gives anyone more than the backup does, but where one thing took the place
@@ -23,8 +23,8 @@ from accounts.provisioning import changed
 from jobs.webhooks.models import Webhook
 from operations.personal import erasing
 
-_OF_TERMS = {"grant.changed", "request.approved"}  # A renewal can be approved on narrower terms.
-_OF_SIGN_IN = {
+_TERMS_ACTIONS = {"grant.changed", "request.approved"}  # A renewal can be approved on narrower terms.
+_SIGN_IN_ACTIONS = {
     "password.changed",
     "second_factor.added",
     "second_factor.removed",
@@ -32,16 +32,16 @@ _OF_SIGN_IN = {
     "address.changed",
     "provider.disconnected",
 }
-_LOSSES = {"person.suspended", "role.changed", "grant.withdrawn", "key.removed", "token.revoked", "webhook.removed"}
-_LOSSES |= _OF_TERMS | _OF_SIGN_IN
-_FACTOR = ("type", "data", "created_at", "last_used_at")
+_REVOKING = {"person.suspended", "role.changed", "grant.withdrawn", "key.removed", "token.revoked", "webhook.removed"}
+_REVOKING |= _TERMS_ACTIONS | _SIGN_IN_ACTIONS
+_FACTOR_COLUMNS = ("type", "data", "created_at", "last_used_at")
 _REPEATED = "restore.revoked"  # After one restore, this event stands for those, should there be a second.
-_ACTIONS = {*_LOSSES, _REPEATED, "person.erased", "account.unlinked"}
+_ACTIONS = {*_REVOKING, _REPEATED, "person.erased", "account.unlinked"}
 
 
 @dataclass(frozen=True)
-class Standing:
-    """What one person has in the database that is replaced, and which kinds of thing they lost since the backup."""
+class PersonSnapshot:
+    """This holds what one person has in the database that is replaced, and what they lost since the backup."""
 
     user: dict[str, Any]
     first_event_at: datetime
@@ -50,30 +50,29 @@ class Standing:
     keys: list[str]
     tokens: list[str]
     webhooks: list[UUID]
-    grants: dict[datetime, dict[str, Any]]  # By when each was made, since ids may be given again after a restore.
+    grants: dict[datetime, dict[str, Any]]  # The key is the creation time, since a restore may reuse ids.
     factors: list[dict[str, Any]]
     providers: list[tuple[str, str]]
     has_confirmed_address: bool
 
 
-def read(since: datetime) -> list[Standing]:
+def read(since: datetime) -> list[PersonSnapshot]:
     actions: dict[int, set[str]] = {}
-    for user_id, action in AuditEvent.objects.filter(at__gte=since, action__in=_ACTIONS).values_list(
-        "subject", "action"
-    ):
-        actions.setdefault(user_id, set()).update(_LOSSES if action == _REPEATED else {action})
+    events = AuditEvent.objects.filter(at__gte=since, action__in=_ACTIONS)
+    for user_id, action in events.values_list("subject", "action"):
+        actions.setdefault(user_id, set()).update(_REVOKING if action == _REPEATED else {action})
     # The trail has no event for a recovery code that is spent, or for a new set of them.
     codes = Authenticator.objects.filter(Q(last_used_at__gte=since) | Q(created_at__gte=since), type="recovery_codes")
     for user_id in codes.values_list("user", flat=True):
         actions.setdefault(user_id, set()).add("second_factor.removed")
-    return [_standing(user_id, names) for user_id, names in actions.items()]
+    return [_snapshot(user_id, names) for user_id, names in actions.items()]
 
 
-def _standing(user_id: int, actions: set[str]) -> Standing:
+def _snapshot(user_id: int, actions: set[str]) -> PersonSnapshot:
     ready = Account.objects.filter(user=user_id, is_ready=True)
     columns = ("pk", "date_joined", "is_active", "role", "standing_access", "password", "email")
     grants = Grant.objects.filter(user=user_id).values("created_at", "ended_at", *Grant.FIELDS)
-    return Standing(
+    return PersonSnapshot(
         user=dict(User.objects.values(*columns).get(pk=user_id)),
         first_event_at=AuditEvent.objects.filter(subject=user_id).values_list("at", flat=True).earliest("pk"),
         actions=actions,
@@ -82,64 +81,64 @@ def _standing(user_id: int, actions: set[str]) -> Standing:
         tokens=list(ApiToken.objects.filter(user=user_id).values_list("digest", flat=True)),
         webhooks=list(Webhook.objects.filter(owner=user_id).values_list("pk", flat=True)),
         grants={grant["created_at"]: grant for grant in grants},
-        factors=list(Authenticator.objects.filter(user=user_id).order_by("created_at").values(*_FACTOR)),
+        factors=list(Authenticator.objects.filter(user=user_id).order_by("created_at").values(*_FACTOR_COLUMNS)),
         providers=list(SocialAccount.objects.filter(user=user_id).values_list("provider", "uid")),
         has_confirmed_address=EmailAddress.objects.filter(user=user_id, primary=True, verified=True).exists(),
     )
 
 
 @transaction.atomic
-def repeat(standings: list[Standing]) -> int:
-    """Take it from them again in the restored database, and return how many people that concerned."""
+def repeat(snapshots: list[PersonSnapshot]) -> int:
+    """Apply the later revocations to the restored database, and return how many people that changed."""
     count = 0
-    for standing in standings:
+    for snapshot in snapshots:
         # An id alone may be someone else's, in the backup of another portal. Release 0.1.0 erased the time of joining.
-        is_same = Q(date_joined=standing.user["date_joined"]) | Q(audit_events__at=standing.first_event_at)
-        person = User.objects.filter(is_same, pk=standing.user["pk"]).first()
+        is_same = Q(date_joined=snapshot.user["date_joined"]) | Q(audit_events__at=snapshot.first_event_at)
+        person = User.objects.filter(is_same, pk=snapshot.user["pk"]).first()
         if person is None or person.is_erased:
             continue
-        if "person.erased" in standing.actions:
+        if "person.erased" in snapshot.actions:
             audit.record("person.erased", None, erasing.wipe(person), "Again, after a restore.")
             count += 1
-        elif taken := _take_again(person, standing):
-            audit.record(_REPEATED, None, person, f"Taken again after a restore: {', '.join(taken)}.")
+        elif revoked := _revoke_again(person, snapshot):
+            audit.record(_REPEATED, None, person, f"Taken again after a restore: {', '.join(revoked)}.")
             changed(person)
             count += 1
     return count
 
 
-def _take_again(person: User, standing: Standing) -> list[str]:
-    later, actions, row = standing.user, standing.actions, User.objects.filter(pk=person.pk)
-    taken: dict[str, object] = {}
+def _revoke_again(person: User, snapshot: PersonSnapshot) -> list[str]:
+    later, actions, row = snapshot.user, snapshot.actions, User.objects.filter(pk=person.pk)
+    revoked: dict[str, object] = {}
     if "person.suspended" in actions and person.is_active and not later["is_active"]:
         administering.shut_out(person)
-        taken["sign-in"] = True
+        revoked["sign-in"] = True
     if "role.changed" in actions and Role.values.index(later["role"]) < Role.values.index(person.role):
-        taken[f"the role {person.role}"] = row.update(role=later["role"])
+        revoked[f"the role {person.role}"] = row.update(role=later["role"])
     if "grant.withdrawn" in actions:
-        ended = [made for made, grant in standing.grants.items() if grant["ended_at"]]
-        taken["grants"] = person.grants.filter(created_at__in=ended, ended_at=None).update(ended_at=timezone.now())
+        ended = [made for made, grant in snapshot.grants.items() if grant["ended_at"]]
+        revoked["grants"] = person.grants.filter(created_at__in=ended, ended_at=None).update(ended_at=timezone.now())
         if person.standing_access and not later["standing_access"]:
-            taken["standing access"] = row.update(standing_access=False)
-    if actions & _OF_TERMS:
-        taken["wider terms"] = _narrow_grants(person, standing)
-    if actions & _OF_SIGN_IN:
-        taken |= _keep_later_sign_in(person, standing)
+            revoked["standing access"] = row.update(standing_access=False)
+    if actions & _TERMS_ACTIONS:
+        revoked["wider terms"] = _narrow_grants(person, snapshot)
+    if actions & _SIGN_IN_ACTIONS:
+        revoked |= _keep_later_sign_in(person, snapshot)
     if "webhook.removed" in actions:
-        taken["webhooks"] = Webhook.objects.filter(owner=person).exclude(pk__in=standing.webhooks).delete()[0]
+        revoked["webhooks"] = Webhook.objects.filter(owner=person).exclude(pk__in=snapshot.webhooks).delete()[0]
     if "key.removed" in actions:
-        taken["SSH keys"] = person.keys.exclude(fingerprint__in=standing.keys).delete()[0]
+        revoked["SSH keys"] = person.keys.exclude(fingerprint__in=snapshot.keys).delete()[0]
     if actions & {"token.revoked", "person.suspended"}:
-        taken["API tokens"] = ApiToken.objects.filter(user=person).exclude(digest__in=standing.tokens).delete()[0]
+        revoked["API tokens"] = ApiToken.objects.filter(user=person).exclude(digest__in=snapshot.tokens).delete()[0]
     person.refresh_from_db()
     if (
         "account.unlinked" in actions
-        and person.cluster_username != standing.working_username
+        and person.cluster_username != snapshot.working_username
         and linking.can_unlink(person)
     ):
         linking.unlink(person, by=None)
-        taken["the link to a Unix account"] = True
-    return [name for name, happened in taken.items() if happened]
+        revoked["the link to a Unix account"] = True
+    return [name for name, happened in revoked.items() if happened]
 
 
 def tighter(one: Any, other: Any) -> Any:
@@ -147,10 +146,10 @@ def tighter(one: Any, other: Any) -> Any:
     return min((limit for limit in (one, other) if limit is not None), default=None)
 
 
-def _narrow_grants(person: User, standing: Standing) -> int:
+def _narrow_grants(person: User, snapshot: PersonSnapshot) -> int:
     count = 0
-    for grant in person.grants.filter(created_at__in=list(standing.grants), is_enrolment=False):
-        later = standing.grants[grant.created_at]
+    for grant in person.grants.filter(created_at__in=list(snapshot.grants), is_enrolment=False):
+        later = snapshot.grants[grant.created_at]
         terms = {name: tighter(grant.terms[name], later[name]) for name in ("gpus", "hours", "ends_on")}
         terms |= {name: later[name] for name in ("slurm_account", "qos")}
         if terms != grant.terms:
@@ -158,27 +157,27 @@ def _narrow_grants(person: User, standing: Standing) -> int:
     return count
 
 
-def _keep_later_sign_in(person: User, standing: Standing) -> dict[str, object]:
-    password, email = standing.user["password"], standing.user["email"]
-    taken: dict[str, object] = {
+def _keep_later_sign_in(person: User, snapshot: PersonSnapshot) -> dict[str, object]:
+    password, email = snapshot.user["password"], snapshot.user["email"]
+    revoked: dict[str, object] = {
         "a password": User.objects.filter(pk=person.pk).exclude(password=password).update(password=password)
     }
     factors = Authenticator.objects.filter(user=person).order_by("created_at")
-    if [factor.data for factor in factors] != [factor["data"] for factor in standing.factors]:
+    if [factor.data for factor in factors] != [factor["data"] for factor in snapshot.factors]:
         factors.delete()
-        Authenticator.objects.bulk_create(Authenticator(user=person, **factor) for factor in standing.factors)
-        taken["second factors"] = True
+        Authenticator.objects.bulk_create(Authenticator(user=person, **factor) for factor in snapshot.factors)
+        revoked["second factors"] = True
     for provider in SocialAccount.objects.filter(user=person):
-        if (provider.provider, provider.uid) not in standing.providers:
-            taken[f"sign-in with {provider.provider}"] = provider.delete()
-    if standing.has_confirmed_address and email.lower() != person.email.lower():
+        if (provider.provider, provider.uid) not in snapshot.providers:
+            revoked[f"sign-in with {provider.provider}"] = provider.delete()
+    if snapshot.has_confirmed_address and email.lower() != person.email.lower():
         _replace_address(person, email.lower())
-        taken["a mail address"] = True
-    return taken
+        revoked["a mail address"] = True
+    return revoked
 
 
 def _replace_address(person: User, email: str) -> None:
-    """Whoever reads the old address could otherwise reset the password."""
+    """Replace their address, since whoever reads the old one could otherwise reset the password."""
     EmailAddress.objects.filter(Q(user=person) | Q(email=email)).delete()
     addresses.take_from_others(email, person)
     EmailAddress.objects.create(user=person, email=email, verified=True, primary=True)

@@ -1,4 +1,4 @@
-"""Which migrations this release has, and which the database has had."""
+"""These functions say which migrations this release has, and which the database has had."""
 
 from functools import cache
 

@@ -1,4 +1,4 @@
-"""Deletes what has outlived the site's [retention], and what has run out by itself."""
+"""This module deletes what has outlived the site's [retention], and what has expired by itself."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -20,27 +20,27 @@ from workspace.sessions.models import Session
 
 
 def daily() -> None:
-    for rows in _outlived():
+    for rows in _expired_rows():
         delete_unprotected(rows)
-    events = AuditEvent.objects.filter(at__lt=_ago(settings.SITE.retention.audit_days))
+    events = AuditEvent.objects.filter(at__lt=_cutoff(settings.SITE.retention.audit_days))
     if events.exists():
         with audit_trail_unlocked():
             events.delete()
 
 
-def _outlived() -> Iterator[QuerySet[Any]]:
-    keep, now = settings.SITE.retention, timezone.now()
-    yield Job.objects.exclude(state__in=LIVE_STATES).filter(ended_at__lt=_ago(keep.jobs_days))
-    yield Session.objects.filter(job=None, ended_at__lt=_ago(keep.jobs_days))
-    yield PastRun.objects.filter(ended_at__lt=_ago(keep.history_days))
-    yield IdleSpell.objects.filter(until__lt=_ago(keep.history_days))
-    yield Notice.objects.filter(created_at__lt=_ago(keep.notices_days), mail_due_at=None)
-    yield Announcement.objects.filter(ends_at__lt=_ago(keep.notices_days))
-    yield ProblemReport.objects.filter(closed_at__lt=_ago(keep.reports_days))
-    yield Drift.objects.filter(mended_at__lt=_ago(keep.reports_days))
+def _expired_rows() -> Iterator[QuerySet[Any]]:
+    retention, now = settings.SITE.retention, timezone.now()
+    yield Job.objects.exclude(state__in=LIVE_STATES).filter(ended_at__lt=_cutoff(retention.jobs_days))
+    yield Session.objects.filter(job=None, ended_at__lt=_cutoff(retention.jobs_days))
+    yield PastRun.objects.filter(ended_at__lt=_cutoff(retention.history_days))
+    yield IdleSpell.objects.filter(until__lt=_cutoff(retention.history_days))
+    yield Notice.objects.filter(created_at__lt=_cutoff(retention.notices_days), mail_due_at=None)
+    yield Announcement.objects.filter(ends_at__lt=_cutoff(retention.notices_days))
+    yield ProblemReport.objects.filter(closed_at__lt=_cutoff(retention.reports_days))
+    yield Drift.objects.filter(mended_at__lt=_cutoff(retention.reports_days))
     yield SignIn.objects.filter(expire_date__lt=now)
     yield SignInLink.objects.filter(created_at__lt=now - LINK_LIFETIME)
 
 
-def _ago(days: int) -> datetime:
+def _cutoff(days: int) -> datetime:
     return timezone.now() - timedelta(days=days) if days else datetime(1900, 1, 1, tzinfo=UTC)

@@ -25,7 +25,7 @@ class Storage(StaticFilesStorage):
 
 class Middleware(WhiteNoiseMiddleware):  # type: ignore[misc]
     def serve(self, static_file: object, request: HttpRequest) -> HttpResponseBase:
-        """They are small, and a streamed answer would cost a thread."""
+        """Serve the file in one piece. Static files are small, and a streamed answer would cost a thread."""
         with closing(super().serve(static_file, request)) as found:
             response = HttpResponse(found.getvalue(), status=found.status_code, headers=found.headers)
         if request.GET.get("v") == _digest(request.path_info.removeprefix(self.static_prefix)):

@@ -1,4 +1,4 @@
-"""Reads the PORTAL_* variables, and stops with the name of one that is wrong."""
+"""This module reads the PORTAL_* variables, and stops with the name of one that is wrong."""
 
 import os
 import re
@@ -20,7 +20,7 @@ LOOPBACK = ("127.0.0.1", "localhost", "::1")
 
 
 def read(name: str, default: str = "") -> str:
-    """NAME, or the content of the file that NAME_FILE names."""
+    """Return the variable NAME, or the content of the file that NAME_FILE names."""
     if path := os.environ.get(f"{name}_FILE"):
         try:
             return Path(path).read_text("utf-8-sig").strip()
@@ -32,12 +32,12 @@ def read(name: str, default: str = "") -> str:
 def url(name: str, schemes: tuple[str, ...], default: str = "") -> str:
     value = read(name, default)
     if value and urlsplit(value).scheme not in schemes:
-        raise ImproperlyConfigured(f"{name} must start with {' or '.join(f'{each}://' for each in schemes)}")
+        raise ImproperlyConfigured(f"{name} must start with {' or '.join(f'{scheme}://' for scheme in schemes)}")
     return value
 
 
 def broker_url() -> str:
-    """Celery verifies no certificate unless the address asks for it."""
+    """Return the broker's address with TLS verification on. Celery verifies nothing unless the address asks."""
     value = url("PORTAL_BROKER_URL", ("redis", "rediss"))
     address = urlsplit(value)
     if address.scheme != "rediss":
@@ -52,7 +52,7 @@ def broker_url() -> str:
 
 
 def apps_url(base_url: str) -> str:
-    """Where sessions' web apps are served, with * for the session. Browsers take *.localhost to be loopback."""
+    """Return the address of sessions' web apps, with * for the session. Browsers take *.localhost to be loopback."""
     base = urlsplit(base_url)
     fallback = f"{base.scheme}://*.localhost:{base.port}" if base.hostname in LOOPBACK and base.port else ""
     value = read("PORTAL_APPS_URL", fallback).rstrip("/").lower()
@@ -76,7 +76,7 @@ def secret_key(folder: Path) -> str:
         return given
     path = folder / "secret-key"
     if not path.exists():
-        # Linked into place whole, so that two processes starting together agree on one key.
+        # The file is linked into place whole, so that two processes starting together agree on one key.
         with tempfile.NamedTemporaryFile("w", dir=folder) as draft, suppress(FileExistsError):
             draft.write(secrets.token_urlsafe(50))
             draft.flush()
@@ -102,7 +102,6 @@ def database(folder: Path) -> dict[str, Any]:
             "timeout": 10,
             "reconnect_timeout": 3,  # The pauses between tries double, so a longer one would outlast an outage.
         }
-        config["OPTIONS"]["prepare_threshold"] = 1  # For `written_once` alone: Django's cursors never prepare.
         config["OPTIONS"] |= _database_tls(config["HOST"], config["OPTIONS"])
         return config | {"CONN_HEALTH_CHECKS": True}
     return {
@@ -114,17 +113,17 @@ def database(folder: Path) -> dict[str, Any]:
 
 
 def _database_tls(host: str, options: dict[str, Any]) -> dict[str, str]:
-    """Left to itself, libpq verifies no certificate, and gives up on TLS if the far end says so.
+    """Return options that verify TLS. By itself libpq verifies nothing, and drops TLS if the far end says so.
 
     A socket, loopback, or a name with no dot, such as a container's, is taken to be on this machine.
     """
     is_local = host in LOOPBACK or host.startswith(("/", "127.")) or not {".", ":"} & set(host)
-    asked = options.get("sslmode") or os.environ.get("PGSSLMODE")
-    if asked != "require" and (asked or is_local):
+    sslmode = options.get("sslmode") or os.environ.get("PGSSLMODE")
+    if sslmode != "require" and (sslmode or is_local):
         return {}
-    own = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
+    ca_file = options.get("sslrootcert") or os.environ.get("PGSSLROOTCERT")
     # The libpq in psycopg's wheel does not know where this system keeps its authorities.
-    return {"sslmode": "verify-full", "sslrootcert": own or ssl.get_default_verify_paths().cafile or "system"}
+    return {"sslmode": "verify-full", "sslrootcert": ca_file or ssl.get_default_verify_paths().cafile or "system"}
 
 
 def mail(folder: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What a visitor is told while the database is down or its disk is full."""
+"""This error page tells a visitor that the database is down or its disk is full."""
 
 import sys
 
@@ -16,8 +16,8 @@ def server_error(request: HttpRequest) -> HttpResponse:
         return defaults.server_error(request)
     if request.path.startswith("/api/"):
         return errors.answer(request, error)
-    words = _(
+    problem = _(
         "The portal's database is not answering. Jobs on the cluster are not affected. In a moment, reload this page "
         "to send it again: a job that is sent twice runs once."
     )
-    return HttpResponse(render_to_string("problem.html", {"problem": words}), status=503, headers=errors.TRY_AGAIN)
+    return HttpResponse(render_to_string("problem.html", {"problem": problem}), status=503, headers=errors.TRY_AGAIN)

@@ -1,4 +1,4 @@
-"""The forms of a request for access."""
+"""Applicants and reviewers fill in these forms for a request for access."""
 
 from datetime import date, timedelta
 from typing import Any
@@ -25,7 +25,7 @@ class AskForm(forms.Form):
     ends_on = DayField(label=_("Needed until"))
 
     def __init__(self, user: User, kind: str, data: Any) -> None:
-        clusters = [(each.name, each.label) for each in settings.SITE.clusters if each.takes_requests]
+        clusters = [(cluster.name, cluster.label) for cluster in settings.SITE.clusters if cluster.takes_requests]
         super().__init__(data, initial={"ends_on": _in_days(settings.SITE.access.default_days)})
         self.fields["cluster"] = forms.ChoiceField(label=_("Cluster"), choices=clusters)
         if len(clusters) == 1:
@@ -39,12 +39,12 @@ class AskForm(forms.Form):
             self.fields["sponsor"].label, self.fields["sponsor"].help_text = _("Instructor"), ""
 
     def clean_gpus(self) -> int:
-        if self.cleaned_data["gpus"] > (most := settings.SITE.access.max_gpus):
-            raise ValidationError(_("Ask for at most %d. A reviewer can grant more if you explain why.") % most)
+        if self.cleaned_data["gpus"] > (limit := settings.SITE.access.max_gpus):
+            raise ValidationError(_("Ask for at most %d. A reviewer can grant more if you explain why.") % limit)
         return int(self.cleaned_data["gpus"])
 
     def clean_ends_on(self) -> date:
-        return _within_reach(self.cleaned_data["ends_on"])
+        return _validate_end_date(self.cleaned_data["ends_on"])
 
 
 class TermsForm(forms.Form):
@@ -64,7 +64,7 @@ class TermsForm(forms.Form):
         cluster = settings.SITE.cluster(terms.cluster)
         if cluster and cluster.provisioning and (default := cluster.provisioning.slurm_account):
             catalog = snapshots.inventory(cluster).catalog
-            accounts = {each.account for each in catalog.associations or []} | {default, terms.slurm_account}
+            accounts = {row.account for row in catalog.associations or []} | {default, terms.slurm_account}
             qos = sorted({*catalog.qos, terms.qos} - {""})
             self.fields["slurm_account"] = forms.ChoiceField(
                 label=_("Slurm account"), choices=[(name, name) for name in sorted(accounts - {"", "root"})]
@@ -74,7 +74,7 @@ class TermsForm(forms.Form):
             )
 
     def clean_ends_on(self) -> date:
-        return _within_reach(self.cleaned_data["ends_on"])
+        return _validate_end_date(self.cleaned_data["ends_on"])
 
     @property
     def terms(self) -> dict[str, Any]:
@@ -96,7 +96,7 @@ def _in_days(days: int) -> date:
     return timezone.localdate() + timedelta(days=days)
 
 
-def _within_reach(day: date) -> date:
+def _validate_end_date(day: date) -> date:
     last = _in_days(settings.SITE.access.max_days)
     if not _in_days(0) <= day <= last:
         raise ValidationError(_("Pick a day from today to %s. Access can be renewed.") % last.isoformat())

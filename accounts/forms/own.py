@@ -1,4 +1,4 @@
-"""The forms that people fill in about themselves."""
+"""People fill in these forms about themselves."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from gpu_portal_client.text import decode
 
 
 class NameForm(forms.Form):
-    """Also the part of django-allauth's sign-up form that is the portal's."""
+    """This form asks for a person's name. It is also the portal's part of django-allauth's sign-up form."""
 
     name = OneLine(label=_("Full name"), max_length=150, widget=forms.TextInput({"autocomplete": "name"}))
     field_order = ["name", "email"]
@@ -46,5 +46,5 @@ class KeyForm(forms.Form):
         self.cleaned_data["text"] = texts[0] or texts[-1]
 
     def forget_secrets(self) -> None:
-        """Before the form is shown again."""
+        """Remove whatever may be a private key, before the form is shown again."""
         self.data = {name: value for name, value in self.data.items() if not key_formats.may_be_secret(value)}

@@ -1,4 +1,4 @@
-"""The one program that runs as root on a login node. `gpu-portal helper` packs this folder into a single file.
+"""The helper is the one program that runs as root on a login node. `gpu-portal helper` packs it into a single file.
 
 It uses the standard library alone, relative imports and nothing newer than Python 3.9, and trusts no part of its input.
 """

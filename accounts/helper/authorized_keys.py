@@ -1,4 +1,4 @@
-"""The portal's lines in a user's authorized_keys. All is done with the user's own rights, and no link is followed."""
+"""This module edits the portal's lines in authorized_keys. It acts with the user's own rights, and follows no link."""
 
 from __future__ import annotations
 
@@ -21,14 +21,14 @@ _FILE, _DRAFT = "authorized_keys", "authorized_keys.gpu-portal"
 
 def differ(user: pwd.struct_passwd, keys: list[str]) -> bool:
     with _ssh_folder(user, make=False) as folder:
-        return _split(_read(folder))[1] != _lines(keys)
+        return _split(_read(folder))[1] != _tagged_lines(keys)
 
 
 def write(user: pwd.struct_passwd, keys: list[str]) -> None:
-    lines = _lines(keys)
+    lines = _tagged_lines(keys)
     with _ssh_folder(user, make=bool(lines)) as folder:
-        own, ours = _split(_read(folder))
-        if ours == lines:
+        own, managed = _split(_read(folder))
+        if managed == lines:
             return
         with suppress(FileNotFoundError):
             os.unlink(_DRAFT, dir_fd=folder)
@@ -40,7 +40,7 @@ def write(user: pwd.struct_passwd, keys: list[str]) -> None:
 
 
 def own_fingerprints(user: pwd.struct_passwd) -> list[str]:
-    """The keys in the user's own lines, which work whatever the portal removes."""
+    """Return the fingerprints in the user's own lines. Those keys work whatever the portal removes."""
     with _ssh_folder(user, make=False) as folder:
         lines = [line for line in _split(_read(folder))[0] if not line.lstrip().startswith(b"#")]
     blobs = re.findall(rb"\sAAAA((?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{3}=|[A-Za-z0-9+/]{2}==)?)", b"\n".join(lines))
@@ -48,12 +48,12 @@ def own_fingerprints(user: pwd.struct_passwd) -> list[str]:
     return ["SHA256:" + base64.b64encode(digest).decode().rstrip("=") for digest in digests]
 
 
-def _lines(keys: list[str]) -> list[bytes]:
+def _tagged_lines(keys: list[str]) -> list[bytes]:
     return [checked(key, _KEY, "public key").encode() + TAG for key in keys]
 
 
 def _split(content: bytes) -> tuple[list[bytes], list[bytes]]:
-    """The user's own lines, and the portal's."""
+    """Return the user's own lines, and then the portal's."""
     lines = content.removesuffix(b"\n").split(b"\n") if content else []
     own = [line for line in lines if not line.rstrip().endswith(TAG)]
     return own, [line for line in lines if line.rstrip().endswith(TAG)]

@@ -1,4 +1,4 @@
-"""The helper's own note of what it made for whom. It changes nothing that is not noted here."""
+"""The helper records what it made for whom. It changes nothing that is not recorded here."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ NAME = r"[A-Za-z_][A-Za-z0-9_.-]{0,63}"
 @dataclass
 class Record:
     name: str
-    owner: str  # The portal's id of the person. Empty once a link is undone.
-    made: bool  # By useradd here. Otherwise the account is in a directory, or was there before.
+    owner: str  # This is the portal's id of the person. It is empty once a link is undone.
+    made: bool  # The helper ran useradd. Otherwise the account is in a directory, or was there before.
     uid: int | None = None
-    accounts: list[str] = field(default_factory=list)  # Slurm accounts in which the helper made the association.
-    # The limits that other associations had before a suspension, by "ACCOUNT|PARTITION".
+    accounts: list[str] = field(default_factory=list)  # The helper made the association in these Slurm accounts.
+    # This keeps the limits that other associations had before a suspension, by "ACCOUNT|PARTITION".
     set_aside: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def save(self) -> None:
@@ -37,7 +37,7 @@ def find(name: str) -> Record | None:
     return Record(**json.loads(path.read_text())) if path.exists() else None
 
 
-def every() -> list[Record]:
+def all_records() -> list[Record]:
     return [Record(**json.loads(path.read_text())) for path in FOLDER.glob("*.json")]
 
 

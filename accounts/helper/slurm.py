@@ -1,4 +1,4 @@
-"""A user's Slurm associations. One that has ended is closed, not deleted, so its jobs and history stay whole."""
+"""This module manages a user's Slurm associations. An ended one is closed, not deleted, so its history stays whole."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from .system import Failure, checked, run
 
 WORD = r"[a-z0-9_][a-z0-9_.-]{0,63}"
 # A QoS that sets one of these overrides the association's, so closing sets all three.
-_GATES = ("MaxSubmitJobs", "GrpSubmitJobs", "GrpJobs")
-_COLUMNS = ("User", "Account", "Partition", "GrpTRES", "GrpTRESMins", "MaxWall", "QOS", "DefaultQOS", *_GATES)
-_CLOSED, _OPEN = dict.fromkeys(_GATES, "0"), dict.fromkeys(_GATES, "-1")
+_JOB_CAPS = ("MaxSubmitJobs", "GrpSubmitJobs", "GrpJobs")
+_COLUMNS = ("User", "Account", "Partition", "GrpTRES", "GrpTRESMins", "MaxWall", "QOS", "DefaultQOS", *_JOB_CAPS)
+_CLOSED, _OPEN = dict.fromkeys(_JOB_CAPS, "0"), dict.fromkeys(_JOB_CAPS, "-1")
 
 Row = dict[str, str]
 
@@ -28,7 +28,7 @@ class Change:
 
 
 def associations(*names: str) -> dict[str, list[Row]]:
-    """By user; everyone's if no name is given. Limits are the association's own, not inherited ones."""
+    """Return the associations by user, with no inherited limits. With no names, return everyone's."""
     users = [f"users={','.join(names)}"] if names else []
     text = sacctmgr("-nP", "show", "associations", cluster(), *users, "WOPLimits", f"format={','.join(_COLUMNS)}")
     found: dict[str, list[Row]] = {}
@@ -38,34 +38,34 @@ def associations(*names: str) -> dict[str, list[Row]]:
 
 
 def plan(record: Record, rows: list[Row], wanted: dict[str, Any], suspended: bool) -> list[Change]:
-    """What must be set. `wanted` has the gpus, minutes, qos and budget of each account that the user should have."""
+    """Return the changes to make. `wanted` has the gpus, minutes, qos and budget of each account the user needs."""
     changes, missing = [], dict.fromkeys(wanted)
     for row in rows:
         account, partition = row["Account"], row["Partition"]
         missing.pop(account, None)
         if account in record.accounts and not partition:
             values = _limits(wanted[account]) | budget(wanted[account], row) if account in wanted else _CLOSED
-        else:  # Not the portal's: only a suspension closes it, and then it is put back as it was.
+        else:  # It is not the portal's, so only a suspension closes it, and then it is put back as it was.
             values = _CLOSED if suspended else record.set_aside.get(f"{account}|{partition}", {})
-        present = _present(row)
-        if differing := {name: value for name, value in values.items() if present.get(name) != value}:
+        current = _current_limits(row)
+        if differing := {name: value for name, value in values.items() if current.get(name) != value}:
             changes.append(Change(account, partition, differing))
     for account in missing:
-        values = _limits(wanted[_joinable(account)]) | budget(wanted[account], {})
+        values = _limits(wanted[_checked_account(account)]) | budget(wanted[account], {})
         changes.append(Change(account, "", values, is_new=True))
     return changes
 
 
-def _joinable(account: str) -> str:
+def _checked_account(account: str) -> str:
     if checked(account, WORD, "Slurm account") == "root":
         raise Failure("Nobody is added to Slurm's root account. Choose another.")
     return account
 
 
-def lacks_own(record: Record, rows: list[Row], own: str) -> bool:
-    """Where Slurm asks for no association, it still charges every job of someone who has just one to that one.
+def lacks_own_account(record: Record, rows: list[Row], own: str) -> bool:
+    """Return whether someone who could run jobs before their first course needs an association in the account `own`.
 
-    So someone who could run jobs before their first course needs another, in the account `own`.
+    Where Slurm asks for no association, it still charges every job of someone who has just one to that one.
     """
     is_enforced = re.search(r"^AccountingStorageEnforce\s*=.*\bassociations\b", _config(), re.MULTILINE)
     return bool(own) and not is_enforced and all(row["Account"] in set(record.accounts) - {own} for row in rows)
@@ -73,15 +73,16 @@ def lacks_own(record: Record, rows: list[Row], own: str) -> bool:
 
 def apply(record: Record, wanted: dict[str, Any], suspended: bool, own: str = "") -> None:
     rows, user = associations(record.name).get(record.name, []), [f"name={record.name}", cluster()]
-    if lacks_own(record, rows, own):  # It has no limits, and stays when the courses end.
-        _add(record, _joinable(own), [])
+    if lacks_own_account(record, rows, own):  # It has no limits, and stays when the courses end.
+        _add(record, _checked_account(own), [])
         if rows:
             sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={own}")
     changes = plan(record, rows, wanted, suspended)
-    # Noted first, so that a helper that dies half way still knows what is its own.
+    # The record is saved first, so that a helper that dies half way still knows what is its own.
     record.accounts = sorted({*record.accounts, *(change.account for change in changes if change.is_new)})
     for row in (row for row in rows if suspended and (row["Partition"] or row["Account"] not in record.accounts)):
-        record.set_aside.setdefault(f"{row['Account']}|{row['Partition']}", {key: row[key] or "-1" for key in _GATES})
+        caps = {key: row[key] or "-1" for key in _JOB_CAPS}
+        record.set_aside.setdefault(f"{row['Account']}|{row['Partition']}", caps)
     record.save()
 
     for change in changes:
@@ -114,24 +115,24 @@ def _add(record: Record, account: str, values: list[str]) -> None:
 
 
 def budget(terms: dict[str, Any], row: Row) -> dict[str, str]:
-    """What must be set of the GPU minutes. Types that accounting does not count cannot be limited."""
-    present = dict(re.findall(r"(gres/gpu[^=,]*)=(\d+)", row.get("GrpTRESMins", "")))
-    wanted = {name: str(int(minutes)) for name, minutes in terms["budget"].items() if name.lower() in _counted()}
+    """Return the change to make to the GPU minutes. Types that accounting does not count cannot be limited."""
+    current = dict(re.findall(r"(gres/gpu[^=,]*)=(\d+)", row.get("GrpTRESMins", "")))
+    wanted = {name: str(int(minutes)) for name, minutes in terms["budget"].items() if name.lower() in _tracked_tres()}
     wanted = {name.lower(): minutes for name, minutes in wanted.items()}
-    settings = ",".join(f"{name}={minutes}" for name, minutes in (dict.fromkeys(present, "-1") | wanted).items())
-    return {} if wanted == present else {"GrpTRESMins": settings}
+    settings = ",".join(f"{name}={minutes}" for name, minutes in (dict.fromkeys(current, "-1") | wanted).items())
+    return {} if wanted == current else {"GrpTRESMins": settings}
 
 
 def unenforced() -> list[str]:
-    """Why Slurm would not hold anyone to a budget."""
-    faults = [] if _counted() else ["AccountingStorageTRES lacks gres/gpu, so Slurm counts no GPU hours."]
+    """Return the reasons why Slurm would not enforce a budget."""
+    faults = [] if _tracked_tres() else ["AccountingStorageTRES lacks gres/gpu, so Slurm counts no GPU hours."]
     if not re.search(r"^AccountingStorageEnforce\s*=.*\blimits\b", _config(), re.MULTILINE):
         faults.append("AccountingStorageEnforce lacks limits, so no budget holds for jobs sent from a shell.")
     return faults
 
 
 @lru_cache
-def _counted() -> list[str]:
+def _tracked_tres() -> list[str]:
     found = re.search(r"^AccountingStorageTRES\s*=\s*(\S+)", _config(), re.MULTILINE)
     return [name for name in (found[1] if found else "").lower().split(",") if name.startswith("gres/gpu")]
 
@@ -144,16 +145,16 @@ def _config() -> str:
 def _limits(terms: dict[str, Any]) -> dict[str, str]:
     minutes = int(terms["minutes"] or -1)
     values = {"GrpTRES": f"gres/gpu={int(terms['gpus'])}", "MaxWall": str(minutes), **_OPEN}
-    qos = checked(terms["qos"], WORD, "QoS") if terms["qos"] else ""  # With none, the account's apply.
+    qos = checked(terms["qos"], WORD, "QoS") if terms["qos"] else ""  # With none, the account's QoS applies.
     return values | {"QOS": qos, "DefaultQOS": qos or "-1"}
 
 
-def _present(row: Row) -> dict[str, str]:
-    """The row as `_limits` would write it."""
+def _current_limits(row: Row) -> dict[str, str]:
+    """Return the row's limits as `_limits` would write them."""
     wall = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", row["MaxWall"])
     gpus = re.search(r"gres/gpu=\d+", row["GrpTRES"])
     return {
-        **{name: row[name] or "-1" for name in (*_GATES, "DefaultQOS")},
+        **{name: row[name] or "-1" for name in (*_JOB_CAPS, "DefaultQOS")},
         "QOS": row["QOS"],
         "GrpTRES": gpus[0] if gpus else "",
         "MaxWall": str(int(wall[1] or 0) * 1440 + int(wall[2]) * 60 + int(wall[3])) if wall else "-1",
@@ -165,7 +166,7 @@ def sacctmgr(*arguments: str) -> str:
 
 
 def cluster() -> str:
-    """One accounting database may serve several clusters."""
+    """Return the sacctmgr argument that selects this cluster, since one accounting database may serve several."""
     found = re.search(r"^ClusterName\s*=\s*(\S+)", _config(), re.MULTILINE)
     if found is None:
         raise Failure("scontrol does not give the cluster's name.")

@@ -1,4 +1,4 @@
-"""What every verb needs: errors, checked input, and running the system's own programs."""
+"""Every verb uses these to check its input, run the system's own programs and report errors."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def checked(value: object, pattern: str, what: str) -> str:
 
 def run(*command: str) -> str:
     try:
-        done = subprocess.run(
+        result = subprocess.run(
             command,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -37,6 +37,6 @@ def run(*command: str) -> str:
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise Failure(f"{command[0]} could not be run: {error}") from error
-    if done.returncode:
-        raise Failure(f"{command[0]} failed: {' '.join((done.stderr + done.stdout).split())[:500]}")
-    return done.stdout
+    if result.returncode:
+        raise Failure(f"{command[0]} failed: {' '.join((result.stderr + result.stdout).split())[:500]}")
+    return result.stdout

@@ -1,4 +1,4 @@
-"""Unix accounts and their homes. Nothing here deletes an account or a file."""
+"""This module makes Unix accounts and their homes. Nothing here deletes an account or a file."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ _SYSTEM_IDS = range(60_000, 65_536)
 
 
 def is_free(name: str) -> bool:
-    """A home or a group left by an earlier holder of the name also makes it unusable."""
-    used = records.find(name) or _known(pwd.getpwnam, name) or _known(grp.getgrnam, name)
+    """Return whether the name is unused. A home or a group left by an earlier holder counts as a use."""
+    used = records.find(name) or _lookup_or_none(pwd.getpwnam, name) or _lookup_or_none(grp.getgrnam, name)
     return not used and not os.path.lexists(_home_root() / name)
 
 
 def id_is_free(number: int) -> bool:
-    return not _known(pwd.getpwuid, number) and not _known(grp.getgrgid, number)
+    return not _lookup_or_none(pwd.getpwuid, number) and not _lookup_or_none(grp.getgrgid, number)
 
 
 def create(name: str, owner: str, full_name: str) -> None:
@@ -42,10 +42,10 @@ def create(name: str, owner: str, full_name: str) -> None:
     elif records.find(name) is None:
         raise Taken(f"The name {name} is in use on the cluster.")
     record, mark = records.owned(name, owner), f"gpu-portal-{owner}"
-    if record.made and not _known(pwd.getpwnam, name):
+    if record.made and not _lookup_or_none(pwd.getpwnam, name):
         # With the number that it had before, an account that was removed by hand owns its files again.
         number = ["--key", f"UID_MIN={_first_unused_uid()}"] if record.uid is None else ["--uid", str(record.uid)]
-        group = ["--gid", name] if record.uid is not None and _known(grp.getgrnam, name) else ["--user-group"]
+        group = ["--gid", name] if record.uid is not None and _lookup_or_none(grp.getgrnam, name) else ["--user-group"]
         options = ["--no-create-home", "--shell", "/bin/bash", "--password", "*", "--comment", f"{full_name},,,,{mark}"]
         run("useradd", *options, *number, *group, "--", name)
     if record.uid is None:  # The mark proves that the account is ours, even if the helper died after useradd.
@@ -59,7 +59,7 @@ def create(name: str, owner: str, full_name: str) -> None:
 
 
 def link(name: str, owner: str, uid: int | None) -> None:
-    """With `uid`, the account is one that the portal has just put in a directory, and it gets a home."""
+    """Link an existing account. With `uid`, the portal has just put it in a directory, and it gets a home."""
     record = records.find(name) or Record(name, owner, made=False, uid=uid)
     if not record.owner and uid is None:
         record.owner, record.uid = owner, None
@@ -73,26 +73,26 @@ def link(name: str, owner: str, uid: int | None) -> None:
 
 
 def entry(record: Record) -> pwd.struct_passwd:
-    """The account, provided that it is still the one on record, and an ordinary one."""
-    user: pwd.struct_passwd | None = _known(pwd.getpwnam, record.name)
+    """Return the passwd entry, provided that the account is still the one on record, and an ordinary one."""
+    user: pwd.struct_passwd | None = _lookup_or_none(pwd.getpwnam, record.name)
     if user is None:
         raise Failure(f"The login node has no account {record.name}.")
     if record.uid not in (None, user.pw_uid) or (record.made and record.uid is None):
         raise Taken(f"The name {record.name} now stands for another account, with uid {user.pw_uid}.")
-    powers = {group.gr_gid for group in (_known(grp.getgrnam, name) for name in _ADMIN_GROUPS) if group}
+    admin_gids = {group.gr_gid for group in (_lookup_or_none(grp.getgrnam, name) for name in _ADMIN_GROUPS) if group}
     is_service = (
         user.pw_uid < _min_uid()
         or (user.pw_uid in _SYSTEM_IDS and f"\n{record.name}:" in Path("/etc/passwd").read_text(errors="replace"))
         or user.pw_shell.endswith(("/nologin", "/false"))
         or record.name == os.environ.get("SUDO_USER")
     )
-    if is_service or powers.intersection(os.getgrouplist(record.name, user.pw_gid)):
+    if is_service or admin_gids.intersection(os.getgrouplist(record.name, user.pw_gid)):
         raise Failure(f"{record.name} is a system or admin account, which the helper does not manage.")
     return user
 
 
 def entry_if_unchanged(record: Record) -> pwd.struct_passwd | None:
-    user: pwd.struct_passwd | None = _known(pwd.getpwnam, record.name)
+    user: pwd.struct_passwd | None = _lookup_or_none(pwd.getpwnam, record.name)
     return user if user and user.pw_uid == record.uid else None
 
 
@@ -102,7 +102,7 @@ def locked_names() -> set[str]:
 
 
 def set_login(record: Record, allowed: bool) -> None:
-    """An expired account cannot sign in with any key, the user's own included."""
+    """Allow or bar sign-in. An expired account cannot sign in with any key, the user's own included."""
     entry(record)
     if record.made and allowed == (record.name in locked_names()):
         run("usermod", "--expiredate", "" if allowed else "1", "--", record.name)
@@ -110,8 +110,8 @@ def set_login(record: Record, allowed: bool) -> None:
 
 
 def _first_unused_uid() -> int:
-    """useradd would reuse the number of an account just removed. Its files, and Slurm, still know that as another's."""
-    return max([_min_uid(), *(record.uid + 1 for record in records.every() if record.made and record.uid)])
+    """Return a uid above all that the helper has made. Files and Slurm still know a removed account by its uid."""
+    return max([_min_uid(), *(record.uid + 1 for record in records.all_records() if record.made and record.uid)])
 
 
 def _make_home(user: pwd.struct_passwd) -> None:
@@ -122,7 +122,7 @@ def _make_home(user: pwd.struct_passwd) -> None:
         return
     if not home.parent.is_dir() or home.name != user.pw_name:
         raise Failure(f"{home} cannot be made. Check that {home.parent} is mounted.")
-    # Filled under another name, where the user cannot yet put a link in root's way.
+    # The home is filled under another name, where the user cannot yet put a link in root's way.
     draft = home.with_name(f".{home.name}.new")
     draft.mkdir(mode=0o700, exist_ok=True)
     if draft.lstat().st_uid == 0:
@@ -142,7 +142,7 @@ def _run_hook(name: str) -> None:
         run(str(HOOK), name)
 
 
-def _known(lookup: Callable[[Any], Any], key: str | int) -> Any:
+def _lookup_or_none(lookup: Callable[[Any], Any], key: str | int) -> Any:
     with suppress(KeyError):
         return lookup(key)
     return None

@@ -1,4 +1,4 @@
-"""The fixed verbs. `gpu-portal-helper VERB` reads a JSON object and prints one. Each is safe to repeat."""
+"""`gpu-portal-helper VERB` reads a JSON object and prints one. The verbs are fixed, and each is safe to repeat."""
 
 from __future__ import annotations
 
@@ -16,75 +16,75 @@ Json = dict[str, Any]
 MAX_INPUT = 32 * 2**20
 
 
-def lookup(asked: Json) -> Json:
-    """Which of these names and ids nobody has, or had."""
-    names = [name for name in asked["names"] if unix.is_free(name)]
-    in_slurm = slurm.associations(*names) if names and asked["slurm"] else {}
-    ids = [number for number in asked["ids"] if unix.id_is_free(int(number))]
+def lookup(request: Json) -> Json:
+    """Return those of the names and ids that nobody has or has had."""
+    names = [name for name in request["names"] if unix.is_free(name)]
+    in_slurm = slurm.associations(*names) if names and request["slurm"] else {}
+    ids = [number for number in request["ids"] if unix.id_is_free(int(number))]
     return {"names": [name for name in names if name not in in_slurm], "ids": ids}
 
 
-def create_user(asked: Json) -> None:
-    unix.create(asked["name"], _owner(asked), asked["full_name"])
+def create_user(request: Json) -> None:
+    unix.create(request["name"], _owner(request), request["full_name"])
 
 
-def link_user(asked: Json) -> None:
-    unix.link(asked["name"], _owner(asked), asked["uid"])
+def link_user(request: Json) -> None:
+    unix.link(request["name"], _owner(request), request["uid"])
 
 
-def unlink_user(asked: Json) -> None:
+def unlink_user(request: Json) -> None:
     """Take back what was given under a mistaken link. The record stays, with no owner, for whoever is linked next."""
-    record = records.find(asked["name"])
-    if record is None or record.owner != _owner(asked):
+    record = records.find(request["name"])
+    if record is None or record.owner != _owner(request):
         return
     if record.made:
         raise Failure(f"The account {record.name} was made for this person, so it stays theirs.")
     if record.accounts or record.set_aside:
         slurm.apply(record, {}, suspended=False)
     user = unix.entry_if_unchanged(record)
-    if user and asked["keys"] is not None:
+    if user and request["keys"] is not None:
         authorized_keys.write(user, [])
     record.owner = ""
     record.save()
 
 
-def set_login(asked: Json) -> None:
-    unix.set_login(_record(asked), bool(asked["login"]))
+def set_login(request: Json) -> None:
+    unix.set_login(_record(request), bool(request["login"]))
 
 
-def set_keys(asked: Json) -> Json:
-    user = unix.entry(_record(asked))
-    authorized_keys.write(user, asked["keys"])
+def set_keys(request: Json) -> Json:
+    user = unix.entry(_record(request))
+    authorized_keys.write(user, request["keys"])
     return {"own": authorized_keys.own_fingerprints(user)}
 
 
-def set_access(asked: Json) -> None:
-    record = _record(asked)
+def set_access(request: Json) -> None:
+    record = _record(request)
     unix.entry(record)
-    slurm.apply(record, asked["access"], bool(asked["suspended"]), asked.get("own_account", ""))
+    slurm.apply(record, request["access"], bool(request["suspended"]), request.get("own_account", ""))
 
 
-def set_group(asked: Json) -> Json:
-    groups.apply(asked["name"], _owner(asked), asked)
+def set_group(request: Json) -> Json:
+    groups.apply(request["name"], _owner(request), request)
     return {"faults": slurm.unenforced()}
 
 
-def set_reservations(asked: Json) -> Json:
-    return {"faults": groups.reserve(asked["name"], _owner(asked), asked["reservations"])}
+def set_reservations(request: Json) -> Json:
+    return {"faults": groups.reserve(request["name"], _owner(request), request["reservations"])}
 
 
-def inspect(asked: Json) -> Json:
-    """Changes nothing. For each of `people`, how the cluster differs from what the other verbs would leave."""
-    rows = slurm.associations() if any(each["access"] is not None for each in asked["people"]) else {}
-    locked = unix.locked_names()
-    return {each["name"]: list(_differences(each, rows.get(each["name"], []), locked)) for each in asked["people"]}
+def inspect(request: Json) -> Json:
+    """Report for each of `people` how the cluster differs from what the other verbs would leave. Change nothing."""
+    people, locked = request["people"], unix.locked_names()
+    rows = slurm.associations() if any(person["access"] is not None for person in people) else {}
+    return {person["name"]: list(_differences(person, rows.get(person["name"], []), locked)) for person in people}
 
 
-def list_users(_asked: Json) -> Json:
+def list_users(_request: Json) -> Json:
     """Return whom each account was made or linked for, if it still exists."""
     return {
         record.name: {"owner": record.owner, "made": record.made, "suspended": bool(record.set_aside)}
-        for record in records.every()
+        for record in records.all_records()
         if record.owner and unix.entry_if_unchanged(record)
     }
 
@@ -97,7 +97,7 @@ def _differences(person: Json, rows: list[slurm.Row], locked: set[str]) -> list[
         if record.made and person["login"] == (record.name in locked):
             found.append("Sign-in is locked." if person["login"] else "Sign-in is open, though access has ended.")
         if person["access"] is not None:
-            if slurm.lacks_own(record, rows, own := person.get("own_account", "")):
+            if slurm.lacks_own_account(record, rows, own := person.get("own_account", "")):
                 found.append(f"The Slurm association with {own} is missing.")
             for change in slurm.plan(record, rows, person["access"], person["suspended"]):
                 fault = "is missing" if change.is_new else f"has another {', '.join(change.values)}"
@@ -109,12 +109,12 @@ def _differences(person: Json, rows: list[slurm.Row], locked: set[str]) -> list[
     return found
 
 
-def _owner(asked: Json) -> str:
-    return checked(asked["owner"], r"[0-9a-f]{32}", "id of a person")
+def _owner(request: Json) -> str:
+    return checked(request["owner"], r"[0-9a-f]{32}", "id of a person")
 
 
-def _record(asked: Json) -> records.Record:
-    return records.owned(asked["name"], _owner(asked))
+def _record(request: Json) -> records.Record:
+    return records.owned(request["name"], _owner(request))
 
 
 VERBS: dict[str, Callable[[Json], Any]] = {
@@ -138,11 +138,11 @@ def main() -> None:
     os.umask(0o077)
     records.FOLDER.mkdir(exist_ok=True)
     try:
-        asked = json.loads(sys.stdin.read(MAX_INPUT))
+        request = json.loads(sys.stdin.read(MAX_INPUT))
         with open(records.FOLDER / "lock", "w") as lock:
             if sys.argv[1] not in ("lookup", "inspect", "list-users"):
                 fcntl.flock(lock, fcntl.LOCK_EX)
-            answer = {"result": VERBS[sys.argv[1]](asked) or {}}
+            answer = {"result": VERBS[sys.argv[1]](request) or {}}
     except Failure as error:
         answer = {"code": error.code, "error": str(error)}
     except OSError as error:

@@ -1,4 +1,4 @@
-"""What a person may ask for on a cluster: their grants, their budgets and Slurm's own limits, joined."""
+"""This package joins a person's grants, their budgets and Slurm's own limits into what they may ask for."""
 
 from accounts import people
 from accounts.limits.allowances import Allowance, held_by

@@ -1,4 +1,4 @@
-"""Asking for access, deciding, and what is granted."""
+"""These models store requests for access, the votes on them, and grants."""
 
 from datetime import date, timedelta
 from typing import Any
@@ -14,7 +14,7 @@ from accounts.models.people import User
 
 
 class Terms(models.Model):
-    """What a request asks for and a grant gives."""
+    """A request asks for these terms, and a grant gives them."""
 
     FIELDS = ("gpus", "hours", "ends_on", "slurm_account", "qos")
 
@@ -140,7 +140,7 @@ class Vote(models.Model):
 
 
 class Note(models.Model):
-    """A line of the exchange between the reviewers and the applicant. Both sides see it."""
+    """A note is one message between the reviewers and the applicant. Both sides see it."""
 
     request = models.ForeignKey(AccessRequest, on_delete=models.CASCADE, related_name="notes")
     author = models.ForeignKey(User, on_delete=models.PROTECT, related_name="+")

@@ -1,4 +1,4 @@
-"""What a person has on a cluster."""
+"""These models store what a person has on a cluster."""
 
 from typing import Any
 
@@ -49,14 +49,14 @@ class SshKey(models.Model):
 
 class AccountQuerySet(models.QuerySet["Account"]):
     def due(self) -> "AccountQuerySet":
-        """Only a failure waits for its time, and not if the clock has since been set back past that failure."""
+        """Select accounts with work to do. A failed one waits for its retry, unless the clock was set back."""
         now = timezone.now()
         has_waited = models.Q(failed_at=None) | models.Q(due_at__lte=now) | models.Q(failed_at__gt=now)
         return self.filter(has_waited, due_at__isnull=False)
 
 
 class Account(models.Model):
-    """How far a cluster has been brought into line with a person's grants and keys."""
+    """An account records how far a cluster has been brought into line with a person's grants and keys."""
 
     user = models.ForeignKey(User, on_delete=models.PROTECT, related_name="accounts")
     cluster = models.CharField(max_length=64)
@@ -79,7 +79,7 @@ class Account(models.Model):
 
     @property
     def progress(self) -> list[dict[str, Any]]:
-        """A step that has not been reached is null in `steps`, and one that the site does without is absent."""
+        """List the steps. In `steps`, one not yet reached is null, and one that the site does without is absent."""
         steps = self.steps or dict.fromkeys(("name", "account"))
         return [{"label": STEPS[key], "done": steps[key] == "", "error": steps[key]} for key in STEPS if key in steps]
 
@@ -90,12 +90,12 @@ class Account(models.Model):
 
     @property
     def keys_fault(self) -> str:
-        """Why the keys could not be written: their own step failed, or the one that it needs."""
+        """Return why the keys could not be written: their own step failed, or the one that it needs."""
         return (self.steps.get("account") or self.steps["keys"] or "") if "keys" in self.steps else ""
 
 
 class Withdrawal(models.Model):
-    """Something that the portal has taken from a person, and that still works until the cluster confirms it."""
+    """A withdrawal is a key or access that the portal has taken away, and that works until the cluster confirms it."""
 
     class Kind(models.TextChoices):
         KEY = "key"
@@ -111,21 +111,21 @@ class Withdrawal(models.Model):
         ordering = ["pk"]
 
     def __str__(self) -> str:
-        words = {
+        messages = {
             "key": _("The SSH key %(what)s may still work on %(cluster)s."),
             "grant": _("The access for %(what)s may still work from a terminal on %(cluster)s."),
             "suspension": _("The suspension is not yet fully in force on %(cluster)s."),
         }
-        return words[self.kind] % {"what": self.what, "cluster": self.account.cluster_label}
+        return messages[self.kind] % {"what": self.what, "cluster": self.account.cluster_label}
 
     @property
     def steps(self) -> set[str]:
-        """Those of the account's steps that carry it out."""
+        """Return the account's steps that carry out this withdrawal."""
         return {"keys", "unlink"} if self.kind == self.Kind.KEY else {"login", "slurm", "keys", "unlink"}
 
 
 class Drift(models.Model):
-    """A difference that the reconciler found."""
+    """A drift is a difference that the reconciler found between a cluster and the portal's records."""
 
     account = models.ForeignKey(Account, on_delete=models.CASCADE, related_name="drifts")
     text = models.TextField()

@@ -24,7 +24,7 @@ class User(AbstractUser):
     last_name = None  # type: ignore[assignment]
     name = models.CharField(max_length=150, blank=True)
     role = models.CharField(max_length=16, choices=Role, default=Role.STUDENT)
-    # Apart from `username`, so that nothing a person types or an identity provider sends can pick a Unix account.
+    # This is not `username`, so that nothing a person types or an identity provider sends can pick a Unix account.
     cluster_username = models.CharField(max_length=64, blank=True)
     account_existed = models.BooleanField(default=False, help_text="The Unix account was linked, not made.")
     claimed_username = models.CharField(max_length=64, blank=True, help_text="To be linked once they prove it theirs.")
@@ -63,7 +63,7 @@ class User(AbstractUser):
 
     @property
     def pseudonym(self) -> str:
-        """The name that erasure leaves. No Unix name has a colon."""
+        """Return the name that erasure leaves. No Unix name has a colon."""
         return f"erased:{self.pk}"
 
     @property
@@ -72,7 +72,7 @@ class User(AbstractUser):
 
     @property
     def is_being_unlinked(self) -> bool:
-        """They keep the name until every cluster has taken back what the portal put there."""
+        """Return whether their link is being undone. They keep the name until every cluster has been cleaned up."""
         return bool(self.cluster_username) and self.cluster_username == self.unlinked_username
 
     @property
@@ -88,7 +88,7 @@ class User(AbstractUser):
 
 
 class Secret(models.Model):
-    """Only the hash is kept. The secret itself is shown once."""
+    """Only a secret's hash is stored. The secret itself is shown once."""
 
     user = models.ForeignKey(settings.AUTH_USER_MODEL, on_delete=models.CASCADE)
     digest = models.CharField(max_length=64, unique=True)
@@ -125,7 +125,7 @@ class SignInLink(Secret):
 
 
 class Notice(models.Model):
-    """Something to tell a user. Written with the change that it reports, and mailed by a worker."""
+    """A notice is a message to a user. It is written with the change that it reports, and a worker mails it."""
 
     user = models.ForeignKey(User, on_delete=models.CASCADE, related_name="notices")
     subject = models.CharField(max_length=255)

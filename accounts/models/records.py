@@ -1,4 +1,4 @@
-"""What admins read: the audit trail and users' problem reports."""
+"""These models store the audit trail and users' problem reports, which admins read."""
 
 from django.db import models
 from django.urls import reverse

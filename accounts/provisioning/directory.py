@@ -1,4 +1,4 @@
-"""Accounts in an LDAP directory. The portal changes only entries that carry its mark for that person."""
+"""This module keeps accounts in an LDAP directory. It changes only entries with the portal's mark for that person."""
 
 import ssl
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ from accounts.provisioning.helper_client import NameTaken
 from clusters.site.people import Ldap
 from schedulers.errors import Unavailable
 
-_LOCKED = "1"  # shadowExpire, in days since 1970.
+_LOCKED = "1"  # This is a value of shadowExpire, which counts days since 1970.
 
 
 class Directory:
@@ -31,13 +31,13 @@ class Directory:
         return self._is_unused("uidNumber", "gidNumber", str(number))
 
     def create(self, user: User) -> None:
-        name, shown = user.cluster_username, user.name or user.cluster_username
+        name, full_name = user.cluster_username, user.name or user.cluster_username
         group = {"objectClass": ["posixGroup"], "cn": name}
         person = {
             "objectClass": ["inetOrgPerson", "posixAccount", "shadowAccount"],
             "uid": name,
-            "cn": shown,
-            "sn": shown.split()[-1],
+            "cn": full_name,
+            "sn": full_name.split()[-1],
             "gecos": usernames.plain_name(user.name) or name,
             "uidNumber": user.uid,
             "homeDirectory": f"{self._config.home_root.rstrip('/')}/{name}",
@@ -55,7 +55,7 @@ class Directory:
             self._connection.modify(self._dn(user), {"shadowExpire": change})
 
     def logins(self) -> dict[str, bool]:
-        """For each person whose entry the portal made, by their mark: whether they may sign in."""
+        """Return whether each person whose entry the portal made may sign in, by their mark."""
         entries = self._find(self._config.people_dn, "(description=gpu-portal-*)", "description", "shadowExpire")
         return {
             text.decode().removeprefix("gpu-portal-"): list(entry.get("shadowExpire") or []) != [_LOCKED.encode()]
@@ -63,8 +63,8 @@ class Directory:
             for text in entry["description"]
         }
 
-    def _is_unused(self, of_person: str, of_group: str, value: str) -> bool:
-        places = ((self._config.people_dn, of_person), (self._config.groups_dn, of_group))
+    def _is_unused(self, person_attribute: str, group_attribute: str, value: str) -> bool:
+        places = ((self._config.people_dn, person_attribute), (self._config.groups_dn, group_attribute))
         return not any(self._find(base, f"({name}={escape_filter_chars(value)})") for base, name in places)
 
     def _dn(self, user: User) -> str:
@@ -73,7 +73,7 @@ class Directory:
     def _find(self, base: str, query: str, *attributes: str) -> list[dict[str, Any]]:
         search = self._connection.extend.standard.paged_search
         found = search(base, query, attributes=list(attributes) or ["objectClass"], paged_size=200, generator=False)
-        return [each["raw_attributes"] for each in found if each["type"] == "searchResEntry"]
+        return [result["raw_attributes"] for result in found if result["type"] == "searchResEntry"]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Calls the helper on a login node."""
+"""This module calls the helper on a login node."""
 
 import json
 import shlex
@@ -13,10 +13,10 @@ class NameTaken(Refused):
     """The Unix name stands for someone else."""
 
 
-def call(cluster: Cluster, verb: str, **asked: Any) -> dict[str, Any]:
+def call(cluster: Cluster, verb: str, **arguments: Any) -> dict[str, Any]:
     assert cluster.provisioning
     helper = shlex.join(["sudo", "-n", cluster.provisioning.helper, verb])
-    command = f"printf %s {shlex.quote(json.dumps(asked))} | {helper}"
+    command = f"printf %s {shlex.quote(json.dumps(arguments))} | {helper}"
     result = connections.shell(cluster).run(command, as_user=cluster.poll_user, timeout=120)
     try:
         answer = json.loads(result.stdout)

@@ -1,4 +1,4 @@
-"""Accounts that the helper made or linked for someone whom the portal does not know, as after a restore.
+"""The helper may hold accounts for people whom the portal does not know, as after a restore.
 
 They are never closed unasked, since the portal may only have been started on the wrong database.
 """
@@ -13,7 +13,7 @@ from clusters.site import Cluster
 
 def still_open(cluster: Cluster) -> list[str]:
     """Return the names of those that still have a sign-in, a key or an association from the portal."""
-    states = {name: _closed(cluster, name, record) for name, record in _records(cluster).items()}
+    states = {name: _closed_state(cluster, name, record) for name, record in _ownerless_records(cluster).items()}
     if not states:
         return []
     differences = helper_client.call(cluster, "inspect", people=list(states.values()))
@@ -26,10 +26,10 @@ def still_open(cluster: Cluster) -> list[str]:
 
 def close(cluster: Cluster, name: str) -> bool:
     """Take back what the portal gave the account. Return False if the cluster has no such account with no owner."""
-    record = _records(cluster).get(name)
+    record = _ownerless_records(cluster).get(name)
     if record is None:
         return False
-    config, state = cluster.provisioning, _closed(cluster, name, record)
+    config, state = cluster.provisioning, _closed_state(cluster, name, record)
     assert config
     if config.ldap:
         with directory.opened(config.ldap) as entries:
@@ -41,7 +41,7 @@ def close(cluster: Cluster, name: str) -> bool:
     return True
 
 
-def _records(cluster: Cluster) -> dict[str, dict[str, Any]]:
+def _ownerless_records(cluster: Cluster) -> dict[str, dict[str, Any]]:
     if not (cluster.provisioning and cluster.provisioning.helper):
         return {}
     records = helper_client.call(cluster, "list-users")
@@ -50,7 +50,7 @@ def _records(cluster: Cluster) -> dict[str, dict[str, Any]]:
     return {name: record for name, record in records.items() if (name, record["owner"]) not in owned}
 
 
-def _closed(cluster: Cluster, name: str, record: dict[str, Any]) -> dict[str, Any]:
+def _closed_state(cluster: Cluster, name: str, record: dict[str, Any]) -> dict[str, Any]:
     """Return the state of someone whose access has ended, in the helper's terms."""
     config = cluster.provisioning
     assert config

@@ -1,4 +1,4 @@
-"""What a cluster should have for a person, in the helper's terms."""
+"""This module works out what a cluster should have for a person, in the helper's terms."""
 
 from typing import Any
 
@@ -9,15 +9,16 @@ from clusters.site import Cluster
 
 
 def state(user: User, cluster: Cluster) -> dict[str, Any]:
-    """`keys` and `access` are None where the site leaves them alone. It costs no query if the user's are prefetched."""
+    """Return the desired state. `keys` and `access` are None where the site leaves them alone."""
     config, today = cluster.provisioning, timezone.localdate()
     assert config
-    grants = [each for each in user.grants.all() if each.cluster == cluster.name and each.is_active and user.is_active]
+    given = [grant for grant in user.grants.all() if grant.cluster == cluster.name]  # Callers prefetch these.
+    grants = [grant for grant in given if grant.is_active and user.is_active]
     has_access = bool(grants) or (user.is_active and user.standing_access)
     keys = [key.line for key in user.keys.all() if has_access and (key.expires_on or today) >= today]
     access: dict[str, dict[str, Any]] = {}
     # Two grants in one Slurm account share one association, which gets the more generous of each limit.
-    for grant in sorted(grants, key=lambda each: each.pk):
+    for grant in sorted(grants, key=lambda grant: grant.pk):
         terms: dict[str, Any] = {
             "gpus": 0 if grant.is_spent else grant.gpus,
             "minutes": grant.hours and grant.hours * 60,
@@ -31,8 +32,7 @@ def state(user: User, cluster: Cluster) -> dict[str, Any]:
             "qos": terms["qos"] or other["qos"],
             "budget": terms["budget"] and other["budget"],
         }
-    given = [each for each in user.grants.all() if each.cluster == cluster.name]
-    needs_own = user.is_active and user.standing_access and given and all(each.is_enrolment for each in given)
+    needs_own = user.is_active and user.standing_access and given and all(grant.is_enrolment for grant in given)
     return {
         "name": user.cluster_username,
         "owner": user.mark.hex,
@@ -40,5 +40,5 @@ def state(user: User, cluster: Cluster) -> dict[str, Any]:
         "suspended": not user.is_active,
         "keys": keys if config.write_authorized_keys else None,
         "access": access if config.slurm_account else None,
-        "own_account": config.slurm_account if needs_own else "",  # Lest all their jobs be charged to a course.
+        "own_account": config.slurm_account if needs_own else "",  # Else a course would pay for all their jobs.
     }

@@ -1,4 +1,4 @@
-"""What waits for the viewer, for the menu and the home page."""
+"""These filters count what waits for the viewer, for the menu and the home page."""
 
 from django import template
 

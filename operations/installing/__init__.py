@@ -1,1 +1,1 @@
-"""What `gpu-portal init` does: look at a cluster, write a folder of settings, and say what root must add there."""
+"""`gpu-portal init` looks at a cluster, writes a folder of settings, and says what root must add there."""

@@ -1,4 +1,4 @@
-"""What init asks, and which answers it takes."""
+"""`gpu-portal init` asks these questions and checks the answers."""
 
 import re
 from dataclasses import dataclass
@@ -51,7 +51,7 @@ class Answers:
 
     @property
     def variables(self) -> dict[str, str]:
-        """For the portal and for its proxy."""
+        """Return the environment variables for the portal and its proxy."""
         url, apps_url = self.url.rstrip("/").removesuffix(":443"), self.apps_url.rstrip("/")
         hosts = {"PORTAL_HOST": urlsplit(url).hostname or "", "PORTAL_APPS_HOST": urlsplit(apps_url).hostname or ""}
         return {"PORTAL_URL": url, "PORTAL_APPS_URL": apps_url} | hosts

@@ -1,4 +1,4 @@
-"""Looks at a cluster through the admin's own SSH set-up, which already knows the host's key. It changes nothing."""
+"""This module only reads a cluster, through the admin's own SSH set-up, which already knows the host's key."""
 
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,10 +14,10 @@ from schedulers.types import Catalog, Node
 @dataclass(frozen=True)
 class Discovery:
     endpoint: Endpoint
-    config: dict[str, str]  # Slurm's.
+    config: dict[str, str]  # This is Slurm's configuration.
     nodes: list[Node]
     catalog: Catalog
-    own_account: str  # The admin's default Slurm account, if Slurm has accounts.
+    own_account: str  # This is the admin's default Slurm account, if Slurm has accounts.
 
     @property
     def gpus(self) -> dict[str, int]:
@@ -32,17 +32,18 @@ class Discovery:
 
 
 def discover(target: str) -> Discovery:
-    endpoint, own = openssh.resolve(target)
+    endpoint, credential = openssh.resolve(target)
     if endpoint.proxy_command:
         raise Refused(f"You reach {endpoint.host} through another host. Run init where the portal can reach it itself.")
-    with closing(SshShell(endpoint, lambda _user: own, service_user=own.user)) as shell:
-        slurm = SlurmCli(shell, poll_user=own.user)
+    with closing(SshShell(endpoint, lambda _user: credential, service_user=credential.user)) as shell:
+        slurm = SlurmCli(shell, poll_user=credential.user)
         config, catalog = slurm.config(), slurm.catalog()
-        defaults = [each.account for each in catalog.associations or [] if each.user == own.user and each.is_default]
+        associations = catalog.associations or []
+        defaults = [row.account for row in associations if row.user == credential.user and row.is_default]
         return Discovery(
             endpoint=endpoint,
             config=config,
             nodes=slurm.nodes(),
             catalog=catalog,
-            own_account=next((each for each in defaults if each != "root"), ""),
+            own_account=next((account for account in defaults if account != "root"), ""),
         )

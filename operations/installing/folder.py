@@ -1,4 +1,4 @@
-"""Writes a campus's settings.
+"""This module writes the folder of a campus's settings.
 
 Only the folder's owner can enter it. What is inside is readable by all, so that a container or a unit, whatever its
 user id, can read the parts that are mounted into it, and no others.
@@ -19,9 +19,9 @@ from operations.installing.discovery import Discovery
 from operations.installing.site_text import site_text
 
 HELPER = "/usr/local/sbin/gpu-portal-helper"
-_AUTHORITIES = "/etc/ssh/gpu_portal_ca.pub"
+_CA_FILE = "/etc/ssh/gpu_portal_ca.pub"
 # sshd reads only one file of authorities and one of revoked keys. Where the site has the first, it holds for root too.
-_TRUST = r"""echo {key} >{file}
+_TRUST_CA_SCRIPT = r"""echo {key} >{file}
 file_of() {{ sshd -T -C "user=$1,host=portal,addr=127.0.0.1" | sed -n "s|^$2 /|/|p"; }}
 trusted=$(file_of {user} trustedusercakeys)
 if [ -z "$trusted" ]; then
@@ -40,16 +40,16 @@ sshd -t
 systemctl reload sshd || systemctl reload ssh"""
 
 
-def write(folder: Path, answers: Answers, found: Discovery) -> str:
-    """Whole or not at all. Returns the lines for the login node."""
+def write(folder: Path, answers: Answers, cluster: Discovery) -> str:
+    """Write the folder whole or not at all, and return the commands that root must run on the login node."""
     key = Ed25519PrivateKey.generate()
     private = key.private_bytes(ser.Encoding.PEM, ser.PrivateFormat.OpenSSH, ser.NoEncryption())
     public = key.public_key().public_bytes(ser.Encoding.OpenSSH, ser.PublicFormat.OpenSSH).decode()
-    lines = _for_root(answers, found, f"{public} gpu-portal")
+    lines = _root_commands(answers, cluster, f"{public} gpu-portal")
     files: dict[str, str | bytes] = {
         ".gitignore": "*\n",
         "portal.env": "".join(f"{name}={value}\n" for name, value in answers.variables.items()),
-        "site/site.toml": site_text(answers, found),
+        "site/site.toml": site_text(answers, cluster),
         "site/sudo_key" if answers.sudo_group else "keys/user_ca": private,
         "login-node/setup.sh": f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{lines}\n',
         "login-node/gpu-portal-helper": pack(),
@@ -82,19 +82,19 @@ def _secrets(answers: Answers) -> dict[str, str]:
     }
 
 
-def _for_root(answers: Answers, found: Discovery, public_key: str) -> str:
+def _root_commands(answers: Answers, cluster: Discovery, public_key: str) -> str:
     user = answers.poll_user
     lines = [f"getent passwd {user} || useradd --create-home --shell /bin/bash --password '*' {user}"]
     rules = [f"{user} ALL=(root) NOPASSWD: {HELPER}"]
     if answers.sudo_group:
         rules.append(f"{user} ALL=(%{answers.sudo_group}) NOPASSWD: /bin/bash")
-        keep = "umask 077; mkdir -p ~/.ssh; cat >>~/.ssh/authorized_keys"
-        lines.append(f"printf '\\n%s\\n' {quote(public_key)} | runuser -u {user} -- sh -c {quote(keep)}")
+        append_key = "umask 077; mkdir -p ~/.ssh; cat >>~/.ssh/authorized_keys"
+        lines.append(f"printf '\\n%s\\n' {quote(public_key)} | runuser -u {user} -- sh -c {quote(append_key)}")
     else:
-        lines.append(_TRUST.format(key=quote(public_key), file=_AUTHORITIES, user=user))
+        lines.append(_TRUST_CA_SCRIPT.format(key=quote(public_key), file=_CA_FILE, user=user))
     lines.append(f"install -m 755 gpu-portal-helper {HELPER}")
     lines += [f"echo {quote(rule)} >>/etc/sudoers.d/gpu-portal" for rule in rules]
     lines.append("chmod 440 /etc/sudoers.d/gpu-portal")
-    if "jobs" in found.catalog.private and found.catalog.requires_association:
-        lines.append(f"sacctmgr -i add user {user} account={quote(found.own_account or 'root')} adminlevel=operator")
+    if "jobs" in cluster.catalog.private and cluster.catalog.requires_association:
+        lines.append(f"sacctmgr -i add user {user} account={quote(cluster.own_account or 'root')} adminlevel=operator")
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""A first site file, with comments where the admin knows more than the cluster does."""
+"""This module drafts a first site file, with comments where the admin knows more than the cluster does."""
 
 import json
 import re
@@ -14,8 +14,8 @@ def _toml(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)  # Its strings, numbers and lists are TOML's too.
 
 
-def _size_of(kind: str) -> list[str]:
-    """A share is written only where the type's name settles it."""
+def _gpu_size_lines(kind: str) -> list[str]:
+    """Return the lines on a GPU type's size. A share is written only where the type's name settles it."""
     possible = mig.possible_shares(kind)
     if not kind:
         return ["# memory_gb = 24", "# If these are MIG slices, give share: the part of a card that each one is."]
@@ -29,12 +29,12 @@ def _size_of(kind: str) -> list[str]:
     ]
 
 
-def site_text(answers: Answers, found: Discovery) -> str:
-    name = re.sub(r"[^A-Za-z0-9._-]", "-", found.config.get("ClusterName", "")).lstrip("._-")[:64] or "cluster"
-    way_in = ['ca_key_file = "../keys/user_ca"']
+def site_text(answers: Answers, cluster: Discovery) -> str:
+    name = re.sub(r"[^A-Za-z0-9._-]", "-", cluster.config.get("ClusterName", "")).lstrip("._-")[:64] or "cluster"
+    login_lines = ['ca_key_file = "../keys/user_ca"']
     if answers.sudo_group:
-        way_in = [f"sudo_user = {_toml(answers.poll_user)}", 'sudo_key_file = "sudo_key"']
-    has_account = found.own_account and re.match(SLURM_NAME, found.own_account)
+        login_lines = [f"sudo_user = {_toml(answers.poll_user)}", 'sudo_key_file = "sudo_key"']
+    has_account = cluster.own_account and re.match(SLURM_NAME, cluster.own_account)
     lines = [
         "# docs/site-file.md describes each key. Partitions, limits and accounts are read from Slurm.",
         'name = "GPU Portal"',
@@ -47,10 +47,10 @@ def site_text(answers: Answers, found: Discovery) -> str:
         f"poll_user = {_toml(answers.poll_user)}",
         "",
         "[clusters.ssh]",
-        f"host = {_toml(found.endpoint.host)}",
-        f"port = {found.endpoint.port}",
-        f"host_keys = {_toml(list(dict.fromkeys(found.endpoint.host_keys)))}",
-        *way_in,
+        f"host = {_toml(cluster.endpoint.host)}",
+        f"port = {cluster.endpoint.port}",
+        f"host_keys = {_toml(list(dict.fromkeys(cluster.endpoint.host_keys)))}",
+        *login_lines,
         "",
         "[clusters.provisioning]",
         '# "link" gives access to Unix accounts that exist. "helper" and "ldap" make them: see docs/accounts.md.',
@@ -58,9 +58,9 @@ def site_text(answers: Answers, found: Discovery) -> str:
         "# If NAME@DOMAIN is always the holder of the account NAME, say so. Else an admin links each person.",
         f"# link_domain = {_toml(answers.domain.removeprefix('*.') or 'example.edu')}",
         "# The Slurm account in which approved people are put, with their limits.",
-        f"slurm_account = {_toml(found.own_account)}" if has_account else '# slurm_account = "users"',
+        f"slurm_account = {_toml(cluster.own_account)}" if has_account else '# slurm_account = "users"',
     ]
-    for kind, count in found.gpus.items():
+    for kind, count in cluster.gpus.items():
         lines += ["", f"[clusters.gpus.{_toml(kind or UNTYPED)}]  # Slurm has {count}.", '# title = "As users know it"']
-        lines += _size_of(kind)
+        lines += _gpu_size_lines(kind)
     return "\n".join([*lines, ""])

@@ -1,4 +1,4 @@
-"""Erases a person. Their row stays, empty, so that decisions and sums that others rely on still add up."""
+"""This module erases a person. Their row stays, empty, so that decisions and sums that others rely on still add up."""
 
 import re
 
@@ -18,7 +18,7 @@ NAME = "Erased person"
 
 
 def obstacles(person: User) -> list[str]:
-    """The portal must have withdrawn what it gave them on the clusters before it forgets what that was."""
+    """Return why they cannot be erased yet. The portal must withdraw their cluster access before it forgets it."""
     in_queue = person.cluster_username and QueueEntry.objects.filter(user=person.cluster_username).exists()
     found = {
         _("They have been erased already."): person.is_erased,
@@ -30,10 +30,10 @@ def obstacles(person: User) -> list[str]:
             in_queue or person.jobs.live().exists()
         ),
         _("They lead a course or project that is still open, or waits for a decision."): any(
-            each.is_open or each.state == each.State.ASKED for each in person.led_courses.all()
+            course.is_open or course.state == course.State.ASKED for course in person.led_courses.all()
         ),
     }
-    return [words for words, applies in found.items() if applies]
+    return [message for message, applies in found.items() if applies]
 
 
 def erase(person: User, *, by: User | None) -> None:
@@ -65,16 +65,16 @@ def wipe(person: User) -> User:
 
 
 def _blank_runs(person: User) -> None:
-    """The scheduler's record repeats the columns beside it."""
+    """Blank the scheduler's record of each of their runs, which repeats the columns beside it."""
     for run in PastRun.objects.filter(user=person.cluster_username).exclude(user="").only("status").iterator():
         run.status |= {"user": person.pseudonym, "name": "erased", "folder": "", "comment": ""}
         run.save(update_fields=["status"])
 
 
 def _erase_mentions(person: User) -> None:
-    """Notices that others got about them, and their addresses in the trail of others' acts."""
-    paths = [each.get_absolute_url() for each in person.requests.all()]
-    paths += [each.get_absolute_url() for each in person.reports.all()]
+    """Delete notices that others got about them, and remove their addresses from others' audit events."""
+    paths = [request.get_absolute_url() for request in person.requests.all()]
+    paths += [report.get_absolute_url() for report in person.reports.all()]
     about = Q(path__in=[*paths, reverse("accounts:person", args=[person.pk])])
     addresses = {*addresses_of(person), *_former_addresses(person)}
     for word in [*addresses, *[person.name] * (" " in person.name)]:  # One word alone may be anything.
@@ -87,7 +87,7 @@ def _erase_mentions(person: User) -> None:
 
 
 def _former_addresses(person: User) -> set[str]:
-    """The audit trail has the address that they had at each event. One that has passed to someone else is left out."""
+    """Return their earlier addresses from the audit trail, except any that has passed to someone else."""
     labels = person.audit_events.order_by().values_list("subject_label", flat=True).distinct()
     found = {match[1].lower() for label in labels if (match := re.search(r"<([^<>\s]+@[^<>\s]+)>( \S+)?$", label))}
     return found - set(User.objects.filter(email__in=found).values_list("email", flat=True))

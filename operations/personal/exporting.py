@@ -1,4 +1,4 @@
-"""All that is stored about a person, as JSON, without what would let its reader sign in."""
+"""This module exports all that is stored about a person as JSON, without what would let its reader sign in."""
 
 import json
 import re
@@ -16,23 +16,23 @@ _SECRET = re.compile("password|secret|token|digest")
 
 
 def export(person: User, *, by: User | None) -> Iterator[str]:
-    """In pieces, since a person's scripts may be many and large."""
-    places = list(rows_of(person))
+    """Yield the JSON in pieces, since a person's scripts may be many and large."""
+    tables = list(rows_of(person))
     audit.record("person.exported", by, person)
-    yield f'{{\n"exported_at": "{timezone.now().isoformat()}",\n"person": {_text(_values(person, Rule()))}'
-    for column, rule, rows in places:
+    yield f'{{\n"exported_at": "{timezone.now().isoformat()}",\n"person": {_to_json(_values(person, Rule()))}'
+    for column, rule, rows in tables:
         yield f',\n"{column.model._meta.label}.{column.name}": ['
         for index, row in enumerate(rows.prefetch_related(*rule.parts).iterator(50)):
-            yield "," * bool(index) + _text(_values(row, rule))
+            yield "," * bool(index) + _to_json(_values(row, rule))
         yield "]"
     yield "\n}\n"
 
 
 def _values(row: Model, rule: Rule) -> dict[str, Any]:
-    names = rule.only or [each.attname for each in row._meta.fields]
+    names = rule.only or [field.attname for field in row._meta.fields]
     values = {name: getattr(row, name) for name in names if name not in rule.withheld and not _SECRET.search(name)}
-    return values | {part: [_values(each, Rule()) for each in getattr(row, part).all()] for part in rule.parts}
+    return values | {part: [_values(child, Rule()) for child in getattr(row, part).all()] for part in rule.parts}
 
 
-def _text(values: dict[str, Any]) -> str:
+def _to_json(values: dict[str, Any]) -> str:
     return json.dumps(values, indent=2, default=str)

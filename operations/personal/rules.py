@@ -1,4 +1,4 @@
-"""Every column that refers to a person, and what export and erasure do with its rows.
+"""These rules list every column that refers to a person, and what export and erasure do with its rows.
 
 The columns are found by introspection. One that has no rule here stops both, and fails a test.
 """
@@ -17,7 +17,7 @@ from django.db.models.functions import Lower
 from accounts.models import User
 from operations.deleting import references_to
 
-_NAMES_SOMEONE = re.compile(r"(\w+_)?(user|username|login|owner|email)")
+_PERSONAL_COLUMN = re.compile(r"(\w+_)?(user|username|login|owner|email)")
 
 
 @dataclass(frozen=True)
@@ -25,14 +25,14 @@ class Rule:
     # "delete" spares a row that another protects. A row that stays gets `blank`, and a pseudonym for a Unix name.
     fate: Literal["delete", "keep"] = "delete"
     blank: dict[str, Any] = field(default_factory=dict)
-    parts: tuple[str, ...] = ()  # Relations whose rows are exported inside each row.
-    only: tuple[str, ...] = ()  # For rows that are about someone else too: the columns to export.
-    withheld: tuple[str, ...] = ()  # Files, and secrets besides those that their names give away.
+    parts: tuple[str, ...] = ()  # The rows of these relations are exported inside each row.
+    only: tuple[str, ...] = ()  # If the rows are about someone else too, only these columns are exported.
+    withheld: tuple[str, ...] = ()  # These are not exported: files, and secrets that are not named as such.
 
 
-_JOB: dict[str, Any] = {"name": "erased", "records": [], "typed": None, "diagnosis": None, "refusal": None}
-_JOB |= dict.fromkeys(("login", "script", "folder", "note", "cancel_note"), "") | {"task_diagnoses": {}}
-# In the order of erasure: a row comes before those that it protects.
+_BLANK_JOB: dict[str, Any] = {"name": "erased", "records": [], "typed": None, "diagnosis": None, "refusal": None}
+_BLANK_JOB |= dict.fromkeys(("login", "script", "folder", "note", "cancel_note"), "") | {"task_diagnoses": {}}
+# The rules are in the order of erasure: a row comes before those that it protects.
 RULES: dict[str, Rule | None] = {
     "api.CallCount.user": Rule(),
     "api.Webhook.owner": Rule(parts=("deliveries",)),
@@ -44,13 +44,13 @@ RULES: dict[str, Rule | None] = {
     "courses.DailyUse.login": Rule("keep"),
     "interactive.Session.owner": Rule(withheld=("report",)),
     "benchmarks.Schedule.owner": Rule(),
-    "jobs.Job.owner": Rule(blank=_JOB, parts=("events",)),
+    "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),
     "jobs.JobEvent.actor": Rule("keep", only=("at", "kind", "reason")),
     "jobs.JobTemplate.owner": Rule(),
     "monitor.IdleSpell.user": Rule(),
     "clusters.Login.username": Rule(),
     "clusters.QueueEntry.user": Rule(),
-    "clusters.PastRun.user": Rule("keep", blank={"name": "erased"}),  # Deleted, it would be imported again.
+    "clusters.PastRun.user": Rule("keep", blank={"name": "erased"}),  # A deleted run would be imported again.
     "accounts.AccessRequest.user": Rule(parts=("notes",)),
     "accounts.Vote.reviewer": Rule("keep"),
     "accounts.Note.author": Rule("keep"),
@@ -78,15 +78,15 @@ RULES: dict[str, Rule | None] = {
 
 
 def columns() -> dict[str, Any]:
-    """Foreign keys to a person, and text columns whose names say that they hold a Unix name or an address."""
+    """Return the foreign keys to a person, and the text columns that are named for a Unix name or an address."""
     texts = (
-        each
+        column
         for model in apps.get_models()
         if model is not User
-        for each in model._meta.fields
-        if isinstance(each, models.CharField | models.TextField) and _NAMES_SOMEONE.fullmatch(each.name)
+        for column in model._meta.fields
+        if isinstance(column, models.CharField | models.TextField) and _PERSONAL_COLUMN.fullmatch(column.name)
     )
-    return {f"{each.model._meta.label}.{each.name}": each for each in (*references_to(User), *texts)}
+    return {f"{column.model._meta.label}.{column.name}": column for column in (*references_to(User), *texts)}
 
 
 def rows_of(person: User) -> Iterator[tuple[Any, Rule, QuerySet[Any]]]:
@@ -107,6 +107,6 @@ def rows_of(person: User) -> Iterator[tuple[Any, Rule, QuerySet[Any]]]:
 
 
 def addresses_of(person: User) -> list[str]:
-    """Only confirmed ones. Anyone can type another person's address into a form."""
+    """Return only their confirmed addresses, since anyone can type another person's address into a form."""
     confirmed = User.objects.filter(pk=person.pk, emailaddress__verified=True)
     return list(confirmed.values_list(Lower("emailaddress__email"), flat=True))

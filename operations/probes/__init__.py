@@ -1,1 +1,1 @@
-"""The doctor's checks that use a link themselves, and so may need the keys that only workers hold."""
+"""These checks of the doctor make their own connections, and so may need the keys that only workers hold."""

@@ -1,4 +1,4 @@
-"""The campus's own services: the database server, the mail server and the TLS proxy."""
+"""These probes check the campus's own services: the database server, the mail server and the TLS proxy."""
 
 import socket
 import ssl
@@ -16,7 +16,7 @@ from django.db import connection
 
 from operations.findings import Check, Doubt, Fault, mended_by
 
-SECONDS = 5
+TIMEOUT_SECONDS = 5
 RENEW_DAYS = 14
 
 
@@ -34,12 +34,12 @@ def checks(mail_to: str) -> dict[str, Check]:
 
 
 def reach_database() -> None:
-    """Past the pool, which waits for long and then hides the cause."""
+    """Connect without the pool, which waits for long and then hides the cause."""
     if connection.vendor == "postgresql":
         with mended_by("Start PostgreSQL, and check PORTAL_DATABASE_URL.", psycopg.Error):
-            given = connection.get_connection_params()
-            given.setdefault("connect_timeout", SECONDS)
-            psycopg.connect(**given).close()
+            parameters = connection.get_connection_params()
+            parameters.setdefault("connect_timeout", TIMEOUT_SECONDS)
+            psycopg.connect(**parameters).close()
 
 
 def mail_server(to: str) -> str:
@@ -54,16 +54,17 @@ def mail_server(to: str) -> str:
 
 def sign_in_files() -> str:
     sign_in = settings.SITE.sign_in
-    for path in [each.client_secret_file for each in sign_in.oidc] + [each.certificate_file for each in sign_in.saml]:
+    secret_files = [provider.client_secret_file for provider in sign_in.oidc]
+    for path in secret_files + [provider.certificate_file for provider in sign_in.saml]:
         with mended_by("Put the file beside the site file, where the web server can read it.", OSError):
             path.read_bytes()
     return "each provider's file can be read"
 
 
 def proxy() -> str:
-    with _tls(settings.BASE_URL) as link:
-        link.sendall(f"GET /accounts/login/ HTTP/1.0\r\nHost: {urlsplit(settings.BASE_URL).netloc}\r\n\r\n".encode())
-        status = link.recv(64)[9:12].decode(errors="replace")
+    with _connect_tls(settings.BASE_URL) as tls:
+        tls.sendall(f"GET /accounts/login/ HTTP/1.0\r\nHost: {urlsplit(settings.BASE_URL).netloc}\r\n\r\n".encode())
+        status = tls.recv(64)[9:12].decode(errors="replace")
         fixes = {
             "301": "Have the proxy send X-Forwarded-Proto, and name its address in FORWARDED_ALLOW_IPS.",
             "400": "Have the proxy pass the Host header, and give gpu-portal serve the same PORTAL_URL.",
@@ -71,25 +72,25 @@ def proxy() -> str:
         if status != "200":
             fix = fixes.get(status, "Start gpu-portal serve, and point the proxy at its port.")
             raise Fault(f"The sign-in page came with status {status or 'none'}.", fix)
-        return _lifetime(link)
+        return _check_certificate_expiry(tls)
 
 
 def apps_proxy() -> str:
-    with _tls(settings.APPS_URL.replace("*", "doctor")) as link:
-        return _lifetime(link)
+    with _connect_tls(settings.APPS_URL.replace("*", "doctor")) as tls:
+        return _check_certificate_expiry(tls)
 
 
 @contextmanager
-def _tls(url: str) -> Iterator[ssl.SSLSocket]:
+def _connect_tls(url: str) -> Iterator[ssl.SSLSocket]:
     address = urlsplit(url)
     name = address.hostname or ""
-    target = ("127.0.0.1" if name.endswith(".localhost") else name, address.port or 443)  # As browsers do.
+    target = ("127.0.0.1" if name.endswith(".localhost") else name, address.port or 443)  # Browsers do the same.
     try:
         with (
-            socket.create_connection(target, SECONDS) as plain,
-            ssl.create_default_context().wrap_socket(plain, server_hostname=name) as link,
+            socket.create_connection(target, TIMEOUT_SECONDS) as plain,
+            ssl.create_default_context().wrap_socket(plain, server_hostname=name) as tls,
         ):
-            yield link
+            yield tls
     except ssl.SSLError as error:
         raise Fault(str(error), f"Give the proxy a trusted certificate that covers {name}, with its chain.") from error
     except OSError as error:
@@ -97,8 +98,8 @@ def _tls(url: str) -> Iterator[ssl.SSLSocket]:
         raise Doubt(f"{name} cannot be reached from here: {error}", fix) from error
 
 
-def _lifetime(link: ssl.SSLSocket) -> str:
-    days = int((ssl.cert_time_to_seconds(str((link.getpeercert() or {})["notAfter"])) - time.time()) / 86_400)
+def _check_certificate_expiry(tls: ssl.SSLSocket) -> str:
+    days = int((ssl.cert_time_to_seconds(str((tls.getpeercert() or {})["notAfter"])) - time.time()) / 86_400)
     if days < RENEW_DAYS:
         raise Doubt(f"Days until its certificate ends: {days}.", "Renew it, and reload the proxy.")
     return f"its certificate is trusted, and lasts {days} more days"

@@ -1,4 +1,4 @@
-"""A person's own data, and an admin's export and erasure of anyone's."""
+"""People export their own data on these pages, and admins export or erase anyone's."""
 
 import tempfile
 

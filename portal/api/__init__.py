@@ -1,1 +1,1 @@
-"""/api/v1, its tokens and its webhooks."""
+"""This package serves /api/v1 and the page for its tokens and webhooks."""

@@ -1,4 +1,4 @@
-"""Every error is {code, detail}."""
+"""The API answers every error with {code, detail}."""
 
 import logging
 
@@ -30,7 +30,7 @@ class Denied(Exception):
 
 
 # An empty text stands for the error's own.
-_KINDS: dict[type[Exception], tuple[int, str, str]] = {
+_RESPONSES: dict[type[Exception], tuple[int, str, str]] = {
     AuthenticationError: (401, "unauthorized", "Send a valid token as `Authorization: Bearer TOKEN`."),
     exceptions.PermissionDenied: (403, "forbidden", "Your role does not allow this."),
     Http404: (404, "not_found", "There is no such thing, or it is not yours."),
@@ -51,15 +51,15 @@ _KINDS: dict[type[Exception], tuple[int, str, str]] = {
     ),
     Exception: (500, "server_error", "The portal failed. The fault is in its log; tell an admin."),
 }
-KINDS = tuple(_KINDS)
+KINDS = tuple(_RESPONSES)
 
 
 def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
     if isinstance(error, Denied):
         return response(error.status, error.code, str(error), error.headers)
-    status, code, detail = next(_KINDS[kind] for kind in type(error).__mro__ if kind in _KINDS)
+    status, code, detail = next(_RESPONSES[kind] for kind in type(error).__mro__ if kind in _RESPONSES)
     if isinstance(error, ValidationError):
-        detail = " ".join(f"{_field(fault['loc'])}: {fault['msg']}." for fault in error.errors[:20])
+        detail = " ".join(f"{_field_name(fault['loc'])}: {fault['msg']}." for fault in error.errors[:20])
     if isinstance(error, exceptions.ValidationError):
         detail = " ".join(error.messages)
         status, code = (429, "too_many") if getattr(error, "code", "") == "rate" else (status, code)
@@ -73,5 +73,5 @@ def response(status: int, code: str, detail: str, headers: dict[str, str] | None
     return JsonResponse({"code": code, "detail": detail}, status=status, headers=challenge | (headers or {}))
 
 
-def _field(place: tuple[str | int, ...]) -> str:
-    return next(each for each in reversed(place) if isinstance(each, str))[:100]
+def _field_name(location: tuple[str | int, ...]) -> str:
+    return next(part for part in reversed(location) if isinstance(part, str))[:100]

@@ -21,7 +21,7 @@ _TITLES = {
     "webhooks": _("Webhooks"),
 }
 _RIGHTS = {"read": _("Read"), "write": _("Read and change")}
-_FOR_THE_COMMAND_LINE = {"jobs": "jobs:write", "files": "files:read"}
+_COMMAND_LINE_SCOPES = {"jobs": "jobs:write", "files": "files:read"}
 
 
 class TokenForm(forms.Form):
@@ -30,7 +30,7 @@ class TokenForm(forms.Form):
 
     def __init__(self, data: Any) -> None:
         longest = settings.SITE.api.max_token_days
-        super().__init__(data, initial={"days": min(90, longest)} | _FOR_THE_COMMAND_LINE)
+        super().__init__(data, initial={"days": min(90, longest)} | _COMMAND_LINE_SCOPES)
         self.fields["days"].help_text = _("At most %d.") % longest
         for area in tokens.AREAS:
             rights = [(f"{area}:{key}", label) for key, label in _RIGHTS.items() if f"{area}:{key}" in tokens.SCOPES]
@@ -57,7 +57,7 @@ class WebhookForm(forms.Form):
         label=_("Events"),
         required=False,
         widget=forms.CheckboxSelectMultiple,
-        choices=[(each, each) for each in sorted(webhooks.EVENTS)],
+        choices=[(event, event) for event in sorted(webhooks.EVENTS)],
         help_text=_("Tick none to get them all."),
     )
 

@@ -1,4 +1,4 @@
-"""What every call passes: a live token, its holder's rate, and the scope."""
+"""Every API call is checked for a live token, its holder's rate limit, and the scope."""
 
 import time
 from datetime import timedelta
@@ -20,7 +20,7 @@ _NEED_NO_CLUSTER = ("me", "keys", "requests", "courses", "reports")
 
 
 def scope_of(area: str, method: str) -> str:
-    """Empty where any token will do."""
+    """Return the scope that the call needs, which is empty where any token will do."""
     return f"{area}:{'read' if method.upper() == 'GET' else 'write'}" if area in tokens.AREAS else ""
 
 
@@ -35,12 +35,12 @@ class Token(HttpBearer):
             return None
         user, scope = found.user, scope_of(self._area, request.method or "")
         if found.has_expired:
-            raise _needs_another(401, "token_expired", f"This token expired on {found.expires_at.date()}.")
+            raise _token_refused(401, "token_expired", f"This token expired on {found.expires_at.date()}.")
         if second_factor.is_required(user) and not found.is_vouched:
-            raise _needs_another(401, "token_expired", "This token is from before your role needed a second factor.")
+            raise _token_refused(401, "token_expired", "This token is from before your role needed a second factor.")
         _count_call(user)
         if scope and not found.allows(scope):
-            raise _needs_another(403, "scope_missing", f"This needs the scope {scope}, which the token lacks.")
+            raise _token_refused(403, "scope_missing", f"This needs the scope {scope}, which the token lacks.")
         if self._area not in _NEED_NO_CLUSTER and not people.clusters_for(user):
             page = settings.BASE_URL + reverse("accounts:access")
             raise Denied(401, "no_access", f"You have no access to a cluster. Ask for it, or renew it, at {page}")
@@ -50,22 +50,22 @@ class Token(HttpBearer):
         return found
 
 
-def _needs_another(status: int, code: str, why: str) -> Denied:
-    return Denied(status, code, f"{why} Make another at {settings.BASE_URL}{reverse('tokens:index')}")
+def _token_refused(status: int, code: str, reason: str) -> Denied:
+    return Denied(status, code, f"{reason} Make another at {settings.BASE_URL}{reverse('tokens:index')}")
 
 
 def _count_call(user: User) -> None:
-    """One conditional update, so that the count is exact however many web processes there are."""
-    most, (minute, second) = settings.SITE.api.calls_per_minute, divmod(int(time.time()), 60)
-    is_new = ~Q(minute__range=(minute, minute + 1))  # A later minute than that: the clock was set back.
-    has_room = CallCount.objects.filter(is_new | Q(calls__lt=most), user=user)
+    """Count the call in one conditional update, so that the count is exact with any number of web processes."""
+    limit, (minute, second) = settings.SITE.api.calls_per_minute, divmod(int(time.time()), 60)
+    is_new_minute = ~Q(minute__range=(minute, minute + 1))  # A still later minute means that the clock was set back.
+    has_room = CallCount.objects.filter(is_new_minute | Q(calls__lt=limit), user=user)
     changes = {
-        "calls": Case(When(is_new, then=1), default=F("calls") + 1),
-        "minute": Case(When(is_new, then=minute), default=F("minute") + 0),
+        "calls": Case(When(is_new_minute, then=1), default=F("calls") + 1),
+        "minute": Case(When(is_new_minute, then=minute), default=F("minute") + 0),
     }
     if has_room.update(**changes):
         return
     CallCount.objects.get_or_create(user=user, defaults={"minute": minute, "calls": 0})
     if not has_room.update(**changes):
-        detail = f"You can make {most} calls a minute. Try again in {60 - second} s."
+        detail = f"You can make {limit} calls a minute. Try again in {60 - second} s."
         raise Denied(429, "too_many", detail, {"Retry-After": str(60 - second)})

@@ -4,7 +4,7 @@ from accounts.models import User
 
 
 class CallCount(models.Model):
-    """A person's calls in the present minute, over all of their tokens."""
+    """A row counts a person's calls in the present minute, over all of their tokens."""
 
     user = models.OneToOneField(User, primary_key=True, on_delete=models.CASCADE, related_name="+")
     minute = models.BigIntegerField(help_text="Since 1970.")

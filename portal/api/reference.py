@@ -1,4 +1,4 @@
-"""The docs page, drawn on the server from the OpenAPI description. It needs no script."""
+"""The server draws the API's docs page from the OpenAPI description, so the page needs no script."""
 
 import json
 from collections import defaultdict
@@ -29,28 +29,28 @@ def page(request: HttpRequest) -> HttpResponse:
 
 def _tables(description: Json, operation: Json) -> Json:
     schemas = description["components"]["schemas"]
-    takes = [
-        _row(schemas, each["name"], each["schema"], each["required"]) | {"place": each["in"]}
-        for each in operation["parameters"]
+    inputs = [
+        _row(schemas, parameter["name"], parameter["schema"], parameter["required"]) | {"place": parameter["in"]}
+        for parameter in operation["parameters"]
     ]
     sent_as, body = _content(operation.get("requestBody", {}))
-    takes += [each | {"place": "body"} for each in _fields(schemas, body)]
+    inputs += [row | {"place": "body"} for row in _fields(schemas, body)]
     status, success = next(iter(operation["responses"].items()))
     given_as, answer = _content(success)
-    gives = list(_fields(schemas, answer))
-    return {"takes": takes, "sent_as": sent_as, "status": status, "gives": gives, "given_as": given_as}
+    outputs = list(_fields(schemas, answer))
+    return {"takes": inputs, "sent_as": sent_as, "status": status, "gives": outputs, "given_as": given_as}
 
 
 def _content(message: Json) -> tuple[str, Json]:
-    """Its media type and its schema."""
-    return next(((kind, each.get("schema", {})) for kind, each in message.get("content", {}).items()), ("", {}))
+    """Return the media type and the schema of a request or a response."""
+    return next(((kind, media.get("schema", {})) for kind, media in message.get("content", {}).items()), ("", {}))
 
 
 def _resolved(schemas: Json, schema: Json) -> Json:
-    """What a reference, or something that may be null, stands for."""
+    """Return the schema that a reference or a nullable type stands for."""
     if "$ref" in schema:
         return {**schemas[schema["$ref"].rpartition("/")[2]], **{k: v for k, v in schema.items() if k != "$ref"}}
-    others = [each for each in schema.get("anyOf", []) if each != {"type": "null"}]
+    others = [option for option in schema.get("anyOf", []) if option != {"type": "null"}]
     return _resolved(schemas, others[0]) | schema if len(others) == 1 else schema
 
 

@@ -1,4 +1,4 @@
-"""The root of /api/v1, and its description."""
+"""This module joins the routers of /api/v1 and builds its OpenAPI description."""
 
 import json
 from typing import Any
@@ -42,7 +42,7 @@ class _Api(NinjaAPI):
         return operation.view_func.__name__
 
     def get_openapi_schema(self, **options: Any) -> Any:
-        """Made once, since anyone may ask for it."""
+        """Build the description only once, since anyone may ask for it."""
         if self._description is None:
             schema = super().get_openapi_schema(**options)
             schema["components"]["schemas"]["Error"] = errors.Error.model_json_schema()

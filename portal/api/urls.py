@@ -12,29 +12,29 @@ from portal.api.root import api
 
 
 def _as_api(view: View) -> View:
-    """A token stands in for the session, and even a wrong method gets the API's kind of error."""
+    """Wrap a view so that a token replaces the session, and even a wrong method gets the API's kind of error."""
 
     @login_not_required
     @csrf_exempt
     @wraps(view)
-    def answered(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
+    def wrapper(request: HttpRequest, **arguments: Any) -> HttpResponseBase:
         response = view(request, **arguments)
         if isinstance(response, HttpResponseNotAllowed):
             allowed = response["Allow"]
             return errors.response(405, "wrong_method", f"This route takes {allowed}.", {"Allow": allowed})
         return response
 
-    return answered
+    return wrapper
 
 
-def _unknown(request: HttpRequest, rest: str = "") -> HttpResponseBase:
+def _unknown_route(request: HttpRequest, rest: str = "") -> HttpResponseBase:
     return errors.response(404, "not_found", "There is no such route. /api/v1/docs lists them.")
 
 
 _routes = api.urls
 for _pattern in _routes[0]:
     assert isinstance(_pattern, URLPattern)
-    _pattern.callback = _as_api(_unknown if _pattern.name == "api-root" else _pattern.callback)
+    _pattern.callback = _as_api(_unknown_route if _pattern.name == "api-root" else _pattern.callback)
 
 _pages = [
     path("", views.index, name="index"),
@@ -45,5 +45,5 @@ urlpatterns = [
     path("tokens/", include((_pages, "tokens"))),
     path("api/v1/docs", reference.page, name="api_docs"),
     path("api/v1/", _routes),
-    path("api/v1/<path:rest>", _as_api(_unknown), name="api_unknown"),
+    path("api/v1/<path:rest>", _as_api(_unknown_route), name="api_unknown"),
 ]

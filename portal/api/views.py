@@ -1,4 +1,4 @@
-"""The page of a person's tokens and webhooks. A secret is shown once, in the answer to the form that made it."""
+"""This page lists a person's tokens and webhooks. A secret is shown once, in the answer to the form that made it."""
 
 from typing import Any
 from uuid import UUID

@@ -1,4 +1,4 @@
-"""One module per server command, each with `run(arguments)`. The client imports this, so it loads no Django."""
+"""Each module is one server command, with `run(arguments)`. Importing this package loads no Django."""
 
 import io
 import os
@@ -9,7 +9,7 @@ MAX_PIPED_BYTES = 64 * 2**20
 
 
 def opened(path: str) -> BinaryIO:
-    """`-` is standard input. Exit status 1 is left for what a command finds in the file."""
+    """Open the file, or standard input for `-`. Exit with 2 on failure, since 1 is for what a command finds."""
     try:
         file = sys.stdin.buffer if path == "-" else open(path, "rb")  # noqa: SIM115
         return file if file.seekable() else io.BytesIO(file.read(MAX_PIPED_BYTES))
@@ -19,7 +19,7 @@ def opened(path: str) -> BinaryIO:
 
 
 def start_django() -> None:
-    """Loads the apps and brings the database up to date. The lock lets several processes start together."""
+    """Load the apps and bring the database up to date. The lock lets several processes start together."""
     import fcntl
 
     import django

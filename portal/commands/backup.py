@@ -11,7 +11,7 @@ from portal.commands.output import keep_output_private
 
 
 def run(arguments: Namespace) -> None:
-    django.setup()  # With no migration: a backup made before an upgrade must serve for going back.
+    django.setup()  # Do not migrate: a backup made before an upgrade must serve for going back.
     from operations import backups, schema
     from operations.models import Backup
 
@@ -42,4 +42,4 @@ def run(arguments: Namespace) -> None:
         raise ValidationError(f"{path} cannot be written: {error.strerror}.") from error
     if Backup._meta.db_table in manifest.tables:
         Backup.objects.create()
-    print(f"Backed up {sum(each.rows for each in manifest.tables.values())} rows.", file=sys.stderr)
+    print(f"Backed up {sum(table.rows for table in manifest.tables.values())} rows.", file=sys.stderr)

@@ -27,12 +27,15 @@ def run(arguments: Namespace) -> None:
         message = f"The file is saved as {encoding[:6].upper()}, which sbatch cannot read. Save it as UTF-8."
         problems = [Problem("encoding", ERROR, 1, message), *problems]
     if arguments.json:
-        listed = [{name: getattr(each, name) for name in ("code", "severity", "line", "message")} for each in problems]
+        keys = ("code", "severity", "line", "message")
+        listed = [{key: getattr(problem, key) for key in keys} for problem in problems]
         print(json.dumps({"request": _request(content), "problems": listed}, indent=2))
     else:
-        lines = [f"{arguments.file}:{each.line}: {each.severity}: {each.message} [{each.code}]" for each in problems]
-        print("\n".join(lines) or "No problems found.")
-    sys.exit(any(each.severity == ERROR for each in problems))
+        for problem in problems:
+            print(f"{arguments.file}:{problem.line}: {problem.severity}: {problem.message} [{problem.code}]")
+        if not problems:
+            print("No problems found.")
+    sys.exit(any(problem.severity == ERROR for problem in problems))
 
 
 def _request(content: str) -> dict[str, Any]:

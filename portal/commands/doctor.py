@@ -42,8 +42,9 @@ def _findings(arguments: Namespace, is_wanted: Callable[[str], bool]) -> Iterato
     if (started := find("database", start)).level != "ok":
         yield started
         checks = {name: check for name, check in checks.items() if check in health.WITHOUT_DATABASE}
-    yield from (find(*each) for each in (checks | services.checks(arguments.mail_to)).items() if is_wanted(each[0]))
-    for each in settings.SITE.clusters:
-        if is_wanted(each.name):
-            yield from cluster.Probe(each, user=arguments.user or "", partition=arguments.partition).findings()
-            yield from (find(*check) for check in workloads.checks(each).items())
+    checks = checks | services.checks(arguments.mail_to)
+    yield from (find(name, check) for name, check in checks.items() if is_wanted(name))
+    for target in settings.SITE.clusters:
+        if is_wanted(target.name):
+            yield from cluster.Probe(target, user=arguments.user or "", partition=arguments.partition).findings()
+            yield from (find(*check) for check in workloads.checks(target).items())

@@ -11,20 +11,21 @@ from schedulers.errors import SchedulerError
 
 
 def run(arguments: Namespace) -> None:
-    place = Path(arguments.folder).absolute()
+    path = Path(arguments.folder).absolute()
     try:
-        if place.exists() and any(place.iterdir()):
-            raise ValidationError(f"{place} is not empty, and its keys may be in use. Name a new folder.")
-        given = {name: _answer(name, each, getattr(arguments, name)) for name, each in (QUESTIONS | OPTIONS).items()}
+        if path.exists() and any(path.iterdir()):
+            raise ValidationError(f"{path} is not empty, and its keys may be in use. Name a new folder.")
+        questions = QUESTIONS | OPTIONS
+        given = {name: _answer(name, question, getattr(arguments, name)) for name, question in questions.items()}
         answers = Answers(**given, run_with=arguments.run_with)
         found = discovery.discover(answers.ssh)
-        lines = folder.write(place, answers, found)
+        lines = folder.write(path, answers, found)
     except SchedulerError as error:
         raise ValidationError(str(error)) from error
     except OSError as error:
-        raise ValidationError(f"{place} cannot be written: {error.strerror}.") from error
+        raise ValidationError(f"{path} cannot be written: {error.strerror}.") from error
     start = "docker compose up --detach --wait" if answers.run_with == "compose" else "the units in deploy/systemd/"
-    print(f"{found.summary}\nWrote {place}. Read over site/site.toml in it. Then:\n")
+    print(f"{found.summary}\nWrote {path}. Read over site/site.toml in it. Then:\n")
     print(f"1. Copy its login-node/ to {found.endpoint.host}, and run setup.sh there as root. It does this:\n")
     print(textwrap.indent(lines, "     "))
     print("\n2. Put the portal's certificate in its tls/, as fullchain.pem and privkey.pem, both with mode 644.")
@@ -33,7 +34,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _answer(name: str, question: Question, given: str | None) -> str:
-    """Asked until it is right, unless it came as an option or there is no terminal."""
+    """Return a valid answer. Ask until it is right, unless it came as an option or there is no terminal."""
     while given is None and name in QUESTIONS and sys.stdin.isatty():
         try:
             typed = input(f"{question.words} (such as {question.example}): ").strip()

@@ -1,4 +1,4 @@
-"""The arguments of the commands that install and look after a campus."""
+"""This module declares the arguments of the commands that install and look after a campus."""
 
 import argparse
 

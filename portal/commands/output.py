@@ -1,4 +1,4 @@
-"""Standard output, for commands that print what only the operator should read."""
+"""Some commands print what only the operator should read, and protect standard output with this."""
 
 import os
 import stat
@@ -6,7 +6,7 @@ import sys
 
 
 def keep_output_private() -> None:
-    """A shell makes the file of `>FILE` readable by all. Behind a pipe, the file is out of reach."""
+    """Make the file of `>FILE` private, since a shell makes it readable by all. Behind a pipe it is out of reach."""
     descriptor = sys.stdout.fileno()
     status = os.fstat(descriptor)
     if stat.S_ISREG(status.st_mode) and os.geteuid() in (0, status.st_uid):

@@ -16,14 +16,13 @@ def run(arguments: Namespace) -> None:
         if arguments.close:
             _close(arguments.close, is_dry_run=arguments.dry_run)
             return
-        drifts = [each for cluster in settings.SITE.clusters for each in reconcile(cluster, mend=not arguments.dry_run)]
+        mend = not arguments.dry_run
+        drifts = [drift for cluster in settings.SITE.clusters for drift in reconcile(cluster, mend=mend)]
     except SchedulerError as error:
         sys.exit(f"gpu-portal: {error}")
     for drift in drifts:
         print(f"{drift.account.cluster}: {drift.account.user.cluster_username}: {drift.text}")
-    print(
-        f"Differences: {len(drifts)}." + " The worker will mend what it can." * bool(drifts and not arguments.dry_run)
-    )
+    print(f"Differences: {len(drifts)}." + (" The worker will mend what it can." if drifts and mend else ""))
     sys.exit(bool(drifts and arguments.dry_run))
 
 

@@ -14,9 +14,9 @@ def run(arguments: Namespace) -> None:
     from clusters import gpus, snapshots
     from portal.api.routes.clusters import cluster_out, node_out
 
-    clusters = [each for each in settings.SITE.clusters if arguments.cluster in ("", each.name)]
+    clusters = [cluster for cluster in settings.SITE.clusters if arguments.cluster in ("", cluster.name)]
     if not clusters:
-        sys.exit(f"gpu-portal: The clusters are: {', '.join(each.name for each in settings.SITE.clusters)}.")
+        sys.exit(f"gpu-portal: The clusters are: {', '.join(cluster.name for cluster in settings.SITE.clusters)}.")
     found = []
     for cluster in clusters:
         state = snapshots.state(cluster)
@@ -26,6 +26,6 @@ def run(arguments: Namespace) -> None:
         except SchedulerError as error:
             sys.exit(f"gpu-portal: {cluster.name}: {error}")
         partitions = snapshots.joined(nodes, snapshots.catalog(cluster)).catalog.partitions
-        listed = [node_out(each).model_dump() for each in gpus.in_service(nodes, partitions)]
+        listed = [node_out(node).model_dump() for node in gpus.in_service(nodes, partitions)]
         found.append(cluster_out(cluster).model_dump(mode="json") | {"stale": False, "nodes": listed})
     table.show(found, as_json=arguments.json)

@@ -20,7 +20,7 @@ def run(arguments: Namespace) -> None:
         if arguments.file == "-":
             shutil.copyfileobj(sys.stdin.buffer, file)
         manifest = restoring.restore(file, replace=arguments.replace, as_it_was=arguments.as_it_was, warn=_warn)
-    rows = sum(each.rows for each in manifest.tables.values())
+    rows = sum(table.rows for table in manifest.tables.values())
     print(f"Restored {rows} rows, as they were at {manifest.made_at} in release {manifest.release}.")
 
 

@@ -22,5 +22,5 @@ def run(arguments: Namespace) -> None:
         return
     for student in found.students:
         print(student.email, student.name, student.section or "", sep="\t")
-    for each in found.skipped:
-        print(f"Skipped row {each.row} ({each.text}): {each.reason}", file=sys.stderr)
+    for skipped in found.skipped:
+        print(f"Skipped row {skipped.row} ({skipped.text}): {skipped.reason}", file=sys.stderr)

@@ -1,1 +1,1 @@
-"""A term of sample data for the trial."""
+"""This package makes a term of sample data for the trial."""

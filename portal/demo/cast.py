@@ -1,4 +1,4 @@
-"""The sample people, and their dealings with the admins. Everyone's last name is Sample."""
+"""This module makes the sample people and their dealings with the admins. Everyone's last name is Sample."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -29,7 +29,7 @@ class Cast:
     researchers: list[User]
 
 
-def gather(cluster: Cluster) -> Cast:
+def create_people(cluster: Cluster) -> Cast:
     with at(ago(days=118)):
         admin = person("Omar", role=Role.ADMIN, standing_access=True, account_existed=True)
         reviewer, researchers = person("Rae"), [person(name) for name in RESEARCH]
@@ -46,7 +46,7 @@ def gather(cluster: Cluster) -> Cast:
     return cast
 
 
-def deal_lately(cluster: Cluster, cast: Cast) -> None:
+def add_recent_activity(cluster: Cluster, cast: Cast) -> None:
     student = cast.students[0]
     with at(ago(days=20)):
         _add_key(student, "Laptop")
@@ -89,7 +89,7 @@ def email(first_name: str) -> str:
 
 
 def _add_key(user: User, label: str, **more: Any) -> None:
-    """Its private half is thrown away."""
+    """Give the user a new SSH key, whose private half is thrown away."""
     public = Ed25519PrivateKey.generate().public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
     keys.add(user, public.decode(), label=label, **more)
 

@@ -1,4 +1,4 @@
-"""Lets the portal's own services write the past, so that the samples obey the same rules as real data."""
+"""A stopped clock lets the portal's own services write the past, so samples obey the same rules as real data."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, timedelta
 from unittest.mock import patch
 
 
-class _Stopped:
-    """Stands for the class `datetime`. Models hold `timezone.now` itself as a default, so that cannot be replaced."""
+class _FrozenDatetime:
+    """This replaces the class `datetime`. Models hold `timezone.now` itself as a default, so that cannot be patched."""
 
     def __init__(self, moment: datetime) -> None:
         self._moment = moment
@@ -29,6 +29,6 @@ def day(offset: int) -> date:
 
 @contextmanager
 def at(moment: datetime) -> Iterator[None]:
-    """Sets Django's clock for the whole process. Use it only before any thread has started."""
-    with patch("django.utils.timezone.datetime", _Stopped(moment)):
+    """Set Django's clock for the whole process. Use this only before any thread has started."""
+    with patch("django.utils.timezone.datetime", _FrozenDatetime(moment)):
         yield

@@ -1,4 +1,4 @@
-"""Fills the trial, once."""
+"""This module fills the trial with sample data, once."""
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
@@ -25,7 +25,7 @@ PORTAL_DAYS = 4  # Older runs are known from history alone, as if sent from a sh
 
 
 def fill(username: str) -> None:
-    """`username` is whoever serves the trial. They get some sample jobs too."""
+    """Create the samples. `username` is whoever serves the trial, and gets some sample jobs too."""
     if any(cluster.transport != "local" for cluster in settings.SITE.clusters):
         raise ImproperlyConfigured("Sample data is for the trial alone. Leave out --demo, or PORTAL_SITE and --ssh.")
     if marking.has_samples():
@@ -33,14 +33,14 @@ def fill(username: str) -> None:
     cluster = settings.SITE.clusters[0]
     poller.poll(cluster)
     with transaction.atomic():
-        known = Notice.objects.aggregate(last=Max("pk"))["last"] or 0
-        everyone = cast.gather(cluster)
+        last_notice_id = Notice.objects.aggregate(last=Max("pk"))["last"] or 0
+        everyone = cast.create_people(cluster)
         course = teaching.open_course(cluster, everyone)
-        cast.deal_lately(cluster, everyone)
+        cast.add_recent_activity(cluster, everyone)
         work = _run_term(cluster, everyone, course, people.operator_user(username, create=True, admin=True))
         teaching.count_use(cluster, course, everyone)
-        _furnish(cluster, everyone)
-        notices = Notice.objects.filter(pk__gt=known)
+        _add_templates_and_announcement(cluster, everyone)
+        notices = Notice.objects.filter(pk__gt=last_notice_id)
         notices.update(mail_due_at=None)
         notices.filter(created_at__lt=ago(days=2)).update(is_read=True)
         work.start_live()
@@ -54,8 +54,8 @@ def look_now(cluster: Cluster) -> None:
 
 
 def invitation() -> str:
-    seats = {"student": marking.STUDENT, "instructor": marking.INSTRUCTOR, "admin": marking.ADMIN}
-    links = [f"  {role:<10} {tokens.issue_link(User.objects.get(username=name))}" for role, name in seats.items()]
+    roles = {"student": marking.STUDENT, "instructor": marking.INSTRUCTOR, "admin": marking.ADMIN}
+    links = [f"  {role:<10} {tokens.issue_link(User.objects.get(username=name))}" for role, name in roles.items()]
     return "\n".join(["Look around as a sample person. Each link works once; use a private window for each:", *links])
 
 
@@ -63,20 +63,20 @@ def _run_term(cluster: Cluster, everyone: cast.Cast, course: Course, operator: U
     work, lab = Work(cluster), list(course.assignments.all())[-2]
     shown = term.showcase(everyone.students[0], course.account, lab.folder)
     shown += [*term.showcase(operator), *term.showcase(everyone.instructor, course.account)[-2:]]
-    benchmarks, lately = gauges.benchmark_plans(everyone.admin), ago(days=PORTAL_DAYS)
-    for plan in sorted([*term.past(everyone, course), *shown, *benchmarks], key=lambda each: each.sent_at):
+    benchmarks, portal_since = gauges.benchmark_plans(everyone.admin), ago(days=PORTAL_DAYS)
+    for plan in sorted([*term.past(everyone, course), *shown, *benchmarks], key=lambda plan: plan.sent_at):
         if plan.user == everyone.admin:
-            gauges.store_benchmark(cluster, work.through_the_portal(plan))
-        elif plan.sent_at > lately:
-            job = work.through_the_portal(plan)
+            gauges.store_benchmark(cluster, work.add_portal_job(plan))
+        elif plan.sent_at > portal_since:
+            job = work.add_portal_job(plan)
             if plan in shown and plan.ending == "cancelled":
                 sessions.close(sessions.adopt(job, next(iter(catalog.offered(cluster).values()))))
         else:
-            work.from_a_shell(plan)
+            work.add_shell_run(plan)
     work.folder(everyone.students[0], "samples")
-    work.off_the_cluster(everyone.admin)
+    work.add_unscheduled_jobs(everyone.admin)
     for plan in term.live(everyone, course, operator):
-        job = work.through_the_portal(plan)
+        job = work.add_portal_job(plan)
         if not plan.load:
             gauges.note_idle(cluster, work, job)
     history.store(cluster, work.runs)
@@ -85,7 +85,7 @@ def _run_term(cluster: Cluster, everyone: cast.Cast, course: Course, operator: U
     return work
 
 
-def _furnish(cluster: Cluster, everyone: cast.Cast) -> None:
+def _add_templates_and_announcement(cluster: Cluster, everyone: cast.Cast) -> None:
     form = {"name": ["sample-train"], "command": ["echo A sample template"], "gpu": [GPU_TYPE], "gpus": ["1"]}
     presets.save(everyone.students[0], "My sample run", form)
     published = presets.save(everyone.admin, "Sample: one slice for an hour", form)

@@ -1,4 +1,4 @@
-"""Sample benchmarks and idle GPUs."""
+"""This module makes sample benchmarks and idle GPUs."""
 
 from datetime import timedelta
 from random import Random
@@ -25,7 +25,7 @@ def benchmark_plans(admin: User) -> list[Plan]:
 
 
 def store_benchmark(cluster: Cluster, job: Job) -> None:
-    """The last node has slowed down lately."""
+    """Store made-up results for the job. The last node has slowed down lately."""
     assert job.ended_at
     random = Random(job.remote_id)
     usual = _FIGURES | ({"fp32": 14} if job.nodes == NODES[-1] and job.ended_at > ago(weeks=2) else {})
@@ -36,8 +36,8 @@ def store_benchmark(cluster: Cluster, job: Job) -> None:
 
 
 def note_idle(cluster: Cluster, work: Work, idle_now: Job) -> None:
-    lately = [each for each in work.runs if not each.account and each.ended_at and each.ended_at > ago(days=28)]
-    for run in [*lately[::40], *idle_now.statuses]:
+    recent = [run for run in work.runs if not run.account and run.ended_at and run.ended_at > ago(days=28)]
+    for run in [*recent[::40], *idle_now.statuses]:
         assert run.started_at
         until = run.ended_at or ago(minutes=1)
         IdleSpell.objects.create(

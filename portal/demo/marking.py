@@ -1,4 +1,4 @@
-"""Whether this trial holds samples. Every page then says so."""
+"""This module says whether the trial holds samples. Every page then says so."""
 
 from django.conf import settings
 

@@ -1,4 +1,4 @@
-"""The sample course: its roster, assignments and lab hour, and what waits for its instructor."""
+"""This module makes the sample course: its roster, assignments and lab hour, and what waits for its instructor."""
 
 from datetime import time
 
@@ -23,13 +23,13 @@ ASSIGNMENTS = ("Lab 1: Digits", "Lab 2: Images", "Lab 3: Translation", "Final pr
 def open_course(cluster: Cluster, cast: Cast) -> Course:
     terms = {"starts_on": day(-7 * WEEKS), "ends_on": day(30), "gpu_hours": 600, "member_hours": 40, "gpus": 2}
     with at(ago(weeks=WEEKS + 1)):
-        course = life.ask(cast.instructor, _story(cluster, "Deep Learning") | terms)
+        course = life.ask(cast.instructor, _course_fields(cluster, "Deep Learning") | terms)
         life.approve(course, cast.admin, {"lab_nodes": 2, "lab_hours": 4})
         course.refresh_from_db()
     with at(ago(weeks=WEEKS, days=2)):
         listed = [(user.email, user.name) for user in cast.students]
         listed += [(people.email(name), f"{name} Sample") for name in ("Abe", "Lin")]  # They have yet to accept.
-        students = [Student(*each, section=f"00{index % 2 + 1}") for index, each in enumerate(listed)]
+        students = [Student(*student, section=f"00{index % 2 + 1}") for index, student in enumerate(listed)]
         enrolling.apply(course, cast.instructor, Roster(students), set())
         course.members.filter(email__in=[address for address, _name in listed[-2:]]).update(invite_at=None)
         members.add(course, cast.instructor, cast.assistant.email, Member.Role.ASSISTANT)
@@ -40,7 +40,7 @@ def open_course(cluster: Cluster, cast: Cast) -> Course:
         lab = {"weekday": 2, "starts": time(14), "minutes": 120, "partition": PARTITION.name, "nodes": 2}
         lab_hours.add(course, cast.instructor, **lab)
         for title in ASSIGNMENTS:
-            _assign(course, title)
+            _add_assignment(course, title)
     return course
 
 
@@ -58,17 +58,17 @@ def count_use(cluster: Cluster, course: Course, cast: Cast) -> None:
     members.set_link(course, is_on=True, needs_approval=True)
     members.join(people.person("Cy"), course)
     terms = {"starts_on": day(35), "ends_on": day(140), "gpu_hours": 400, "member_hours": 10, "gpus": 1}
-    life.ask(cast.instructor, _story(cluster, "Computer Vision") | terms | {"term": "next term"})
+    life.ask(cast.instructor, _course_fields(cluster, "Computer Vision") | terms | {"term": "next term"})
     running.run_due()
 
 
-def _story(cluster: Cluster, title: str) -> dict[str, object]:
+def _course_fields(cluster: Cluster, title: str) -> dict[str, object]:
     purpose = "A sample course. Its instructor says here what the class will run."
     names = {"title": f"Sample {title}", "term": "this term", "purpose": purpose}
     return {"kind": "course", "cluster": cluster.name, **names}
 
 
-def _assign(course: Course, title: str) -> None:
+def _add_assignment(course: Course, title: str) -> None:
     given = {
         "title": title,
         "instructions": "A sample assignment. Start it, read its output, then change train.py and start it again.",

@@ -1,4 +1,4 @@
-"""Makes up a term of runs, and fits them on the trial's nodes, first come, first served."""
+"""This module makes up a term of runs, and fits them on the trial's nodes, first come, first served."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ from schedulers.local.shape import NODES, SLICES
 
 DAYS = 116
 SHOWCASE_NODE = NODES[4]
-_HOURS = [1] * 8 + [3, 6, 8, 8, 6, 8, 10, 10, 9, 7, 5, 5, 6, 6, 4, 2]  # How likely a job is to be sent in each.
-_ENDINGS = {"well": 78, "gpu-memory": 6, "module": 4, "file": 3, "time": 2, "memory": 2, "cancelled": 5}
+_HOUR_ODDS = [1] * 8 + [3, 6, 8, 8, 6, 8, 10, 10, 9, 7, 5, 5, 6, 6, 4, 2]  # There is one for each hour.
+_ENDING_ODDS = {"well": 78, "gpu-memory": 6, "module": 4, "file": 3, "time": 2, "memory": 2, "cancelled": 5}
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Plan:
     name: str
     sent_at: datetime
     minutes: float
-    ending: str = "well"  # One of texts.ENDINGS, or "running", "held" or "waiting".
+    ending: str = "well"  # This is a key of texts.ENDINGS, or "running", "held" or "waiting".
     gpus: int = 1
     account: str = ""
     folder: str = "samples"
@@ -35,11 +35,11 @@ class Plan:
 
 
 def past(cast: Cast, course: Course) -> list[Plan]:
-    plans, now = sorted(_wishes(cast, course, Random(1)), key=lambda each: each.sent_at), ago(minutes=20)
+    plans, now = sorted(_random_plans(cast, course, Random(1)), key=lambda plan: plan.sent_at), ago(minutes=20)
     free_at = {node: [ago(days=DAYS + 1)] * SLICES for node in NODES}
-    lately, fitted = ago(days=3), []
+    showcase_since, fitted = ago(days=3), []
     for plan in plans:
-        nodes = [each for each in NODES if each != SHOWCASE_NODE or plan.sent_at < lately]
+        nodes = [name for name in NODES if name != SHOWCASE_NODE or plan.sent_at < showcase_since]
         node = min(nodes, key=lambda name: max(free_at[name][plan.gpus - 1], plan.sent_at))
         start = max(free_at[node][plan.gpus - 1], plan.sent_at + plan.wait)
         if (end := start + timedelta(minutes=plan.minutes)) < now:
@@ -50,7 +50,7 @@ def past(cast: Cast, course: Course) -> list[Plan]:
 
 
 def showcase(user: User, account: str = "", folder: str = "samples") -> list[Plan]:
-    """One of each ending."""
+    """Plan one job for each way of ending."""
     endings = ("cancelled", "file", "memory", "time", "module", "gpu-memory", "well")
     names = ("first-try", "load-data", "tokenise", "long-run", "augment", "big-batch", "resnet")
     return [
@@ -60,7 +60,7 @@ def showcase(user: User, account: str = "", folder: str = "samples") -> list[Pla
 
 
 def live(cast: Cast, course: Course, operator: User) -> list[Plan]:
-    """Two nodes stay free, and none waits for a free GPU, or every real job would have to wait behind it."""
+    """Plan the live jobs. Two nodes stay free and none waits for a GPU, or every real job would wait behind it."""
     lab = {"account": course.account, "folder": list(course.assignments.all())[-2].folder}
     first, second, third, fourth = cast.researchers
 
@@ -82,19 +82,19 @@ def live(cast: Cast, course: Course, operator: User) -> list[Plan]:
     ]
 
 
-def _wishes(cast: Cast, course: Course, random: Random) -> Iterator[Plan]:
+def _random_plans(cast: Cast, course: Course, random: Random) -> Iterator[Plan]:
     labs = list(course.assignments.all())[:-1]
-    keenness = {user: random.uniform(0.4, 1.3) for user in cast.students[:-2]}  # The last two never start.
-    keenness |= {cast.students[0]: 0.6, cast.students[1]: 1.8, cast.students[2]: 0.2}
+    activity = {user: random.uniform(0.4, 1.3) for user in cast.students[:-2]}  # The last two never start.
+    activity |= {cast.students[0]: 0.6, cast.students[1]: 1.8, cast.students[2]: 0.2}
     for days in range(DAYS, -1, -1):
         midnight = ago(days=days).replace(hour=0, minute=0, second=0)
         pace = 0.45 if midnight.weekday() > 4 else 1
 
         def moment(midnight: datetime = midnight) -> datetime:
-            return midnight + timedelta(hours=random.choices(range(24), _HOURS)[0], seconds=random.randrange(3600))
+            return midnight + timedelta(hours=random.choices(range(24), _HOUR_ODDS)[0], seconds=random.randrange(3600))
 
         def ending() -> str:
-            return random.choices(list(_ENDINGS), list(_ENDINGS.values()))[0]
+            return random.choices(list(_ENDING_ODDS), list(_ENDING_ODDS.values()))[0]
 
         for _ in range(round(pace * random.randint(10, 18))):
             user, name = random.choice(cast.researchers), random.choice(("pretrain", "finetune", "ablation"))
@@ -103,9 +103,9 @@ def _wishes(cast: Cast, course: Course, random: Random) -> Iterator[Plan]:
             continue
         number, into = divmod(7 * WEEKS - 1 - days, 7 * WEEKS // len(labs))
         lab, rush = labs[number], 0.4 + (into / 20) ** 3  # Most of the work is done just before it is due.
-        for user, keen in keenness.items():
-            for _ in range(int(pace * rush * keen * 0.8 + random.random())):
+        for user, factor in activity.items():
+            for _ in range(int(pace * rush * factor * 0.8 + random.random())):
                 minutes, gpus = random.randint(15, 110), random.choice((1, 1, 2))
                 yield Plan(user, lab.slug[:5], moment(), minutes, ending(), gpus, course.account, lab.folder)
-    for hours in (50, 49, 27, 26, 25, 24, 6, 5):  # Someone who is stuck.
+    for hours in (50, 49, 27, 26, 25, 24, 6, 5):  # This student is stuck.
         yield Plan(cast.students[2], "lab-3", ago(hours=hours), 1, "module", 1, course.account, labs[-1].folder)

@@ -1,4 +1,4 @@
-"""The sample program, and what sample jobs have written."""
+"""This module holds the sample program, and what sample jobs have written."""
 
 import json
 import math
@@ -18,7 +18,7 @@ for step in range(1, 6):
     print(f"step {step} of 5")
 '''
 _TRACE = 'Traceback (most recent call last):\n  File "train.py", line 41, in <module>\n    main()\n'
-# How a job can end: its state, its exit code, and its last words.
+# Each way of ending has a state, an exit code and the last lines of the log.
 ENDINGS = {
     "well": (State.COMPLETED, 0, "Saved results/model.pt"),
     "gpu-memory": (
@@ -44,7 +44,7 @@ def log(ending: str, epochs: int) -> str:
 
 
 def readings(run: JobStatus, until: float, load: int) -> str:
-    """In the sampler's format. `load` is the GPUs' usual one, in per cent."""
+    """Return readings in the sampler's format. `load` is the GPUs' usual load, in per cent."""
     assert run.started_at
     random, start, lines = Random(run.record_id), run.started_at.timestamp(), []
     for step in range(1, 81):

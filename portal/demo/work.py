@@ -1,4 +1,4 @@
-"""Turns planned runs into the scheduler's records, the portal's jobs, and files in people's homes."""
+"""This module turns planned runs into the scheduler's records, the portal's jobs, and files in people's homes."""
 
 import os
 from dataclasses import asdict, replace
@@ -37,17 +37,17 @@ class Work:
         self._live: list[tuple[JobStatus, str, str]] = []
         self._folders: dict[tuple[User, str], Path] = {}
 
-    def from_a_shell(self, plan: Plan) -> None:
+    def add_shell_run(self, plan: Plan) -> None:
         self.runs.append(self._status(plan))
 
-    def through_the_portal(self, plan: Plan) -> Job:
+    def add_portal_job(self, plan: Plan) -> Job:
         after = self._live[-1][0].job_id if plan.ending == "waiting" else ""
         status = self._status(plan)
         job = self._job(plan, status, after)
         records = self._tasks(replace(status, comment=job.marker), plan.tasks)
         epochs = {"well": 30, "module": 0, "file": 0}.get(plan.ending, 17)
         log = texts.log(plan.ending, epochs)
-        for run in (each for each in records if each.started_at):
+        for run in (record for record in records if record.started_at):
             self._write(Path(run.folder, f"sample-{run.record_id}.out"), log, run.ended_at)
             use = self.folder(plan.user, ".gpu-portal/use") / f"{run.record_id}.jsonl"
             self._write(use, texts.readings(run, (run.ended_at or timezone.now()).timestamp(), plan.load))
@@ -59,11 +59,11 @@ class Work:
         if state.is_final:
             self.runs.append(records[0])
         else:
-            self._live += [(each, job.script, after) for each in records]
+            self._live += [(record, job.script, after) for record in records]
         return job
 
-    def off_the_cluster(self, user: User) -> None:
-        """The states of a job of which the scheduler has no record. The live two really run."""
+    def add_unscheduled_jobs(self, user: User) -> None:
+        """Add a job in each state of which the scheduler has no record. The two live ones really run."""
         for hours, name, state, fields in (
             (80, "lost", State.UNKNOWN, {"note": "A sample of a job of which the cluster has kept no record."}),
             (70, "refused", State.FAILED, {"note": "A sample refusal.", "refusal": {"field": "time", "detail": ""}}),
@@ -120,7 +120,7 @@ class Work:
     def _tasks(self, first: JobStatus, tasks: int) -> list[JobStatus]:
         rest = [replace(first, record_id=str(next(self._ids)), task=str(task)) for task in range(1, tasks)]
         waiting = [
-            replace(each, state=State.QUEUED, reason="JobArrayTaskLimit", nodes="", started_at=None) for each in rest
+            replace(task, state=State.QUEUED, reason="JobArrayTaskLimit", nodes="", started_at=None) for task in rest
         ]
         return [replace(first, task="0" * bool(tasks)), *rest[: AT_ONCE - 1], *waiting[AT_ONCE - 1 :]]
 
@@ -158,7 +158,7 @@ class Work:
         return job
 
     def _examine(self, job: Job, log: str) -> None:
-        """The diagnosis is the portal's real one, of the sample log."""
+        """Store the job's usage, and the portal's real diagnosis of the sample log."""
         used = Usage(job.remote_id, 1.65 * (job.time_used or timedelta()).total_seconds(), 3360)
         if job.state == State.OUT_OF_MEMORY:
             used = replace(used, peak_mib=job.memory_mib)

@@ -1,1 +1,1 @@
-"""One module for each part of the API. The rules are those of the service functions and forms that the pages use."""
+"""Each module serves one part of the API, with the same service functions and forms as the pages."""

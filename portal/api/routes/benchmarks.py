@@ -84,7 +84,7 @@ class ComparisonOut(Schema):
 @paged
 def list_benchmarks(request: Request) -> QuerySet[Run]:
     """Newest first, on those of your clusters that do not keep their nodes private."""
-    return _visible(request)
+    return _visible_runs(request)
 
 
 @router.post("", response={201: StartedOut})
@@ -103,7 +103,7 @@ def start_benchmark(request: Request, body: BenchmarkIn, key: str = IDEMPOTENCY_
 @paged
 def compare_gpus(request: Request, metric: Line, cluster: Line = "") -> list[comparing.Group]:
     """One figure for each GPU type. metric is as in a benchmark's results."""
-    found = next((each for each in people.clusters_for(request.user) if cluster in ("", each.name)), None)
+    found = next((allowed for allowed in people.clusters_for(request.user) if cluster in ("", allowed.name)), None)
     if found is None or metric not in METRICS:
         raise Http404
     return comparing.groups(found, metric)
@@ -111,7 +111,7 @@ def compare_gpus(request: Request, metric: Line, cluster: Line = "") -> list[com
 
 @router.get("/{run_id}", response=BenchmarkOut)
 def get_benchmark(request: Request, run_id: Id) -> Run:
-    return get_object_or_404(_visible(request), pk=run_id)
+    return get_object_or_404(_visible_runs(request), pk=run_id)
 
 
 @router.delete("/{run_id}", response={204: None})
@@ -121,7 +121,7 @@ def delete_benchmark(request: Request, run_id: Id) -> None:
     get_benchmark(request, run_id).delete()
 
 
-def _visible(request: Request) -> QuerySet[Run]:
-    viewers = (people.as_viewer(request.user, each) for each in people.clusters_for(request.user))
-    names = [each.cluster.name for each in viewers if "nodes" not in each.private]
+def _visible_runs(request: Request) -> QuerySet[Run]:
+    viewers = (people.as_viewer(request.user, cluster) for cluster in people.clusters_for(request.user))
+    names = [viewer.cluster.name for viewer in viewers if "nodes" not in viewer.private]
     return Run.objects.filter(cluster__in=names).prefetch_related("results")

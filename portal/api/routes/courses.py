@@ -1,4 +1,4 @@
-"""A course or a project: asking for it, its terms and its budget."""
+"""These routes ask for a course or a project, and manage its terms and its budget."""
 
 from datetime import date, datetime
 from typing import Literal
@@ -105,7 +105,7 @@ def list_courses(request: Request) -> QuerySet[Course]:
 @router.post("", response={201: CourseOut})
 def ask_for_course(request: Request, body: CourseIn) -> Status[Course]:
     """Accept the policy first. An admin decides."""
-    old = None if body.copy_of is None else rights.seat(request.user, body.copy_of, "leads").course
+    old = None if body.copy_of is None else led_course(request, body.copy_of)
     fields = cleaned(AskForm(body.kind, dict(body), {}))
     limit_rate(request, "access_request")
     return Status(201, life.ask(request.user, fields | {"kind": body.kind}, copy_of=old))
@@ -119,7 +119,7 @@ def get_course(request: Request, course_id: Id) -> Course:
 @router.patch("/{course_id}", response=CourseOut)
 def change_course(request: Request, course_id: Id, body: CourseSettingsIn) -> Course:
     """For its instructors. What is left out stays."""
-    course = rights.seat(request.user, course_id, "leads").course
+    course = led_course(request, course_id)
     life.change(course, request.user, cleaned(SettingsForm(vars(course) | body.model_dump(exclude_unset=True))))
     return get_course(request, course_id)
 
@@ -162,7 +162,7 @@ def decline_course(request: Request, course_id: Id, body: TextIn) -> Course:
 @paged
 def list_top_ups(request: Request, course_id: Id) -> QuerySet[TopUp]:
     """For its instructors: the open requests for more hours."""
-    return rights.seat(request.user, course_id, "leads").course.top_ups.all()
+    return led_course(request, course_id).top_ups.all()
 
 
 @router.post("/{course_id}/top-ups", response={204: None})
@@ -176,3 +176,8 @@ def ask_for_top_up(request: Request, course_id: Id, body: TopUpIn) -> None:
 @router.post("/{course_id}/top-ups/{top_up_id}/answer", response={204: None})
 def answer_top_up(request: Request, course_id: Id, top_up_id: Id, body: TopUpAnswerIn) -> None:
     budgets.answer_top_up(rights.seat(request.user, course_id, "leads"), top_up_id, grants=body.grants)
+
+
+def led_course(request: Request, course_id: int) -> Course:
+    """Return the course, provided that the caller is one of its instructors."""
+    return rights.seat(request.user, course_id, "leads").course

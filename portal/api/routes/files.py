@@ -66,7 +66,7 @@ def list_files(request: Request, cluster: Line = "", path: str = "", hidden: boo
     with place_of(request, cluster).open(path) as disk:
         if not disk.stat(path := absolute(disk, path)).is_folder:
             raise Refused(_("%s is not a folder.") % path)
-        return [_entry(each) for each in reading.listing(disk, path, hidden=hidden)[0]]
+        return [_entry(item) for item in reading.listing(disk, path, hidden=hidden)[0]]
 
 
 @router.delete("", response={204: None})
@@ -91,7 +91,7 @@ def download_file(request: Request, path: str, cluster: Line = "") -> HttpRespon
         if entry.is_folder:
             pieces = downloading.zip_pieces(place, path)
         else:
-            reading.start_of(disk, path, 1)  # So that a refusal comes before the answer has begun.
+            reading.start_of(disk, path, 1)  # Any refusal then comes before the answer has begun.
             pieces, headers["Content-Length"] = downloading.file_pieces(place, path, entry.size), str(entry.size)
     return StreamingHttpResponse(downloading.streamed(pieces), content_type="application/octet-stream", headers=headers)
 

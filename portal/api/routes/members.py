@@ -1,4 +1,4 @@
-"""A course's people."""
+"""These routes manage a course's members and invitations."""
 
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from courses import enrolling, members, rights
 from courses.forms.teaching import PersonForm, RosterForm
 from courses.models import Course, Member
 from portal.api.common import Id, Input, Line, area, cleaned, paged
-from portal.api.routes.courses import CourseOut
+from portal.api.routes.courses import CourseOut, led_course
 
 router = area("courses")
 
@@ -84,13 +84,14 @@ def list_members(request: Request, course_id: Id) -> QuerySet[Member]:
 @router.post("courses/{course_id}/members", response={204: None})
 def add_member(request: Request, course_id: Id, body: MemberIn) -> None:
     """For its instructors. Invites someone, or changes their role and section."""
-    members.add(_led(request, course_id), request.user, **cleaned(PersonForm(body.model_dump(exclude_unset=True))))
+    course = led_course(request, course_id)
+    members.add(course, request.user, **cleaned(PersonForm(body.model_dump(exclude_unset=True))))
 
 
 @router.delete("courses/{course_id}/members/{member_id}", response={204: None})
 def drop_member(request: Request, course_id: Id, member_id: Id) -> None:
     """For its instructors."""
-    course = _led(request, course_id)
+    course = led_course(request, course_id)
     if get_object_or_404(course.members, pk=member_id).user == course.lead:
         raise ValidationError(_("Its lead cannot be dropped."))
     members.drop(course, request.user, course.members.filter(pk=member_id))
@@ -99,7 +100,7 @@ def drop_member(request: Request, course_id: Id, member_id: Id) -> None:
 @router.post("courses/{course_id}/members/{member_id}/admit", response=MemberOut)
 def admit_member(request: Request, course_id: Id, member_id: Id) -> Member:
     """For its instructors: someone who asks to join."""
-    course = _led(request, course_id)
+    course = led_course(request, course_id)
     members.admit(course, request.user, course.members.filter(pk=member_id))
     return get_object_or_404(course.members, pk=member_id)
 
@@ -107,17 +108,17 @@ def admit_member(request: Request, course_id: Id, member_id: Id) -> Member:
 @router.post("courses/{course_id}/roster", response=RosterOut)
 def apply_roster(request: Request, course_id: Id, body: RosterIn) -> dict[str, Any]:
     """For its instructors. With dry_run, it says what it would do."""
-    course = _led(request, course_id)
+    course = led_course(request, course_id)
     cleaned(form := RosterForm(dict(body)))
     limit_rate(request, "message")
     roster = form.read()
     found = enrolling.difference(course, roster)
     absent, drop = found.absent, found.absent if body.drop_absent else []
     if not body.dry_run:
-        found = enrolling.apply(course, request.user, roster, {each.pk for each in drop})
+        found = enrolling.apply(course, request.user, roster, {member.pk for member in drop})
         drop = found.absent
     lists = {"added": found.added, "changed": found.changed, "absent": absent, "dropped": drop}
-    return {name: [each.email for each in listed] for name, listed in lists.items()} | {"skipped": found.skipped}
+    return {name: [member.email for member in listed] for name, listed in lists.items()} | {"skipped": found.skipped}
 
 
 @router.get("invitations", response=list[InvitationOut])
@@ -131,7 +132,3 @@ def accept_invitation(request: Request, member_id: Id) -> Course:
     """With it you accept the usage policy."""
     get_object_or_404(members.invitations(request.user), pk=member_id)
     return members.accept(request.user, member_id)
-
-
-def _led(request: Request, course_id: int) -> Course:
-    return rights.seat(request.user, course_id, "leads").course

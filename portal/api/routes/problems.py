@@ -1,4 +1,4 @@
-"""Problem reports, to the admins and back."""
+"""These routes carry problem reports to the admins, and their answers back."""
 
 from datetime import datetime
 

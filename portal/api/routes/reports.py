@@ -1,4 +1,4 @@
-"""Use, as the report pages show it."""
+"""These routes give the same figures of use as the report pages."""
 
 from collections.abc import Sequence
 from datetime import date, timedelta

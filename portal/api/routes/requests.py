@@ -1,4 +1,4 @@
-"""Asking for access, and deciding."""
+"""These routes ask for access, and decide on requests."""
 
 from datetime import date, datetime
 from typing import Any, Literal
@@ -134,48 +134,48 @@ def ask_for_access(request: Request, body: RequestIn) -> Status[AccessRequest]:
 
 @router.get("requests/{request_id}", response=RequestDetail)
 def get_request(request: Request, request_id: Id) -> AccessRequest:
-    return _to_review(request, request_id) if request.user.is_reviewer else _own(request, request_id)
+    return _request_to_review(request, request_id) if request.user.is_reviewer else _own_request(request, request_id)
 
 
 @router.patch("requests/{request_id}", response=RequestOut)
 def change_request_terms(request: Request, request_id: Id, body: TermsIn) -> AccessRequest:
     """For reviewers. What is left out stays. Earlier approvals lapse."""
-    item, changes = _to_review(request, request_id), body.model_dump(exclude_unset=True)
+    item, changes = _request_to_review(request, request_id), body.model_dump(exclude_unset=True)
     form = TermsForm(item, item.terms | changes)
     cleaned(form)
     if any(form.terms[name] != value for name, value in changes.items()):
         raise ValidationError(_("The portal does not set Slurm accounts on this cluster."))
     reviewing.change_terms(item, request.user, form.terms)
-    return _to_review(request, request_id)
+    return _request_to_review(request, request_id)
 
 
 @router.post("requests/{request_id}/answer", response=RequestOut)
 def answer_request(request: Request, request_id: Id, body: TextIn) -> AccessRequest:
     """The applicant's message to the reviewers."""
-    item = _own(request, request_id)
+    item = _own_request(request, request_id)
     limit_rate(request, "message")
     applying.answer(item, body.text)
-    return _own(request, request_id)
+    return _own_request(request, request_id)
 
 
 @router.post("requests/{request_id}/withdraw", response=RequestOut)
 def withdraw_request(request: Request, request_id: Id) -> AccessRequest:
-    applying.withdraw(_own(request, request_id))
-    return _own(request, request_id)
+    applying.withdraw(_own_request(request, request_id))
+    return _own_request(request, request_id)
 
 
 @router.post("requests/{request_id}/vote", response=RequestOut)
 def vote_on_request(request: Request, request_id: Id, body: VoteIn) -> AccessRequest:
     """For reviewers. It is decided once a quorum agrees."""
-    item = _to_review(request, request_id)
+    item = _request_to_review(request, request_id)
     return reviewing.vote(item, request.user, approves=body.approves, version=body.version, reason=body.reason.strip())
 
 
 @router.post("requests/{request_id}/question", response=RequestOut)
 def question_request(request: Request, request_id: Id, body: TextIn) -> AccessRequest:
     """For reviewers."""
-    reviewing.ask_question(_to_review(request, request_id), request.user, body.text)
-    return _to_review(request, request_id)
+    reviewing.ask_question(_request_to_review(request, request_id), request.user, body.text)
+    return _request_to_review(request, request_id)
 
 
 @router.get("grants", response=list[GrantOut])
@@ -191,11 +191,11 @@ def renew_grant(request: Request, grant_id: Id) -> Status[AccessRequest]:
     return Status(201, applying.renew(grant))
 
 
-def _own(request: Request, request_id: int) -> AccessRequest:
+def _own_request(request: Request, request_id: int) -> AccessRequest:
     return get_object_or_404(request.user.requests, pk=request_id)
 
 
-def _to_review(request: Request, request_id: int) -> AccessRequest:
+def _request_to_review(request: Request, request_id: int) -> AccessRequest:
     if not request.user.is_reviewer:
         raise PermissionDenied
     return get_object_or_404(AccessRequest, pk=request_id)

@@ -1,4 +1,4 @@
-"""Jobs that are not batch scripts: a command in a copy of a folder, and YAML."""
+"""These routes submit jobs that are not batch scripts: a command in a copy of a folder, or YAML."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Assignments, lab hours and the class's jobs."""
+"""These routes manage a course's assignments and lab hours, and list its jobs."""
 
 from functools import partial
 
@@ -20,6 +20,7 @@ from jobs.models import Job, JobQuerySet
 from jobs.schema import JobOut
 from portal.api import guard
 from portal.api.common import IDEMPOTENCY_KEY, Id, Input, Line, Prose, area, cleaned, paged, request_key
+from portal.api.routes.courses import led_course
 
 router = area("courses")
 
@@ -44,7 +45,7 @@ class AssignmentOut(Schema):
 
     @staticmethod
     def resolve_starters(task: Assignment) -> list[str]:
-        return [each.path for each in task.files.all()]
+        return [file.path for file in task.files.all()]
 
     @staticmethod
     def resolve_title(task: Assignment) -> str:
@@ -84,30 +85,30 @@ class CourseJobOut(JobOut):
 @paged
 def list_assignments(request: Request, course_id: Id) -> QuerySet[Assignment]:
     paths = Prefetch("files", StarterFile.objects.defer("content"))
-    return _open_to(rights.seat(request.user, course_id)).prefetch_related(paths)
+    return _assignments(rights.seat(request.user, course_id)).prefetch_related(paths)
 
 
 @router.post("/{course_id}/assignments", response={201: AssignmentOut})
 def add_assignment(request: Request, course_id: Id, body: AssignmentIn) -> Status[Assignment]:
     """For its instructors. It needs a title and a source."""
-    task = Assignment(course=rights.seat(request.user, course_id, "leads").course)
-    return Status(201, _save(request, task, dict(body), body.starters))
+    task = Assignment(course=led_course(request, course_id))
+    return Status(201, _save_assignment(request, task, dict(body), body.starters))
 
 
 @router.patch("/{course_id}/assignments/{assignment_id}", response=AssignmentOut)
 def change_assignment(request: Request, course_id: Id, assignment_id: Id, body: AssignmentIn) -> Assignment:
     """For its instructors. What is left out stays."""
-    task = get_object_or_404(_open_to(rights.seat(request.user, course_id, "leads")), pk=assignment_id)
+    task = get_object_or_404(_assignments(rights.seat(request.user, course_id, "leads")), pk=assignment_id)
     changes = body.model_dump(exclude_unset=True, exclude={"starters"})
-    locked = [each for each in task.template.locked if each not in ("place", "folder")]  # Those two always are.
+    locked = [name for name in task.template.locked if name not in ("place", "folder")]  # Those two always are.
     present = vars(task.template) | {"instructions": task.instructions, "locked": locked}
-    return _save(request, task, present | changes, body.starters)
+    return _save_assignment(request, task, present | changes, body.starters)
 
 
 @router.delete("/{course_id}/assignments/{assignment_id}", response={204: None})
 def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> None:
     """For its instructors."""
-    assignments.delete(get_object_or_404(_open_to(rights.seat(request.user, course_id, "leads")), pk=assignment_id))
+    assignments.delete(get_object_or_404(_assignments(rights.seat(request.user, course_id, "leads")), pk=assignment_id))
 
 
 @router.post(
@@ -116,11 +117,11 @@ def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> Non
 def start_assignment(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> Status[Job]:
     """Copies the starter files that you lack or that were corrected, and submits the assignment's job."""
     seat = rights.seat(request.user, course_id)
-    task = get_object_or_404(_open_to(seat), pk=assignment_id)
+    task = get_object_or_404(_assignments(seat), pk=assignment_id)
     if seat.member is None:
         raise PermissionDenied
-    tell = partial(notify, request.user, str(task), path=seat.course.get_absolute_url(), mail=False)
-    return Status(201, assignments.start(task, seat.member, request_key(key), tell))
+    notify_user = partial(notify, request.user, str(task), path=seat.course.get_absolute_url(), mail=False)
+    return Status(201, assignments.start(task, seat.member, request_key(key), notify_user))
 
 
 @router.get("/{course_id}/labs", response=list[LabOut])
@@ -132,14 +133,14 @@ def list_labs(request: Request, course_id: Id) -> QuerySet[LabHour]:
 @router.post("/{course_id}/labs", response={204: None})
 def add_lab(request: Request, course_id: Id, body: LabIn) -> None:
     """For its instructors. Reserves nodes at that time each week."""
-    course = rights.seat(request.user, course_id, "leads").course
+    course = led_course(request, course_id)
     lab_hours.add(course, request.user, **cleaned(LabForm(course, dict(body) | {"minutes": f"{body.minutes}m"})))
 
 
 @router.delete("/{course_id}/labs/{lab_id}", response={204: None})
 def remove_lab(request: Request, course_id: Id, lab_id: Id) -> None:
     """For its instructors."""
-    get_object_or_404(rights.seat(request.user, course_id, "leads").course.labs, pk=lab_id).delete()
+    get_object_or_404(led_course(request, course_id).labs, pk=lab_id).delete()
 
 
 @router.get("/{course_id}/jobs", response=list[CourseJobOut])
@@ -149,12 +150,12 @@ def list_course_jobs(request: Request, course_id: Id) -> JobQuerySet:
     return work.portal_jobs(rights.seat(request.user, course_id, "is_staff").course).for_lists()
 
 
-def _open_to(seat: rights.Seat) -> QuerySet[Assignment]:
+def _assignments(seat: rights.Seat) -> QuerySet[Assignment]:
     tasks = seat.course.assignments.select_related("template")
     return tasks if seat.oversees else tasks.filter(template__is_published=True)
 
 
-def _save(request: Request, task: Assignment, data: dict[str, object], starters: bytes) -> Assignment:
+def _save_assignment(request: Request, task: Assignment, data: dict[str, object], starters: bytes) -> Assignment:
     files: dict[str, list[object]] = {"starters": [SimpleUploadedFile("starters.zip", starters)]} if starters else {}
     given = cleaned(AssignmentForm(request.user, data, MultiValueDict(files), initial={}, task=task))
     source = presets.find(request.user, given["source"])

@@ -73,9 +73,9 @@ def add_one_of_everything(app, number, key):
         tokens.issue_token(user)
         for ending in ("module", "running"):
             plan = term.Plan(user, title, ago(hours=1), 5, ending, 0, course.account, node="gpu-1-vm")
-            job = work.through_the_portal(plan)
+            job = work.add_portal_job(plan)
             sessions.close(sessions.adopt(job, catalog.offered(app.cluster)["terminal"]))
-    gauges.store_benchmark(app.cluster, work.through_the_portal(gauges.benchmark_plans(admin)[0]))
+    gauges.store_benchmark(app.cluster, work.add_portal_job(gauges.benchmark_plans(admin)[0]))
     gauges.note_idle(app.cluster, work, job)
     work.start_live()
     filling.look_now(app.cluster)
