@@ -1,33 +1,17 @@
 """The gpu-portal command. Django is loaded only once a command needs it."""
 
 import argparse
-import io
 import os
 import sys
 from importlib import import_module
-from typing import Any
 
 from gpu_portal_client import arguments as client_arguments
-from gpu_portal_client import credentials, dispatch
+from gpu_portal_client import cli, credentials, dispatch
 from portal.commands import operating
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_given: Any, **_options: Any) -> None:
-        from importlib.metadata import version  # Slow to load.
-
-        print(version("gpu-portal"))
-        parser.exit()
-
-
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gpu-portal", description="The web front door to a GPU cluster.")
-    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-
-    client_arguments.add_to(commands)
-    completion = commands.add_parser("completion", help="print the script that lets a shell complete these commands")
-    completion.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh", "powershell"))
+    parser, commands = cli.new_parser("gpu-portal")
 
     serve = commands.add_parser("serve", help="serve the portal: the trial, unless PORTAL_SITE or --ssh is given")
     serve.add_argument("--port", type=int, default=8000)
@@ -76,30 +60,18 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal may lack the letters of someone's name.
-        sys.stdout.reconfigure(errors="backslashreplace")
+    cli.escape_unprintable_output()
     arguments = argparse.Namespace(command="manage") if sys.argv[1:2] == ["manage"] else _parser().parse_args()
     if arguments.command == "completion":
-        print(_completion(arguments.shell))
+        print(cli.completion_script(_parser(), arguments.shell))
     elif _is_for_the_client(arguments.command):
         sys.exit(dispatch.run(arguments))
     else:
         _run_on_the_server(arguments)
 
 
-def _completion(shell: str) -> str:
-    import shtab
-
-    parser = _parser()
-    [commands] = (each for each in parser._actions if isinstance(each, argparse._SubParsersAction))
-    for action in (each for command in commands.choices.values() for each in command._actions):
-        if action.dest in ("file", "ca_file", "program", "folder", "to"):
-            vars(action)["complete"] = shtab.DIRECTORY if action.dest in ("folder", "to") else shtab.FILE
-    return shtab.complete(parser, shell)
-
-
 def _is_for_the_client(command: str) -> bool:
-    """`resources` is both. It asks a portal once logged in to one, unless the server's own variables are set."""
+    """Only `resources` belongs to both. It asks a portal after a login, unless the server's own variables are set."""
     if command != "resources" or os.environ.get("GPU_PORTAL_URL"):
         return command in client_arguments.COMMANDS
     return credentials.path().exists() and not any(name.startswith("PORTAL_") for name in os.environ)

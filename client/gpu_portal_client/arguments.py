@@ -1,4 +1,4 @@
-"""The client's commands and their flags. Each is `run(arguments)` in the module of its name in client/commands/."""
+"""The client's commands and their flags. Each is `run(arguments)` in the module of its name in commands/."""
 
 import argparse
 import math

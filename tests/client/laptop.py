@@ -10,8 +10,8 @@ PROGRAM = Path(sys.executable).with_name("gpu-portal")
 class Laptop:
     """The real command, with a home of its own and none of the server's variables."""
 
-    def __init__(self, home):
-        self.home, self.folder = home, home / "project"
+    def __init__(self, home, program=PROGRAM):
+        self.home, self.folder, self.program = home, home / "project", program
         self.folder.mkdir(parents=True)
         self.env = {"HOME": str(home), "PATH": os.environ["PATH"], "LANG": "C.UTF-8"}
 
@@ -22,7 +22,7 @@ class Laptop:
 
     def start(self, *arguments):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        command = ["env", "--default-signal=INT", PROGRAM, *arguments]  # A test run in the background ignores it.
+        command = ["env", "--default-signal=INT", self.program, *arguments]  # A test run in the background ignores it.
         return subprocess.Popen(command, cwd=self.folder, env=self.env, text=True, **pipes)
 
     def __call__(self, *arguments, status=0, stdin=""):

@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 import threading
+import tomllib
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import ROOT, eventually
+from tests.client.laptop import Laptop
+from tests.support import ROOT, eventually, need
 from tests.support.relay import Relay
 from tests.support.running import run_job, wait_for_state
 
@@ -121,23 +124,54 @@ def test_doctor_tells_a_sound_cluster_from_a_broken_one(lab, portal):
     assert (done.returncode, "FAIL  lab: scheduler: Slurm's JWT key cannot be read" in done.stdout) == (1, True)
 
 
-@pytest.mark.parametrize("source", ["wheel", *["git"] * bool(os.environ.get("TEST_GIT_INSTALL"))])
-def test_an_installed_package_runs_a_job_from_an_empty_folder(portal, tmp_path_factory, source):
-    folder = tmp_path_factory.mktemp(source)
-    target = f"git+{ROOT.as_uri()}"
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=ROOT, check=True)
-        [target] = folder.glob("*.whl")
+def build_wheel(project, folder):
+    subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder], cwd=project, check=True)
+    [wheel] = folder.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        [metadata] = (name for name in archive.namelist() if name.endswith(".dist-info/METADATA"))
+        assert b"file:" not in archive.read(metadata), "The wheel would install only beside this checkout."
+    return wheel
+
+
+def install(target, folder):
+    """Install into a new venv, with the locked releases of what it asks for, and return its command."""
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     pip = [sys.executable, "-m", "pip", "--python", folder / "venv/bin/python", "install", "--quiet", "--no-compile"]
     pins = [line.rstrip(" \\") for line in (ROOT / "requirements/run.txt").read_text().splitlines() if "==" in line]
     (folder / "pins.txt").write_text("\n".join(pins))
     subprocess.run([*pip, "--constraint", folder / "pins.txt", target], check=True)
+    return folder / "venv/bin/gpu-portal"
 
+
+def test_the_client_installed_alone_runs_a_folder(portal, tmp_path_factory):
+    need("a package index")
+    folder = tmp_path_factory.mktemp("client")
+    laptop = Laptop(folder / "home", install(build_wheel(ROOT / "client", folder), folder))
+    assert list(folder.glob("venv/lib/*/site-packages/django")) == []
+    portal.serve()
+    laptop.log_in(portal)
+    laptop.write({"hello.sh": "echo hello"})
+    assert laptop("run", "--", "sh", "hello.sh").stdout == "hello\n"
+    assert laptop("--version").stdout == portal.command("--version").stdout
+    assert "--gpu-type" in laptop("completion", "bash").stdout
+    assert "come with the whole portal" in laptop("serve", "--port", "8000", status=2).stderr
+
+
+def test_the_server_asks_for_all_that_its_copy_of_the_client_needs():
+    server, client = (tomllib.loads((ROOT / path / "pyproject.toml").read_text())["project"] for path in ("", "client"))
+    assert set(client["dependencies"]) <= set(server["dependencies"])
+    assert client["version"] == server["version"]
+
+
+@pytest.mark.parametrize("source", ["wheel", *["git"] * bool(os.environ.get("TEST_GIT_INSTALL"))])
+def test_an_installed_package_runs_a_job_from_an_empty_folder(portal, tmp_path_factory, source):
+    need("a package index")
+    folder = tmp_path_factory.mktemp(source)
+    portal.program = [install(build_wheel(ROOT, folder) if source == "wheel" else f"git+{ROOT.as_uri()}", folder)]
     shutil.rmtree(portal.folder / "data")
-    portal.program = [folder / "venv/bin/gpu-portal"]
     portal.serve()
     api = portal.api("alice")
     assert run_job(api, "#SBATCH --gres=gpu:1\necho $CUDA_VISIBLE_DEVICES") == "0\n"
     assert "Sign" in api.get(f"{portal.url}/accounts/login/").text
     assert api.get(f"{portal.url}/static/vendor/htmx.min.js").is_success
+    assert "gpu-portal login URL" in Laptop(folder / "home", *portal.program)("jobs", status=1).stderr

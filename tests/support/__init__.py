@@ -9,8 +9,13 @@ ROOT = Path(__file__).resolve().parents[2]
 DATA = ROOT / "tests/data"
 
 
-def need(what, present):
-    """Where every service should have been installed, a missing one is a failure."""
+def need(what, present=True):
+    """Declare that the test needs something beyond .venv/. `scripts/test --quick` leaves such a test out.
+
+    Where every service should have been installed, a missing one is a failure.
+    """
+    if os.environ.get("TEST_QUICK"):
+        pytest.skip(f"left out: needs {what}")
     if not present:
         (pytest.fail if os.environ.get("TEST_EVERYTHING") else pytest.skip)(f"left out: needs {what}")
 
