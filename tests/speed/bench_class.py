@@ -4,20 +4,18 @@ A class on the lab, as real processes on the shipped defaults and the real clock
 """
 
 import statistics
-import tempfile
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
 from tests.support import eventually
-from tests.support.campus import Campus, add_students
+from tests.support.campus import add_students, temporary_campus
 from tests.support.crowd import Crowd, percentile
 
 SCRIPT = "#!/bin/bash\n#SBATCH -p cpu\ntrue\n"
@@ -29,11 +27,8 @@ UNSENT = "SELECT 1 FROM jobs_job WHERE state IN ('new', 'submitting') AND login 
 
 @pytest.fixture
 def campus(portal):
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
-        Path(disk).chmod(0o755)
-        campus = Campus(portal, Path(disk))
+    with temporary_campus(portal) as campus:
         yield campus
-        campus.stop()
     portal.log.write_text("".join(line for line in portal.log.read_text().splitlines(True) if '"info"' not in line))
 
 
@@ -111,7 +106,7 @@ def test_a_class_with_slow_logins_submits_around_one_students_job(lab, portal, c
         bystander, chief = browser(portal, sessions["alice"]), portal.last_line("link", "chief", "--create", "--admin")
         page.context.add_cookies([{"name": "sessionid", "value": sessions[student], "url": portal.url}])
         crowd = Crowd(portal.port, {name: sessions[name] for name in names}, 10)
-        time.sleep(12)
+        eventually(lambda: crowd.has_arrived)
         with hang(lab, portal.api("bob")), ThreadPoolExecutor(1) as aside:
             light = {"cluster": "lab", "gpu": "none", "partition": "", "cpus": "1", "sampled": "", "time": "2 min"}
             crowd.submit([light | {"name": name, "command": f"python3 -IS train.py {name} 1 0"} for name in names], 20)

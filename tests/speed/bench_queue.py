@@ -1,23 +1,28 @@
 """scripts/test -s tests/speed/bench_queue.py
 
-The queue page and the poller, with 5,000 real jobs queued in the lab. A missed target fails it.
+The queue page and the poller, with 5,000 real jobs queued in the lab. A missed target fails it. `-k release` runs only
+the comparison with release 0.1.0, and BENCH_JOBS makes the queue shorter.
 """
 
+import os
 import re
 import statistics
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import jwt
+import pytest
 
+from tests.speed.comparing import CHECKOUT, RELEASE, Comparison, turns
 from tests.support import eventually
 from tests.support.running import look
 
-JOBS = 5000
+JOBS = int(os.environ.get("BENCH_JOBS", 5000))
 POLL = """
 import resource, time
 from portal.commands import start_django
@@ -76,8 +81,33 @@ def calls_of(lab, kinds):
     return sum(map(int, re.findall(rf"REQUEST_(?:{kinds})_INFO +\(.*count:(\d+)", lab.run("sdiag"))))
 
 
+@pytest.fixture(scope="module")
+def lab(running_lab):
+    """Fill the queue once for both benchmarks."""
+    running_lab.run(f"seq {JOBS} | xargs -P2 -I@ sbatch -Q -J job-@ -G1 -o /dev/null --wrap 'sleep 3000'", "bob")
+    yield running_lab
+    running_lab.run("scancel -u bob")
+    running_lab.clear()
+
+
+def test_the_queue_page_beside_the_release(campus_of, lab):
+    """Both campuses run and poll throughout, so that each page is timed beside the same other work."""
+    comparison, campuses, browsers = Comparison(), {}, {}
+    with ExitStack() as stack:
+        for side in (RELEASE, CHECKOUT):
+            campus = campuses[side] = stack.enter_context(campus_of(side))
+            cookies = {"sessionid": campus.start(lab.site_text(), ["alice"])["alice"]}
+            browsers[side] = httpx.Client(base_url=campus.portal.url, cookies=cookies, trust_env=False, timeout=90)
+        for browser in browsers.values():
+            eventually(lambda browser=browser: f"of {JOBS}" in browser.get("/cluster/queue/").text, 120)
+        for _number, side in turns():
+            page = median_ms(lambda side=side: browsers[side].get("/cluster/queue/").raise_for_status(), 101)
+            comparison.add(side, {"Queue page, ms": page, "Memory, MB": campuses[side].megabytes()})
+    comparison.report(ratios={"Queue page, ms": 1}, limits={"Memory, MB": 1500})
+    assert comparison.missed == []
+
+
 def test_the_queue_at_scale(lab, portal, redis_url, page):
-    lab.run(f"seq {JOBS} | xargs -P2 -I@ sbatch -Q -J job-@ -G1 -o /dev/null --wrap 'sleep 3000'", "bob")
     portal.env |= portal.write_site(lab.site_text()) | {"PORTAL_BROKER_URL": redis_url}
     (first_cpu, _writes, _mb), (cpu, writes, mb) = (
         map(float, line.split()) for line in python(portal, POLL).splitlines()
@@ -117,7 +147,6 @@ def test_the_queue_at_scale(lab, portal, redis_url, page):
     page.goto(f"{portal.url}/cluster/")
     look(page, "thousand-nodes")
     portal.stop()
-    lab.run("scancel -u bob")
     print(f"""
         slurmrestd's job list {rest:.0f} ms, squeue {squeue:.1f} ms
         queue page {small:.1f} ms ({rest / small:.0f} times faster)

@@ -2,7 +2,8 @@
 
 With 500 students watching throughout, each fault strikes five seconds into a minute in which 300 of them submit. In the
 two long drills they submit steadily for as long as it lasts, and the portal's figures must stay fresh.
-Nothing is mended by hand: a process that ends is started again, and that is all. DRILLS names some faults, with commas.
+Nothing is mended by hand: a process that ends is started again, and that is all. DRILLS names some faults, with commas,
+and BENCH_STUDENTS makes the crowd smaller.
 """
 
 import os
@@ -17,12 +18,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.speed.comparing import ARRIVAL_SECONDS, STUDENTS, SUBMITTING
 from tests.support import eventually
 from tests.support.campus import Campus, add_students
 from tests.support.crowd import Crowd, percentile
 from tests.support.relay import Relay
 
-STUDENTS, SUBMITTING = 500, 300
 HANGING = [f"s{number:03}" for number in range(0, STUDENTS, 25)]
 
 
@@ -149,8 +150,8 @@ def test_drills(lab, portal, campus):
     far = site[site.index("[[clusters]]") :].replace('name = "lab"', 'name = "far"')
     site += far.replace(f"port = {lab.ssh_port}", f"port = {relay.port}")
     since = lab.run("date +%s")
-    crowd = Crowd(portal.port, campus.start(site, add_students(lab, STUDENTS)), 60)
-    time.sleep(65)
+    crowd = Crowd(portal.port, campus.start(site, add_students(lab, STUDENTS)), ARRIVAL_SECONDS)
+    eventually(lambda: crowd.has_arrived, 180)
 
     def unsent():
         with suppress(Exception):

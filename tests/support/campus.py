@@ -4,10 +4,10 @@ import json
 import os
 import signal
 import subprocess
-import sys
+import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -20,7 +20,7 @@ RESTART_SECONDS = 2
 PROGRAM = """import os, sys, time
 open("runs", "a").write(sys.argv[1] + "\\n")
 for step in range(int(sys.argv[2])):
-    print("step", step, flush=True)
+    print(f"step {step} of {sys.argv[1]} at {time.time():.3f}", flush=True)
     time.sleep(1)
 sys.exit(int(sys.argv[3]))
 """
@@ -69,9 +69,9 @@ class Service:
 
     def kill(self, down_for=0):
         self._may_start_at = time.monotonic() + down_for
-        for each in self.family():
+        for process in self.family():
             with suppress(psutil.NoSuchProcess):
-                each.send_signal(signal.SIGKILL)
+                process.send_signal(signal.SIGKILL)
 
     def stop(self):
         self._is_over.set()
@@ -89,6 +89,12 @@ class Campus:
         self._log = portal.log.open("a")
 
     def start(self, site, names, worker=("--threads", "3")):
+        """Return each student's session, by name."""
+        sessions = self.install(site, names)
+        self.serve(worker)
+        return sessions
+
+    def install(self, site, names):
         programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
         folder, port, redis_port = self.disk / "postgresql", free_port(), free_port()
         folder.mkdir()
@@ -109,16 +115,20 @@ class Campus:
             "PYTHONDONTWRITEBYTECODE": "",
             "DJANGO_SETTINGS_MODULE": "portal.settings",
         }
-        sessions = json.loads(subprocess.check_output([sys.executable, "-c", ENROL, *names], env=self.portal.env))
+        enrol = [self.portal.program[0], "-c", ENROL, *names]
+        return json.loads(subprocess.check_output(enrol, env=self.portal.env, cwd=self.portal.folder))
+
+    def serve(self, worker=("--threads", "3")):
         self.run("web", "serve", "--processes", "2", "--port", str(self.portal.port))
         self.run("worker", "worker", "--no-beat", *worker)
         self.run("beat", "beat")
         eventually(self._is_up, 120)
-        return sessions
 
     def run(self, name, *arguments):
         self.own.append(name)
-        self.services[name] = Service([*self.portal.program, *arguments], self._log, env=self.portal.env)
+        # In the checkout's folder, Python would import the checkout and not the release that is installed.
+        command = [*self.portal.program, *arguments]
+        self.services[name] = Service(command, self._log, env=self.portal.env, cwd=self.portal.folder)
 
     def _is_up(self):
         with suppress(httpx.TransportError):
@@ -127,22 +137,23 @@ class Campus:
 
     def query(self, statement):
         with psycopg.connect(self.portal.env["PORTAL_DATABASE_URL"]) as connection:
-            return connection.execute(statement).fetchall()
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else []
 
     def megabytes(self):
-        """The resident memory of the portal's own processes, with shared pages counted in each."""
+        """Return the resident memory of the portal's own processes, with shared pages counted in each."""
         total = 0
-        for each in (process for name in self.own for process in self.services[name].family()):
+        for process in (member for name in self.own for member in self.services[name].family()):
             with suppress(psutil.NoSuchProcess):
-                total += each.memory_info().rss
+                total += process.memory_info().rss
         return total / 1e6
 
     def cpu_seconds(self):
         totals = dict.fromkeys(self.services, 0)
         for name, service in self.services.items():
-            for each in service.family():
+            for process in service.family():
                 with suppress(psutil.NoSuchProcess):
-                    totals[name] += sum(each.cpu_times()[:4])
+                    totals[name] += sum(process.cpu_times()[:4])
         return totals
 
     def stop(self):
@@ -151,8 +162,19 @@ class Campus:
         self._log.close()
 
 
+@contextmanager
+def temporary_campus(portal):
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as disk:
+        Path(disk).chmod(0o755)
+        campus = Campus(portal, Path(disk))
+        try:
+            yield campus
+        finally:
+            campus.stop()
+
+
 def add_students(lab, count):
-    """Unix and Slurm accounts, each with a program in its home. Returns their names."""
+    """Make Unix and Slurm accounts, each with a program in its home, and return their names."""
     names = [f"s{number:03}" for number in range(count)]
     lab.run(
         f"""set -e; cat >/tmp/train.py
