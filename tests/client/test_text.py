@@ -63,7 +63,9 @@ def test_colours_signs_and_a_late_accent_are_utf8(written):
 
 
 def test_the_command_line_starts_without_the_detector_or_django():
-    program = "import sys, portal.cli, client.commands.run, client.commands.submit; print(*sys.modules)"
+    program = (
+        "import sys, portal.cli, gpu_portal_client.commands.run, gpu_portal_client.commands.submit; print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "chardet" not in loaded
     assert "django" not in loaded

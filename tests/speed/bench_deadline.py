@@ -62,7 +62,7 @@ class Meter:
     def read(self):
         used = {name: seconds - self.before[name] for name, seconds in self.campus.cpu_seconds().items()}
         print("CPU seconds:", ", ".join(f"{name} {seconds:.1f}" for name, seconds in used.items()))
-        return sum(used.values())
+        return Counter(used)
 
 
 def measure_idle(campus, crowd):
@@ -70,7 +70,11 @@ def measure_idle(campus, crowd):
     time.sleep(IDLE_SECONDS)
     cpu, seconds = meter.read(), time.monotonic() - meter.began
     requests = sum(answer.at >= meter.began for answer in crowd.answers)
-    return {"Idle: CPU, cores": cpu / seconds, "Idle: requests a second": requests / seconds}
+    return {
+        "Idle: CPU, cores": cpu.total() / seconds,
+        "Idle: of that, the web processes": cpu["web"] / seconds,
+        "Idle: requests a second": requests / seconds,
+    }
 
 
 def measure_night(lab, campus, crowd, label):
@@ -104,7 +108,8 @@ def measure_night(lab, campus, crowd, label):
     waits = campus.query("SELECT extract(epoch FROM submitted_at - created_at)::float FROM jobs_job")
     [(span,)] = campus.query("SELECT extract(epoch FROM max(created_at) - min(created_at))::float FROM jobs_job")
     return {
-        "Night: CPU, s": cpu,
+        "Night: CPU, s": cpu.total(),
+        "Night: of that, the web processes": cpu["web"],
         "Night: requests": len(answers),
         "Night: pages, median ms": percentile(pages, 0.5),
         "Night: pages, 95 % ms": percentile(pages),

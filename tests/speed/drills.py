@@ -217,7 +217,11 @@ def test_drills(lab, portal, campus):
     print(f"{len(crowd.accepted)} jobs accepted, {len(jobs)} stored, {len(wrong)} wrong")
 
     # A traceback in the log fails the drills, except for those with which Celery reports that Redis is away.
-    logged, own = portal.log.read_text().splitlines(), re.compile(r'"logger": "(?!celery|kombu)|^Traceback')
+    # Celery logs a task's own failure as celery.app.trace.
+    logged, own = (
+        portal.log.read_text().splitlines(),
+        re.compile(r'"logger": "(?!celery(?!\.app\.trace)|kombu)|^Traceback'),
+    )
     portal.log.write_text("".join(f"{line}\n" for line in logged if "Traceback" in line and own.search(line)))
     assert wrong == []
     assert {name: f"/jobs/{job_id}/" for name, job_id, *_rest in jobs} == crowd.accepted
