@@ -2,10 +2,13 @@
 
 import io
 import json
+from importlib import import_module
 from uuid import uuid4
 from zipfile import ZipFile
 
 from allauth.account.models import EmailAddress
+from django.apps import apps
+from django.test import Client
 
 from accounts.models import AccessRequest, User
 from operations import restoring
@@ -59,3 +62,11 @@ def test_twins_are_parted_the_erased_are_shut_out_and_renewals_follow_their_gran
     assert not User.objects.get(pk=9005).is_active
     request = AccessRequest.objects.get(pk=9001)
     assert request.gpus == request.grant.gpus != 77
+
+
+def test_a_sign_in_of_the_first_release_goes_on(app):
+    browser = Client()
+    browser.force_login(app.user("alice"), backend="accounts.signed_in.Backend")
+    assert browser.get("/").status_code == 302
+    import_module("accounts.migrations.0004_sign_in_backend").rename_backend(apps, None)
+    assert browser.get("/").status_code == 200
