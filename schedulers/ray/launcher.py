@@ -28,6 +28,7 @@ GRACE_SECONDS = 10
 PAUSE_SECONDS = 1
 # Ray names what waits every 5 s. A program gets this long to give up a placement group that can never fit.
 CHECK_SECONDS, PATIENT_CHECKS = 10, 3
+QUIET_CHECKS = 2  # On a busy node, Ray may say nothing between two checks. After this many the group counts as gone.
 _WAITING_GROUP = re.compile(r"can fulfill placement group requests \(detail=[^)]*\): (.*)")
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 # With these, a second Ray would look for the cluster's packages, write to its store or report to its autoscaler.
@@ -49,7 +50,7 @@ class GroupWatch:
     def __init__(self, folder: str, resources: dict[str, int]) -> None:
         self._log = Path(folder, "ray/session_latest/logs/events/event_AUTOSCALER.log")
         self._resources = resources
-        self._offset = self._times_seen = 0
+        self._offset = self._times_seen = self._times_missed = 0
 
     def problem(self) -> str:
         found = ""
@@ -59,7 +60,8 @@ class GroupWatch:
                 asked, held = round(sum(float(each) * int(count) for each, count in amounts), 4), self._resources[name]
                 if asked > held:
                     found = f"A Ray placement group asks for {asked:g} {name}s, and the job has {held}. It was ended."
-        self._times_seen = self._times_seen + 1 if found else 0
+        self._times_missed = 0 if found else self._times_missed + 1
+        self._times_seen = 0 if self._times_missed >= QUIET_CHECKS else self._times_seen + bool(found)
         return found if self._times_seen >= PATIENT_CHECKS else ""
 
     def _new_text(self) -> str:

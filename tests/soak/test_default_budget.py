@@ -49,7 +49,7 @@ class Soak:
 
     def tick(self):
         self.seconds += 1
-        if self.seconds % (6 if self.app.cluster.has_shell else 60) == 0:
+        if self.seconds % (6 if self.app.cluster.supports.accounting else 60) == 0:
             self.request(self.steady, "bob")
         elif self.seconds % 6 == 0:  # What a submit asks of the poller. A job on Ray costs seconds of processor time.
             polling.poll_soon(self.app.cluster.name)

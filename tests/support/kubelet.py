@@ -62,8 +62,9 @@ class Kubelet:
     def write(self, job_id, log):
         self._write(self.pod(job_id), log)
 
-    def finish(self, job_id, exit_code=0, log=b"", reason=""):
+    def finish(self, job_id, exit_code=0, log=b"", reason="", ran_seconds=0):
         pod = self.pod(job_id)
+        pod["status"].setdefault("startTime", _time(ran_seconds))
         self._write(pod, log)
         self._end(pod, exit_code, reason)
 

@@ -14,6 +14,8 @@ from jobs.models import Job
 from jobs.workloads import uploads
 from jobs.workloads.forms import DEFAULTS
 from jobs.workloads.models import Code
+from monitor.benchmarks import running as benchmarks
+from monitor.benchmarks.models import Run
 from schedulers.ray import code
 from tests.support import ROOT
 from tests.support.people import day
@@ -175,6 +177,17 @@ def test_a_yaml_goes_to_every_chosen_cluster_or_to_none(app, kubernetes):
     assert "It was given a node." in alice.get(f"/workloads/{jobs[0].pk}/events/").text
     assert "Cancel it first" in alice.post(f"/workloads/{jobs[0].pk}/delete/", follow=True).text
     assert not AuditEvent.objects.filter(action="job.trusted").exists()
+
+
+def test_an_admins_dcgmproftester_is_audited_and_becomes_one_benchmark_run(app, kubernetes):
+    app.use_clusters(kubernetes.site_text())
+    admin = app.browser(app.user("chief", admin=True))
+    admin.post("/workloads/publish/", {"script": DCGM, "clusters": "kubernetes"})
+    job = app.until(Job.objects.get(), "queued")
+    for _round in range(2):
+        benchmarks.collect()
+    assert (job.kind, Run.objects.get().job) == ("kubernetes", job)
+    assert AuditEvent.objects.filter(action="job.trusted").count() == 1
 
 
 def test_only_admins_get_the_benchmark_and_the_dashboard(app, unreached):

@@ -1,5 +1,6 @@
 """Against a real API server, scheduler and controller manager. The tests play the kubelet."""
 
+import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -185,6 +186,22 @@ def test_what_goes_wrong_is_said_in_plain_words(cluster):
     started_at = cluster.status(crashing).started_at
     cluster.backend.cancel(crashing, as_user="alice")
     assert cluster.wait(crashing, State.CANCELLED).started_at == started_at
+
+
+def test_a_retry_past_the_jobs_time_limit_is_stopped_by_advance_and_not_by_reading(cluster, kubernetes):
+    spec = {"restartPolicy": "Never", "activeDeadlineSeconds": 600, "containers": [{"name": "c", "image": "x"}]}
+    job = {"apiVersion": "batch/v1", "kind": "Job", "spec": {"backoffLimit": 1, "template": {"spec": spec}}}
+    backend, job_id = cluster.backend, cluster.send(json.dumps(job))
+    cluster.kubelet.finish(job_id, 1, ran_seconds=601)
+
+    def stored():
+        return kubernetes.get("/apis/batch/v1/jobs", labelSelector=f"gpu-portal/id={job_id}")["items"][0]
+
+    asked = eventually(lambda: (job := stored())["status"].get("failed") and job["spec"])
+    queue = backend.queue()
+    assert stored()["spec"] == asked
+    assert backend.advance(queue)
+    cluster.wait(job_id, State.TIMEOUT)
 
 
 def test_a_pod_that_crashes_too_often_or_is_removed_fails_its_job(cluster, kubernetes):

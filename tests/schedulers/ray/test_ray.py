@@ -108,6 +108,18 @@ def test_fractions_share_a_gpu_time_is_counted_from_the_start_and_a_withdrawn_jo
     assert not (tmp_path / "started").exists()
 
 
+def test_a_job_whose_launcher_is_frozen_is_stopped_by_advance_and_not_by_reading(cluster):
+    backend, job_id = cluster.backend, cluster.submit("kill -STOP $PPID; echo frozen; sleep 600", time_limit_seconds=15)
+
+    def is_overdue():
+        [job] = [job for job in backend.queue() if job.job_id == job_id]
+        return job.started_at and (datetime.now(UTC) - job.started_at).seconds > 15 and "frozen" in cluster.output(job)
+
+    eventually(is_overdue, 120)
+    assert backend.advance(backend.queue())
+    cluster.wait(job_id, State.TIMEOUT)
+
+
 def test_a_job_that_spreads_its_tasks_waits_for_its_gpu_uncharged(cluster, tmp_path):
     holder = cluster.wait(cluster.submit("sleep 300", gpus=0.25), State.RUNNING)
     eventually(lambda: [node.gpus_held for node in cluster.backend.nodes()] == [{"T4": 0.25}])
