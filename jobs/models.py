@@ -139,11 +139,6 @@ class Job(models.Model):
         """Return what holds for jobs of its kind, also after its cluster has left the site file."""
         return BY_KIND[JobKind(self.kind)]
 
-    @property
-    def is_batch(self) -> bool:
-        """Its script is for sbatch, and not the YAML of Ray or Kubernetes."""
-        return self.config.has_shell if self.config else self.script.startswith("#!")
-
     @cached_property
     def statuses(self) -> list[JobStatus]:
         return [STATUS.validate_python(record) for record in self.records]

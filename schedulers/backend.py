@@ -109,6 +109,3 @@ class Backend(Protocol):
     def delete(self, job_id: str, *, as_user: str) -> None:
         """Remove a job that has ended, with its log, from the cluster."""
         raise Unsupported
-
-
-Adviser = Backend

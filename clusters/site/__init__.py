@@ -102,11 +102,6 @@ class Cluster(Section):
         return _CAPABILITIES.get(self.transport, SLURM)
 
     @property
-    def has_shell(self) -> bool:
-        """A login node, with files and batch scripts."""
-        return self.transport not in ("ray", "kubernetes")
-
-    @property
     def service(self) -> Service | None:
         return self.ray or self.kubernetes
 

@@ -79,11 +79,6 @@ class Course(models.Model):
         return self.config.supports if self.config else SLURM
 
     @property
-    def has_shell(self) -> bool:
-        """Assignments need home folders, and lab hours need reservations."""
-        return self.config is None or self.config.has_shell
-
-    @property
     def clock(self) -> ZoneInfo:
         return ZoneInfo(self.zone)
 

@@ -49,9 +49,6 @@ def has_login_node(user: User) -> bool:
     return is_usual or bool(people.shell_clusters_for(user))
 
 
-register.filter("has_shell", has_login_node)
-
-
 @register.filter
 def with_usage(users: Iterable[User]) -> list[tuple[User, usage.Usage]]:
     totals = usage.recent(users)
