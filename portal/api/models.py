@@ -1,6 +1,9 @@
 from django.db import models
 
 from accounts.models import User
+from jobs.webhooks.models import Delivery, Webhook
+
+__all__ = ["CallCount", "Delivery", "Webhook"]  # The tables of webhooks have this app's label too.
 
 
 class CallCount(models.Model):
