@@ -7,10 +7,8 @@ from clusters import connections
 from clusters.site import Cluster
 from core.worker_calls import WorkerCall
 from schedulers.errors import Unavailable
-from schedulers.local.runner import LocalRunner
 from schedulers.shell import Result, Shell
 from schedulers.shell.logins import LOGIN_SECONDS
-from schedulers.slurm.cli import SlurmCli
 
 RUN_SECONDS = 10
 
@@ -18,13 +16,6 @@ RUN_SECONDS = 10
 def web_shell(cluster: Cluster) -> Shell:
     """With no broker, the worker lives in this process and there is nobody else to ask."""
     return connections.shell(cluster, _ask_a_worker) if settings.BROKER_URL else connections.shell(cluster)
-
-
-def web_adviser(cluster: Cluster) -> SlurmCli | LocalRunner:
-    """Slurm's own commands, whatever the transport: slurmrestd has no dry run and no sstat."""
-    if cluster.transport == "local":
-        return LocalRunner(settings.DATA_DIR / cluster.name)
-    return SlurmCli(web_shell(cluster), poll_user=cluster.poll_user)
 
 
 def run_here(cluster: Cluster, command: str, *, as_user: str, login: bool = False) -> Result:

@@ -17,7 +17,7 @@ from courses import ledger, upkeep
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.webhooks import sending as webhooks
-from jobs.workloads import holding, log_copying
+from jobs.workloads import log_copying, waiting_line
 from jobs.workloads import upkeep as workloads
 from monitor import gpu_use
 from monitor.benchmarks import running as benchmarks
@@ -111,7 +111,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "look_at_session": watching.look,
     "keep_courses": upkeep.run,
     "keep_workloads": workloads.run,
-    "release_held_jobs": holding.release,
+    "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
     "copy_logs_of": log_copying.copy_due,
     "copy_log": log_copying.copy_if_due,

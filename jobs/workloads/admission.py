@@ -10,7 +10,7 @@ from accounts.models import User
 from clusters import connections
 from clusters.site import Cluster
 from jobs.models import Job
-from jobs.workloads import holding, quotas, sharing, uploads
+from jobs.workloads import quotas, sharing, uploads, waiting_line
 from schedulers.errors import Refused, Unavailable
 from schedulers.types import JobRequest, JobSpec
 
@@ -49,7 +49,7 @@ def spec_to_send(job: Job, cluster: Cluster) -> JobSpec:
     if cluster.ray and not cluster.ray.serves_anyone:  # The job is older than the upgrade, and waits for the admin.
         raise Unavailable(sharing.why_not(cluster, job.owner))
     spec = spec_of(job.owner, cluster, job.script, job.account)
-    holding.require_turn(job, cluster)
+    waiting_line.require_turn(job, cluster)
     return replace(spec, code=uploads.archive_of(job.owner, job.code_digest)) if job.code_digest else spec
 
 

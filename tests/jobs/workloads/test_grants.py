@@ -10,7 +10,7 @@ from accounts.models import AuditEvent, User
 from courses.models import Course, DailyUse
 from jobs import cancelling
 from jobs.models import Job
-from jobs.workloads import holding, upkeep
+from jobs.workloads import upkeep, waiting_line
 from jobs.workloads.launching import launch
 from tests.support import eventually
 from tests.support.courses import course_of, enrol, settle
@@ -50,7 +50,7 @@ def test_a_grant_is_the_quota_of_a_namespace(app, kubernetes):
 
     grant = ada.grants.get()
     grants.change(grant, grant.terms | {"gpus": 2}, by=app.user("chief", admin=True))
-    holding.release()
+    waiting_line.release()
     app.until(second, "queued")
     assert quota(kubernetes, namespace)["requests.nvidia.com/gpu"] == "2"
 
@@ -107,7 +107,7 @@ def test_on_ray_the_portal_counts_fractions_and_holds_jobs_back(app, ray):
     app.browser(app.user("chief", admin=True)).post(entry, {"action": "cancel", "reason": "Maintenance"})
     first = app.until(first, "cancelled")
     assert AuditEvent.objects.filter(action="job.cancel", subject=student).exists()
-    holding.release()
+    waiting_line.release()
     until(app, second, state__in=["queued", "running"])
     settle(app)
     charged = sum(DailyUse.objects.values_list("gpu_seconds", flat=True))

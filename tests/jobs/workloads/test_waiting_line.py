@@ -4,7 +4,7 @@ from django.utils import timezone
 
 from jobs import cancelling
 from jobs.models import Job
-from jobs.workloads import holding, upkeep
+from jobs.workloads import upkeep, waiting_line
 from schedulers.kubernetes.wording import QUOTA_FULL
 from tests.jobs.workloads.test_grants import quota, run, until
 from tests.support import eventually
@@ -28,16 +28,16 @@ def test_held_jobs_go_in_order_as_soon_as_there_is_room_and_hold_up_nobody_else(
 
     for ending, expected in [(0, ["queued", "new", "new"]), (1, ["completed", "queued", "queued"])]:
         kubernetes.kubelet.finish(Job.objects.get(pk=jobs[ending].pk).remote_id)
-        holding.release()
+        waiting_line.release()
         app.until(jobs[ending], "completed")
-        holding.release()
+        waiting_line.release()
         app.tick()
         assert states(jobs[1:]) == expected
 
 
 def test_a_quota_that_keeps_a_sent_job_back_is_written_again_when_the_grant_grows(app, kubernetes, monkeypatch):
     app.use_clusters(kubernetes.site_text())
-    monkeypatch.setattr(holding, "require_turn", lambda *_: None)  # As if both had been sent under a larger grant.
+    monkeypatch.setattr(waiting_line, "require_turn", lambda *_: None)  # As if both had been sent under a larger grant.
     ada = member(app, gpus=1)
     kubernetes.kubelet.pod(app.until(run(app, ada), "queued").remote_id)
     until(app, run(app, ada), reason=QUOTA_FULL)
@@ -55,7 +55,7 @@ def test_cores_and_memory_have_limits_by_default(app, kubernetes):
     second = until(app, run(app, alice, gpus=0, cpus=10), note__contains="quota of cores and memory")
     cancelling.ask_to_cancel(Job.objects.filter(pk=first.pk))
     app.until(first, "cancelled")
-    holding.release()
+    waiting_line.release()
     assert Job.objects.get(pk=second.pk).retry_at <= timezone.now()
 
 
@@ -71,6 +71,6 @@ def test_a_job_waits_in_the_portal_for_a_full_ray_and_one_cancelled_there_never_
     assert later.note == "It waits until earlier jobs leave room on the cluster."
     cancelling.ask_to_cancel(Job.objects.filter(pk__in=[first.pk, cancelled.pk]))
     app.until(first, "cancelled")
-    holding.release()
+    waiting_line.release()
     assert app.until(later, "running").started_at > Job.objects.get(pk=first.pk).ended_at
     assert not ray.backend().find(cancelled.marker, as_user="bob", since=cancelled.created_at)
