@@ -16,6 +16,8 @@ from schedulers.shell.ssh import USERNAME
 
 
 def clusters_for(user: User) -> list[Cluster]:
+    if user.open_clusters is not None:
+        return user.open_clusters
     if not (user.is_active and user.own_username):
         return []
     if user.standing_access:

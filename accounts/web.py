@@ -37,7 +37,7 @@ def needs_cluster(view: View) -> View:
 
     @wraps(view)
     def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
-        request.clusters = people.clusters_for(request.user)
+        request.clusters = request.user.open_clusters = people.clusters_for(request.user)
         return view(request, **arguments) if request.clusters else redirect("home")
 
     return guarded

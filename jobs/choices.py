@@ -6,7 +6,7 @@ from typing import Any
 
 from accounts import limits, people
 from accounts.models import User
-from clusters import gpus, logins
+from clusters import gpus
 from clusters.site import Cluster
 from schedulers.types import Limits, Node, Partition
 
@@ -30,7 +30,7 @@ class Choices:
         named_cluster = (each for each in self.clusters if each.name == picked.get("cluster"))
         self.cluster: Cluster = next(named_cluster, self.clusters[0])
         self.rights = limits.of(user, self.cluster)
-        self.home = logins.known(self.cluster, self.rights.username).home
+        self.home = self.rights.home
 
         self.accounts = self.rights.accounts
         wanted = picked.get("account")

@@ -1,8 +1,8 @@
 from django.urls import include, path
 
 from core import drafts
-from jobs.views.home import home
 from portal import views
+from portal.home import home
 
 urlpatterns = [
     path("", home, name="home"),

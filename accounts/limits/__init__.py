@@ -13,4 +13,5 @@ __all__ = ["Allowance", "Entitlement", "gaps_of", "of"]
 
 def of(user: User, cluster: Cluster) -> Entitlement:
     login = logins.known(cluster, people.login_name(user, cluster))
-    return Entitlement(cluster, snapshots.inventory(cluster), login.username, login.groups, held_by(user, cluster))
+    inventory, allowances = snapshots.inventory(cluster), held_by(user, cluster)
+    return Entitlement(cluster, inventory, login.username, login.home, login.groups, allowances)

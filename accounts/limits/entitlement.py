@@ -21,6 +21,7 @@ class Entitlement:
     cluster: Cluster
     inventory: Inventory
     username: str
+    home: str  # It is empty until the login node has been asked.
     groups: list[str]
     allowances: dict[str, Allowance]  # By account, the person's own first.
 

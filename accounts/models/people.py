@@ -8,6 +8,8 @@ from django.db.models.functions import Lower
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
+from clusters.site import Cluster
+
 
 class Role(models.TextChoices):
     STUDENT = "student", _("Student")
@@ -33,6 +35,8 @@ class User(AbstractUser):
     mark = models.UUIDField(default=uuid.uuid4, unique=True, help_text="Put on what is made for them on a cluster.")
     standing_access = models.BooleanField(default=False, help_text="May use every cluster with no grant.")
     accepted_policy = models.CharField(max_length=64, blank=True, help_text="The hash of the text.")
+
+    open_clusters: list[Cluster] | None = None  # `needs_cluster` sets it on the user of one request.
 
     class Meta:
         constraints = [

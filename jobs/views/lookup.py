@@ -9,6 +9,6 @@ from jobs.models import Job
 def own_job(request: Request, job_id: UUID | str) -> Job:
     """Another person's job and a job that does not exist look the same."""
     try:
-        return Job.objects.visible_to(request.user).get(pk=UUID(str(job_id)))
+        return request.user.jobs.get(pk=UUID(str(job_id)))
     except (Job.DoesNotExist, ValueError):
         raise Http404 from None

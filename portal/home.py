@@ -16,6 +16,7 @@ def home(request: Request) -> HttpResponse:
     """Show how the user's jobs are, and what is free. A live update names the part that it wants."""
     user, part = request.user, request.htmx.trigger
     clusters = [] if part == "latest-jobs" else people.clusters_for(user)
+    user.open_clusters = clusters or None
     context = {
         "jobs": Job.objects.visible_to(user).for_lists()[:6],
         "clusters": clusters,
