@@ -1,4 +1,4 @@
-"""The applicant's side of a request for access."""
+"""These functions are the applicant's side of a request for access."""
 
 import hashlib
 from datetime import timedelta
@@ -44,7 +44,7 @@ def accept_policy(user: User) -> None:
 
 
 def obstacle(user: User) -> str:
-    """What the user must do before they can ask."""
+    """Return what the user must do before they can ask, or an empty string."""
     if settings.SITE.access.require_ssh_key and not SshKey.objects.usable().filter(user=user).exists():
         return _("Add an SSH key before you ask for access.")
     return "" if has_accepted_policy(user) else _("Accept the usage policy before you ask for access.")
@@ -52,17 +52,17 @@ def obstacle(user: User) -> str:
 
 @transaction.atomic
 def ask(user: User, *, name: str = "", **fields: Any) -> AccessRequest:
-    """Asking again for the same thing, as a double click does, gives the request that is open."""
+    """Create a request. Asking again for the same thing, as a double click does, returns the open request."""
     user = people.locked(user)
     cluster = settings.SITE.cluster(fields["cluster"])
     if cluster is None or not cluster.takes_requests:
         raise ValidationError(_("This cluster takes no requests through the portal. Ask an admin."))
     if problem := obstacle(user):
         raise ValidationError(problem)
-    still_open = user.requests.filter(state__in=AccessRequest.OPEN)
-    if same := still_open.filter(**fields).first():
-        return same
-    if still_open.count() >= MAX_OPEN:
+    open_requests = user.requests.filter(state__in=AccessRequest.OPEN)
+    if duplicate := open_requests.filter(**fields).first():
+        return duplicate
+    if open_requests.count() >= MAX_OPEN:
         raise ValidationError(_("You have %d open requests. Wait for an answer, or withdraw one.") % MAX_OPEN)
     if name and not user.name:
         user.name = name
@@ -87,8 +87,8 @@ def renew(grant: Grant) -> AccessRequest:
     access, today = settings.SITE.access, timezone.localdate()
     start = grant.ends_on if grant.is_active else today
     ends_on = min(start + timedelta(days=access.default_days), today + timedelta(days=access.max_days))
-    story = grant.requests.values("cluster", "title", "kind", "reason", "sponsor", "resources")[0]
-    return ask(grant.user, **{**story, **grant.terms, "ends_on": ends_on}, grant=grant, is_renewal=True)
+    details = grant.requests.values("cluster", "title", "kind", "reason", "sponsor", "resources")[0]
+    return ask(grant.user, **{**details, **grant.terms, "ends_on": ends_on}, grant=grant, is_renewal=True)
 
 
 @transaction.atomic
@@ -112,7 +112,7 @@ def withdraw(request: AccessRequest) -> None:
 
 
 def still_open(request: AccessRequest) -> AccessRequest:
-    """Inside a transaction: the request as it is now. Whoever acts on it at the same moment waits."""
+    """Lock the applicant and return the request as it is now, if it is open. Call this inside a transaction."""
     people.locked(request.user)
     request = AccessRequest.objects.get(pk=request.pk)
     if not request.is_open:

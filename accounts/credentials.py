@@ -1,4 +1,4 @@
-"""How the web process acts as a user without holding the cluster's keys."""
+"""The web process acts as a user through these functions, without holding the cluster's keys."""
 
 from django.conf import settings
 
@@ -14,8 +14,8 @@ RUN_SECONDS = 10
 
 
 def web_shell(cluster: Cluster) -> Shell:
-    """With no broker, the worker lives in this process and there is nobody else to ask."""
-    return connections.shell(cluster, _ask_a_worker) if settings.BROKER_URL else connections.shell(cluster)
+    """Return a shell whose keys a worker certifies. With no broker, the worker lives in this process."""
+    return connections.shell(cluster, _request_certificate) if settings.BROKER_URL else connections.shell(cluster)
 
 
 def run_here(cluster: Cluster, command: str, *, as_user: str, login: bool = False) -> Result:
@@ -24,19 +24,19 @@ def run_here(cluster: Cluster, command: str, *, as_user: str, login: bool = Fals
 
 
 def run_once(cluster: Cluster, command: str, *, as_user: str, login: bool = False) -> Result:
-    """On the worker's connection, which spares the login node a second sign-in for someone who is about to submit."""
+    """Run a command on the worker's connection, which spares someone who is about to submit a second sign-in."""
     if not settings.BROKER_URL:
         return run_here(cluster, command, as_user=as_user, login=login)
     return run_there(cluster.name, as_user, command, login)
 
 
 def _run(cluster_name: str, username: str, command: str, login: bool) -> Result:
-    return run_here(_open_to(username, cluster_name), command, as_user=username, login=login)
+    return run_here(_authorized_cluster(username, cluster_name), command, as_user=username, login=login)
 
 
 def _certify(cluster_name: str, username: str, public_key: str) -> str:
-    cluster = _open_to(username, cluster_name)
-    connections.shell(cluster).run("true", as_user=username)  # Refuses a system account.
+    cluster = _authorized_cluster(username, cluster_name)
+    connections.shell(cluster).run("true", as_user=username)  # This refuses a system account.
     return connections.sign(cluster, username, public_key)
 
 
@@ -44,11 +44,11 @@ run_there = WorkerCall(_run, wait_seconds=LOGIN_SECONDS + RUN_SECONDS + 2)
 certify_there = WorkerCall(_certify, wait_seconds=LOGIN_SECONDS + 5)
 
 
-def _ask_a_worker(cluster: Cluster, username: str, public_key: str) -> str:
+def _request_certificate(cluster: Cluster, username: str, public_key: str) -> str:
     return certify_there(cluster.name, username, public_key)
 
 
-def _open_to(username: str, cluster_name: str) -> Cluster:
+def _authorized_cluster(username: str, cluster_name: str) -> Cluster:
     user = people.with_login(username)
     if user is None:
         raise Unavailable(f"Nobody in the portal holds the account {username}.")

@@ -1,4 +1,4 @@
-"""Problem reports, from a user to the admins' inbox and back."""
+"""These functions carry a problem report from a user to the admins' inbox, and the answer back."""
 
 from django.db import transaction
 from django.utils import timezone
@@ -12,16 +12,16 @@ from accounts.notices import notify, notify_role
 @transaction.atomic
 def report(user: User, text: str, *, job: str = "", script: str = "", log_tail: str = "") -> ProblemReport:
     people.locked(user)
-    if same := user.reports.filter(text=text, job=job, closed_at=None).first():
-        return same
-    made = ProblemReport.objects.create(user=user, text=text, job=job, script=script, log_tail=log_tail)
-    notify_role([Role.ADMIN], _("%s reports a problem") % user, text, path=made.get_absolute_url())
-    return made
+    if duplicate := user.reports.filter(text=text, job=job, closed_at=None).first():
+        return duplicate
+    created = ProblemReport.objects.create(user=user, text=text, job=job, script=script, log_tail=log_tail)
+    notify_role([Role.ADMIN], _("%s reports a problem") % user, text, path=created.get_absolute_url())
+    return created
 
 
 @transaction.atomic
 def close(problem: ProblemReport, answer: str, *, by: User) -> bool:
-    """False if another admin was first."""
+    """Answer the report. Return False if another admin was first."""
     if not ProblemReport.objects.filter(pk=problem.pk, closed_at=None).update(answer=answer, closed_at=timezone.now()):
         return False
     audit.record("report.answered", by, problem.user, f"{problem}: {answer}")

@@ -1,4 +1,4 @@
-"""The reviewers' side. A request is approved, or declined, once a quorum has voted that way."""
+"""These functions are the reviewers' side. A request is approved, or declined, once a quorum has voted that way."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ State = AccessRequest.State
 
 
 def waiting_for(reviewer: User) -> QuerySet[AccessRequest]:
-    """A request that is still undecided when everyone has voted goes back to them all."""
+    """Return the requests that need this vote. One still undecided when all have voted goes back to them all."""
     pending = AccessRequest.objects.filter(state=State.PENDING).exclude(user=reviewer)
     has_voted = Exists(Vote.objects.filter(request=OuterRef("pk"), reviewer=reviewer))
     return pending.filter(~has_voted | ~_has_voters_left())
@@ -33,14 +33,14 @@ def _has_voters_left() -> Exists:
 
 
 def counted_votes(request: AccessRequest) -> QuerySet[Vote]:
-    """The vote of someone who has since left the council does not count."""
+    """Return the votes of present reviewers. The vote of someone who has since left does not count."""
     return request.votes.filter(reviewer__is_active=True, reviewer__role__in=REVIEWING_ROLES)
 
 
 @transaction.atomic
 def vote(request: AccessRequest, reviewer: User, *, approves: bool, version: int, reason: str = "") -> AccessRequest:
-    """`version` is that of the terms which the reviewer saw. A second vote replaces the reviewer's first."""
-    request = _open_to(request, reviewer)
+    """Record a vote, replacing the reviewer's earlier one. `version` is that of the terms which they saw."""
+    request = _lock_for_review(request, reviewer)
     if approves:
         _check_can_approve(request, version)
     elif not reason:
@@ -58,21 +58,21 @@ def vote(request: AccessRequest, reviewer: User, *, approves: bool, version: int
             notify_role(REVIEWING_ROLES, subject, body, path=request.get_absolute_url(), but=request.user)
         return request
     request.state, request.decided_at = State.APPROVED if approves else State.DECLINED, timezone.now()
-    reasons = [each for each in agreeing.select_related("reviewer") if each.reason]
-    Note.objects.bulk_create(Note(request=request, author=each.reviewer, text=each.reason) for each in reasons)
+    reasons = [cast for cast in agreeing.select_related("reviewer") if cast.reason]
+    Note.objects.bulk_create(Note(request=request, author=cast.reviewer, text=cast.reason) for cast in reasons)
     if approves:
         request.grant = grants.give(request)
     request.save()
     audit.record(f"request.{request.state}", reviewer, request.user, f"{request.title}: {request.summary}")
     subject = _("Your request was approved: %s") if approves else _("Your request was declined: %s")
-    body = "\n\n".join([request.summary] * approves + [each.reason for each in reasons])
+    body = "\n\n".join([request.summary] * approves + [cast.reason for cast in reasons])
     notify(request.user, subject % request.title, body, path=request.get_absolute_url())
     return request
 
 
 @transaction.atomic
 def ask_question(request: AccessRequest, reviewer: User, text: str) -> None:
-    request = _open_to(request, reviewer)
+    request = _lock_for_review(request, reviewer)
     Note.objects.create(request=request, author=reviewer, text=text)
     request.state = State.QUESTION
     request.save()
@@ -82,8 +82,8 @@ def ask_question(request: AccessRequest, reviewer: User, text: str) -> None:
 
 @transaction.atomic
 def change_terms(request: AccessRequest, reviewer: User, terms: dict[str, Any]) -> None:
-    """Approvals were given to the old terms, so they lapse."""
-    request = _open_to(request, reviewer)
+    """Change the terms, and drop the approvals that were given to the old ones."""
+    request = _lock_for_review(request, reviewer)
     if terms == request.terms:
         return
     before = request.summary
@@ -94,7 +94,7 @@ def change_terms(request: AccessRequest, reviewer: User, terms: dict[str, Any]) 
     audit.record("request.changed", reviewer, request.user, f"{request.title}: from {before} to {request.summary}")
 
 
-def _open_to(request: AccessRequest, reviewer: User) -> AccessRequest:
+def _lock_for_review(request: AccessRequest, reviewer: User) -> AccessRequest:
     if not reviewer.is_reviewer:
         raise PermissionDenied
     if reviewer.pk == request.user_id:

@@ -1,4 +1,4 @@
-"""Keeps one browser or API token from filling a web process with its requests.
+"""This module keeps one browser or API token from filling a web process with its requests.
 
 A few of each caller's requests are worked on at a time. The others wait in the event loop, where they hold no thread.
 """
@@ -11,8 +11,8 @@ from typing import Any
 from django.conf import settings
 from django.http.cookie import parse_cookie
 
-AT_ONCE = 6  # As many as a browser sends to one host over HTTP/1.1.
-MAX_OPEN = 100  # With those that wait.
+AT_ONCE = 6  # A browser sends this many to one host over HTTP/1.1.
+MAX_OPEN = 100  # This includes those that wait.
 
 
 class TooMany(Exception):
@@ -20,14 +20,14 @@ class TooMany(Exception):
 
 
 @dataclass
-class _Line:
-    places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
+class _Queue:
+    slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(AT_ONCE))
     length: int = 0
 
 
 class Callers:
     def __init__(self) -> None:
-        self._lines: dict[str, _Line] = {}
+        self._queues: dict[str, _Queue] = {}
 
     async def answer(self, application: Any, scope: Any, receive: Any, send: Any) -> None:
         """Call an ASGI application in the caller's turn. The turn ends once the answer starts, however long that is."""
@@ -35,8 +35,8 @@ class Callers:
         if not caller:
             await application(scope, receive, send)
             return
-        line = self._lines.setdefault(caller, _Line())
-        if line.length >= MAX_OPEN:
+        queue = self._queues.setdefault(caller, _Queue())
+        if queue.length >= MAX_OPEN:
             raise TooMany
 
         async def end_turn_and_send(message: Any) -> None:
@@ -44,15 +44,15 @@ class Callers:
             await send(message)
 
         async with AsyncExitStack() as turn:
-            line.length += 1
+            queue.length += 1
             turn.callback(self._leave, caller)
-            await turn.enter_async_context(line.places)
+            await turn.enter_async_context(queue.slots)
             await application(scope, receive, end_turn_and_send)
 
     def _leave(self, caller: str) -> None:
-        self._lines[caller].length -= 1
-        if not self._lines[caller].length:
-            del self._lines[caller]
+        self._queues[caller].length -= 1
+        if not self._queues[caller].length:
+            del self._queues[caller]
 
 
 def _caller(scope: Any) -> str:

@@ -27,29 +27,25 @@ class SignInRequired(LoginRequiredMiddleware):
 
 
 def observed(get_response: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
-    """Gives a request its id, and counts and logs it, with no query."""
+    """Give each request its id, and count and log it, with no query."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        began = _begin(request)
-        return _end(request, get_response(request), began)
+        given = request.META.get("HTTP_X_REQUEST_ID", "")  # Reuse the proxy's, so that the two logs can be joined.
+        vars(request)["id"] = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
+        logs.current_request.set(request)
+        began = time.perf_counter()
+        return _record(request, get_response(request), began)
 
     return middleware
 
 
-def _begin(request: HttpRequest) -> float:
-    given = request.META.get("HTTP_X_REQUEST_ID", "")  # The proxy's, so that the two logs can be joined.
-    vars(request)["id"] = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(16)
-    logs.current_request.set(request)
-    return time.perf_counter()
-
-
-def _end(request: HttpRequest, response: HttpResponseBase, began: float) -> HttpResponseBase:
+def _record(request: HttpRequest, response: HttpResponseBase, began: float) -> HttpResponseBase:
     seconds, match = time.perf_counter() - began, request.resolver_match
     response["X-Request-ID"] = vars(request)["id"]
     counting.count(match.view_name if match else "other", response.status_code, seconds)
     if match and logger.isEnabledFor(logging.INFO):
         user = vars(request).get("user")
-        if type(user) is SimpleLazyObject:  # Only if it has been loaded already.
+        if type(user) is SimpleLazyObject:  # Name the user only if they have been loaded already.
             user = vars(request).get("_cached_user")
         details = {"method": request.method, "route": logs.route_of(request), "status": response.status_code}
         details |= {"ms": round(seconds * 1000), "user": getattr(user, "pk", None)}

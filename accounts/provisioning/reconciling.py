@@ -1,4 +1,4 @@
-"""Compares a cluster with the portal's records, notes what differs, and has it set right."""
+"""This module compares a cluster with the portal's records, notes what differs, and has it corrected."""
 
 from django.db import transaction
 from django.db.models import F
@@ -10,7 +10,7 @@ from clusters.site import Cluster
 
 
 def reconcile(cluster: Cluster, *, mend: bool = True) -> list[Drift]:
-    """One call to the cluster, however many people there are. Accounts with work in hand are left for next time."""
+    """Return the differences, from one call to the cluster. Accounts with pending work are left for next time."""
     config = cluster.provisioning
     if not (config and config.helper):
         return []
@@ -29,14 +29,14 @@ def reconcile(cluster: Cluster, *, mend: bool = True) -> list[Drift]:
                 found[state["name"]].append(f"The directory entry {fault}.")
     drifts = [Drift(account=account, text=text) for account, state in states.items() for text in found[state["name"]]]
     unchanged = set(settled.values_list("pk", "changes"))  # A change made meanwhile is no drift.
-    drifts = [each for each in drifts if (each.account.pk, each.account.changes) in unchanged]
+    drifts = [drift for drift in drifts if (drift.account.pk, drift.account.changes) in unchanged]
     if mend:
-        _mend(drifts)
+        _record_and_reprovision(drifts)
     return drifts
 
 
 @transaction.atomic
-def _mend(drifts: list[Drift]) -> None:
+def _record_and_reprovision(drifts: list[Drift]) -> None:
     for drift in drifts:
         drift.save()
         audit.record("drift.found", None, drift.account.user, f"{drift.account.cluster}: {drift.text}")

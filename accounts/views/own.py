@@ -1,4 +1,4 @@
-"""A person's own profile and notices, and the help page."""
+"""These pages show a person's own profile and notices, and help."""
 
 from allauth.mfa.utils import is_mfa_enabled
 from django.contrib import messages
@@ -25,7 +25,7 @@ def profile(request: Request) -> HttpResponse:
 @require_GET
 def notices(request: Request) -> HttpResponse:
     page = page_of(request, request.user.notices.all())
-    request.user.notices.filter(pk__in=[each.pk for each in page if not each.is_read]).update(is_read=True)
+    request.user.notices.filter(pk__in=[notice.pk for notice in page if not notice.is_read]).update(is_read=True)
     return render(request, "accounts/notices.html", {"page": page})
 
 

@@ -51,7 +51,7 @@ def run(arguments: Namespace) -> None:
         print(filling.invitation(), flush=True)
     if not settings.BROKER_URL:
         if settings.SITE.is_trial:
-            poller.poll(first)  # So that the first page already has GPUs to show.
+            poller.poll(first)  # The first page then already has GPUs to show.
         worker = EmbeddedWorker()
         dispatch.run_in_process = worker.send
         worker.start()
@@ -61,12 +61,12 @@ def run(arguments: Namespace) -> None:
         link = tokens.issue_link(people.operator_user(username, create=True, admin=True))
         print(f"Sign in with this link, which works once:\n  {link}", flush=True)
     connection.close()  # This thread would keep it from the pool for good.
-    # No access log: a sign-in link's secret is in its path.
+    # There is no access log, because a sign-in link's secret is in its path.
     config = uvicorn.Config(
         "portal.asgi:application",
         workers=arguments.processes,
         timeout_worker_healthcheck=60,
-        timeout_keep_alive=75,  # Longer than a proxy keeps an idle connection, so that none is closed under a request.
+        timeout_keep_alive=75,  # This outlasts a proxy's idle connections, so none is closed under a request.
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -76,21 +76,21 @@ def run(arguments: Namespace) -> None:
     )
     _allow_many_files()
     if arguments.processes > 1:
-        own = _OwnListener(arguments.host, listener.getsockname()[1])
+        shared_port = _PerProcessListener(arguments.host, listener.getsockname()[1])
         listener.close()
-        Multiprocess(config, [cast(socket.socket, own)]).run()
+        Multiprocess(config, [cast(socket.socket, shared_port)]).run()
     else:
-        with ExitStack() as leaving:
+        with ExitStack() as cleanup:
             if not settings.BROKER_URL:
                 # uvicorn raises the signal again once it has stopped, which would end the process on the spot.
                 signal.signal(signal.SIGTERM, lambda *_details: sys.exit())
-                leaving.callback(worker.lanes.close, 3)
+                cleanup.callback(worker.lanes.close, 3)
             uvicorn.Server(config).run(sockets=[listener])
 
 
 @dataclass
-class _OwnListener:
-    """Becomes a new socket in each process that it is sent to, and Linux deals connections out evenly among those.
+class _PerProcessListener:
+    """This becomes a new socket in each process that it is sent to, and Linux spreads connections evenly.
 
     From one shared socket, one process would take most of them.
     """
@@ -103,7 +103,7 @@ class _OwnListener:
 
 
 def _allow_many_files() -> None:
-    """Each connection to a session holds three, and the usual soft limit is 1024."""
+    """Raise the limit on open files. Each connection to a session holds three, and the usual limit is 1024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
