@@ -1,4 +1,4 @@
-"""Gives a course its Slurm account, limits and reservations, through the helper."""
+"""Give a course its Slurm account, limits and reservations, through the helper."""
 
 import hashlib
 import math
@@ -14,11 +14,11 @@ from courses import lab_hours
 from courses.models import Course
 from schedulers.errors import SchedulerError
 
-AGAIN_AFTER, RETRY_AFTER = timedelta(hours=1), timedelta(minutes=1)
+RESEND_AFTER, RETRY_AFTER = timedelta(hours=1), timedelta(minutes=1)
 
 
 def gpu_minutes(course: Course, hours: float | None) -> dict[str, int]:
-    """A budget as GrpTRESMins. Slurm counts each type apart, so each may take the whole of it.
+    """Return a budget as GrpTRESMins. Slurm counts each type apart, so each may take the whole of it.
 
     When the weighed sum over the types reaches the budget, the portal sets the GPUs at once to zero.
     """
@@ -32,7 +32,7 @@ def gpu_minutes(course: Course, hours: float | None) -> dict[str, int]:
 
 
 def update(course: Course) -> None:
-    """When something has changed, and otherwise once an hour, which mends what was changed by hand."""
+    """Send the terms when they have changed, and otherwise once an hour, which undoes changes made by hand."""
     cluster, rows = course.config, Course.objects.filter(pk=course.pk)
     if cluster is None or (state := snapshots.state(cluster)).nodes_at is None or state.error:
         return
@@ -58,6 +58,6 @@ def update(course: Course) -> None:
         fault = " ".join(dict.fromkeys(faults))
     except SchedulerError as error:
         fault = str(error)
-    rows.update(fault=fault[:1000], send_at=now + (RETRY_AFTER if fault else AGAIN_AFTER))
+    rows.update(fault=fault[:1000], send_at=now + (RETRY_AFTER if fault else RESEND_AFTER))
     if digest != course.sent:
         polling.reread_catalog(cluster.name)

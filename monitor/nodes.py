@@ -1,4 +1,4 @@
-"""Nodes as rows of figures, and as cards cut into slices."""
+"""Show nodes as rows of figures, and as cards cut into slices."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,7 +21,7 @@ MAX_DRAWN = 24
 
 @dataclass(frozen=True)
 class Slice:
-    state: str  # free, busy, own or down
+    state: str  # This is free, busy, own or down.
     job: Row | None = None
 
 
@@ -50,32 +50,30 @@ class NodeView:
     def words(self) -> str:
         if "drain" in self.node.state:
             return _("Draining") if self.node.cpus_used else _("Drained")
-        words = {"down": _("Out of service"), "busy": _("Full"), "partly": _("Partly used"), "free": _("Free")}
-        return (
-            _("Maintenance")
-            if "maint" in self.node.state
-            else _("Reserved")
-            if "reserved" in self.node.state
-            else words[self.condition]
-        )
+        if "maint" in self.node.state:
+            return _("Maintenance")
+        if "reserved" in self.node.state:
+            return _("Reserved")
+        labels = {"down": _("Out of service"), "busy": _("Full"), "partly": _("Partly used"), "free": _("Free")}
+        return labels[self.condition]
 
 
 def of(inventory: Inventory, partition_name: str = "") -> list[Node]:
     """Return the nodes as they are for a job in that partition, or in any."""
-    partitions = inventory.catalog.partitions
-    return gpus.in_service(inventory.nodes, [each for each in partitions if partition_name in ("", each.name)])
+    partitions = [partition for partition in inventory.catalog.partitions if partition_name in ("", partition.name)]
+    return gpus.in_service(inventory.nodes, partitions)
 
 
 def chosen(nodes: list[Node], asked: Mapping[str, str]) -> list[NodeView]:
     partition, word, condition = asked.get("partition"), asked.get("q", "").lower(), asked.get("state")
-    fitting = (each for each in nodes if not partition or partition in each.partitions)
-    views = (NodeView(each) for each in fitting if word in " ".join([each.name, *each.gpus]).lower())
-    return [each for each in views if not condition or each.condition == condition]
+    fitting = (node for node in nodes if not partition or partition in node.partitions)
+    views = (NodeView(node) for node in fitting if word in " ".join([node.name, *node.gpus]).lower())
+    return [view for view in views if not condition or view.condition == condition]
 
 
 def drawn(viewer: Viewer, nodes: list[Node]) -> list[NodeView]:
     running = viewer.visible(QueueEntry.objects.filter(state=State.RUNNING))
-    names, on_node = {each.name for each in nodes}, defaultdict(list)
+    names, on_node = {node.name for node in nodes}, defaultdict(list)
     here = [
         key for key, hosts in running.values_list("pk", "status__nodes") if not names.isdisjoint(_hosts(str(hosts)))
     ]
@@ -95,7 +93,7 @@ def _hosts(nodes: str) -> tuple[str, ...]:
 
 
 def _cards(viewer: Viewer, node: Node, jobs: list[Row]) -> list[tuple[gpus.GpuType, list[Slice]]]:
-    """Slurm's summaries say how many slices a job has, not which, so jobs are laid out in order."""
+    """Return a node's cards. Slurm says how many slices a job has, not which, so jobs are laid out in order."""
 
     def holders(name: str) -> list[Row]:
         return [row for row, held in holdings for _ in range(-(-held.get(name, 0) // len(_hosts(row.status.nodes))))]

@@ -1,4 +1,4 @@
-"""The site file's [api] section. docs/api.md describes each key."""
+"""This is the site file's [api] section. docs/api.md describes each key."""
 
 import re
 from typing import Annotated
@@ -11,7 +11,7 @@ _ORIGIN = re.compile(r"(https?)://([a-z0-9][a-z0-9.-]*|\[[0-9a-f:]+\])(?::([0-9]
 
 
 def origin_of(url: str) -> str:
-    """As SCHEME://HOST:PORT. Empty for all but the plainest address, so that no two parsers can see two hosts in it."""
+    """Return SCHEME://HOST:PORT, but only for the plainest address, so that no two parsers can see two hosts in it."""
     found = _ORIGIN.match(url)
     if not (found and re.fullmatch(r"([/?][!-\[\]-~]*)?", url[found.end() :])):
         return ""

@@ -1,4 +1,4 @@
-"""The site file's [clusters.interactive] section. docs/interactive.md describes each key."""
+"""This is the site file's [clusters.interactive] section. docs/interactive.md describes each key."""
 
 import re
 from typing import Literal, Self

@@ -1,4 +1,4 @@
-"""Makes the Site for each way to run: from a site file, for one person's SSH login, or for the trial."""
+"""Make the Site for each way to run: from a site file, for one person's SSH login, or for the trial."""
 
 import re
 import tomllib
@@ -27,12 +27,12 @@ def load(path: Path) -> Site:
     except tomllib.TOMLDecodeError as error:
         raise SiteError(f"The site file {path} is not valid TOML: {error}") from error
     except ValidationError as error:
-        faults = [f"  {_key(fault['loc'])}: {_plain(fault['type'], fault['msg'])}" for fault in error.errors()]
+        faults = [f"  {_key(fault['loc'])}: {_explain(fault['type'], fault['msg'])}" for fault in error.errors()]
         raise SiteError("\n".join([f"The site file {path} needs mending:", *faults])) from error
 
 
 def personal(target: str) -> Site:
-    from schedulers.shell import openssh  # Loads paramiko, which most commands never need.
+    from schedulers.shell import openssh  # This loads paramiko, which most commands never need.
 
     _endpoint, credential = openssh.resolve(target)
     name = re.sub(r"[^A-Za-z0-9._-]", "-", target.rpartition("@")[2].partition(":")[0])[:64]
@@ -51,6 +51,6 @@ def _key(location: tuple[int | str, ...]) -> str:
     return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".") or "site"
 
 
-def _plain(kind: str, message: str) -> str:
+def _explain(kind: str, message: str) -> str:
     known = {"extra_forbidden": "there is no such key; check its spelling", "missing": "this key is required"}
     return known.get(kind, message.removeprefix("Value error, "))

@@ -1,4 +1,4 @@
-"""The section of the site file about running the portal. docs/operating.md describes each key."""
+"""This section of the site file is about running the portal. docs/operating.md describes each key."""
 
 from typing import Annotated
 
@@ -19,7 +19,7 @@ Days = Annotated[int, Field(ge=0, le=36_500)]
 
 
 class Retention(Section):
-    """0 keeps it for good."""
+    """Each key says for how many days something is kept, and 0 keeps it for good."""
 
     jobs_days: Days = 730
     history_days: Annotated[Days, AfterValidator(_outlasts_the_import)] = 730

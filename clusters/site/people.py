@@ -1,4 +1,4 @@
-"""The sections of the site file about people: signing in, asking for access, making accounts, and help."""
+"""These sections of the site file cover signing in, asking for access, making accounts, and help."""
 
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -58,11 +58,11 @@ class SignIn(Section):
     def allows(self, email: str) -> bool:
         domain = email.rpartition("@")[2].lower()
         patterns = self.allowed_domains or ["*"]
-        return any(domain.endswith(each[1:]) if each[0] == "*" else domain == each for each in patterns)
+        return any(domain.endswith(pattern[1:]) if pattern[0] == "*" else domain == pattern for pattern in patterns)
 
     @model_validator(mode="after")
     def _ids_differ(self) -> Self:
-        if len({each.id for each in self.providers}) < len(self.providers):
+        if len({provider.id for provider in self.providers}) < len(self.providers):
             raise ValueError("two providers have the same id")
         return self
 

@@ -1,4 +1,4 @@
-"""What the sections of the site file are made of."""
+"""The sections of the site file are made of these types."""
 
 from pathlib import Path
 from typing import Annotated

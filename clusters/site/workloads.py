@@ -1,4 +1,4 @@
-"""The site file's sections for a Ray endpoint and a Kubernetes cluster."""
+"""These sections of the site file describe a Ray endpoint and a Kubernetes cluster."""
 
 from typing import Annotated, Literal, Self
 
@@ -33,7 +33,7 @@ class Service(Section):
 
 
 class Ray(Service):
-    """With none of these three keys it takes no jobs, since its users could read and stop each other's."""
+    """An endpoint with none of these three keys takes no jobs, since its users could read and stop each other's."""
 
     person: str = ""
     project: str = ""

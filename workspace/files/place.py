@@ -1,4 +1,4 @@
-"""One user's way to one cluster's files, with faults put into plain words."""
+"""Reach one user's files on one cluster, and put errors into plain words."""
 
 import errno
 import posixpath
@@ -30,10 +30,10 @@ class Place:
 
     @classmethod
     def of(cls, user: User, cluster_name: str) -> "Place":
-        cluster = next((each for each in people.shell_clusters_for(user) if cluster_name in ("", each.name)), None)
-        if cluster is None:
-            raise Http404
-        return cls(user, cluster)
+        for cluster in people.shell_clusters_for(user):
+            if cluster_name in ("", cluster.name):
+                return cls(user, cluster)
+        raise Http404
 
     @property
     def login(self) -> str:
@@ -41,7 +41,7 @@ class Place:
 
     @contextmanager
     def open(self, about: str) -> Iterator[Disk]:
-        """`about` is the path that a fault is reported of."""
+        """Open the user's disk. An error is reported as being about the path `about`."""
         try:
             with credentials.web_shell(self.cluster).disk(as_user=self.login) as disk:
                 yield disk
@@ -49,7 +49,7 @@ class Place:
             raise Refused(_explain(error) % {"path": about or "~"}) from error
 
     def run(self, command: str, *paths: str, timeout: float = 30, login: bool = False) -> Result:
-        """The paths are $1, $2 and so on."""
+        """Run a command in which the paths are $1, $2 and so on."""
         line = f"set -- {shlex.join(map(real, paths))}\n{command}"
         return credentials.web_shell(self.cluster).run(line, as_user=self.login, timeout=timeout, login=login)
 
@@ -66,7 +66,7 @@ def absolute(disk: Disk, path: str, within: str = "") -> str:
 
 
 def checked_name(name: str, *, nested: bool = False) -> str:
-    """For something new. With `nested` it may be a path that goes down into folders."""
+    """Check the name of something new. With `nested` it may be a path that goes down into folders."""
     parts = name.split("/") if nested else [name]
     for part in parts:
         if part in ("", ".", "..") or "/" in part or any(char < " " for char in part):

@@ -1,4 +1,4 @@
-"""Starting a session, a shell, or a notebook as a batch job."""
+"""These views start a session, a shell, or a notebook as a batch job."""
 
 from collections.abc import Callable
 from typing import Any
@@ -37,7 +37,7 @@ _LINKED = ("cluster", "account", "gpu", "folder", "environment_kind", "environme
 @require_http_methods(["GET", "POST"])
 @needs_shell
 def new(request: Request, app_name: str) -> HttpResponse:
-    data = request.POST if request.method == "POST" else _first_data(request, app_name)
+    data = request.POST if request.method == "POST" else _initial_data(request, app_name)
     form = SessionForm(request.user, data, app_name, lenient=request.method == "GET" or bool(request.htmx))
     if form.app is None:
         raise Http404
@@ -54,7 +54,7 @@ def new(request: Request, app_name: str) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 @needs_shell
 def notebook(request: Request) -> HttpResponse:
-    data = request.POST if request.method == "POST" else _first_data(request)
+    data = request.POST if request.method == "POST" else _initial_data(request)
     form = NotebookForm(request.user, data, lenient=request.method == "GET" or bool(request.htmx))
 
     def start(key: str) -> Job:
@@ -111,16 +111,16 @@ def _handle(request: Request, form: Form, start: Callable[[str], Session | Job])
 
 
 def _problems(form: Form) -> list[str]:
-    """In what the user chose. The log's folder and the lines that start the app are the portal's, and are left out."""
+    """Return the problems in what the user chose, without the portal's own log folder and lines that start the app."""
     chosen = Proposal(form.user, form.choices.cluster, scripts.chosen(form.recipe()))
-    return [each.message for each in review(chosen).problems]
+    return [problem.message for problem in review(chosen).problems]
 
 
-def _first_data(request: Request, app_name: str = "") -> QueryDict:
-    """As it was filled in for the session named, or else for the user's last of this app."""
+def _initial_data(request: Request, app_name: str = "") -> QueryDict:
+    """Return the form's data as it was for the session named, or else for the user's last of this app."""
     clusters = people.shell_clusters_for(request.user)
     cluster = people.cluster_for(request.user, request.GET.get("cluster", "")) or next(
-        (each for each in clusters if app_name in catalog.offered(each)), clusters[0]
+        (cluster for cluster in clusters if app_name in catalog.offered(cluster)), clusters[0]
     )
     typed: dict[str, Any] = DEFAULTS | {"cluster": cluster.name, "time": "2h"}
     if app := catalog.offered(cluster).get(app_name):

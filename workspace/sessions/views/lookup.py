@@ -8,7 +8,7 @@ from workspace.sessions.models import Session
 
 
 def own_session(request: Request, session_id: UUID | str) -> Session:
-    """Another person's session and one that does not exist look the same."""
+    """Return the user's session. Another person's session and one that does not exist look the same."""
     try:
         return Session.objects.visible_to(request.user).get(pk=session_id)
     except (Session.DoesNotExist, ValidationError):
