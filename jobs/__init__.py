@@ -1,1 +1,1 @@
-"""The life of a job: compose, submit, follow."""
+"""Composes, submits and follows jobs."""

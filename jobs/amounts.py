@@ -1,4 +1,4 @@
-"""Times and sizes as people type and read them."""
+"""Parses and formats times and sizes as people type and read them."""
 
 import math
 import re
@@ -25,7 +25,7 @@ MAX_MINUTES = 365 * 1440
 
 
 def parse_time(text: str) -> int:
-    """In minutes. A bare number is minutes, as it is for Slurm."""
+    """Return a typed time in minutes. A bare number is minutes, as it is for Slurm."""
     text = " ".join(text.lower().split())
     if match := re.fullmatch(r"(\d{1,4}):(\d\d)", text, re.ASCII):
         message = _("%(text)s could be hours or minutes. Write %(text)s:00 for hours, or %(first)s min for minutes.")
@@ -44,7 +44,7 @@ def parse_time(text: str) -> int:
 
 
 def parse_memory(text: str) -> int:
-    """In MiB. As for Slurm, GB and GiB are the same."""
+    """Return a typed size in MiB. GB and GiB are the same, as they are for Slurm."""
     match = re.fullmatch(rf"{_NUMBER} ?(?:([mgt])(?:i?b|igs?)?)?", " ".join(text.lower().split()), re.ASCII)
     if not match or not _fraction(match[1]):
         raise ValidationError(_("Write an amount such as 500 MB, 16 GB or 1.5G."))
@@ -54,7 +54,7 @@ def parse_memory(text: str) -> int:
 
 
 def say_time(span: timedelta) -> str:
-    """The two largest units."""
+    """Write a duration in its two largest units."""
     minutes, seconds = divmod(int(span.total_seconds()), 60)
     days, hours, minutes = minutes // 1440, minutes // 60 % 24, minutes % 60
     parts = [

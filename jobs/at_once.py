@@ -21,7 +21,7 @@ _AFTER_END = re.compile(r"after(?:ok|notok|any)((?::[0-9]+)+)")
 
 @dataclass(frozen=True)
 class Claim:
-    """What one job may come to hold, and when."""
+    """The GPUs that one job may come to hold, and the conditions on its start."""
 
     job: Job
     gpus: float
@@ -41,7 +41,7 @@ def require_room(job: Job, fit: Fit, most: int) -> None:
     """
     others = Job.objects.live().filter(owner=job.owner, cluster=job.cluster).exclude(pk=job.pk)
     sent: dict[str, Claim] = {}
-    for other in sorted(others.exclude(remote_id=""), key=lambda each: each.claimed_at or each.created_at):
+    for other in sorted(others.exclude(remote_id=""), key=lambda earlier: earlier.claimed_at or earlier.created_at):
         sent[other.remote_id] = _claim(other, fit, sent)
     own = _claim(job, fit, sent)
 
@@ -54,23 +54,23 @@ def require_room(job: Job, fit: Fit, most: int) -> None:
 
     chains: list[list[Claim]] = []  # Of the jobs in a chain, only one runs at a time.
     for claim in claims():
-        is_apart = claim.is_dead or claim.job.remote_id in own.after or (claim.is_deferred and not own.is_deferred)
-        if is_apart or not claim.gpus:
+        is_ignored = claim.is_dead or not claim.gpus or (claim.is_deferred and not own.is_deferred)
+        if is_ignored or claim.job.remote_id in own.after:
             continue
         if chain := next((chain for chain in chains if chain[-1].job.remote_id in claim.after), None):
             chain.append(claim)
         else:
             chains.append([claim])
-        largest = [max(chain, key=lambda each: each.gpus) for chain in chains]
-        if round(own.gpus + sum(each.gpus for each in largest), 4) > most:
-            other = max(largest, key=lambda each: each.job.state == State.RUNNING).job
+        largest = [max(chain, key=lambda link: link.gpus) for chain in chains]
+        if round(own.gpus + sum(link.gpus for link in largest), 4) > most:
+            other = max(largest, key=lambda link: link.job.state == State.RUNNING).job
             message = _("It waits for your job “%(name)s”%(number)s, because your limit on GPUs at once is %(most)d.")
             number = f" (#{other.remote_id})" if other.remote_id else ""
             raise Unavailable(message % {"name": other.name, "number": number, "most": most})
 
 
 def _claim(job: Job, beside: Fit, sent: dict[str, Claim]) -> Claim:
-    """Only GPUs under the same grant as `beside` count. `sent` has the owner's earlier jobs that the cluster holds."""
+    """Count the job's GPUs under the same grant as `beside`. `sent` has the owner's earlier jobs on the cluster."""
     fit = fit_of(job, beside.rights)
     request, is_waiting = fit.request, job.state != State.RUNNING
     try:
@@ -79,7 +79,7 @@ def _claim(job: Job, beside: Fit, sent: dict[str, Claim]) -> Claim:
         shares_grant = False
     unfinished = sum(count for state, count in job.task_counts.items() if not State(state).is_final)
     runs = min(request.runs_at_once, unfinished) if job.is_array else request.runs_at_once
-    before = list(_predecessors(job, request.text("dependency"), sent)) if is_waiting else []
+    earlier = list(_predecessors(job, request.text("dependency"), sent)) if is_waiting else []
     if job.records:  # A job that was requeued has BeginTime too, for a moment.
         is_deferred = bool(_STOPPED.search(job.reason)) or (job.reason == "BeginTime" and "begin" in request)
     else:
@@ -87,14 +87,14 @@ def _claim(job: Job, beside: Fit, sent: dict[str, Claim]) -> Claim:
     return Claim(
         job=job,
         gpus=fit.gpus_in_all * runs if shares_grant else 0,
-        after=frozenset(each.job.remote_id for each in before).union(*(each.after for each in before)),
-        is_deferred=is_waiting and (is_deferred or any(each.is_deferred for each in before)),
-        is_dead=is_waiting and (job.reason == "DependencyNeverSatisfied" or any(each.is_dead for each in before)),
+        after=frozenset(claim.job.remote_id for claim in earlier).union(*(claim.after for claim in earlier)),
+        is_deferred=is_waiting and (is_deferred or any(claim.is_deferred for claim in earlier)),
+        is_dead=is_waiting and (job.reason == "DependencyNeverSatisfied" or any(claim.is_dead for claim in earlier)),
     )
 
 
 def _predecessors(job: Job, dependency: str, sent: dict[str, Claim]) -> Iterator[Claim]:
-    """Conditions that are joined by ?, or that name one task or a job's start, let the two jobs run together."""
+    """Yield the jobs that must end first. Conditions joined by ?, or on one task or a job's start, allow overlap."""
     for condition in dependency.split(","):
         if condition == "singleton":
             yield from [claim for claim in sent.values() if claim.job.name == job.name][-1:]

@@ -1,4 +1,4 @@
-"""What the job form offers one user, given what they have picked so far."""
+"""Works out what the job form offers one user, given what they have picked so far."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,18 +16,18 @@ NO_GPU = "none"
 @dataclass(frozen=True)
 class Offer:
     stock: gpus.Stock
-    most: int  # For one job on one node.
+    most: int  # One job can have this many on one node.
 
 
 class Choices:
-    """A pick that is not on offer is replaced by the first that is; the form compares the two."""
+    """The options on offer. A pick that is not among them is replaced by the first, and the form compares the two."""
 
     def __init__(
         self, user: User, picked: Mapping[str, Any], minutes: int | None = None, *, any_kind: bool = False
     ) -> None:
-        """Only clusters with a shell are on offer, unless `any_kind`."""
+        """Offer only clusters with a shell, unless `any_kind` is set."""
         self.clusters = (people.clusters_for if any_kind else people.shell_clusters_for)(user)
-        named_cluster = (each for each in self.clusters if each.name == picked.get("cluster"))
+        named_cluster = (cluster for cluster in self.clusters if cluster.name == picked.get("cluster"))
         self.cluster: Cluster = next(named_cluster, self.clusters[0])
         self.rights = limits.of(user, self.cluster)
         self.home = self.rights.home
@@ -36,45 +36,45 @@ class Choices:
         wanted = picked.get("account")
         self.account = _pick(self.rights.own_account if wanted == "" else wanted, self.accounts)
         self.partitions = self.rights.partitions(self.account)
-        named = [each for each in self.partitions if each.name == picked.get("partition")]
+        named = [partition for partition in self.partitions if partition.name == picked.get("partition")]
         self.named_partition = named[0].name if named else ""
-        open_ones = named or self.partitions
-        self.qos_names = sorted({name for each in open_ones for name in self.rights.qos(self.account, each)})
+        usable = named or self.partitions
+        self.qos_names = sorted({name for partition in usable for name in self.rights.qos(self.account, partition)})
         self.qos = _pick(picked.get("qos"), ["", *self.qos_names])
-        open_ones = [each for each in open_ones if self.qos in ("", *self.rights.qos(self.account, each))]
-        self._limits = {each.name: self.rights.limits(self.account, each, self.qos) for each in open_ones}
-        self._nodes_in = {each.name: self.rights.nodes([each]) for each in open_ones}
+        usable = [partition for partition in usable if self.qos in ("", *self.rights.qos(self.account, partition))]
+        self._limits = {partition.name: self.rights.limits(self.account, partition, self.qos) for partition in usable}
+        self._nodes_in = {partition.name: self.rights.nodes([partition]) for partition in usable}
 
-        stocks = gpus.stock(self.cluster, self.rights.nodes(open_ones))
-        offers = (Offer(each, max(self._most(each.type.slurm_name, one) for one in open_ones)) for each in stocks)
+        stocks = gpus.stock(self.cluster, self.rights.nodes(usable))
+        offers = (Offer(stock, self._most_gpus_in_any(stock, usable)) for stock in stocks)
         self.offers = {offer.stock.type.key: offer for offer in offers if offer.most}
         self.gpu = _pick(picked.get("gpu"), [*self.offers, NO_GPU])
-        # What the form sends back. "No GPU" for want of any other is no pick, and gives way once one is on offer.
+        # The form sends this back. "No GPU" for want of any other is no pick, and is replaced once one is on offer.
         self.kept_gpu = self.gpu if self.offers or named or picked.get("gpu") == NO_GPU else ""
         self.offer = self.offers.get(self.gpu)
         self.counts = [str(count) for count in range(1, self.offer.most + 1)] if self.offer else []
         self.count = int(_pick(picked.get("gpus"), self.counts) or 0)
 
-        self.partition = min(open_ones, key=lambda each: self._unfitness(each, minutes), default=None)
+        self.partition = min(usable, key=lambda partition: self._rank(partition, minutes), default=None)
         self.limits = self._limits[self.partition.name] if self.partition else Limits()
         self.nodes = self._nodes(self.partition) if self.partition else []
 
     @property
     def is_known(self) -> bool:
-        """False until the cluster has answered once."""
+        """Return whether the cluster has answered at least once."""
         return bool(self.rights.inventory.catalog.partitions and self.rights.inventory.nodes)
 
     @property
     def gres_type(self) -> str:
-        """The type is written only where the partition has several, as the sites' own guides do."""
+        """Return the GPU type to write, which is none unless the partition has several, as in the sites' own guides."""
         if not (self.offer and self.partition):
             return ""
         types = {name for node in self._nodes_in[self.partition.name] for name in node.gpus}
         return self.offer.stock.type.slurm_name if len(types) > 1 else ""
 
     def smallest_with(self, memory_gb: int) -> Offer | None:
-        fitting = (each for each in self.offers.values() if (each.stock.type.memory_gb or 0) >= memory_gb)
-        return min(fitting, key=lambda each: (each.stock.type.memory_gb, not each.stock.type.is_slice), default=None)
+        fitting = (offer for offer in self.offers.values() if (offer.stock.type.memory_gb or 0) >= memory_gb)
+        return min(fitting, key=lambda offer: (offer.stock.type.memory_gb, not offer.stock.type.is_slice), default=None)
 
     @property
     def most_cpus(self) -> int | None:
@@ -91,16 +91,19 @@ class Choices:
         nodes = self._nodes_in[partition.name]
         return [node for node in nodes if self.offer is None or self.offer.stock.type.slurm_name in node.gpus]
 
-    def _most(self, gpu_type: str, partition: Partition) -> int:
-        fitted = max((node.gpus.get(gpu_type, 0) for node in self._nodes_in[partition.name]), default=0)
+    def _most_gpus(self, gpu_type: str, partition: Partition) -> int:
+        installed = max((node.gpus.get(gpu_type, 0) for node in self._nodes_in[partition.name]), default=0)
         tres = self._limits[partition.name].tres
-        return min(fitted, tres.get("gres/gpu", fitted), tres.get(f"gres/gpu:{gpu_type}".lower(), fitted))
+        return min(installed, tres.get("gres/gpu", installed), tres.get(f"gres/gpu:{gpu_type}".lower(), installed))
 
-    def _unfitness(self, partition: Partition, minutes: int | None) -> tuple[bool, bool, bool, bool, bool, str]:
-        """The best partition has the GPUs and allows the time. A job with no GPU keeps off GPU nodes."""
+    def _most_gpus_in_any(self, stock: gpus.Stock, partitions: list[Partition]) -> int:
+        return max(self._most_gpus(stock.type.slurm_name, partition) for partition in partitions)
+
+    def _rank(self, partition: Partition, minutes: int | None) -> tuple[bool, bool, bool, bool, bool, str]:
+        """Rank partitions. The best has the GPUs and allows the time, and a job with no GPU keeps off GPU nodes."""
         longest = self._limits[partition.name].minutes
         return (
-            self.offer is not None and self._most(self.offer.stock.type.slurm_name, partition) < self.count,
+            self.offer is not None and self._most_gpus(self.offer.stock.type.slurm_name, partition) < self.count,
             bool(minutes and longest and minutes > longest),
             not partition.starts_jobs,
             self.offer is None and all(node.gpus for node in self._nodes(partition)),

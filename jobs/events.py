@@ -1,4 +1,4 @@
-"""The history of a job, as its page and its owner's webhooks show it."""
+"""Records the history of a job, which its page and its owner's webhooks show."""
 
 from typing import Any
 

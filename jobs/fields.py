@@ -1,4 +1,4 @@
-"""Form fields whose text ends up in a script."""
+"""Defines the form fields whose text ends up in a script."""
 
 import json
 import posixpath
@@ -57,11 +57,11 @@ class EditorField(forms.CharField):
 
 
 def exactly(name: str, text: str) -> dict[str, str]:
-    """The form data that puts `text` into an EditorField."""
+    """Return the form data that puts `text` into an EditorField."""
     return {f"{name}_exact": json.dumps(text)}
 
 
 def under_home(path: str, home: str) -> str:
-    """Slurm does not expand ~. Until `home` is known the path stays relative, and the portal submits from there."""
+    """Expand ~, as Slurm does not. Until `home` is known the path stays relative, and the portal submits from home."""
     inside = path[1:].lstrip("/") if path.startswith("~") else path
     return posixpath.join(home, inside) if inside else home

@@ -1,4 +1,4 @@
-"""Where a script's request would go on a cluster, and what else the user could have there."""
+"""Works out where a script's request would go on a cluster, and what else the user could have there."""
 
 from collections import Counter
 
@@ -24,15 +24,15 @@ class Fit:
 
     @cached_property
     def partitions(self) -> list[Partition]:
-        """Those named, or the default. Where the cluster does not say which that is, any of them."""
+        """Return the named partitions, or else the default. If the cluster names no default, return all open ones."""
         named = names(self.request.text("partition"))
-        all_of_them = self.rights.inventory.catalog.partitions
-        chosen = [each for each in all_of_them if (each.name in named if named else each.is_default)]
+        existing = self.rights.inventory.catalog.partitions
+        chosen = [partition for partition in existing if (partition.name in named if named else partition.is_default)]
         return chosen if chosen or named else self.open_partitions
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """Those with the kind of GPU asked for."""
+        """Return the nodes that have the requested kind of GPU."""
         nodes = self.rights.nodes(self.partitions)
         return [node for node in nodes if not self.gpu_count or self.gpus_on(node)]
 
@@ -88,34 +88,33 @@ class Fit:
 
     @property
     def most_minutes(self) -> int | None:
-        limits = [self.limits(each).minutes for each in self.partitions]
+        limits = [self.limits(partition).minutes for partition in self.partitions]
         return None if None in limits else max(filter(None, limits), default=None)
 
     def most(self, tres: str) -> int | None:
-        """The user's limit on a job's cpu, mem or gres/gpu."""
-        limits = [self.limits(each).tres.get(tres.lower()) for each in self.partitions]
-        return None if None in limits else max((each for each in limits if each is not None), default=None)
+        """Return the user's limit on a job's cpu, mem or gres/gpu."""
+        limits = [self.limits(partition).tres.get(tres.lower()) for partition in self.partitions]
+        return None if None in limits else max((limit for limit in limits if limit is not None), default=None)
 
     @property
     def most_memory_mib(self) -> int | None:
-        return min(
-            filter(None, [max((node.memory_mib for node in self.nodes), default=0), self.most("mem")]), default=None
-        )
+        largest = max((node.memory_mib for node in self.nodes), default=0)
+        return min(filter(None, [largest, self.most("mem")]), default=None)
 
     @cached_property
     def stocks(self) -> list[gpus.Stock]:
-        """Every GPU type that is open to the user, the smallest first."""
+        """Return every GPU type that is open to the user, the smallest first."""
         found = gpus.stock(self.cluster, self.rights.nodes(self.open_partitions))
-        return sorted(found, key=lambda each: (each.type.memory_gb or 0, not each.type.is_slice))
+        return sorted(found, key=lambda stock: (stock.type.memory_gb or 0, not stock.type.is_slice))
 
     @property
     def gpu_types(self) -> list[gpus.GpuType]:
-        """Those that the request might be given."""
+        """Return the GPU types that the request might be given."""
         kinds = {name for node in self.nodes for name in node.gpus if self.gpu_type in ("", name)}
         return [gpus.describe(self.cluster, name) for name in sorted(kinds)] if self.gpu_count else []
 
     def moved_to(self, gpu_type: str | None, count: int) -> editing.Changes | None:
-        """The changes that ask for these GPUs, of any type for None, in a partition that has them for this user."""
+        """Return the changes that ask for these GPUs (None is any type) in a partition that has them for the user."""
 
         def allows(partition: Partition) -> bool:
             limits = self.limits(partition)
@@ -125,13 +124,13 @@ class Fit:
             has_time = not limits.minutes or (self.request.minutes or 0) <= limits.minutes
             return max(counts, default=0) >= count and most >= count and has_time
 
-        fitting = sorted(
-            filter(allows, self.open_partitions),
-            key=lambda each: (not each.starts_jobs, each not in self.partitions, not each.is_default),
-        )
-        if not fitting:
+        def rank(partition: Partition) -> tuple[bool, bool, bool]:
+            return not partition.starts_jobs, partition not in self.partitions, not partition.is_default
+
+        best = min(filter(allows, self.open_partitions), key=rank, default=None)
+        if best is None:
             return None
         changes = editing.gpu_changes(self.request, gpu_type or "", count)
-        if self.partitions != fitting[:1]:
-            changes |= {"partition": fitting[0].name, "nodelist": None}
+        if self.partitions != [best]:
+            changes |= {"partition": best.name, "nodelist": None}
         return changes

@@ -1,4 +1,4 @@
-"""The job form."""
+"""Defines the job form."""
 
 import hashlib
 import re
@@ -33,7 +33,7 @@ DEFAULTS = {
     "environment_kind": "conda",
     "sampled": "on",
 }
-MORE = ("nodes", "tasks", "qos", "nodelist")
+ADVANCED_FIELDS = ("nodes", "tasks", "qos", "nodelist")
 DEFAULT_MAX_ARRAY_SIZE = 1001  # Slurm's own default.
 
 
@@ -106,21 +106,21 @@ class JobForm(SubmitForm):
         label=_("GPU memory that I need, in GB"), required=False, min_value=1, max_value=10_000
     )
     sampled = forms.BooleanField(label=_("Record GPU, CPU and memory use while it runs"), required=False)
-    # An imported script. The form's changes are written into it, and all the rest of it stays as it is.
+    # This holds an imported script. The form's changes are written into it, and the rest stays as it is.
     base = forms.CharField(widget=forms.HiddenInput, required=False, strip=False, max_length=2**21)
     origin = PathField(label=_("Submit from"), placeholder="~", help_text=_("The folder where you would run sbatch."))
     template = forms.CharField(widget=forms.HiddenInput, required=False, max_length=64)
 
     def __init__(self, user: User, data: QueryDict, *, lenient: bool = False, is_assigned: bool = False) -> None:
-        """With `lenient`, for a form still being filled in, a choice that is no longer on offer gives way."""
+        """Bind the form. With `lenient`, for one still being filled in, a choice no longer on offer is replaced."""
         data, minutes = data.copy(), None
         self.preset = presets.find(user, data.get("template", ""))
-        self.locked = self.preset.impose(data) if self.preset else []
+        self.locked = self.preset.apply_locks(data) if self.preset else []
         with suppress(ValidationError):
             minutes = amounts.parse_time(data.get("time", "")[:60])
         self.user = user
         self.choices = choices = Choices(user, data, minutes)
-        settled = {
+        resolved = {
             "cluster": choices.cluster.name,
             "account": choices.account,
             "partition": choices.named_partition,
@@ -128,14 +128,11 @@ class JobForm(SubmitForm):
             "gpu": choices.kept_gpu,
             "gpus": str(choices.count or ""),
         }
-        for name, value in settled.items():
-            if (
-                (lenient and name not in self.locked)
-                or not data.get(name)
-                or (name == "gpus" and choices.gpu == NO_GPU)
-            ):
+        for name, value in resolved.items():
+            is_replaceable = lenient and name not in self.locked
+            if is_replaceable or not data.get(name) or (name == "gpus" and choices.gpu == NO_GPU):
                 data[name] = value
-        # "Runs at once" that someone else chose gives way to the grant. Of the user's own, the checks speak.
+        # "Runs at once" that someone else chose is lowered to fit the grant. The checks report the user's own.
         if is_assigned or (self.preset and [data.get("at_once", "")] == self.preset.typed.get("at_once", [""])):
             data["at_once"] = _runs_within_grant(data, choices)
         super().__init__(data)
@@ -145,17 +142,18 @@ class JobForm(SubmitForm):
             self.fields[name].widget.attrs["disabled"] = True
         for name in ("modules", "environment", "container"):
             self.fields[name].widget.attrs["list"] = f"known-{name}"
-        self.offer("after", cache(lambda: self._earlier_jobs(data.get("after", ""))))  # Only if it is drawn or used.
-        self.offer("cluster", [(each.name, each.label) for each in choices.clusters])
+        self.offer("after", cache(lambda: self._earlier_jobs(data.get("after", ""))))  # It is queried only if used.
+        self.offer("cluster", [(cluster.name, cluster.label) for cluster in choices.clusters])
         self.offer("account", [(name, name or _("My own access")) for name in choices.accounts])
-        self.offer("partition", [("", _("Automatic")), *((each.name, each.name) for each in choices.partitions)])
+        partitions = [(partition.name, partition.name) for partition in choices.partitions]
+        self.offer("partition", [("", _("Automatic")), *partitions])
         self.offer("qos", [("", _("Default")), *((name, name) for name in choices.qos_names)])
         self.offer("gpu", [(key, key) for key in [*choices.offers, NO_GPU]])
         self.offer("gpus", [(count, count) for count in choices.counts])
 
     @property
     def shows_more(self) -> bool:
-        return any(self.data.get(name) for name in MORE)
+        return any(self.data.get(name) for name in ADVANCED_FIELDS)
 
     def _earlier_jobs(self, picked: str) -> list[tuple[str, Any]]:
         live = Job.objects.live().filter(owner=self.user, cluster=self.choices.cluster.name).exclude(remote_id="")
@@ -166,11 +164,11 @@ class JobForm(SubmitForm):
 
     @property
     def shape(self) -> str:
-        """Changes when the lists or the GPU picker need redrawing."""
+        """Return a digest that changes when the lists or the GPU picker need redrawing."""
         choices = self.choices
         lists = [getattr(self.fields[name], "choices", None) for name in ("account", "partition", "qos", "gpus")]
         picks = (choices.cluster.name, choices.gpu, choices.is_known)
-        stock = [(each.stock.free, each.stock.total, each.stock.cards) for each in choices.offers.values()]
+        stock = [(offer.stock.free, offer.stock.total, offer.stock.cards) for offer in choices.offers.values()]
         return hashlib.sha256(repr((lists, picks, list(choices.offers), stock)).encode()).hexdigest()[:16]
 
     def clean_name(self) -> str:
@@ -180,13 +178,11 @@ class JobForm(SubmitForm):
         return name
 
     def clean(self) -> None:
-        """Set-up that the form would write where it cannot work."""
+        """Refuse set-up that the form would write where it cannot work."""
         given = self.cleaned_data
         first_line, command = given.get("base", "").partition("\n")[0], given.get("command", "")
         if first_line.startswith("#!") and "bash" not in first_line:
-            for name in (
-                name for name in ("modules", "environment", "container", "grid", "sampled") if given.get(name)
-            ):
+            for name in filter(given.get, ("modules", "environment", "container", "grid", "sampled")):
                 self.add_error(
                     name, _("This needs a bash script. Change the first line in the editor, or leave this out.")
                 )
@@ -261,7 +257,7 @@ class JobForm(SubmitForm):
         return ",".join(hosts)
 
     def recipe(self) -> Recipe:
-        """From the fields that are valid, so that the preview can follow a form half filled in."""
+        """Build the recipe from the valid fields, so that the preview can follow a form that is half filled in."""
         self.is_valid()
         given, choices = self.cleaned_data, self.choices
         environment = given.get("environment", "")
@@ -298,7 +294,7 @@ class JobForm(SubmitForm):
         )
 
     def typed(self) -> dict[str, list[str]]:
-        """As it was filled in, for filling it in again."""
+        """Return the form as it was filled in, for filling it in again."""
         assert isinstance(self.data, QueryDict)
         return {name: self.data.getlist(name) for name in self.fields if name in self.data}
 

@@ -1,4 +1,4 @@
-"""From a script to the job form and back. What the form cannot show stays in the script, as it was written."""
+"""Turns a script into the job form and back. What the form cannot show stays in the script, as it was written."""
 
 import re
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
 
 
 def form_for(proposal: Proposal) -> JobForm:
-    """A value that its field would not take is left out of the form, and so stays in the script."""
+    """Fill in the form from a script. A value that its field would not take is left out, and stays in the script."""
     text = script.normalise(proposal.script)
     typed = _from_header(replace(proposal, script=text))
     body = unrender.split(text)[1]
@@ -50,12 +50,12 @@ def proposal_of(form: JobForm) -> Proposal:
     original = Proposal(form.user, cluster, script.normalise(base), under_home(form.cleaned_data.get("origin", ""), ""))
     try:
         return replace(original, script=unrender.merge(original.script, form_for(original).recipe(), recipe))
-    except Refused:  # Too large. The checks say so.
+    except Refused:  # The script is too large, which the checks report.
         return original
 
 
 def kept_options(form: JobForm, text: str) -> list[str]:
-    """The options of the script that the form does not show, or shows otherwise."""
+    """Return the options of the script that the form does not show, or shows differently."""
     if not form.data.get("base"):
         return []
     try:
@@ -69,11 +69,11 @@ def kept_options(form: JobForm, text: str) -> list[str]:
         "gres": sum(real.gpus.values()) == sum(shown.gpus.values()) and "," not in real.text("gres"),
     }
     differing = (
-        each
-        for name, each in real.directives.items()
-        if not meanings.get(name, name in shown and each.value == shown.text(name))
+        directive
+        for name, directive in real.directives.items()
+        if not meanings.get(name, name in shown and directive.value == shown.text(name))
     )
-    return [f"--{each.name}={each.value}".removesuffix("=") for each in differing][:30]
+    return [f"--{directive.name}={directive.value}".removesuffix("=") for directive in differing][:30]
 
 
 def runs_of(text: str) -> int:
@@ -100,7 +100,7 @@ def _from_header(proposal: Proposal) -> dict[str, str | list[str]]:
         "time": values.format_minutes(request.minutes) if request.minutes else "",
         "memory": values.format_mib(mib) if (mib := request.mib("mem")) else "",
         "mail": sorted(request.mail_events & {"BEGIN", "END", "FAIL", "REQUEUE"}),
-        "gpu": next((each.key for each in fit.gpu_types), fit.gpu_type) if fit.gpu_count else NO_GPU,
+        "gpu": next((gpu_type.key for gpu_type in fit.gpu_types), fit.gpu_type) if fit.gpu_count else NO_GPU,
         "gpus": str(fit.gpu_count or ""),
         "at_once": request.text("array").partition("%")[2],
     }

@@ -16,7 +16,7 @@ from schedulers.errors import CannotTell
 from schedulers.slurm.records import CLOCK_SKEW, QUEUE_MEMORY, search_history
 from schedulers.types import LIVE_STATES, JobStatus, State
 
-AT_ONCE = 200  # Every transport takes that many ids in one call.
+BATCH_SIZE = 200  # Every transport takes that many ids in one call.
 NOT_FOUND_ONCE = "NotInAccounting"
 
 
@@ -35,7 +35,7 @@ def look_up(turn: polling.Turn) -> None:
     if has_waited and not first.is_final and not tracking.poller_sees_all(turn.cluster):
         _find_as_owner(turn, first)
     elif first.remote_id:
-        _by_id(turn, [job for job in jobs if job.remote_id][:AT_ONCE])
+        _by_id(turn, [job for job in jobs if job.remote_id][:BATCH_SIZE])
     else:
         _by_marker(turn, [job for job in jobs if not job.remote_id])
 
@@ -43,22 +43,22 @@ def look_up(turn: polling.Turn) -> None:
 def _by_id(turn: polling.Turn, jobs: list[Job]) -> None:
     history = turn.backend.history([job.remote_id for job in jobs])
     for job in jobs:
-        _settle(job, tracking.records_of(job, history))
+        _record_if_ended(job, tracking.records_of(job, history))
 
 
 def _by_marker(turn: polling.Turn, jobs: list[Job]) -> None:
-    """Such a job got no answer too long ago for the queue to remember it. If it arrived, it has ended."""
+    """Look for jobs whose submit went unanswered too long ago for the queue to list. Any that arrived has ended."""
     since = min(job.claimed_at or job.created_at for job in jobs)
     ended = turn.backend.ended_between(since - CLOCK_SKEW, timezone.now() + CLOCK_SKEW)
     for job in jobs:
-        own = None if ended is None else [each for each in ended if each.user == job.login]
+        own = None if ended is None else [record for record in ended if record.user == job.login]
         try:
             found = tracking.records_of(job, search_history(own, job.marker, job.claimed_at or job.created_at))
         except CannotTell as error:
             _cannot_tell(job, str(error))
             continue
         if found or job.is_final:
-            _settle(job, found)
+            _record_if_ended(job, found)
         elif job.reason == NOT_FOUND_ONCE:
             tracking.send_again(job)
         else:  # Accounting that has just come back has yet to hear of what happened meanwhile.
@@ -67,7 +67,7 @@ def _by_marker(turn: polling.Turn, jobs: list[Job]) -> None:
 
 def _find_as_owner(turn: polling.Turn, job: Job) -> None:
     """Look as the job's owner, who sees it even where the poller may not."""
-    _put_off(job)
+    _postpone(job)
     try:
         found = turn.backend.find(job.marker, as_user=job.login, since=job.claimed_at or job.created_at)
     except CannotTell as error:
@@ -81,23 +81,24 @@ def _find_as_owner(turn: polling.Turn, job: Job) -> None:
         tracking.send_again(job)
 
 
-def _settle(job: Job, found: list[JobStatus]) -> None:
-    """Accounting may lag, or list as running for good a job that the controller has lost. Only an end is taken."""
-    latest = {each.record_id: each for each in sorted(found, key=lambda each: each.submitted_at or job.created_at)}
-    if found and all(each.state.is_final for each in latest.values()):
+def _record_if_ended(job: Job, found: list[JobStatus]) -> None:
+    """Record only an end, since accounting may lag, or list as running for good a job that the controller lost."""
+    oldest_first = sorted(found, key=lambda record: record.submitted_at or job.created_at)
+    latest = {record.record_id: record for record in oldest_first}
+    if found and all(record.state.is_final for record in latest.values()):
         tracking.apply(job, found)
     else:
-        _put_off(job)
+        _postpone(job)
 
 
 def _cannot_tell(job: Job, why: str) -> None:
     if job.state == State.UNKNOWN:
-        _put_off(job)
+        _postpone(job)
     else:
         tracking.give_up(job, why)
 
 
-def _put_off(job: Job) -> None:
+def _postpone(job: Job) -> None:
     """Send the job to the back of the line. One that has been given up is asked about less and less often."""
     pause = min(clock.age(job.missing_since), timedelta(days=1)) if job.is_final else timedelta()
     Job.objects.filter(pk=job.pk, state=job.state).update(retry_at=timezone.now() + pause)

@@ -14,7 +14,7 @@ from jobs import efficiency, lookups, tracking
 
 
 class Reader(NamedTuple):
-    """One kind of call to accounting."""
+    """One kind of call to accounting, with the test of whether it is needed."""
 
     is_wanted: Callable[[Cluster, ClusterState], object]
     read: Callable[[polling.Turn], None]
@@ -61,6 +61,5 @@ def poll(cluster: Cluster) -> None:
 
 def _due(cluster: Cluster, state: ClusterState, readers: Readers) -> list[Kind]:
     allowed = (kind for kind in readers if polling.may_call(cluster, state, kind))
-    return polling.timetable(cluster, state).by_urgency(
-        each for each in allowed if readers[each].is_wanted(cluster, state)
-    )
+    wanted = (kind for kind in allowed if readers[kind].is_wanted(cluster, state))
+    return polling.timetable(cluster, state).by_urgency(wanted)

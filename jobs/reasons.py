@@ -1,11 +1,11 @@
-"""Why a job waits, in plain words, with what its owner can do."""
+"""Explains why a job waits, in plain words, with what its owner can do."""
 
 import re
 
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-# By Slurm's reason code. The first pattern that matches wins.
+# The patterns match Slurm's reason codes, and the first match wins.
 _REASONS = [
     ("^(None|SchedDefer)$|^$", _("The scheduler has yet to look at it. There is nothing to do.")),
     ("^Resources", _("It is next in line, and starts when enough GPUs, CPUs and memory are free.")),
@@ -80,7 +80,7 @@ _LIMIT = re.compile(rf"(?:Assoc|QOS)?(Grp|Max|Min)({'|'.join(_RESOURCES)})(\w*)"
 
 
 def explain(reason: str) -> str:
-    """Empty for a reason that is new to the portal."""
+    """Return the explanation of a reason code, or "" for one that the portal does not know."""
     if known := next((words for pattern, words in _REASONS if re.search(pattern, reason)), None):
         return str(known)
     if not (limit := _LIMIT.match(reason)):

@@ -1,4 +1,4 @@
-"""A job as the API and its webhooks show it."""
+"""Defines how the API and its webhooks show a job."""
 
 from datetime import datetime
 from typing import Any

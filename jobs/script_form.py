@@ -1,4 +1,4 @@
-"""The form for a whole script, and what it shares with the job form."""
+"""Defines the form for a whole script, and what it shares with the job form."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +34,7 @@ class SubmitForm(forms.Form):
 
     @property
     def is_blank(self) -> bool:
-        """There is nothing to check yet."""
+        """Return whether there is nothing to check yet."""
         self.is_valid()
         return not (self.cleaned_data.get("script") or self.cleaned_data.get("command") or self.data.get("base"))
 
@@ -53,7 +53,7 @@ class ScriptForm(SubmitForm):
     def __init__(self, user: User, *arguments: Any, lenient: bool = False, **options: Any) -> None:
         super().__init__(*arguments, **options)
         self.clusters = people.shell_clusters_for(user)
-        self.offer("cluster", [(each.name, each.label) for each in self.clusters])
+        self.offer("cluster", [(cluster.name, cluster.label) for cluster in self.clusters])
         self.fields["script"].required = not lenient
 
     def clean_cluster(self) -> str:

@@ -33,23 +33,24 @@ def updated(job: Job, found: list[JobStatus]) -> tuple[State, dict[str, Any]]:
 
 
 def merge(known: list[JobStatus], fresh: list[JobStatus]) -> list[JobStatus]:
-    """Ended array tasks leave the queue, so those are remembered. A requeued job's latest record wins."""
-    oldest_first = sorted(fresh, key=lambda each: each.submitted_at.timestamp() if each.submitted_at else 0)
-    latest = {each.record_id: each for each in [*(each for each in known if each.state.is_final), *oldest_first]}
+    """Merge in fresh records. Ended array tasks leave the queue, so they are kept. A rerun's latest record wins."""
+    oldest_first = sorted(fresh, key=lambda record: record.submitted_at.timestamp() if record.submitted_at else 0)
+    ended = [record for record in known if record.state.is_final]
+    latest = {record.record_id: record for record in [*ended, *oldest_first]}
     # squeue stops naming an array's waiting tasks once they are cancelled.
-    named = {each.record_id: each.task for each in [*known, *fresh] if each.task}
-    latest = {key: each if each.task else replace(each, task=named.get(key, "")) for key, each in latest.items()}
-    return sorted(latest.values(), key=lambda each: (len(each.task), each.task, int(each.record_id)))
+    named = {record.record_id: record.task for record in [*known, *fresh] if record.task}
+    merged = (record if record.task else replace(record, task=named.get(key, "")) for key, record in latest.items())
+    return sorted(merged, key=lambda record: (len(record.task), record.task, int(record.record_id)))
 
 
 def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
-    lead = min(records, key=lambda each: _PRECEDENCE.index(each.state))
-    starts = [each.started_at for each in records if each.started_at and each.state is not State.QUEUED]
-    ends = [each.ended_at for each in records if each.ended_at]
+    lead = min(records, key=lambda record: _PRECEDENCE.index(record.state))
+    starts = [record.started_at for record in records if record.started_at and record.state is not State.QUEUED]
+    ends = [record.ended_at for record in records if record.ended_at]
     started_at, ended_at = min(starts, default=None), max(ends, default=None) if lead.state.is_final else None
     return lead.state, {
-        "records": [STATUS.dump_python(each, mode="json") for each in records],
-        "task_counts": dict(Counter(each.state.value for each in by_task(records).values())),
+        "records": [STATUS.dump_python(record, mode="json") for record in records],
+        "task_counts": dict(Counter(record.state.value for record in by_task(records).values())),
         "remote_id": lead.job_id,
         "reason": lead.reason,
         "account": lead.account[:200],
@@ -71,20 +72,20 @@ def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:
 
 
 def by_task(records: list[JobStatus]) -> dict[int, JobStatus]:
-    """Array tasks that have not started share one record, which may also still list some that have."""
+    """Return each array task's record. Waiting tasks share one record, which may still list some that have started."""
     found: dict[int, JobStatus] = {}
-    for record in sorted((each for each in records if each.task), key=lambda each: each.task.isdecimal()):
+    for record in sorted((record for record in records if record.task), key=lambda record: record.task.isdecimal()):
         with suppress(ValueError):
-            found |= {index: record for each in array_tasks(record.task) for index in each}
+            found |= {index: record for tasks in array_tasks(record.task) for index in tasks}
     return dict(sorted(found.items()))
 
 
 def places(queue: list[JobStatus]) -> dict[str, int]:
-    """Each waiting job's place in its partition, by priority. A job that waits for something else has none."""
-    in_line = (each for each in queue if each.state is State.QUEUED and each.priority and each.reason in _IN_LINE)
+    """Return each waiting job's place in its partition, by priority. A job that waits for something else has none."""
+    in_line = (job for job in queue if job.state is State.QUEUED and job.priority and job.reason in _IN_LINE)
     found: dict[str, int] = {}
     ahead: Counter[str] = Counter()
-    for record in sorted(in_line, key=lambda each: (-(each.priority or 0), int(each.record_id))):
+    for record in sorted(in_line, key=lambda job: (-(job.priority or 0), int(job.record_id))):
         partitions = record.partition.split(",")
         if record.job_id not in found:
             found[record.job_id] = 1 + min(ahead[name] for name in partitions)

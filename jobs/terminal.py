@@ -36,7 +36,7 @@ class Style:
 
 
 def settled_length(data: bytes) -> tuple[int, int]:
-    """Where the part that later output cannot change ends, and where the part that it can change starts.
+    """Return where the part that later output cannot change ends, and where the part that it can change starts.
 
     The two differ only for a progress bar that has redrawn itself many times; its old frames lie between them.
     """
@@ -52,13 +52,13 @@ def settled_length(data: bytes) -> tuple[int, int]:
     if frame >= 0:
         return cut, frame
     cut = len(data) - 4
-    while cut > len(data) - 8 and data[cut] & 0xC0 == 0x80:  # Not inside a character.
+    while cut > len(data) - 8 and data[cut] & 0xC0 == 0x80:  # Do not cut inside a character.
         cut -= 1
     return cut, cut
 
 
 def render(data: bytes, style: Style) -> tuple[SafeString, Style]:
-    """The HTML, and the style in force at its end."""
+    """Return the HTML, and the style in force at its end."""
     lines, style = _screen(data, style)
     return SafeString("\n".join(_html(line) for line in lines)), style
 
@@ -110,12 +110,12 @@ def _restyle(style: Style, codes: list[int]) -> Style:
         elif code in (38, 48) and codes:
             count = 2 if codes[0] == 5 else 4
             values, codes = codes[1:count], codes[count:]
-            style = replace(style, colour=_nearest(values)) if code == 38 else style
+            style = replace(style, colour=_nearest_colour(values)) if code == 38 else style
     return style
 
 
-def _nearest(values: list[int]) -> str:
-    """The basic colour closest to one of the 256, or to a red, green and blue."""
+def _nearest_colour(values: list[int]) -> str:
+    """Return the basic colour closest to one of the 256, or to a red, green and blue."""
     if len(values) == 1 and values[0] < 16:
         return _COLOURS[values[0] % 8]
     if len(values) == 1 and values[0] < 232:

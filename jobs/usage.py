@@ -1,4 +1,4 @@
-"""How much people have used lately, on every cluster and however their jobs were sent."""
+"""Sums how much people have used lately, on every cluster and however their jobs were sent."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""Checks of the script's commands. sbatch accepts all of these faults; the job then fails."""
+"""Checks the script's commands. sbatch accepts all of these faults, and the job then fails."""
 
 import re
 import subprocess
@@ -18,8 +18,8 @@ _HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    pasted = list(_pasted(draft))
-    yield from pasted or _syntax(draft)
+    pasted = list(_pasting_problems(draft))
+    yield from pasted or _syntax_problems(draft)
     command = unhooked_activation(draft)
     # A site's module, or a login shell's profile, may bring the hook. Only the cluster can tell.
     may_inherit = re.search(r" (-l|--login|-i)\b", draft.lines[0]) or any(map(is_module, draft.shell.commands))
@@ -43,49 +43,49 @@ def unhooked_activation(draft: Draft) -> Command | None:
 def missing_hook(draft: Draft, command: Command) -> Problem:
     message = _("In a batch job, “%s activate” fails unless its shell hook is loaded first.") % command.name
     hook, activation = _HOOKS[command.name], f"{command.name} activate"
-    fix: Fix | None = draft.inserting(_("Add the hook"), command.line, hook)
+    fix: Fix | None = draft.insert_line(_("Add the hook"), command.line, hook)
     if not draft.lines[command.line - 1].lstrip().startswith(command.words[0]):  # What comes first may set the PATH.
-        fix = draft.rewording(_("Add the hook"), command.line, activation, f"{hook} && {activation}")
+        fix = draft.replace_word(_("Add the hook"), command.line, activation, f"{hook} && {activation}")
     return Problem("conda-hook", WARNING, command.line, message, fix)
 
 
-def _pasted(draft: Draft) -> Iterator[Problem]:
+def _pasting_problems(draft: Draft) -> Iterator[Problem]:
     for number, code in enumerate(draft.shell.code, start=1):
         line = draft.lines[number - 1]
         if placeholder := pasting.PLACEHOLDER_IN_CODE.search(code):
             message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
             # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
             is_optional = re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line)
-            fix = draft.replacing(_("Turn the line off"), number, f"# {line}") if is_optional else None
+            fix = draft.replace_line(_("Turn the line off"), number, f"# {line}") if is_optional else None
             yield Problem("placeholder", WARNING, number, message, fix)
         elif pasting.ODD_SPACE.search(code):
             message = _(
                 "There is an invisible character here, such as a no-break space, as often comes with copied text."
             )
-            fix = draft.replacing(_("Use plain spaces"), number, _in_code(line, code, pasting.plain_spaces))
+            fix = draft.replace_line(_("Use plain spaces"), number, _correct_code(line, code, pasting.plain_spaces))
             yield Problem("odd-space", WARNING, number, message, fix)
         elif pasting.DASHES.search(code):
             message = _("This dash (–) was made by a word processor. Options start with plain hyphens (--).")
-            fix = draft.replacing(_("Use plain hyphens"), number, _in_code(line, code, pasting.plain_dashes))
+            fix = draft.replace_line(_("Use plain hyphens"), number, _correct_code(line, code, pasting.plain_dashes))
             yield Problem("pasted-dash", WARNING, number, message, fix)
         elif pasting.CURLY_QUOTE.search(code):
             message = _('Curly quotes (“ ”) are not quotes to the shell. It needs straight ones (").')
-            fix = draft.replacing(_("Use straight quotes"), number, _in_code(line, code, pasting.plain_quotes))
+            fix = draft.replace_line(_("Use straight quotes"), number, _correct_code(line, code, pasting.plain_quotes))
             yield Problem("pasted-quote", WARNING, number, message, fix)
         elif re.search(r"(?<!\\)\\[ \t]+$", line) and code.rstrip().endswith("\\"):
             message = _("A space after the \\ ends the command here, so the next line is not part of it.")
-            fix = draft.replacing(_("Remove the space"), number, line.rstrip())
+            fix = draft.replace_line(_("Remove the space"), number, line.rstrip())
             yield Problem("broken-continuation", WARNING, number, message, fix)
 
 
-def _in_code(line: str, code: str, mend: Callable[[str], str]) -> str:
-    """Quoted text and comments stay as they are."""
+def _correct_code(line: str, code: str, correct: Callable[[str], str]) -> str:
+    """Apply `correct` to the line's code. Quoted text and comments stay as they are."""
     runs = groupby(zip(line, code, strict=False), key=lambda pair: pair[0] == pair[1])
-    return "".join((mend if is_code else str)("".join(char for char, _same in run)) for is_code, run in runs)
+    return "".join((correct if is_code else str)("".join(char for char, _same in run)) for is_code, run in runs)
 
 
-def _syntax(draft: Draft) -> Iterator[Problem]:
-    """`bash -n` reads a script and runs none of it."""
+def _syntax_problems(draft: Draft) -> Iterator[Problem]:
+    """Check the syntax with `bash -n`, which reads a script and runs none of it."""
     if not re.match(r"#!.*\b(ba)?sh\b", draft.lines[0]):
         return
     command = ["bash", "--norc", "-O", "extglob", "-n"]

@@ -1,4 +1,4 @@
-"""The commands of a shell script, as far as they can be known without running it."""
+"""Finds the commands of a shell script, as far as they can be known without running it."""
 
 import posixpath
 import re
@@ -14,24 +14,24 @@ from schedulers.slurm.render import CONTAINED
 
 MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
 # tree-sitter's time and memory grow with the square of a pipeline's length, and its time with that of a run of errors.
-_MOST = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
-_FIRST_BYTES, SLOW_SECONDS = MAX_BYTES // 8, 0.05  # Of CPU time.
+_SYMBOL_LIMITS = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
+_FIRST_BYTES, SLOW_SECONDS = MAX_BYTES // 8, 0.05  # The seconds are CPU time.
 _BASH = Language(tree_sitter_bash.language())
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
 _WRAPPER_OPTION_WITH_VALUE = re.compile(r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time)")
 _TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
-UNKNOWN = "\0"  # Stands for a word that depends on a variable or a pattern.
+UNKNOWN = "\0"  # This stands for a word that depends on a variable or a pattern.
 
 
 @dataclass(frozen=True)
 class Command:
     line: int
-    words: list[str]  # With srun and its like taken off the front, and $HOME written as ~.
+    words: list[str]  # Wrappers such as srun are taken off the front, and $HOME is written as ~.
     source: str
     is_certain: bool  # It runs whatever happens before it, and the script does not provide for its failure.
-    inputs: list[str]  # Files redirected into it.
+    inputs: list[str]  # These files are redirected into it.
     is_contained: bool = False  # It runs in the container that the form set up.
 
     @property
@@ -46,12 +46,12 @@ class Command:
 class Parsed:
     commands: list[Command] = field(default_factory=list)
     comment_lines: set[int] = field(default_factory=set)
-    code: list[str] = field(default_factory=list)  # The lines, with comments, strings and here-documents blanked.
+    code: list[str] = field(default_factory=list)  # These lines have comments, strings and here-documents blanked.
     has_background: bool = False
 
 
 def parse(text: str) -> Parsed:
-    source, root = _tree(_affordable(text.encode(errors="replace")))
+    source, root = _parse_within_time(_truncate(text.encode(errors="replace")))
     parsed, blanked, contained = Parsed(), list[tuple[int, int]](), range(0)
     stack: list[tuple[Node, bool, list[str]]] = [(root, True, [])]
     while stack:
@@ -65,27 +65,27 @@ def parse(text: str) -> Parsed:
             line = node.start_point[0] + 1
             parsed.commands.append(Command(line, words, _text(node)[:5000], is_certain, inputs, line in contained))
         children = node.children
-        redirects = [each for each in children if each.type == "file_redirect" and _text(each).startswith("<")]
-        inputs = [_literal(each.children[-1]) for each in redirects]
+        redirects = [child for child in children if child.type == "file_redirect" and _text(child).startswith("<")]
+        inputs = [_literal(redirect.children[-1]) for redirect in redirects]
         if node.type == "function_definition" and _text(children[0]) == CONTAINED:
             contained = range(node.start_point[0] + 1, node.end_point[0] + 2)
         else:
             is_certain &= node.type not in _MAY_NOT_RUN and not _is_guarded(node, children)
         stack += [(child, is_certain, inputs) for child in reversed(children)]
-    parsed.code = _without(source, blanked).split("\n")
+    parsed.code = _blank_spans(source, blanked).split("\n")
     return parsed
 
 
-def _affordable(source: bytes) -> bytes:
-    """The whole lines that come before any limit is passed."""
+def _truncate(source: bytes) -> bytes:
+    """Return the whole lines that come before any limit is passed."""
     head = source[:MAX_BYTES]
-    excess = (found.start() for signs, most in _MOST for found in islice(signs.finditer(head), most, most + 1))
+    excess = (found.start() for signs, most in _SYMBOL_LIMITS for found in islice(signs.finditer(head), most, most + 1))
     end = min(excess, default=len(head))
     return source if end == len(source) else source[: source.rfind(b"\n", 0, end) + 1]
 
 
-def _tree(source: bytes) -> tuple[bytes, Node]:
-    """Of twice as much each time, until that is all of it or has become slow, which only a mass of errors makes it."""
+def _parse_within_time(source: bytes) -> tuple[bytes, Node]:
+    """Parse twice as much each time, until all is parsed or parsing is slow, which only a mass of errors causes."""
     size = _FIRST_BYTES
     while True:
         part = source if len(source) <= size else source[: source.rfind(b"\n", 0, size) + 1]
@@ -97,16 +97,16 @@ def _tree(source: bytes) -> tuple[bytes, Node]:
 
 
 def _is_guarded(node: Node, children: list[Node]) -> bool:
-    """As in `[[ -f a ]] && b`, `command -v a && a` or `a || true`."""
+    """Return whether the node is conditional or may fail, as in `[[ -f a ]] && b`, `which a && a` or `a || true`."""
     if node.type != "list":
         return False
-    has_fallback = any(each.type == "||" for each in children) and not _text(children[-1]).startswith("exit")
+    has_fallback = any(child.type == "||" for child in children) and not _text(children[-1]).startswith("exit")
     first = children[0]
     return has_fallback or (first.type != "list" and bool(_TEST.match(_text(first))))
 
 
-def _without(source: bytes, spans: list[tuple[int, int]]) -> str:
-    """With a space for each character of the spans, so that columns still match."""
+def _blank_spans(source: bytes, spans: list[tuple[int, int]]) -> str:
+    """Replace each character of the spans with a space, so that columns still match."""
     pieces, position = [], 0
     for start, end in spans:
         pieces += [source[position:start].decode(errors="replace")]
@@ -117,7 +117,7 @@ def _without(source: bytes, spans: list[tuple[int, int]]) -> str:
 
 def _words(command: Node) -> list[str]:
     name = command.child_by_field_name("name")
-    return [_literal(each) for each in [name, *command.children_by_field_name("argument")]] if name else []
+    return [_literal(word) for word in [name, *command.children_by_field_name("argument")]] if name else []
 
 
 def _literal(node: Node) -> str:

@@ -1,4 +1,4 @@
-"""Checks of the #SBATCH lines."""
+"""Checks the #SBATCH lines."""
 
 import posixpath
 import re
@@ -17,14 +17,14 @@ from schedulers.slurm.directives import ScriptError
 
 _BEFORE_COMMENT = re.compile(r"""#\w+(?:[^#"']|"[^"]*"|'[^']*'|["'])*+""")
 _LOOKALIKE = re.compile(r"(\s*(?:#[ \t!]*)?)([A-Za-z]{5,7}):?(\s+[-–—].*)")
-_MEANT = {"gpu": "gpus", "memory": "mem", "cpus": "cpus-per-task", "cpu": "cpus-per-task", "name": "job-name"}
-_MEANT |= {"acc": "account", "walltime": "time", "queue": "partition", "email": "mail-user", "tasks": "ntasks"}
-_MEANT |= {"workdir": "chdir", "node": "nodes", "par": "partition", "mail": "mail-user"}
+_LIKELY_OPTIONS = {"gpu": "gpus", "memory": "mem", "cpus": "cpus-per-task", "cpu": "cpus-per-task", "name": "job-name"}
+_LIKELY_OPTIONS |= {"acc": "account", "walltime": "time", "queue": "partition", "email": "mail-user", "tasks": "ntasks"}
+_LIKELY_OPTIONS |= {"workdir": "chdir", "node": "nodes", "par": "partition", "mail": "mail-user"}
 _IN_FILE_NAMES = {"USER": "%u", "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x"}
 _IN_FILE_NAMES |= {"SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "HOSTNAME": "%N"}
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|\d)\}?|\$\(")
 _VALUE = re.compile(r"(?<!\S)(--time|-t|--mem(?:-per-[cg]pu)?)([= \t]\s*)(\d[^-]*?)(?=\s+-|\s*$)")
-_QUOTED = r""""[^"]*"|'[^']*'|"""  # Matched first, so that it is passed over.
+_QUOTED = r""""[^"]*"|'[^']*'|"""  # Quoted text is matched first, so that it is passed over.
 _ONE_HYPHEN = re.compile(_QUOTED + r"(?<!\S)-([a-z-]{3,})(?![^\s=])")
 _SPACED_EQUALS = re.compile(_QUOTED + r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])")
 _MAX_LINE = 2000
@@ -33,43 +33,41 @@ _MAX_LINE = 2000
 def check(draft: Draft) -> Iterator[Problem]:
     refused = {error.line: error for error in draft.errors if error.code not in ("no-shebang", "not-text")}
     for number, line in enumerate(draft.lines[: draft.request.header_lines], start=1):
-        if line.startswith(("#SBATCH", "#SLURM")) and (problem := _line(draft, number, refused.get(number))):
+        if line.startswith(("#SBATCH", "#SLURM")) and (problem := _line_problem(draft, number, refused.get(number))):
             yield problem
-    yield from _ignored(draft)
-    yield from _unexpanded(draft)
+    yield from _ignored_directives(draft)
+    yield from _unexpanded_variables(draft)
     memory = draft.request.text("mem")
     if memory.isdecimal() and 0 < int(memory) <= 64 and draft.line_of("mem") not in refused:
         message = _("With no unit this is %(number)s megabytes, too little for most programs to start.")
-        fix = draft.setting(_("Ask for %s GB") % memory, {"mem": f"{memory}G"})
+        fix = draft.set_options(_("Ask for %s GB") % memory, {"mem": f"{memory}G"})
         yield Problem("memory-unit", WARNING, draft.line_of("mem"), message % {"number": memory}, fix)
     output = draft.request.text("output")
-    if re.search("[-,]", draft.request.text("array")) and re.fullmatch(
-        r"(?!/dev/|none$)((?!%\d*[ajJ]).)+", output[:500]
-    ):
+    has_several_tasks = re.search("[-,]", draft.request.text("array"))
+    if has_several_tasks and re.fullmatch(r"(?!/dev/|none$)((?!%\d*[ajJ]).)+", output[:500]):
         stem, suffix = posixpath.splitext(output)
         message = _("Every task of the array would write over the same file. Put %a, the task's number, in its name.")
-        fix = draft.setting(_("Change it to %s") % f"{stem}-%a{suffix}", {"output": f"{stem}-%a{suffix}"})
+        fix = draft.set_options(_("Change it to %s") % f"{stem}-%a{suffix}", {"output": f"{stem}-%a{suffix}"})
         yield Problem("shared-output", WARNING, draft.line_of("output"), message, fix)
     if line_number := draft.request.foreign_line:
         message = _("This is another scheduler's directive. sbatch translates some of them. Write #SBATCH instead.")
         yield Problem("foreign-directive", WARNING, line_number, message)
 
 
-def _line(draft: Draft, number: int, error: ScriptError | None) -> Problem | None:
+def _line_problem(draft: Draft, number: int, error: ScriptError | None) -> Problem | None:
     whole = draft.lines[number - 1]
     found = _BEFORE_COMMENT.match(whole) if len(whole) < _MAX_LINE else None
     line = found[0].rstrip() if found else ""
-    for code, message, label, mended in _causes(draft, line, error):
-        if mended != line:
-            fix = draft.replacing(
-                label or _("Change it to %s") % mended[7:].strip(), number, mended + whole[len(line) :]
-            )
+    for code, message, label, corrected in _likely_causes(draft, line, error):
+        if corrected != line:
+            label = label or _("Change it to %s") % corrected[7:].strip()
+            fix = draft.replace_line(label, number, corrected + whole[len(line) :])
             return Problem(code, ERROR if error else WARNING, number, message, fix)
-    return Problem(error.code, ERROR, number, _sentence(error.message)) if error else None
+    return Problem(error.code, ERROR, number, _capitalise(error.message)) if error else None
 
 
-def _causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
-    """Each likely cause: code, message, the fix's label, and the line as mended, unchanged if it does not apply."""
+def _likely_causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
+    """Yield the code, message, fix label and corrected line of each cause. If it does not apply, the line is equal."""
     if placeholder := pasting.PLACEHOLDER.search(line):
         message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
         if draft.email and re.fullmatch(r"#SBATCH\s+--mail-user[= ]((?! -).)*", line):
@@ -88,7 +86,7 @@ def _causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tupl
     joined = _SPACED_EQUALS.sub(lambda found: f"{found[1]}=" if found[1] else found[0], line)
     yield "spaces-around-equals", _("There must be no space on either side of the =."), "", joined
     if error:
-        message = _sentence(error.message)
+        message = _capitalise(error.message)
         if error.code == "unknown-option":
             yield error.code, message, "", re.sub(r"(?<!\S)--([\w-]+)", _known_option, line)
         yield "bad-value", message, "", _VALUE.sub(_slurm_spelling, line)
@@ -103,9 +101,9 @@ def _causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tupl
 
 def _known_option(found: re.Match[str]) -> str:
     name = found[1].lower().replace("_", "-")
-    if found[1] in options.ALL or sum(each.startswith(found[1]) for each in options.ALL) == 1:
+    if found[1] in options.ALL or sum(option.startswith(found[1]) for option in options.ALL) == 1:
         return found[0]
-    return f"--{_MEANT.get(name) or nearest(name, sorted(options.ALL)) or found[1]}"
+    return f"--{_LIKELY_OPTIONS.get(name) or nearest(name, sorted(options.ALL)) or found[1]}"
 
 
 def _slurm_spelling(found: re.Match[str]) -> str:
@@ -116,11 +114,11 @@ def _slurm_spelling(found: re.Match[str]) -> str:
     return found[0]
 
 
-def _sentence(message: str) -> str:
+def _capitalise(message: str) -> str:
     return message if message.startswith("sbatch") else message[0].upper() + message[1:]
 
 
-def _ignored(draft: Draft) -> Iterator[Problem]:
+def _ignored_directives(draft: Draft) -> Iterator[Problem]:
     end = draft.request.header_lines
     late = [n for n in sorted(draft.shell.comment_lines) if n > end and re.match(r"\s*#SBATCH\s+-", draft.lines[n - 1])]
 
@@ -138,26 +136,26 @@ def _ignored(draft: Draft) -> Iterator[Problem]:
         if not found or number in late or line.startswith(("#SBATCH", "#SLURM")):
             continue
         is_like = SequenceMatcher(None, found[2].upper(), "SBATCH").ratio() > 0.8
-        if is_like and (found[2].isupper() or found[1] == "#"):  # Not a call of sbatch, or a comment on one.
+        if is_like and (found[2].isupper() or found[1] == "#"):  # It is no call of sbatch, nor a comment on one.
             message = _(
                 "Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH."
             )
-            fix = draft.replacing(_("Make it a directive"), number, f"#SBATCH{found[3]}")
+            fix = draft.replace_line(_("Make it a directive"), number, f"#SBATCH{found[3]}")
             yield Problem("ignored-directive", WARNING, number, message, fix)
 
 
-def _unexpanded(draft: Draft) -> Iterator[Problem]:
+def _unexpanded_variables(draft: Draft) -> Iterator[Problem]:
     for name, directive in draft.request.directives.items():
         value, is_file = directive.value, name in ("output", "error", "input")
         variable = _VARIABLE.search(value)
         if name == "comment" or not (variable or ((is_file or name == "chdir") and value.startswith("~"))):
             continue
-        mended = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda found: draft.home or found[0], value)
+        corrected = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda found: draft.home or found[0], value)
         if is_file:
-            mended = _VARIABLE.sub(lambda found: _IN_FILE_NAMES.get(found[1], found[0]), mended)
+            corrected = _VARIABLE.sub(lambda found: _IN_FILE_NAMES.get(found[1], found[0]), corrected)
         message = _("No shell reads this line, so %s stays as it is written.") % (variable[0] if variable else "~")
         if is_file:
             message += " " + _("In a file name, use %u for your username, %j for the job's number, or a full path.")
-        is_mended = "$" not in mended and not mended.startswith("~") and mended.isprintable()
-        fix = draft.setting(_("Change it to %s") % mended, {name: mended}) if is_mended else None
+        is_corrected = "$" not in corrected and not corrected.startswith("~") and corrected.isprintable()
+        fix = draft.set_options(_("Change it to %s") % corrected, {name: corrected}) if is_corrected else None
         yield Problem("variable-in-directive", WARNING, directive.line, message, fix, name)

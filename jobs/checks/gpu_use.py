@@ -1,11 +1,11 @@
-"""Whether the GPUs asked for fit what the script does."""
+"""Checks that the requested GPUs fit what the script does."""
 
 import re
 from collections.abc import Iterator, Mapping
 
 from django.utils.translation import gettext as _
 
-from jobs.checks.inputs import is_set_up
+from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import WARNING, Draft, Problem
 from schedulers.slurm import editing
 from schedulers.slurm.gres import MIG_PROFILE
@@ -17,11 +17,11 @@ _GPU_CODE = re.compile(
     r"""|import (?:cupy|pycuda)|numba import cuda)""",
     re.MULTILINE | re.IGNORECASE,
 )
-_SEVERAL = re.compile(
+_SEVERAL_PROCESSES = re.compile(
     r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs"
     r"|srun .{0,200}(?:-n|--ntasks)\W?0*(?:[2-9]|1\d|\$)"
 )
-_CODE_WITH_SEVERAL = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
+_CODE_WITH_SEVERAL_PROCESSES = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
 
 
 def is_mig_profile(draft: Draft) -> bool:
@@ -29,7 +29,7 @@ def is_mig_profile(draft: Draft) -> bool:
 
 
 def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = None) -> Iterator[Problem]:
-    """`sources` has the start of each program that the script runs, by the line that runs it."""
+    """Yield problems with the GPU request. `sources` has the start of each program that the script runs, by line."""
     request, sources = draft.request, sources or {}
     count = sum(request.gpus.values())
     refused = [draft.lines[error.line - 1] for error in draft.errors]
@@ -37,29 +37,25 @@ def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = No
         return
     if not count and "exclusive" not in request and not re.search("shard|mps", request.text("gres")):
         late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
-        if (line := _gpu_line(draft, sources)) and not any(re.match(r"#SBATCH.*(gres|gpus)", each) for each in late):
+        if (line := _gpu_line(draft, sources)) and not any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late):
             message = _("This uses a GPU, but the script asks for none, so the job would not see one.")
-            fix = draft.setting(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
+            fix = draft.set_options(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
             yield Problem("no-gpu", WARNING, line, message, fix)
     elif has_slices and count > 1 and _is_one_process(draft, sources):
         message = _(
             "%d slices are separate small GPUs, and a process as a rule uses only one. "
             "For more GPU memory, ask for a larger slice or a whole card."
         )
-        fix = draft.setting(_("Ask for one slice"), editing.gpu_changes(request, next(iter(request.gpus)), 1))
+        fix = draft.set_options(_("Ask for one slice"), editing.gpu_changes(request, next(iter(request.gpus)), 1))
         yield Problem("mig-slices", WARNING, draft.line_of(request.gpu_option), message % count, fix)
 
 
 def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
     for command in draft.shell.commands:
         uses_gpu = _GPU_PROGRAMS.fullmatch(command.name) or _GPU_WORDS.search(command.source)
+        is_setup = is_setup_command(command) and command.name != "nvidia-smi"
         # The form's container block passes --nv whether or not the job needs it.
-        if (
-            uses_gpu
-            and command.is_certain
-            and not is_set_up(command, but="nvidia-smi")
-            and "$runtime" not in command.source
-        ):
+        if uses_gpu and command.is_certain and not is_setup and "$runtime" not in command.source:
             return command.line
     if re.search(r"(?<![\w-])cpu(?![\w-])", "\n".join([draft.request.text("partition"), *draft.shell.code]), re.I):
         return None  # Code that can do either is being run on the CPU on purpose.
@@ -71,12 +67,12 @@ def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
 def _is_one_process(draft: Draft, sources: Mapping[int, str]) -> bool:
     request = draft.request
     tasks = [request.count(name) or 1 for name in ("ntasks", "ntasks-per-node")]
-    commands = "\n".join(each.source for each in draft.shell.commands)
+    commands = "\n".join(command.source for command in draft.shell.commands)
     return (
         max(tasks) == 1
         and "ntasks-per-gpu" not in request
         and not draft.shell.has_background
-        and not all(map(is_set_up, draft.shell.commands))
-        and not _SEVERAL.search(commands + "\n".join(draft.shell.code))
-        and not any(map(_CODE_WITH_SEVERAL.search, sources.values()))
+        and not all(map(is_setup_command, draft.shell.commands))
+        and not _SEVERAL_PROCESSES.search(commands + "\n".join(draft.shell.code))
+        and not any(map(_CODE_WITH_SEVERAL_PROCESSES.search, sources.values()))
     )

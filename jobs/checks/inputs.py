@@ -1,4 +1,4 @@
-"""The files that a script needs before it starts. One that the script itself may make is left out."""
+"""Finds the files that a script needs before it starts, without those that the script itself may make."""
 
 import posixpath
 import re
@@ -9,9 +9,9 @@ from itertools import pairwise
 from jobs.checks.commands import UNKNOWN, Command
 from jobs.checks.problem import Draft
 
-_SET_UP = {"module", "ml", "source", ".", "conda", "mamba", "micromamba", "eval", "echo", "printf", "cd", "set", "date"}
-_SET_UP |= {"hostname", "pwd", "which", "command", "type", "exit", "true", "sleep", "ulimit", "nvidia-smi", "whoami"}
-_SET_UP |= {"mkdir", "ls", "cat", "id", "printenv", "trap", "test", ":"}
+_SETUP = {"module", "ml", "source", ".", "conda", "mamba", "micromamba", "eval", "echo", "printf", "cd", "set", "date"}
+_SETUP |= {"hostname", "pwd", "which", "command", "type", "exit", "true", "sleep", "ulimit", "nvidia-smi", "whoami"}
+_SETUP |= {"mkdir", "ls", "cat", "id", "printenv", "trap", "test", ":"}
 # After any other program, such as a compiler or git, there is no telling which files exist.
 _MAKES_NO_PROGRAMS = re.compile(r"python[\d.]*|pip3?|torchrun|accelerate|deepspeed|Rscript|julia")
 _INTERPRETER = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|Rscript|julia|bash|sh|perl|nvcc|gcc|g\+\+")
@@ -25,28 +25,28 @@ MAX_INPUTS = 40
 class Input:
     line: int
     written: str
-    path: str  # Absolute, under ~, or relative to the job's working folder.
+    path: str  # It is absolute, under ~, or relative to the job's working folder.
     is_program: bool = False
 
 
-def is_set_up(command: Command, but: str = "") -> bool:
-    return command.name in _SET_UP and command.name != but
+def is_setup_command(command: Command) -> bool:
+    return command.name in _SETUP
 
 
 def find(draft: Draft) -> list[Input]:
     # The form's container is started after its command, which is a function, has been read.
-    starts = (each for each in draft.shell.commands if each.source.startswith('"$runtime" exec'))
-    images = ((each.line, word) for each in starts for word in each.words if word.endswith(".sif"))
+    starts = (command for command in draft.shell.commands if command.source.startswith('"$runtime" exec'))
+    images = ((command.line, word) for command in starts for word in command.words if word.endswith(".sif"))
     found = [Input(line, word, word) for line, word in images if not _NODE_LOCAL.match(word)][:1]
     folder: str | None = ""
     has_run = False
     code = draft.shell.code
     for command in draft.shell.commands[:200]:
-        earlier = (
-            "\n".join(draft.lines[draft.request.header_lines : command.line - 1]) if len(found) < MAX_INPUTS else ""
-        )
+        if len(found) >= MAX_INPUTS:
+            break
+        earlier = "\n".join(draft.lines[draft.request.header_lines : command.line - 1])
         made_here = re.search(r"mkdir|>|venv|create|-o ", code[command.line - 1].partition(command.words[0])[0])
-        for written, path, is_program in _needs(command) if command.is_certain and not made_here else ():
+        for written, path, is_program in _needed_files(command) if command.is_certain and not made_here else ():
             if command.is_contained and path.startswith("/"):
                 path = path[1:] if folder == "" and path.startswith(("/code/", "/data/", "/results/")) else UNKNOWN
             parts = _parts(path)
@@ -58,10 +58,10 @@ def find(draft: Draft) -> list[Input]:
                 found.append(Input(command.line_of(written), written, where, is_program))
         if command.name in ("cd", "pushd", "popd"):
             is_made = made_here or _may_make(earlier, _parts(command.words[-1]))
-            folder = None if is_made else _after_cd(draft, folder, command)
-        elif not (is_set_up(command) or _MAKES_NO_PROGRAMS.fullmatch(command.name)):
+            folder = None if is_made else _folder_after_cd(draft, folder, command)
+        elif not (is_setup_command(command) or _MAKES_NO_PROGRAMS.fullmatch(command.name)):
             break
-        has_run |= not is_set_up(command)
+        has_run |= not is_setup_command(command)
     return found
 
 
@@ -76,39 +76,34 @@ def _may_make(earlier: str, parts: list[str]) -> bool:
     return any(part in line for line in makers for part in parts)
 
 
-def _after_cd(draft: Draft, folder: str | None, command: Command) -> str | None:
+def _folder_after_cd(draft: Draft, folder: str | None, command: Command) -> str | None:
     target = command.words[-1] if len(command.words) > 1 else "~"
     if "SLURM_SUBMIT_DIR" in command.source and "/" not in command.source and "chdir" not in draft.request:
         return ""
-    if (
-        UNKNOWN in target
-        or target == "-"
-        or command.name == "popd"
-        or not command.is_certain
-        or _NODE_LOCAL.match(target)
-    ):
+    is_unknown = UNKNOWN in target or target == "-" or command.name == "popd"
+    if is_unknown or not command.is_certain or _NODE_LOCAL.match(target):
         return None
     return target if target.startswith(("/", "~")) else None if folder is None else posixpath.join(folder, target)
 
 
-def _needs(command: Command) -> Iterator[tuple[str, str, bool]]:
-    """As written, its path on the cluster, and whether it is a program."""
+def _needed_files(command: Command) -> Iterator[tuple[str, str, bool]]:
+    """Yield each file as it is written, with its path on the cluster and whether it is a program."""
     words = command.words
-    yield from ((each, each, False) for each in command.inputs)
+    yield from ((path, path, False) for path in command.inputs)
     if command.name in ("source", ".", "cd") and len(words) > 1 and (command.name == "cd" or "/" in words[1]):
         if words[1] not in ("-", "--") and not words[1].endswith(("rc", "profile")):
             yield words[1], words[1], False
     elif command.name in ("singularity", "apptainer"):
-        yield from _in_container(command)
+        yield from _container_files(command)
     else:
-        yield from ((each, each, is_program) for each, is_program in _arguments(words))
+        yield from ((path, path, is_program) for path, is_program in _file_arguments(words))
 
 
-def _arguments(words: list[str]) -> Iterator[tuple[str, bool]]:
+def _file_arguments(words: list[str]) -> Iterator[tuple[str, bool]]:
     if "/" in words[0]:
         yield words[0], True
     if _INTERPRETER.fullmatch(posixpath.basename(words[0])) and not {"-m", "-c", "-"} & set(words[1:3]):
-        yield from [(each, True) for each in words[1:] if _PROGRAM.fullmatch(each)][:1]
+        yield from [(word, True) for word in words[1:] if _PROGRAM.fullmatch(word)][:1]
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     for option, value in pairwise(split):
         is_file = re.search(r"\.(?:csv|tsv|json|jsonl|ya?ml|toml|txt|np[yz]|h5|parquet)$", value) and "://" not in value
@@ -116,7 +111,7 @@ def _arguments(words: list[str]) -> Iterator[tuple[str, bool]]:
             yield value, False
 
 
-def _in_container(command: Command) -> Iterator[tuple[str, str, bool]]:
+def _container_files(command: Command) -> Iterator[tuple[str, str, bool]]:
     words = command.words
     image = next((index for index, word in enumerate(words) if word.endswith(".sif")), None)
     if image is None or words[1] not in ("exec", "run"):
@@ -124,10 +119,10 @@ def _in_container(command: Command) -> Iterator[tuple[str, str, bool]]:
     yield words[image], words[image], False
     binds, inner = {}, words[image + 1 :]
     for option, value in pairwise(words[:image]):
-        for outside, _, inside in (each.partition(":") for each in value.split(",") if option in ("-B", "--bind")):
+        for outside, _, inside in (bind.partition(":") for bind in value.split(",") if option in ("-B", "--bind")):
             binds[inside.partition(":")[0] or outside] = outside
             yield outside, outside, False
-    for written, is_program in _arguments(inner) if inner else ():
+    for written, is_program in _file_arguments(inner) if inner else ():
         for inside, outside in binds.items():
             if written.startswith(f"{inside}/"):
                 yield written, outside + written.removeprefix(inside), is_program

@@ -1,4 +1,4 @@
-"""The checks that need only the script. Here an error is exactly what sbatch would refuse on any cluster."""
+"""Makes the checks that need only the script. Here an error is exactly what sbatch would refuse on any cluster."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -16,21 +16,21 @@ _SHEBANG = re.compile(rf"\s*(?:(?:#\s*!|!#)\s*(?:/?[\w/]*bin/(?:env )?)?|[#!]/(?
 
 def check(text: str) -> list[Problem]:
     draft = Draft(text)
-    return ordered(chain(of_text(text, draft), gpu_use.check(draft, gpu_use.is_mig_profile(draft))))
+    return ordered(chain(check_text(text, draft), gpu_use.check(draft, gpu_use.is_mig_profile(draft))))
 
 
-def of_text(text: str, draft: Draft) -> Iterator[Problem]:
-    for found in (_file(text, draft), directives.check(draft), body.check(draft)):
+def check_text(text: str, draft: Draft) -> Iterator[Problem]:
+    for found in (_file_problems(text, draft), directives.check(draft), body.check(draft)):
         yield from islice(found, MAX_PROBLEMS)
 
 
 def ordered(problems: Iterable[Problem]) -> list[Problem]:
-    unique = {each.key: each for each in problems}.values()
-    kept = sorted(unique, key=lambda each: each.severity != ERROR)[:MAX_PROBLEMS]
-    return sorted(kept, key=lambda each: each.line)
+    unique = {problem.key: problem for problem in problems}.values()
+    kept = sorted(unique, key=lambda problem: problem.severity != ERROR)[:MAX_PROBLEMS]
+    return sorted(kept, key=lambda problem: problem.line)
 
 
-def _file(text: str, draft: Draft) -> Iterator[Problem]:
+def _file_problems(text: str, draft: Draft) -> Iterator[Problem]:
     to_unix = Fix(_("Use Unix line ends"), lambda: draft.text)
     if text.startswith("\ufeff"):
         message = _("The file starts with an invisible byte-order mark, which hides its first line from sbatch.")
@@ -45,10 +45,10 @@ def _file(text: str, draft: Draft) -> Iterator[Problem]:
         message = _("There are bytes here that are not text. Save the file as plain UTF-8 text.")
         yield Problem("not-text", ERROR, error.line, message)
     if not re.match(r"#!\s*/", draft.text):
-        yield _shebang(draft)
+        yield _shebang_problem(draft)
 
 
-def _shebang(draft: Draft) -> Problem:
+def _shebang_problem(draft: Draft) -> Problem:
     lines = enumerate(draft.lines[: min(draft.request.header_lines + 1, 20)])
     number, meant = next(((number, found) for number, line in lines if (found := _SHEBANG.fullmatch(line))), (0, None))
     first, rest = "#!/bin/bash", draft.lines
@@ -57,11 +57,6 @@ def _shebang(draft: Draft) -> Problem:
         rest = rest[:number] + rest[number + 1 :]
     fix = Fix(_("Start with %s") % first[:40], lambda: "\n".join([first, *rest]))
     if draft.text.startswith("#!"):
-        return Problem(
-            "bad-shebang",
-            WARNING,
-            1,
-            _("After #! comes a program's full path, such as /bin/bash."),
-            fix if meant else None,
-        )
+        message = _("After #! comes a program's full path, such as /bin/bash.")
+        return Problem("bad-shebang", WARNING, 1, message, fix if meant else None)
     return Problem("no-shebang", ERROR, 1, _("The very first line must say what runs the script: #!/bin/bash"), fix)

@@ -1,4 +1,4 @@
-"""Checks that look on the login node, as the user, with one command."""
+"""Makes the checks that look on the login node, as the user, with one command."""
 
 import posixpath
 import re
@@ -15,9 +15,9 @@ from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from schedulers.shell import Result, software
 from schedulers.slurm.render import shell_path
 
-Run = Callable[..., Result]  # As `accounts.credentials.run_once`.
+Run = Callable[..., Result]  # It has the signature of `accounts.credentials.run_once`.
 
-_LOOK = r"""
+_SHELL_FUNCTIONS = r"""
     say() { printf '%s\0' "$@"; }
     look() {
         if [[ -e $2 ]]; then
@@ -41,48 +41,46 @@ class Findings:
 def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run) -> Findings:
     needed, folders, fixed = inputs.find(draft), dict(_output_folders(draft)), outputs.fixed_files(draft, as_user)
     modules, activation = list(_module_steps(draft)), _activation(draft)
-    conda = next(
-        (
-            each
-            for each in draft.shell.commands
-            if each.words[0] == "conda" and each.is_certain and not each.is_contained
-        ),
-        None,
-    )
+    on_host = (command for command in draft.shell.commands if command.is_certain and not command.is_contained)
+    conda = next((command for command in on_host if command.words[0] == "conda"), None)
     chdir = draft.request.text("chdir")
     is_needed = needed or folders or fixed or modules or conda or activation or folder or chdir
     if not is_needed or re.search(r"^~|\$", chdir):
         return Findings()
-    lines = [_LOOK, f"enter no-folder {shlex.quote(folder or '.')}", f"enter no-chdir {shlex.quote(chdir or '.')}"]
+    lines = [
+        _SHELL_FUNCTIONS,
+        f"enter no-folder {shlex.quote(folder or '.')}",
+        f"enter no-chdir {shlex.quote(chdir or '.')}",
+    ]
     lines.append('say folder "$PWD"')
     lines += [f"look {name} {shlex.quote(path)} write" for name, path in folders.items()]
     lines += [f'[[ ! -f {shlex.quote(path)} ]] || say "exists {name}" ""' for name, path in fixed.items()]
-    for index, each in enumerate(needed):
-        is_run = any(command.words[0] == each.written for command in draft.shell.commands)
-        lines.append(f"look {index} {shell_path(each.path)} {'run' if is_run else 'read' * each.is_program}")
+    for index, file in enumerate(needed):
+        is_run = any(command.words[0] == file.written for command in draft.shell.commands)
+        lines.append(f"look {index} {shell_path(file.path)} {'run' if is_run else 'read' * file.is_program}")
     for index, (_command, words) in enumerate(modules):
         lines.append(f'module {shlex.join(words)} &>/dev/null || {{ say "module {index}" ""; unknown=1; }}')
     if conda or activation:
         name = shlex.quote(f"/{activation.words[2]}" if activation else "/")
-        lines += [
-            software.DEFINE_CONDA_ENVIRONMENTS,
-            'say conda "$(type -t conda)"; type conda &>/dev/null || unknown=1',
-        ]
+        lines.append(software.DEFINE_CONDA_ENVIRONMENTS)
+        lines.append('say conda "$(type -t conda)"; type conda &>/dev/null || unknown=1')
         lines.append(f"""found=$(conda_environments quick)
             [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments)
             say environments "$found" """)
     lines.append(f'[[ -z $unknown ]] || say modules "$({software.LIST_MODULES})"')
     result = run(cluster, "\n".join(lines), as_user=as_user, login=bool(modules or conda or activation))
     parts = result.text.split("\0")
-    said = dict(zip(parts[::2], parts[1::2], strict=False))
-    known = software.module_names(said.get("modules", ""))
-    wrong_modules = list(_modules(draft, modules, said, known))
-    problems = [*_folders(draft, folders, said), *_files(draft, needed, said), *wrong_modules]
-    if existing := [path for name, path in fixed.items() if f"exists {name}" in said]:
-        problems.append(outputs.overwriting(draft, list(fixed), posixpath.join(said.get("folder", ""), existing[0])))
-    if not wrong_modules and "conda" in said:
-        problems += _conda(draft, conda, activation, said, known)
-    return Findings(problems, {each.line: said.get(f"text {index}", "") for index, each in enumerate(needed)})
+    answers = dict(zip(parts[::2], parts[1::2], strict=False))
+    known = software.module_names(answers.get("modules", ""))
+    wrong_modules = list(_module_problems(draft, modules, answers, known))
+    problems = [*_folder_problems(draft, folders, answers), *_file_problems(draft, needed, answers), *wrong_modules]
+    if existing := [path for name, path in fixed.items() if f"exists {name}" in answers]:
+        problems.append(
+            outputs.overwrite_warning(draft, list(fixed), posixpath.join(answers.get("folder", ""), existing[0]))
+        )
+    if not wrong_modules and "conda" in answers:
+        problems += _conda_problems(draft, conda, activation, answers, known)
+    return Findings(problems, {file.line: answers.get(f"text {index}", "") for index, file in enumerate(needed)})
 
 
 def _output_folders(draft: Draft) -> Iterator[tuple[str, str]]:
@@ -93,7 +91,7 @@ def _output_folders(draft: Draft) -> Iterator[tuple[str, str]]:
 
 
 def _is_uncertain(command: Command) -> bool:
-    """After this, the login node's answer may not be the job's."""
+    """Return whether, after this command, the login node's answers may not hold for the job."""
     is_sourced = command.name in ("source", ".") and not re.search(r"/etc/profile|activate", command.source)
     return is_sourced or (body.is_module(command) and (UNKNOWN in command.words or not command.is_certain))
 
@@ -103,7 +101,7 @@ def _first_line_with(draft: Draft, pattern: str) -> int:
     return next(numbers, len(draft.lines) + 1)
 
 
-def _plain_commands(draft: Draft) -> Iterator[Command]:
+def _predictable_commands(draft: Draft) -> Iterator[Command]:
     last_line = _first_line_with(draft, r"\b(MODULEPATH|PATH)=")
     for command in draft.shell.commands:
         if _is_uncertain(command) or command.is_contained or command.line >= last_line:
@@ -112,7 +110,7 @@ def _plain_commands(draft: Draft) -> Iterator[Command]:
 
 
 def _module_steps(draft: Draft) -> Iterator[tuple[Command, list[str]]]:
-    for command in [each for each in _plain_commands(draft) if body.is_module(each)][:20]:
+    for command in [candidate for candidate in _predictable_commands(draft) if body.is_module(candidate)][:20]:
         verb, *names = command.words[1:] or [""]
         if command.name == "ml" and verb not in ("load", "purge", "use", "unload", "list", "av", "avail", "reset", ""):
             verb, names = "load", command.words[1:]
@@ -134,85 +132,82 @@ def _activation(draft: Draft) -> Command | None:
     return None
 
 
-def _folders(draft: Draft, folders: dict[str, str], said: dict[str, str]) -> Iterator[Problem]:
+def _folder_problems(draft: Draft, folders: dict[str, str], answers: dict[str, str]) -> Iterator[Problem]:
     for key, line in (("no-folder", 1), ("no-chdir", draft.line_of("chdir"))):
-        if path := said.get(key):
+        if path := answers.get(key):
             message = _("The folder %s does not exist on the cluster, or is closed to you.") % path
             yield Problem("no-working-folder", ERROR, line, message, Fix(_("Make the folder"), make_folder=path))
     for name, folder in folders.items():
-        path = posixpath.join(said.get("folder", ""), folder)
-        if f"missing {name}" in said:
+        path = posixpath.join(answers.get("folder", ""), folder)
+        if f"missing {name}" in answers:
             message = _("The folder %s does not exist. Many clusters then fail the job, with no log to say why.") % path
             fix = Fix(_("Make the folder"), make_folder=path)
             yield Problem("no-output-folder", WARNING, draft.line_of(name), message, fix, name)
-        elif f"closed {name}" in said:
+        elif f"closed {name}" in answers:
             message = _("You cannot write in %s, so the job would fail with no log. Choose another folder.") % path
             yield Problem("closed-output-folder", WARNING, draft.line_of(name), message, None, name)
 
 
-def _files(draft: Draft, needed: list[inputs.Input], said: dict[str, str]) -> Iterator[Problem]:
-    for index, each in enumerate(needed):
-        path = posixpath.normpath(
-            posixpath.join("" if each.path.startswith("~") else said.get("folder", ""), each.path)
-        )
-        if (siblings := said.get(f"missing {index}")) is not None:
-            name = posixpath.basename(each.written)
+def _file_problems(draft: Draft, needed: list[inputs.Input], answers: dict[str, str]) -> Iterator[Problem]:
+    for index, file in enumerate(needed):
+        start = "" if file.path.startswith("~") else answers.get("folder", "")
+        path = posixpath.normpath(posixpath.join(start, file.path))
+        if (siblings := answers.get(f"missing {index}")) is not None:
+            name = posixpath.basename(file.written)
             meant = nearest(name, siblings.splitlines())
-            meant = each.written.removesuffix(name) + meant if re.fullmatch(r"[\w.+-]+", meant) else ""
+            meant = file.written.removesuffix(name) + meant if re.fullmatch(r"[\w.+-]+", meant) else ""
             message, fix = _("%s does not exist. Upload it under Files, or correct the path.") % path, None
             if meant:
                 message = _("%(path)s does not exist. Did you mean %(meant)s?") % {"path": path, "meant": meant}
-                fix = draft.rewording(_("Use %s") % meant, each.line, each.written, meant)
-            elif not each.is_program and each.path.rstrip("/").endswith("results"):
+                fix = draft.replace_word(_("Use %s") % meant, file.line, file.written, meant)
+            elif not file.is_program and file.path.rstrip("/").endswith("results"):
                 fix = Fix(_("Make the folder"), make_folder=path)
-            yield Problem("missing-file", WARNING, each.line, message, fix, each.written)
-        elif path.endswith(".sh") and re.search(r"\r$", said.get(f"text {index}", ""), re.MULTILINE):
+            yield Problem("missing-file", WARNING, file.line, message, fix, file.written)
+        elif path.endswith(".sh") and re.search(r"\r$", answers.get(f"text {index}", ""), re.MULTILINE):
             message = _("%s has Windows line ends, which bash cannot run. Edit it under Files and untick CRLF.") % path
-            yield Problem("called-script-crlf", WARNING, each.line, message, None, each.written)
-        elif f"plain {index}" in said and "chmod" not in draft.text:
+            yield Problem("called-script-crlf", WARNING, file.line, message, None, file.written)
+        elif f"plain {index}" in answers and "chmod" not in draft.text:
             message = _("%s is not marked as executable. Run chmod +x on it first.") % path
-            fix = draft.inserting(_("Add chmod +x"), each.line, f"chmod +x {shell_path(each.written)}")
-            yield Problem("not-executable", WARNING, each.line, message, fix, each.written)
+            fix = draft.insert_line(_("Add chmod +x"), file.line, f"chmod +x {shell_path(file.written)}")
+            yield Problem("not-executable", WARNING, file.line, message, fix, file.written)
 
 
-def _modules(
-    draft: Draft, steps: list[tuple[Command, list[str]]], said: dict[str, str], known: list[str]
+def _module_problems(
+    draft: Draft, steps: list[tuple[Command, list[str]]], answers: dict[str, str], known: list[str]
 ) -> Iterator[Problem]:
     for index, (command, words) in enumerate(steps):
-        if f"module {index}" not in said or words[0] != "load":
+        if f"module {index}" not in answers or words[0] != "load":
             continue
         name, fix = words[1], None
-        family = [each for each in known if each.lower().partition("/")[0] == name.lower().partition("/")[0]]
+        family = [module for module in known if module.lower().partition("/")[0] == name.lower().partition("/")[0]]
         meant = nearest(name, family or known) or next(reversed(family), "")
         if name in known:
             message = _("The module %s cannot be loaded here. It may clash with another, or need one first.") % name
         elif meant:
             message = _("There is no module %(name)s. The nearest is %(meant)s.") % {"name": name, "meant": meant}
-            fix = draft.rewording(_("Use %s") % meant, command.line_of(name), name, meant)
+            fix = draft.replace_word(_("Use %s") % meant, command.line_of(name), name, meant)
         else:
             message = _("There is no module %s. The Software page lists those that there are.") % name
         yield Problem("unknown-module", WARNING, command.line_of(name), message, fix, name)
 
 
-def _conda(
-    draft: Draft, first: Command | None, activation: Command | None, said: dict[str, str], modules: list[str]
+def _conda_problems(
+    draft: Draft, first: Command | None, activation: Command | None, answers: dict[str, str], modules: list[str]
 ) -> Iterator[Problem]:
-    if first in list(_plain_commands(draft)) and first and not said["conda"]:
+    if first in list(_predictable_commands(draft)) and first and not answers["conda"]:
         module = software.provider(modules, "conda")
-        message = _("The cluster has no conda command until its module is loaded.")
-        fix = draft.inserting(_("Load %s") % module, first.line, f"module load {module} || exit") if module else None
-        yield Problem(
-            "no-conda", WARNING, first.line, message if module else _("The cluster has no conda command."), fix
-        )
-    elif said["conda"] == "file" and (command := body.unhooked_activation(draft)):
+        message, fix = _("The cluster has no conda command."), None
+        if module:
+            message = _("The cluster has no conda command until its module is loaded.")
+            fix = draft.insert_line(_("Load %s") % module, first.line, f"module load {module} || exit")
+        yield Problem("no-conda", WARNING, first.line, message, fix)
+    elif answers["conda"] == "file" and (command := body.unhooked_activation(draft)):
         yield body.missing_hook(draft, command)
-    names = [posixpath.basename(path) for path in said.get("environments", "").splitlines()]
-    if activation and said["conda"] and (name := activation.words[2]) not in names:
+    names = [posixpath.basename(path) for path in answers.get("environments", "").splitlines()]
+    if activation and answers["conda"] and (name := activation.words[2]) not in names:
         message, fix = _("You have no conda environment %s. Make one on the Software page.") % name, None
-        if meant := nearest(name, (each for each in names if re.fullmatch(r"[\w.+-]+", each))):
-            message = _("You have no conda environment %(name)s. The nearest is %(meant)s.") % {
-                "name": name,
-                "meant": meant,
-            }
-            fix = draft.rewording(_("Use %s") % meant, activation.line, name, meant)
+        if meant := nearest(name, (known for known in names if re.fullmatch(r"[\w.+-]+", known))):
+            message = _("You have no conda environment %(name)s. The nearest is %(meant)s.")
+            message %= {"name": name, "meant": meant}
+            fix = draft.replace_word(_("Use %s") % meant, activation.line, name, meant)
         yield Problem("unknown-environment", WARNING, activation.line, message, fix)

@@ -11,7 +11,7 @@ from schedulers.types import JobStatus, State
 
 
 def fixed_files(draft: Draft, user: str) -> dict[str, str]:
-    """Return by option the files whose names do not change with the job's number. Of an array, its first task's."""
+    """Return, by option, the files whose names do not change with the job's number. An array's first task counts."""
     request, found = draft.request, {}
     if request.text("open-mode").lower().startswith("a"):
         return {}
@@ -26,10 +26,10 @@ def fixed_files(draft: Draft, user: str) -> dict[str, str]:
     return found
 
 
-def overwriting(draft: Draft, options: list[str], path: str) -> Problem:
+def overwrite_warning(draft: Draft, options: list[str], path: str) -> Problem:
     changes = {option: _numbered(draft.request.text(option), "array" in draft.request) for option in options}
     message = _("%s exists, and this job would write over it. With the job's number in its name, both are kept.")
-    fix = draft.setting(_("Change it to %s") % changes[options[0]], changes)
+    fix = draft.set_options(_("Change it to %s") % changes[options[0]], changes)
     return Problem("output-exists", WARNING, draft.line_of(options[0]), message % path, fix)
 
 

@@ -1,4 +1,4 @@
-"""What comes along when text is copied from a guide, a slide or a chat."""
+"""Finds and corrects the characters and placeholders that come with text copied from a guide, a slide or a chat."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""What a check finds, and what it works on."""
+"""Defines the script that the checks read, and the problems and fixes that they report."""
 
 import difflib
 import re
@@ -17,7 +17,7 @@ ERROR, WARNING = "error", "warning"  # An error is a refusal. With a warning the
 @dataclass(frozen=True)
 class Fix:
     label: str
-    edit: Callable[[], str] | None = None  # Gives the mended script.
+    edit: Callable[[], str] | None = None  # It returns the corrected script.
     make_folder: str = ""
 
 
@@ -28,7 +28,7 @@ class Problem:
     line: int
     message: str
     fix: Fix | None = None
-    subject: str = ""  # Tells apart two problems of one kind on one line.
+    subject: str = ""  # It tells apart two problems of one kind on one line.
 
     @property
     def key(self) -> str:
@@ -36,7 +36,7 @@ class Problem:
 
 
 class Draft:
-    """A script with Unix line ends, read once for all the checks."""
+    """A script with Unix line ends, parsed once for all the checks. Its editing methods return a Fix to apply later."""
 
     def __init__(self, text: str, *, home: str = "", email: str = "") -> None:
         self.text, self.home, self.email = script.normalise(text), home, email
@@ -51,28 +51,28 @@ class Draft:
     def line_of(self, option: str) -> int:
         return self.request.directives[option].line if option in self.request else 1
 
-    def setting(self, label: str, changes: editing.Changes) -> Fix:
+    def set_options(self, label: str, changes: editing.Changes) -> Fix:
         return Fix(label, lambda: editing.set_options(self.text, changes))
 
-    def replacing(self, label: str, number: int, *lines: str) -> Fix:
+    def replace_line(self, label: str, number: int, *lines: str) -> Fix:
         return Fix(label, lambda: "\n".join([*self.lines[: number - 1], *lines, *self.lines[number:]]))
 
-    def inserting(self, label: str, number: int, line: str) -> Fix:
-        """Above the whole command that the line is part of."""
+    def insert_line(self, label: str, number: int, line: str) -> Fix:
+        """Return a fix that inserts `line` above the whole command that line `number` is part of."""
         while number > 1 and re.match(r"[^#]*(\\|&&|\|)\s*$", self.lines[number - 2][:2000]):
             number -= 1
         below = self.lines[number - 1]
-        return self.replacing(label, number, below[: len(below) - len(below.lstrip())] + line, below)
+        return self.replace_line(label, number, below[: len(below) - len(below.lstrip())] + line, below)
 
-    def rewording(self, label: str, number: int, old: str, new: str) -> Fix | None:
+    def replace_word(self, label: str, number: int, old: str, new: str) -> Fix | None:
         line, count = re.subn(
             rf"(?<![\w.-]){re.escape(old)}(?![\w./-])", lambda _: new, self.lines[number - 1], count=1
         )
-        return self.replacing(label, number, line) if count else None
+        return self.replace_line(label, number, line) if count else None
 
 
 def nearest(name: str, known: Iterable[str]) -> str:
-    by_key = {each.lower(): each for each in known}
+    by_key = {candidate.lower(): candidate for candidate in known}
     name = name.lower()[:100]
     close = difflib.get_close_matches(name, by_key, n=1, cutoff=0.6)
     partial = sorted((key for key in by_key if len(name) > 2 and name in key), key=len)

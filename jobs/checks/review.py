@@ -1,4 +1,4 @@
-"""All the checks, for one user on one cluster."""
+"""Runs all the checks for one user on one cluster."""
 
 from dataclasses import dataclass
 from typing import NoReturn
@@ -44,12 +44,12 @@ class Review:
 
     @property
     def holds_back(self) -> bool:
-        """Submitting mends line ends. And many scripts are meant to write over their last output."""
-        return any(each.code not in ("crlf", "bom", "cr", "output-exists") for each in self.problems)
+        """Return whether to stop before submitting. Line ends get corrected, and overwriting output is often meant."""
+        return any(problem.code not in ("crlf", "bom", "cr", "output-exists") for problem in self.problems)
 
 
 def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) -> Review:
-    """`run` is the way to look on the login node."""
+    """Check a job. `run` runs a command on the login node."""
     cluster = proposal.cluster
     home = logins.known(cluster, proposal.login).home
     try:
@@ -63,11 +63,12 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
             found = on_cluster.check(draft, cluster, as_user=proposal.login, folder=proposal.folder, run=run)
     except SchedulerError:
         is_partial = True
-    has_slices = bool(fit.gpu_types) and all(each.is_slice for each in fit.gpu_types)
-    problems = list(offline.of_text(proposal.script, draft))
-    unfinished = {each.line for each in problems if each.code not in ("crlf", "bom", "no-shebang", "conda-hook")}
-    further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_transport(cluster, draft)]
-    problems += [each for each in further if each.line not in unfinished]
+    has_slices = bool(fit.gpu_types) and all(gpu_type.is_slice for gpu_type in fit.gpu_types)
+    problems = list(offline.check_text(proposal.script, draft))
+    unrelated = ("crlf", "bom", "no-shebang", "conda-hook")
+    faulty_lines = {problem.line for problem in problems if problem.code not in unrelated}
+    further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_check_transport(fit, draft)]
+    problems += [problem for problem in further if problem.line not in faulty_lines]
     return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial, fit)
 
 
@@ -81,8 +82,8 @@ def review_without_waiting(proposal: Proposal) -> Review:
 
 
 def mend(proposal: Proposal, key: str) -> str:
-    """The script after the fix of that problem. It is unchanged if the problem has gone."""
-    fix = next((each.fix for each in review(proposal).problems if each.key == key), None)
+    """Return the script after the fix of the problem with this key. It is unchanged if the problem has gone."""
+    fix = next((problem.fix for problem in review(proposal).problems if problem.key == key), None)
     if fix and fix.make_folder:
         command = f"mkdir -p -- {shell_path(fix.make_folder)}"
         result = credentials.web_shell(proposal.cluster).run(command, as_user=proposal.login)
@@ -91,10 +92,10 @@ def mend(proposal: Proposal, key: str) -> str:
     return fix.edit() if fix and fix.edit else proposal.script
 
 
-def _transport(cluster: Cluster, draft: Draft) -> list[Problem]:
+def _check_transport(fit: Fit, draft: Draft) -> list[Problem]:
     try:
         prepare.refuse_unsuitable(draft.request)
-        if cluster.transport == "rest":
+        if fit.cluster.transport == "rest":
             rest_job.refuse_uncarried(draft.request)
     except ScriptError as error:
         return [Problem("not-from-the-portal", ERROR, error.line, error.message)]

@@ -17,9 +17,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _LAUNCHER_PREFIX = re.compile(r"^(?:\[(?:rank|default)\d+\]: ?|\d{1,4}: |\[\d+,\d+\]<std\w+>: ?|\(\w+ pid=\d+\) )+")
 _FRAME = re.compile(r'\s*File "(.+)", line \d+')
 _CHAINED = re.compile(r"During handling of the above|The above exception was the direct")
-_SHRUGGED_OFF = re.compile(
-    r"^Exception ignored|^--- Logging error|, in _run_finalizers$"
-)  # Python goes on after these.
+# Python goes on after these.
+_IGNORED_ERROR = re.compile(r"^Exception ignored|^--- Logging error|, in _run_finalizers$")
 _FROM_THE_SHELL = re.compile(r"slurm_script|: line \d+: |^\S+: (?:can.t open file|error|cannot)|^FATAL|^\w+Error: ")
 
 
@@ -40,19 +39,19 @@ class _Event:
 
 
 def excerpt(size: int, read: Callable[[int, int], bytes]) -> bytes:
-    """The start of a log, where set-up goes wrong, and its end. `read` takes an offset and a length."""
+    """Return the start of a log, where set-up goes wrong, and its end. `read` takes an offset and a length."""
     if size <= HEAD_BYTES + TAIL_BYTES:
         return read(0, size)
-    return joined(read(0, HEAD_BYTES), read(size - TAIL_BYTES, TAIL_BYTES))
+    return join_ends(read(0, HEAD_BYTES), read(size - TAIL_BYTES, TAIL_BYTES))
 
 
-def joined(head: bytes, tail: bytes) -> bytes:
+def join_ends(head: bytes, tail: bytes) -> bytes:
     """Join the two ends of a log, without the lines that were cut."""
     return head[: head.rfind(b"\n") + 1] + tail[tail.find(b"\n", 0, len(tail) // 2) + 1 :]
 
 
 def diagnose(log: str, book: Rulebook, *, failed: bool = False, verdict: str = "", facts: str = "") -> Diagnosis:
-    """`verdict` is the cause that the job's state gives. `facts` are words about the job, for a rule's `when`."""
+    """Find the cause. `verdict` is the one that the job's state gives, and `facts` are words for a rule's `when`."""
     lines = _lines(log)
     events = list(_events(lines, book, f"{facts}\n{log}"))
     if verdict:
@@ -81,60 +80,55 @@ def _events(lines: list[str], book: Rulebook, everything: str) -> Iterator[_Even
         rule for rule in book.rules if rule.pattern.search(text) and (not rule.when or rule.when.search(everything))
     ]
     seen: dict[str, Rule | None] = {}
-    shrugged_off = False
+    is_ignored = False
     for index, line in enumerate(lines):
         if line not in seen:
             seen[line] = next((rule for rule in rules if rule.pattern.search(line)), None)
-        begins = bool(_SHRUGGED_OFF.search(line))
+        begins = bool(_IGNORED_ERROR.search(line))
         if rule := seen[line]:
-            kind = "noise" if (begins or shrugged_off) and rule.kind != "verdict" else rule.kind
+            kind = "noise" if (begins or is_ignored) and rule.kind != "verdict" else rule.kind
             yield _Event(index, rule.cause, kind, rule.explains)
-        shrugged_off = begins or (shrugged_off and line.startswith((" ", "Traceback")))
+        is_ignored = begins or (is_ignored and line.startswith((" ", "Traceback")))
 
 
 def _first_cause(lines: list[str], events: list[_Event], book: Rulebook, failed: bool) -> _Event | None:
     events = [event for event in events if event.kind != "noise"]
     errors = [event for event in events if event.kind != "hint"]
     marked = {event.index for event in events}
-    last_work, last_word = (_last(lines, marked, pattern) for pattern in (book.progress, book.closing))
-    live = [
+    last_progress, last_closing = (_last_match(lines, marked, pattern) for pattern in (book.progress, book.closing))
+    unresolved = [
         event
         for event in errors
         if event.kind == "verdict"
-        or (event.index > last_work and (event.index > last_word or _ends_a_command(lines, event)))
+        or (event.index > last_progress and (event.index > last_closing or _ends_a_command(lines, event)))
     ]
     # Other ranks may print a few more steps after the one that failed.
-    recent = [event for event in errors if event.kind == "fatal" and 0 < max(last_work, last_word) - event.index < 40]
-    named = [event for event in live if event.cause != UNKNOWN]
+    last_output = max(last_progress, last_closing)
+    recent = [event for event in errors if event.kind == "fatal" and 0 < last_output - event.index < 40]
+    named = [event for event in unresolved if event.cause != UNKNOWN]
     decisive = [event for event in named if event.kind in ("fatal", "verdict")]
     soft = [event for event in named if event.kind == "soft"]
-    candidates = (
-        decisive or [each for each in recent if each.index > last_work][:1] or soft or recent[-1:] or named or live
-    )
-    if not (candidates and (live or failed)):
+    after_progress = [event for event in recent if event.index > last_progress]
+    candidates = decisive or after_progress[:1] or soft or recent[-1:] or named or unresolved
+    if not (candidates and (unresolved or failed)):
         return None
     chosen = candidates[0]
     if chosen.cause == "python-error":
-        chosen = next((each for each in decisive[1:5] if _rephrases(lines, chosen, each)), chosen)
-    standing = set(live)
+        chosen = next((event for event in decisive[1:5] if _rephrases(lines, chosen, event)), chosen)
+    unresolved_set = set(unresolved)
+    possible = [event for event in events if event.kind != "fatal" or event in unresolved_set]
     for _step in range(4):
-        # A verdict is the scheduler's own word. An old warning does not overturn it.
-        suspects = (
-            live if chosen.kind == "verdict" else [each for each in events if each.kind != "fatal" or each in standing]
-        )
-        roots = (each for each in suspects if chosen.cause in each.explains and each.kind != "symptom")
-        chosen = next(
-            (each for each in roots if each.index < chosen.index or each.kind not in ("soft", "hint")), chosen
-        )
+        # A verdict comes from the scheduler itself. An old warning does not overturn it.
+        suspects = unresolved if chosen.kind == "verdict" else possible
+        roots = (event for event in suspects if chosen.cause in event.explains and event.kind != "symptom")
+        likely = (root for root in roots if root.index < chosen.index or root.kind not in ("soft", "hint"))
+        chosen = next(likely, chosen)
     return chosen
 
 
-def _last(lines: list[str], marked: set[int], pattern: re.Pattern[str]) -> int:
-    plain = (
-        index
-        for index in reversed(range(len(lines)))
-        if index not in marked and not lines[index].startswith(("  ", "+"))
-    )
+def _last_match(lines: list[str], marked: set[int], pattern: re.Pattern[str]) -> int:
+    backwards = (index for index in reversed(range(len(lines))) if index not in marked)
+    plain = (index for index in backwards if not lines[index].startswith(("  ", "+")))
     return next((index for index in plain if pattern.search(lines[index], 0, 200)), -1)
 
 
@@ -144,14 +138,14 @@ def _ends_a_command(lines: list[str], event: _Event) -> bool:
 
 
 def _rephrases(lines: list[str], general: _Event, later: _Event) -> bool:
-    """A later error of the same chain may say more: a KeyError in a cache, then the file that was not found."""
+    """Return whether a later error of the same chain says more, as a missing file does after a KeyError in a cache."""
     between = lines[general.index + 1 : later.index]
     is_chained = any(map(_CHAINED.search, between[:3])) or len(between) < 3
     return is_chained and later.kind == "fatal" and later.cause not in (general.cause, *general.explains)
 
 
 def _evidence(lines: list[str], chosen: _Event, events: list[_Event]) -> list[str]:
-    same = [each.index for each in events if each.cause == chosen.cause and chosen.index <= each.index < len(lines)]
+    same = [event.index for event in events if event.cause == chosen.cause and chosen.index <= event.index < len(lines)]
     if not same:
         return []
     start = same[0]
@@ -159,5 +153,5 @@ def _evidence(lines: list[str], chosen: _Event, events: list[_Event]) -> list[st
     is_traceback = frames and all(line.startswith(" ") for line in lines[frames[-1] : start])
     own = [i for i in frames if "-packages/" not in lines[i] and "<frozen" not in lines[i]] if is_traceback else []
     place = [i for i in (own[-1], own[-1] + 1) if i < start] if own else []
-    runs_on = [start + 1] if lines[start].rstrip().endswith(":") and start + 1 < len(lines) else []
-    return list(dict.fromkeys(lines[index].rstrip() for index in [*place, start, *runs_on, *same[1:3]]))
+    continuation = [start + 1] if lines[start].rstrip().endswith(":") and start + 1 < len(lines) else []
+    return list(dict.fromkeys(lines[index].rstrip() for index in [*place, start, *continuation, *same[1:3]]))

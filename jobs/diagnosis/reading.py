@@ -8,7 +8,7 @@ from jobs.diagnosis import engine
 from schedulers.errors import Unavailable
 from schedulers.shell import Shell
 
-# NUL parts the fields, so it is taken out of the logs. The engine would drop it anyway.
+# NUL separates the fields, so it is taken out of the logs. The engine would drop it anyway.
 _COMMAND = """for file in {paths}; do
     if [[ -f $file && -r $file ]]; then
         printf '%s\\0' "$(date -r "$file" +%s)"
@@ -36,7 +36,7 @@ def excerpts(shell: Shell, paths: Sequence[str], *, as_user: str, bytes_each: in
     if result.status or len(fields) != 3 * len(paths) + 1:
         raise Unavailable(f"The job's output could not be read: {result.stderr}")
     return {
-        path: Excerpt(engine.joined(start, end) if end else start, int(modified))
+        path: Excerpt(engine.join_ends(start, end) if end else start, int(modified))
         for path, modified, start, end in zip(paths, fields[:-1:3], fields[1::3], fields[2::3], strict=True)
         if modified.isdigit()
     }

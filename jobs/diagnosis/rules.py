@@ -21,7 +21,7 @@ class Rule:
     kind: str
     pattern: re.Pattern[str]
     when: re.Pattern[str] | None
-    explains: frozenset[str]  # Causes that are only its symptoms, when both are in a log.
+    explains: frozenset[str]  # These causes are only its symptoms, when both are in a log.
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _read(name: str) -> dict[str, Any]:
 
 
 def load(own: Iterable[Mapping[str, Any]] = ()) -> Rulebook:
-    """A site's rules are tried first. They may add a cause, or reword a built-in one."""
+    """Return the rules, with a site's own first. Those may add a cause, or reword a built-in one."""
     own, built_in = list(own), _read("patterns.toml")
     texts = dict(_read("causes.toml"))
     for rule in own:
@@ -46,14 +46,14 @@ def load(own: Iterable[Mapping[str, Any]] = ()) -> Rulebook:
         texts[rule["cause"]] = texts.get(rule["cause"], {"title": rule["cause"], "advice": ""}) | given
     rules = [
         Rule(
-            cause=each["cause"],
-            kind=each.get("kind", "fatal"),
+            cause=entry["cause"],
+            kind=entry.get("kind", "fatal"),
             pattern=re.compile(pattern, re.MULTILINE),
-            when=re.compile(each["when"]) if each.get("when") else None,
-            explains=frozenset([*texts[each["cause"]].get("explains", ()), *each.get("explains", ())]),
+            when=re.compile(entry["when"]) if entry.get("when") else None,
+            explains=frozenset([*texts[entry["cause"]].get("explains", ()), *entry.get("explains", ())]),
         )
-        for each in [*own, *built_in["rules"]]
-        for pattern in each["patterns"]
+        for entry in [*own, *built_in["rules"]]
+        for pattern in entry["patterns"]
     ]
-    causes = {name: Cause(each["title"], each["advice"]) for name, each in texts.items()}
+    causes = {name: Cause(text["title"], text["advice"]) for name, text in texts.items()}
     return Rulebook(causes, rules, *(re.compile("|".join(built_in[key]), re.I) for key in ("progress", "closing")))

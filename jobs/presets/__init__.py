@@ -1,4 +1,4 @@
-"""Job templates: those that ship with the portal, those that admins publish, and each user's own."""
+"""Finds and saves job templates: those that ship with the portal, those that admins publish, and users' own."""
 
 import tomllib
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ from accounts.models import Grant, User
 from jobs.models import JobTemplate
 
 MAX_PER_USER = 100
-# What an admin can lock, and the fields that each stands for.
+# An admin can lock these groups of fields.
 LOCKS = {
     "command": (_("Command"), ("command", "grid", "at_once")),
     "gpu": (_("GPUs"), ("gpu", "gpus", "nodes")),
@@ -38,8 +38,8 @@ class Preset:
     locks: tuple[str, ...] = ()
     wants_cards: bool = False
 
-    def impose(self, data: QueryDict) -> list[str]:
-        """Puts the locked values into a form's data, and returns the names of their fields."""
+    def apply_locks(self, data: QueryDict) -> list[str]:
+        """Put the locked values into a form's data, and return the names of their fields."""
         names = [name for lock in self.locks for name in LOCKS[lock][1]]
         for name in [*names, "base", "cluster"] if names else ():
             data.setlist(name, self.typed.get(name, [""]))
@@ -49,7 +49,7 @@ class Preset:
 @cache
 def shipped() -> dict[str, Preset]:
     found = {}
-    for path in sorted(Path(__file__).parent.glob("*.toml"), key=lambda each: int(each.stem.partition("-")[0])):
+    for path in sorted(Path(__file__).parent.glob("*.toml"), key=lambda file: int(file.stem.partition("-")[0])):
         data, key = tomllib.loads(path.read_text(encoding="utf-8")), path.stem.partition("-")[2]
         typed = {name: [str(value)] for name, value in data["form"].items()}
         found[key] = Preset(key, data["title"], data["description"], typed, wants_cards=data.get("wants_cards", False))

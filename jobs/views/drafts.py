@@ -1,4 +1,4 @@
-"""What the job form and the script editor share: the checks, their fixes, the dry run and submitting."""
+"""Serves what the job form and the script editor share: the checks, their fixes, the dry run and submitting."""
 
 import hashlib
 import time
@@ -28,7 +28,7 @@ def proposal_of(request: Request, form: SubmitForm) -> Proposal:
     assert isinstance(form, ScriptForm)
     form.is_valid()
     given = form.cleaned_data
-    cluster = next((each for each in form.clusters if each.name == given.get("cluster")), form.clusters[0])
+    cluster = next((offered for offered in form.clusters if offered.name == given.get("cluster")), form.clusters[0])
     return Proposal(request.user, cluster, given.get("script", ""), under_home(given.get("folder", ""), ""))
 
 
@@ -37,16 +37,15 @@ def wants_a_change(request: Request) -> bool:
 
 
 def changed(request: Request, proposal: Proposal) -> str:
-    """The script after the fix or the sooner request that was clicked."""
+    """Return the script after the clicked fix, or the clicked option that would start it sooner."""
     if "fix" in request.POST:
         return mend(proposal, request.POST["fix"])
-    return next(
-        (each.script for each in forecast.options(proposal) if each.key == request.POST["sooner"]), proposal.script
-    )
+    clicked = (option.script for option in forecast.options(proposal) if option.key == request.POST["sooner"])
+    return next(clicked, proposal.script)
 
 
 def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpResponse | dict[str, Any]:
-    """Return the way to the new job, or else what the page must show.
+    """Return a redirect to the new job, or else what the page must show.
 
     It never waits for the cluster. If the page's own check had not come back, the worker makes it before sending.
     """
@@ -73,13 +72,13 @@ def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpRespo
 
 
 def _receipt(proposal: Proposal, verdict: object) -> str:
-    """The page's check leaves this in the form, to say what it found in this very job."""
+    """Return the digest that the page's check leaves in the form, to say what it found in exactly this job."""
     job = (proposal.user.pk, proposal.cluster.name, proposal.folder, proposal.script)
     return hashlib.sha256(ascii((job, verdict)).encode()).hexdigest()
 
 
 def _clean_receipts(proposal: Proposal) -> list[str]:
-    """The first is given when the checks find nothing. For 20 to 40 seconds the same job is not checked again."""
+    """Return the valid receipts of a clean check, newest first. They spare a second check for 20 to 40 seconds."""
     period = time.time() // 20
     return [_receipt(proposal, period), _receipt(proposal, period - 1)]
 
@@ -90,14 +89,14 @@ def page(request: Request, template: str, form: SubmitForm, **context: Any) -> H
         context["held_back"] = True
     if isinstance(refusal, Refused) and refusal.field in form.fields and refusal.field not in form.errors:
         form.add_error(refusal.field, str(refusal))
-    is_turned_down = request.method == "POST" and (refusal or form.errors or context.get("held_back"))
-    return render(request, template, {"form": form, **context}, status=422 if is_turned_down else 200)
+    is_rejected = request.method == "POST" and (refusal or form.errors or context.get("held_back"))
+    return render(request, template, {"form": form, **context}, status=422 if is_rejected else 200)
 
 
 @require_POST
 @needs_shell
 def check(request: Request) -> HttpResponse:
-    form = _posted(request)
+    form = _posted_form(request)
     proposal = proposal_of(request, form)
     found = None if form.is_blank else review(proposal)
     receipt = ""
@@ -109,7 +108,7 @@ def check(request: Request) -> HttpResponse:
 @require_POST
 @needs_shell
 def dry_run(request: Request) -> HttpResponse:
-    form = _posted(request)
+    form = _posted_form(request)
     context: dict[str, Any] = {"form": form}
     try:
         limit_rate(request, "dry_run")
@@ -121,7 +120,7 @@ def dry_run(request: Request) -> HttpResponse:
     return render(request, "jobs/forecast.html", context)
 
 
-def _posted(request: Request) -> SubmitForm:
+def _posted_form(request: Request) -> SubmitForm:
     if "script" in request.POST or "script_exact" in request.POST:
         return ScriptForm(request.user, request.POST, lenient=True)
     return JobForm(request.user, request.POST, lenient=True)

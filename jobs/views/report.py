@@ -1,4 +1,4 @@
-"""Reporting a problem, with a job's details attached."""
+"""Lets a user report a problem, with a job's details attached."""
 
 from django.contrib import messages
 from django.http import HttpResponse

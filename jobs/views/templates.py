@@ -1,4 +1,4 @@
-"""Choosing, naming, publishing and deleting job templates."""
+"""Lets a user choose, name, publish and delete job templates."""
 
 from uuid import UUID
 
@@ -36,8 +36,8 @@ class TemplateForm(forms.ModelForm):  # type: ignore[type-arg]
 def index(request: Request) -> HttpResponse:
     saved = presets.open_to(request.user).defer("typed")
     context = {
-        "published": [each for each in saved if each.is_published],
-        "own": [each for each in saved if not each.is_published],
+        "published": [template for template in saved if template.is_published],
+        "own": [template for template in saved if not template.is_published],
         "shipped": presets.shipped().values(),
     }
     return render(request, "jobs/templates.html", context)
@@ -59,8 +59,8 @@ def edit(request: Request, template_id: UUID) -> HttpResponse:
     else:
         return form_page(request, "jobs/template.html", form=form, saved=template)
     if was_published or template.is_published:
-        is_out = template.is_published and template.pk
+        is_published = template.is_published and template.pk
         audit.record(
-            "template.published" if is_out else "template.withdrawn", request.user, request.user, template.title
+            "template.published" if is_published else "template.withdrawn", request.user, request.user, template.title
         )
     return redirect("jobs:templates")

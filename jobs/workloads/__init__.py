@@ -1,1 +1,1 @@
-"""Jobs on Ray and Kubernetes: their forms, their code, and their namespaces."""
+"""Runs jobs on Ray and Kubernetes, with their forms, their code and their namespaces."""

@@ -14,19 +14,19 @@ from schedulers.shell.files import Chunk
 BLOCK_BYTES = 64 * 1024
 HEAD_BYTES = 16 * BLOCK_BYTES
 TAIL_BYTES = 240 * BLOCK_BYTES
-MAX_BYTES_EACH = 500 * 2**20  # For one person. Beyond it, their oldest logs go.
+MAX_BYTES_EACH = 500 * 2**20  # Beyond this, a person's oldest logs are dropped.
 _LEFT_OUT = b"\n[GPU Portal: %d bytes are left out here. It keeps the beginning and the end of a long log.]\n"
 
 
 @dataclass(frozen=True)
 class BridgingChunk(Chunk):
-    """Its data starts with a line that stands for the part that is left out."""
+    """A chunk whose data starts with a line that stands for the part that is left out."""
 
-    reaches: int
+    end_offset: int
 
     @property
     def end(self) -> int:
-        return self.reaches
+        return self.end_offset
 
 
 class Addition:
@@ -49,7 +49,7 @@ class Addition:
             self.size, rest = self.size + len(piece), rest[len(piece) :]
 
     def store(self, copy: LogCopy) -> None:
-        """Call it in the transaction that sets the copy's size."""
+        """Save the gathered blocks. Call it in the transaction that sets the copy's size."""
         if not self._blocks:
             return
         for begun in copy.blocks.filter(start=min(self._blocks)):
@@ -68,7 +68,7 @@ def read(copy: LogCopy, offset: int, length: int, *, follow: bool) -> Chunk:
     until = min(offset + length, size)
     if HEAD_BYTES <= offset < tail:
         data = _LEFT_OUT % (tail - HEAD_BYTES) + _between(copy, tail, until)
-        return BridgingChunk(data, HEAD_BYTES, size, reaches=max(tail, until))
+        return BridgingChunk(data, HEAD_BYTES, size, end_offset=max(tail, until))
     return Chunk(_between(copy, offset, min(until, HEAD_BYTES) if offset < HEAD_BYTES < tail else until), offset, size)
 
 
@@ -90,7 +90,7 @@ def make_room(owner_id: int) -> None:
 
 @transaction.atomic
 def _drop(copies: QuerySet[LogCopy]) -> None:
-    """The row stays, so that the log is not copied again."""
+    """Delete the copies' blocks. Their rows stay, so that the logs are not copied again."""
     keys = list(copies.values_list("pk", flat=True)[:500])
     LogCopy.objects.filter(pk__in=keys).update(is_dropped=True, is_complete=True, place={})
     LogBlock.objects.filter(copy__in=keys).delete()

@@ -1,4 +1,4 @@
-"""Whom a Ray endpoint serves. Ray does not keep its users apart, so the site file must say who they are."""
+"""Decides whom a Ray endpoint serves. Ray does not keep its users apart, so the site file must say who they are."""
 
 from django.utils.translation import gettext as _
 
@@ -20,7 +20,8 @@ def serves(cluster: Cluster, user: User, account: str) -> bool:
 
 def served(user: User, cluster: Cluster) -> dict[str, Allowance]:
     """Return those of the person's allowances under which the cluster takes their jobs, by account."""
-    return {key: each for key, each in limits.of(user, cluster).allowances.items() if serves(cluster, user, key)}
+    allowances = limits.of(user, cluster).allowances
+    return {account: allowance for account, allowance in allowances.items() if serves(cluster, user, account)}
 
 
 def why_not(cluster: Cluster, user: User) -> str:
@@ -39,7 +40,7 @@ def why_not(cluster: Cluster, user: User) -> str:
 
 def own_ray_clusters(user: User) -> list[Cluster]:
     """Return the Slurm clusters on which the person can have a Ray inside a job."""
-    return [each for each in people.shell_clusters_for(user) if each.transport != "local"]
+    return [cluster for cluster in people.shell_clusters_for(user) if cluster.transport != "local"]
 
 
 def warning(cluster: Cluster) -> str:

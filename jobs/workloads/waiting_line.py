@@ -24,7 +24,7 @@ from schedulers.errors import Unavailable
 from schedulers.types import State
 
 # A held job is not tried again for this long, unless `release` sees that its turn has come.
-PARKED = timedelta(seconds=10)
+RECHECK_AFTER = timedelta(seconds=10)
 _NOTES = {
     "own": _("It waits until its owner's earlier jobs leave room in the GPUs that they may use at once."),
     "course": _("It waits until the course's earlier jobs leave room in the GPUs that it may use at once."),
@@ -37,8 +37,8 @@ _NOTES = {
 class Pool:
     """Something that jobs draw on together, such as one person's GPUs or a cluster's cores."""
 
-    scope: str  # A key of _NOTES.
-    resource: str  # gpus, cpus or memory_mib.
+    scope: str  # It is a key of _NOTES.
+    resource: str  # It is gpus, cpus or memory_mib.
     owner_id: int | None = None
     account: str = ""
     gpu_type: str = ""
@@ -46,7 +46,7 @@ class Pool:
 
 def require_turn(job: Job, cluster: Cluster) -> None:
     """Raise Unavailable while the job, which a worker has claimed, has to wait."""
-    for waiting, note in _turns(cluster, claimed=job):
+    for waiting, note in _unsent_jobs(cluster, claimed=job):
         if waiting.pk == job.pk:
             if note:
                 raise Unavailable(note)
@@ -54,34 +54,35 @@ def require_turn(job: Job, cluster: Cluster) -> None:
 
 
 def release() -> None:
-    """Wake the held jobs whose turn has come, and let the others sleep on."""
+    """Make the held jobs whose turn has come due at once, and postpone the others."""
     notes = [str(note) for note in _NOTES.values()]
     for cluster in (cluster for cluster in settings.SITE.clusters if not cluster.supports.keeps_order):
         held = Job.objects.filter(cluster=cluster.name, state=State.NEW, note__in=notes)
         if not held.exists():
             continue
         by_note, changed = defaultdict(list), set()
-        for job, note in _turns(cluster):
+        for job, note in _unsent_jobs(cluster):
             by_note[note].append(job.pk)
             if job.note in notes and job.note != note:
                 changed.add(topics.jobs(job.owner_id))
         for note, keys in by_note.items():
-            held.filter(pk__in=keys).update(note=note, retry_at=timezone.now() + (PARKED if note else timedelta()))
+            delay = RECHECK_AFTER if note else timedelta()
+            held.filter(pk__in=keys).update(note=note, retry_at=timezone.now() + delay)
         if changed:
             live.announce(*changed, topics.queue(cluster.name))
 
 
-def _turns(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, str]]:
+def _unsent_jobs(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, str]]:
     """Yield each unsent job, oldest first, with why it must wait, or with "" if it may go."""
     jobs = Job.objects.live().filter(cluster=cluster.name).for_lists().select_related("owner")
 
     def is_unsent(job: Job) -> bool:
-        """Of two jobs that workers have claimed at once, the one claimed later allows for the other."""
+        """Return whether the job counts as unsent. Of two claimed at once, the later one allows for the other."""
         if job.state == State.SUBMITTING and job.claimed_at and claimed and claimed.claimed_at:
             return job.pk == claimed.pk or job.claimed_at > claimed.claimed_at
         return job.state == State.NEW
 
-    sizes, closed, used = _Sizes(cluster), set[Pool](), defaultdict[Pool, float](float)
+    sizes, closed, used = _PoolSizes(cluster), set[Pool](), defaultdict[Pool, float](float)
     for job in sorted(jobs.order_by("created_at"), key=is_unsent):
         needs = _needs(job, cluster)
         if is_unsent(job):
@@ -97,7 +98,7 @@ def _turns(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple[Job, 
 
 
 def _needs(job: Job, cluster: Cluster) -> dict[Pool, float]:
-    """The narrowest pool comes first, so that a job that waits for its owner's limit holds up nobody else."""
+    """Return the job's needs, narrowest pool first, so that one that waits for its owner's limit holds up nobody."""
     gpus = sum(job.gpus.values()) * job.gpu_fraction
     others = {"cpus": job.cpus or 0, "memory_mib": job.memory_mib or 0}
     needs: dict[Pool, float] = {Pool("own", "gpus", job.owner_id, job.account): gpus}
@@ -112,7 +113,7 @@ def _needs(job: Job, cluster: Cluster) -> dict[Pool, float]:
     return {pool: amount for pool, amount in needs.items() if amount}
 
 
-class _Sizes:
+class _PoolSizes:
     """Looks up how large each pool is, when it first matters."""
 
     def __init__(self, cluster: Cluster) -> None:

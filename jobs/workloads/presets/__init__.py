@@ -1,4 +1,4 @@
-"""The templates that ship for Ray and Kubernetes. Each fills in the form, or is a YAML."""
+"""Loads the templates that ship for Ray and Kubernetes. Each fills in the form, or is a YAML."""
 
 import tomllib
 from dataclasses import dataclass, field
@@ -28,7 +28,7 @@ def _shipped() -> list[Preset]:
 
 
 def open_to(user: User, cluster: Cluster) -> dict[str, Preset]:
-    """Ray's templates also run on Slurm, in a Ray of the job's own."""
+    """Return the user's templates for a cluster. Ray's templates also run on Slurm, in a Ray of the job's own."""
     transport = "ray" if cluster in sharing.own_ray_clusters(user) else cluster.transport
-    fitting = (each for each in _shipped() if each.transport == transport)
-    return {each.key: each for each in fitting if user.is_admin or not each.for_admins}
+    fitting = (preset for preset in _shipped() if preset.transport == transport)
+    return {preset.key: preset for preset in fitting if user.is_admin or not preset.for_admins}

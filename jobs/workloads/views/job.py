@@ -1,4 +1,4 @@
-"""What only a Kubernetes job has: its events, and removing it from the cluster."""
+"""Shows a Kubernetes job's events, and removes the job from the cluster."""
 
 from uuid import UUID
 
