@@ -1,1 +1,1 @@
-"""What any page or task needs, whatever its subject."""
+"""This package holds what any page or task needs, whatever its subject."""

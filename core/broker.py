@@ -20,5 +20,5 @@ app.conf.update(
 
 
 def queue_of(task: str, cluster: str) -> str:
-    """Each task has a queue for each cluster, so that no backlog stands in front of other work."""
+    """Return the task's own queue for this cluster, so that no backlog stands in front of other work."""
     return f"{task}.{cluster}" if settings.SITE.cluster(cluster) else COMMON_QUEUE

@@ -9,6 +9,6 @@ from django.views.decorators.http import require_GET
 @require_GET
 @never_cache
 def key(request: HttpRequest) -> JsonResponse:
-    """The key is in no page, because Back shows a page again after its owner has signed out."""
+    """Return the user's key. It is in no page, because Back shows a page again after its owner has signed out."""
     secret = salted_hmac("core.drafts", str(request.user.pk), algorithm="sha256").hexdigest()
     return JsonResponse({"user": str(request.user.pk), "key": secret})

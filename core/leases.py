@@ -35,7 +35,7 @@ def hold(name: str, *, wait_seconds: float = 0) -> Iterator[bool]:
     token, deadline = uuid4(), time.monotonic() + wait_seconds
     _keep_renewing(token)
     try:
-        while not (is_ours := _take(name, token)) and time.monotonic() < deadline:
+        while not (is_ours := _acquire(name, token)) and time.monotonic() < deadline:
             release_db_connection()
             time.sleep(0.1)
         try:
@@ -49,27 +49,27 @@ def hold(name: str, *, wait_seconds: float = 0) -> Iterator[bool]:
 
 
 def held(prefix: str) -> set[str]:
-    """Return the names that start so and that a living process holds."""
-    return set(Lease.objects.filter(_live(), name__startswith=prefix).values_list("name", flat=True))
+    """Return the names with this prefix that a living process holds."""
+    return set(Lease.objects.filter(_is_live(), name__startswith=prefix).values_list("name", flat=True))
 
 
 def abandoned(prefix: str) -> set[str]:
-    """Return the names that start so and whose holder died before it had finished."""
-    return set(Lease.objects.filter(~_live(), name__startswith=prefix).values_list("name", flat=True))
+    """Return the names with this prefix whose holder died before it had finished."""
+    return set(Lease.objects.filter(~_is_live(), name__startswith=prefix).values_list("name", flat=True))
 
 
 def drop_abandoned() -> None:
     Lease.objects.filter(renewed_at__lt=timezone.now() - timedelta(hours=1)).delete()
 
 
-def _take(name: str, token: UUID) -> bool:
+def _acquire(name: str, token: UUID) -> bool:
     Lease.objects.bulk_create([Lease(name, token, timezone.now())], ignore_conflicts=True)
-    free = Lease.objects.filter(Q(token=token) | ~_live(), name=name)
+    free = Lease.objects.filter(Q(token=token) | ~_is_live(), name=name)
     return bool(free.update(token=token, renewed_at=timezone.now()))
 
 
-def _live() -> Q:
-    """A time ahead of the clock is as stale as one behind it: the clock was set back, and nobody has renewed since."""
+def _is_live() -> Q:
+    """Match the live leases. One renewed in the future is stale too: the clock was set back, and nobody renewed it."""
     now = timezone.now()
     with _lock:
         return Q(renewed_at__range=(now - LIFETIME, now + LIFETIME)) | Q(token__in=list(_tokens))

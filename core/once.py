@@ -24,7 +24,7 @@ from core import leases, unchanged
 from core.models import SentForm
 
 FIELD = "_once"
-REMEMBERED = timedelta(days=14)  # As long as a sign-in lasts.
+RETENTION = timedelta(days=14)  # A sign-in lasts this long.
 WAIT_SECONDS = 60
 
 
@@ -41,20 +41,22 @@ class ActOnce:
         return response
 
     def process_view(self, request: HttpRequest, *_view: Any) -> HttpResponseBase | None:
-        """htmx sends a form's fields only to ask about them, as for a preview."""
+        """Answer a repeated or stale form. Let htmx through, since it sends fields only to ask, as for a preview."""
         if request.method != "POST" or "HX-Request" in request.headers or not request.POST.get(FIELD):
             return None
         held, digest, records = vars(request)["held_leases"], _digest(request), unchanged.posted(request)
-        for name in [f"form {digest}", *sorted({f"form on {each.model} {each.pk}" for each in records})]:
+        for name in [f"form {digest}", *sorted({f"form on {record.model} {record.pk}" for record in records})]:
             if not held.enter_context(leases.hold(name, wait_seconds=WAIT_SECONDS)):
-                return _problem(request, _("The portal is still working on this. Wait a minute, then reload the page."))
+                return _conflict(
+                    request, _("The portal is still working on this. Wait a minute, then reload the page.")
+                )
         earlier = SentForm.objects.filter(digest=digest).first()
         if earlier and earlier.location:
             messages.info(request, _("That form had been sent already, so it was not acted on again."))
             return HttpResponseRedirect(earlier.location)
         if earlier and not earlier.is_resumable:
             advice = _("Open the form's page again to see whether it took effect, and if not, send it from there.")
-            return _problem(request, _("The portal was interrupted while it acted on this form.") + " " + advice)
+            return _conflict(request, _("The portal was interrupted while it acted on this form.") + " " + advice)
         if not earlier and (refusal := unchanged.refuse_stale(request, records)):
             return refusal
         vars(request)["sent_form"] = earlier or SentForm.objects.create(digest=digest)
@@ -76,7 +78,7 @@ def key(request: HttpRequest) -> str:
 
 
 def note_act(request: HttpRequest) -> None:
-    """For a view that has acted and cannot redirect, as one that shows a secret once."""
+    """Record that the form took effect, for a view that cannot redirect, such as one that shows a secret once."""
     if sent := _sent_form(request):
         sent.location = request.path
 
@@ -92,7 +94,7 @@ def allow_again(location: str, *, if_arrived: bool = False) -> None:
 
 
 def forget_old() -> None:
-    SentForm.objects.filter(created_at__lt=timezone.now() - REMEMBERED).delete()
+    SentForm.objects.filter(created_at__lt=timezone.now() - RETENTION).delete()
 
 
 def _sent_form(request: HttpRequest) -> SentForm | None:
@@ -100,7 +102,7 @@ def _sent_form(request: HttpRequest) -> SentForm | None:
 
 
 def _digest(request: HttpRequest) -> str:
-    """It is keyed, so that a password among the fields cannot be guessed from it."""
+    """Return a digest of the form. It is keyed, so that a password among the fields cannot be guessed from it."""
     fields = (request.user.pk, request.POST[FIELD], sorted(unchanged.typed(request)))
     files = []
     for name, uploads in sorted(request.FILES.lists()):
@@ -126,5 +128,5 @@ def _has_error_message(request: HttpRequest) -> bool:
     return any(message.level >= messages.ERROR for message in waiting)
 
 
-def _problem(request: HttpRequest, problem: str) -> HttpResponseBase:
+def _conflict(request: HttpRequest, problem: str) -> HttpResponseBase:
     return render(request, "problem.html", {"problem": problem}, status=409)

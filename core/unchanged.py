@@ -33,18 +33,18 @@ def token(record: Model, fields: list[str]) -> str:
 
 def posted(request: HttpRequest) -> list[Seen]:
     try:
-        return [Seen(*signing.loads(each, salt=FIELD)) for each in request.POST.getlist(FIELD)]
+        return [Seen(*signing.loads(signed, salt=FIELD)) for signed in request.POST.getlist(FIELD)]
     except signing.BadSignature as error:
         raise BadRequest("The form is damaged. Open its page again.") from error
 
 
 def typed(request: HttpRequest) -> list[tuple[str, list[str]]]:
     """Return a form's fields. One whose name starts with an underscore is the page's own, and is left out."""
-    return [each for each in request.POST.lists() if not each[0].startswith(("_", "csrfmiddlewaretoken"))]
+    return [field for field in request.POST.lists() if not field[0].startswith(("_", "csrfmiddlewaretoken"))]
 
 
 def refuse_stale(request: HttpRequest, records: list[Seen]) -> HttpResponseBase | None:
-    """A record that is gone is left to the view. The page shows no stored value, which its reader may no longer see."""
+    """Return an error page if a record has changed. A record that is gone is left to the view."""
     changed = []
     for seen in records:
         record = apps.get_model(seen.model)._default_manager.filter(pk=seen.pk).first()
@@ -53,7 +53,7 @@ def refuse_stale(request: HttpRequest, records: list[Seen]) -> HttpResponseBase 
     if not changed:
         return None
     page = request.headers.get("Referer", "")
-    context = {
+    context = {  # The page shows no stored value, which its reader may no longer be allowed to see.
         "changed": list(dict.fromkeys(changed)),
         "sent": [(name.replace("_", " "), ", ".join(values)) for name, values in typed(request) if any(values)],
         "page": page if url_has_allowed_host_and_scheme(page, request.get_host()) else "",

@@ -4,6 +4,6 @@ from django.db import connection
 
 
 def release_db_connection() -> None:
-    """Without this, those who wait for one dead cluster would hold every connection of the pool."""
+    """Return the connection to the pool, which those who wait for one dead cluster would otherwise use up."""
     if connection.settings_dict["OPTIONS"].get("pool") and not connection.in_atomic_block:
         connection.close()

@@ -47,7 +47,7 @@ def require_a_node(
 
 
 def pooled(nodes: Sequence[Node]) -> list[Node]:
-    """As one node, for work that may spread over them all."""
+    """Merge the nodes into one, for work that may spread over them all."""
     gpus = dict(sum((Counter(node.gpus) for node in nodes), Counter[str]()))
     cpus, memory_mib = sum(node.cpus for node in nodes), sum(node.memory_mib for node in nodes)
     return [replace(first, gpus=gpus, cpus=cpus, memory_mib=memory_mib) for first in nodes[:1]]

@@ -26,7 +26,7 @@ _CONSTANTS = {"": None, "~": None} | {
 
 
 def normalise(source: str | bytes) -> str:
-    """The text of a file however it was saved, as it is previewed and stored."""
+    """Return the text of a file as it is previewed and stored, however it was saved."""
     if len(source) <= 4 * MAX_CHARACTERS + 4:
         text = texts.decode(source) if isinstance(source, bytes) else source
         text = re.sub(r"(?<!\r)\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a"))
@@ -36,16 +36,16 @@ def normalise(source: str | bytes) -> str:
 
 
 def load(source: str | bytes, *, typed: bool = True) -> list[Any]:
-    """Its documents that are not empty. Unless `typed`, every value stays the text that was written."""
+    """Return the documents that are not empty. Unless `typed`, every value stays the text that was written."""
     text = normalise(source)
     if odd := _UNPRINTABLE.search(text):
         message = f"it has the control character U+{ord(odd[0]):04X}. Save the file as plain text in UTF-8."
-        raise _at(text.count("\n", 0, odd.start()), message)
+        raise _error(text.count("\n", 0, odd.start()), message)
     try:
         documents = _Builder(yaml.parse(text, _PARSER), typed).documents()
     except yaml.YAMLError as error:
-        raise _explained(error, text.split("\n")) from None
-    return [each for each in documents if each not in (None, "")]
+        raise _explain_error(error, text.split("\n")) from None
+    return [document for document in documents if document not in (None, "")]
 
 
 def dump(document: dict[str, Any]) -> str:
@@ -72,23 +72,23 @@ class _Builder:
         self._aliases = self._size = self._deepest = 0
 
     def documents(self) -> list[Any]:
-        starts = (each for each in self._events if isinstance(each, yaml.DocumentStartEvent))
+        starts = (event for event in self._events if isinstance(event, yaml.DocumentStartEvent))
         return [self._value(next(self._events), 0) for _ in starts]
 
     def _value(self, event: Any, depth: int) -> Any:
         if isinstance(event, yaml.AliasEvent):
             return self._alias(event, depth)
         line, size, deepest, self._deepest = event.start_mark.line, self._size, self._deepest, 0
-        self._grow(line, 1 + len(getattr(event, "value", "")), depth)
+        self._count_against_limits(line, 1 + len(getattr(event, "value", "")), depth)
         if event.tag not in (None, "!", "tag:yaml.org,2002:str"):
-            raise _at(line, f"the tag {event.tag[:60]} is not supported. Remove it, or put the value in quotes.")
+            raise _error(line, f"the tag {event.tag[:60]} is not supported. Remove it, or put the value in quotes.")
         value: Any
         if isinstance(event, yaml.ScalarEvent):
-            if "\0" in event.value or not _encodes(event.value):
-                raise _at(line, "an escape stands for a character that no program can be given. Remove it.")
-            value = _plain(event.value) if self._typed and not event.style and not event.tag else event.value
+            if "\0" in event.value or re.search("[\ud800-\udfff]", event.value):
+                raise _error(line, "an escape stands for a character that no program can be given. Remove it.")
+            value = _parse_scalar(event.value) if self._typed and not event.style and not event.tag else event.value
         elif isinstance(event, yaml.SequenceStartEvent):
-            value = [self._value(each, depth + 1) for each in self._until(yaml.SequenceEndEvent)]
+            value = [self._value(item, depth + 1) for item in self._until(yaml.SequenceEndEvent)]
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
@@ -102,48 +102,50 @@ class _Builder:
         for key in self._until(yaml.MappingEndEvent):
             line = key.start_mark.line
             if not isinstance(key, yaml.ScalarEvent):
-                raise _at(line, "a key must be plain text. Put quotes round a value that starts with { or [.")
+                raise _error(line, "a key must be plain text. Put quotes round a value that starts with { or [.")
             if key.value.startswith("\xa0") and not key.style:
-                raise _indented_with("\xa0", line)
+                raise _indentation_error("\xa0", line)
             self._value(key, depth)
             if key.value in own:
-                raise _at(line, f"{key.value[:60]} is given twice. Keep one, or put --- between two documents.")
+                raise _error(line, f"{key.value[:60]} is given twice. Keep one, or put --- between two documents.")
             value = self._value(next(self._events), depth)
             if key.value != "<<" or key.style:
                 own[key.value] = value
                 continue
             for other in value if isinstance(value, list) else [value]:
                 if not isinstance(other, dict):
-                    raise _at(line, "<< takes a mapping, or a list of them.")
-                merged |= {name: each for name, each in other.items() if name not in merged}
+                    raise _error(line, "<< takes a mapping, or a list of them.")
+                merged |= {name: item for name, item in other.items() if name not in merged}
         return merged | own
 
     def _alias(self, event: Any, depth: int) -> Any:
         line = event.start_mark.line
         self._aliases += 1
         if self._aliases > MAX_ALIASES:
-            raise _at(line, f"it has more than {MAX_ALIASES} aliases. Write the values out.")
+            raise _error(line, f"it has more than {MAX_ALIASES} aliases. Write the values out.")
         if event.anchor not in self._anchors:
-            raise _at(line, f"*{event.anchor[:60]} names no finished anchor. Put quotes round text that starts with *.")
+            raise _error(
+                line, f"*{event.anchor[:60]} names no finished anchor. Put quotes round text that starts with *."
+            )
         value, size, height = self._anchors[event.anchor]
-        self._grow(line, size, depth + height)
+        self._count_against_limits(line, size, depth + height)
         return value
 
-    def _grow(self, line: int, size: int, depth: int) -> None:
+    def _count_against_limits(self, line: int, size: int, depth: int) -> None:
         self._size += size
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise _at(line, f"it is nested more than {MAX_DEPTH} deep. Check the brackets and the indentation.")
+            raise _error(line, f"it is nested more than {MAX_DEPTH} deep. Check the brackets and the indentation.")
         if self._size > MAX_EXPANDED:
-            raise _at(line, f"its aliases expand to over {MAX_EXPANDED // 1024} KiB. Use fewer.")
+            raise _error(line, f"its aliases expand to over {MAX_EXPANDED // 1024} KiB. Use fewer.")
 
     def _until(self, end: type) -> Iterator[Any]:
         while not isinstance(event := next(self._events), end):
             yield event
 
 
-def _plain(text: str) -> Any:
-    """YAML 1.1 as kubectl reads it, in which dates and 1:30 are text."""
+def _parse_scalar(text: str) -> Any:
+    """Read an unquoted value as kubectl reads YAML 1.1, in which dates and 1:30 are text."""
     if text in _CONSTANTS:
         return _CONSTANTS[text]
     if re.fullmatch(r"[-+]?0[0-7]{1,18}", text):
@@ -153,28 +155,24 @@ def _plain(text: str) -> Any:
     return float(text) if re.fullmatch(r"[-+]?[0-9]{1,18}\.[0-9]{0,18}|\.[0-9]{1,18}", text) else text
 
 
-def _encodes(text: str) -> bool:
-    return not re.search("[\ud800-\udfff]", text)
-
-
-def _explained(error: yaml.YAMLError, lines: list[str]) -> Refused:
+def _explain_error(error: yaml.YAMLError, lines: list[str]) -> Refused:
     mark = getattr(error, "problem_mark", None)
     line = min(mark.line if mark else 0, len(lines) - 1)
     for near in (line, max(line - 1, 0)):
         if odd := _ODD_INDENT.match(lines[near]):
-            return _indented_with(odd[1], near)
+            return _indentation_error(odd[1], near)
         if ":\xa0" in lines[near]:
-            return _at(near, "a no-break space follows the colon. Type an ordinary space there.")
+            return _error(near, "a no-break space follows the colon. Type an ordinary space there.")
         if lines[near].startswith("```"):
-            return _at(near, "the ``` lines belong to the page that it was copied from. Remove them.")
+            return _error(near, "the ``` lines belong to the page that it was copied from. Remove them.")
     problem = getattr(error, "problem", None) or "it cannot be read"
-    return _at(line, f"{problem}. Check the indentation, and put quotes round text that has a colon or brackets.")
+    return _error(line, f"{problem}. Check the indentation, and put quotes round text that has a colon or brackets.")
 
 
-def _indented_with(character: str, line: int) -> Refused:
+def _indentation_error(character: str, line: int) -> Refused:
     what = "a tab" if character == "\t" else "a no-break space, as text copied from a web page often is"
-    return _at(line, f"it is indented with {what}. Use ordinary spaces.")
+    return _error(line, f"it is indented with {what}. Use ordinary spaces.")
 
 
-def _at(line: int, message: str) -> Refused:
+def _error(line: int, message: str) -> Refused:
     return Refused(f"Line {line + 1} of the YAML: {message}", field="script")

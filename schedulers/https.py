@@ -58,30 +58,30 @@ class Reply:
 
 
 class Client:
-    """`service` names the other side in messages."""
+    """Calls one HTTPS API. `service` is its name in error messages."""
 
     def __init__(self, endpoint: Endpoint, service: str) -> None:
         self._endpoint = endpoint
         self._service = service
 
     def call(self, method: str, path: str, **arguments: Any) -> Reply:
-        """Any answer but a failure of the server's own."""
+        """Return the reply, whatever its status. A server error raises an exception instead."""
         with self.stream(method, path, **arguments) as response:
             body = bytearray()
             for piece in response.iter_bytes():
                 body += piece
                 if len(body) > MAX_REPLY_BYTES:
-                    raise self._lost(method, f"sent more than {MAX_REPLY_BYTES // 2**20} MiB in one answer")
+                    raise self._failure(method, f"sent more than {MAX_REPLY_BYTES // 2**20} MiB in one answer")
             words = body.decode(errors="replace")
             if not response.is_success:  # An error page may quote the request.
                 words = words.replace(response.request.headers["Authorization"].partition(" ")[2], "[hidden]")
             if response.is_server_error:
                 last_line = "" if words.lstrip().startswith("<") else words.strip().rpartition("\n")[2][:300]
-                raise self._lost(method, f"failed with HTTP {response.status_code}. {last_line}".strip())
+                raise self._failure(method, f"failed with HTTP {response.status_code}. {last_line}".strip())
         return Reply(response.status_code, words)
 
     def get(self, path: str, **params: str | int) -> Any:
-        """The JSON at `path`, or None if there is nothing there."""
+        """Return the JSON at `path`, or None if there is nothing there."""
         reply = self.call("GET", path, params=params)
         if reply.status == 404:
             return None
@@ -109,9 +109,9 @@ class Client:
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout) as error:
             raise Unavailable(f"{self._service} cannot be reached: {error}") from error
         except httpx.HTTPError as error:
-            raise self._lost(method, f"did not answer: {error}") from error
+            raise self._failure(method, f"did not answer: {error}") from error
 
-    def _lost(self, method: str, what: str) -> Unavailable | OutcomeUnknown:
+    def _failure(self, method: str, what: str) -> Unavailable | OutcomeUnknown:
         return (Unavailable if method == "GET" else OutcomeUnknown)(f"{self._service} {what}")
 
     @cached_property
@@ -119,7 +119,7 @@ class Client:
         endpoint = self._endpoint
         try:
             pinned = endpoint.pinned_certificate_file
-            tls = _pinned_to(pinned) if pinned else ssl.create_default_context(cafile=endpoint.ca_file)
+            tls = _pinned_tls_context(pinned) if pinned else ssl.create_default_context(cafile=endpoint.ca_file)
         except (OSError, ValueError) as error:
             raise Unavailable(f"The certificate file for {self._service} cannot be used: {error}") from error
         return httpx.Client(base_url=endpoint.url, verify=tls, timeout=httpx.Timeout(40, connect=10), trust_env=False)
@@ -139,7 +139,7 @@ class Client:
         return f"Basic {base64.b64encode(secret.encode()).decode()}" if basic else f"Bearer {secret}"
 
 
-def _pinned_to(path: Path) -> ssl.SSLContext:
+def _pinned_tls_context(path: Path) -> ssl.SSLContext:
     found = _CERTIFICATE.search(text.decode(path.read_bytes()))
     if not found:
         raise ValueError("it holds no PEM certificate")

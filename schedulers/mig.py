@@ -1,4 +1,4 @@
-"""What part of its card a MIG slice is. The same profile name is a different part of different cards."""
+"""Works out what part of its card a MIG slice is. The same profile name is a different part of different cards."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ _PROFILE = re.compile(r"(?:^|[^a-z0-9])(?:([1-7])c\.)?(([1-7])g\.\d+gb)")
 @dataclass(frozen=True)
 class Card:
     names: str  # A regular expression.
-    units: int  # Of compute. A profile's first number says how many of them it has.
+    units: int  # A profile's first number says how many of these compute units it has.
     profiles: str
 
 

@@ -4,7 +4,7 @@ import io
 import zipfile
 import zlib
 
-# What zipfile raises for an archive that is damaged or has a password.
+# zipfile raises these for an archive that is damaged or has a password.
 DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OverflowError, OSError)
 _DIRECTORY_BYTES_PER_ENTRY = 200
 
@@ -23,7 +23,7 @@ class _LimitedReads(io.BytesIO):
 
 
 def open_zip(data: bytes, *, most_entries: int) -> zipfile.ZipFile:
-    """zipfile reads the whole directory as it opens an archive, so the entries are counted first, by their marks."""
+    """Open a zip. Its entries are counted first, by their signatures, because zipfile reads the whole directory."""
     if data.count(b"PK\x01\x02") > most_entries:
         raise TooLarge
     file = _LimitedReads(data)

@@ -8,8 +8,8 @@ from schedulers.https import Client, Endpoint, Json, Reply
 
 PAGE = 500
 APPLY_RBAC = "apply this release's examples/kubernetes-rbac.yaml"
-# What passes by itself: a new namespace's first moments, and two writers meeting at its quota.
-_PASSING = ("status unknown for quota", "error looking up service account", "the object has been modified")
+# These occur in a new namespace's first moments, and when two writers meet at its quota.
+_TRANSIENT_ERRORS = ("status unknown for quota", "error looking up service account", "the object has been modified")
 
 
 class QuotaFull(Unavailable):
@@ -37,29 +37,29 @@ class Api(Client):
 
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         params = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
-        _check(reply := self.call("POST", path, json=body, params=params))
+        _raise_for_status(reply := self.call("POST", path, json=body, params=params))
         made: Json = json.loads(reply.text)
         return made
 
     def apply(self, path: str, body: Json, manager: str = "gpu-portal") -> None:
-        """Makes or updates it. What `manager` set earlier and now leaves out is removed."""
+        """Create or update the object. What `manager` set earlier and now leaves out is removed."""
         params = {"fieldManager": manager, "force": "true"}
         headers = {"Content-Type": "application/apply-patch+yaml"}
-        _check(self.call("PATCH", path, json=body, params=params, headers=headers))
+        _raise_for_status(self.call("PATCH", path, json=body, params=params, headers=headers))
 
     def patch(self, path: str, body: Json) -> None:
-        """That it is gone is no error, here and in `delete`."""
+        """Merge `body` into the object. An object that is gone is no error, here and in `delete`."""
         reply = self.call("PATCH", path, json=body, headers={"Content-Type": "application/merge-patch+json"})
         if reply.status != 404:
-            _check(reply)
+            _raise_for_status(reply)
 
     def delete(self, path: str) -> None:
         reply = self.call("DELETE", path, params={"propagationPolicy": "Background"})
         if reply.status != 404:
-            _check(reply)
+            _raise_for_status(reply)
 
 
-def _check(reply: Reply) -> None:
+def _raise_for_status(reply: Reply) -> None:
     if reply.ok:
         return
     try:
@@ -71,7 +71,7 @@ def _check(reply: Reply) -> None:
         raise Exists("Kubernetes already has an object of that name.", detail=message)
     if reply.status == 403 and "exceeded quota" in message:
         raise QuotaFull(message)
-    if reply.status in (403, 409) and any(each in message for each in _PASSING):
+    if reply.status in (403, 409) and any(phrase in message for phrase in _TRANSIENT_ERRORS):
         raise Unavailable("Kubernetes is not ready for it yet. Try again in a moment.")
     if reply.status == 403 and " cannot " in message and " resource " in message:
         raise Unavailable(f"The portal lacks a right on Kubernetes. An admin must {APPLY_RBAC}. It said: {message}")

@@ -24,14 +24,14 @@ def volumes(digest: str) -> list[Json]:
 
 
 def digest_in(pod: Json) -> str:
-    """Of the uploaded code that the pod mounts, if any."""
-    maps = (each.get("configMap") for each in pod.get("volumes") or [] if each)
-    found = (re.fullmatch(_PREFIX + "([0-9a-f]{40})", str(each.get("name"))) for each in maps if isinstance(each, dict))
-    return next((each[1] for each in found if each), "")
+    """Return the digest of the uploaded code that the pod mounts, or an empty string."""
+    maps = (volume.get("configMap") for volume in pod.get("volumes") or [] if volume)
+    found = (re.fullmatch(_PREFIX + "([0-9a-f]{40})", str(ref.get("name"))) for ref in maps if isinstance(ref, dict))
+    return next((match[1] for match in found if match), "")
 
 
 def tarball(archive: bytes) -> bytes:
-    """Of a zip. The same zip gives the same bytes."""
+    """Convert a zip to a compressed tar file. The same zip gives the same bytes."""
     files, buffer = code.read(archive), io.BytesIO()
     with (
         gzip.GzipFile(fileobj=buffer, mode="wb", compresslevel=6, mtime=0) as packed,

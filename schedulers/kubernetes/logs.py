@@ -1,4 +1,4 @@
-"""What a job's containers have written since the last look, across restarts, new pods and rotation.
+"""Reads what a job's containers have written since the last poll, across restarts, new pods and rotation.
 
 The kubelet serves only the newest file of a container's present run and of the run before it, and has no offsets. So
 a reader's place is the latest timestamp that it has seen, and how many bytes it has taken from that line on.
@@ -89,12 +89,12 @@ def _lines(pieces: Iterable[bytes]) -> Iterator[tuple[datetime, bytes]]:
     opening, stamp, is_inside = b"", None, False
     for piece in pieces:
         *whole, rest = piece.split(b"\n")
-        for part in [*(each + b"\n" for each in whole), rest]:
+        for part in [*(line + b"\n" for line in whole), rest]:
             if not is_inside:
                 opening += part
                 if b" " not in opening and not part.endswith(b"\n") and len(opening) < _STAMP_BYTES:
                     continue
-                stamp, text, opening = _time(opening.partition(b" ")[0]), opening.partition(b" ")[2], b""
+                stamp, text, opening = _parse_timestamp(opening.partition(b" ")[0]), opening.partition(b" ")[2], b""
             else:
                 text = part
             is_inside = not part.endswith(b"\n")
@@ -102,7 +102,7 @@ def _lines(pieces: Iterable[bytes]) -> Iterator[tuple[datetime, bytes]]:
                 yield stamp, text
 
 
-def _time(word: bytes) -> datetime | None:
+def _parse_timestamp(word: bytes) -> datetime | None:
     try:
         moment = datetime.fromisoformat(word.decode("ascii"))
     except ValueError:

@@ -12,9 +12,9 @@ from schedulers.errors import Refused
 from schedulers.https import Json
 from schedulers.kubernetes import policy, resources
 
-# Labels.
+# These are labels.
 PORTAL, ID = "gpu-portal/portal", "gpu-portal/id"
-# Annotations. A user may write only the first two.
+# These are annotations. A user may write only the first two.
 NAME, ACCOUNT = "gpu-portal/name", "gpu-portal/account"
 USER, MARKER = "gpu-portal/user", "gpu-portal/marker"
 CANCELLED, OUT_OF_TIME, STARTED = "gpu-portal/cancelled", "gpu-portal/out-of-time", "gpu-portal/started"
@@ -37,8 +37,8 @@ class Workload:
 
 
 def read(source: str | bytes, *, trusted: bool = False) -> Workload:
-    """Refuses what `policy` does not allow."""
-    given = _the_document(source)
+    """Read a Pod or a Job, and refuse what `policy` does not allow."""
+    given = _load_manifest(source)
     spec, heads = policy.mapping(given.get("spec"), "spec"), {"metadata": given.get("metadata")}
     job: Json = {}
     if given["kind"] == "Job":
@@ -64,13 +64,13 @@ def read(source: str | bytes, *, trusted: bool = False) -> Workload:
         labels=labels,
         annotations=notes,
         pod=spec,
-        seconds=min(filter(None, (each.get("activeDeadlineSeconds") for each in (job, spec))), default=None),
+        seconds=min(filter(None, (part.get("activeDeadlineSeconds") for part in (job, spec))), default=None),
         retries=job.get("backoffLimit"),
     )
 
 
 def slug(text: str, length: int) -> str:
-    """What a Kubernetes name can hold of it."""
+    """Return as much of the text as a Kubernetes name can hold."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:length].rstrip("-")
 
 
@@ -81,7 +81,7 @@ def job(workload: Workload, *, job_id: str, user: str, marker: str, portal: str,
     if seconds:  # On the pod, where waiting does not count and the log outlives the limit.
         pod["activeDeadlineSeconds"] = seconds
     for container in [*pod["containers"], *(pod.get("initContainers") or [])]:
-        _complete(container)
+        _set_container_defaults(container)
     _add_shared_memory(pod)
     if resources.gpus_in(resources.of_pod(pod, "limits"), "") and not pod.get("tolerations"):
         pod["tolerations"] = [{"key": resources.GPU, "operator": "Exists", "effect": "NoSchedule"}]
@@ -104,8 +104,8 @@ def job(workload: Workload, *, job_id: str, user: str, marker: str, portal: str,
     }
 
 
-def _complete(container: Json) -> None:
-    """A quota counts limits, so every container gets them."""
+def _set_container_defaults(container: Json) -> None:
+    """Give the container limits, because a quota counts them, and hide the GPUs if it asks for none."""
     given = container.get("resources") or {}
     limits = DEFAULTS | (given.get("requests") or {}) | (given.get("limits") or {})
     container["resources"] = given | {"limits": limits}
@@ -115,31 +115,31 @@ def _complete(container: Json) -> None:
 
 
 def _add_shared_memory(pod: Json) -> None:
-    """A container's own /dev/shm has 64 MB, too little for a DataLoader's workers. This counts as the pod's memory."""
+    """Mount a larger /dev/shm, since 64 MB is too little for a DataLoader's workers. It counts as the pod's memory."""
     name = "gpu-portal-shm"
     lacking = [
         container
         for container in pod["containers"]
-        if not any(str(each.get("mountPath")).rstrip("/") == "/dev/shm" for each in _listed(container, "volumeMounts"))
+        if not any(str(mount.get("mountPath")).rstrip("/") == "/dev/shm" for mount in _items(container, "volumeMounts"))
     ]
     for container in lacking:
-        container["volumeMounts"] = [*_listed(container, "volumeMounts"), {"name": name, "mountPath": "/dev/shm"}]
+        container["volumeMounts"] = [*_items(container, "volumeMounts"), {"name": name, "mountPath": "/dev/shm"}]
     if lacking:
         size = f"{resources.mib(resources.of_pod(pod, 'limits')['memory'])}Mi"
-        pod["volumes"] = [*_listed(pod, "volumes"), {"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": size}}]
+        pod["volumes"] = [*_items(pod, "volumes"), {"name": name, "emptyDir": {"medium": "Memory", "sizeLimit": size}}]
 
 
-def _listed(given: Json, key: str) -> list[Json]:
-    return [each for each in given.get(key) or [] if each]
+def _items(given: Json, key: str) -> list[Json]:
+    return [entry for entry in given.get(key) or [] if entry]
 
 
-def _the_document(source: str | bytes) -> Json:
+def _load_manifest(source: str | bytes) -> Json:
     found = documents.load(source)
-    for each in found or [None]:
-        if not isinstance(each, dict) or not isinstance(each.get("kind"), str):
+    for document in found or [None]:
+        if not isinstance(document, dict) or not isinstance(document.get("kind"), str):
             raise Refused("This is not a Kubernetes manifest. It needs a line with kind: Pod or Job.", field="script")
-        if each["kind"] not in _VERSIONS:
-            raise Refused(f"The kind {each['kind'][:60]} is not allowed. Send one Pod or one Job.", field="script")
+        if document["kind"] not in _VERSIONS:
+            raise Refused(f"The kind {document['kind'][:60]} is not allowed. Send one Pod or one Job.", field="script")
     if len(found) > 1:
         raise Refused(f"The YAML holds {len(found)} workloads. Send one Pod or Job at a time.", field="script")
     given: Json = found[0]

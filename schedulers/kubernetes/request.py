@@ -1,4 +1,4 @@
-"""What the form asks for, as a Job's manifest and back."""
+"""Converts what the form asks for to a Job's manifest, and back."""
 
 import re
 import shlex
@@ -44,7 +44,7 @@ def render(request: KubernetesRequest) -> str:
         "restartPolicy": "Never",
         "activeDeadlineSeconds": request.time_limit_seconds,
         "nodeSelector": product and {resources.PRODUCT: product},
-        "containers": [_stated(container)],
+        "containers": [_without_empty(container)],
         "volumes": request.code and code.volumes(request.code),
     }
     name = manifest.slug(request.name, 40) or "job"
@@ -53,14 +53,14 @@ def render(request: KubernetesRequest) -> str:
         {
             "apiVersion": "batch/v1",
             "kind": "Job",
-            "metadata": _stated({"name": name, "annotations": _stated(notes)}),
-            "spec": {"backoffLimit": 0, "template": {"spec": _stated(pod)}},
+            "metadata": _without_empty({"name": name, "annotations": _without_empty(notes)}),
+            "spec": {"backoffLimit": 0, "template": {"spec": _without_empty(pod)}},
         }
     )
 
 
 def parse(source: str | bytes, *, trusted: bool = False) -> KubernetesRequest:
-    """Of any manifest that is allowed: its first container, and the whole pod's resources.
+    """Read the first container and the whole pod's resources from any manifest that is allowed.
 
     The form can hold a manifest in full only if rendering the result gives the same text.
     """
@@ -68,12 +68,12 @@ def parse(source: str | bytes, *, trusted: bool = False) -> KubernetesRequest:
     pod = manifest.job(workload, job_id="", user="", marker="", portal="", seconds=None)["spec"]["template"]["spec"]
     limits, first = resources.of_pod(pod, "limits"), workload.pod["containers"][0]
     gpus = resources.gpus_in(limits, resources.product_asked(pod))
-    words = [_unescape(each) for each in [*(first.get("command") or []), *(first.get("args") or [])]]
+    words = [_unescape(word) for word in [*(first.get("command") or []), *(first.get("args") or [])]]
     return KubernetesRequest(
         image=first["image"],
         command=words[2].removeprefix(code.UNPACK) if len(words) == 3 and words[:2] == _SHELL else shlex.join(words),
         name=workload.name,
-        env={each["name"]: _unescape(each.get("value") or "") for each in first.get("env") or []},
+        env={variable["name"]: _unescape(variable.get("value") or "") for variable in first.get("env") or []},
         cpus=float(limits["cpu"]),
         memory_mib=resources.mib(limits["memory"]),
         gpus=sum(gpus.values()),
@@ -84,12 +84,12 @@ def parse(source: str | bytes, *, trusted: bool = False) -> KubernetesRequest:
     )
 
 
-def _stated(values: Mapping[str, object]) -> dict[str, object]:
+def _without_empty(values: Mapping[str, object]) -> dict[str, object]:
     return {key: value for key, value in values.items() if value}
 
 
 def _escape(text: str) -> str:
-    """The kubelet would fill in $(NAME) and turn $$ into $."""
+    """Escape the text for the kubelet, which would fill in $(NAME) and turn $$ into $."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 

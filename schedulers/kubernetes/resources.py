@@ -1,4 +1,4 @@
-"""Quantities, and what a pod asks for or a node offers."""
+"""Reads quantities, and what a pod asks for or a node offers."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _SCALES = {f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("
 
 
 def quantity(value: object) -> Decimal:
-    """Raises ValueError."""
+    """Parse an amount such as 500m or 16Gi, or raise ValueError."""
     if not (match := _QUANTITY.fullmatch(str(value))):
         raise ValueError("an amount is written as 2, 500m, 512Mi or 16Gi")
     suffix = match[2] or ""
@@ -50,24 +50,24 @@ def type_matches(asked: str, offered: str) -> bool:
 
 
 def of_pod(spec: Json, side: str) -> Amounts:
-    """Its `requests` or `limits`, the other standing in for one not given. Init containers run one after another."""
+    """Total a pod's `requests` or `limits`, each standing in for the other. Init containers run one after another."""
 
-    def of(container: Json) -> Amounts:
+    def amounts_of(container: Json) -> Amounts:
         given = container.get("resources") or {}
         both = (given.get("limits") or {}) | (given.get("requests") or {}) | (given.get(side) or {})
         return {name: quantity(amount) for name, amount in both.items()}
 
     first = spec.get("initContainers") or []
     total: Amounts = {}
-    for container in [*spec["containers"], *(each for each in first if each.get("restartPolicy") == "Always")]:
-        total |= {name: total.get(name, 0) + amount for name, amount in of(container).items()}
+    for container in [*spec["containers"], *(init for init in first if init.get("restartPolicy") == "Always")]:
+        total |= {name: total.get(name, 0) + amount for name, amount in amounts_of(container).items()}
     for container in first:
-        total |= {name: max(total.get(name, amount), amount) for name, amount in of(container).items()}
+        total |= {name: max(total.get(name, amount), amount) for name, amount in amounts_of(container).items()}
     return total
 
 
 def gpus_in(amounts: Amounts, product: str) -> dict[str, int]:
-    """Whole cards go by the node's product label, and MIG slices by their profile."""
+    """Count GPUs by type: whole cards by the node's product label, and MIG slices by their profile."""
     found = {name: math.ceil(amount) for name, amount in amounts.items() if is_gpu(name) and amount}
     return {product if name == GPU else name.removeprefix(MIG_PREFIX): count for name, count in found.items()}
 
@@ -103,14 +103,15 @@ def node(entry: Json, pods: list[Json]) -> Node:
 
 
 def _condition(entry: Json) -> tuple[str, str]:
-    """Why a node takes no job of the portal's, if it takes none."""
-    ready: Json = next((each for each in entry["status"].get("conditions", []) if each["type"] == "Ready"), {})
+    """Return the state and the reason of a node that takes no job of the portal's, or two empty strings."""
+    conditions = entry["status"].get("conditions", [])
+    ready: Json = next((condition for condition in conditions if condition["type"] == "Ready"), {})
     if ready.get("status") != "True":
         return "down", ready.get("message") or "It is not ready."
     if entry["spec"].get("unschedulable"):
         return "drain", "An admin has cordoned it."
     for taint in entry["spec"].get("taints", []):
         if taint["effect"] != "PreferNoSchedule" and taint["key"] != GPU:
-            passing = taint["key"].startswith("node.kubernetes.io/")
-            return "drain" if passing else "reserved", f"It has the taint {taint['key']}."
+            is_temporary = taint["key"].startswith("node.kubernetes.io/")
+            return "drain" if is_temporary else "reserved", f"It has the taint {taint['key']}."
     return "", ""

@@ -2,7 +2,7 @@
 
 from schedulers.kubernetes.api import Api
 
-# By API group and resource.
+# The verbs are listed by API group and resource.
 NEEDED = {
     ("", "nodes"): ["list"],
     ("", "events"): ["list"],
@@ -17,16 +17,16 @@ NEEDED = {
 
 
 def missing(api: Api) -> list[str]:
-    """Return each as a verb and a resource."""
+    """Return the rights that the portal lacks, each as a verb and a resource."""
     return [
         f"{verb} {name}"
         for (group, name), verbs in NEEDED.items()
         for verb in verbs
-        if not _may(api, verb, group, name)
+        if not _is_allowed(api, verb, group, name)
     ]
 
 
-def _may(api: Api, verb: str, group: str, name: str) -> bool:
+def _is_allowed(api: Api, verb: str, group: str, name: str) -> bool:
     resource, _slash, part = name.partition("/")
     review = {
         "apiVersion": "authorization.k8s.io/v1",

@@ -37,7 +37,7 @@ _REASONS = {
 
 
 def of(reason: str, message: str = "") -> str:
-    """Empty for a reason that is not known here."""
+    """Explain a reason, or return an empty string for one that is not known here."""
     if reason in ("Unschedulable", "FailedScheduling"):
         return _unschedulable(message)
     if reason == "FailedCreate":
@@ -56,7 +56,7 @@ def _unschedulable(message: str) -> str:
         return "It waits for a node with enough free GPUs."
     if short:
         names = {"cpu": "CPUs", "memory": "memory", "ephemeral-storage": "disk"}
-        return f"It waits for a node with enough free {' and '.join(names.get(each, each) for each in short)}."
+        return f"It waits for a node with enough free {' and '.join(names.get(name, name) for name in short)}."
     if "persistentvolumeclaim" in message.lower():
         return "It waits for a volume that does not exist or is not ready."
     if "unschedulable" in message or "taint" in message:

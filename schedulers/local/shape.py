@@ -37,6 +37,6 @@ def check(request: script.Request, cpus: int, memory: int) -> None:
 
 def _array_fits(text: str) -> bool:
     try:
-        return all(each[-1] < MAX_ARRAY_SIZE for each in array_tasks(text))
+        return all(tasks[-1] < MAX_ARRAY_SIZE for tasks in array_tasks(text))
     except ValueError:
         return False

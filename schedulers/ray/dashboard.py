@@ -11,7 +11,7 @@ from schedulers.ray import records
 from schedulers.ray.launcher import JobStart
 from schedulers.types import Node
 
-_MOST_LISTED = 10_000  # Ray's own limit.
+_LIST_LIMIT = 10_000  # Ray's own limit.
 _IDS_PER_CALL = 100
 _LONGEST_DOWNLOAD_SECONDS = 3600  # Unless it is told, Ray cuts a log off after 30 s.
 _SUPERVISOR = "_ray_internal_job_actor_"
@@ -22,8 +22,8 @@ class Dashboard:
         self._client = Client(endpoint, "Ray")
 
     def jobs(self) -> list[Json]:
-        """Without drivers that someone started by hand, which the Jobs API can neither stop nor read."""
-        return [each for each in self._get("/api/jobs/") if each.get("submission_id")]
+        """List the jobs, without drivers started by hand, which the Jobs API can neither stop nor read."""
+        return [job for job in self._get("/api/jobs/") if job.get("submission_id")]
 
     def job(self, submission_id: str) -> Json | None:
         found: Json | None = self._client.get(f"/api/jobs/{quote(submission_id, safe='')}")
@@ -44,7 +44,7 @@ class Dashboard:
             raise Unavailable(f"Ray answered HTTP {reply.status} when asked to stop the job.")
 
     def has_package(self, name: str) -> bool:
-        """Asking also makes Ray keep it for another ten minutes."""
+        """Tell whether Ray has the package. Asking also makes Ray keep it for another ten minutes."""
         reply = self._client.call("GET", f"/api/packages/gcs/{name}")
         if not reply.ok and reply.status != 404:
             raise Unavailable(f"Ray answered HTTP {reply.status} when asked for a package.")
@@ -67,7 +67,7 @@ class Dashboard:
         if with_use:  # Some seconds old, and missing just after Ray starts.
             status = self._get("/api/cluster_status")["data"].get("clusterStatus") or {}
             usage = status.get("loadMetricsReport", {}).get("usageByNode") or {}
-        return records.nodes(self._listed("nodes", detail=1), usage)
+        return records.nodes(self._list_state("nodes", detail=1), usage)
 
     def starts(self, waits_inside: Mapping[str, bool]) -> dict[str, datetime]:
         """Return when each of these jobs began to run, by its id. Its `start_time` is only when it was sent.
@@ -78,7 +78,7 @@ class Dashboard:
         ids = [
             actor["actor_id"]
             for kind in {JobStart.__name__ if waits else "JobSupervisor" for waits in waits_inside.values()}
-            for actor in self._listed("actors", filter_keys="class_name", filter_predicates="=", filter_values=kind)
+            for actor in self._list_state("actors", filter_keys="class_name", filter_predicates="=", filter_values=kind)
             if actor["name"] in names
         ]
         found = {}
@@ -98,8 +98,8 @@ class Dashboard:
                 raise Unavailable(f"Ray could not read the log (HTTP {response.status_code}). Its node may be gone.")
             yield from response.iter_bytes()
 
-    def _listed(self, what: str, **params: str | int) -> list[Json]:
-        found: list[Json] = self._get(f"/api/v0/{what}", limit=_MOST_LISTED, **params)["data"]["result"]["result"]
+    def _list_state(self, what: str, **params: str | int) -> list[Json]:
+        found: list[Json] = self._get(f"/api/v0/{what}", limit=_LIST_LIMIT, **params)["data"]["result"]["result"]
         return found
 
     def _get(self, path: str, **params: str | int) -> Any:

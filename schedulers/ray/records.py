@@ -1,4 +1,4 @@
-"""Ray's jobs and nodes as the portal's own. What Ray does not report of a job travels in the job's metadata."""
+"""Converts Ray's jobs and nodes to the portal's. What Ray does not report of a job travels in the job's metadata."""
 
 import math
 import re
@@ -50,7 +50,7 @@ class Facts(BaseModel):
 
 
 def facts(job: Json) -> Facts:
-    """Empty for a job that did not come through the portal."""
+    """Return the portal's metadata of a job, which is empty for a job that did not come through the portal."""
     return _facts((job.get("metadata") or {}).get(METADATA_KEY, "{}") if _own_number(job) else "{}")
 
 
@@ -84,7 +84,7 @@ def job_status(job: Json, started_at: datetime | None, node: Node | None) -> Job
         state, reason = State.QUEUED, "It waits for its GPUs to come free."
     elif state is State.QUEUED:
         reason = "Ray is installing its packages, or waiting for CPUs, GPUs or memory to come free."
-    elif state is State.FAILED and job.get("error_type") == "JOB_SUPERVISOR_ACTOR_DIED" and _ran_out(job):
+    elif state is State.FAILED and job.get("error_type") == "JOB_SUPERVISOR_ACTOR_DIED" and _ran_out_of_memory(job):
         state, reason = State.OUT_OF_MEMORY, "Ray ended it because its node ran out of memory."
     elif state is State.FAILED and code is None:
         reason = _FAILURES.get(job.get("error_type") or "", "Ray could not run it. The log may say why.")
@@ -116,18 +116,18 @@ def job_status(job: Json, started_at: datetime | None, node: Node | None) -> Job
     )
 
 
-def _ran_out(job: Json) -> bool:
+def _ran_out_of_memory(job: Json) -> bool:
     return "running low on memory" in (job.get("message") or "")
 
 
 def nodes(entries: list[Json], usage: Json) -> dict[str, Node]:
-    """By Ray's id. Ray lists dead nodes for long: one that was shut down on purpose or is back is left out."""
-    shown = [each for each in entries if each["state"] == "ALIVE"]
-    back = {each["node_name"] for each in shown}
-    lost = (each for each in entries if not (each.get("state_message") or "").startswith("Expected"))
-    shown += {each["node_name"]: each for each in lost if each["node_name"] not in back}.values()
-    namesakes = Counter(each["node_name"] for each in shown)
-    return {each["node_id"]: _node(each, usage, namesakes[each["node_name"]] > 1) for each in shown}
+    """Return the nodes by Ray's id, leaving out dead ones that were shut down on purpose or have come back."""
+    shown = [entry for entry in entries if entry["state"] == "ALIVE"]
+    back = {entry["node_name"] for entry in shown}
+    lost = (entry for entry in entries if not (entry.get("state_message") or "").startswith("Expected"))
+    shown += {entry["node_name"]: entry for entry in lost if entry["node_name"] not in back}.values()
+    namesakes = Counter(entry["node_name"] for entry in shown)
+    return {entry["node_id"]: _node(entry, usage, namesakes[entry["node_name"]] > 1) for entry in shown}
 
 
 def _node(entry: Json, usage: Json, has_namesake: bool) -> Node:

@@ -42,8 +42,8 @@ def render(request: RayRequest) -> str:
     seconds = request.time_limit_seconds
     values = {
         **vars(request),
-        "cpus": _tidy(request.cpus),
-        "gpus": _tidy(request.gpus),
+        "cpus": _int_if_whole(request.cpus),
+        "gpus": _int_if_whole(request.gpus),
         "memory": request.memory_mib and format_mib(request.memory_mib),
         "used_by": request.used_by if request.used_by != "entrypoint" else "",
         "time_limit": seconds and (f"{seconds}s" if seconds % 60 else format_minutes(seconds // 60)),
@@ -76,57 +76,53 @@ def parse(source: str | bytes) -> RayRequest:
         account=_label(given, "account"),
     )
     if not request.entrypoint.strip():
-        raise _bad("entrypoint", "is missing. Give the command to run, such as python train.py.")
+        raise _refusal("entrypoint", "is missing. Give the command to run, such as python train.py.")
     if request.working_dir and not PACKAGE_URI.fullmatch(request.working_dir):
-        raise _bad("working_dir", "must name code that was uploaded through the portal, not a path or an address.")
+        raise _refusal("working_dir", "must name code that was uploaded through the portal, not a path or an address.")
     if _text(given, "used_by") not in ("", request.used_by):
-        raise _bad("used_by", "is either entrypoint or tasks.")
-    if request.used_by == "entrypoint" and (odd := next((key for key in ("gpus", "cpus") if _split(given, key)), "")):
-        raise _bad(odd, "may be a fraction below 1, or else a whole number.")
+        raise _refusal("used_by", "is either entrypoint or tasks.")
+    for key, amount in (("gpus", request.gpus), ("cpus", request.cpus)):
+        if request.used_by == "entrypoint" and amount > 1 and amount % 1:
+            raise _refusal(key, "may be a fraction below 1, or else a whole number.")
     if request.gpu_type and not request.gpus:
-        raise _bad("gpu_type", "needs gpus to say how many.")
+        raise _refusal("gpu_type", "needs gpus to say how many.")
     return request
 
 
-def _bad(key: str, problem: str) -> Refused:
+def _refusal(key: str, problem: str) -> Refused:
     return Refused(f"{key} {problem}", field=_FIELDS.get(key, key))
 
 
-def _tidy(amount: float) -> float:
+def _int_if_whole(amount: float) -> float:
     return int(amount) if amount % 1 == 0 else amount
 
 
 def _text(given: dict[str, Any], key: str) -> str:
     value = given.get(key, "")
     if not isinstance(value, str):
-        raise _bad(key, "takes one value, not a list or a mapping. Put quotes round it if it has brackets.")
+        raise _refusal(key, "takes one value, not a list or a mapping. Put quotes round it if it has brackets.")
     return value
 
 
 def _label(given: dict[str, Any], key: str) -> str:
     value = _text(given, key)
     if len(value) > 200 or re.search(r"[\x00-\x1f]", value):
-        raise _bad(key, "must be one line of at most 200 characters.")
+        raise _refusal(key, "must be one line of at most 200 characters.")
     return value
 
 
 def _amount(given: dict[str, Any], key: str) -> float:
     value = _text(given, key) or "0"
     if not re.fullmatch(r"[0-9]{1,6}(?:\.[0-9]{1,4})?|\.[0-9]{1,4}", value):
-        raise _bad(key, f"takes a number such as 2 or 0.25, with at most four decimals, not {value[:40]!r}.")
+        raise _refusal(key, f"takes a number such as 2 or 0.25, with at most four decimals, not {value[:40]!r}.")
     return float(value)
-
-
-def _split(given: dict[str, Any], key: str) -> bool:
-    amount = _amount(given, key)
-    return amount > 1 and amount % 1 > 0
 
 
 def _memory(text: str) -> int | None:
     if not text:
         return None
     if not (match := re.fullmatch(r"([0-9]{1,9}) ?([MGT])(?:i?B?)", text, re.IGNORECASE | re.ASCII)):
-        raise _bad("memory", f"takes a whole number with M, G or T, such as 1500M or 16G, not {text[:40]!r}.")
+        raise _refusal("memory", f"takes a whole number with M, G or T, such as 1500M or 16G, not {text[:40]!r}.")
     return parse_mib(match[1] + match[2]) or None
 
 
@@ -136,31 +132,31 @@ def _seconds(text: str) -> int | None:
     if match := re.fullmatch(r"([1-9][0-9]{0,8}) ?([smhd])", text):
         return int(match[1]) * _SECONDS[match[2]]
     if re.fullmatch(r"[0-9]+:[0-9]+", text):
-        raise _bad("time_limit", f"{text[:40]} could be hours or minutes. Write it as HOURS:MINUTES:SECONDS.")
+        raise _refusal("time_limit", f"{text[:40]} could be hours or minutes. Write it as HOURS:MINUTES:SECONDS.")
     try:
         minutes = parse_minutes(text)
     except ValueError:
-        raise _bad("time_limit", f"takes a time such as 30m, 2h or 1-12:00:00, not {text[:40]!r}.") from None
+        raise _refusal("time_limit", f"takes a time such as 30m, 2h or 1-12:00:00, not {text[:40]!r}.") from None
     return minutes and minutes * 60
 
 
 def packages(given: Any) -> list[str]:
     if not isinstance(given, list):
-        raise _bad("pip", "takes a list of packages, such as [numpy, torch==2.4.0].")
-    for each in given:
-        if not isinstance(each, str) or not _REQUIREMENT.fullmatch(each):
-            raise _bad("pip", f"takes packages such as numpy>=2, without pip's options, not {str(each)[:60]!r}.")
+        raise _refusal("pip", "takes a list of packages, such as [numpy, torch==2.4.0].")
+    for package in given:
+        if not isinstance(package, str) or not _REQUIREMENT.fullmatch(package):
+            raise _refusal("pip", f"takes packages such as numpy>=2, without pip's options, not {str(package)[:60]!r}.")
     return given
 
 
 def variables(given: Any) -> dict[str, str]:
     if not isinstance(given, dict):
-        raise _bad("env", "takes lines of NAME: value.")
+        raise _refusal("env", "takes lines of NAME: value.")
     for name, value in given.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            raise _bad("env", f"has {name[:60]!r}, but a name is letters, digits and _, with no digit first.")
+            raise _refusal("env", f"has {name[:60]!r}, but a name is letters, digits and _, with no digit first.")
         if _RESERVED.fullmatch(name):
-            raise _bad("env", f"cannot set {name[:60]}, which belongs to Ray. Remove it.")
+            raise _refusal("env", f"cannot set {name[:60]}, which belongs to Ray. Remove it.")
         if not isinstance(value, str):
-            raise _bad("env", f"needs one value for {name[:60]}. Put quotes round it.")
+            raise _refusal("env", f"needs one value for {name[:60]}. Put quotes round it.")
     return given

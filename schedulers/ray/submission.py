@@ -1,4 +1,4 @@
-"""What Ray is sent for one job: the body of the request, and the packages that it names."""
+"""Builds what Ray is sent for one job: the body of the request, and the packages that it names."""
 
 import json
 import shlex

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 
 class Sample(NamedTuple):
-    """None is no reading, which is not zero."""
+    """A job's use at one moment. None means that there is no reading, which is not the same as zero."""
 
     at: float  # Seconds since 1970.
     gpu_load: float | None = None  # Per cent, the mean of the job's GPUs.

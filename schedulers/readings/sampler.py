@@ -18,10 +18,10 @@ KEEP_DAYS = 120
 
 def nvidia_smi(query: str) -> List[List[str]]:
     try:
-        said = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], timeout=10)
+        output = subprocess.check_output(["nvidia-smi", query, "--format=csv,noheader,nounits"], timeout=10)
     except (OSError, subprocess.SubprocessError):
         return []
-    return [[field.strip() for field in line.split(",")] for line in said.decode(errors="replace").splitlines()]
+    return [[field.strip() for field in line.split(",")] for line in output.decode(errors="replace").splitlines()]
 
 
 def total(texts: List[str]) -> Optional[float]:
@@ -29,14 +29,14 @@ def total(texts: List[str]) -> Optional[float]:
 
 
 def gpus(pids: Set[str]) -> Tuple[Optional[float], Optional[float], Optional[float]]:
-    """The mean load, the memory, and the highest load."""
-    given = [each for each in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if each]
+    """Return the mean load, the memory and the highest load of the job's GPUs."""
+    given = [device for device in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if device]
     seen = nvidia_smi("--query-gpu=index,uuid,utilization.gpu,memory.used") if given else []
     cards = [row for row in seen if len(row) == 4]
     if len(cards) != len(given):  # No cgroup hides the other jobs' cards.
         cards = [row for row in cards if row[0] in given or row[1] in given]
     load = total([row[2] for row in cards])
-    if load is None or any(each.startswith("MIG") for each in given):
+    if load is None or any(device.startswith("MIG") for device in given):
         # A slice has no load figure, and its card's memory is not the job's.
         apps = nvidia_smi("--query-compute-apps=pid,used_memory") if seen else []
         return None, total([row[-1] for row in apps if row[0] in pids]), None
@@ -44,14 +44,14 @@ def gpus(pids: Set[str]) -> Tuple[Optional[float], Optional[float], Optional[flo
 
 
 def ram_kib(pid: str, stat: List[bytes]) -> int:
-    """Its share of each page, so that a data loader's forked workers do not count their parent's memory again."""
+    """Return the process's share of each page, so that forked workers do not count their parent's memory again."""
     with suppress(OSError, StopIteration), open(f"/proc/{pid}/smaps_rollup") as file:
         return next(int(line.split()[1]) for line in file if line.startswith("Pss:"))
     return int(stat[21]) * os.sysconf("SC_PAGE_SIZE") >> 10
 
 
 def processes(job_id: str, known: Dict[str, bool]) -> Dict[str, List[bytes]]:
-    """By their environment, since what srun starts is no child of the job's shell."""
+    """Find the job's processes by their environment, since what srun starts is no child of the job's shell."""
     found, present = {}, {name for name in os.listdir("/proc") if name.isdigit()} - {str(os.getpid())}
     for gone in set(known) - present:
         del known[gone]
@@ -69,7 +69,7 @@ def processes(job_id: str, known: Dict[str, bool]) -> Dict[str, List[bytes]]:
 
 
 def cpu_seconds(stats: Dict[str, List[bytes]]) -> float:
-    return sum(int(ticks) for each in stats.values() for ticks in each[11:15]) / os.sysconf("SC_CLK_TCK")
+    return sum(int(ticks) for stat in stats.values() for ticks in stat[11:15]) / os.sysconf("SC_CLK_TCK")
 
 
 def main(shell: int, job_id: str) -> None:
@@ -91,7 +91,7 @@ def main(shell: int, job_id: str) -> None:
                 os.kill(shell, 0)
             stats, now = processes(job_id, known), time.monotonic()
             used = cpu_seconds(stats)
-            ram = sum(ram_kib(pid, each) for pid, each in stats.items()) >> 10
+            ram = sum(ram_kib(pid, stat) for pid, stat in stats.items()) >> 10
             cost = time.monotonic() - now
             cores = round(max(used - used_before, 0) / (now - then), 2)
             load, memory, busiest = gpus(set(stats))

@@ -15,7 +15,7 @@ MAX_BYTES = 2**20  # Three weeks of readings.
 
 @cache
 def installation() -> str:
-    """Shell lines for the home folder. They print nothing, and a job does without the sampler where they fail."""
+    """Return shell lines that install the sampler. They print nothing, and a job does without it where they fail."""
     program = shlex.quote(Path(__file__).with_name("sampler.py").read_text())
     new = ".gpu-portal/new.$$"
     return (
@@ -24,7 +24,7 @@ def installation() -> str:
 
 
 def read(shell: Shell, run: JobStatus, length: int = MAX_BYTES) -> list[Sample]:
-    """The file is its user's to change, and may be that of an earlier job with the same id."""
+    """Return the run's valid samples. Its user can change the file, and an earlier job may have had the same id."""
     chunk = files.read(
         shell, f".gpu-portal/use/{run.record_id}.jsonl", as_user=run.user, offset=0, length=length, follow=True
     )
@@ -35,6 +35,6 @@ def read(shell: Shell, run: JobStatus, length: int = MAX_BYTES) -> list[Sample]:
     for line in chunk.data.splitlines():
         with suppress(ValueError, TypeError, RecursionError):
             sample = Sample(*json.loads(line[:200]))
-            if since <= sample.at <= until and all(each is None or 0 <= each < 1e12 for each in sample):
+            if since <= sample.at <= until and all(value is None or 0 <= value < 1e12 for value in sample):
                 samples.append(sample)
-    return sorted(samples, key=lambda each: each.at)
+    return sorted(samples, key=lambda sample: sample.at)

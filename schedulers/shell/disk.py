@@ -32,23 +32,23 @@ class Entry:
 
 
 class Disk(Protocol):
-    """Paths are absolute."""
+    """One user's files, named by absolute paths."""
 
     home: str
 
     def entries(self, path: str) -> Iterator[Entry]:
-        """In no order. Links are not followed."""
+        """List a folder, in no order and without following links."""
 
     def stat(self, path: str, *, follow: bool = True) -> Entry: ...
 
     def resolve(self, path: str) -> str:
-        """With its links followed."""
+        """Return the path with its links followed."""
 
     def read(self, path: str, length: int) -> Iterator[bytes]:
-        """From the start, in pieces."""
+        """Yield the first `length` bytes, in pieces."""
 
     def create(self, path: str, mode: int | None = None) -> None:
-        """An empty file, where there is none."""
+        """Create an empty file, and fail if one exists."""
 
     def write(self, path: str, offset: int, data: bytes) -> None: ...
 
@@ -57,7 +57,7 @@ class Disk(Protocol):
     def remove(self, path: str) -> None: ...
 
     def replace(self, path: str, target: str) -> None:
-        """In one step."""
+        """Move the file over `target` in one step."""
 
 
 def shown(name: bytes) -> str:
@@ -65,5 +65,5 @@ def shown(name: bytes) -> str:
 
 
 def real(path: str) -> str:
-    """With odd bytes as Python's surrogate escapes, which is how a shell command takes them."""
+    """Return the path with odd bytes as Python's surrogate escapes, which is how a shell command takes them."""
     return path.translate(_REAL)

@@ -13,7 +13,7 @@ _MISSING, _UNREADABLE = 44, 45
 class Chunk:
     data: bytes
     start: int
-    size: int  # Of the whole file.
+    size: int  # This is the size of the whole file.
 
     @property
     def end(self) -> int:
@@ -27,7 +27,7 @@ class Identity:
 
 
 def read(shell: Shell, path: str, *, as_user: str, offset: int, length: int, follow: bool = False) -> Chunk | None:
-    """Up to `length` bytes from `offset`, or None if there is no such file.
+    """Return up to `length` bytes from `offset`, or None if there is no such file.
 
     With `follow`, a reader who has fallen further behind than `length`, or whose file has shrunk, gets its end.
     """

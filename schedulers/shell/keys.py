@@ -18,7 +18,7 @@ CLOCK_SKEW_SECONDS = 60
 
 
 def sign_certificate(ca_key_file: Path, public_key: str, user: str) -> str:
-    """A certificate for this user alone. It allows port forwarding, which sessions need, and no terminal or agent."""
+    """Sign a certificate for this user alone. It allows port forwarding, for sessions, and no terminal or agent."""
     try:
         authority = ser.load_ssh_private_key(ca_key_file.read_bytes(), password=None)
     except (OSError, ValueError, TypeError) as error:
@@ -42,7 +42,7 @@ def sign_certificate(ca_key_file: Path, public_key: str, user: str) -> str:
 
 
 def certified_key(certify: Callable[[str], str]) -> paramiko.PKey:
-    """A key that lives only in memory, with the certificate that `certify` gives for its public half."""
+    """Make a key that lives only in memory, with the certificate that `certify` gives for its public half."""
     pem = Ed25519PrivateKey.generate().private_bytes(ser.Encoding.PEM, ser.PrivateFormat.OpenSSH, ser.NoEncryption())
     key = paramiko.Ed25519Key(file_obj=io.StringIO(pem.decode()))
     key.load_certificate(certify(f"{key.get_name()} {key.get_base64()}"))

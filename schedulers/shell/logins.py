@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from schedulers.errors import Unavailable
 
 LOGIN_SECONDS = 30
-MAX_CALLS = 32  # Of one user, running or waiting.
+MAX_CALLS = 32  # One user may have this many running or waiting.
 TRY_AGAIN_SECONDS = 5
 
 # The user, and whether their login profile is read. Their files can still be edited if only that profile hangs.
@@ -31,7 +31,7 @@ class Attempt:
 
     def hung(self) -> Unavailable:
         self.hung_at[self.key] = time.monotonic()
-        return _hanging(self.user)
+        return _hung_login_error(self.user)
 
 
 class Logins:
@@ -42,12 +42,12 @@ class Logins:
 
     @contextmanager
     def attempt(self, user: str, reads_profile: bool) -> Iterator[Attempt]:
-        """After a login has hung, one call at a time tries it again."""
+        """Admit a call as this user, or raise Unavailable. After a login has hung, one call at a time tries again."""
         key = (user, reads_profile)
         with self._lock:
             hung_at = self._hung_at.get(key)
             if hung_at is not None and (self._calls[key] or time.monotonic() - hung_at < TRY_AGAIN_SECONDS):
-                raise _hanging(user)
+                raise _hung_login_error(user)
             if self._calls[key] >= MAX_CALLS:
                 raise Unavailable(f"{MAX_CALLS} calls as {user} are waiting for the login node. Try again shortly.")
             self._calls[key] += 1
@@ -58,7 +58,7 @@ class Logins:
                 self._calls -= Counter([key])
 
 
-def _hanging(user: str) -> Unavailable:
+def _hung_login_error(user: str) -> Unavailable:
     return Unavailable(
         f"Signing in to the login node as {user} took more than {LOGIN_SECONDS} seconds. Something in ~/.bashrc or "
         "~/.profile may be hanging: take it out over SSH, where Ctrl-C skips it, or ask an admin to."

@@ -13,7 +13,7 @@ _KEY_TYPES = ("ssh-ed25519", "ecdsa-sha2-", "ssh-rsa")
 
 
 def resolve(target: str) -> tuple[Endpoint, Credential]:
-    """`target` is [USER@]HOST[:PORT], where HOST may be an alias from ~/.ssh/config."""
+    """Look up how to reach [USER@]HOST[:PORT], where HOST may be an alias from ~/.ssh/config."""
     match = _TARGET.fullmatch(target)
     if not match:
         raise Refused(f"{target!r} is not an SSH target. Write it as USER@HOST or USER@HOST:PORT.")

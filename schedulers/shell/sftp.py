@@ -22,14 +22,14 @@ class _Answers:
 
 
 class SftpDisk:
-    """paramiko's own listing and path resolution fail on a name that is not UTF-8, so those two are done here."""
+    """Implements `Disk`. It lists and resolves paths itself, because paramiko fails on a name that is not UTF-8."""
 
     def __init__(self, channel: paramiko.Channel) -> None:
         self._client: Any = paramiko.SFTPClient(channel)
         self.home = self.resolve(".")
 
     def entries(self, path: str) -> Iterator[Entry]:
-        handle = self._client._request(wire.CMD_OPENDIR, _raw(path))[1].get_binary()
+        handle = self._client._request(wire.CMD_OPENDIR, _encode(path))[1].get_binary()
         with suppress(EOFError):
             while True:
                 message = self._client._request(wire.CMD_READDIR, handle)[1]
@@ -41,23 +41,23 @@ class SftpDisk:
         self._client._request(wire.CMD_CLOSE, handle)
 
     def stat(self, path: str, *, follow: bool = True) -> Entry:
-        return _entry(posixpath.basename(path), (self._client.stat if follow else self._client.lstat)(_raw(path)))
+        return _entry(posixpath.basename(path), (self._client.stat if follow else self._client.lstat)(_encode(path)))
 
     def resolve(self, path: str) -> str:
-        message = self._client._request(wire.CMD_REALPATH, _raw(path))[1]
+        message = self._client._request(wire.CMD_REALPATH, _encode(path))[1]
         message.get_int()
         return shown(message.get_binary())
 
     def read(self, path: str, length: int) -> Iterator[bytes]:
-        """Not by paramiko's readv, which on a busy machine fetches packets twice and keeps the spare ones."""
-        with self._client.open(_raw(path), "rb") as file:
+        """Yield the file without paramiko's readv, which on a busy machine fetches packets twice and keeps them."""
+        with self._client.open(_encode(path), "rb") as file:
             offset = 0
-            while piece := self._piece(file.handle, offset, min(offset + PIECE_BYTES, length)):
+            while piece := self._read_range(file.handle, offset, min(offset + PIECE_BYTES, length)):
                 yield piece
                 offset += len(piece)
 
-    def _piece(self, handle: bytes, start: int, end: int) -> bytes:
-        """All its packets are asked for at once. It ends early where one comes back short."""
+    def _read_range(self, handle: bytes, start: int, end: int) -> bytes:
+        """Request all packets of a range at once. The result ends early where one comes back short."""
         answers, asked, packets = _Answers(), {}, []
         for at in range(start, end, _PACKET):
             size = min(_PACKET, end - at)
@@ -75,12 +75,12 @@ class SftpDisk:
         return b"".join(packets)
 
     def create(self, path: str, mode: int | None = None) -> None:
-        with self._client.open(_raw(path), "wxb") as file:
+        with self._client.open(_encode(path), "wxb") as file:
             if mode is not None:
                 file.chmod(mode)
 
     def write(self, path: str, offset: int, data: bytes) -> None:
-        with self._client.open(_raw(path), "r+b", bufsize=0) as file:
+        with self._client.open(_encode(path), "r+b", bufsize=0) as file:
             file.seek(offset)
             for start in range(0, len(data), _PACKET):
                 # The last packet waits for the answers to all. Without that, paramiko would not notice a full disk.
@@ -88,16 +88,16 @@ class SftpDisk:
                 file.write(data[start : start + _PACKET])
 
     def make_folder(self, path: str) -> None:
-        self._client.mkdir(_raw(path))
+        self._client.mkdir(_encode(path))
 
     def remove(self, path: str) -> None:
-        self._client.remove(_raw(path))
+        self._client.remove(_encode(path))
 
     def replace(self, path: str, target: str) -> None:
-        self._client.posix_rename(_raw(path), _raw(target))
+        self._client.posix_rename(_encode(path), _encode(target))
 
 
-def _raw(path: str) -> bytes:
+def _encode(path: str) -> bytes:
     return real(path).encode(errors="surrogateescape")
 
 

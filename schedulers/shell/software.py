@@ -48,7 +48,7 @@ class Environment:
 
     @property
     def reference(self) -> str:
-        """What activates it."""
+        """Return the name or path that activates the environment."""
         return self.name if self.kind == "conda" and self.path.endswith(f"/envs/{self.name}") else self.path
 
 
@@ -63,7 +63,7 @@ class Software:
         return program in self.programs or (program == "apptainer" and "singularity" in self.programs)
 
     def modules_for(self, program: str) -> tuple[str, ...]:
-        """What to load to get conda or apptainer."""
+        """Return the modules to load to get conda or apptainer."""
         return () if self.has(program) else tuple(filter(None, [provider(self.modules, program)]))
 
 
@@ -79,7 +79,7 @@ def survey(shell: Shell, *, as_user: str) -> Software:
     kinds |= {posixpath.dirname(path): "venv" for path in paths if path.endswith("/pyvenv.cfg")}
     environments = [Environment(kind, path, path in with_kernel) for path, kind in kinds.items()]
     return Software(
-        module_names(modules), environments, [each for each in paths if each.endswith(".sif")], programs.split()
+        module_names(modules), environments, [path for path in paths if path.endswith(".sif")], programs.split()
     )
 
 
@@ -89,6 +89,6 @@ def module_names(listing: str) -> list[str]:
 
 
 def provider(modules: list[str], program: str) -> str:
-    """The newest module that brings the program."""
+    """Return the newest module that provides the program."""
     fitting = [name for name in modules if re.search(rf"(^|/)({_PROVIDERS[program]})", name, re.IGNORECASE)]
     return max(fitting, key=lambda name: [int(number) for number in re.findall(r"\d{1,9}", name)], default="")

@@ -11,11 +11,11 @@ from schedulers.errors import Unavailable
 from schedulers.shell.connect import CONNECT_SECONDS
 from schedulers.shell.pool import Pool
 
-_LOST = (OSError, EOFError, paramiko.SSHException)
+_CONNECTION_ERRORS = (OSError, EOFError, paramiko.SSHException)
 
 
 class NotListening(Unavailable):
-    """The way is open, but nothing took the connection."""
+    """The host can be reached, but nothing accepted the connection."""
 
 
 def direct(host: str, port: int) -> socket.socket:
@@ -29,7 +29,7 @@ def direct(host: str, port: int) -> socket.socket:
 
 
 def through(pool: Pool, login: str, host: str, port: int) -> socket.socket:
-    """Closing the socket closes the tunnel."""
+    """Open a tunnel through the login node. Closing the socket closes the tunnel."""
     held = ExitStack()
     try:
         channel = held.enter_context(pool.tunnel(login, (host, port)))
@@ -47,7 +47,7 @@ def through(pool: Pool, login: str, host: str, port: int) -> socket.socket:
             ours.shutdown(socket.SHUT_RDWR)
 
     def outward() -> None:
-        with suppress(*_LOST), ours, held:
+        with suppress(*_CONNECTION_ERRORS), ours, held:
             _copy(ours, channel)
 
     for direction in (inward, outward):
@@ -56,13 +56,13 @@ def through(pool: Pool, login: str, host: str, port: int) -> socket.socket:
 
 
 def without_delay(transport: paramiko.Transport) -> paramiko.Transport:
-    """sshd sets TCP_NODELAY only once it has run a command. Until then small replies wait 40 ms for an ACK."""
-    with suppress(*_LOST), transport.open_session(timeout=CONNECT_SECONDS) as channel:
+    """Run a command, since only then does sshd set TCP_NODELAY. Until then small replies wait 40 ms for an ACK."""
+    with suppress(*_CONNECTION_ERRORS), transport.open_session(timeout=CONNECT_SECONDS) as channel:
         channel.exec_command("true")
     return transport
 
 
 def _copy(source: socket.socket | paramiko.Channel, sink: socket.socket | paramiko.Channel) -> None:
-    with suppress(*_LOST):
+    with suppress(*_CONNECTION_ERRORS):
         while data := source.recv(2**18):
             sink.sendall(data)

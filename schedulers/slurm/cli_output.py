@@ -1,4 +1,4 @@
-"""Parses the text that Slurm's commands print. Pure functions."""
+"""Parses the text that Slurm's commands print, with pure functions."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _BLANK = ("N/A", "(null)", "None assigned", "none")
 
 
 def rows(text: str, columns: Sequence[str], separator: str) -> Iterator[dict[str, str]]:
-    """Every field ends in `separator`, so a name with a line break in it does not split its row."""
+    """Yield the rows. Every field ends in `separator`, so a name with a line break in it does not split its row."""
     fields = text.split(separator)
     for start in range(0, len(fields) - len(columns), len(columns)):
         row = dict(zip(columns, fields[start : start + len(columns)], strict=True))
@@ -131,7 +131,7 @@ def nodes(text: str, separator: str) -> list[Node]:
 
 
 def partitions(text: str) -> list[Partition]:
-    """From `scontrol --oneliner show partition`."""
+    """Parse the output of `scontrol --oneliner show partition`."""
     lines = [dict(re.findall(r"(\S+?)=(\S*)", line)) for line in text.splitlines() if line.startswith("PartitionName=")]
     return [
         Partition(
@@ -153,7 +153,7 @@ def partitions(text: str) -> list[Partition]:
 
 
 def reservations(text: str) -> list[Reservation]:
-    """From `scontrol --oneliner show reservation`."""
+    """Parse the output of `scontrol --oneliner show reservation`."""
     found = (re.match(r"ReservationName=(.*?) (StartTime=.*)", line) for line in text.splitlines())
     return [
         Reservation(
@@ -163,7 +163,7 @@ def reservations(text: str) -> list[Reservation]:
             ends_at=from_epoch(_number(line["EndTime"])),
             is_maintenance="MAINT" in line.get("Flags", "").split(","),
         )
-        for name, line in ((each[1], dict(re.findall(r"(\S+?)=(\S*)", each[2]))) for each in found if each)
+        for name, line in ((match[1], dict(re.findall(r"(\S+?)=(\S*)", match[2]))) for match in found if match)
     ]
 
 
@@ -172,7 +172,7 @@ def config(text: str) -> dict[str, str]:
 
 
 def settings_of(config: dict[str, str]) -> Catalog:
-    """The part of the catalog that `scontrol show config` gives."""
+    """Return the part of the catalog that `scontrol show config` gives."""
     private = [word for word in config.get("PrivateData", "jobs").lower().split(",") if word != "none"]
     counted = config.get("AccountingStorageTRES", "gres/gpu").lower().split(",")
     return Catalog(
@@ -188,7 +188,7 @@ def settings_of(config: dict[str, str]) -> Catalog:
 
 
 def associations(text: str, users: str) -> list[Association]:
-    """`users` lists User and DefaultAccount."""
+    """Parse sacctmgr's associations. `users` is its list of User and DefaultAccount."""
     defaults = {row["User"]: row["Account"] for row in rows(users, ("User", "Account"), "|")}
     return [
         Association(
@@ -217,7 +217,7 @@ def _limits(row: dict[str, str]) -> Limits:
 
 
 def _paused_seconds(row: dict[str, str]) -> int:
-    """squeue has no column for it, but it leaves pauses out of the time used, and moves a job's end by them."""
+    """Work out the time suspended. squeue has no column for it, but leaves it out of TimeUsed and moves EndTime."""
     start, end, used = _number(row["StartTime"]), _number(row["EndTime"]), _seconds(row["TimeUsed"])
     if start is None or used is None:
         return 0

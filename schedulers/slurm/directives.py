@@ -44,7 +44,7 @@ class Header:
 
 
 def read_header(script: str) -> Header:
-    """Goes on after a mistake, so that all of them can be shown at once."""
+    """Read the directives, going on after a mistake so that all mistakes can be shown at once."""
     header, offset = Header(), 0
     components: list[list[Word]] = [[]]
     for number, line in enumerate(script.split("\n"), start=1):
@@ -67,7 +67,7 @@ def read_header(script: str) -> Header:
 
 
 def quote(value: str) -> str:
-    """The text that sbatch reads back as exactly `value`."""
+    """Return the text that sbatch reads back as exactly `value`."""
     if re.search("[\0\n]", value):
         raise ValueError("a directive cannot hold a line break")
     if re.fullmatch(r"[\w@%+=:,./\[\]-]+", value, re.ASCII):
@@ -103,7 +103,7 @@ def _words(text: str, line: int, offset: int) -> Iterator[Word]:
 
 
 def _options(words: Iterator[Word], errors: list[ScriptError]) -> Iterator[Directive]:
-    """As getopt_long reads them: a long name may be cut short, and short flags may be run together."""
+    """Read options as getopt_long does: a long name may be cut short, and short flags may be run together."""
     ended = False
     for word in words:
         try:
@@ -126,7 +126,7 @@ def _long_option(word: Word, words: Iterator[Word]) -> Directive:
     if has_value and name in options.FLAGS:
         raise ScriptError(word.line, f"--{name} takes no value. Remove the = and what follows it.")
     if not has_value and name in options.REQUIRED:
-        return _with_next(word, words, options.ALIASES.get(name, name))
+        return _option_with_next_word(word, words, options.ALIASES.get(name, name))
     return Directive(word.line, options.ALIASES.get(name, name), value, (word,))
 
 
@@ -142,7 +142,7 @@ def _short_options(word: Word, words: Iterator[Word]) -> Iterator[Directive]:
         if (value := word.text[position:]) or name in options.OPTIONAL:
             yield Directive(word.line, name, value, (word,))
         else:
-            yield _with_next(word, words, name)
+            yield _option_with_next_word(word, words, name)
         return
 
 
@@ -158,7 +158,7 @@ def _long_name(typed: str, line: int) -> str:
     return candidates[0]
 
 
-def _with_next(word: Word, words: Iterator[Word], name: str) -> Directive:
+def _option_with_next_word(word: Word, words: Iterator[Word], name: str) -> Directive:
     following = next(words, None)
     if following is None:
         raise ScriptError(word.line, f"--{name} needs a value. Write --{name}=VALUE.", "bad-value")

@@ -10,27 +10,27 @@ from schedulers.slurm.script import GPU_OPTIONS, Request
 
 Changes = Mapping[str, str | None]  # None removes an option.
 
-_RIVALS = {"mem": ("mem-per-cpu", "mem-per-gpu"), "cpus-per-task": ("cpus-per-gpu",)}
-_GONE = "\0"
+_CONFLICTS = {"mem": ("mem-per-cpu", "mem-per-gpu"), "cpus-per-task": ("cpus-per-gpu",)}
+_REMOVED = "\0"
 
 
 def set_options(script: str, changes: Changes) -> str:
-    """In the first component. An option that sbatch would not take beside a new one is removed."""
-    rivals = {rival: None for name, value in changes.items() if value for rival in _RIVALS.get(name, ())}
-    changes = {**rivals, **changes}
+    """Set options in the first component. An option that sbatch would not take beside a new one is removed."""
+    conflicts = {other: None for name, value in changes.items() if value for other in _CONFLICTS.get(name, ())}
+    changes = {**conflicts, **changes}
     directives = read_header(script).components[0]
-    last = {each.name: each for each in directives}
+    last = {directive.name: directive for directive in directives}
     sharing: dict[Word, list[Directive]] = defaultdict(list)
     for directive in directives:
         sharing[directive.words[0]].append(directive)
 
     edits = []
     for word, group in sharing.items():
-        if any(each.name in changes for each in group):
-            kept = [(each.name, changes.get(each.name, each.value)) for each in group if each is last[each.name]]
+        if any(directive.name in changes for directive in group):
+            kept = [(flag.name, changes.get(flag.name, flag.value)) for flag in group if flag is last[flag.name]]
             written = " ".join(_write(name, value) for name, value in kept if value is not None)
-            edits.append((word.start, word.end, written or _GONE))
-            edits += [(value.start, value.end, _GONE) for value in group[-1].words[1:]]
+            edits.append((word.start, word.end, written or _REMOVED))
+            edits += [(value.start, value.end, _REMOVED) for value in group[-1].words[1:]]
     if added := [(name, value) for name, value in changes.items() if name not in last and value is not None]:
         lines = "".join(f"#SBATCH {_write(name, value)}\n" for name, value in added)
         edits.append(_insertion(script, directives, lines))
@@ -41,16 +41,16 @@ def set_options(script: str, changes: Changes) -> str:
         position = end
     edited = ("".join(pieces) + script[position:]).split("\n")
     return "\n".join(
-        re.sub(f"[ \t]?{_GONE}", "", line)
+        re.sub(f"[ \t]?{_REMOVED}", "", line)
         for line in edited
-        if not (_GONE in line and re.fullmatch(rf"#\w+[\s{_GONE}]*", line))
+        if not (_REMOVED in line and re.fullmatch(rf"#\w+[\s{_REMOVED}]*", line))
     )
 
 
 def gpu_changes(request: Request, gpu_type: str, count: int) -> dict[str, str | None]:
-    """What to set for other GPUs, in the option that the script already uses. Its other GRES stay."""
+    """Return the changes that ask for other GPUs, in the option that the script already uses. Its other GRES stay."""
     amount = ":".join(filter(None, [gpu_type, str(count)]))
-    others = [each for each in request.text("gres").split(",") if each and each != "none" and not count_gpus(each)]
+    others = [gres for gres in request.text("gres").split(",") if gres and gres != "none" and not count_gpus(gres)]
     changes: dict[str, str | None] = dict.fromkeys(GPU_OPTIONS)
     if count and request.gpu_option in GPU_OPTIONS:
         changes[request.gpu_option] = amount

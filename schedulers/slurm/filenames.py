@@ -11,7 +11,7 @@ _NO_TASK = "4294967294"  # What Slurm puts for %a outside an array.
 
 
 def output_patterns(request: Request) -> tuple[str, str]:
-    """For stdout and stderr. They are equal where both go to one file."""
+    """Return the name patterns for stdout and stderr. They are equal where both go to one file."""
     stdout = request.text("output") or ("slurm-%A_%a.out" if "array" in request else "slurm-%j.out")
     return stdout, request.text("error") or stdout
 
@@ -25,7 +25,7 @@ def output_paths(request: Request, job: JobStatus) -> tuple[str, str]:
     stdout, stderr = (
         expand(pattern, job)
         if request.text("output") or request.text(option)
-        else posixpath.join(job.folder, _replaced(pattern, job))
+        else posixpath.join(job.folder, _fill_placeholders(pattern, job))
         for option, pattern in zip(("output", "error"), output_patterns(request), strict=True)
     )
     return stdout, stderr
@@ -33,10 +33,10 @@ def output_paths(request: Request, job: JobStatus) -> tuple[str, str]:
 
 def expand(pattern: str, job: JobStatus) -> str:
     """Return the file for a name that was given with --output or --error."""
-    return _replaced(posixpath.join(job.folder, pattern), job)
+    return _fill_placeholders(posixpath.join(job.folder, pattern), job)
 
 
-def _replaced(path: str, job: JobStatus) -> str:
+def _fill_placeholders(path: str, job: JobStatus) -> str:
     if "\\" in path:  # One backslash turns off every replacement.
         return re.sub(r"\\(.?)", r"\1", path)
     task = job.task or _NO_TASK

@@ -13,7 +13,7 @@ _AMOUNT = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)([KMGTP]?)", re.IGNORECASE | re.A
 
 
 def count_gpus(text: str) -> dict[str, int]:
-    """GPUs by type ("" if untyped) in a node's Gres or GresUsed, a request, or a TRES list.
+    """Count GPUs by type ("" if untyped) in a node's Gres or GresUsed, a request, or a TRES list.
 
     A MIG slice is one GPU. Shards, MPS and usage readings such as gpumem are not GPUs.
     """
@@ -91,7 +91,7 @@ def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
 
 
 def parse_tres(text: str) -> dict[str, int]:
-    """`cpu=4,mem=16G` as {"cpu": 4, "mem": 16384}. Memory is in MiB."""
+    """Parse `cpu=4,mem=16G` into {"cpu": 4, "mem": 16384}. Memory is in MiB."""
     pairs = (entry.partition("=") for entry in text.split(","))
     amounts = {name: _amount(value, unit="M" if name == "mem" else "") for name, _, value in pairs}
     return {name: amount for name, amount in amounts.items() if amount is not None}

@@ -28,12 +28,13 @@ Row = dict[str, Any]
 class SlurmLibrary(SlurmCli):
     def queue(self) -> list[JobStatus]:
         with _pyslurm() as slurm:
-            return [_queued(job) for job in slurm.job().get().values()]
+            return [_queue_entry(job) for job in slurm.job().get().values()]
 
     def nodes(self) -> list[Node]:
         with _pyslurm() as slurm:
             whole = slurm.Nodes.load()  # Only this one has a node's partitions and all its state flags.
-            down = {each.name for each in slurm.Partitions.load().values() if not records.starts_jobs([each.state])}
+            partitions = slurm.Partitions.load().values()
+            down = {partition.name for partition in partitions if not records.starts_jobs([partition.state])}
             nodes = (_node(row, whole[name]) for name, row in slurm.node().get().items())
             return records.with_partitions_down(nodes, down)
 
@@ -41,22 +42,22 @@ class SlurmLibrary(SlurmCli):
         return self._accounting(jobids=list(job_ids), ended=False) or []
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
-        start, end = (f"uts{each.timestamp():.0f}".encode() for each in (since, until))
+        start, end = (f"uts{moment.timestamp():.0f}".encode() for moment in (since, until))
         found = self._accounting(starttime=start, endtime=end, ended=True)
-        return found and [each for each in found if each.ended_at and since <= each.ended_at <= until]
+        return found and [run for run in found if run.ended_at and since <= run.ended_at <= until]
 
     def _accounting(self, *, ended: bool, **filters: Any) -> list[JobStatus] | None:
         with _pyslurm() as slurm:
             if "slurmdbd" not in (slurm.slurmctld.Config.load().accounting_storage_type or ""):
                 return None
             known = slurm.db.TrackableResources.load(name_is_key=False)
-            names = {str(number): each.type_and_name for number, each in known.items()}
-            return [_past(job, names, ended) for job in slurm.slurmdb_jobs().get(**filters).values()]
+            names = {str(number): tres.type_and_name for number, tres in known.items()}
+            return [_history_entry(job, names, ended) for job in slurm.slurmdb_jobs().get(**filters).values()]
 
 
 @contextmanager
 def _pyslurm() -> Iterator[Any]:
-    """libslurm keeps its state in globals, so threads take turns."""
+    """Yield pyslurm to one thread at a time, because libslurm keeps its state in globals."""
     try:
         module = import_module("pyslurm")
     except ImportError as error:
@@ -68,7 +69,7 @@ def _pyslurm() -> Iterator[Any]:
             raise Unavailable(f"libslurm failed: {error}") from error
 
 
-def _queued(job: Row) -> JobStatus:
+def _queue_entry(job: Row) -> JobStatus:
     code, _, signal = job["exit_code"].partition(":")
     # Of these two, pyslurm leaves the one that does not apply as it was for the job before.
     has_exited = job["job_state"] == "COMPLETED" or job["state_reason"] == "NonZeroExitCode"
@@ -104,7 +105,7 @@ def _queued(job: Row) -> JobStatus:
     )
 
 
-def _past(job: Row, tres_names: dict[str, str], ended: bool) -> JobStatus:
+def _history_entry(job: Row, tres_names: dict[str, str], ended: bool) -> JobStatus:
     given = job["tres_alloc_str"] or ""
     numbered = given if given.startswith("1=") else job["tres_req_str"] or ""  # 1 is CPUs, which every run has.
     tres = re.sub(r"(\d+)=", lambda found: f"{tres_names.get(found[1])}=", numbered)
@@ -151,7 +152,7 @@ def _node(row: Row, node: Any) -> Node:
 
 
 def _unstarted_tasks(job: Row) -> str:
-    """Accounting keeps them as the bits of a number."""
+    """Return the ranges of an array's unstarted tasks, which accounting keeps as the bits of a number."""
     runs = re.finditer("1+", f"{int(job['array_task_str'] or '0', 16):b}"[::-1])
     tasks = ",".join(f"{run.start()}-{run.end() - 1}" if len(run[0]) > 1 else str(run.start()) for run in runs)
     return f"{tasks}%{job['array_max_tasks']}" if tasks and job["array_max_tasks"] else tasks

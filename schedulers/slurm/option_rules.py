@@ -39,8 +39,7 @@ _EXCLUSIVE = [
     ),
 ]
 _ANY_GPUS = ("gres", "gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "tres-per-task")
-# Each needs one of the others beside it.
-_NEEDS = {
+_REQUIRES_ONE_OF = {
     "gpus-per-task": ("ntasks", "gpus", "nodes", "nodelist"),
     "gpus-per-socket": ("sockets-per-node", "extra-node-info"),
     "mem-per-gpu": (*_ANY_GPUS, "ntasks-per-gpu", "ntasks-per-tres", "exclusive"),
@@ -58,7 +57,7 @@ def mail_events(text: str) -> set[str]:
     return events
 
 
-def _form(pattern: str, words: str) -> Callable[[str], None]:
+def _regex(pattern: str, words: str) -> Callable[[str], None]:
     def check(text: str) -> None:
         if len(text) < 5000 and not re.fullmatch(pattern, text, re.IGNORECASE | re.ASCII):
             raise ValueError(f"it takes {words}")
@@ -78,59 +77,59 @@ _RULES: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(_COUNTS.split(), values.parse_count),
     **dict.fromkeys(("core-spec", "resv-ports"), partial(values.parse_count, least=0)),
     **dict.fromkeys(("nodelist", "exclude"), values.expand_hosts),
-    **dict.fromkeys(("begin", "deadline"), _form(_MOMENT, "a time such as 16:00, now+1hour or 2030-01-20T12:30")),
-    **dict.fromkeys(("uid", "gid"), _form("(?!)", "effect only for root. Remove it")),
+    **dict.fromkeys(("begin", "deadline"), _regex(_MOMENT, "a time such as 16:00, now+1hour or 2030-01-20T12:30")),
+    **dict.fromkeys(("uid", "gid"), _regex("(?!)", "effect only for root. Remove it")),
     "nodes": values.parse_nodes,
     "mail-type": mail_events,
-    "acctg-freq": _form(_list_of(r"(?:(?:task|energy|network|filesystem)=)?\d.*?") + "|", "seconds, as in task=30"),
-    "cpu-freq": _form(
+    "acctg-freq": _regex(_list_of(r"(?:(?:task|energy|network|filesystem)=)?\d.*?") + "|", "seconds, as in task=30"),
+    "cpu-freq": _regex(
         rf"{_GOVERNOR}|{_FREQUENCY}(?:-{_FREQUENCY}:{_GOVERNOR})?|", "low, medium, high, kilohertz or a governor"
     ),
-    "distribution": _form(rf"plane=\d+.*|(?:{_LAYOUT})(?:,(?:no)?pack)?", "block, cyclic, plane=N or arbitrary"),
-    "exclusive": _form("|exclusive|oversubscribe|user|mcs|topo", "no value, or user, mcs or topo"),
-    "extra-node-info": _form(r"(?:\*|\d+[km]?(?:-\d+[km]?)?|)(?::(?:\*|\d+(?:-\d+)?|)){0,2}", "SOCKETS:CORES:THREADS"),
-    "get-user-env": _form(r"\d*(?:[sl].*)?", "no value, or a number of seconds"),
-    "gpu-bind": _form(_GPU_BINDING + "|verbose", "closest, none, single:N, per_task:N, map_gpu:… or mask_gpu:…"),
-    "gpu-freq": _form(_list_of(rf"verbose|(?:\w+=)?{_FREQUENCY}"), "low, medium, high or megahertz"),
-    "gres-flags": _form(
+    "distribution": _regex(rf"plane=\d+.*|(?:{_LAYOUT})(?:,(?:no)?pack)?", "block, cyclic, plane=N or arbitrary"),
+    "exclusive": _regex("|exclusive|oversubscribe|user|mcs|topo", "no value, or user, mcs or topo"),
+    "extra-node-info": _regex(r"(?:\*|\d+[km]?(?:-\d+[km]?)?|)(?::(?:\*|\d+(?:-\d+)?|)){0,2}", "SOCKETS:CORES:THREADS"),
+    "get-user-env": _regex(r"\d*(?:[sl].*)?", "no value, or a number of seconds"),
+    "gpu-bind": _regex(_GPU_BINDING + "|verbose", "closest, none, single:N, per_task:N, map_gpu:… or mask_gpu:…"),
+    "gpu-freq": _regex(_list_of(rf"verbose|(?:\w+=)?{_FREQUENCY}"), "low, medium, high or megahertz"),
+    "gres-flags": _regex(
         _list_of("(?:disable|enforce)-binding|(?:multiple-tasks|one-task)-per-sharing") + "|",
         "enforce-binding or disable-binding",
     ),
-    "hint": _form(
+    "hint": _regex(
         _list_of("(?:compute|memory)_bound|(?:no)?multithread"), "compute_bound, memory_bound or nomultithread"
     ),
-    "kill-on-invalid-dep": _form("yes|no", "yes or no"),
-    "mem-bind": _form(
+    "kill-on-invalid-dep": _regex("yes|no", "yes or no"),
+    "mem-bind": _regex(
         _list_of("q(?:uiet)?|v(?:erbose)?|p(?:refer)?|(?:no)?sort|no(?:ne)?|rank|local|(?:map|mask)_?mem[:=].+"),
         "local, rank, none, map_mem:… or mask_mem:…",
     ),
-    "no-kill": _form("|set|off|no", "no value, or off"),
-    "oom-kill-step": _form("|0|1", "0 or 1"),
-    "open-mode": _form("[at].*", "append or truncate"),
-    "priority": _form(r"(?!-0*[1-9]|\d{11}).*", "a number from 0 up, or TOP"),
-    "profile": _form(".*(?:none|all|energy|task|lustre|network).*", "all, none, energy, task, lustre or network"),
-    "segment": _form(_UP_TO_65535 + "|", "a number of nodes"),
-    "signal": _form(
+    "no-kill": _regex("|set|off|no", "no value, or off"),
+    "oom-kill-step": _regex("|0|1", "0 or 1"),
+    "open-mode": _regex("[at].*", "append or truncate"),
+    "priority": _regex(r"(?!-0*[1-9]|\d{11}).*", "a number from 0 up, or TOP"),
+    "profile": _regex(".*(?:none|all|energy|task|lustre|network).*", "all, none, energy, task, lustre or network"),
+    "segment": _regex(_UP_TO_65535 + "|", "a number of nodes"),
+    "signal": _regex(
         rf"R?B?R?:?(?:0*[1-9]\d*|(?:SIG)?(?:{_SIGNALS}))(?:@{_UP_TO_65535}?)?", "a signal and seconds, as in B:USR1@120"
     ),
-    "switches": _form(r"\+?0*[1-9]\d{0,8}(?:@.*)?", "a count, and perhaps @ and a time"),
-    "wait-all-nodes": _form("0|1|", "0 or 1"),
+    "switches": _regex(r"\+?0*[1-9]\d{0,8}(?:@.*)?", "a count, and perhaps @ and a time"),
+    "wait-all-nodes": _regex("0|1|", "0 or 1"),
 }
 _GPUS = r"(?:[^:,]*:)?\+?\d+[kmgtp]?|[^:,\d-][^:,]*|\d[^:,]*[^\d:,][^:,]*"
 _DEPENDENCY = r"singleton|\d+|(?:after(?:any|burstbuffer|corr|notok|ok)?|expand)(?::[\d_*+-]+)+(?:\(\w+\))?"
 # sbatch passes these on unread, so only the last of each counts. Every controller refuses a malformed one.
 _CONTROLLERS_RULES: dict[str, Callable[[str], object]] = {
     "array": lambda text: text and values.array_tasks(text),
-    "dependency": _form(rf"(?:{_DEPENDENCY})(?:[,?](?:{_DEPENDENCY}))*|", "a condition and a job, as in afterok:1234"),
-    "gres": _form(_list_of(rf"[^:,]+(?::(?:{_GPUS}))?") + ",?|", "a name, a type and a count, as in gpu:a100:2"),
-    "tres-bind": _form(r"gres/.+:.+|", "a binding such as gres/gpu:closest"),
+    "dependency": _regex(rf"(?:{_DEPENDENCY})(?:[,?](?:{_DEPENDENCY}))*|", "a condition and a job, as in afterok:1234"),
+    "gres": _regex(_list_of(rf"[^:,]+(?::(?:{_GPUS}))?") + ",?|", "a name, a type and a count, as in gpu:a100:2"),
+    "tres-bind": _regex(r"gres/.+:.+|", "a binding such as gres/gpu:closest"),
 }
 
 
 def faults(component: list[Directive]) -> Iterator[ScriptError]:
     latest = {directive.name: directive for directive in component}
     ignores_hint = latest.keys() & {"ntasks-per-core", "threads-per-core", "extra-node-info"}
-    for directive in (each for each in component if not (each.name == "hint" and ignores_hint)):
+    for directive in (candidate for candidate in component if not (candidate.name == "hint" and ignores_hint)):
         try:
             _RULES.get(directive.name, str)(directive.value)
             if directive is latest[directive.name]:
@@ -139,11 +138,11 @@ def faults(component: list[Directive]) -> Iterator[ScriptError]:
             message = f"--{directive.name}={directive.value[:60]} is not valid: {error}."
             yield ScriptError(directive.line, message, "bad-value")
     for names in _EXCLUSIVE:
-        given = sorted((latest[name] for name in names if name in latest), key=lambda each: each.words[0].start)
+        given = sorted((latest[name] for name in names if name in latest), key=lambda option: option.words[0].start)
         if len(given) > 1:
             message = f"--{given[0].name} and --{given[1].name} exclude each other. Keep one."
             yield ScriptError(given[1].line, message, "conflicting-options")
-    for name, others in _NEEDS.items():
+    for name, others in _REQUIRES_ONE_OF.items():
         if (
             name in latest
             and re.search(r"(^|:)0*[1-9]\d*[KMGT]?B?$", latest[name].value.upper())

@@ -19,18 +19,18 @@ CLEAN_ENVIRONMENT = """
 """
 
 # These make sbatch do something other than queue one job here and print its id.
-_NOT_FROM_A_PORTAL = ("wait", "test-only", "help", "usage", "version", "autocomplete", "wrap", "quiet", "clusters")
+_UNSUPPORTED_OPTIONS = ("wait", "test-only", "help", "usage", "version", "autocomplete", "wrap", "quiet", "clusters")
 
 
 def refuse_unsuitable(request: Request) -> None:
-    for name in _NOT_FROM_A_PORTAL:
+    for name in _UNSUPPORTED_OPTIONS:
         if name in request:
             line = request.directives[name].line
             raise ScriptError(line, f"--{name} cannot be used through the portal. Remove it.")
 
 
 def enter_folder(spec: JobSpec, request: Request) -> str:
-    """Shell lines that go to the submission folder. Slurm would queue a job whose folder is missing, then fail it."""
+    """Return shell lines that enter the job's folder. Slurm would queue a job whose folder is missing, then fail it."""
     return f"""
         {spec.setup}
         unset CDPATH

@@ -1,4 +1,4 @@
-"""What both transports share in making sense of Slurm's records."""
+"""Interprets Slurm's records, for every transport."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -25,7 +25,7 @@ _STATES = {
     "TIMEOUT": State.TIMEOUT,
     "OUT_OF_MEMORY": State.OUT_OF_MEMORY,
 }
-_TELLING_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "SUSPENDED", "WAS_REQUEUED", "WAS_RESIZED")
+_REASON_STATES = ("NODE_FAIL", "BOOT_FAIL", "PREEMPTED", "DEADLINE", "SUSPENDED", "WAS_REQUEUED", "WAS_RESIZED")
 ENDINGS = (
     "COMPLETED",
     "FAILED",
@@ -46,10 +46,10 @@ _UNUSABLE = {"DOWN", "DRAIN", "FAIL", "MAINT", "MAINTENANCE", "NOT_RESPONDING", 
 def job_status(
     states: list[str], *, tres: str, reason: str, per_job: str = "", per_node: str = "", **fields: Any
 ) -> JobStatus:
-    """`states` is the state and its flags. `per_job` and `per_node` are the request, which only the queue has."""
+    """Build a status. `states` is the state and its flags. Only the queue has the request, `per_job` and `per_node`."""
     # A job that is still COMPLETING may yet write to its log. A state new to us must not end a job either.
     state = State.RUNNING if "COMPLETING" in states else _STATES.get(states[0], State.RUNNING)
-    if states[0] in _TELLING_STATES:
+    if states[0] in _REASON_STATES:
         reason = states[0]
     if state is not State.QUEUED:
         fields.update(priority=None)
@@ -67,7 +67,7 @@ def job_status(
     amounts = parse_tres(tres)
 
     def held(count: Callable[[str], dict[str, int]]) -> dict[str, int]:
-        """Slurm's TRES leave out the types, or the GPUs altogether, unless AccountingStorageTRES names them."""
+        """Fall back on the request, since TRES omit GPUs or their types unless AccountingStorageTRES names them."""
         counted = count(tres)
         asked = count(per_job) or {kind: number * amounts.get("node", 1) for kind, number in count(per_node).items()}
         return with_types(counted, asked) if counted else asked
@@ -102,14 +102,14 @@ def paused_seconds(state: str, started: int | None, switched: int | None, ran_be
 
 
 def as_ended(states: list[str], ended: bool) -> list[str]:
-    """To whoever follows the job, it goes on after a requeue or a resize. To history each is the end of one run."""
+    """With `ended`, count a requeue or a resize as the end of one run. To whoever follows the job, it goes on."""
     if ended and "REQUEUED" in states:
         return ["WAS_REQUEUED"]
     return ["WAS_RESIZED"] if ended and "RESIZING" in states else states
 
 
 def node_state(words: Iterable[str]) -> tuple[str, bool]:
-    """The state as `idle+drain`, and whether the node can take a job."""
+    """Return the state, written as `idle+drain`, and whether the node can take a job."""
     flags = [word.upper() for word in words]
     if any("*" in flag for flag in flags):
         flags.append("NOT_RESPONDING")
@@ -128,7 +128,7 @@ def with_partitions_down(nodes: Iterable[Node], down: set[str]) -> list[Node]:
 def tightest(
     minutes: int | None, *per_job: dict[str, int], group: dict[str, int], budget: Iterable[str] = ()
 ) -> Limits:
-    """`group` is GrpTRES, and `budget` the names in GrpTRESMins."""
+    """Combine limits into the tightest of each. `group` is GrpTRES, and `budget` holds the names in GrpTRESMins."""
     tres: dict[str, int] = {}
     for name, amount in (item for limits in (*per_job, group) for item in limits.items()):
         tres[name] = min(amount, tres.get(name, amount))
@@ -152,12 +152,12 @@ def queue_remembers(since: datetime) -> bool:
 
 
 def search_history(records: list[JobStatus] | None, marker: str, since: datetime) -> list[JobStatus]:
-    """The marked records among a user's accounting records, which are None where there is no accounting."""
+    """Return the marked records among a user's accounting records, which are None where there is no accounting."""
     if records is None:
         raise CannotTell("The cluster has no accounting, and its queue no longer lists jobs that old.")
     if found := marked(records, marker):
         return found
-    candidates = [each for each in records if each.submitted_at and abs(each.submitted_at - since) < CLOCK_SKEW]
-    if any(not each.comment for each in candidates):
+    candidates = [record for record in records if record.submitted_at and abs(record.submitted_at - since) < CLOCK_SKEW]
+    if any(not record.comment for record in candidates):
         raise CannotTell("The cluster's accounting does not keep the comment that marks a job.")
     return []

@@ -5,7 +5,7 @@ import re
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 
 # The controller never saw the request, or turned it away for now.
-_NOT_NOW = re.compile(
+_UNAVAILABLE = re.compile(
     r"connect failure|connection refused|in standby mode|temporarily unable|queue full|munge|authentication error"
     r"|invalid authentication credential|command not found|failed to run command|could not establish a configuration",
     re.IGNORECASE,
@@ -54,15 +54,15 @@ _REFUSALS = [
 ]
 
 
-def classify(said: str) -> SchedulerError:
-    """The error that a failed submission stands for."""
-    said = re.sub(r"^sbatch: (error: )?", "", said.strip(), flags=re.MULTILINE)[-2000:]
+def classify(message: str) -> SchedulerError:
+    """Return the error that a failed submission's output stands for."""
+    message = re.sub(r"^sbatch: (error: )?", "", message.strip(), flags=re.MULTILINE)[-2000:]
     # The refusal may quote the user's own words, so it is looked for before signs of an outage.
     for phrase, field, plain in _REFUSALS:
-        if re.search(phrase, said, re.IGNORECASE):
-            return Refused(plain, field=field, detail=said)
-    if _NOT_NOW.search(said):
-        return Unavailable(f"Slurm is not taking jobs: {said}")
-    if not said or _NO_ANSWER.search(said):
-        return OutcomeUnknown(f"Slurm did not answer: {said}")
-    return Refused("Slurm refused the job. Its own words, below, say what to change.", detail=said)
+        if re.search(phrase, message, re.IGNORECASE):
+            return Refused(plain, field=field, detail=message)
+    if _UNAVAILABLE.search(message):
+        return Unavailable(f"Slurm is not taking jobs: {message}")
+    if not message or _NO_ANSWER.search(message):
+        return OutcomeUnknown(f"Slurm did not answer: {message}")
+    return Refused("Slurm refused the job. Its own words, below, say what to change.", detail=message)

@@ -1,4 +1,4 @@
-"""slurmrestd's v0.0.38, the newest in Slurm 22.05, to and from the shapes of later versions. Pure functions."""
+"""Converts between slurmrestd's v0.0.38, the newest in Slurm 22.05, and the shapes of later versions."""
 
 from schedulers.slurm import rest_job
 from schedulers.slurm.rest_client import Json
@@ -33,14 +33,14 @@ _DERIVED = {
 
 
 def submission(request: Request, job: Json, script: str) -> Json:
-    """`job` is the request as later versions take it."""
+    """Return the body of a submission, given `job` as later versions take it."""
     if "contiguous" in request:
         raise rest_job.uncarried(request.directives["contiguous"].line, "--contiguous")
     if job.get("kill_warning_flags"):
         raise rest_job.uncarried(request.directives["signal"].line, "--signal with B:")
     old = {key: value for key, value in job.items() if key not in _DERIVED}
     old |= {key: request.text(name) for name, key in _AS_WRITTEN.items() if name in request}
-    old["environment"] = dict(each.split("=", 1) for each in job["environment"])
+    old["environment"] = dict(variable.split("=", 1) for variable in job["environment"])
     if "gpus-per-task" in request:  # That release's sbatch sets it, and srun reads it.
         old["environment"]["SLURM_GPUS_PER_TASK"] = request.text("gpus-per-task")
     if least := job.get("minimum_nodes"):
@@ -58,7 +58,7 @@ def submission(request: Request, job: Json, script: str) -> Json:
 
 def queue_entry(old: Json) -> Json:
     status = old["exit_code"]  # As wait() gives it.
-    return _present(old) | {
+    return _without_nulls(old) | {
         "job_state": [old["job_state"]],
         "exit_code": {"return_code": status >> 8 & 0xFF, "signal": {"id": status & 0x7F}},
         "time_limit": None if old["time_limit"] == _UNSET else old["time_limit"],
@@ -66,8 +66,8 @@ def queue_entry(old: Json) -> Json:
 
 
 def node(old: Json) -> Json:
-    return _present(old) | {"state": [old["state"], *old["state_flags"]]}
+    return _without_nulls(old) | {"state": [old["state"], *old["state_flags"]]}
 
 
-def _present(old: Json) -> Json:
+def _without_nulls(old: Json) -> Json:
     return {key: value for key, value in old.items() if value is not None}

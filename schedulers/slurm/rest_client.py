@@ -38,12 +38,12 @@ class RestClient:
         return self._version
 
     def release(self, user: str) -> str:
-        """Slurm's own, such as 24.11.5. Empty over v0.0.38."""
+        """Return Slurm's release, such as 24.11.5. It is empty over v0.0.38."""
         self.version(user)
         return self._release
 
     def call(self, method: str, api: str, path: str, *, user: str, **arguments: Any) -> Json:
-        """The reply, with whatever errors it reports. `api` is slurm or slurmdb."""
+        """Return the reply, with whatever errors it reports. `api` is slurm or slurmdb."""
         route = f"/{api}/{self.version(user)}/{path}"
         try:
             return self._send(method, route, user, **arguments)
@@ -55,11 +55,11 @@ class RestClient:
         reply = self.call("GET", api, path, user=user, params=params)
         errors = reply.get("errors", [])
         if api == "slurm":  # It also reports that accounting is down, beside the controller's whole answer.
-            errors = [each for each in errors if not each.get("source", "").startswith("slurmdb_")]
+            errors = [error for error in errors if not error.get("source", "").startswith("slurmdb_")]
         if errors:
             guess = "The controller is down, or the JWT key or a clock is wrong."  # 22.05 does not say which.
-            said = describe(errors).replace("Unspecified error", guess)
-            raise Unavailable(f"slurmrestd could not list {path}: {said}")
+            details = describe(errors).replace("Unspecified error", guess)
+            raise Unavailable(f"slurmrestd could not list {path}: {details}")
         return reply
 
     def _negotiate(self, user: str) -> str:

@@ -118,7 +118,7 @@ def uncarried(line: int, what: str) -> ScriptError:
 
 
 def _shape(request: Request) -> Json:
-    """Nodes, tasks and CPUs."""
+    """Return the fields for nodes, tasks and CPUs."""
     tasks, per_node, cpus = request.count("ntasks"), request.count("ntasks-per-node"), request.count("cpus-per-task")
     hosts = list(dict.fromkeys(values.expand_hosts(request.text("nodelist"))))
     least, most = len(hosts), 0
@@ -145,11 +145,11 @@ def _shape(request: Request) -> Json:
 
 
 def _resources(request: Request) -> Json:
-    """GPUs, memory and time."""
-    tres = {key: [f"gres/gpu:{each}" for each in records.names(request.text(name))] for name, key in _GPUS.items()}
+    """Return the fields for GPUs, memory and time."""
+    tres = {key: [f"gres/gpu:{entry}" for entry in records.names(request.text(name))] for name, key in _GPUS.items()}
     if request.text("gres").lower() != "none":
-        tres["tres_per_node"] += [f"gres/{each.removeprefix('gres/')}" for each in records.names(request.text("gres"))]
-    tres["tres_per_task"] = ["=".join(each.rsplit(":", 1)) for each in tres["tres_per_task"]]
+        tres["tres_per_node"] += [f"gres/{gres.removeprefix('gres/')}" for gres in records.names(request.text("gres"))]
+    tres["tres_per_task"] = ["=".join(entry.rsplit(":", 1)) for entry in tres["tres_per_task"]]
     if "cpus-per-task" in request:
         tres["tres_per_task"].insert(0, f"cpu={request.count('cpus-per-task')}")
     job: Json = {key: ",".join(entries) for key, entries in tres.items() if entries}

@@ -1,4 +1,4 @@
-"""Parses slurmrestd's replies. Pure functions."""
+"""Parses slurmrestd's replies, with pure functions."""
 
 from typing import Any
 
@@ -49,7 +49,7 @@ def history_entry(job: Json, *, ended: bool = False) -> JobStatus:
         reason="",
         job_id=str(_number(job, "het.job_id") or _number(job, "array.job_id") or job["job_id"]),
         record_id=str(job["job_id"]),
-        task=_at(job, "array.task") or _index(_number(job, "array.task_id")),
+        task=_lookup(job, "array.task") or _index(_number(job, "array.task_id")),
         name=job["name"],
         user=job["user"],
         account=job.get("account", ""),
@@ -61,7 +61,7 @@ def history_entry(job: Json, *, ended: bool = False) -> JobStatus:
         ended_at=from_epoch(_number(job, "time.end")),
         folder=job.get("working_directory", ""),
         eligible_at=from_epoch(_number(job, "time.eligible")),
-        comment=_at(job, "comment.job") or job.get("submit_line", ""),
+        comment=_lookup(job, "comment.job") or job.get("submit_line", ""),
         **_exit(job),
     )
 
@@ -95,16 +95,16 @@ def node(entry: Json) -> Node:
 
 def partition(entry: Json) -> Partition:
     def names(path: str) -> list[str]:
-        return records.names(_at(entry, path) or "")
+        return records.names(_lookup(entry, path) or "")
 
     return Partition(
         name=entry["name"],
         is_default="DEFAULT" in entry.get("flags", []),  # Not reported up to v0.0.42.
-        accepts_jobs=bool({"UP", "DOWN"}.intersection(_at(entry, "partition.state"))),
-        starts_jobs=records.starts_jobs(_at(entry, "partition.state")),
+        accepts_jobs=bool({"UP", "DOWN"}.intersection(_lookup(entry, "partition.state"))),
+        starts_jobs=records.starts_jobs(_lookup(entry, "partition.state")),
         max_minutes=_number(entry, "maximums.time"),
         default_minutes=_number(entry, "defaults.time"),
-        qos=_at(entry, "qos.assigned") or "",
+        qos=_lookup(entry, "qos.assigned") or "",
         allow_accounts=names("accounts.allowed"),
         deny_accounts=names("accounts.deny"),
         allow_groups=names("groups.allowed"),
@@ -128,7 +128,7 @@ def association(entry: Json) -> Association:
         is_default=bool(entry["user"] and entry.get("is_default")),
         is_closed=_number(entry, "max.jobs.total") == 0,
         qos=entry.get("qos", []),
-        default_qos=_at(entry, "default.qos") or "",
+        default_qos=_lookup(entry, "default.qos") or "",
         limits=records.tightest(_number(entry, "max.jobs.per.wall_clock"), per_job, group=group),
     )
 
@@ -139,7 +139,7 @@ def qos(entry: Json) -> Limits:
     return records.tightest(_number(entry, "limits.max.wall_clock.per.job"), *per_job, group=group, budget=budget)
 
 
-def _at(entry: Json, path: str) -> Any:
+def _lookup(entry: Json, path: str) -> Any:
     value: Any = entry
     for key in path.split("."):
         value = value.get(key) if isinstance(value, dict) else None
@@ -147,8 +147,8 @@ def _at(entry: Json, path: str) -> Any:
 
 
 def _number(entry: Json, path: str) -> int | None:
-    """A field is a plain number in one API version and {set, infinite, number} in another."""
-    value = _at(entry, path)
+    """Read a field that is a plain number in one API version and {set, infinite, number} in another."""
+    value = _lookup(entry, path)
     if isinstance(value, dict):
         return int(value["number"]) if value["set"] and not value["infinite"] else None
     return None if value is None else int(value)
@@ -159,7 +159,7 @@ def _index(task: int | None) -> str:
 
 
 def _tres(entry: Json, path: str) -> dict[str, int]:
-    items = _at(entry, path) or []
+    items = _lookup(entry, path) or []
     return {f"{item['type']}/{item['name']}".rstrip("/"): item["count"] for item in items if item["count"] >= 0}
 
 

@@ -1,4 +1,4 @@
-"""What a batch script asks for."""
+"""Reads what a batch script asks for."""
 
 import re
 from dataclasses import dataclass
@@ -48,12 +48,12 @@ class Request:
 
     @property
     def gpu_option(self) -> str:
-        """The option that asks for GPUs, or nothing."""
+        """Return the option that asks for GPUs, or an empty string."""
         return next((name for name in (*GPU_OPTIONS, "gres", "tres-per-task") if self._gpus_in(name)), "")
 
     @property
     def gpus(self) -> dict[str, int]:
-        """As written, whether that is per job, per node or per task."""
+        """Return the GPUs as written, whether that is per job, per node or per task."""
         return self._gpus_in(self.gpu_option)
 
     @property
@@ -111,7 +111,7 @@ def refuse_oversize(script: str) -> None:
 
 
 def scan(script: str) -> tuple[Request, list[ScriptError]]:
-    """What can be made of the script, and each line for which sbatch would refuse it."""
+    """Return what can be read of the script, and an error for each line for which sbatch would refuse it."""
     refuse_oversize(script)
     errors = []
     if not script.startswith("#!"):
@@ -121,16 +121,17 @@ def scan(script: str) -> tuple[Request, list[ScriptError]]:
         message = "this is not plain Unix text. Save the file as UTF-8 with LF line ends."
         errors.append(ScriptError(_line_at(script, found.start()), message, "not-text"))
     header = read_header(script)
-    faults = [*header.errors, *(fault for each in header.components for fault in option_rules.faults(each))]
+    faults = [*header.errors, *(fault for component in header.components for fault in option_rules.faults(component))]
     errors += sorted({fault.line: fault for fault in reversed(faults)}.values(), key=lambda fault: fault.line)
-    valid = [each for each in header.components[0] if not faults or option_rules.is_valid(each)]
-    latest = {each.name: each for each in valid}
-    events = {event for each in valid if each.name == "mail-type" for event in option_rules.mail_events(each.value)}
+    valid = [directive for directive in header.components[0] if not faults or option_rules.is_valid(directive)]
+    latest = {directive.name: directive for directive in valid}
+    mail_types = (directive.value for directive in valid if directive.name == "mail-type")
+    events = {event for mail_type in mail_types for event in option_rules.mail_events(mail_type)}
     foreign = None if "ignore-pbs" in latest else _FOREIGN.search(script)
     foreign_line = _line_at(script, foreign.start()) if foreign else None
     passed_on = {name: latest[name] for name in _PASSED_ON if name in latest}
     later = tuple(
-        Request(passed_on | {each.name: each for each in part if option_rules.is_valid(each)}, events, 1, 0, None)
+        Request(passed_on | {option.name: option for option in filter(option_rules.is_valid, part)}, events, 1, 0, None)
         for part in header.components[1:]
     )
     return Request(latest, events, len(header.components), header.lines, foreign_line, later), errors

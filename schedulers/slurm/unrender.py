@@ -20,7 +20,7 @@ _SET_UP = re.compile(
 
 
 def split(script: str) -> tuple[str, str]:
-    """Up to the last directive and the blank lines after it, and the rest."""
+    """Split the script after its last directive and the blank lines that follow it."""
     lines = script.split("\n")
     header = range(read_header(script).lines)
     end = max((number + 1 for number in header if lines[number].startswith(("#!", "#SBATCH", "#SLURM"))), default=0)
@@ -38,7 +38,7 @@ def read_grid(script: str) -> Grid:
 
 
 def read_body(body: str) -> Recipe:
-    """Set-up lines become fields only if those fields would write the very same lines. Otherwise all is `command`."""
+    """Read set-up lines as fields only if those fields would write the very same lines. Otherwise all is `command`."""
     found = _SET_UP.match(body)
     assert found
     try:
@@ -68,7 +68,7 @@ def plain(body: str) -> Recipe:
 
 
 def merge(script: str, before: Recipe, after: Recipe) -> str:
-    """`before` is the script as a recipe shows it. Only what differs in `after` is written."""
+    """Write into the script only what differs between `before`, the recipe that shows it, and `after`."""
     old, new = render.options(before), render.options(after)
     changes = {name: value for name, value in new.items() if value != old[name]}
     request = scan(script)[0]
@@ -78,7 +78,7 @@ def merge(script: str, before: Recipe, after: Recipe) -> str:
             del changes["gres"]
     if "mail-user" in request:  # The form has no field for it.
         changes.pop("mail-user", None)
-    changes |= _beside_the_forms_own(request, old, new, changes)
+    changes |= _keep_hidden_entries(request, old, new, changes)
     if before.at_once != after.at_once and before.grid == after.grid and "array" in request:
         changes["array"] = request.text("array").partition("%")[0] + (f"%{after.at_once}" if after.at_once else "")
     header, body = split(editing.set_options(script, changes))
@@ -89,11 +89,11 @@ def merge(script: str, before: Recipe, after: Recipe) -> str:
     return header + body
 
 
-def _beside_the_forms_own(request: Request, old: Changes, new: Changes, changes: Changes) -> dict[str, str | None]:
-    """In a list, the entries that the form does not show stay."""
+def _keep_hidden_entries(request: Request, old: Changes, new: Changes, changes: Changes) -> dict[str, str | None]:
+    """Return the changed list options, keeping the entries that the form does not show."""
     lists = {"mail-type": sorted(request.mail_events), "dependency": request.text("dependency").split(",")}
     kept = {}
     for name in (name for name in lists if name in changes and "?" not in request.text(name)):
-        others = [each for each in lists[name] if each not in (old[name] or "").split(",")]
+        others = [entry for entry in lists[name] if entry not in (old[name] or "").split(",")]
         kept[name] = ",".join(filter(None, [new[name], *others])) or None
     return kept

@@ -1,4 +1,4 @@
-"""Reads what sacct and sstat say that a job's steps have used. Pure functions."""
+"""Reads what sacct and sstat say that a job's steps have used, with pure functions."""
 
 import re
 from collections import defaultdict
@@ -27,7 +27,7 @@ def from_sstat(text: str, record_id: str) -> Usage:
 
 
 def total(steps: Iterable[Step]) -> list[Usage]:
-    """A job too short to be sampled shows no memory. That is a missing reading, not a zero."""
+    """Add up the steps of each record. A job too short to be sampled has no memory reading, which is not a zero."""
     by_record = defaultdict(list)
     for record_id, seconds, peak in steps:
         by_record[record_id].append((seconds, peak))

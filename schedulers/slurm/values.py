@@ -16,7 +16,7 @@ def parse_count(text: str, least: int = 1) -> int:
 
 
 def parse_nodes(text: str) -> int:
-    """The fewest nodes that `2`, `2-4` or `1,2,4` allows."""
+    """Return the fewest nodes that `2`, `2-4` or `1,2,4` allows."""
     if re.fullmatch(r"\d{1,5}(?:-\d{1,5}(?::\d{1,5})?)?(?:,\d{1,5}(?:-\d{1,5})?)*", text) and re.search("[,:]", text):
         return min(int(part.partition("-")[0]) for part in text.split(","))
     if match := re.fullmatch(r"(?:\+?(\d{1,7})([km]?))?(?:-(\d{1,7})([km]?))?", text.lower(), re.ASCII):
@@ -28,7 +28,7 @@ def parse_nodes(text: str) -> int:
 
 
 def array_tasks(text: str) -> list[range]:
-    """`0-15:4,20%2` as its ranges."""
+    """Return the ranges of an array such as `0-15:4,20%2`."""
     ranges = []
     for part in text.partition("%")[0].strip("[]").removesuffix(",").split(","):
         match = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", part, re.ASCII)
@@ -39,7 +39,7 @@ def array_tasks(text: str) -> list[range]:
 
 
 def parse_minutes(text: str) -> int | None:
-    """None is no limit, which Slurm also takes a zero for. Seconds round up."""
+    """Return the minutes, rounded up, or None for no limit. Slurm also takes zero to mean no limit."""
     if text.upper() in ("-1", "INFINITE", "UNLIMITED"):
         return None
     match = _TIME.fullmatch(text + "0" if text.endswith("-") and len(text) > 1 else text)
@@ -70,7 +70,7 @@ def format_mib(mib: int) -> str:
 
 
 def expand_hosts(text: str) -> list[str]:
-    """`gpu-[1-2]-vm,cpu-1` as its three names."""
+    """Expand a list such as `gpu-[1-2]-vm,cpu-1` into its names."""
     if not re.fullmatch(r"(?:[^\[\]]|\[[^\[\]]*\])*+", text):
         raise ValueError("a bracket in the node list has no partner")
     hosts: list[str] = []
