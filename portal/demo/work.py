@@ -149,6 +149,7 @@ class Work:
             login=status.user,
             name=status.name,
             script=render(recipe),
+            is_sampled=True,
             mail_events=["FAIL"],
             gpus=status.gpus,
             created_at=plan.sent_at,

@@ -214,7 +214,7 @@ def test_a_worker_that_stalled_does_not_send_a_job_that_another_has_taken_over(a
     app.use(lab.site())
     app.tick()
     job = app.request("true")
-    monkeypatch.setattr(granted, "require_room", lambda job: Job.objects.update(claimed_at=timezone.now()))
+    monkeypatch.setattr(granted, "require_room", lambda *_: Job.objects.update(claimed_at=timezone.now()))
     app.work()
     assert (states(), lab.ids_with(job.marker)) == (["submitting"], [])
 
