@@ -36,16 +36,10 @@ def record_fetches(page):
     return fetched
 
 
-def wait_for_polls(page, count):
-    """Wait until the age on the page has gone back that often."""
-    ages = [0]
-
-    def has_gone_back():
-        ages.append(int(page.locator("[data-age]").first.text_content().split()[0]))
-        return ages[-1] < ages[-2]
-
-    for _poll in range(count):
-        eventually(has_gone_back)
+def wait_for_later_polls(page):
+    """Wait until the page gives the age of a poll that came some seconds after the one that it was drawn with."""
+    gained = "age => (Date.now() - age.dataset.age) / 1000 - parseInt(age.textContent)"
+    eventually(lambda: page.locator("[data-age]").evaluate(gained) > 5)
 
 
 def test_ten_tabs_follow_a_job_in_the_trial_until_their_owner_signs_out(portal, chromium):
@@ -66,7 +60,7 @@ def test_ten_tabs_follow_a_job_in_the_trial_until_their_owner_signs_out(portal, 
 
     fetched, used = record_fetches(listed), listed.locator("[data-since]")
     before = used.text_content()
-    wait_for_polls(listed, 2)
+    wait_for_later_polls(listed)
     expect(used).not_to_have_text(before)
     assert fetched == []
 
