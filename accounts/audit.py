@@ -1,4 +1,4 @@
-"""The append-only trail of decisions and changes."""
+"""This module keeps the append-only trail of decisions and changes."""
 
 import csv
 import io
@@ -13,7 +13,7 @@ from core import live
 from core.live import topics
 
 COLUMNS = ("at", "action", "actor_label", "subject_label", "detail")
-# By the first word of an action: what it changes beside its subject's own pages.
+# An action's first word says what it changes beside its subject's own pages.
 _ALSO_CHANGED = {
     "request": [topics.DESK],
     "report": [topics.DESK],
@@ -38,20 +38,20 @@ def record(action: str, actor: User | None, subject: User, detail: str = "") -> 
 
 
 def search(text: str, about: User | None = None) -> QuerySet[AuditEvent]:
-    """A word may be in an event as it was written, or in its people's present names and addresses."""
+    """Return the events that have each word, as they were written or in their people's present names and addresses."""
     events = AuditEvent.objects.filter(Q(subject=about) | Q(actor=about)) if about else AuditEvent.objects.all()
     for word in text.split()[:8]:
-        named = User.objects.filter(_in_any(("name", "email", "cluster_username"), word))
-        events = events.filter(_in_any(COLUMNS[1:], word) | Q(subject__in=named) | Q(actor__in=named))
+        named = User.objects.filter(any_column_contains(("name", "email", "cluster_username"), word))
+        events = events.filter(any_column_contains(COLUMNS[1:], word) | Q(subject__in=named) | Q(actor__in=named))
     return events
 
 
-def _in_any(columns: Iterable[str], word: str) -> Q:
+def any_column_contains(columns: Iterable[str], word: str) -> Q:
     return Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR)
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    """A cell that a spreadsheet would take for a formula gets an apostrophe in front."""
+    """Return the rows as CSV. A cell that a spreadsheet would take for a formula gets an apostrophe in front."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     for row in rows:
@@ -60,7 +60,7 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def protect(using: str, **_details: Any) -> None:
-    """Run after every migration, because SQLite loses a table's triggers when a migration rebuilds it."""
+    """Create the triggers. Run this after every migration, since SQLite loses them when it rebuilds a table."""
     connection = connections[using]
     if _TABLE not in connection.introspection.table_names():
         return

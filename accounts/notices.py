@@ -1,4 +1,4 @@
-"""Tells users things."""
+"""This module creates notices for users, and mails them."""
 
 import logging
 from collections.abc import Iterable
@@ -35,14 +35,14 @@ def notify_role(roles: Iterable[str], subject: str, body: str, *, path: str, but
 
 
 def mail_is_due() -> bool:
-    return _due().exists()
+    return _due_notices().exists()
 
 
 def send_due_mail() -> None:
     with leases.hold("mail") as is_held:
         if not is_held:
             return
-        for notice in _due().select_related("user").order_by("pk")[:200]:
+        for notice in _due_notices().select_related("user").order_by("pk")[:200]:
             row = Notice.objects.filter(pk=notice.pk)
             try:
                 mailing.send(notice.user.email, notice.subject, f"{notice.body}\n\n{settings.BASE_URL}{notice.path}\n")
@@ -50,21 +50,21 @@ def send_due_mail() -> None:
                 logger.warning("The mail of notice %s was refused: %s", notice.pk, error.__cause__)
                 row.update(mail_due_at=None, mail_error=str(error))
             except mailing.ServerDown as error:
-                _put_off(_due(), error)
+                _postpone(_due_notices(), error)
                 return
             except mailing.NotSent as error:
-                _put_off(row, error)
+                _postpone(row, error)
             else:
                 row.update(mail_due_at=None, mail_error="")
 
 
-def _due() -> QuerySet[Notice]:
-    """A first try waits for no time, so no step of the clock can hold it up."""
+def _due_notices() -> QuerySet[Notice]:
+    """Return the notices to mail now. A first try has no due time to meet, so no step of the clock holds it up."""
     waiting = Notice.objects.exclude(mail_due_at=None)
     return waiting.filter(Q(mail_error="") | clock.due("mail_due_at", mailing.RETRY_AFTER))
 
 
-def _put_off(notices: QuerySet[Notice], error: mailing.NotSent) -> None:
+def _postpone(notices: QuerySet[Notice], error: mailing.NotSent) -> None:
     logger.warning("Mail is put off: %s", error.__cause__)
     now = timezone.now()
     notices.filter(created_at__lt=now - GIVE_UP_AFTER).update(mail_due_at=None, mail_error=str(error))

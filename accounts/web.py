@@ -1,4 +1,4 @@
-"""Small things that every app's views share."""
+"""Every app's views share these small functions."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -25,15 +25,15 @@ PAGE_SIZE = 50
 
 
 class Request(HttpRequest):
-    """A request that has passed the middleware that demands a signed-in user."""
+    """This request has passed the middleware that demands a signed-in user."""
 
     user: User
     htmx: HtmxDetails
-    clusters: list[Cluster]  # Set by `needs_cluster`.
+    clusters: list[Cluster]  # `needs_cluster` sets this.
 
 
 def needs_cluster(view: View) -> View:
-    """Someone with no cluster goes to the home page, which says how to get one."""
+    """Send someone with no cluster to the home page, which says how to get one."""
 
     @wraps(view)
     def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
@@ -62,7 +62,7 @@ for_reviewers = _for_roles(*REVIEWING_ROLES)
 
 @contextmanager
 def told(request: Request, form: Form | None = None) -> Iterator[None]:
-    """A service's refusal ends the block, and is shown on the form or, with none, as a message."""
+    """End the block at a ValidationError, and show it on the form or, with none, as a message."""
     try:
         yield
     except ValidationError as error:
@@ -73,7 +73,7 @@ def told(request: Request, form: Form | None = None) -> Iterator[None]:
 
 
 def limit_rate(request: Request, action: str) -> None:
-    """`action` is a key of ACCOUNT_RATE_LIMITS."""
+    """Raise ValidationError if the user is over the limit for `action`, a key of ACCOUNT_RATE_LIMITS."""
     if not ratelimit.consume(request, action=action, user=request.user):
         raise ValidationError(_("That is too many in a short time. Wait a while, then send it again."), code="rate")
 
@@ -83,7 +83,7 @@ def submitted(request: Request) -> Any:
 
 
 def form_page(request: Request, template: str, **context: Any) -> HttpResponse:
-    """A POST that ends here was not accepted."""
+    """Render a page with a form. A POST that ends here was not accepted, so it gets status 422."""
     return render(request, template, context, status=422 if request.method == "POST" else 200)
 
 

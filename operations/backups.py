@@ -1,4 +1,4 @@
-"""Writes the whole database to one zip file, which either kind of database and any later release can restore.
+"""This module writes the whole database to one zip, which either kind of database and any later release can restore.
 
 It holds manifest.json and, for each table, a line of JSON for each row. The tables are those that the database's
 migrations describe, not today's models, so a backup needs no migration first. Secrets are encrypted, and
@@ -42,16 +42,16 @@ class Manifest(BaseModel):
 
 def models_after(migrations: Iterable[schema.Migration]) -> dict[str, type[Model]]:
     loader = MigrationLoader(None)
-    state = loader.project_state([each for each in migrations if each in loader.graph.nodes])
-    return {each._meta.db_table: each for each in state.apps.get_models(include_auto_created=True)}
+    state = loader.project_state([migration for migration in migrations if migration in loader.graph.nodes])
+    return {model._meta.db_table: model for model in state.apps.get_models(include_auto_created=True)}
 
 
 def columns_of(model: type[Model]) -> list[str]:
-    return sorted(each.attname for each in model._meta.local_concrete_fields)
+    return sorted(field.attname for field in model._meta.local_concrete_fields)
 
 
 def write(file: IO[bytes]) -> Manifest:
-    with _one_moment(), ZipFile(file, "w", ZIP_DEFLATED) as archive:
+    with _consistent_snapshot(), ZipFile(file, "w", ZIP_DEFLATED) as archive:
         now = timezone.now().isoformat(timespec="seconds")
         manifest = Manifest(release=version("gpu-portal"), made_at=now, migrations=sorted(schema.applied()))
         for name, model in sorted(models_after(manifest.migrations).items()):
@@ -67,7 +67,7 @@ def write(file: IO[bytes]) -> Manifest:
 def _rows(model: type[Model], columns: list[str]) -> Iterator[list[Any]]:
     name, seal = model._meta.db_table, Seal()
     needed = (field.related_model for field in model._meta.fields if field.is_relation)
-    if any(each._meta.db_table in LEFT_OUT for each in (model, *needed) if isinstance(each, type)):
+    if any(other._meta.db_table in LEFT_OUT for other in (model, *needed) if isinstance(other, type)):
         return
     is_secret = [(name, column) in SECRETS for column in columns]
     for row in model._base_manager.order_by("pk").values_list(*columns).iterator(200):
@@ -75,8 +75,8 @@ def _rows(model: type[Model], columns: list[str]) -> Iterator[list[Any]]:
 
 
 @contextmanager
-def _one_moment() -> Iterator[None]:
-    """Every table is read as it was at the start, and no writer has to wait."""
+def _consistent_snapshot() -> Iterator[None]:
+    """Read every table as it was at the start, without making any writer wait."""
     connection.ensure_connection()
     if connection.vendor == "postgresql":
         with transaction.atomic(), connection.cursor() as cursor:
@@ -103,5 +103,5 @@ def _last_id(model: type[Model]) -> int:
 
 
 def _as_text(value: object) -> str:
-    """As each field's `to_python` reads it. Django's own encoder would drop microseconds."""
+    """Encode a value as each field's `to_python` reads it. Django's own encoder would drop microseconds."""
     return base64.b64encode(value).decode() if isinstance(value, bytes | memoryview) else str(value)

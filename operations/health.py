@@ -1,4 +1,4 @@
-"""The checks that need none of a cluster's keys, for the health page and the doctor alike."""
+"""These checks need none of a cluster's keys. The health page and the doctor both run them."""
 
 import shutil
 import tempfile
@@ -41,7 +41,7 @@ def checks() -> dict[str, Check]:
         found["broker"] = broker
     found |= {"worker": worker, "data folder": data_folder, "outgoing mail": outgoing_mail, "web apps": web_apps}
     found |= {"backup": backup, "accounts": accounts}
-    return found | {f"{each.name}: polling": partial(polling, each) for each in settings.SITE.clusters}
+    return found | {f"{cluster.name}: polling": partial(polling, cluster) for cluster in settings.SITE.clusters}
 
 
 def database() -> str:
@@ -66,8 +66,8 @@ def broker() -> str:
 
 
 def _last_poll() -> datetime | None:
-    """A poll that failed counts too: the schedule sent it, and a worker ran it."""
-    moments = (each for row in ClusterState.objects.values_list("queue_at", "failed_at") for each in row if each)
+    """Return the time of the last poll. A failed one counts too: the schedule sent it, and a worker ran it."""
+    moments = (moment for row in ClusterState.objects.values_list("queue_at", "failed_at") for moment in row if moment)
     return min(moments, key=clock.age, default=None)
 
 

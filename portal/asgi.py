@@ -1,4 +1,4 @@
-"""The ASGI application: live pages' socket, the proxy for users' web apps, and Django behind two limits."""
+"""The ASGI application serves live pages' socket, the proxy for users' web apps, and Django behind two limits."""
 
 import gc
 import json
@@ -11,7 +11,7 @@ from django.urls import get_resolver
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
 _django = get_asgi_application()
-get_resolver().reverse_dict  # noqa: B018  Loads every view now, and not while the first visitor waits.
+get_resolver().reverse_dict  # noqa: B018  This loads every view now, and not while the first visitor waits.
 
 from core.live import hub, sockets  # noqa: E402
 from jobs import log_watching  # noqa: E402
@@ -37,15 +37,15 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
 
 
 async def _pages(scope: Any, receive: Any, send: Any) -> None:
-    """Django stores a whole request body before anything looks at it, so one that is too large is stopped here."""
+    """Call Django within the limits. It stores a whole body unseen, so one that is too large is stopped here."""
     limit, received = settings.MAX_REQUEST_BYTES, 0
     declared = dict(scope.get("headers", [])).get(b"content-length", b"0")
 
     async def refuse_size() -> dict[str, str]:
-        words = f"A request can hold {limit // 2**20} MB at most."
+        detail = f"A request can hold {limit // 2**20} MB at most."
         if not scope["path"].startswith("/api/"):
-            words += " Go back, and send large files from the Files page."
-        await _refuse(scope, send, 413, "too_large", words)
+            detail += " Go back, and send large files from the Files page."
+        await _refuse(scope, send, 413, "too_large", detail)
         return {"type": "http.disconnect"}
 
     async def receive_within_limit() -> Any:
@@ -60,13 +60,13 @@ async def _pages(scope: Any, receive: Any, send: Any) -> None:
     try:
         await _callers.answer(_django, scope, receive_within_limit, send)
     except callers.TooMany:
-        words = f"{callers.MAX_OPEN} of your requests are still being answered. Try again in {RETRY_SECONDS} s."
-        await _refuse(scope, send, 429, "too_many", words, (b"retry-after", b"%d" % RETRY_SECONDS))
+        detail = f"{callers.MAX_OPEN} of your requests are still being answered. Try again in {RETRY_SECONDS} s."
+        await _refuse(scope, send, 429, "too_many", detail, (b"retry-after", b"%d" % RETRY_SECONDS))
 
 
-async def _refuse(scope: Any, send: Any, status: int, code: str, words: str, *headers: tuple[bytes, bytes]) -> None:
-    body, kind = words, b"text/plain"
+async def _refuse(scope: Any, send: Any, status: int, code: str, detail: str, *headers: tuple[bytes, bytes]) -> None:
+    body, kind = detail, b"text/plain"
     if scope["path"].startswith("/api/"):
-        body, kind = json.dumps({"code": code, "detail": words}), b"application/json"
+        body, kind = json.dumps({"code": code, "detail": detail}), b"application/json"
     await send({"type": "http.response.start", "status": status, "headers": [(b"content-type", kind), *headers]})
     await send({"type": "http.response.body", "body": body.encode()})

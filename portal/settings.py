@@ -1,4 +1,4 @@
-"""One settings module for every way to run. docs/install.md lists the variables that steer it."""
+"""These settings serve every way to run. docs/install.md lists the variables that steer them."""
 
 import warnings
 from importlib.util import find_spec
@@ -11,7 +11,7 @@ from django.core.exceptions import ImproperlyConfigured
 from portal import environment
 
 _PACKAGE = Path(__file__).resolve().parent
-_ASSETS = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent  # In a wheel, else in a checkout.
+_ASSETS = _PACKAGE / "_data" if (_PACKAGE / "_data").is_dir() else _PACKAGE.parent  # Only a wheel has _data.
 
 DATA_DIR = environment.data_dir()
 SITE = environment.site()
@@ -37,7 +37,7 @@ SECURE_REDIRECT_EXEMPT = ["^(healthz|readyz|metrics)$"]  # Probes go past the pr
 # HSTS for subdomains, and preloading, bind hosts that are not the portal's. They are for the domain's owner to set.
 SILENCED_SYSTEM_CHECKS = ["security.W005", "security.W021"]
 CSRF_FAILURE_VIEW = "portal.views.csrf_failure"
-DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20  # Room for a 1 MB script however it is escaped.
+DATA_UPLOAD_MAX_MEMORY_SIZE = 8 * 2**20  # This leaves room for a 1 MB script however it is escaped.
 MAX_REQUEST_BYTES = 12 * 2**20
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
@@ -132,7 +132,7 @@ STORAGES = {
     "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
     "staticfiles": {"BACKEND": "portal.assets.Storage"},
 }
-WHITENOISE_USE_FINDERS = True  # No collectstatic step, and nothing written beside the code.
+WHITENOISE_USE_FINDERS = True  # There is no collectstatic step, and nothing is written beside the code.
 # One person's export is read synchronously. It is small, so Django's warning about that under ASGI is noise.
 warnings.filterwarnings("ignore", message="StreamingHttpResponse must consume synchronous iterators")
 

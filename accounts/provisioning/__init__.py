@@ -1,4 +1,4 @@
-"""Brings clusters into line with people's grants and keys. A change is noted here, and a worker carries it out."""
+"""This package brings clusters into line with people's grants and keys. A worker carries out each noted change."""
 
 from django.conf import settings
 from django.db.models import F
@@ -9,11 +9,11 @@ from core import live
 from core.dispatch import enqueue
 from core.live import topics
 
-MAX_AT_ONCE = 3  # Over all workers, to spare the login node while a whole class is enrolled.
+MAX_AT_ONCE = 3  # This holds over all workers, to spare the login node while a whole class is enrolled.
 
 
 def changed(user: User) -> None:
-    """Call it in the transaction that changes the user's grants, keys or standing."""
+    """Mark the user's accounts as due. Call this in the transaction that changes their grants, keys or status."""
     granted = set(Grant.objects.active().filter(user=user).values_list("cluster", flat=True))
     for cluster in settings.SITE.clusters:
         if cluster.name in granted or (user.standing_access and cluster.provisioning):

@@ -1,4 +1,4 @@
-"""From the checklist to the connect page."""
+"""These pages lead an applicant from the checklist to the connect page."""
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse
@@ -15,7 +15,7 @@ from accounts.web import Request, form_page, limit_rate, needs_cluster, submitte
 
 @require_http_methods(["GET", "POST"])
 def access(request: Request) -> HttpResponse:
-    """A POST says that the command that proves an account theirs has been run."""
+    """Show the checklist. A POST says that they have run the command that proves an account theirs."""
     if request.method == "POST":
         with told(request):
             limit_rate(request, "dry_run")
@@ -63,5 +63,5 @@ def renew(request: Request, grant_id: int) -> HttpResponse:
 @require_GET
 @needs_cluster
 def connect(request: Request) -> HttpResponse:
-    directions = [connecting.directions(request.user, each) for each in people.clusters_for(request.user)]
+    directions = [connecting.directions(request.user, cluster) for cluster in people.clusters_for(request.user)]
     return render(request, "accounts/connect.html", {"directions": directions, "list": Checklist(request.user)})

@@ -1,4 +1,4 @@
-"""Requests for reviewers, and problem reports for admins."""
+"""These pages list requests for reviewers, and problem reports for admins."""
 
 import re
 
@@ -13,6 +13,7 @@ from django.utils.translation import ngettext
 from django.views.decorators.http import require_GET, require_POST
 
 from accounts import problems, reviewing
+from accounts.audit import any_column_contains
 from accounts.forms.access import TextForm
 from accounts.models import REVIEWING_ROLES, AccessRequest, ProblemReport
 from accounts.web import PAGE_SIZE, Request, for_admins, for_reviewers, form_page, page_of, query, submitted
@@ -21,17 +22,16 @@ from accounts.web import PAGE_SIZE, Request, for_admins, for_reviewers, form_pag
 @require_GET
 @for_reviewers
 def requests(request: Request) -> HttpResponse:
-    every = AccessRequest.objects.all()
+    all_requests = AccessRequest.objects.all()
     views = {
         "mine": (_("Waiting for my vote"), reviewing.waiting_for(request.user)),
-        "open": (_("All open"), every.filter(state__in=AccessRequest.OPEN)),
-        **{state.value: (state.label, every.filter(state=state)) for state in list(AccessRequest.State)[1:]},
+        "open": (_("All open"), all_requests.filter(state__in=AccessRequest.OPEN)),
+        **{state.value: (state.label, all_requests.filter(state=state)) for state in list(AccessRequest.State)[1:]},
     }
     show = query(request, "show") if query(request, "show") in views else "mine"
     rows = views[show][1].filter(**{name: query(request, name) for name in ("kind", "cluster") if query(request, name)})
     for word in query(request).split()[:8]:
-        columns = ("title", "sponsor", "user__name", "user__email")
-        rows = rows.filter(Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR))
+        rows = rows.filter(any_column_contains(("title", "sponsor", "user__name", "user__email"), word))
     counted = Q(votes__reviewer__is_active=True, votes__reviewer__role__in=REVIEWING_ROLES)
     is_open = show in ("mine", "open", "question")
     approvals, declines = (Count("votes", counted & Q(votes__approves=way)) for way in (True, False))
@@ -54,11 +54,10 @@ def requests(request: Request) -> HttpResponse:
 @require_POST
 @for_reviewers
 def approve(request: Request) -> HttpResponse:
-    """Each value is a request's id and the version of its terms. One refusal does not hold up the others."""
+    """Approve the ticked requests, each given as its id and its terms' version. One refusal holds up no other."""
     picked = request.POST.getlist("only") or request.POST.getlist("picked")[:PAGE_SIZE]
-    versions = {
-        int(found[1]): int(found[2]) for each in picked if (found := re.fullmatch(r"(\d{1,9}):(\d{1,9})", each))
-    }
+    matches = (re.fullmatch(r"(\d{1,9}):(\d{1,9})", value) for value in picked)
+    versions = {int(match[1]): int(match[2]) for match in matches if match}
     approved = waiting = 0
     for item in AccessRequest.objects.filter(pk__in=versions).select_related("user").order_by("pk"):
         try:
@@ -70,10 +69,10 @@ def approve(request: Request) -> HttpResponse:
     if approved:
         messages.success(request, ngettext("%d request approved.", "%d requests approved.", approved) % approved)
     if waiting:
-        words = ngettext(
+        message = ngettext(
             "%d request has your vote and needs more.", "%d requests have your vote and need more.", waiting
         )
-        messages.success(request, words % waiting)
+        messages.success(request, message % waiting)
     if not versions:
         messages.info(request, _("Tick the requests that you want to approve."))
     return redirect("accounts:inbox")

@@ -1,4 +1,4 @@
-"""SSH keys: the page, and the route that sshd asks."""
+"""These views serve the page of SSH keys, and the route that sshd asks."""
 
 import hmac
 
@@ -57,7 +57,7 @@ def remove(request: Request, key_id: int) -> HttpResponse:
 @never_cache
 @require_GET
 def authorized(request: HttpRequest, cluster_name: str, username: str) -> HttpResponse:
-    """For AuthorizedKeysCommand. Someone unknown and someone with no access both get an empty list."""
+    """Answer sshd's AuthorizedKeysCommand. Someone unknown and someone with no access both get an empty list."""
     if not _has_token(request, cluster_name):
         return HttpResponse("Send the cluster's keys token as a bearer token.\n", "text/plain", status=403)
     user = User.objects.filter(cluster_username=username).first() if USERNAME.fullmatch(username) else None

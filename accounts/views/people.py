@@ -1,4 +1,4 @@
-"""The admins' pages about people and their accounts."""
+"""Admins manage people and their accounts on these pages."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import administering, limits, linking, provisioning
+from accounts.audit import any_column_contains
 from accounts.forms.access import TermsForm
 from accounts.models import Account, Drift, Grant, Role, User
 from accounts.provisioning import withdrawals
@@ -26,8 +27,7 @@ from core.live import topics
 def index(request: Request) -> HttpResponse:
     rows = User.objects.all()
     for word in query(request).split()[:8]:
-        columns = ("name", "email", "cluster_username")
-        named = Q(*((f"{column}__icontains", word) for column in columns), _connector=Q.OR)
+        named = any_column_contains(("name", "email", "cluster_username"), word)
         rows = rows.filter(named | Q(pk__in=Grant.objects.filter(title__icontains=word).values("user")))
     if show := query(request, "show"):
         rows = rows.filter(is_active=False) if show == "suspended" else rows.filter(role=show)
@@ -43,7 +43,7 @@ def detail(request: Request, user_id: int) -> HttpResponse:
     person = get_object_or_404(User, pk=user_id)
     if request.method == "POST":
         with told(request):
-            _act(request, person)
+            _apply_action(request, person)
             return redirect("accounts:person", person.pk)
     return form_page(
         request,
@@ -59,7 +59,7 @@ def detail(request: Request, user_id: int) -> HttpResponse:
     )
 
 
-def _act(request: Request, person: User) -> None:
+def _apply_action(request: Request, person: User) -> None:
     def given(name: str) -> str:
         return request.POST.get(name, "")[:5000].replace("\0", "").strip()
 

@@ -1,4 +1,4 @@
-"""One request, as its applicant and its reviewers see it."""
+"""These views show one request to its applicant and its reviewers, and take their actions."""
 
 from typing import Any
 
@@ -93,7 +93,7 @@ def _page(request: Request, item: AccessRequest, **forms: Any) -> HttpResponse:
         is_own=is_own,
         notes=item.notes.select_related("author"),
         votes=[] if is_own else votes,
-        approvals=sum(each.approves for each in votes),
+        approvals=sum(vote.approves for vote in votes),
         is_deadlocked=not is_own and reviewing.is_deadlocked(item),
         gaps=limits.gaps_of(item) if item.is_open and not is_own else [],
         quorum=settings.SITE.access.quorum,

@@ -1,4 +1,4 @@
-"""For those who watch the portal: a load balancer, Prometheus, an admin."""
+"""These views report the portal's health to a load balancer, to Prometheus and to admins."""
 
 from importlib.metadata import version
 
@@ -20,7 +20,7 @@ _ORDER = ("FAIL", "warn", "ok")
 @login_not_required
 @require_safe
 def ready(request: HttpRequest) -> HttpResponse:
-    """Jobs are taken while the broker or a cluster is down, so neither makes a web process unready."""
+    """Check only the database. Jobs are taken while the broker or a cluster is down, so neither counts here."""
     if find("database", health.database).level == "ok":
         return JsonResponse({"status": "ready"})
     return JsonResponse({"status": "the database does not answer, or belongs to another release"}, status=503)
@@ -32,14 +32,15 @@ def scrape(request: HttpRequest) -> HttpResponse:
     if not settings.METRICS_TOKEN:
         raise Http404
     if not constant_time_compare(request.headers.get("Authorization", ""), f"Bearer {settings.METRICS_TOKEN}"):
-        words = "Send PORTAL_METRICS_TOKEN as a bearer token.\n"
-        return HttpResponse(words, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
+        message = "Send PORTAL_METRICS_TOKEN as a bearer token.\n"
+        return HttpResponse(message, "text/plain", status=401, headers={"WWW-Authenticate": "Bearer"})
     return HttpResponse(metrics.exposition(), "text/plain; version=0.0.4; charset=utf-8")
 
 
 @require_GET
 @for_admins
 def overview(request: Request) -> HttpResponse:
-    findings = sorted((find(*each) for each in health.checks().items()), key=lambda each: _ORDER.index(each.level))
+    findings = [find(name, check) for name, check in health.checks().items()]
+    findings.sort(key=lambda finding: _ORDER.index(finding.level))
     context = {"findings": findings, "release": version("gpu-portal"), "lifetime": FINDINGS_SECONDS}
     return render(request, "operations/findings.html" if request.htmx else "operations/health.html", context)
