@@ -1,4 +1,4 @@
-"""Links a person to a Unix account that was there before the portal, and undoes a link that was a mistake.
+"""This module links a person to a Unix account that was there before the portal, and undoes a mistaken link.
 
 An admin's word is not enough for a link, since the person may be a second sign-in of the admin's own. Nor is a second
 admin's, since one admin can make another. The person proves that the account is theirs, or a command on the server
@@ -19,7 +19,7 @@ from schedulers.shell.ssh import USERNAME
 
 
 def can_link(person: User) -> bool:
-    """An account that the portal made for them stays theirs."""
+    """Return whether they can be linked. An account that the portal made for them stays theirs."""
     return not person.standing_access and (person.account_existed or not person.accounts.filter(is_made=True).exists())
 
 
@@ -29,7 +29,7 @@ def can_unlink(person: User) -> bool:
 
 def propose(person: User, username: str, *, by: User) -> None:
     """Ask the person, whose row the caller holds, to prove that the account is theirs. An earlier link is undone."""
-    _check(person, username)
+    _validate_link(person, username)
     if not any(cluster.supports.login_node for cluster in settings.SITE.clusters):
         raise ValidationError(_("There is no login node on which to prove it. Use gpu-portal unix-account."))
     if username == person.claimed_username:
@@ -45,18 +45,18 @@ def propose(person: User, username: str, *, by: User) -> None:
         "%(admin)s is linking you to the Unix account %(name)s. To show that it is yours, sign in to it with ssh as "
         "you always do, and run this:\n\n    %(command)s\n\nThen open My access in the portal."
     )
-    words = {"admin": by, "name": username, "command": ownership.proof_command(person)}
-    notify(person, _("Show that the account %s is yours") % username, body % words, path=reverse("accounts:access"))
+    details = {"admin": by, "name": username, "command": ownership.proof_command(person)}
+    notify(person, _("Show that the account %s is yours") % username, body % details, path=reverse("accounts:access"))
     changed(person)
 
 
 @transaction.atomic
 def link_by_command(person: User, username: str) -> None:
     person = people.locked(person)
-    _check(person, username)
+    _validate_link(person, username)
     if person.cluster_username and person.account_existed:
-        words = _("They are linked to %s. Undo that with --unlink, and wait until their page shows no username.")
-        raise ValidationError(words % person.cluster_username)
+        message = _("They are linked to %s. Undo that with --unlink, and wait until their page shows no username.")
+        raise ValidationError(message % person.cluster_username)
     person.cluster_username, person.account_existed, person.claimed_username = username, True, ""
     if person.unlinked_username == username:
         person.unlinked_username = ""
@@ -67,7 +67,7 @@ def link_by_command(person: User, username: str) -> None:
 
 @transaction.atomic
 def unlink(person: User, *, by: User | None) -> None:
-    """The person, whose row the caller holds, loses the account at once.
+    """Take the account from the person at once. The caller must have locked the person's row.
 
     Workers then end their jobs and sessions under that name, and clean up on each cluster.
     """
@@ -109,7 +109,7 @@ def _is_linked(person: User) -> bool:
     return bool(person.cluster_username) and person.account_existed and not person.is_being_unlinked
 
 
-def _check(person: User, username: str) -> None:
+def _validate_link(person: User, username: str) -> None:
     if not can_link(person) or (_is_linked(person) and username == person.cluster_username):
         raise ValidationError(_("They already have the account %s.") % person.cluster_username)
     if not USERNAME.fullmatch(username):

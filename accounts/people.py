@@ -1,4 +1,4 @@
-"""Who may use which cluster, and under which name."""
+"""These functions say who may use which cluster, and under which name."""
 
 from allauth.account.models import EmailAddress
 from django.conf import settings
@@ -28,7 +28,7 @@ def clusters_for(user: User) -> list[Cluster]:
 
 
 def shell_clusters_for(user: User) -> list[Cluster]:
-    return [each for each in clusters_for(user) if each.supports.login_node]
+    return [cluster for cluster in clusters_for(user) if cluster.supports.login_node]
 
 
 def cluster_for(user: User, name: str) -> Cluster | None:
@@ -40,7 +40,7 @@ def login_name(user: User, cluster: Cluster) -> str:
 
 
 def may_act_as(user: User, cluster_name: str, login: str) -> bool:
-    """Ask this about the login that a job or a session was started under, which may since have been unlinked."""
+    """Return whether the user still holds the login that a job or a session began under. It may be unlinked."""
     cluster = cluster_for(user, cluster_name)
     return cluster is not None and login_name(user, cluster) == login
 
@@ -54,7 +54,7 @@ def with_role(*roles: str) -> QuerySet[User]:
 
 
 def locked(user: User) -> User:
-    """Inside a transaction: the user as they are now, held until it ends. Changes to one person then take turns."""
+    """Return the user as they are now, with their row locked until the transaction ends."""
     return User.objects.select_for_update(no_key=True).get(pk=user.pk)
 
 
@@ -68,7 +68,7 @@ def rename(user: User, name: str) -> None:
 
 @transaction.atomic
 def operator_user(username: str, *, create: bool = False, admin: bool = False, email: str = "") -> User:
-    """For commands run on the server. A user made here is linked to the Unix account of the same name."""
+    """Find or create a user for a command on the server. A new one is linked to the Unix account of that name."""
     user = named(username)
     if user is None:
         if not create:
@@ -95,7 +95,7 @@ def named(name: str) -> User | None:
         users.filter(cluster_username=name),
         users.filter(emailaddress__email=name.lower(), emailaddress__verified=True),
     )
-    return next((user for each in matches for user in each), None) if name else None
+    return next((user for match in matches for user in match), None) if name else None
 
 
 def _set_email(user: User, email: str) -> None:
@@ -110,6 +110,6 @@ def _set_email(user: User, email: str) -> None:
 
 
 def with_login(name: str) -> User | None:
-    """The scheduler gives no name for a user whom it cannot look up, and people with no account have none either."""
+    """Return the holder of a Unix name. An empty name, as the scheduler gives for an unknown user, finds nobody."""
     user = User.objects.filter(cluster_username=name).first() if name else None
     return user if user and user.own_username else None

@@ -1,4 +1,4 @@
-"""The gpu-portal command. Django is loaded only once a command needs it."""
+"""This is the gpu-portal command. Django is loaded only once a command needs it."""
 
 import argparse
 import os
@@ -71,7 +71,7 @@ def main() -> None:
 
 
 def _is_for_the_client(command: str) -> bool:
-    """Only `resources` belongs to both. It asks a portal after a login, unless the server's own variables are set."""
+    """Say whether the client runs it. `resources` asks a portal once logged in, unless PORTAL_* variables are set."""
     if command != "resources" or os.environ.get("GPU_PORTAL_URL"):
         return command in client_arguments.COMMANDS
     return credentials.path().exists() and not any(name.startswith("PORTAL_") for name in os.environ)

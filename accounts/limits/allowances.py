@@ -1,4 +1,4 @@
-"""What a person's grants and budgets allow in each account."""
+"""This module works out what a person's grants and budgets allow in each account."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,13 +14,13 @@ from schedulers.errors import Refused
 
 @dataclass(frozen=True)
 class Allowance:
-    account: str  # Empty for a person's own access that names none.
+    account: str  # This is empty for a person's own access that names none.
     title: str
-    gpus: int | None = None  # At once.
-    minutes: int | None = None  # For one job.
-    qos: str = ""  # Empty for whichever the account has.
+    gpus: int | None = None  # This many may be in use at once.
+    minutes: int | None = None  # One job may run this long.
+    qos: str = ""  # If this is empty, the account's QoS applies.
     is_enrolment: bool = False
-    hours_left: float | None = None  # Of GPU time, where there is a budget.
+    hours_left: float | None = None  # This is the GPU time that is left, where there is a budget.
     is_course_spent: bool = False
 
     @property
@@ -46,7 +46,7 @@ class Allowance:
 
     @property
     def longest(self) -> str:
-        """Grants are given in whole hours."""
+        """Return the time limit in words. Grants are given in whole hours."""
         hours = (self.minutes or 0) // 60
         return ngettext("%d hour", "%d hours", hours) % hours
 
@@ -56,13 +56,13 @@ def account_of(terms: Terms, cluster: Cluster) -> str:
 
 
 def held_by(user: User, cluster: Cluster) -> dict[str, Allowance]:
-    """Return them by account, the person's own first. Standing access has no limits but the cluster's."""
+    """Return the allowances by account, the person's own first. Standing access has only the cluster's limits."""
     grants = Grant.objects.active().filter(user=user, cluster=cluster.name).select_related("member__course")
     found = {"": Allowance("", _("My own access"))} if user.standing_access else {}
     for grant in grants.order_by("is_enrolment", "pk"):
         if grant.is_enrolment or not user.standing_access:
             has_account = cluster.supports.accounts or grant.is_enrolment
-            new = _of_grant(grant, account_of(grant, cluster) if has_account else "")
+            new = _from_grant(grant, account_of(grant, cluster) if has_account else "")
             found[new.account] = _more_generous(found.get(new.account, new), new)
     longest = cluster.service.max_hours * 60 if cluster.service else None
     return {name: replace(held, minutes=least(held.minutes, longest)) for name, held in found.items()}
@@ -72,8 +72,8 @@ def least(*limits: int | None) -> int | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-def _of_grant(grant: Grant, account: str) -> Allowance:
-    member: Any = getattr(grant, "member", None)  # The place in a course that gave the grant, which has the budget.
+def _from_grant(grant: Grant, account: str) -> Allowance:
+    member: Any = getattr(grant, "member", None)  # The course membership that gave the grant has the budget.
     return Allowance(
         account=account,
         title=grant.title if grant.is_enrolment else _("My own access"),
@@ -87,6 +87,6 @@ def _of_grant(grant: Grant, account: str) -> Allowance:
 
 
 def _more_generous(one: Allowance, other: Allowance) -> Allowance:
-    """Two grants in one account share one association in Slurm, which gets the more generous of each limit."""
+    """Merge two grants in one account. They share one association in Slurm, which gets the higher of each limit."""
     minutes = max(one.minutes, other.minutes) if one.minutes and other.minutes else None
     return replace(other, gpus=max(one.gpus or 0, other.gpus or 0), minutes=minutes, qos=other.qos or one.qos)

@@ -1,4 +1,4 @@
-"""Says where Slurm would not hold a person to a grant. The portal always does, but not for jobs sent from a shell."""
+"""This module says where Slurm would not enforce a grant. The portal always does, but not for jobs from a shell."""
 
 from django.conf import settings
 from django.utils.translation import gettext as _
@@ -15,8 +15,8 @@ def gaps_of(terms: AccessRequest | Grant) -> list[str]:
     cluster = settings.SITE.cluster(terms.cluster)
     if cluster is None or snapshots.state(cluster).catalog_at is None:
         return []
-    asked = {"account": account_of(terms, cluster), "qos": terms.qos, "username": terms.user.cluster_username}
-    return gaps(cluster, snapshots.inventory(cluster), hours=terms.hours or 0, has_budget=False, **asked)
+    scope = {"account": account_of(terms, cluster), "qos": terms.qos, "username": terms.user.cluster_username}
+    return gaps(cluster, snapshots.inventory(cluster), hours=terms.hours or 0, has_budget=False, **scope)
 
 
 def gaps(
@@ -52,17 +52,17 @@ def gaps(
             "GrpTRESMins": has_budget and limits.has_gpu_budget,
         }
         if names := [setting for setting, is_set in overriding.items() if is_set]:
-            words = _("The QoS %(qos)s has its own %(limits)s, which Slurm takes in place of the grant's.")
-            found.append(words % {"qos": name, "limits": _(" and ").join(names)})
-    own = [held for held in catalog.by_user.get(username, []) if username and held.account == account]
-    if any(held.partition or "gres/gpu" not in held.limits.group_tres for held in own if not held.is_closed):
-        words = _("%(user)s was put in the account %(account)s by hand, and the portal leaves those limits alone.")
-        found.append(words % {"user": username, "account": account})
+            message = _("The QoS %(qos)s has its own %(limits)s, which Slurm takes in place of the grant's.")
+            found.append(message % {"qos": name, "limits": _(" and ").join(names)})
+    own = [row for row in catalog.by_user.get(username, []) if username and row.account == account]
+    if any(row.partition or "gres/gpu" not in row.limits.group_tres for row in own if not row.is_closed):
+        message = _("%(user)s was put in the account %(account)s by hand, and the portal leaves those limits alone.")
+        found.append(message % {"user": username, "account": account})
     return found
 
 
 def _usable_qos(catalog: Catalog, account: str, qos: str) -> list[str]:
-    """A job has the QoS of its partition as well as its own, which is the account's unless the grant names one."""
-    inherited = [name for held in catalog.by_user.get("", []) if held.account == account for name in held.qos]
+    """Return each QoS that a job can have: its partition's, and the grant's or else the account's."""
+    inherited = [name for row in catalog.by_user.get("", []) if row.account == account for name in row.qos]
     of_partitions = [partition.qos for partition in catalog.partitions if partition.accepts_jobs]
     return sorted({*([qos] if qos else inherited), *of_partitions}.intersection(catalog.qos))

@@ -1,4 +1,4 @@
-"""What one person may ask for on one cluster. The form, the checks, the Limits page and the API all ask this."""
+"""An entitlement says what one person may ask for on one cluster. The form, the checks and the API all use it."""
 
 from dataclasses import dataclass
 
@@ -23,13 +23,13 @@ class Entitlement:
     username: str
     home: str  # It is empty until the login node has been asked.
     groups: list[str]
-    allowances: dict[str, Allowance]  # By account, the person's own first.
+    allowances: dict[str, Allowance]  # The keys are accounts, with the person's own first.
 
     def allowance(self, account: str | None = None) -> Allowance:
-        """Return the one that a job in this account falls under, or with None the default. Else raise Refused."""
+        """Return the allowance for a job in this account, or with None the default one. Else raise Refused."""
         if found := next(iter(self.allowances.values()), None) if account is None else self._allowance(account):
             return found
-        words = {"account": (account or "")[:100], "names": ", ".join(filter(None, self.allowances)) or _("none")}
+        details = {"account": (account or "")[:100], "names": ", ".join(filter(None, self.allowances)) or _("none")}
         if not self.cluster.supports.accounts and account:
             message = _("You are not in the course %(account)s on this cluster. Your courses here: %(names)s.")
         elif not self.cluster.supports.accounts:
@@ -40,7 +40,7 @@ class Entitlement:
             )
         else:
             message = _("The job names no account to charge. Name one of yours with --account: %(names)s.")
-        raise Refused(message % words, field="account")
+        raise Refused(message % details, field="account")
 
     def refuse_if_charged_elsewhere(self, account: str, partitions: list[Partition]) -> None:
         """Raise Refused for a job that Slurm would take, and then charge to another account than this one."""
@@ -50,7 +50,7 @@ class Entitlement:
         if not account and catalog.associations is None and self._is_provisioned and len(self.allowances) > 1:
             message = _("Slurm's accounting has not answered, so your default account is not known. Use --account.")
             raise Refused(message, field="account")
-        places = {held.partition for held in self._associations if held.account == account}
+        places = {row.partition for row in self._associations if row.account == account}
         is_listed = "" in places or (places and places.issuperset(partition.name for partition in partitions))
         if self._associations and not is_listed and account != self.default_account:
             message = _(
@@ -73,16 +73,16 @@ class Entitlement:
 
     @cached_property
     def accounts(self) -> list[str]:
-        """Return those that the form offers, the default first. The empty name stands for naming none."""
+        """Return the accounts that the form offers, the default first. The empty name stands for naming none."""
         if not (self.inventory.catalog.requires_association or self._associations):  # Only the portal knows of any.
             return sorted(self.allowances, key=lambda name: not name) if any(self.allowances) else []
-        return [name for name in self._slurms_accounts if self._allowance(name)]
+        return [name for name in self._slurm_accounts if self._allowance(name)]
 
     @property
     def default_account(self) -> str:
-        """Return the account of a job that names none. Empty where that is none at all, or is not known."""
-        if self._slurms_accounts:
-            return self._slurms_accounts[0]
+        """Return the account of a job that names none. It is empty where there is none, or it is not known."""
+        if self._slurm_accounts:
+            return self._slurm_accounts[0]
         names = list(self.allowances)
         if len(names) > 1:  # Slurm's default is whichever it was given first.
             names = [name for name in names if not (self._is_provisioned or self.allowances[name].is_enrolment)]
@@ -95,7 +95,7 @@ class Entitlement:
         return next((name for name in self.accounts if self._allowance(name) is own), None)
 
     def partitions(self, account: str) -> list[Partition]:
-        return [each for each in self.inventory.catalog.partitions if self._may_use(each, account)]
+        return [partition for partition in self.inventory.catalog.partitions if self._may_use(partition, account)]
 
     def nodes(self, partitions: list[Partition]) -> list[Node]:
         names = {partition.name for partition in partitions}
@@ -105,25 +105,25 @@ class Entitlement:
 
     def qos(self, account: str, partition: Partition) -> list[str]:
         association, allowance = self._association(account, partition), self._allowance(account)
-        held = [allowance.qos] if allowance and allowance.qos else association.qos if association else []
-        return [name for name in held if _admits(partition.allow_qos, partition.deny_qos, name)]
+        row = [allowance.qos] if allowance and allowance.qos else association.qos if association else []
+        return [name for name in row if _admits(partition.allow_qos, partition.deny_qos, name)]
 
     def limits(self, account: str, partition: Partition, qos: str = "") -> Limits:
         """Return the most that one job can have, by Slurm's limits and by the grant."""
-        slurms, allowance = self.slurms_limits(account, partition, qos), self._allowance(account)
+        slurm, allowance = self.slurms_limits(account, partition, qos), self._allowance(account)
         if allowance is None:
-            return slurms
-        most = least(slurms.tres.get(GPUS), allowance.gpus)
-        return Limits(least(slurms.minutes, allowance.minutes), slurms.tres | ({} if most is None else {GPUS: most}))
+            return slurm
+        most = least(slurm.tres.get(GPUS), allowance.gpus)
+        return Limits(least(slurm.minutes, allowance.minutes), slurm.tres | ({} if most is None else {GPUS: most}))
 
     def slurms_limits(self, account: str, partition: Partition, qos: str = "") -> Limits:
-        """For each limit Slurm takes the first that is set: the partition's QoS, the job's QoS, the association."""
+        """Return Slurm's limits. Each is the first set by the partition's QoS, the job's QoS or the association."""
         association, catalog = self._association(account, partition), self.inventory.catalog
         layers = []
         if association and catalog.enforces_limits is not False:
             qos = qos or association.default_qos or (association.qos[0] if len(association.qos) == 1 else "normal")
             of_qos = [catalog.qos.get(name, Limits()) for name in (partition.qos, qos.lower())]
-            layers = [*of_qos, self._own(association)]
+            layers = [*of_qos, self._association_limits(association)]
         minutes = next((layer.minutes for layer in layers if layer.minutes is not None), None)
         tres = {name: amount for layer in reversed(layers) for name, amount in layer.tres.items()}
         group = {name: amount for layer in reversed(layers) for name, amount in layer.group_tres.items()}
@@ -137,7 +137,7 @@ class Entitlement:
             return True
         if not catalog.requires_association or catalog.enforces_limits is False or not catalog.counts_gpus:
             return False
-        if account not in self._slurms_accounts:  # Its association has only just been made.
+        if account not in self._slurm_accounts:  # Its association has only just been made.
             return self._is_provisioned
         at_once = (self.slurms_limits(account, partition, qos).group_tres.get(GPUS) for partition in partitions)
         return all(most is not None and most <= allowance.gpus for most in at_once)
@@ -149,32 +149,32 @@ class Entitlement:
 
     @cached_property
     def _associations(self) -> list[Association]:
-        """Return those that Slurm would charge. It is a limit that closes one."""
+        """Return the associations that Slurm would charge. A closed one counts if Slurm enforces no limits."""
         catalog = self.inventory.catalog
         theirs = catalog.by_user.get(self.username, [])
-        return [held for held in theirs if not held.is_closed or catalog.enforces_limits is False]
+        return [row for row in theirs if not row.is_closed or catalog.enforces_limits is False]
 
     @cached_property
-    def _slurms_accounts(self) -> list[str]:
-        ordered = sorted(self._associations, key=lambda held: (not held.is_default, held.account))
-        return list(dict.fromkeys(held.account for held in ordered))
+    def _slurm_accounts(self) -> list[str]:
+        ordered = sorted(self._associations, key=lambda row: (not row.is_default, row.account))
+        return list(dict.fromkeys(row.account for row in ordered))
 
     def _allowance(self, account: str) -> Allowance | None:
-        """Access that names no account covers those that Slurm has the person in, and any other but a course's."""
+        """Find an account's allowance. Access naming no account covers those they are in, and any but a course's."""
         if account in self.allowances or not self.cluster.supports.accounts or "" not in self.allowances:
             return self.allowances.get(account)
-        is_open = any(held.account == account and not held.is_closed for held in self._associations)
-        return None if not is_open and account in self._courses else self.allowances[""]
+        is_open = any(row.account == account and not row.is_closed for row in self._associations)
+        return None if not is_open and account in self._course_accounts else self.allowances[""]
 
     @cached_property
-    def _courses(self) -> set[str]:
+    def _course_accounts(self) -> set[str]:
         enrolments = Grant.objects.filter(cluster=self.cluster.name, is_enrolment=True).order_by()
         return set(enrolments.values_list("slurm_account", flat=True).distinct())
 
-    def _own(self, association: Association) -> Limits:
+    def _association_limits(self, association: Association) -> Limits:
         """Return the association's limits and, where it sets none, its account's. Both of their GrpTRES hold."""
         accounts, own = self.inventory.catalog.by_user.get("", []), association.limits
-        above = next((held.limits for held in accounts if held.account == association.account), Limits())
+        above = next((row.limits for row in accounts if row.account == association.account), Limits())
         group = above.group_tres | {name: min(n, above.group_tres.get(name, n)) for name, n in own.group_tres.items()}
         return Limits(own.minutes or above.minutes, above.tres | own.tres, group)
 
@@ -182,9 +182,9 @@ class Entitlement:
         if not self.inventory.catalog.requires_association:
             return None
         fitting = [
-            each for each in self._associations if each.account == account and each.partition in ("", partition.name)
+            row for row in self._associations if row.account == account and row.partition in ("", partition.name)
         ]
-        return max(fitting, key=lambda each: each.partition, default=None)
+        return max(fitting, key=lambda row: row.partition, default=None)
 
     def _may_use(self, partition: Partition, account: str) -> bool:
         if not partition.accepts_jobs or (
@@ -199,7 +199,7 @@ class Entitlement:
 
     @cached_property
     def _parents(self) -> dict[str, str]:
-        return {each.account: each.parent for each in self.inventory.catalog.by_user.get("", [])}
+        return {row.account: row.parent for row in self.inventory.catalog.by_user.get("", [])}
 
     def _lineage(self, account: str) -> set[str]:
         lineage = set()

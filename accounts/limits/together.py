@@ -1,4 +1,4 @@
-"""What the members of a course may use together."""
+"""This module works out what the members of a course may use together."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -27,7 +27,7 @@ def limits_of_course(cluster: Cluster, account: str) -> CourseLimits | None:
 
 
 def members_of_course(cluster: Cluster, account: str) -> list[str]:
-    """Return their names on the cluster."""
+    """Return the Unix names of the course's members."""
     named = _enrolments(cluster, account).exclude(user__cluster_username="")
     return list(named.values_list("user__cluster_username", flat=True))
 

@@ -1,4 +1,4 @@
-"""Settles a person's Unix name and id. Both are reserved in the database before anything is made under them."""
+"""This module chooses a person's Unix name and id. Both are reserved in the database before anything is made."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
@@ -28,7 +28,7 @@ def choose_name(user: User, cluster: Cluster) -> None:
         return
     config = cluster.provisioning
     if not cluster.supports.login_node:  # A person has one name, so the rules of the site's login nodes hold.
-        config = next((each.provisioning for each in settings.SITE.clusters if each.provisioning), None)
+        config = next((other.provisioning for other in settings.SITE.clusters if other.provisioning), None)
     if config and (name := _existing_name(user, config.link_domain)):
         if not _reserve(user, {"cluster_username": ""}, cluster_username=name, account_existed=True):
             raise Refused(f"The account {name} is linked to another person in the portal.")
@@ -36,7 +36,7 @@ def choose_name(user: User, cluster: Cluster) -> None:
         return
     if config and config.accounts == "link":
         raise Refused("The portal cannot tell which existing account is this person's. An admin must link it.")
-    for name in _free("names", usernames.candidates(user.name, user.email), cluster):
+    for name in _unused("names", usernames.candidates(user.name, user.email), cluster):
         if name != user.unlinked_username and _reserve(user, {"cluster_username": ""}, cluster_username=name):
             return
 
@@ -46,7 +46,7 @@ def choose_uid(user: User, cluster: Cluster) -> None:
     assert cluster.provisioning.ldap
     if user.uid is None:
         first = max(cluster.provisioning.ldap.first_uid, (User.objects.aggregate(last=Max("uid"))["last"] or 0) + 1)
-        for number in _free("ids", count(first), cluster):
+        for number in _unused("ids", count(first), cluster):
             if _reserve(user, {"uid": None}, uid=number):
                 return
 
@@ -65,42 +65,42 @@ def _link_claimed(user: User, cluster: Cluster) -> None:
 
 
 def _existing_name(user: User, domain: str) -> str:
-    """The site says that NAME@domain is the holder of the Unix account NAME."""
+    """Return NAME for a confirmed address NAME@domain, which the site says is the holder of that account."""
     addresses = EmailAddress.objects.filter(user=user, verified=True, email__endswith=f"@{domain}")
-    names = (each.email.rpartition("@")[0] for each in addresses.order_by("-primary"))
+    names = (address.email.rpartition("@")[0] for address in addresses.order_by("-primary"))
     return next((name for name in names if USERNAME.fullmatch(name) and name != user.unlinked_username), "")
 
 
-def _free(kind: str, candidates: Iterable[Any], cluster: Cluster) -> Iterable[Any]:
-    """Those that no person in the portal has, nor any cluster that the helper runs on, nor a directory."""
+def _unused(kind: str, candidates: Iterable[Any], cluster: Cluster) -> Iterable[Any]:
+    """Yield the candidates that no person in the portal, no cluster with the helper and no directory has."""
     field, remaining = "cluster_username" if kind == "names" else "uid", iter(candidates)
     for _ in range(_BATCHES):
         batch = list(islice(remaining, _BATCH))
         held = set(User.objects.filter(**{f"{field}__in": batch}).values_list(field, flat=True))
-        batch = [each for each in batch if each not in held]
+        batch = [candidate for candidate in batch if candidate not in held]
         for other in settings.SITE.clusters:
             with ExitStack() as stack:
                 if other != cluster:  # It is checked again, and must pass, if the person is ever granted that one.
                     stack.enter_context(suppress(SchedulerError))
-                batch = _free_on(other, kind, batch)
+                batch = _unused_on(other, kind, batch)
         yield from batch
     raise Refused(f"None of {_BATCH * _BATCHES} {kind} was free.")
 
 
-def _free_on(cluster: Cluster, kind: str, batch: list[Any]) -> list[Any]:
+def _unused_on(cluster: Cluster, kind: str, batch: list[Any]) -> list[Any]:
     config = cluster.provisioning
     if not (batch and config and config.helper):
         return batch
-    asked: dict[str, Any] = {"names": [], "ids": [], "slurm": bool(config.slurm_account), kind: batch}
-    batch = list(helper_client.call(cluster, "lookup", **asked)[kind])
+    arguments: dict[str, Any] = {"names": [], "ids": [], "slurm": bool(config.slurm_account), kind: batch}
+    batch = list(helper_client.call(cluster, "lookup", **arguments)[kind])
     if config.ldap:
         with directory.opened(config.ldap) as entries:
-            return [each for each in batch if (entries.name_is_free if kind == "names" else entries.id_is_free)(each)]
+            return list(filter(entries.name_is_free if kind == "names" else entries.id_is_free, batch))
     return batch
 
 
 def _reserve(user: User, unset: dict[str, Any], **values: Any) -> bool:
-    """False if another person has just got it. If another worker has settled it for this person, theirs stands."""
+    """Store the values, or return False if another person has them. Another worker's choice for this one stands."""
     try:
         with transaction.atomic():
             User.objects.filter(pk=user.pk, **unset).update(**values)

@@ -15,14 +15,14 @@ def proof_command(user: User) -> str:
 
 
 def check_proof(user: User, cluster: Cluster) -> None:
-    """The file must be the account's own, since others may be able to write in its home. It is used up."""
+    """Check and delete the proof. It must be the account's own file, since others may write in its home."""
     name = user.claimed_username
-    place = next((each for each in (cluster, *settings.SITE.clusters) if each.supports.login_node), None)
-    if place is None:
+    login_cluster = next((other for other in (cluster, *settings.SITE.clusters) if other.supports.login_node), None)
+    if login_cluster is None:
         raise Refused(f"There is no login node on which to prove that {name} is this person's.")
     command = f"[[ -f {_FILE} && -O {_FILE} && ! -L {_FILE} ]] && grep -qxF {_proof(user)} {_FILE} && rm -f {_FILE}"
-    if connections.shell(place).run(command, as_user=name).status:
-        raise Refused(f"The command that proves the link has yet to be run as {name} on {place.label}.")
+    if connections.shell(login_cluster).run(command, as_user=name).status:
+        raise Refused(f"The command that proves the link has yet to be run as {name} on {login_cluster.label}.")
 
 
 def _proof(user: User) -> str:

@@ -1,4 +1,4 @@
-"""Works through the accounts that are due, notes each step's outcome, and tries again later if one fails."""
+"""This module provisions the accounts that are due, notes each step's outcome, and retries later if one fails."""
 
 import logging
 from contextlib import ExitStack
@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 FIRST_RETRY, LAST_RETRY = timedelta(seconds=10), timedelta(hours=1)
 LAST_RETRY_OF_WITHDRAWAL = timedelta(minutes=1)
-TELL_ADMINS_AFTER = 3
+FAILURES_BEFORE_ALERT = 3
 Outcomes = dict[str, str | None]
 
 
@@ -42,7 +42,7 @@ def run_due() -> None:
 
 
 def _run_next(*, takes_retries: bool) -> bool:
-    """A person gets one slot at a time, and so does a cluster that is down. Return whether there was work."""
+    """Provision one account, and return whether there was one. A person, or a cluster that is down, gets one slot."""
     due = Account.objects.due() if takes_retries else Account.objects.due().filter(failed_at=None)
     down = set(ClusterState.objects.exclude(error="").values_list("name", flat=True))
     busy = leases.held("provision-")
@@ -55,12 +55,12 @@ def _run_next(*, takes_retries: bool) -> bool:
                 # These are read first, so that the steps start from a state that includes each of them.
                 pending = list(Withdrawal.objects.filter(account=account_id).values_list("pk", flat=True))
                 if account := due.select_related("user").filter(pk=account_id).first():
-                    _run(account, pending)
+                    _provision(account, pending)
                     return True
     return False
 
 
-def _run(account: Account, withdrawal_ids: list[int]) -> None:
+def _provision(account: Account, withdrawal_ids: list[int]) -> None:
     row, cluster = Account.objects.filter(pk=account.pk), settings.SITE.cluster(account.cluster)
     if cluster is None or not cluster.takes_requests:
         row.update(due_at=None)
@@ -68,7 +68,7 @@ def _run(account: Account, withdrawal_ids: list[int]) -> None:
         linking.finish_unlinking(account.user)
         live.announce(topics.person(account.user_id), topics.ACCOUNTS, topics.DESK)
         return
-    outcomes = _take_steps(account, cluster)
+    outcomes = _run_steps(account, cluster)
     faults = [error for error in outcomes.values() if error]
     unfinished = {step for step in steps.of(account.user, cluster) if outcomes.get(step) != ""}
     with transaction.atomic():
@@ -88,15 +88,15 @@ def _run(account: Account, withdrawal_ids: list[int]) -> None:
             linking.finish_unlinking(user)
         elif can_work and row.filter(is_ready=False).update(is_ready=True):
             _welcome(user, cluster, keys_fault=outcomes.get("keys") or "")
-        if faults and account.failures + 1 == TELL_ADMINS_AFTER and not is_reported:
+        if faults and account.failures + 1 == FAILURES_BEFORE_ALERT and not is_reported:
             subject = _("The account of %(name)s on %(cluster)s needs help") % {"name": user, "cluster": cluster.label}
             notify_role([Role.ADMIN], subject, "\n".join(faults), path=reverse("accounts:person", args=[user.pk]))
 
 
-def _take_steps(account: Account, cluster: Cluster) -> Outcomes:
+def _run_steps(account: Account, cluster: Cluster) -> Outcomes:
     row, user = Account.objects.filter(pk=account.pk), account.user
     outcomes: Outcomes = {}
-    while todo := [each for each in steps.of(user, cluster).items() if each[0] not in outcomes]:
+    while todo := [(name, step) for name, step in steps.of(user, cluster).items() if name not in outcomes]:
         name, step = todo[0]
         try:
             if account.is_made or not steps.is_as_made(name, user, cluster):
@@ -106,13 +106,13 @@ def _take_steps(account: Account, cluster: Cluster) -> Outcomes:
             outcomes[name] = str(error)[:1000]
             if isinstance(error, NameTaken):
                 _give_up_name(account)
-        except Exception:  # Left to rise, it would keep this account at the head of the line for good.
+        except Exception:  # If it escaped, this account would stay first in line for good.
             logger.exception("Step %s of account %s failed", name, account.pk)
             outcomes[name] = _("The portal itself failed. Its log says why.")
         is_made = (name, outcomes[name]) == ("account" if cluster.supports.login_node else "name", "")
         if is_made and row.filter(is_made=False, user__cluster_username=user.cluster_username).update(is_made=True):
             audit.record("account.set_up", None, user, f"{user.cluster_username} on {cluster.name}")
-        shown = {each: outcomes.get(each, account.steps.get(each)) for each in steps.of(user, cluster)}
+        shown = {key: outcomes.get(key, account.steps.get(key)) for key in steps.of(user, cluster)}
         row.update(steps=shown)
         live.announce(topics.person(account.user_id), topics.ACCOUNTS)
         if outcomes[name] and name in steps.FIRST:
@@ -121,7 +121,7 @@ def _take_steps(account: Account, cluster: Cluster) -> Outcomes:
 
 
 def _give_up_name(account: Account) -> None:
-    """The portal stops acting under it. A name that it chose and has yet to use is chosen again."""
+    """Stop acting under the name. A name that the portal chose and has yet to use is chosen again."""
     Account.objects.filter(pk=account.pk).update(is_ready=False)
     User.objects.filter(pk=account.user_id, account_existed=False).exclude(accounts__is_made=True).update(
         cluster_username=""

@@ -1,1 +1,1 @@
-"""The commands that talk to a portal from a laptop. No Django."""
+"""These commands talk to a portal from a laptop. They need no Django."""

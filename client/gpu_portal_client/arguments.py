@@ -1,11 +1,11 @@
-"""The client's commands and their flags. Each is `run(arguments)` in the module of its name in commands/."""
+"""This module declares the client's commands and flags. Each runs from the module of its name in commands/."""
 
 import argparse
 import math
 from typing import Any
 
 COMMANDS = ("login", "logout", "run", "submit", "jobs", "logs", "cancel", "fetch", "resources")
-_JOB = "the start of its id, or the scheduler's number"
+_JOB_HELP = "the start of its id, or the scheduler's number"
 
 
 def _count(text: str) -> int:
@@ -31,8 +31,8 @@ def _variable(text: str) -> tuple[str, str]:
 
 
 def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
-    def add(name: str, words: str, **options: Any) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=words, description=words[0].upper() + words[1:] + ".", **options)
+    def add(name: str, summary: str, **options: Any) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:] + ".", **options)
         if name not in ("logout", "logs"):
             command.add_argument("--json", action="store_true", help="print the result as JSON")
         if name in ("run", "submit", "jobs", "resources"):
@@ -68,22 +68,22 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     submit.add_argument("-f", "--follow", action="store_true", help="show its output, and exit as it does")
 
     jobs = add("jobs", "list your jobs, newest first")
-    jobs.add_argument("job", nargs="?", help=f"show only this one: {_JOB}")
+    jobs.add_argument("job", nargs="?", help=f"show only this one: {_JOB_HELP}")
     jobs.add_argument("--live", action="store_true", help="only those that have not ended")
     jobs.add_argument("--limit", type=_count, default=20, metavar="N", help="default: 20")
 
     logs = add("logs", "print a job's output")
-    logs.add_argument("job", help=_JOB)
+    logs.add_argument("job", help=_JOB_HELP)
     logs.add_argument("-f", "--follow", action="store_true", help="go on until it ends")
     logs.add_argument("--task", default="", help="an array's index")
 
     cancel = add("cancel", "cancel jobs")
-    cancel.add_argument("job", nargs="*", help=_JOB)
+    cancel.add_argument("job", nargs="*", help=_JOB_HELP)
     cancel.add_argument("--all", action="store_true", help="all of yours")
     cancel.add_argument("--waiting", action="store_true", help="all of yours that have not started")
 
     fetch = add("fetch", "download the files that a job wrote")
-    fetch.add_argument("job", help=_JOB)
+    fetch.add_argument("job", help=_JOB_HELP)
     fetch.add_argument("path", nargs="*", help="these files or folders instead, from the job's folder")
     fetch.add_argument("--to", default=".", metavar="FOLDER", help="default: this one")
     fetch.add_argument("--replace", action="store_true", help="overwrite files that are here already")

@@ -1,4 +1,4 @@
-"""Calls to /api/v1, with urllib: httpx alone would take most of the time that a command has to start."""
+"""This module calls /api/v1 with urllib, since httpx alone would take most of the time that a command has to start."""
 
 import json
 import ssl
@@ -13,11 +13,11 @@ from urllib.error import HTTPError
 from urllib.parse import urlencode
 
 from gpu_portal_client import credentials
-from gpu_portal_client.errors import Failure, Passing
+from gpu_portal_client.errors import Failure, TransientFailure
 
 Json = dict[str, Any]
 T = TypeVar("T")
-TIMEOUT_SECONDS = 180  # Longer than the portal gives a login node to unpack.
+TIMEOUT_SECONDS = 180  # This is longer than the portal gives a login node to unpack.
 PAGE = 1000
 
 
@@ -75,25 +75,25 @@ class Portal:
         body: Iterable[bytes] | bytes | None = None,
         headers: dict[str, str] | None = None,
     ) -> HTTPResponse:
-        asked = urlencode(
+        encoded = urlencode(
             {name: value for name, value in (query or {}).items() if value not in (None, "")}, errors="replace"
         )
         headers = {"Authorization": f"Bearer {self._token}", "User-Agent": "gpu-portal"} | (headers or {})
-        url = f"{self.url}/api/v1/{route}?{asked}".removesuffix("?")
-        with self._explained():
+        url = f"{self.url}/api/v1/{route}?{encoded}".removesuffix("?")
+        with self._translate_errors():
             request = urllib.request.Request(url, body, headers, method=method)
             response: HTTPResponse = self._opener.open(request, timeout=TIMEOUT_SECONDS)
         return response
 
     def pieces(self, response: HTTPResponse) -> Iterator[bytes]:
-        with self._explained():
+        with self._translate_errors():
             while piece := response.read(2**18):
                 yield piece
             if response.length:
                 raise ConnectionError("the answer was cut short")
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except HTTPError as error:
@@ -106,7 +106,7 @@ class Portal:
                 raise Failure(
                     f"{self.url} has a certificate that is not trusted: {reason.verify_message}. {advice}"
                 ) from None
-            raise Passing(f"{self.url} does not answer: {reason}. Check the address, and your VPN.") from None
+            raise TransientFailure(f"{self.url} does not answer: {reason}. Check the address, and your VPN.") from None
 
     def _refusal(self, error: HTTPError) -> Failure:
         try:
@@ -119,17 +119,17 @@ class Portal:
             detail = f"The portal does not take this token. Make one at {self.url}/tokens/ and run gpu-portal login."
         wait = error.headers.get("Retry-After", "")
         if error.code in (502, 503, 504) or (error.code == 429 and wait.isdecimal()):
-            return Passing(detail, code, min(int(wait), 60) if wait.isdecimal() else 0)
+            return TransientFailure(detail, code, min(int(wait), 60) if wait.isdecimal() else 0)
         return Failure(detail, code)
 
 
-def patiently(call: Callable[[], T], seconds: float) -> T:
-    """For a call that is safe to repeat. It outlasts a restart of the portal, or a change of network."""
+def retry(call: Callable[[], T], seconds: float) -> T:
+    """Repeat a call that is safe to repeat, so that it outlasts a restart of the portal or a change of network."""
     deadline, pause = time.monotonic() + seconds, 0.0
     while True:
         try:
             return call()
-        except Passing as error:
+        except TransientFailure as error:
             if time.monotonic() >= deadline:
                 raise
             if not pause:

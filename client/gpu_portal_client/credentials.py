@@ -1,4 +1,4 @@
-"""Which portal the commands talk to, and with which token."""
+"""This module stores which portal the commands talk to, and with which token."""
 
 import json
 import os
@@ -25,7 +25,7 @@ def path() -> Path:
 
 
 def load() -> Login:
-    """A stored token goes only to the portal that it was stored for."""
+    """Return the login from the environment or the file. A stored token goes only to its own portal."""
     url, token = os.environ.get("GPU_PORTAL_URL"), os.environ.get("GPU_PORTAL_TOKEN")
     if url and token:
         return Login(checked_url(url), checked_token(token))
@@ -48,7 +48,7 @@ def save(login: Login) -> None:
 
 
 def checked_url(text: str) -> str:
-    """The address of any of the portal's pages will do."""
+    """Return the portal's origin, from the address of any of its pages."""
     text = text.strip()
     try:
         parts = urlsplit(text if "://" in text else f"https://{text}")

@@ -1,4 +1,4 @@
-"""Runs a client command, and turns what goes wrong into one line and an exit status."""
+"""This module runs a client command, and turns what goes wrong into one line and an exit status."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ def run(arguments: Namespace) -> int:
         failure = error
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # As after `| head`. Python would complain again as it exits.
+    except BrokenPipeError:  # This happens after `| head`. Python would complain again as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except OSError as error:

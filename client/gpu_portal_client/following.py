@@ -1,16 +1,16 @@
-"""Finding a job, and watching it to its end."""
+"""These functions find a job, and watch it to its end."""
 
 import sys
 import time
 from typing import BinaryIO
 
 from gpu_portal_client import output
-from gpu_portal_client.connection import Json, Portal, patiently
+from gpu_portal_client.connection import Json, Portal, retry
 from gpu_portal_client.errors import Failure
 
 LIVE = ("new", "submitting", "queued", "running")
-PATIENCE_SECONDS = 600
-_FASTEST, _SLOWEST = 0.25, 2.0
+RETRY_SECONDS = 600
+_MIN_PAUSE, _MAX_PAUSE = 0.25, 2.0
 
 
 def short(job: Json) -> str:
@@ -18,17 +18,17 @@ def short(job: Json) -> str:
 
 
 def find(portal: Portal, text: str) -> Json:
-    """Several jobs can have one number. The one that has not ended is then the one meant."""
+    """Return the job with this id or number. Where several have one number, take the one that has not ended."""
     found = portal.items("jobs", search=text.strip(), most=20) if text.strip() else []
     if not found:
         raise Failure(f"You have no job {text!r}. gpu-portal jobs lists them.", "not_found")
-    if len(meant := [each for each in found if each["state"] in LIVE] or found) > 1:
-        raise Failure(f"{text} could be any of {', '.join(each['id'] for each in meant)}. Give one.", "ambiguous")
-    return portal.get(f"jobs/{meant[0]['id']}")
+    if len(matches := [job for job in found if job["state"] in LIVE] or found) > 1:
+        raise Failure(f"{text} could be any of {', '.join(job['id'] for job in matches)}. Give one.", "ambiguous")
+    return portal.get(f"jobs/{matches[0]['id']}")
 
 
 class Logs:
-    """Copies what is new of a job's output, byte for byte."""
+    """This copies what is new of a job's output, byte for byte."""
 
     def __init__(self, portal: Portal, job: Json, task: str = "", *, all_to_stderr: bool = False) -> None:
         self._portal, self._route, self._task = portal, f"jobs/{job['id']}/log", task
@@ -37,7 +37,7 @@ class Logs:
         self._sinks["stderr"] = sys.stderr.buffer
 
     def copy(self) -> bool:
-        """Whether there was anything."""
+        """Copy the new output, and return whether there was any."""
         before = dict(self._offsets)
         for stream, sink in self._sinks.items():
             query = {"stream": stream, "offset": self._offsets[stream], "task": self._task}
@@ -54,39 +54,39 @@ class Logs:
 
 
 def watch(portal: Portal, job: Json, logs: Logs | None = None) -> Json:
-    """The job once it has ended or, with no `logs`, once its scheduler has taken it."""
-    pause, said, route = _FASTEST, "", f"jobs/{job['id']}"
+    """Return the job once it has ended or, with no `logs`, once its scheduler has taken it."""
+    pause, last_message, route = _MIN_PAUSE, "", f"jobs/{job['id']}"
     while True:
-        job = patiently(lambda: portal.get(route), PATIENCE_SECONDS)
-        if job["state"] in LIVE[:3] and job["message"] != said and (logs or not job["remote_id"]):
-            output.say(said := job["message"])
-        has_news = logs and job["state"] not in LIVE[:3] and patiently(logs.copy, PATIENCE_SECONDS)
+        job = retry(lambda: portal.get(route), RETRY_SECONDS)
+        if job["state"] in LIVE[:3] and job["message"] != last_message and (logs or not job["remote_id"]):
+            output.say(last_message := job["message"])
+        has_output = logs and job["state"] not in LIVE[:3] and retry(logs.copy, RETRY_SECONDS)
         if job["state"] not in LIVE or (job["remote_id"] and not logs):
             return job
         time.sleep(pause)
-        pause = _FASTEST if has_news else min(pause * 1.2, _SLOWEST)
+        pause = _MIN_PAUSE if has_output else min(pause * 1.2, _MAX_PAUSE)
 
 
-def conclude(job: Json, *, as_json: bool) -> int:
-    """Says how it stands, and gives the exit status that goes with that."""
+def report_outcome(job: Json, *, as_json: bool) -> int:
+    """Print the job's state, and return the exit status that goes with it."""
     if as_json:
         output.print_json(job)
     if job["state"] in (*LIVE, "completed"):
         return 0
-    words = [job["message"], job["reason"] if job["refused"] else "", (job.get("diagnosis") or {}).get("advice")]
+    parts = [job["message"], job["reason"] if job["refused"] else "", (job.get("diagnosis") or {}).get("advice")]
     state = "refused" if job["refused"] else job["state"].replace("_", " ")
-    output.say(" ".join([f"Job {short(job)}: {state}.", *dict.fromkeys(filter(None, words))]))
+    output.say(" ".join([f"Job {short(job)}: {state}.", *dict.fromkeys(filter(None, parts))]))
     if job["state"] == "timeout":
-        return 124  # As timeout(1) does.
+        return 124  # This is the status of timeout(1).
     code = 128 + job["signal"] if job["signal"] else job["exit_code"] or 0
     return code if 0 < code < 256 else 1
 
 
-def see_through(portal: Portal, job: Json, *, follow: bool, as_json: bool) -> int:
-    """For a job that has just been sent."""
+def report_submitted(portal: Portal, job: Json, *, follow: bool, as_json: bool) -> int:
+    """Report on a job that has just been sent, follow it if asked, and return the exit status."""
     output.say(f"Job {short(job)} on {job['cluster']}: {portal.url}/jobs/{job['id']}/")
     job = watch(portal, job, Logs(portal, job, all_to_stderr=as_json) if follow else None)
     if not (follow or as_json or job["refused"]):
         print(job["id"])
-    status = conclude(job, as_json=as_json)
+    status = report_outcome(job, as_json=as_json)
     return status if follow or job["refused"] else 0

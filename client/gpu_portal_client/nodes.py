@@ -1,4 +1,4 @@
-"""The table of `gpu-portal resources`, whether it is run on a laptop or on the server."""
+"""This module prints the table of `gpu-portal resources`, on a laptop or on the server."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _HEAD = ["NODE", "STATE", *(f"{what}_{part}" for what in ("GPU", "CPU", "GB") fo
 
 
 def show(clusters: list[dict[str, Any]], *, as_json: bool) -> None:
-    """Each is a cluster as the API gives it, with its `nodes`."""
+    """Print the clusters. Each is as the API gives it, with its `nodes`."""
     if as_json:
         output.print_json(clusters)
         return

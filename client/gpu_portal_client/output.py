@@ -7,7 +7,7 @@ from typing import Any
 
 
 def plain(text: object) -> str:
-    """A name or a reason that someone else wrote must not steer the terminal."""
+    """Replace control characters, so that a name or a reason that someone else wrote cannot steer the terminal."""
     return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in str(text))
 
 
@@ -27,7 +27,7 @@ def print_table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def progress(label: str, total: int | None) -> Any:
-    """A bar of bytes, on a terminal only."""
+    """Return a progress bar of bytes, which shows on a terminal only."""
     from tqdm import tqdm
 
     return tqdm(desc=plain(label), total=total, unit="B", unit_scale=True, unit_divisor=1024, leave=False, disable=None)

@@ -1,4 +1,4 @@
-"""A folder as a zip, less what git would ignore."""
+"""This module packs a folder as a zip, less what git would ignore."""
 
 import io
 import os
@@ -16,9 +16,9 @@ from gpu_portal_client import output, text
 from gpu_portal_client.errors import Failure
 
 MAX_ZIP_BYTES = 11 * 2**20  # The portal takes a request of 12 MB.
-MAX_BYTES, MAX_FILES = 90 * 2**20, 10_000  # Unpacked.
+MAX_BYTES, MAX_FILES = 90 * 2**20, 10_000  # These hold for the unpacked folder.
 IGNORE_FILES = (".gitignore", ".gpuportalignore")  # The second wins.
-_NEVER = (".git", "__pycache__", ".DS_Store")
+_ALWAYS_IGNORED = (".git", "__pycache__", ".DS_Store")
 _ADVICE = "Name what the job does not need in .gitignore or .gpuportalignore, and upload data once, on the Files page."
 
 
@@ -38,7 +38,7 @@ def listing(folder: Path) -> dict[str, int]:
         raise Failure(f"{folder} is not a folder.")
     if Path.home().resolve().is_relative_to(folder):
         raise Failure("This would send your whole home folder. Go into your project's folder, or add --no-folder.")
-    paths = list(islice(_walk(folder, folder, _inherited(folder)), MAX_FILES + 1))
+    paths = list(islice(_walk(folder, folder, _inherited_rules(folder)), MAX_FILES + 1))
     if len(paths) > MAX_FILES:
         raise Failure(f"The folder has more than {MAX_FILES} files. {_ADVICE}", "too_large")
     sizes: dict[str, int] = {}
@@ -84,18 +84,18 @@ def _rules(folder: Path, *names: str) -> Rules:
             is_for_folders = line.rstrip(" ").endswith("/")
             with suppress(ValueError, re.error):  # git passes over a line that it cannot read.
                 spec = GitIgnoreSpec.from_lines([line.rstrip(" ")[:-1] if is_for_folders else line], backend="simple")
-                found += [
-                    Rule(folder, each.regex, bool(each.include), is_for_folders) for each in spec.patterns if each.regex
-                ]
+                for pattern in spec.patterns:
+                    if pattern.regex:
+                        found.append(Rule(folder, pattern.regex, bool(pattern.include), is_for_folders))
     return found
 
 
-def _inherited(folder: Path) -> Rules:
-    """From the top of its repository down to it. A folder that is itself ignored there stands alone."""
-    top = next((each for each in (folder, *folder.parents) if (each / ".git").exists()), folder)
+def _inherited_rules(folder: Path) -> Rules:
+    """Return the rules from the top of the repository down. A folder that is itself ignored inherits none."""
+    top = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), folder)
     rules = _rules(top, ".git/info/exclude")
-    way = [each for each in (*reversed(folder.parents), folder) if each.is_relative_to(top)]
-    for above, below in pairwise(way):
+    ancestors = [parent for parent in (*reversed(folder.parents), folder) if parent.is_relative_to(top)]
+    for above, below in pairwise(ancestors):
         rules += _rules(above, *IGNORE_FILES)
         if _is_ignored(below, True, rules):
             rules = []
@@ -103,8 +103,8 @@ def _inherited(folder: Path) -> Rules:
 
 
 def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
-    """As for git, a rule must name this very entry. pathspec's group marks one that names a folder above it."""
-    names = {base: path.relative_to(base).as_posix() for base in {each.base for each in rules}}
+    """Match only rules that name this very entry, as git does. pathspec's group marks one for a folder above it."""
+    names = {base: path.relative_to(base).as_posix() for base in {rule.base for rule in rules}}
     for rule in reversed(rules):
         match = (is_folder or not rule.is_for_folders) and rule.regex.search(names[rule.base])
         if match and not any(match.groups()):
@@ -114,9 +114,9 @@ def _is_ignored(path: Path, is_folder: bool, rules: Rules) -> bool:
 
 def _walk(top: Path, folder: Path, rules: Rules) -> Iterator[Path]:
     rules = rules + _rules(folder, *IGNORE_FILES)
-    for entry in sorted(os.scandir(folder), key=lambda each: each.name):
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         path, is_folder = Path(entry.path), entry.is_dir(follow_symlinks=False)
-        if entry.name in _NEVER or _is_ignored(path, is_folder, rules):
+        if entry.name in _ALWAYS_IGNORED or _is_ignored(path, is_folder, rules):
             continue
         if is_folder and not ((path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()):
             inner = _walk(top, path, rules)

@@ -1,4 +1,4 @@
-"""The one place where the bytes of someone's file become text. The server uses it too."""
+"""This is the one place where the bytes of someone's file become text. The server uses it too."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ CODE_PAGES = {
 
 @dataclass(frozen=True)
 class Decoded:
-    text: str  # Without its byte-order mark.
+    text: str  # It has no byte-order mark.
     encoding: str
     is_certain: bool  # Unicode can be recognised. A code page can only be guessed, from how the text looks.
 

@@ -1,4 +1,4 @@
-"""The links to one cluster, each after those that it rests on."""
+"""These probes check the links to one cluster, each after those that it rests on."""
 
 import re
 import secrets
@@ -24,7 +24,7 @@ from schedulers.slurm import cli_output, prepare
 from schedulers.slurm.rest_client import RestClient
 
 OLDEST_SLURM = (22, 5)
-CLOCK_DOUBT_SECONDS = 15
+CLOCK_WARNING_SECONDS = 15
 _NETWORK_DISKS = re.compile("nfs|lustre|gpfs|ceph|fhgfs|beegfs|panfs|weka|cifs|smb|afs|gluster")
 _PROBE_NAME = "doctorprobe"
 
@@ -38,7 +38,7 @@ class Probe:
     def findings(self) -> Iterator[Finding]:
         cluster, provisioning = self.cluster, self.cluster.provisioning
         is_slurm = cluster.supports.direct_use
-        # Name, check, whether it applies, and whether the rest would only repeat its failure.
+        # A row has a name, a check, whether it applies, and whether the rest would only repeat its failure.
         for name, check, applies, is_vital in (
             ("certificate", self.certificate, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, True),
             ("login node", self.login_node, is_slurm, True),
@@ -75,18 +75,18 @@ class Probe:
         try:
             connections.shell(self.cluster).run("true", as_user=self.cluster.poll_user)
         except SchedulerError as error:
-            raise Fault(str(error), self._way_in(str(error), self.cluster.poll_user)) from error
+            raise Fault(str(error), self._sign_in_advice(str(error), self.cluster.poll_user)) from error
         return f"signed in as {self.cluster.poll_user}"
 
     def ordinary_user(self) -> str:
         try:
             connections.shell(self.cluster).run("true", as_user=self._user)
         except SchedulerError as error:
-            raise Fault(str(error), self._way_in(str(error), self._user)) from error
+            raise Fault(str(error), self._sign_in_advice(str(error), self._user)) from error
         return f"ran a command as {self._user}"
 
     def root(self) -> str:
-        """Only sshd can say, since its settings may depend on who connects and from where. No command is run."""
+        """Ask sshd whether it admits root, since that may depend on who connects and from where. Run no command."""
         ssh = self.cluster.ssh
         assert ssh
         try:
@@ -99,7 +99,7 @@ class Probe:
         fix = "Exclude root in sshd_config, as docs/install.md says under The way into a cluster."
         raise Doubt("sshd lets the portal's authority sign in as root, so its key is worth root there.", fix)
 
-    def _way_in(self, error: str, user: str) -> str:
+    def _sign_in_advice(self, error: str, user: str) -> str:
         ssh = self.cluster.ssh
         if isinstance(self.cluster, PersonalCluster) or ssh is None:
             return "Make plain ssh to that host work with no password."
@@ -120,19 +120,19 @@ class Probe:
 
     def clock(self) -> str:
         before = time.time()
-        theirs = self._run("date +%s", login=False).text.strip()
-        if not theirs.isdigit():
+        remote_time = self._run("date +%s", login=False).text.strip()
+        if not remote_time.isdigit():
             raise Fault("date did not print the time.", "Install GNU coreutils on the login node.")
-        apart = max(int(theirs) - time.time(), before - int(theirs) - 1, 0)
-        if apart > CLOCK_DOUBT_SECONDS:
-            kind = Fault if apart > keys.CLOCK_SKEW_SECONDS else Doubt
+        skew = max(int(remote_time) - time.time(), before - int(remote_time) - 1, 0)
+        if skew > CLOCK_WARNING_SECONDS:
+            kind = Fault if skew > keys.CLOCK_SKEW_SECONDS else Doubt
             fix = "Run NTP on both. Certificates and tokens fail when the clocks are a minute apart."
-            raise kind(f"The login node's clock is {apart:.0f} s from this machine's.", fix)
+            raise kind(f"The login node's clock is {skew:.0f} s from this machine's.", fix)
         return "it agrees with this machine's"
 
     def files(self) -> str:
         fix = "Give sshd a `Subsystem sftp` line, and the account a home folder."
-        with mended_by(fix, SchedulerError, OSError), connections.shell(self.cluster).disk(as_user=self._who) as disk:
+        with mended_by(fix, SchedulerError, OSError), connections.shell(self.cluster).disk(as_user=self._login) as disk:
             disk.stat(disk.home)
         return "SFTP works"
 
@@ -140,7 +140,7 @@ class Probe:
         port = self.cluster.ssh.port if self.cluster.ssh else 22
         try:
             with suppress(NotListening):  # sshd tried, which is all that is asked.
-                connections.shell(self.cluster).connect("127.0.0.1", port, as_user=self._who).close()
+                connections.shell(self.cluster).connect("127.0.0.1", port, as_user=self._login).close()
         except SchedulerError as error:
             raise Doubt(str(error), "Sessions need it. Allow it in sshd_config, or set interactive.direct.") from error
         return "allowed"
@@ -263,7 +263,7 @@ class Probe:
         return "each that the portal opened has one"
 
     @property
-    def _who(self) -> str:
+    def _login(self) -> str:
         return self._user or self.cluster.poll_user
 
     def _run(self, command: str, *, user: str = "", login: bool = True) -> Result:

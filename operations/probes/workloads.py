@@ -1,4 +1,4 @@
-"""The doctor's checks of a Ray endpoint and of a Kubernetes cluster."""
+"""These probes check a Ray endpoint and a Kubernetes cluster for the doctor."""
 
 from functools import partial
 

@@ -1,4 +1,4 @@
-"""What the routes are made of."""
+"""The API's routes share these types and functions."""
 
 from typing import Annotated, Any
 from uuid import uuid4
@@ -45,12 +45,12 @@ paged = paginate(_Pages)
 
 
 def area(name: str) -> Router:
-    """Its tag is also the first half of its scopes."""
+    """Return the router of one area. Its tag is also the first half of its scopes."""
     return Router(tags=[name], auth=Token(name))
 
 
 def cleaned(form: BaseForm, names: dict[str, str] | None = None) -> dict[str, Any]:
-    """A page's form judges the API's input too. `names` are the API's, where they differ from the form's."""
+    """Validate the API's input with a page's form. `names` are the API's, where they differ from the form's."""
     if not form.is_valid():
         faults = []
         for name, messages in form.errors.items():
@@ -61,11 +61,11 @@ def cleaned(form: BaseForm, names: dict[str, str] | None = None) -> dict[str, An
 
 
 def place_of(request: Request, name: str) -> Place:
-    """With no name, the user's first cluster that has a login node."""
-    named = [each for each in people.clusters_for(request.user) if name in ("", each.name)]
+    """Return the user's place on the named cluster or, with no name, on their first that has a login node."""
+    named = [option for option in people.clusters_for(request.user) if name in ("", option.name)]
     if not named:
         raise Http404
-    if (cluster := next((each for each in named if each.supports.login_node), None)) is None:
+    if (cluster := next((option for option in named if option.supports.login_node), None)) is None:
         raise Refused(_("%s has no login node, and so no files, batch scripts or sessions.") % named[0].label)
     return Place(request.user, cluster)
 

@@ -1,1 +1,1 @@
-"""One module per command, each with `run(arguments)`, which may give an exit status."""
+"""Each module is one command, with `run(arguments)`, which may return an exit status."""

@@ -11,7 +11,7 @@ def run(arguments: Namespace) -> None:
     portal, count = Portal(), 0
     if not arguments.job:
         count = portal.post("jobs/cancel", {"which": "all" if arguments.all else "waiting"})["count"]
-    for job in [following.find(portal, each) for each in arguments.job]:
+    for job in [following.find(portal, text) for text in arguments.job]:
         if job["state"] in following.LIVE:
             portal.post(f"jobs/{job['id']}/cancel")
             count += 1

@@ -18,8 +18,8 @@ def run(arguments: Namespace) -> None:
     else:
         output.print_table(("ID", "NAME", "STATE", "CLUSTER", "NUMBER", "GPUS", "SUBMITTED", "EXIT"), map(_row, jobs))
         if arguments.job:
-            for words in filter(None, (jobs[0]["message"], (jobs[0]["diagnosis"] or {}).get("advice"))):
-                print(output.plain(words))
+            for line in filter(None, (jobs[0]["message"], (jobs[0]["diagnosis"] or {}).get("advice"))):
+                print(output.plain(line))
 
 
 def _row(job: Json) -> list[object]:

@@ -8,7 +8,7 @@ from gpu_portal_client.connection import Portal
 
 
 def run(arguments: Namespace) -> None:
-    """The token is not a flag, so that it stays out of the shell's history and the list of processes."""
+    """Ask for the token. It is not a flag, so that it stays out of the shell's history and the list of processes."""
     url = credentials.checked_url(arguments.url)
     if sys.stdin.isatty():
         output.say(f"Make a token at {url}/tokens/ and paste it here. It is not shown as you paste.")

@@ -9,6 +9,6 @@ def run(arguments: Namespace) -> None:
     job = following.find(portal, arguments.job)
     logs = following.Logs(portal, job, arguments.task)
     if arguments.follow:
-        following.conclude(following.watch(portal, job, logs), as_json=False)
+        following.report_outcome(following.watch(portal, job, logs), as_json=False)
     elif not logs.copy():
         output.say(f"It has no output. {job['message']}")

@@ -7,8 +7,8 @@ from gpu_portal_client.errors import Failure
 
 def run(arguments: Namespace) -> None:
     portal = Portal()
-    every = portal.items("clusters")
-    if not (clusters := [each for each in every if arguments.cluster in ("", each["name"])]):
-        raise Failure(f"The clusters are: {', '.join(each['name'] for each in every)}.", "not_found")
-    found = [each | {"nodes": portal.items(f"clusters/{each['name']}/nodes")} for each in clusters]
+    available = portal.items("clusters")
+    if not (clusters := [cluster for cluster in available if arguments.cluster in ("", cluster["name"])]):
+        raise Failure(f"The clusters are: {', '.join(cluster['name'] for cluster in available)}.", "not_found")
+    found = [cluster | {"nodes": portal.items(f"clusters/{cluster['name']}/nodes")} for cluster in clusters]
     nodes.show(found, as_json=arguments.json)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpu_portal_client import following, output, packing
-from gpu_portal_client.connection import Json, Portal, patiently
+from gpu_portal_client.connection import Json, Portal, retry
 from gpu_portal_client.errors import Failure
 
-_PIECE = 2**16
+_CHUNK_BYTES = 2**16
 
 
 def run(arguments: Namespace) -> int:
@@ -24,13 +24,13 @@ def run(arguments: Namespace) -> int:
             output.print_table(("BYTES", "FILE"), ((size, name) for name, size in sizes.items()))
         return 0
     portal, key = Portal(), secrets.token_hex(16)
-    same = ("cluster", "name", "gpus", "gpu_type", "cpus", "memory", "time", "account", "image", "pip")
-    asked = {name: getattr(arguments, name) for name in same} | {"command": command, "variables": dict(arguments.env)}
+    flags = ("cluster", "name", "gpus", "gpu_type", "cpus", "memory", "time", "account", "image", "pip")
+    spec = {name: getattr(arguments, name) for name in flags} | {"command": command, "variables": dict(arguments.env)}
     code = packing.pack(folder, sizes) if any(not name.endswith("/") for name in sizes) else None
-    portal.get("me")  # So that a wrong address or a dead token is found before the upload.
-    job = patiently(lambda: _send(portal, asked, code, key), 30)
+    portal.get("me")  # This finds a wrong address or a dead token before the upload.
+    job = retry(lambda: _send(portal, spec, code, key), 30)
     try:
-        return following.see_through(portal, job, follow=not arguments.detach, as_json=arguments.json)
+        return following.report_submitted(portal, job, follow=not arguments.detach, as_json=arguments.json)
     except KeyboardInterrupt:
         portal.post(f"jobs/{job['id']}/cancel")
         output.say(f"Job {following.short(job)} is being cancelled. To leave one running, start it with --detach.")
@@ -40,9 +40,9 @@ def run(arguments: Namespace) -> int:
         raise
 
 
-def _send(portal: Portal, asked: Json, code: bytes | None, key: str) -> Json:
+def _send(portal: Portal, spec: Json, code: bytes | None, key: str) -> Json:
     boundary = secrets.token_hex(16)
-    parts = {'name="run"': json.dumps(asked).encode()} | ({'name="code"; filename="code.zip"': code} if code else {})
+    parts = {'name="run"': json.dumps(spec).encode()} | ({'name="code"; filename="code.zip"': code} if code else {})
     opening = f"--{boundary}\r\nContent-Disposition: form-data; %s\r\n\r\n"
     body = b"".join((opening % name).encode() + content + b"\r\n" for name, content in parts.items())
     body += f"--{boundary}--\r\n".encode()
@@ -50,8 +50,8 @@ def _send(portal: Portal, asked: Json, code: bytes | None, key: str) -> Json:
     with output.progress("Sending", len(body)) as bar:
 
         def pieces() -> Iterator[bytes]:
-            for start in range(0, len(body), _PIECE):
-                yield (piece := body[start : start + _PIECE])
+            for start in range(0, len(body), _CHUNK_BYTES):
+                yield (piece := body[start : start + _CHUNK_BYTES])
                 bar.update(len(piece))
 
         return portal.call("POST", "runs", body=pieces(), headers=headers | {"Idempotency-Key": key})

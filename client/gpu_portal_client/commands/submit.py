@@ -3,7 +3,7 @@ import sys
 from argparse import Namespace
 
 from gpu_portal_client import following, text
-from gpu_portal_client.connection import Portal, patiently
+from gpu_portal_client.connection import Portal, retry
 from gpu_portal_client.errors import Failure
 
 MAX_BYTES = 2**20
@@ -12,8 +12,8 @@ MAX_BYTES = 2**20
 def run(arguments: Namespace) -> int:
     script, portal, key = _read(arguments.file), Portal(), secrets.token_hex(16)
     body = {"cluster": arguments.cluster or _cluster_for(portal, arguments.file, script), "script": script}
-    job = patiently(lambda: portal.post("jobs", body | {"folder": arguments.folder}, key=key), 30)
-    return following.see_through(portal, job, follow=arguments.follow, as_json=arguments.json)
+    job = retry(lambda: portal.post("jobs", body | {"folder": arguments.folder}, key=key), 30)
+    return following.report_submitted(portal, job, follow=arguments.follow, as_json=arguments.json)
 
 
 def _read(path: str) -> str:
@@ -29,7 +29,7 @@ def _read(path: str) -> str:
 
 
 def _cluster_for(portal: Portal, path: str, script: str) -> str:
-    """The user's first that takes this kind of file."""
+    """Return the user's first cluster that takes this kind of file."""
     is_yaml = not script.startswith("#!") and (path.lower().endswith((".yaml", ".yml")) or "apiVersion" in script)
     kind = "kubernetes" if is_yaml else "slurm"
     for cluster in portal.items("clusters"):

@@ -1,4 +1,4 @@
-"""The clusters as one user may see them."""
+"""These routes show the clusters as one user may see them."""
 
 from datetime import datetime
 from typing import Any
@@ -90,7 +90,7 @@ class LimitsOut(Schema):
 
 
 class QueueView:
-    """Pages a queue in the database, and hides what is private in the rows of each page."""
+    """This pages a queue in the database, and hides what is private in the rows of each page."""
 
     def __init__(self, entries: QuerySet[QueueEntry], viewer: Viewer) -> None:
         self._entries = entries
@@ -101,14 +101,14 @@ class QueueView:
 
     def __getitem__(self, page: slice) -> list[dict[str, Any]]:
         hidden = {"name": None, "user": None}
-        return [each.status | ({} if self._viewer.knows(each.user) else hidden) for each in self._entries[page]]
+        return [row.status | ({} if self._viewer.knows(row.user) else hidden) for row in self._entries[page]]
 
 
 @router.get("", response=list[ClusterOut])
 @paged
 def list_clusters(request: Request) -> list[ClusterOut]:
     """Those open to you, with the age of their data."""
-    return [cluster_out(each) for each in people.clusters_for(request.user)]
+    return [cluster_out(cluster) for cluster in people.clusters_for(request.user)]
 
 
 @router.get("/{name}/nodes", response=list[NodeOut])
