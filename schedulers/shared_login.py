@@ -11,12 +11,12 @@ from schedulers.slurm.values import format_minutes
 from schedulers.types import Action, Catalog, JobStatus, Partition, State
 
 PARTITION = "default"
-MOST_CPUS = 2**31 - 1  # That can be stored. The cluster refuses such a job in its own words.
+MOST_CPUS = 2**31 - 1  # No more can be stored. The cluster refuses such a job in its own words.
 QUEUE_MEMORY = timedelta(minutes=5)
 
 
 def number_for(*parts: str) -> str:
-    """A job id of 12 digits. Made from the owner and the marker, it lets the cluster refuse a job sent twice."""
+    """Return a job id of 12 digits. Made from the owner and the marker, it lets the cluster refuse a job sent twice."""
     digest = hashlib.sha256(repr(parts).encode()).digest()
     return str(10**11 + int.from_bytes(digest[:8]) % (9 * 10**11))
 
@@ -51,13 +51,13 @@ class SharedLogin(Backend):
 
     @abstractmethod
     def _stop(self, job_id: str, owner: str | None) -> None:
-        """With None for `owner`, whoever's job it is."""
+        """Stop the job if it is `owner`'s. With None for `owner`, stop it whoever's it is."""
 
     def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
         return self.history([job_id])
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
-        if not if_waiting or all(each.state is State.QUEUED for each in self.history([job_id])):
+        if not if_waiting or all(status.state is State.QUEUED for status in self.history([job_id])):
             self._stop(job_id, as_user)
 
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
@@ -76,4 +76,4 @@ class SharedLogin(Backend):
 
 
 def ended_within(statuses: list[JobStatus], since: datetime, until: datetime) -> list[JobStatus]:
-    return [each for each in statuses if each.ended_at and since <= each.ended_at <= until]
+    return [status for status in statuses if status.ended_at and since <= status.ended_at <= until]

@@ -40,7 +40,7 @@ class Purpose(StrEnum):
 class JobRequest:
     """What a script asks for, in the same terms for every back end."""
 
-    script: str  # As it will be sent.
+    script: str  # This is the text that will be sent.
     name: str
     account: str = ""
     partition: str = ""
@@ -50,7 +50,7 @@ class JobRequest:
     memory_mib: int | None = None
     seconds: int | None = None
     mail_events: list[str] = field(default_factory=list)
-    code_digest: str = ""  # Of the zip that must be sent with it.
+    code_digest: str = ""  # This names the zip that must be sent with it.
     purpose: Purpose = Purpose.NONE
     is_sampled: bool = False  # It starts the sampler, which must be installed first.
     is_trusted: bool = False  # It asks for rights that only an admin's job gets.
@@ -172,7 +172,7 @@ class Node:
 
     @property
     def gpus_free(self) -> dict[str, int]:
-        """Per type. Use that the scheduler reports with no type is taken from the types in order."""
+        """Return the free GPUs by type. Use that is reported with no type is taken from the types in order."""
         untyped = sum(count for kind, count in self.gpus_used.items() if kind not in self.gpus)
         free = {}
         for kind, total in self.gpus.items():
@@ -272,10 +272,10 @@ class Catalog:
 
     @cached_property
     def by_user(self) -> dict[str, list[Association]]:
-        """An account's own association has no user, and is under the empty name."""
+        """Group the associations by user. An account's own has no user, and is under the empty name."""
         found: dict[str, list[Association]] = {}
-        for each in self.associations or []:
-            found.setdefault(each.user, []).append(each)
+        for association in self.associations or []:
+            found.setdefault(association.user, []).append(association)
         return found
 
 

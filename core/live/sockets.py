@@ -17,7 +17,7 @@ from core.live.watches import Watch
 
 PATH = "/live/"
 TRY_LATER, SIGNED_OUT = 1013, 4401
-MAX_PAGES_EACH, MAX_WATCHES, MAX_MESSAGE_CHARACTERS = 100, 50, 100_000
+MAX_PAGES_PER_USER, MAX_WATCHES, MAX_MESSAGE_CHARACTERS = 100, 50, 100_000
 
 
 async def serve(hub: Hub, scope: Any, receive: Any, send: Any) -> None:
@@ -29,7 +29,7 @@ async def serve(hub: Hub, scope: Any, receive: Any, send: Any) -> None:
             return
         await send({"type": "websocket.accept"})
         key = parse_cookie(headers.get(b"cookie", "")).get(settings.SESSION_COOKIE_NAME, "")
-        if code := await _keep_told(hub, key, receive, send):
+        if code := await _send_updates(hub, key, receive, send):
             await send({"type": "websocket.close", "code": code})
 
 
@@ -39,7 +39,7 @@ def is_own_origin(host: str, origin: str) -> bool:
     return is_portal and origin == f"{urlsplit(settings.BASE_URL).scheme}://{host}"
 
 
-async def _keep_told(hub: Hub, key: str, receive: Any, send: Any) -> int | None:
+async def _send_updates(hub: Hub, key: str, receive: Any, send: Any) -> int | None:
     """Return the code to close the socket with, or None if the browser has closed it."""
     try:
         sign_in = await from_database(sign_ins.find, key)
@@ -47,7 +47,7 @@ async def _keep_told(hub: Hub, key: str, receive: Any, send: Any) -> int | None:
         return TRY_LATER
     if sign_in is None:
         return SIGNED_OUT
-    if sum(page.sign_in.user_id == sign_in.user_id for page in hub.pages) >= MAX_PAGES_EACH:
+    if sum(page.sign_in.user_id == sign_in.user_id for page in hub.pages) >= MAX_PAGES_PER_USER:
         return TRY_LATER
     page = Page(sign_in)
     listening = asyncio.create_task(_listen(page, receive))
@@ -62,7 +62,7 @@ async def _keep_told(hub: Hub, key: str, receive: Any, send: Any) -> int | None:
 
 
 async def _listen(page: Page, receive: Any) -> int | None:
-    """Each message lists all the tokens that the page now holds."""
+    """Keep the page's watches up to date. Each message lists all the tokens that the page now holds."""
     while (message := await receive())["type"] == "websocket.receive":
         try:
             tokens = json.loads(message["text"][:MAX_MESSAGE_CHARACTERS])["watch"][:MAX_WATCHES]

@@ -21,7 +21,7 @@ def icon(name: str) -> str:
 
 @register.filter
 def moment(value: datetime | None) -> str:
-    """A script in the page rewrites it in the viewer's zone."""
+    """Render a time in UTC, which a script in the page rewrites in the viewer's zone."""
     if value is None:
         return "–"
     return format_html('<time datetime="{}">{}</time>', value.isoformat(), f"{value.astimezone(UTC):%d %b %H:%M} UTC")
@@ -29,7 +29,7 @@ def moment(value: datetime | None) -> str:
 
 @register.simple_tag(takes_context=True)
 def menu_link(context: template.Context, view: str, icon_name: str, label: str, *also: str, count: int = 0) -> str:
-    """`also` names further views during which this link is the current one."""
+    """Render a link of the menu. `also` names further views during which this link is the current one."""
     match = context["request"].resolver_match
     is_current = match and match.view_name in (view, *also)
     current = SafeString(' aria-current="page"' if is_current else "")

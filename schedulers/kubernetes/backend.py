@@ -94,14 +94,14 @@ class KubernetesBackend(SharedLogin):
             self.ensure_namespace(_tenant(spec, spec.account, as_user), spec.quota)
 
     def ensure_namespace(self, tenant: Tenant, quota: Quota) -> str:
-        """Make it or bring it up to date, and return its name."""
+        """Create the tenant's namespace or bring it up to date, and return its name."""
         members = [tenant.name] if tenant.kind == "user" else quota.members
         offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
         profiles = set(filter(resources.is_slice, offered))
         return namespaces.ensure(self._api, self._prefix, tenant, quota, members, profiles, self._reachable)
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
-        self._checked(spec, as_user, "dry run")
+        self._validate(spec, as_user, "dry run")
         return None
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
@@ -110,7 +110,7 @@ class KubernetesBackend(SharedLogin):
             if (earlier.note(manifest.USER), earlier.note(manifest.MARKER)) != (as_user, marker):
                 raise Refused("Another job has the number that this one was given. Run it again.")
             return job_id
-        namespace, job = self._checked(spec, as_user, marker)
+        namespace, job = self._validate(spec, as_user, marker)
         if spec.code:
             try:
                 self._put_code(namespace, spec.code)
@@ -143,10 +143,10 @@ class KubernetesBackend(SharedLogin):
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
         wanted = set(job_ids)
-        return self._statuses([each for each in self._records() if each.job_id in wanted])
+        return self._statuses([record for record in self._records() if record.job_id in wanted])
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
-        return ended_within(self._statuses([each for each in self._records() if each.ending]), since, until)
+        return ended_within(self._statuses([record for record in self._records() if record.ending]), since, until)
 
     def nodes(self) -> list[Node]:
         by_node = defaultdict(list)
@@ -163,7 +163,7 @@ class KubernetesBackend(SharedLogin):
         return rights.missing(self._api)
 
     def events(self, job_id: str, *, as_user: str) -> list[Event]:
-        """Kubernetes keeps them for an hour."""
+        """Return the job's events, which Kubernetes keeps for an hour."""
         if (record := self._record(job_id, as_user, "read its events")) is None:
             return []
         path = f"/api/v1/namespaces/{record.job['metadata']['namespace']}/events"
@@ -172,10 +172,10 @@ class KubernetesBackend(SharedLogin):
             for subject in [record.job, *record.pods]
             for entry in self._api.items(path, fieldSelector=f"involvedObject.uid={subject['metadata']['uid']}")
         ]
-        return sorted(found, key=lambda each: int(each.at.timestamp()) if each.at else 0)
+        return sorted(found, key=lambda event: int(event.at.timestamp()) if event.at else 0)
 
     def delete(self, job_id: str, *, as_user: str) -> None:
-        """The cluster otherwise keeps the job and its log for a week."""
+        """Delete a job that has ended. The cluster otherwise keeps it and its log for a week."""
         if record := self._record(job_id, as_user, "delete it"):
             if not record.ending:
                 raise Refused("The job has not ended. Cancel it first.")
@@ -187,7 +187,7 @@ class KubernetesBackend(SharedLogin):
             self._end(record, manifest.CANCELLED)
 
     def _end(self, record: Record, why: str) -> None:
-        """End it by a deadline that has passed, since deleting would take the record and the log with it."""
+        """End the job by a deadline that has passed, since deleting would take the record and the log with it."""
         running = [pod for pod in record.pods if pod["status"]["phase"] == "Running"]
         started_at = record.started_at
         notes = {why: datetime.now(UTC).isoformat(), manifest.STARTED: started_at and started_at.isoformat()}
@@ -198,22 +198,22 @@ class KubernetesBackend(SharedLogin):
             self._api.patch(records.pod_path(pod), {"spec": {"activeDeadlineSeconds": 1}})
 
     def _put_code(self, namespace: str, archive: bytes, job: Json | None = None) -> None:
-        """Each Job that uses it becomes an owner, so Kubernetes removes it with the last of them."""
+        """Upload the code. Each Job that uses it becomes an owner, so Kubernetes removes it with the last of them."""
         body, manager = code.config_map(archive), "gpu-portal"
         if job:
             owner = {"apiVersion": "batch/v1", "kind": "Job", **{key: job["metadata"][key] for key in ("name", "uid")}}
             body["metadata"]["ownerReferences"], manager = [owner], f"gpu-portal-{owner['uid']}"
         self._api.apply(f"/api/v1/namespaces/{namespace}/configmaps/{body['metadata']['name']}", body, manager)
 
-    def _checked(self, spec: JobSpec, user: str, marker: str) -> tuple[str, Json]:
-        """The Job's namespace and the Job itself, once the portal and the API server have both passed it."""
+    def _validate(self, spec: JobSpec, user: str, marker: str) -> tuple[str, Json]:
+        """Return the Job's namespace and the Job itself, once the portal and the API server have both passed it."""
         if spec.is_trusted and not self._is_admin(user):
             raise Refused("Only an admin can send a trusted job.", field="script")
         workload = manifest.read(spec.script, trusted=spec.is_trusted)
         workload = replace(workload, account=workload.account or spec.account)
         tenant = _tenant(spec, workload.account, user)
         namespace = tenant.namespace(self._prefix)
-        for other in (each for each in workload.namespaces if each != namespace):
+        for other in (name for name in workload.namespaces if name != namespace):
             message = f"The namespace {other[:100]} is not allowed: this job runs in {namespace}. Remove that line."
             raise Refused(message, field="script")
         seconds, job_id = self._time_limit(workload.seconds or spec.seconds), number_for(user, marker)
@@ -225,13 +225,13 @@ class KubernetesBackend(SharedLogin):
         namespaces.admit(self._api, namespace, tenant, user, resources.of_pod(pod, "limits"))
         try:
             self._api.create(_jobs_in(namespace), job, dry_run=True)
-            self._try_pod(namespace, job)
+            self._dry_run_pod(namespace, job)
         except OutcomeUnknown as error:  # Only a dry run was lost.
             raise Unavailable(str(error)) from error
         return namespace, job
 
-    def _try_pod(self, namespace: str, job: Json) -> None:
-        """Admission judges pods, not Jobs: a Job whose pod it refuses would wait for ever."""
+    def _dry_run_pod(self, namespace: str, job: Json) -> None:
+        """Dry-run the pod, since admission judges pods, and a Job whose pod it refuses would wait for ever."""
         template = job["spec"]["template"]
         metadata = template["metadata"] | {"name": job["metadata"]["name"]}
         pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": template["spec"]}
@@ -264,7 +264,7 @@ class KubernetesBackend(SharedLogin):
     def _nodes(self) -> list[Json]:
         entries = list(self._api.items("/api/v1/nodes"))
         self._products |= {
-            each["metadata"]["name"]: resources.labels_of(each).get(resources.PRODUCT, "") for each in entries
+            node["metadata"]["name"]: resources.labels_of(node).get(resources.PRODUCT, "") for node in entries
         }
         return entries
 
@@ -275,27 +275,28 @@ class KubernetesBackend(SharedLogin):
         return found[0] if found else None
 
     def _records(self, narrower: str = "") -> list[Record]:
-        """Jobs are read before pods, so a Job that has ended is never seen with a pod from before its end."""
+        """Read Jobs before pods, so that a Job that has ended is never seen with a pod from before its end."""
         selector = f"{manifest.PORTAL}={self._prefix}{narrower}"
         jobs = list(self._api.items("/apis/batch/v1/jobs", labelSelector=selector))
         pods = list(self._api.items("/api/v1/pods", labelSelector=selector)) if jobs else []
         by_job = defaultdict(list)
-        for pod in sorted(pods, key=lambda each: each["metadata"]["creationTimestamp"]):
+        for pod in sorted(pods, key=lambda item: item["metadata"]["creationTimestamp"]):
             for parent in pod["metadata"].get("ownerReferences", []):
                 by_job[parent["uid"]].append(pod)
         found = (Record(job, by_job[job["metadata"]["uid"]]) for job in jobs)
-        return [each for each in found if is_number(each.job_id)]
+        return [record for record in found if is_number(record.job_id)]
 
     def _statuses(self, found: list[Record]) -> list[JobStatus]:
-        named = {pod["spec"].get("nodeName", "") for each in found for pod in each.pods}
+        named = {pod["spec"].get("nodeName", "") for record in found for pod in record.pods}
         if unknown := named - {"", *self._products}:
             self._nodes()
             self._products |= dict.fromkeys(unknown - {*self._products}, "")  # These have left the cluster.
         obstacles = {}
-        if any(not each.pods and not each.ending for each in found):
+        if any(not record.pods and not record.ending for record in found):
             failures = self._api.items("/api/v1/events", fieldSelector="reason=FailedCreate,involvedObject.kind=Job")
-            in_order = sorted(failures, key=lambda each: each.get("lastTimestamp") or "")
-            obstacles = {each["involvedObject"].get("uid"): each.get("message", "") for each in in_order}
+            in_order = sorted(failures, key=lambda event: event.get("lastTimestamp") or "")
+            obstacles = {event["involvedObject"].get("uid"): event.get("message", "") for event in in_order}
         return [
-            records.job_status(each, self._products, obstacles.get(each.job["metadata"]["uid"], "")) for each in found
+            records.job_status(record, self._products, obstacles.get(record.job["metadata"]["uid"], ""))
+            for record in found
         ]

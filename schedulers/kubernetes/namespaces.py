@@ -1,4 +1,4 @@
-"""A namespace for each user and each course, with its quota, members, network policy and Pod Security admission."""
+"""Keeps a namespace for each user and course, with its quota, members, network policy and Pod Security admission."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ class Tenant:
     name: str = ""
 
     def namespace(self, portal: str) -> str:
-        """Names that Kubernetes cannot hold get a digest, after two dashes, which no other name has."""
+        """Return the name. One that Kubernetes cannot hold gets a digest after two dashes, which no other has."""
         if self.kind == "trusted":
             return f"{portal}-trusted"
         plain = slug(self.name, 24)
@@ -63,7 +63,7 @@ def ensure(
     level = "privileged" if tenant.kind == "trusted" else "baseline"
     labels = {PORTAL: portal} | {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
     metadata = {"name": name, "labels": labels, "annotations": {MEMBERS: json.dumps(sorted(set(members)))}}
-    limits = {"metadata": {"name": QUOTA}, "spec": {"hard": _hard(quota, profiles)}}
+    limits = {"metadata": {"name": QUOTA}, "spec": {"hard": _hard_limits(quota, profiles)}}
     try:
         api.apply(path, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         api.apply(f"/apis/networking.k8s.io/v1/namespaces/{name}/networkpolicies/{QUOTA}", _network_policy(reachable))
@@ -72,7 +72,7 @@ def ensure(
         raise Unavailable(str(error)) from error
     # The quota binds only once its controller has seen it.
     deadline = time.monotonic() + SETTLE_SECONDS
-    while not _settled(api.get(f"{path}/resourcequotas/{QUOTA}")):
+    while not _is_enforced(api.get(f"{path}/resourcequotas/{QUOTA}")):
         if time.monotonic() > deadline:
             raise Unavailable(f"Kubernetes has not yet taken up the quota of {name}. Try again in a moment.")
         time.sleep(0.05)
@@ -80,7 +80,7 @@ def ensure(
 
 
 def admit(api: Api, name: str, tenant: Tenant, user: str, limits: resources.Amounts) -> None:
-    """Refuses a stranger to the namespace, and a job that its quota could never hold."""
+    """Refuse a user who is no member of the namespace, and a job that its quota could never hold."""
     present = api.get(f"/api/v1/namespaces/{name}")
     members = json.loads(present["metadata"].get("annotations", {}).get(MEMBERS, "[]")) if present else []
     if not present or (tenant.kind != "trusted" and user not in members):
@@ -111,7 +111,7 @@ def _comparisons(
     yield "pods", most("pods"), 1, "account", "pod"
 
 
-def _hard(quota: Quota, profiles: set[str]) -> dict[str, str]:
+def _hard_limits(quota: Quota, profiles: set[str]) -> dict[str, str]:
     slices: dict[str, int | None] = {**dict.fromkeys(profiles, quota.gpus), **quota.slices}
     amounts = {
         f"requests.{resources.GPU}": quota.gpus,
@@ -125,7 +125,7 @@ def _hard(quota: Quota, profiles: set[str]) -> dict[str, str]:
 
 
 def _network_policy(reachable: Collection[str]) -> Json:
-    """Nothing may call a job, since one namespace holds a whole class. A job may call DNS and public addresses."""
+    """Let nothing call a job, since one namespace holds a whole class. A job may call DNS and public addresses."""
     public = [{"ipBlock": {"cidr": whole, "except": parts}} for whole, parts in _PRIVATE.items()]
     allowed = [*public, *({"ipBlock": {"cidr": network}} for network in reachable)]
     names = [{"protocol": protocol, "port": 53} for protocol in ("UDP", "TCP")]
@@ -141,6 +141,6 @@ def _network_policy(reachable: Collection[str]) -> Json:
     }
 
 
-def _settled(quota: Json | None) -> bool:
+def _is_enforced(quota: Json | None) -> bool:
     status = quota.get("status", {}) if quota else {}
     return bool(quota and status.get("hard") == quota["spec"]["hard"] and status.get("used"))

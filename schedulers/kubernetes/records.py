@@ -1,4 +1,4 @@
-"""A Job with its pods as one status, and its events."""
+"""Converts a Job with its pods to one status, and its events to the portal's."""
 
 import math
 from collections.abc import Mapping
@@ -30,20 +30,20 @@ class Record:
 
     @property
     def ending(self) -> Json:
-        """The condition that ended it. Empty while it lives."""
+        """Return the condition that ended the job, which is empty until it has ended."""
         conditions = self.job["status"].get("conditions", [])
-        ends = (each for each in conditions if each["type"] in ("Complete", "Failed") and each["status"] == "True")
+        ends = (item for item in conditions if item["type"] in ("Complete", "Failed") and item["status"] == "True")
         return next(ends, {})
 
     @property
     def started_at(self) -> datetime | None:
-        """When a container first ran. An earlier run of a restarted one is on record no more."""
+        """Return when a container first ran. An earlier run of a restarted one is no longer on record."""
         for pod in self.pods:
-            runs = [each[key] for each in _states(pod) for key in ("running", "terminated") if key in each]
-            restarted = any(each.get("restartCount") for each in _containers(pod))
-            times = [each.get("startedAt") for each in runs] + [pod["status"].get("startTime")] * restarted
+            runs = [state[key] for state in _states(pod) for key in ("running", "terminated") if key in state]
+            restarted = any(container.get("restartCount") for container in _containers(pod))
+            times = [run.get("startedAt") for run in runs] + [pod["status"].get("startTime")] * restarted
             # One that could not be started is given the year 1970.
-            if known := [each for each in times if each and not each.startswith("1970")]:
+            if known := [stamp for stamp in times if stamp and not stamp.startswith("1970")]:
                 return moment(min(known))
         if self.is_stopped:
             return moment(self.note(manifest.STARTED))
@@ -57,7 +57,7 @@ class Record:
 
     @property
     def is_overdue(self) -> bool:
-        """A job that has been tried again is past its time limit, counted from its first start."""
+        """Tell whether a job that has been tried again is past its time limit, counted from its first start."""
         seconds, since = self.job["spec"]["template"]["spec"].get("activeDeadlineSeconds"), self.started_at
         if self.ending or not (self.job["status"].get("failed") and seconds and since):
             return False
@@ -76,13 +76,13 @@ def moment(text: str | None) -> datetime | None:
 
 
 def job_status(record: Record, products: Mapping[str, str], obstacle: str) -> JobStatus:
-    """`products` is each node's GPU. `obstacle` is why Kubernetes last failed to make the pod."""
+    """Build a status. `products` gives each node's GPU, and `obstacle` why Kubernetes last failed to make the pod."""
     spec, pod = record.job["spec"]["template"]["spec"], record.pod
     node = pod["spec"].get("nodeName", "") if pod else ""
     limits, seconds = resources.of_pod(spec, "limits"), spec.get("activeDeadlineSeconds")
-    exits = [each["terminated"] for each in _states(pod) if "terminated" in each] if pod else []
-    worst: Json = next((each for each in exits if each["exitCode"]), exits[0] if exits else {})
-    state, reason = _ended(record, worst) if record.ending else _live(record, obstacle)
+    exits = [status["terminated"] for status in _states(pod) if "terminated" in status] if pod else []
+    worst: Json = next((end for end in exits if end["exitCode"]), exits[0] if exits else {})
+    state, reason = _end_state(record, worst) if record.ending else _live_state(record, obstacle)
     return JobStatus(
         job_id=record.job_id,
         record_id=record.job_id,
@@ -112,7 +112,7 @@ def event(entry: Json) -> Event:
     return Event(moment(at), entry.get("type") == "Warning", wording.of(reason, detail) or detail, reason, detail)
 
 
-def _ended(record: Record, worst: Json) -> tuple[State, str]:
+def _end_state(record: Record, worst: Json) -> tuple[State, str]:
     if record.ending["type"] == "Complete":
         return State.COMPLETED, ""
     if record.note(manifest.CANCELLED):
@@ -127,7 +127,7 @@ def _ended(record: Record, worst: Json) -> tuple[State, str]:
     return State.FAILED, wording.of(of_pod) or (wording.of(worst.get("reason", "")) if worst.get("exitCode") else "")
 
 
-def _live(record: Record, obstacle: str) -> tuple[State, str]:
+def _live_state(record: Record, obstacle: str) -> tuple[State, str]:
     state, pod = State.RUNNING if record.started_at else State.QUEUED, record.pod
     if record.is_stopped:
         return state, wording.STOPPING
@@ -148,22 +148,22 @@ def _containers(pod: Json) -> list[Json]:
 
 
 def _state(container: Json) -> Json:
-    """Its last one, while it waits to be restarted."""
+    """Return the container's state, or its last one while it waits to be restarted."""
     state: Json = container.get("state", {})
     return container.get("lastState", {}) if "waiting" in state else state
 
 
 def _states(pod: Json) -> list[Json]:
-    return [_state(each) for each in _containers(pod)]
+    return [_state(container) for container in _containers(pod)]
 
 
 def container_status(pod: Json, name: str) -> Json:
-    return next((each for each in _containers(pod) if each["name"] == name), {})
+    return next((container for container in _containers(pod) if container["name"] == name), {})
 
 
 def telling_container(pod: Json) -> str:
-    """The one whose log to show: the first, unless an init container has failed before that could start."""
-    if all("waiting" in each.get("state", {}) for each in pod["status"].get("containerStatuses", [])):
+    """Return the container whose log to show: the first, unless an init container failed before that could start."""
+    if all("waiting" in status.get("state", {}) for status in pod["status"].get("containerStatuses", [])):
         for container in pod["status"].get("initContainerStatuses", []):
             if _state(container).get("terminated", {}).get("exitCode"):
                 return str(container["name"])

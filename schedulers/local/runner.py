@@ -58,11 +58,11 @@ class LocalRunner(BatchBackend):
         request = script.parse(spec.script)
         job = self._describe(spec, request, as_user, marker)
         tasks = (
-            sorted({task for each in array_tasks(request.text("array")) for task in each}) if "array" in request else []
+            sorted({task for span in array_tasks(request.text("array")) for task in span}) if "array" in request else []
         )
         with self._jobs() as jobs:
             job_id = str(_next_id(jobs))
-            if job.after and not any(each.status.job_id == job.after for each in jobs):
+            if job.after and not any(other.status.job_id == job.after for other in jobs):
                 raise refusals.classify("Job dependency problem")
             for task in list(map(str, tasks)) or [""]:
                 record_id = str(_next_id(jobs))
@@ -77,7 +77,7 @@ class LocalRunner(BatchBackend):
             return _next_id(jobs)
 
     def add_sample(self, status: JobStatus, text: str, *, after: str = "", at_once: int = 0) -> None:
-        """One that is running holds its slices until its time limit. One that waits really runs when its turn comes."""
+        """Add a sample. A running one holds its slices until its time limit, and a waiting one really runs later."""
         folder = self._folder(status.record_id)
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "script").write_text(text)
@@ -91,11 +91,11 @@ class LocalRunner(BatchBackend):
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         job = self._describe(spec, script.parse(spec.script), as_user, "")
         with self._jobs() as jobs:
-            is_first = not job.after and all(each.status.state is not State.QUEUED for each in jobs)
+            is_first = not job.after and all(other.status.state is not State.QUEUED for other in jobs)
             return timedelta() if is_first and _free_node(job, self._nodes(jobs)) else None
 
     def look(self, job_id: str, *, as_user: str) -> list[JobStatus]:
-        return [each for each in self.queue() if each.job_id == job_id]
+        return [status for status in self.queue() if status.job_id == job_id]
 
     def operate(self, action: Action, target: str, *, as_user: str, reason: str, minutes: int = 0) -> None:
         with self._jobs() as jobs:
@@ -112,8 +112,8 @@ class LocalRunner(BatchBackend):
             return [job.status for job in jobs if job.status.ended_at and since <= job.status.ended_at <= until]
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
-        ends = {each: self._folder(each) / "end.json" for each in record_ids}
-        return [Usage(each, *json.loads(end.read_text())["usage"]) for each, end in ends.items() if end.exists()]
+        ends = {record: self._folder(record) / "end.json" for record in record_ids}
+        return [Usage(record, *json.loads(end.read_text())["usage"]) for record, end in ends.items() if end.exists()]
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         with self._jobs() as jobs:
@@ -132,7 +132,7 @@ class LocalRunner(BatchBackend):
         with self._jobs() as jobs:
             reason, waiting = "", [job for job in jobs if job.status.state is State.QUEUED]
             for job in waiting:
-                if held := _held_back(job, jobs):
+                if held := _hold_reason(job, jobs):
                     job.status = replace(job.status, reason=held)
                 elif reason or not self._start(job, jobs):
                     reason = "Priority" if reason else "Resources"
@@ -311,20 +311,20 @@ def _free_devices(node: str, jobs: list[_Job]) -> list[int]:
     return [device for device in range(SLICES) if device not in taken]
 
 
-def _held_back(job: _Job, jobs: list[_Job]) -> str:
+def _hold_reason(job: _Job, jobs: list[_Job]) -> str:
     if job.is_held:
         return "JobHeldAdmin"
-    before = {each.status.state for each in jobs if each.status.job_id == job.after}
+    before = {other.status.state for other in jobs if other.status.job_id == job.after}
     if not all(state.is_final for state in before):
         return "Dependency"
     if job.only_if_ok and before != {State.COMPLETED}:
         return "DependencyNeverSatisfied"
-    running = sum(each.status.job_id == job.status.job_id and each.status.state is State.RUNNING for each in jobs)
+    running = sum(other.status.job_id == job.status.job_id and other.status.state is State.RUNNING for other in jobs)
     return "JobArrayTaskLimit" if 0 < job.at_once <= running else ""
 
 
 def _free_node(job: _Job, nodes: list[Node]) -> str | None:
-    return next((each.name for each in nodes if each.name in job.allowed_nodes and _fits(job.status, each)), None)
+    return next((node.name for node in nodes if node.name in job.allowed_nodes and _fits(job.status, node)), None)
 
 
 def _running_on(name: str, jobs: list[_Job]) -> list[_Job]:

@@ -95,5 +95,5 @@ class LocalShell:
         return nullcontext(LocalDisk(self.environment(as_user)["HOME"]))
 
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
-        """Every node of the trial is this machine."""
+        """Connect to this machine, which is every node of the trial."""
         return tunnels.direct("127.0.0.1", port)

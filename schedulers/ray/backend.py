@@ -28,7 +28,7 @@ from schedulers.types import JobRequest, JobSpec, JobStatus, Node, State
 
 logger = logging.getLogger(__name__)
 
-_MOST_REMEMBERED = 50_000
+_MAX_CACHED_JOBS = 50_000
 
 
 class RayBackend(SharedLogin):
@@ -66,7 +66,7 @@ class RayBackend(SharedLogin):
         )
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
-        self._checked(spec)
+        self._validate(spec)
         return None
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
@@ -75,7 +75,7 @@ class RayBackend(SharedLogin):
             if (records.facts(earlier).user, records.facts(earlier).marker) != (as_user, marker):
                 raise Refused("Another job has the number that this one was given. Run it again.")
             return job_id
-        request = self._checked(spec)
+        request = self._validate(spec)
         if request.working_dir and not spec.code:
             raise Refused("The job's code is missing. Upload it again.", field="working_dir")
         for uri, archive in submission.packages(request, job_id, spec.code).items():
@@ -120,7 +120,7 @@ class RayBackend(SharedLogin):
         return list(self._ray.nodes(with_use=True).values())
 
     def new_output(self, job_id: str, *, as_user: str, place: Json) -> Iterator[tuple[bytes, Json]]:
-        """Ray cannot send a file from an offset, so each call downloads the whole log."""
+        """Yield the new output. Ray cannot send a file from an offset, so each call downloads the whole log."""
         if (job := self._job(job_id)) is None:
             return
         require_owner(records.facts(job).user, as_user, "read its log")
@@ -136,7 +136,7 @@ class RayBackend(SharedLogin):
                 yield piece[max(taken - size, -len(piece)) :], {"taken": size}
 
     def _stop(self, job_id: str, owner: str | None) -> None:
-        job = self._job(job_id) or next((each for each in self._ray.jobs() if records.number(each) == job_id), None)
+        job = self._job(job_id) or next((other for other in self._ray.jobs() if records.number(other) == job_id), None)
         if job is None:
             return
         if owner is not None:
@@ -144,12 +144,12 @@ class RayBackend(SharedLogin):
         if job["status"] in ("PENDING", "RUNNING"):
             self._ray.stop(job["submission_id"])
         if job["status"] == "PENDING":
-            self._ray.put_package(_withdrawal(job), b"withdrawn")
+            self._ray.put_package(_cancel_marker(job), b"withdrawn")
 
     def _job(self, job_id: str) -> Json | None:
         return self._ray.job(records.ID_PREFIX + job_id) if is_number(job_id) else None
 
-    def _checked(self, spec: JobSpec) -> RayRequest:
+    def _validate(self, spec: JobSpec) -> RayRequest:
         request = parse(spec.script)
         seconds = self._time_limit(request.time_limit_seconds or spec.seconds)
         nodes, spread = list(self._ray.nodes().values()), request.used_by == "tasks"
@@ -169,7 +169,7 @@ class RayBackend(SharedLogin):
         for job in jobs:
             status = records.job_status(job, *starts.get(_key(job), (None, None)))
             waited = job["status"] == "PENDING" or job.get("error_type") == records.WAITED_TOO_LONG
-            if waited and (_key(job) in self._withdrawn_at or self._ray.has_package(_withdrawal(job))):
+            if waited and (_key(job) in self._withdrawn_at or self._ray.has_package(_cancel_marker(job))):
                 self._withdrawn_at.setdefault(_key(job), status.ended_at or datetime.now(UTC))
             if at := self._withdrawn_at.get(_key(job)):
                 status = replace(status, state=State.CANCELLED, reason="", started_at=None, nodes="", ended_at=at)
@@ -177,8 +177,8 @@ class RayBackend(SharedLogin):
         return statuses
 
     def _starts_of(self, jobs: list[Json]) -> dict[tuple[str, int], tuple[datetime | None, Node | None]]:
-        """When and where each began, which is asked of Ray once."""
-        if len(self._starts) + len(self._withdrawn_at) > _MOST_REMEMBERED:
+        """Return when and where each job began, which is asked of Ray only once."""
+        if len(self._starts) + len(self._withdrawn_at) > _MAX_CACHED_JOBS:
             self._starts, self._withdrawn_at = {}, {}
         known = self._starts
         if new := [job for job in jobs if _key(job) not in known]:
@@ -208,8 +208,8 @@ def _is_overdue(job: Json, status: JobStatus) -> bool:
     return bool(seconds and since and (datetime.now(UTC) - since).total_seconds() >= seconds)
 
 
-def _withdrawal(job: Json) -> str:
-    """The name of a package that marks a waiting job as cancelled, for every process of the portal to see.
+def _cancel_marker(job: Json) -> str:
+    """Return the name of a package that marks a waiting job as cancelled, for every process of the portal to see.
 
     Ray 2.61 lists such a job as pending until its turn comes, and only then stops it. Packages are the one thing that
     its API lets a client write after the submission.

@@ -57,7 +57,7 @@ class GroupWatch:
         for bundles in _WAITING_GROUP.findall(self._new_text()):
             for name in self._resources.keys() & {"GPU", "CPU"}:
                 amounts = re.findall(rf"'{name}': ([0-9.]+)[^}}]*}}\*([0-9]+)", bundles)
-                asked, held = round(sum(float(each) * int(count) for each, count in amounts), 4), self._resources[name]
+                asked, held = round(sum(float(size) * int(count) for size, count in amounts), 4), self._resources[name]
                 if asked > held:
                     found = f"A Ray placement group asks for {asked:g} {name}s, and the job has {held}. It was ended."
         self._times_missed = 0 if found else self._times_missed + 1
@@ -112,7 +112,7 @@ def wait_for_room(settings: dict[str, Any]) -> object:
 
 
 def leave_out_launcher(environment: dict[str, str]) -> None:
-    """Ray would refuse the user's own py_modules beside those of the job."""
+    """Remove the job's py_modules, beside which Ray would refuse the user's own."""
     config = json.loads(environment[_JOB_CONFIG])
     config["runtime_env"].pop("py_modules", None)
     environment[_JOB_CONFIG] = json.dumps(config)

@@ -47,4 +47,4 @@ class Shell(Protocol):
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...
 
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
-        """A TCP connection as the login node would make it. Raises NotListening if that fails at the far end."""
+        """Open a TCP connection from the login node. Raise NotListening if that fails at the far end."""

@@ -13,7 +13,7 @@ GROWTH = 4  # An archive may unpack to this many times the largest upload.
 
 
 def unpack(shell: Shell, path: str, target: str, *, as_user: str, max_upload_bytes: int) -> None:
-    """The folder `target` appears whole or not at all."""
+    """Unpack the archive. The folder `target` appears whole or not at all."""
     program = Path(__file__).with_name("unpacker.py").read_text()
     arguments = shlex.join([program, real(path), real(target), str(GROWTH * max_upload_bytes), str(MAX_ENTRIES)])
     result = shell.run(f"timeout {SECONDS} nice python3 -I -c {arguments}", as_user=as_user, timeout=SECONDS + 30)

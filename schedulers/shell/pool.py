@@ -60,7 +60,7 @@ class Pool:
 
     @contextmanager
     def tunnel(self, login: str, address: tuple[str, int]) -> Iterator[paramiko.Channel]:
-        """sshd does not count these against its limit. Raises ChannelException where it cannot or may not connect."""
+        """Open a tunnel, which sshd does not count as a session. Raise ChannelException if it cannot or may not."""
         with self._link(login) as link:
             channel = self._open(link, login, "direct-tcpip", address)
             try:
@@ -75,11 +75,11 @@ class Pool:
             surplus = [self._links.pop(name) for name, link in list(self._links.items()) if link.is_due(now)]
             link = self._links.setdefault(login, _Link())
             link.users += 1
-            idle = sorted((each.used_at, name) for name, each in self._links.items() if not each.users)
+            idle = sorted((other.used_at, name) for name, other in self._links.items() if not other.users)
             surplus += [self._links.pop(name) for _used_at, name in idle[:-MAX_IDLE]]
         try:
-            for each in surplus:
-                each.close()
+            for other in surplus:
+                other.close()
             yield link
         finally:
             with self._lock:
@@ -101,7 +101,7 @@ class Pool:
             self._signing_in.release()
 
     def _session(self, link: _Link, login: str, deadline: float) -> paramiko.Channel:
-        """sshd counts a closed session for a while, and a site may allow few. Nothing has run yet, so ask again."""
+        """Open a session, retrying: sshd counts a closed one for a while, a site may allow few, and nothing has run."""
         pause = 0.02
         while True:
             try:
@@ -115,25 +115,25 @@ class Pool:
             pause = min(pause * 2, 0.5)
 
     def _open(self, link: _Link, login: str, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
-        """A kept connection may have died unseen, so one failure leads to a new connection."""
+        """Open a channel. A kept connection may have died unseen, so one failure leads to a new connection."""
         for _attempt in range(2):
             with link.connecting:
                 if link.transport is None or not link.transport.is_active():
                     link.transport = self._sign_in(login)
                 transport = link.transport
             try:
-                return _ask(transport, kind, to)
+                return _open_channel(transport, kind, to)
             except paramiko.ChannelException:  # The connection is sound and others are using it.
                 raise
             except (paramiko.SSHException, OSError, EOFError) as error:
-                if to and _answers(transport):  # It is the far host that is slow, and other tunnels must live.
+                if to and _is_responsive(transport):  # It is the far host that is slow, and other tunnels must live.
                     raise Unavailable(f"{to[0]} does not answer the login node.") from error
                 transport.close()
         raise Unavailable("The login node closed the SSH connection.")
 
 
-def _ask(transport: paramiko.Transport, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
-    """paramiko remembers one refusal for a whole connection. Of two at once, it reports one as a general fault."""
+def _open_channel(transport: paramiko.Transport, kind: str, to: tuple[str, int] | None = None) -> paramiko.Channel:
+    """Open a channel. paramiko keeps one refusal per connection, so it reports a second at once as a general fault."""
     try:
         return transport.open_channel(kind, to, ("127.0.0.1", 0), timeout=CONNECT_SECONDS)
     except paramiko.SSHException as error:
@@ -143,15 +143,15 @@ def _ask(transport: paramiko.Transport, kind: str, to: tuple[str, int] | None = 
 
 
 def _close(channel: paramiko.Channel) -> None:
-    """On a connection that has just died this fails, which must not replace a command's answer or its own error."""
+    """Close the channel. That fails on a dead connection, which must not replace a command's answer or its error."""
     with suppress(paramiko.SSHException, OSError, EOFError):
         channel.close()
 
 
-def _answers(transport: paramiko.Transport) -> bool:
+def _is_responsive(transport: paramiko.Transport) -> bool:
     try:
         with suppress(paramiko.ChannelException):  # A refusal is an answer too.
-            _ask(transport, "session").close()
+            _open_channel(transport, "session").close()
     except (paramiko.SSHException, OSError, EOFError):
         return False
     return True

@@ -91,7 +91,7 @@ class SshShell:
         ).encode(errors="surrogateescape")
         launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % (ready, len(payload))
         with self._logins.attempt(as_user, login) as attempt, self._pool.channel(as_user) as channel:
-            _start(channel, self._as(as_user, launcher), ready.encode(), attempt)
+            _start(channel, self._sudo(as_user, launcher), ready.encode(), attempt)
             when_ready()
             status, stdout, stderr = _exchange(channel, payload, timeout)
         errors = stderr.decode(errors="replace").rpartition(mark)[2].strip()
@@ -111,7 +111,7 @@ class SshShell:
         ready, payload = secrets.token_hex(8), f"cd; {command}".encode(errors="surrogateescape")
         with self._pool.channel(as_user) as channel:
             with self._logins.attempt(as_user, False) as attempt:
-                _start(channel, self._as(as_user, _HELD_LAUNCHER % (ready, len(payload))), ready.encode(), attempt)
+                _start(channel, self._sudo(as_user, _HELD_LAUNCHER % (ready, len(payload))), ready.encode(), attempt)
             began = time.monotonic()
 
             def output() -> Iterator[bytes]:
@@ -160,7 +160,7 @@ class SshShell:
         self._pool.close()
         self._tunnels.close()
 
-    def _as(self, user: str, launcher: str) -> str:
+    def _sudo(self, user: str, launcher: str) -> str:
         needs_sudo = self._sudo_from and user != self._sudo_from
         return f"sudo -n -H -u {shlex.quote(user)} {launcher}" if needs_sudo else launcher
 
@@ -171,7 +171,7 @@ class SshShell:
 
 @contextmanager
 def _closed_after(seconds: float, channel: paramiko.Channel) -> Iterator[threading.Event]:
-    """Closing wakes every wait on the channel. The event says that the time ran out."""
+    """Close the channel when the time runs out, which wakes every wait on it, and set the event."""
     is_late = threading.Event()
 
     def close() -> None:
@@ -190,19 +190,19 @@ def _closed_after(seconds: float, channel: paramiko.Channel) -> Iterator[threadi
 
 def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Attempt) -> None:
     """Wait until the user's profile has been read."""
-    said = b""
+    received = b""
     with _closed_after(logins.LOGIN_SECONDS, channel) as is_late:
         try:
             channel.exec_command(launcher)
         except (paramiko.SSHException, OSError, EOFError) as error:
             raise Unavailable(f"The login node did not start the command: {error}") from error
-        while ready not in said and (chunk := channel.recv(2**16)):
-            said = said[-1000:] + chunk
-        complaints = b"" if ready in said else _drain(channel.recv_stderr)
+        while ready not in received and (chunk := channel.recv(2**16)):
+            received = received[-1000:] + chunk
+        complaints = b"" if ready in received else _drain(channel.recv_stderr)
     if is_late.is_set():
         raise attempt.hung()
-    if ready not in said:
-        why = (complaints or said).decode(errors="replace").strip()[-1000:]
+    if ready not in received:
+        why = (complaints or received).decode(errors="replace").strip()[-1000:]
         raise Unavailable(f"No shell could be started as {attempt.user}: {why or 'the connection was lost'}")
     attempt.succeeded()
 

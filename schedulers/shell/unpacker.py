@@ -53,7 +53,7 @@ def members(path: str) -> Iterator[Member]:
 
 
 def zip_name(info: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without saying so, and some Windows tools write backslashes."""
+    """Return the entry's name. macOS writes UTF-8 without saying so, and some Windows tools write backslashes."""
     name = info.filename.replace("\\", "/")
     try:
         return name if info.flag_bits & 0x800 else name.encode("cp437").decode("utf-8")
@@ -96,7 +96,7 @@ def unpack(path: str, root: str, most_bytes: int, most_entries: int) -> None:
     # A venv has a link to the system's Python, so such links are dropped, not refused. Dropping one can move another.
     left_out: List[str] = []
     for _round in range(10):
-        outside = [(place, each) for place, each in links if os.path.islink(place) and leads_out(root, place, each)]
+        outside = [(place, link) for place, link in links if os.path.islink(place) and leads_out(root, place, link)]
         if not outside:
             break
         for place, member in outside:
@@ -126,7 +126,7 @@ def main(path: str, target: str, most_bytes: str, most_entries: str) -> None:
         unpack(path, root, int(most_bytes), int(most_entries))
         names = os.listdir(root)
         only = os.path.join(root, os.path.basename(target))
-        has_links = any(os.path.islink(os.path.join(at, each)) for at, a, b in os.walk(root) for each in a + b)
+        has_links = any(os.path.islink(os.path.join(at, name)) for at, a, b in os.walk(root) for name in a + b)
         os.rename(only if len(names) == 1 and os.path.isdir(only) and not has_links else root, target)
     except Unsafe as error:
         sys.exit(str(error))

@@ -14,7 +14,7 @@ class BatchBackend(Backend):
 
     @staticmethod
     def describe(script: str, *, is_admin: bool) -> JobRequest:
-        """Cores and memory are left out, since Slurm works them out from many options and its own settings."""
+        """Read the request, without cores and memory, which Slurm works out from many options and its own settings."""
         script = scripts.normalise(script)
         request = scripts.parse(script)
         prepare.refuse_unsuitable(request)

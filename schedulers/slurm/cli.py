@@ -42,7 +42,7 @@ class SlurmCli(BatchBackend):
         result = self._sbatch(spec, as_user, "--test-only", then="date +%s")
         if result.status:
             raise refusals.classify(result.stderr)
-        starts = [int(each) for each in re.findall(r"to start at (\d+) ", result.stderr)]
+        starts = [int(start) for start in re.findall(r"to start at (\d+) ", result.stderr)]
         wait = timedelta(seconds=max(max(starts, default=0) - int(result.text.split()[-1]), 0))
         return wait if starts and wait < timedelta(days=360) else None  # Slurm's "never" is a year.
 
@@ -79,11 +79,11 @@ class SlurmCli(BatchBackend):
                 raise Refused(f"Slurm said: {result.stderr}")
 
     def _extensions(self, target: str, user: str, minutes: int) -> list[list[str]]:
-        """Slurm cannot add time to an array, so the tasks that have one limit are given a new one together."""
+        """Return a command for each group of tasks with the same limit, since Slurm cannot add time to an array."""
         tasks: dict[int, list[str]] = defaultdict(list)
-        for each in self.look(target, as_user=user):
-            if each.time_limit_minutes and not each.state.is_final:
-                tasks[each.time_limit_minutes].append(each.task)
+        for run in self.look(target, as_user=user):
+            if run.time_limit_minutes and not run.state.is_final:
+                tasks[run.time_limit_minutes].append(run.task)
         commands = []
         for limit, indices in tasks.items():
             for start in range(0, len(indices), _IDS_PER_CALL):
@@ -96,7 +96,7 @@ class SlurmCli(BatchBackend):
         # In seconds since 1970, which no time zone or clock change can bend.
         window = [f"--starttime=uts{since.timestamp():.0f}", f"--endtime=uts{until.timestamp():.0f}"]
         found = self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
-        return found and _whole(found)
+        return found and _without_placeholders(found)
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         command = ["sacct", "--allusers", "-n", "--parsable", f"--format={','.join(usage.SACCT)}"]
@@ -129,7 +129,7 @@ class SlurmCli(BatchBackend):
         for start in range(0, len(job_ids), _IDS_PER_CALL):
             ids = ",".join(job_ids[start : start + _IDS_PER_CALL])
             found += self._sacct(self._poll_user, "--allusers", f"--jobs={ids}") or []
-        return _whole(found)
+        return _without_placeholders(found)
 
     def nodes(self) -> list[Node]:
         return self._sinfo(self._poll_user)
@@ -191,13 +191,12 @@ class SlurmCli(BatchBackend):
         return self._with_names(cli_output.history(_text(result, "sacct"), separator, ended=ended), user)
 
     def _with_names(self, history: list[JobStatus], user: str) -> list[JobStatus]:
-        """sacct gives the uid of whoever cancelled a job. The login node knows their name, and Slurm is not asked."""
-        uids = sorted({each.cancelled_by for each in history if each.cancelled_by.isdecimal()})[:_IDS_PER_CALL]
+        """Replace the uid of whoever cancelled a job by their name. The login node knows it, so Slurm is not asked."""
+        uids = sorted({run.cancelled_by for run in history if run.cancelled_by.isdecimal()})[:_IDS_PER_CALL]
         listed = self.shell.run(shlex.join(["getent", "passwd", *uids]), as_user=user).text if uids else ""
         names = {uid: name for name, uid in re.findall(r"^([^:\n]+):[^:\n]*:([0-9]+):", listed, re.MULTILINE)}
         return [
-            replace(each, cancelled_by=names[each.cancelled_by]) if each.cancelled_by in names else each
-            for each in history
+            replace(run, cancelled_by=names[run.cancelled_by]) if run.cancelled_by in names else run for run in history
         ]
 
     def _sacctmgr(self, entity: str, columns: Sequence[str], *filters: str) -> str:
@@ -218,13 +217,13 @@ def _text(result: Result, program: str) -> str:
     return result.text
 
 
-def _whole(history: list[JobStatus]) -> list[JobStatus]:
-    """22.05 may record a short job's end some seconds before its start. Until then a stand-in has its place."""
-    return [each for each in history if each.name != "allocation" or each.partition]
+def _without_placeholders(history: list[JobStatus]) -> list[JobStatus]:
+    """Drop the placeholders that 22.05 lists when it records a short job's end some seconds before its start."""
+    return [run for run in history if run.name != "allocation" or run.partition]
 
 
 def _separator() -> str:
-    """New for each call, so that no job name can contain it."""
+    """Return a new separator for each call, so that no job name can contain it."""
     return f"|{secrets.token_hex(4)}|"
 
 

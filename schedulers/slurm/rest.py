@@ -38,7 +38,7 @@ class SlurmRest(SlurmCli):
             body = rest_38.submission(request, job, spec.script)
         spec.before_handover()
         reply = self._client.call("POST", "slurm", "job/submit", user=as_user, json=body)
-        if unknown := [each for each in reply.get("errors", []) if "Unknown key" in each.get("description", "")]:
+        if unknown := [item for item in reply.get("errors", []) if "Unknown key" in item.get("description", "")]:
             raise Refused(_DROPPED, detail=describe(unknown))
         if reply.get("errors"):
             raise refusals.classify(describe(reply["errors"]))
@@ -46,7 +46,7 @@ class SlurmRest(SlurmCli):
             raise OutcomeUnknown("slurmrestd gave no job id.")
         job_id = str(reply["job_id"])
         # A field that slurmrestd does not know earns, after 22.05, only a warning, and the job would run without it.
-        if dropped := [each for each in reply.get("warnings", []) if "gnoring" in each.get("description", "")]:
+        if dropped := [item for item in reply.get("warnings", []) if "gnoring" in item.get("description", "")]:
             try:
                 self.cancel(job_id, as_user=as_user)
             except Unavailable as error:
@@ -55,7 +55,7 @@ class SlurmRest(SlurmCli):
         return job_id
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
-        found = records.marked((each for each in self._queue(as_user) if each.user == as_user), marker)
+        found = records.marked((job for job in self._queue(as_user) if job.user == as_user), marker)
         if found or records.queue_remembers(since):
             return found
         if self._is_38(as_user):
@@ -69,8 +69,8 @@ class SlurmRest(SlurmCli):
             return
         reply = self._client.call("DELETE", "slurm", f"job/{job_id}", user=as_user)
         # A failure comes with HTTP 200, inside `status`.
-        codes = {each.get("error", {}).get("code") for each in reply.get("status", [])}
-        codes |= {each.get("error_number") for each in reply.get("errors", [])}
+        codes = {status.get("error", {}).get("code") for status in reply.get("status", [])}
+        codes |= {error.get("error_number") for error in reply.get("errors", [])}
         if codes.intersection(_ACCESS_DENIED):
             raise Refused("Only the job's owner can cancel it.")
         if codes - {None, 0, *_ALREADY_GONE}:
@@ -102,14 +102,14 @@ class SlurmRest(SlurmCli):
         return usage.total(step for job in jobs for step in rest_output.steps(job))
 
     def nodes(self) -> list[Node]:
-        """slurmrestd's nodes lack their partitions' state, so both are read, as sinfo does."""
+        """Read the nodes and, as sinfo does, the partitions, since slurmrestd's nodes lack their partitions' state."""
         entries = self._client.get("slurm", "nodes", user=self._poll_user)["nodes"]
         if self._is_38(self._poll_user):
             entries, partitions = map(rest_38.node, entries), self.partitions()
         else:
             partitions = [*map(rest_output.partition, self._partitions()["partitions"])]
         nodes = (rest_output.node(entry) for entry in entries if entry.get("name"))
-        return records.with_partitions_down(nodes, {each.name for each in partitions if not each.starts_jobs})
+        return records.with_partitions_down(nodes, {item.name for item in partitions if not item.starts_jobs})
 
     def catalog(self) -> Catalog:
         if self._is_38(self._poll_user):
@@ -124,26 +124,26 @@ class SlurmRest(SlurmCli):
         qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
         people = [rest_output.association(entry) for entry in associations]
         # Only scontrol says whether associations are enforced. With none for any person, they cannot be.
-        enforced = catalog.enforces_associations and any(each.user not in ("", "root") for each in people)
+        enforced = catalog.enforces_associations and any(person.user not in ("", "root") for person in people)
         return replace(catalog, associations=people, enforces_associations=enforced, qos=qos)
 
     def _partitions(self) -> Json:
-        """Unlike jobs and nodes, partitions that the caller may not use are left out unless asked for."""
+        """List all partitions. Unlike jobs and nodes, those that the caller may not use must be asked for."""
         return self._client.get("slurm", "partitions", user=self._poll_user, flags="ALL")
 
     def _from_login_node(self, partitions: list[Partition]) -> Catalog:
-        """The settings and the default partition, which the REST API leaves out, where the login node has scontrol."""
+        """Read the settings and default partition, which the REST API leaves out, if the login node has scontrol."""
         try:
             settings = cli_output.settings_of(self.config())
-            if not any(each.is_default for each in partitions):
-                default = {each.name for each in self.partitions() if each.is_default}
-                partitions = [replace(each, is_default=each.name in default) for each in partitions]
+            if not any(item.is_default for item in partitions):
+                default = {item.name for item in self.partitions() if item.is_default}
+                partitions = [replace(item, is_default=item.name in default) for item in partitions]
         except SchedulerError:
             settings = Catalog()
         return replace(settings, partitions=partitions)
 
     def _login(self, spec: JobSpec, request: script.Request, user: str) -> tuple[str, dict[str, str]]:
-        """The folder and the environment that sbatch would pass on from the user's login shell."""
+        """Return the folder and the environment that sbatch would pass on from the user's login shell."""
         command = (
             f"{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}printf '%s\\0' \"$(pwd -P)\"; env -0"
         )
@@ -153,7 +153,7 @@ class SlurmRest(SlurmCli):
             raise Unavailable(str(error)) from error
         prepare.check_folder(result)
         folder, *variables = result.text.split("\0")
-        return folder, {name: value for name, _, value in (each.partition("=") for each in variables) if name}
+        return folder, {name: value for name, _, value in (pair.partition("=") for pair in variables) if name}
 
     def _queue(self, user: str) -> list[JobStatus]:
         jobs = self._client.get("slurm", "jobs", user=user)["jobs"]
@@ -166,7 +166,7 @@ class SlurmRest(SlurmCli):
         return None if jobs is None else [rest_output.history_entry(job) for job in jobs]
 
     def _accounting(self, path: str, user: str, **filters: str | Sequence[str]) -> list[Json] | None:
-        """None where the cluster has no accounting."""
+        """Return the entries, or None where the cluster has no accounting."""
         try:
             entries: list[Json] = self._client.get("slurmdb", path, user=user, **filters)[path]
         except NoSuchRoute:
@@ -174,5 +174,5 @@ class SlurmRest(SlurmCli):
         return entries
 
     def _is_38(self, user: str) -> bool:
-        """That version's accounting gives 0 for every exit code, so past jobs and limits come from the login node."""
+        """Tell whether this is v0.0.38. Its exit codes are all 0, so past jobs and limits come from the login node."""
         return self._client.version(user) == rest_38.VERSION
