@@ -1,4 +1,4 @@
-"""The wish to cancel is stored first, so that it outlasts an outage."""
+"""Cancels jobs. The request is stored first, so that it outlasts an outage."""
 
 from datetime import timedelta
 
@@ -51,22 +51,16 @@ def canceller(job: Job) -> str:
     if job.state != State.CANCELLED or job.cancel_asked_at or not job.remote_id.isdecimal():
         return ""
     runs = PastRun.objects.filter(cluster=job.cluster, job_id=job.remote_id, user=job.login, state=State.CANCELLED)
-    stored = (
-        runs.filter(ended_at__gte=job.created_at - CLOCK_SKEW).order_by("ended_at").values_list("status", flat=True)
-    )
-    named = [*(each.cancelled_by for each in job.statuses), *(each.get("cancelled_by") for each in stored[:20])]
+    runs = runs.filter(ended_at__gte=job.created_at - CLOCK_SKEW).order_by("ended_at")
+    stored = runs.values_list("status", flat=True)[:20]
+    named = [*(record.cancelled_by for record in job.statuses), *(status.get("cancelled_by") for status in stored)]
     return next(filter(None, named), "")
 
 
 def cancel(job_id: str) -> None:
     # A job that is missing from the queue has ended, and its id may by now be another job's.
-    job = (
-        Job.objects.live()
-        .filter(pk=job_id, missing_since=None)
-        .exclude(remote_id="")
-        .exclude(cancel_asked_at=None)
-        .first()
-    )
+    listed = Job.objects.live().filter(pk=job_id, missing_since=None)
+    job = listed.exclude(remote_id="").exclude(cancel_asked_at=None).first()
     if job and job.config:
         error = ""
         try:

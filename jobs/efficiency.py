@@ -1,4 +1,4 @@
-"""What a job used against what it asked for, and what to ask for next time."""
+"""Compares what a job used with what it asked for, and advises what to ask for next time."""
 
 import math
 from dataclasses import asdict, dataclass
@@ -16,7 +16,7 @@ from jobs.models import Job, JobQuerySet
 from schedulers.slurm import script, values
 from schedulers.types import JobStatus, State, Usage
 
-SETTLE = timedelta(seconds=3)  # For accounting to hear of the last step.
+SETTLE = timedelta(seconds=3)  # Accounting needs this long to hear of the last step.
 GIVE_UP = timedelta(days=1)
 TOO_SHORT = timedelta(seconds=60)  # Slurm samples memory every 30 s by default.
 RECORDS_PER_CALL = 200
@@ -48,21 +48,21 @@ def collect(turn: polling.Turn) -> None:
     """Read the use of many jobs in one call. The latest come first, since their owners are looking."""
     wanted: dict[Job, list[str]] = {}
     for job in unread(turn.cluster).only("records", "owner").order_by("-ended_at")[:RECORDS_PER_CALL]:
-        ids = [each.record_id for each in job.statuses if each.started_at][:RECORDS_PER_JOB]
+        ids = [record.record_id for record in job.statuses if record.started_at][:RECORDS_PER_JOB]
         if sum(map(len, wanted.values())) + len(ids) <= RECORDS_PER_CALL:
             wanted[job] = ids
-    asked = [each for ids in wanted.values() for each in ids]
-    found = {each.record_id: each for each in turn.backend.usage(asked)} if asked else {}
+    asked = [record_id for ids in wanted.values() for record_id in ids]
+    found = {reading.record_id: reading for reading in turn.backend.usage(asked)} if asked else {}
     for job, ids in wanted.items():
-        Job.objects.filter(pk=job.pk).update(usage=[asdict(found[each]) for each in ids if each in found])
+        Job.objects.filter(pk=job.pk).update(usage=[asdict(found[key]) for key in ids if key in found])
     live.announce(*(topics.jobs(job.owner_id) for job in wanted))
 
 
 def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
-    """An array is judged by its most demanding task."""
-    records = {each.record_id: each for each in job.statuses if each.started_at}
-    readings = [Usage(**each) for each in job.usage or []] if readings is None else readings
-    pairs = [(records[each.record_id], each) for each in readings if each.record_id in records]
+    """Return the job's use against its request. An array is judged by its most demanding task."""
+    records = {record.record_id: record for record in job.statuses if record.started_at}
+    readings = [Usage(**stored) for stored in job.usage or []] if readings is None else readings
+    pairs = [(records[reading.record_id], reading) for reading in readings if reading.record_id in records]
     if not pairs:
         return None
     elapsed = max(map(_elapsed, records.values()))
@@ -73,9 +73,8 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
     peak = max((used.peak_mib for _record, used in pairs if used.peak_mib), default=None)
     request = script.scan(job.script)[0]
     # The peak is that of one task, so it says nothing of the total where several share the memory.
-    is_single = (
-        all((request.count(name) or 1) == 1 for name in ("ntasks", "ntasks-per-node")) and (request.nodes or 1) == 1
-    )
+    counts = (request.count("ntasks"), request.count("ntasks-per-node"), request.nodes)
+    is_single = all((count or 1) == 1 for count in counts)
     gauges = [
         _gauge(_("CPU cores"), cores, job.cpus, None if cores is None else f"{cores:.1f}", str(job.cpus)),
         _gauge(

@@ -1,4 +1,4 @@
-"""When a job would start, by the scheduler's dry run, and what would start sooner."""
+"""Forecasts when a job would start, by the scheduler's dry run, and what would start sooner."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,7 +16,7 @@ from schedulers.errors import Refused
 from schedulers.slurm import editing, script, values
 from schedulers.types import JobSpec
 
-AT_ONCE = timedelta(seconds=60)
+NEGLIGIBLE_WAIT = timedelta(seconds=60)
 MAX_TRIES = 5
 
 
@@ -38,7 +38,7 @@ def forecast(proposal: Proposal) -> Forecast:
 
     def wait_for(text: str) -> timedelta | None:
         wait = backend.dry_run(JobSpec(script.normalise(text), proposal.folder), as_user=proposal.login)
-        return timedelta() if wait is not None and wait < AT_ONCE else wait
+        return timedelta() if wait is not None and wait < NEGLIGIBLE_WAIT else wait
 
     # Slurm's dry run promises a start even to a job that is over an association's limit, and so would wait for ever.
     draft = Draft(proposal.script)
@@ -47,13 +47,13 @@ def forecast(proposal: Proposal) -> Forecast:
     wait, sooner = wait_for(proposal.script), []
     for option in islice(options(proposal), 0 if wait == timedelta() else MAX_TRIES):
         with suppress(Refused):
-            if (other := wait_for(option.script)) is not None and (wait is None or other <= wait - AT_ONCE):
+            if (other := wait_for(option.script)) is not None and (wait is None or other + NEGLIGIBLE_WAIT <= wait):
                 sooner.append((option, other))
-    return Forecast(wait, sorted(sooner, key=lambda each: each[1])[:3])
+    return Forecast(wait, sorted(sooner, key=lambda pair: pair[1])[:3])
 
 
 def options(proposal: Proposal) -> Iterator[Option]:
-    """Those that give up least come first."""
+    """Yield the changes that may start the job sooner. Those that give up least come first."""
     text = script.normalise(proposal.script)
     request = script.scan(text)[0]
     fit, count = proposal.fit(request), sum(request.gpus.values())
@@ -61,24 +61,23 @@ def options(proposal: Proposal) -> Iterator[Option]:
     def option(key: str, label: str, changes: editing.Changes) -> Option:
         return Option(key, label, editing.set_options(text, changes))
 
-    had = max((each.memory_gb or 0 for each in fit.gpu_types), default=0)
+    had = max((kind.memory_gb or 0 for kind in fit.gpu_types), default=0)
     free = [
-        each.type
-        for each in fit.stocks
-        if count and any(node.gpus_free[each.type.slurm_name] >= count for node in each.nodes)
+        stock.type
+        for stock in fit.stocks
+        if count and any(node.gpus_free[stock.type.slurm_name] >= count for node in stock.nodes)
     ]
     others = sorted(
-        (each for each in free if each not in fit.gpu_types and not (each.is_slice and count > 1)),
-        key=lambda each: ((each.memory_gb or 0) < had, abs((each.memory_gb or 0) - had)),
+        (kind for kind in free if kind not in fit.gpu_types and not (kind.is_slice and count > 1)),
+        key=lambda kind: ((kind.memory_gb or 0) < had, abs((kind.memory_gb or 0) - had)),
     )
     for kind in others[:2]:
         if changes := fit.moved_to(kind.slurm_name, count):
             size = f" ({kind.memory_gb} GB)" if kind.memory_gb and not kind.is_slice else ""
             yield option(f"gpu:{kind.key}", _("Use %s") % kind.count_of(count) + size, changes)
     if count > 1:
-        yield option(
-            "gpus", _("Ask for fewer GPUs: %d") % (count // 2), editing.gpu_changes(request, fit.gpu_type, count // 2)
-        )
+        half = count // 2
+        yield option("gpus", _("Ask for fewer GPUs: %d") % half, editing.gpu_changes(request, fit.gpu_type, half))
     cpus, mib = (request.count("cpus-per-task") or 0) // 2, (request.mib("mem") or 0) // 2
     if cpus and mib:
         label = _("Halve cores and memory: %(cpus)d and %(memory)s") % {"cpus": cpus, "memory": amounts.say_memory(mib)}

@@ -34,7 +34,7 @@ def require_room(job: Job, cluster: Cluster) -> None:
     if fit.rights.awaits_association(job.owner):
         raise Unavailable(_("Your new access is still being set up in Slurm."))
     most = fit.rights.allowance(fit.account).gpus
-    if fit.gpus_in_all and most is not None and not _is_held_by_slurm(fit):
+    if fit.gpus_in_all and most is not None and not _is_enforced_by_slurm(fit):
         at_once.require_room(job, fit, most)
 
 
@@ -58,17 +58,17 @@ def check(fit: Fit) -> None:
             )
             raise Refused(message % allowance.longest, field="time")
     most = fit.rights.allowance(fit.account).gpus
-    if most is None or _is_held_by_slurm(fit):
+    if most is None or _is_enforced_by_slurm(fit):
         return
     if line := fit.request.foreign_line:
         message = _("Line %d: the portal cannot tell what #PBS and #BSUB lines ask for. Write them as #SBATCH lines.")
         raise Refused(message % line, field="script")
-    if round(_at_once(fit), 4) > most:
+    if round(asked := fit.gpus_in_all * fit.request.runs_at_once, 4) > most:
         message = _(
             "Its runs could hold %(asked)g GPUs together, and you may use %(most)d at once. "
             "Set “Runs at once” to %(runs)d, or end --array with %%%(runs)d."
         )
-        raise Refused(message % {"asked": _at_once(fit), "most": most, "runs": most_runs(fit)}, field="at_once")
+        raise Refused(message % {"asked": asked, "most": most, "runs": most_runs(fit)}, field="at_once")
 
 
 def most_runs(fit: Fit) -> int:
@@ -76,10 +76,6 @@ def most_runs(fit: Fit) -> int:
     return int(round((fit.rights.allowance(fit.account).gpus or 0) / fit.gpus_in_all, 4))
 
 
-def _is_held_by_slurm(fit: Fit) -> bool:
+def _is_enforced_by_slurm(fit: Fit) -> bool:
     has_shards = bool(count_shards(fit.request.text("gres")))  # Slurm's limit on GPUs leaves them out.
     return not has_shards and fit.rights.slurm_holds_gpus(fit.account, fit.partitions, fit.request.text("qos"))
-
-
-def _at_once(fit: Fit) -> float:
-    return fit.gpus_in_all * fit.request.runs_at_once

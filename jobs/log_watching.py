@@ -15,7 +15,7 @@ from jobs.models import Job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import sizes
 
-FORGET_SECONDS = 10  # After a page last asked. It does not ask while it fetches.
+FORGET_SECONDS = 10  # A log is watched this long after a page last asked, as it does not ask while it fetches.
 RETRY_SECONDS = 10
 RESTART_SECONDS = 600  # An SSH connection that is in use is never renewed.
 UNREADABLE = -2  # No page was drawn at this size, so each fetches its log and shows what is wrong.
@@ -88,7 +88,7 @@ class _Watcher(threading.Thread):
         yield from sizes.follow(shell, paths, as_user=login)
 
     def _copies(self, streams: list[str]) -> Generator[dict[str, int], None, None]:
-        """Reading a log that is no file also has a worker bring the portal's copy up to date."""
+        """Yield the sizes of logs that are no files. Reading one also has a worker update the portal's copy."""
         while job := Job.objects.filter(owner=self.user_id, pk=self.place[1]).first():
             chunks = {name: log.read(0, 1) for name, log in logs.logs_of(job).items() if name in streams}
             connection.close()

@@ -24,11 +24,11 @@ from schedulers.slurm import filenames, script
 from schedulers.types import JobStatus, State
 
 PIECE_BYTES = 4 * 2**20
-LATE_WRITES = timedelta(seconds=30)  # By a site's epilog, or a file server whose clock is ahead.
+LATE_WRITES = timedelta(seconds=30)  # A site's epilog writes late, or a file server's clock is ahead.
 STOPPING = timedelta(seconds=90)  # Slurm dates a job's end from when it was told to stop.
 MAX_OVERLAPPING = 50
 
-Writers = dict[str, list[JobStatus]]  # The runs that have each file for their output.
+Writers = dict[str, list[JobStatus]]  # It maps each output file to the runs that write it.
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Log:
     job: Job
     stream: str
     path: str
-    run: JobStatus | None = None  # The job, or the task of an array, that a batch script's file belongs to.
+    run: JobStatus | None = None  # A batch script's file belongs to this job or array task.
     is_fixed: bool = False  # Its name is the same for other jobs or tasks.
     is_appended: bool = False
 
@@ -51,7 +51,7 @@ class Log:
         return self._read_file(connections.backend(cluster), offset, length, follow)
 
     def response(self, offset: int = 0) -> StreamingHttpResponse | None:
-        """The file from `offset` to its present end, in constant memory. None if it does not exist."""
+        """Stream the file from `offset` to its present end, in constant memory. Return None if it does not exist."""
         first = self.read(offset, PIECE_BYTES)
         if first is None:
             return None
@@ -114,21 +114,21 @@ class Log:
 
 
 def started_tasks(job: Job) -> list[JobStatus]:
-    return [each for each in job.statuses if each.state is not State.QUEUED and each.started_at]
+    return [run for run in job.statuses if run.state is not State.QUEUED and run.started_at]
 
 
 def task_to_show(job: Job, asked: str) -> str:
     """Return the task that was asked for, or else the one that was diagnosed, or else the first that started."""
-    first = next((each.task for each in started_tasks(job)), "")
+    first = next((run.task for run in started_tasks(job)), "")
     return asked or (job.diagnosis or {}).get("task") or first
 
 
 def logs_of(job: Job, task: str = "") -> dict[str, Log]:
-    """By stream; no `stderr` where it shares a file. Empty until the job starts, lest an older job's file be shown."""
+    """Return the logs by stream, each file once. A job has none until it starts, or an older job's might show."""
     if not job.supports.log_files:  # Where Ray could not start a job, its log says why.
         has_log = job.started_at or (job.remote_id and job.state in (State.FAILED, State.UNKNOWN))
         return {"stdout": Log(job, "stdout", f"job-{job.remote_id}.log")} if has_log else {}
-    status = next((each for each in started_tasks(job) if task in ("", each.task)), None)
+    status = next((run for run in started_tasks(job) if task in ("", run.task)), None)
     return logs_of_run(job, status, script.scan(job.script)[0]) if status else {}
 
 
@@ -138,7 +138,7 @@ def logs_of_run(job: Job, run: JobStatus, request: script.Request) -> dict[str, 
     neighbours = [replace(run, job_id="0", record_id="0")]
     if run.task.isdecimal():
         neighbours.append(replace(run, record_id="0", task=str(int(run.task) + 10)))
-    taken = {path for each in neighbours for path in filenames.output_paths(request, each)}
+    taken = {path for neighbour in neighbours for path in filenames.output_paths(request, neighbour)}
     is_appended = request.text("open-mode").lower().startswith("a")
     return {
         stream: Log(job, stream, path, run, is_fixed=path in taken and path != "/dev/null", is_appended=is_appended)
@@ -152,9 +152,9 @@ def writers_around(job: Job) -> Writers:
     others = Job.objects.filter(owner=job.owner_id, cluster=job.cluster, started_at__lte=until).exclude(pk=job.pk)
     others = others.filter(Q(ended_at=None) | Q(ended_at__gte=job.started_at or until)).only("script", "records")
     writers: Writers = defaultdict(list)
-    for each in [job, *others.order_by("-started_at")[:MAX_OVERLAPPING]]:
-        request = script.scan(each.script)[0]
-        for run in started_tasks(each):
+    for writer in [job, *others.order_by("-started_at")[:MAX_OVERLAPPING]]:
+        request = script.scan(writer.script)[0]
+        for run in started_tasks(writer):
             for path in set(filenames.output_paths(request, run)):
                 writers[path].append(run)
     return writers

@@ -17,7 +17,7 @@ MARKER_PREFIX = "gpu-portal:"
 
 
 def is_short_of(run_time: timedelta | None, limit_minutes: int | None) -> bool:
-    """Slurm says TIMEOUT too when a budget or a reservation runs out. Only the time used tells them apart."""
+    """Return whether a run ended before its limit. Slurm says TIMEOUT too when a budget or reservation runs out."""
     return bool(run_time is not None and limit_minutes and run_time.total_seconds() < 60 * limit_minutes - 10)
 
 
@@ -131,7 +131,7 @@ class Job(models.Model):
 
     @property
     def config(self) -> Cluster | None:
-        """None once the cluster has left the site file."""
+        """Return the job's cluster, or None once that has left the site file."""
         return settings.SITE.cluster(self.cluster)
 
     @property
@@ -149,7 +149,7 @@ class Job(models.Model):
 
     @property
     def run_time(self) -> timedelta | None:
-        """The time that counts against the limit: that of the latest run, or of an array's longest task."""
+        """Return the time that counts against the limit: that of the latest run, or of an array's longest task."""
         end = self.clock_stopped_at or self.ended_at or (None if self.is_final else timezone.now())
         if not (self.started_at and end):
             return None
@@ -161,7 +161,7 @@ class Job(models.Model):
 
     @property
     def time_used(self) -> timedelta | None:
-        """The runs before a requeue count too."""
+        """Return the run time, with that of the runs before a requeue."""
         return self.earlier_time + (self.run_time or timedelta()) if self.earlier_seconds else self.run_time
 
     @property
@@ -175,7 +175,7 @@ class Job(models.Model):
 
     @property
     def time_left(self) -> timedelta | None:
-        """None for an array, each of whose tasks has the limit to itself."""
+        """Return the time until the limit. An array has none, since each task has the limit to itself."""
         if self.is_final or self.ended_at or self.is_array or self.run_time is None or self.time_limit is None:
             return None
         return max(self.time_limit - self.run_time, timedelta())

@@ -1,4 +1,4 @@
-"""The calls to a back end that a page waits for. A web process has none of a cluster's keys.
+"""Makes the calls to a back end that a page waits for. A web process has none of a cluster's keys.
 
 Where there is a login node, it makes them itself in the user's name. Elsewhere a worker makes them.
 """

@@ -1,4 +1,4 @@
-"""A job that has ended, mended so that it may do better."""
+"""Runs an ended job again, as it was or corrected so that it may do better."""
 
 import re
 from collections.abc import Iterable
@@ -29,14 +29,14 @@ _LOCK_OF = {"time": "time", "mem": "size", "cpus-per-task": "size", "partition":
 class Retry:
     label: str
     script: str
-    changes: frozenset[str] = frozenset()  # As keys of `presets.LOCKS`.
+    changes: frozenset[str] = frozenset()  # These are keys of `presets.LOCKS`.
 
 
 @dataclass(frozen=True)
 class Task:
     index: int
     state: State
-    values: list[tuple[str, str]]  # Each parameter of the sweep, with its value in this run.
+    values: list[tuple[str, str]]  # It pairs each parameter of the sweep with its value in this run.
     has_log: bool
     is_suspended: bool
     diagnosis: dict[str, Any] | None
@@ -56,7 +56,7 @@ def unchanged(job: Job) -> str:
     ended, kept = ended_dependencies(job), []
     for condition in re.split("[,?]", asked):
         kind, *jobs = condition.split(":")
-        live = [each for each in jobs if re.split("[_+]", each)[0] not in ended]
+        live = [job_id for job_id in jobs if re.split("[_+]", job_id)[0] not in ended]
         if live or not jobs:  # "singleton" names no job.
             kept.append(":".join([kind, *live]))
     left = ("?" if "?" in asked else ",").join(kept)
@@ -75,7 +75,7 @@ def ended_dependencies(job: Job) -> list[str]:
     queued = QueueEntry.objects.filter(cluster=job.cluster, job_id__in=named[:500]).values_list("job_id", flat=True)
     sent = Job.objects.live().filter(cluster=job.cluster, remote_id__in=named[:500]).values_list("remote_id", flat=True)
     live = {*map(str, queued), *sent}
-    return [each for each in named if each not in live]
+    return [job_id for job_id in named if job_id not in live]
 
 
 def typed_again(job: Job) -> dict[str, Any]:
@@ -97,8 +97,8 @@ def locks(job: Job) -> tuple[str, ...]:
 def run_again(job: Job, how: str, key: str) -> Job:
     """Send the job once more: `corrected`, with only its `failed` tasks, or else as it was. Raises Refused."""
     script, typed = unchanged(job), typed_again(job) or None
-    if mend := {"corrected": corrected, "failed": failed_tasks}.get(how):
-        if (retry := mend(job)) is None:
+    if make_retry := {"corrected": corrected, "failed": failed_tasks}.get(how):
+        if (retry := make_retry(job)) is None:
             raise Refused(_("That change is no longer possible. Edit a copy instead."))
         script, typed = retry.script, None
     repeat = submission.request_job(
@@ -119,19 +119,19 @@ def tasks(job: Job) -> list[Task]:
     return [
         Task(
             index,
-            each.state,
+            record.state,
             grid_point(grid, index),
-            has_log=each.state is not State.QUEUED and bool(each.started_at),
-            is_suspended=each.is_suspended,
+            has_log=record.state is not State.QUEUED and bool(record.started_at),
+            is_suspended=record.is_suspended,
             diagnosis=job.task_diagnoses.get(str(index)),
         )
-        for index, each in summary.by_task(job.statuses).items()
+        for index, record in summary.by_task(job.statuses).items()
     ]
 
 
 def failed_tasks(job: Job) -> Retry | None:
-    """A task whose output shows an error has failed, whatever its exit code."""
-    failed = [each.index for each in tasks(job) if each.state is not State.COMPLETED or each.diagnosis]
+    """Return a retry of an array's failed tasks. One whose output shows an error failed, whatever its exit code."""
+    failed = [task.index for task in tasks(job) if task.state is not State.COMPLETED or task.diagnosis]
     if not (job.is_final and failed):
         return None
     _indices, percent, at_once = Draft(job.script).request.text("array").partition("%")
@@ -140,17 +140,17 @@ def failed_tasks(job: Job) -> Retry | None:
 
 
 def corrected(job: Job) -> Retry | None:
-    """None where the cure is in the user's code or locked, or the job already has the most that it can have."""
-    cures = _cures(job)
-    locked = set(locks(job)) if cures else set()
-    return next((each for each in cures if locked.isdisjoint(each.changes)), None)
+    """Return the best retry, or None if the remedy is in the user's code, is locked or is beyond their limits."""
+    remedies = _remedies(job)
+    locked = set(locks(job)) if remedies else set()
+    return next((remedy for remedy in remedies if locked.isdisjoint(remedy.changes)), None)
 
 
 def barring_locks(job: Job) -> list[str]:
-    """Return the titles of the locks that the best cure would break."""
+    """Return the titles of the locks that the best remedy would break."""
     if not (job.diagnosis and (locked := locks(job))):
         return []
-    return [str(presets.LOCKS[lock][0]) for cure in _cures(job)[:1] for lock in locked if lock in cure.changes]
+    return [str(presets.LOCKS[lock][0]) for remedy in _remedies(job)[:1] for lock in locked if lock in remedy.changes]
 
 
 def locks_on(options: Iterable[str]) -> frozenset[str]:
@@ -158,31 +158,31 @@ def locks_on(options: Iterable[str]) -> frozenset[str]:
     return frozenset(_LOCK_OF.get(name, "gpu") for name in options)
 
 
-def _cures(job: Job) -> list[Retry]:
+def _remedies(job: Job) -> list[Retry]:
     """Return the retries that fit the owner's limits, the best first."""
     if not (job.diagnosis and job.config and job.supports.batch_scripts):
         return []
     only_failed = failed_tasks(job)
     draft = Draft(only_failed.script if only_failed else unchanged(job))
     fit = Proposal(job.owner, job.config, draft.text).fit(draft.request)
-    cures: list[Retry | None] = []
+    remedies: list[Retry | None] = []
     match job.diagnosis["cause"]:
         case "time-limit" if not job.was_cut_short:
-            cures = [_longer(job, draft, fit)]
+            remedies = [_more_time(job, draft, fit)]
         case "host-out-of-memory" | "shared-memory-too-small":
-            cures = [_more_memory(job, draft, fit)]
+            remedies = [_more_memory(job, draft, fit)]
         case "gpu-out-of-memory":
-            cures = _larger_gpus(job, draft, fit)
+            remedies = _larger_gpus(job, draft, fit)
         case "no-gpu-visible" if not job.gpus:
-            cures = [_changed(draft, _("Run again with a GPU"), fit.moved_to(None, 1))]
+            remedies = [_changed(draft, _("Run again with a GPU"), fit.moved_to(None, 1))]
         case "mig-multi-gpu":
-            for card in (each.type for each in fit.stocks if not each.type.is_slice):
+            for card in (stock.type for stock in fit.stocks if not stock.type.is_slice):
                 label = _("Run again on %s") % card.count_of(fit.gpu_count)
-                cures.append(_changed(draft, label, fit.moved_to(card.slurm_name, fit.gpu_count)))
+                remedies.append(_changed(draft, label, fit.moved_to(card.slurm_name, fit.gpu_count)))
         case "conda-not-initialised" if command := body.unhooked_activation(draft):
             if (fix := body.missing_hook(draft, command).fix) and fix.edit:
-                cures = [Retry(_("Run again with the conda hook"), fix.edit(), frozenset({"command"}))]
-    return [each for each in cures if each]
+                remedies = [Retry(_("Run again with the conda hook"), fix.edit(), frozenset({"command"}))]
+    return [remedy for remedy in remedies if remedy]
 
 
 def _changed(draft: Draft, label: str, changes: editing.Changes | None) -> Retry | None:
@@ -192,7 +192,7 @@ def _changed(draft: Draft, label: str, changes: editing.Changes | None) -> Retry
     return Retry(label, editing.set_options(draft.text, changes), locks_on(differing))
 
 
-def _longer(job: Job, draft: Draft, fit: Fit) -> Retry | None:
+def _more_time(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     had = job.time_limit_minutes or draft.request.minutes or 0
     minutes = min(max(2 * had, 10), fit.most_minutes or amounts.MAX_MINUTES)
     label = _("Run again with %s") % amounts.say_time(timedelta(minutes=minutes))
@@ -201,7 +201,7 @@ def _longer(job: Job, draft: Draft, fit: Fit) -> Retry | None:
 
 def _more_memory(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     had = draft.request.mib("mem") or (job.memory_mib or 0) // max(len(values.expand_hosts(job.nodes)), 1)
-    seen = max((each["peak_mib"] or 0 for each in job.usage or []), default=0)
+    seen = max((reading["peak_mib"] or 0 for reading in job.usage or []), default=0)
     wanted = -(-max(2 * had, seen * 3 // 2) // 1024) * 1024
     mib = min(wanted, fit.most_memory_mib or wanted)
     label = _("Run again with %s of memory") % amounts.say_memory(mib)
@@ -209,12 +209,11 @@ def _more_memory(job: Job, draft: Draft, fit: Fit) -> Retry | None:
 
 
 def _larger_gpus(job: Job, draft: Draft, fit: Fit) -> list[Retry | None]:
-    sizes = {each.type.slurm_name: each.type.memory_gb for each in fit.stocks}
-    had = max((sizes.get(name) or 0 for name in job.gpus), default=0) or max(
-        (each.memory_gb or 0 for each in fit.gpu_types), default=0
-    )
+    sizes = {stock.type.slurm_name: stock.type.memory_gb for stock in fit.stocks}
+    had = max((sizes.get(name) or 0 for name in job.gpus), default=0)
+    had = had or max((kind.memory_gb or 0 for kind in fit.gpu_types), default=0)
     retries = []
-    for kind in (each.type for each in fit.stocks if had and (each.type.memory_gb or 0) > had):
+    for kind in (stock.type for stock in fit.stocks if had and (stock.type.memory_gb or 0) > had):
         label = _("Run again on %(title)s, with %(size)d GB") % {"title": kind.title, "size": kind.memory_gb}
         retries.append(_changed(draft, label, fit.moved_to(kind.slurm_name, fit.gpu_count)))
     return retries

@@ -1,4 +1,4 @@
-"""From a request to the scheduler's queue, exactly once."""
+"""Takes a job from its request to the scheduler's queue, exactly once."""
 
 import hashlib
 import logging
@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
 LEASE_PREFIX = "send job "
-CHECKS = "checks"  # The field at fault, in the refusal of a job in which the worker found problems.
+CHECKS = "checks"  # A refusal names this field when the worker's checks found problems.
 
 
 class KeyReused(Refused):
@@ -43,7 +43,7 @@ class KeyReused(Refused):
 def open_cluster(user: User, name: str) -> Cluster:
     cluster = people.cluster_for(user, name)
     if cluster is None:
-        open_to_user = ", ".join(each.name for each in people.clusters_for(user)) or _("none")
+        open_to_user = ", ".join(other.name for other in people.clusters_for(user)) or _("none")
         message = _("You have no access to a cluster of that name. Open to you: %s.") % open_to_user
         raise Refused(message, field="cluster")
     return cluster
@@ -68,14 +68,14 @@ def request_job(
     account: str | None = None,
     needs_checks: bool = False,
 ) -> Job:
-    """The same `key` gives the same job. Raises Refused for what can be known to be wrong without asking the cluster.
+    """Store a job and queue its sending, or raise Refused for what is plainly wrong. One `key` gives one job.
 
     For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none: empty for the
     person's own access, and None for their default. With `needs_checks`, the worker first looks on the login node.
     """
     cluster = open_cluster(user, cluster_name)
     request = connections.describe(cluster, script, is_admin=user.is_admin)
-    fields = _fields_of(request) | _charging(user, cluster, request, account)
+    fields = _fields_of(request) | _billing_fields(user, cluster, request, account)
     if not cluster.supports.batch_scripts:  # YAML has no place for them.
         fields["mail_events"] = (typed or {}).get("mail", [])
     asked = {"cluster": cluster.name, "script": request.script, "folder": folder}
@@ -112,8 +112,8 @@ def _fields_of(request: JobRequest) -> dict[str, Any]:
     return fields | {"purpose": request.purpose.value, "time_limit_minutes": request.minutes}
 
 
-def _charging(user: User, cluster: Cluster, request: JobRequest, account: str | None) -> dict[str, Any]:
-    """Return the fields that say who pays. A scheduler with accounts has the last word, and elsewhere the portal."""
+def _billing_fields(user: User, cluster: Cluster, request: JobRequest, account: str | None) -> dict[str, Any]:
+    """Return the fields that say who pays. A scheduler with accounts decides that, and elsewhere the portal does."""
     if cluster.supports.accounts:
         return {"default_account": granted.account_to_name(user, cluster, request)}
     allowance = admission.admit(user, cluster, request, account)
@@ -157,7 +157,7 @@ def _batch_spec(job: Job, cluster: Cluster) -> JobSpec:
 
 
 def _note_handover(job: Job) -> None:
-    """A worker that has stalled learns here that the job is no longer its to send."""
+    """Record that sending can no longer be called off. A stalled worker learns here that it has lost the job."""
     if not move(job, State.SUBMITTING, handed_over_at=timezone.now()):
         raise Unavailable(_("Another worker has taken the job over."))
     release_db_connection()
@@ -167,7 +167,7 @@ def _check(job: Job, cluster: Cluster) -> None:
     """Make the checks that Submit did not wait for. As in the form, one that gets no answer holds nothing back."""
     found = review(Proposal(job.owner, cluster, job.script, job.folder), run=credentials.run_here)
     if found.holds_back:
-        lines = [_("Line %(line)d: %(message)s") % vars(each) for each in found.problems]
+        lines = [_("Line %(line)d: %(message)s") % vars(problem) for problem in found.problems]
         raise Refused("\n".join(lines), field=CHECKS)
 
 

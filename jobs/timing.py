@@ -22,10 +22,10 @@ def run_time(record: JobStatus, now: datetime) -> timedelta | None:
 def clock(records: list[JobStatus], started_at: datetime | None, ended_at: datetime | None) -> dict[str, Any]:
     """Return the fields from which `Job.run_time` gives the time of the longest record."""
     now = timezone.now()
-    running = [each for each in records if each.state is State.RUNNING]
-    is_suspended = bool(running) and all(each.is_suspended for each in running)
-    started = (each for each in records if run_time(each, now) is not None)
-    longest = max(started, key=lambda each: run_time(each, now) or timedelta(), default=None)
+    running = [record for record in records if record.state is State.RUNNING]
+    is_suspended = bool(running) and all(record.is_suspended for record in running)
+    started = (record for record in records if run_time(record, now) is not None)
+    longest = max(started, key=lambda record: run_time(record, now) or timedelta(), default=None)
     uncounted, stopped_at = 0.0, None
     if longest and longest.started_at and started_at:
         uncounted = (longest.started_at - started_at).total_seconds() + longest.suspended_seconds
@@ -42,7 +42,7 @@ def earlier_runs(job: Job, found: list[JobStatus], records: list[JobStatus]) -> 
     if len(records) != 1 or records[0].task or not job.supports.requeues:
         return {}
     [latest], runs = records, dict(job.earlier_runs)
-    for known in (each for each in job.statuses if each.state is not State.QUEUED and each.submitted_at):
+    for known in (record for record in job.statuses if record.state is not State.QUEUED and record.submitted_at):
         if known.submitted_at != latest.submitted_at and latest.submitted_at:
             seconds = (run_time(known, latest.submitted_at) or timedelta()).total_seconds()
         elif known.started_at and latest.started_at and latest.started_at > known.started_at:
@@ -52,7 +52,7 @@ def earlier_runs(job: Job, found: list[JobStatus], records: list[JobStatus]) -> 
             continue
         runs[_key(known)] = runs.get(_key(known), 0) + max(seconds, 0)
     # Accounting lists every run, also those that the portal did not see. A requeued one comes with no end.
-    listed = sorted((each for each in found if each.submitted_at), key=lambda each: int(_key(each)))
+    listed = sorted((record for record in found if record.submitted_at), key=lambda record: int(_key(record)))
     for run, following in pairwise(listed):
         if run.nodes and run.started_at and following.submitted_at and _key(run) != _key(following):
             spent = run_time(replace(run, state=State.RUNNING), following.submitted_at) or timedelta()

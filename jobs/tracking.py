@@ -25,13 +25,13 @@ from schedulers.types import LIVE_STATES, JobStatus, State
 
 logger = logging.getLogger(__name__)
 
-# Longer than a submission that got no answer can be in flight.
+# This is longer than a submission that got no answer can be in flight.
 SUBMIT_TIMEOUT = timedelta(seconds=120)
-# Longer than sbatch is allowed to run on the login node, where it outlives a worker that is killed.
+# This is longer than sbatch is allowed to run on the login node, where it outlives a worker that is killed.
 HANDOVER_TIMEOUT = timedelta(seconds=60)
-# How long accounting is given to say what became of a job that has left the queue.
+# Accounting has this long to say what became of a job that has left the queue.
 MISSING = timedelta(seconds=120)
-# For how long a job whose outcome is unknown is still looked for. Accounting may have been down.
+# A job whose outcome is unknown is still looked for this long, since accounting may have been down.
 KEEP_LOOKING = timedelta(days=7)
 
 
@@ -48,7 +48,7 @@ def poll_queue(cluster: Cluster) -> None:
             return
         # In this order: a job's absence from the queue means something only if its sender was done before the call.
         jobs, last_read = list(followed(cluster)), turn.state.queue_at
-        unsettled = _still_being_sent(jobs)
+        in_flight = _still_being_sent(jobs)
         if (records := turn.read_queue()) is None:
             return
         by_user = defaultdict(list)
@@ -61,14 +61,14 @@ def poll_queue(cluster: Cluster) -> None:
                 _cancel_duplicates(job, by_user[job.login], found[0].job_id)
             if found and not _lacks_tasks(job, found):
                 apply(job, found, places.get(found[0].job_id))
-            elif job not in unsettled and not job.is_final:
+            elif job not in in_flight and not job.is_final:
                 _note_absence(job, found, last_read, is_sure=sees_all or job.login == cluster.poll_user)
         if turn.backend.advance(records):
             polling.poll_soon(cluster.name)
 
 
 def poller_sees_all(cluster: Cluster) -> bool:
-    """Under Slurm's PrivateData, only another user's job in the queue proves that the poller may see them."""
+    """Return whether the poller sees all jobs. Under PrivateData, only another user's job in the queue proves it."""
     others = QueueEntry.objects.filter(cluster=cluster.name).exclude(user=cluster.poll_user)
     return "jobs" not in snapshots.catalog(cluster).private or others.exists()
 
@@ -80,9 +80,10 @@ def queue_would_list(job: Job) -> bool:
 
 
 def records_of(job: Job, records: list[JobStatus]) -> list[JobStatus]:
-    """Ids are reused, so a record must carry the job's marker or, having lost its comment, fit its time."""
-    records = [each for each in records if each.user == job.login]
-    job_id = job.remote_id or min((each.job_id for each in records if job.marker in each.comment), key=int, default="")
+    """Return the job's records. Ids are reused, so one must carry its marker or, with no comment, fit its time."""
+    records = [record for record in records if record.user == job.login]
+    marked = (record.job_id for record in records if job.marker in record.comment)
+    job_id = job.remote_id or min(marked, key=int, default="")
 
     def fits(record: JobStatus) -> bool:
         if MARKER_PREFIX in record.comment:
@@ -91,7 +92,7 @@ def records_of(job: Job, records: list[JobStatus]) -> list[JobStatus]:
         # A requeue gives a job a later submit time, so only an earlier one marks another job.
         return record.submitted_at is not None and record.submitted_at > sent - CLOCK_SKEW and _same_name(job, record)
 
-    return [each for each in records if each.job_id == job_id and fits(each)]
+    return [record for record in records if record.job_id == job_id and fits(record)]
 
 
 def apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
@@ -103,7 +104,7 @@ def apply(job: Job, found: list[JobStatus], place: int | None = None) -> None:
 
 
 def send_again(job: Job) -> None:
-    """For a job that is known not to have arrived."""
+    """Queue a job again that is known not to have arrived."""
     if move(job, State.NEW, note="", reason="", missing_since=None, ended_at=None, retry_at=timezone.now()):
         enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
 
@@ -145,16 +146,16 @@ def _still_being_sent(jobs: list[Job]) -> set[Job]:
 
 def _lacks_tasks(job: Job, found: list[JobStatus]) -> bool:
     """Say whether an array that seems to have ended had tasks that came and went while the queue was not read."""
-    if not any(each.task for each in found) or not all(each.state.is_final for each in found):
+    if not any(record.task for record in found) or not all(record.state.is_final for record in found):
         return False
-    known = [each for each in job.statuses if each.state is not State.UNKNOWN]
+    known = [record for record in job.statuses if record.state is not State.UNKNOWN]
     seen = summary.by_task(summary.merge(known, found))
     asked = script.scan(job.script)[0].text("array")
     return bool(asked) and any(task not in seen for tasks in array_tasks(asked) for task in tasks)
 
 
 def _note_absence(job: Job, found: list[JobStatus], last_read: datetime | None, *, is_sure: bool) -> None:
-    """`jobs.lookups` asks accounting about a job that is marked as missing."""
+    """Resend, mark as missing or give up a job that the queue lacks. `jobs.lookups` asks accounting about it."""
     if is_sure and not job.remote_id and not found and queue_would_list(job):
         send_again(job)
     elif job.missing_since is None:
@@ -172,7 +173,7 @@ def _same_name(job: Job, record: JobStatus) -> bool:
 
 
 def _cancel_duplicates(job: Job, records: list[JobStatus], kept: str) -> None:
-    """The last defence, for a submission that reached the scheduler only after the job had been sent again."""
-    for remote_id in {each.job_id for each in records if job.marker in each.comment and not each.state.is_final}:
-        if remote_id != kept:
-            enqueue("cancel_duplicate", job.pk, remote_id, lane=(job.cluster, job.login))
+    """Cancel a submission that reached the scheduler only after the job had been sent again."""
+    copies = {record.job_id for record in records if job.marker in record.comment and not record.state.is_final}
+    for remote_id in copies - {kept}:
+        enqueue("cancel_duplicate", job.pk, remote_id, lane=(job.cluster, job.login))

@@ -1,4 +1,4 @@
-"""The one place where a job changes state, with the timeline entries and mail that go with it."""
+"""Changes a job's state, with the timeline entries and mail that go with it. Nothing else changes it."""
 
 from datetime import datetime
 from typing import Any
@@ -38,7 +38,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         live.announce(topics.queue(job.cluster))  # The queue page lists the jobs that wait in the portal.
 
     if state is State.RUNNING:
-        _spare(job)
+        _call_off_cancel(job)
     if job.remote_id and not had_id:
         _record(job, "queued", job.submitted_at)
     # A moved start alone is no requeue: while a run is being stopped for one, Slurm gives the present as its start.
@@ -61,12 +61,12 @@ def move(job: Job, state: State, **changes: Any) -> bool:
 
 
 def _has_output_to_examine(job: Job, state: State, changes: dict[str, Any]) -> bool:
-    """A job that was cancelled is not blamed, but the tasks that an array had finished by then may be."""
+    """Return whether to diagnose the job. If it was cancelled, only the tasks that had finished may be blamed."""
     has_finished_tasks = State.COMPLETED in changes.get("task_counts", job.task_counts)
     return bool(changes.get("started_at", job.started_at)) and (state is not State.CANCELLED or has_finished_tasks)
 
 
-def _spare(job: Job) -> None:
+def _call_off_cancel(job: Job) -> None:
     """Call off a cancel that was meant for a waiting job."""
     if job.cancel_if_waiting:
         called_off = {"cancel_asked_at": None, "cancel_if_waiting": False, "cancel_note": ""}

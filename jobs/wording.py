@@ -1,4 +1,4 @@
-"""A job's state and reasons in plain words."""
+"""Puts a job's state and reasons into plain words."""
 
 import signal
 
@@ -45,7 +45,7 @@ _ENDINGS = {
     "PREEMPTED": _("It was stopped to make room for a job of higher priority. Run it again."),
     "DEADLINE": _("It could not finish before its deadline."),
 }
-_OTHERS = {
+_STATE_EXPLANATIONS = {
     State.NEW: _("The portal sends it as soon as the cluster answers. You can close this page."),
     State.SUBMITTING: _("The portal is handing it to the cluster."),
     State.RUNNING: _("It keeps running if you close this page."),
@@ -96,7 +96,7 @@ def explanation(job: Job) -> str:
         return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
     if job.is_suspended:
         return str(PAUSED)
-    return f"{_OTHERS[State(job.state)]} {job.note}".strip()
+    return f"{_STATE_EXPLANATIONS[State(job.state)]} {job.note}".strip()
 
 
 def _ending(job: Job) -> str:
@@ -114,7 +114,7 @@ def _ending(job: Job) -> str:
         return gettext("It ended with exit code 0.")
     if job.state == State.TIMEOUT and job.was_cut_short:
         return gettext("Slurm ended it before its time limit, so more time would not help.")
-    return _failure(job) if job.state == State.FAILED else str(_OTHERS[State(job.state)])
+    return _failure(job) if job.state == State.FAILED else str(_STATE_EXPLANATIONS[State(job.state)])
 
 
 def _late_cancel(job: Job) -> str:

@@ -31,7 +31,7 @@ _FIND = """cd -- {folder} || exit {no_folder}
 
 @dataclass(frozen=True)
 class File:
-    name: str  # From the job's folder.
+    name: str  # It is relative to the job's folder.
     path: str
     is_in_doubt: bool  # Another of the owner's jobs was running in or above its folder when it was changed.
 
@@ -45,7 +45,7 @@ class Written:
     @property
     def groups(self) -> list[tuple[list[File], bool]]:
         """Return the files that are not in doubt, and then those that are."""
-        groups = (([each for each in self.files if each.is_in_doubt == doubt], doubt) for doubt in (False, True))
+        groups = (([file for file in self.files if file.is_in_doubt == doubt], doubt) for doubt in (False, True))
         return [group for group in groups if group[0]]
 
 
@@ -59,7 +59,7 @@ def find(job: Job) -> Written:
     result = credentials.web_shell(logs.cluster_of(job)).run(command, as_user=job.login)
     if result.status == _NO_FOLDER:
         raise Refused(f"The folder {folder} has been moved or deleted, or is closed to you.")
-    entries = [each.partition(" ") for each in shown(result.stdout).split("\0")[:-1]]
+    entries = [entry.partition(" ") for entry in shown(result.stdout).split("\0")[:-1]]
     writers, own = logs.writers_around(job), {run.job_id for run in runs}
     neighbours = _neighbours(job, writers)
     files = []
@@ -71,7 +71,7 @@ def find(job: Job) -> Written:
             continue
         is_in_doubt = logged_by != own and any(_may_have_written(run, path, float(modified)) for run in neighbours)
         files.append(File(name, path, is_in_doubt))
-    files.sort(key=lambda each: re.sub(r"[0-9]+", lambda number: number[0].zfill(12), each.name.lower()))
+    files.sort(key=lambda file: re.sub(r"[0-9]+", lambda number: number[0].zfill(12), file.name.lower()))
     return Written(folder, files, len(entries) > MAX_FILES or result.status == _TIMED_OUT)
 
 

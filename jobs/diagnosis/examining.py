@@ -25,7 +25,7 @@ from schedulers.slurm import script
 from schedulers.types import JobStatus, State
 
 RETRY_AFTER = timedelta(seconds=30)
-PATIENCE = timedelta(minutes=5)  # For a login node that does not answer. After it, the state alone must do.
+PATIENCE = timedelta(minutes=5)  # If the login node is silent this long, only the job's state is used.
 # The logs of an array share one allowance, so a large one is read less deeply.
 BYTES_PER_JOB, LEAST_BYTES_PER_LOG = 8 * 2**20, 6 * 1024
 RUNS_PER_COMMAND = 50
@@ -39,7 +39,7 @@ _VERDICTS = {
 }
 _BY_EXIT_CODE = {126: "permission-denied", 127: "command-not-found", 137: "host-out-of-memory", 139: "segfault"}
 
-Output = tuple[JobStatus, str | None]  # A run and what it wrote, which is None if that cannot be read.
+Output = tuple[JobStatus, str | None]  # It pairs a run with its output, or with None if that cannot be read.
 
 
 def examine(job_id: str) -> None:
@@ -53,7 +53,7 @@ def examine(job_id: str) -> None:
         if not isinstance(error, Refused) and timezone.now() - (job.ended_at or job.created_at) < PATIENCE:
             return
         findings, unread = _findings(job, ((run, None) for run in _runs(job)))
-    fields = _summed_up(job, findings)
+    fields = _diagnosis_fields(job, findings)
     if unread and not job.note:
         fields["note"] = (
             _("The output of %d of its runs could not be checked for errors.") % unread
@@ -92,10 +92,10 @@ def _rulebook() -> rules.Rulebook:
 def _runs(job: Job) -> list[JobStatus]:
     """Return what there is to examine, starting with the runs whose state the job has."""
     if job.is_array:
-        started = (each for each in logs.started_tasks(job) if each.state is not State.CANCELLED)
-        return sorted(started, key=lambda each: (each.state != job.state, each.state is State.COMPLETED))
+        started = (run for run in logs.started_tasks(job) if run.state is not State.CANCELLED)
+        return sorted(started, key=lambda run: (run.state != job.state, run.state is State.COMPLETED))
     blank = JobStatus(job.remote_id, job.remote_id, job.name, job.login, State(job.state))
-    record = next((each for each in job.statuses if each.state == job.state), None)
+    record = next((run for run in job.statuses if run.state == job.state), None)
     return [record or replace(next(iter(job.statuses), blank), state=State(job.state))]
 
 
@@ -109,8 +109,8 @@ def _findings(job: Job, outputs: Iterator[Output]) -> tuple[dict[str, engine.Dia
     return findings, unread
 
 
-def _summed_up(job: Job, findings: dict[str, engine.Diagnosis]) -> dict[str, Any]:
-    """The job takes the diagnosis of its first faulty run that has a known cause."""
+def _diagnosis_fields(job: Job, findings: dict[str, engine.Diagnosis]) -> dict[str, Any]:
+    """Return the job's diagnosis fields. It takes the diagnosis of its first faulty run that has a known cause."""
     if not findings:
         return {"diagnosis": None, "task_diagnoses": {}}
     task = min(findings, key=lambda index: findings[index].cause == engine.UNKNOWN)
@@ -158,7 +158,7 @@ def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator
 
 
 def _is_own(log: logs.Log, excerpt: reading.Excerpt, writers: logs.Writers) -> bool:
-    """A run that succeeded is not blamed for what others may have written to its file."""
+    """Return whether the log is this run's. One that succeeded is not blamed for what others may have written."""
     if log.is_overwritten(excerpt.modified, writers):
         return False
     has_succeeded = log.run is not None and log.run.state is State.COMPLETED

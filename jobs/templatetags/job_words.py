@@ -31,7 +31,7 @@ def event_label(kind: str) -> str:
 
 @register.filter
 def span(value: timedelta | int | None) -> str:
-    """A number is minutes."""
+    """Write a duration. A number is taken as minutes."""
     if value is None:
         return "–"
     return amounts.say_time(value if isinstance(value, timedelta) else timedelta(minutes=value))
@@ -62,6 +62,6 @@ def usage_of(user: User) -> usage.Usage:
 
 @register.filter
 def numbered(text: str) -> str:
-    """Each line in an element of its own, which the style sheet numbers."""
+    """Put each line in an element of its own, which the style sheet numbers."""
     lines = text.removesuffix("\n").split("\n")
     return text if len(lines) > 2000 else format_html_join("", "<span>{}\n</span>", zip(lines))

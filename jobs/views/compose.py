@@ -1,4 +1,4 @@
-"""The job form and the script editor, and the way from one to the other."""
+"""Serves the job form and the script editor, and switches from one to the other."""
 
 import posixpath
 from dataclasses import replace
@@ -37,7 +37,7 @@ _LINKED = ("cluster", "account", "gpu", "folder", "after", "environment_kind", "
 def new(request: Request) -> HttpResponse:
     if request.method == "GET":
         earlier = _earlier_job(request)
-        return _form_page(request, _first_form(request, earlier), refusal=_refusal_of(earlier))
+        return _form_page(request, _initial_form(request, earlier), refusal=_refusal_of(earlier))
     if "from_editor" in request.POST:
         return _editor_to_form(request)
     is_change = drafts.wants_a_change(request)
@@ -83,7 +83,7 @@ def preview(request: Request) -> HttpResponse:
 @with_twin("workloads:publish")
 def paste(request: Request) -> HttpResponse:
     if request.method == "GET":
-        return _first_editor(request)
+        return _initial_editor(request)
     if "from_form" in request.POST:
         return _form_to_editor(request)
     form = ScriptForm(request.user, request.POST, request.FILES, lenient="open" in request.POST)
@@ -108,8 +108,8 @@ def script_download(script: str, name: str, *, is_yaml: bool = False) -> HttpRes
     return HttpResponse(script, content_type=f"{kind}; charset=utf-8", headers={"Content-Disposition": disposition})
 
 
-def _first_form(request: Request, earlier: Job | None) -> JobForm:
-    """A link may pick the hardware and the software, never the command."""
+def _initial_form(request: Request, earlier: Job | None) -> JobForm:
+    """Return the form as it opens. A link may pick the hardware and the software, never the command."""
     if earlier and earlier.config and "resized" in request.GET and (report := efficiency.report(earlier)):
         script = editing.set_options(retrying.unchanged(earlier), report.changes)
         return importing.form_for(Proposal(request.user, earlier.config, script, earlier.folder))
@@ -121,11 +121,8 @@ def _first_form(request: Request, earlier: Job | None) -> JobForm:
         if preset is None:
             raise Http404
         typed |= ({} if preset.key in presets.shipped() else {"sampled": ""}) | preset.typed | {"template": preset.key}
-        cards = [
-            key
-            for key, offer in Choices(request.user, request.GET).offers.items()
-            if not offer.stock.type.is_slice and offer.most > 1
-        ]
+        offers = Choices(request.user, request.GET).offers
+        cards = [key for key, offer in offers.items() if not offer.stock.type.is_slice and offer.most > 1]
         typed |= {"gpu": cards[0]} if preset.wants_cards and cards else {}
     return JobForm(request.user, importing.form_data(typed), lenient=True)
 
@@ -160,7 +157,7 @@ def _form_to_editor(request: Request) -> HttpResponse:
     return _editor_page(request, proposal)
 
 
-def _first_editor(request: Request) -> HttpResponse:
+def _initial_editor(request: Request) -> HttpResponse:
     earlier = _earlier_job(request)
     linked = {name: request.GET.get(name, "") for name in ("cluster", "folder")}
     blank = drafts.proposal_of(request, ScriptForm(request.user, linked))

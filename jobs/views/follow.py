@@ -1,4 +1,4 @@
-"""Watching jobs, and acting on them."""
+"""Shows a user's jobs, and cancels or repeats them."""
 
 from urllib.parse import urlencode
 from uuid import UUID
@@ -131,7 +131,7 @@ def again(request: Request, job_id: UUID) -> HttpResponse:
 def usage(request: Request, job_id: UUID) -> HttpResponse:
     """Measure a running job. That is done only on request, since sstat asks every node of the job."""
     job = own_job(request, job_id)
-    record = next((each for each in job.statuses if each.state is State.RUNNING), None)
+    record = next((run for run in job.statuses if run.state is State.RUNNING), None)
     context: dict[str, object] = {}
     try:
         limit_rate(request, "dry_run")

@@ -27,7 +27,7 @@ def needs_shell(view: View) -> View:
 
 
 def with_twin(name: str) -> Callable[[View], View]:
-    """A link to a Slurm form leads, for another kind of cluster, to the view of this name."""
+    """Redirect a link to a Slurm form to the view of this name, if the cluster is of another kind."""
 
     def decorate(view: View) -> View:
         @wraps(view)
@@ -46,5 +46,5 @@ def with_twin(name: str) -> Callable[[View], View]:
 def _lacking_login_node(request: Request) -> Cluster | None:
     """Return the cluster that the address names or, if the user has no other kind, their first."""
     clusters = people.clusters_for(request.user)
-    named = [each for each in clusters if each.name == request.GET.get("cluster")] or clusters
+    named = [cluster for cluster in clusters if cluster.name == request.GET.get("cluster")] or clusters
     return None if any(cluster.supports.login_node for cluster in named) else next(iter(named), None)

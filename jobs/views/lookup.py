@@ -7,7 +7,7 @@ from jobs.models import Job
 
 
 def own_job(request: Request, job_id: UUID | str) -> Job:
-    """Another person's job and a job that does not exist look the same."""
+    """Return the user's job, or raise Http404. Another person's job and a job that does not exist look the same."""
     try:
         return request.user.jobs.get(pk=UUID(str(job_id)))
     except (Job.DoesNotExist, ValueError):

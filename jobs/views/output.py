@@ -1,4 +1,4 @@
-"""A job's live output. Each answer holds the new finished lines and an element that asks for what follows."""
+"""Serves a job's live output. Each answer holds the new finished lines and an element that asks for what follows."""
 
 import posixpath
 from datetime import timedelta
@@ -66,9 +66,8 @@ def earlier(request: Request, job_id: UUID, stream: str) -> HttpResponse:
             context["settled"], end = terminal.render(chunk.data, terminal.Style())[0], chunk.start
     except SchedulerError as error:
         context["problem"] = error
-    return render(
-        request, "jobs/log_earlier.html", context | {"gap": {"start": start, "end": end, "bytes": end - start}}
-    )
+    context["gap"] = {"start": start, "end": end, "bytes": end - start}
+    return render(request, "jobs/log_earlier.html", context)
 
 
 @require_GET

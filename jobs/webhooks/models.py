@@ -28,7 +28,7 @@ class Webhook(models.Model):
 
 
 class Delivery(models.Model):
-    """Written with the event that it reports, and sent by a worker."""
+    """A message that is stored with the event that it reports, and sent by a worker."""
 
     class State(models.TextChoices):
         WAITING = "waiting"

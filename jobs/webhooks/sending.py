@@ -28,7 +28,7 @@ from jobs.webhooks.models import Delivery, Webhook
 EVENTS = tuple(f"job.{kind}" for kind in wording.EVENTS if kind not in ("new", "submitting", "running"))
 MAX_WEBHOOKS = 5
 TIMEOUT_SECONDS = 5
-TURN_SECONDS = 4  # Less than the time between two runs, so that dead receivers cannot take every thread.
+TURN_SECONDS = 4  # It is less than the time between two runs, so dead receivers cannot take every thread.
 LEASE = timedelta(minutes=2)
 FIRST_PAUSE, LONGEST_PAUSE = timedelta(seconds=10), timedelta(hours=1)
 GIVE_UP, FORGET = timedelta(days=3), timedelta(days=7)
@@ -63,7 +63,7 @@ def queue_deliveries(happened: JobEvent) -> None:
     if not settings.SITE.api.webhook_hosts:
         return
     event = f"job.{happened.kind}"
-    # Locked, so that removing a webhook at this moment cannot undo the job's change.
+    # The rows are locked, so that removing a webhook at this moment cannot undo the job's change.
     mine = Webhook.objects.filter(owner=happened.job.owner_id).select_for_update(no_key=True)
     if wanting := [hook for hook in mine if not hook.events or event in hook.events]:
         message = {"type": event, "timestamp": happened.at, "data": JobOut.from_orm(happened.job).model_dump()}
@@ -102,7 +102,7 @@ def _drain(client: httpx.Client, webhook: Webhook, deadline: float) -> None:
 
 
 def _post(client: httpx.Client, webhook: Webhook, delivery: Delivery) -> str:
-    """What went wrong. The answer's body is never read."""
+    """Return what went wrong. The answer's body is never read."""
     if not settings.SITE.api.allows_webhook(webhook.url):
         return _("The site no longer allows this host.")
     message_id, moment = str(delivery.message_id), str(int(time.time()))

@@ -1,4 +1,4 @@
-"""The job form for Ray and Kubernetes, and the form for a whole YAML."""
+"""Defines the job form for Ray and Kubernetes, and the form for a whole YAML."""
 
 import re
 import shlex
@@ -39,13 +39,13 @@ def _on_offer(user: User, cluster: Cluster, account: object) -> tuple[dict[str, 
     """Return the titles of the accounts that the person can charge, and the GPU types."""
     if cluster.supports.accounts:
         choices = Choices(user, {"cluster": cluster.name, "account": account})
-        return {each: each for each in choices.accounts}, [each.stock for each in choices.offers.values()]
-    accounts = {key: each.title for key, each in sharing.served(user, cluster).items()}
+        return {name: name for name in choices.accounts}, [offer.stock for offer in choices.offers.values()]
+    accounts = {key: allowance.title for key, allowance in sharing.served(user, cluster).items()}
     return accounts, gpus.stock(cluster, snapshots.inventory(cluster).nodes)
 
 
 class RunForm(SubmitForm):
-    """On a Slurm cluster, its job starts a Ray of its own."""
+    """The job form for Ray and Kubernetes. On a Slurm cluster, its job starts a Ray of its own."""
 
     name = LineField(label=_("Job name"), max_length=100, required=True)
     image = LineField(label=_("Image"), required=True, help_text=_("From a registry that the cluster can reach."))
@@ -79,17 +79,17 @@ class RunForm(SubmitForm):
     mail = JobForm.base_fields["mail"]
 
     def __init__(self, user: User, cluster: Cluster, data: dict[str, Any], *, lenient: bool = False) -> None:
-        """With `lenient`, for a form still being filled in, no command is needed."""
+        """Bind the form. With `lenient`, for one still being filled in, no command is needed."""
         self.user, self.config, self.is_lenient = user, cluster, lenient
         self.accounts, self.stocks = _on_offer(user, cluster, data.get("account"))
-        kinds = [each.type.key for each in self.stocks] or [gpus.UNTYPED]  # It may have yet to answer, or to grow.
+        kinds = [stock.type.key for stock in self.stocks] or [gpus.UNTYPED]  # It may have yet to answer, or to grow.
         usual = {"account": next(iter(self.accounts), ""), "gpu": kinds[0]}
         offered = {"account": list(self.accounts), "gpu": [*kinds, NO_GPU]}
         stale = (name for name in usual if data.get(name) is None or (lenient and data[name] not in offered[name]))
         super().__init__(data | {name: usual[name] for name in stale} | {"cluster": cluster.name})
         self.offer("cluster", [(cluster.name, cluster.label)])
         self.offer("account", list(self.accounts.items()))
-        self.offer("gpu", [(each, each) for each in offered["gpu"]])
+        self.offer("gpu", [(kind, kind) for kind in offered["gpu"]])
         self.fields["command"].required = not (cluster.kubernetes or lenient)
         if cluster.kubernetes:
             self.fields["command"].help_text = _("Leave empty for the image's own.")
@@ -111,12 +111,11 @@ class RunForm(SubmitForm):
         return amounts.parse_time(self.cleaned_data["time"])
 
     def clean_pip(self) -> list[str]:
-        """A pasted requirements.txt will do, and so will names with spaces between them."""
-        lines = (re.sub(r"(^|\s)#.*", "", each).strip() for each in self.cleaned_data["pip"].splitlines())
-        lines = (each.removeprefix("pip install ") for each in lines if each)
-        return [
-            word for each in lines for word in ([each] if re.search(r"[;@]|\s[<>=!~]|[<>=,]\s", each) else each.split())
-        ]
+        """Accept a pasted requirements.txt, or names with spaces between them."""
+        lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in self.cleaned_data["pip"].splitlines())
+        lines = (line.removeprefix("pip install ") for line in lines if line)
+        one_requirement = re.compile(r"[;@]|\s[<>=!~]|[<>=,]\s")
+        return [word for line in lines for word in ([line] if one_requirement.search(line) else line.split())]
 
     def clean_variables(self) -> dict[str, str]:
         found = {}
@@ -129,9 +128,9 @@ class RunForm(SubmitForm):
         return found
 
     def clean(self) -> None:
-        self._unless_refused(self._gather_code)
+        self._catch_refusal(self._gather_code)
         if not self.errors:
-            self._unless_refused(self._write)
+            self._catch_refusal(self._write_script)
 
     def refuse(self, message: str, field: str | None) -> None:
         name = _FIELDS.get(field or "", field)
@@ -141,7 +140,7 @@ class RunForm(SubmitForm):
         typed = {name: self[name].data for name in self.fields if name != "upload"}
         return {name: value for name, value in typed.items() if value is not None}
 
-    def _unless_refused(self, step: Callable[[], None]) -> None:
+    def _catch_refusal(self, step: Callable[[], None]) -> None:
         try:
             step()
         except Refused as error:
@@ -158,7 +157,7 @@ class RunForm(SubmitForm):
             except Refused as error:
                 raise Refused(str(error), field="file_name") from None
 
-    def _write(self) -> None:
+    def _write_script(self) -> None:
         given, has_gpu = self.cleaned_data, self.cleaned_data["gpu"] != NO_GPU
         if has_gpu and not given["gpus"]:
             raise Refused(str(_("Say how many, or choose “No GPU”.")), field="gpus")
@@ -198,13 +197,13 @@ class YamlForm(SubmitForm):
 
     def __init__(self, user: User, clusters: list[Cluster], *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.offer("clusters", [(each.name, each.label) for each in clusters])
-        held = (allowance for each in clusters for allowance in sharing.served(user, each).values())
-        self.accounts = {each.account: each.title for each in held}
+        self.offer("clusters", [(cluster.name, cluster.label) for cluster in clusters])
+        held = (allowance for cluster in clusters for allowance in sharing.served(user, cluster).values())
+        self.accounts = {allowance.account: allowance.title for allowance in held}
         self.offer("account", sorted(self.accounts.items()))
 
     def clean_account(self) -> str | None:
-        """The page has no such choice for someone who has only their own access."""
+        """Return None if the page had no such choice, as for someone who has only their own access."""
         return str(self.cleaned_data["account"]) if "account" in self.data else None
 
     def clean_upload(self) -> str | None:

@@ -38,7 +38,7 @@ def launch(
     variables: Mapping[str, str] | None = None,
     with_ray: bool = False,
 ) -> Job:
-    """`code` is a zip. Raises ValidationError, KeyReused, or Unavailable if a login node does not take the code."""
+    """Run a command with the zip `code`. Raise ValidationError, KeyReused, or Unavailable if the upload fails."""
     with publishing.as_bad_input():
         config = submission.open_cluster(user, cluster if isinstance(cluster, str) else cluster.name)
         if not (command and command[0]):
@@ -66,7 +66,7 @@ def launch(
 
 
 def yaml_of(run: Run, cluster: Cluster, digest: str, *, for_tasks: bool = False) -> str:
-    """`digest` is that of the code, if it has any. With `for_tasks`, its tasks run on the cluster's own Ray."""
+    """Return a run's YAML. `digest` names its code, if any. With `for_tasks`, tasks run on the cluster's own Ray."""
     seconds, env = run.minutes and run.minutes * 60, {"PYTHONUNBUFFERED": "1"} | run.variables
     gpu_type = run.gpu_type if run.gpus else ""
     if cluster.kubernetes:

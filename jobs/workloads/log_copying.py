@@ -25,13 +25,13 @@ logger = logging.getLogger(__name__)
 EVERY_SECONDS = 5
 WATCHED_EVERY_SECONDS = 1
 PAUSES_PER_TRY = 10  # A log that is slow to read, as a long one on Ray is, waits this many times as long.
-STORE_EVERY_SECONDS = 10  # During one try.
-PAGE_WAIT_SECONDS, WORKER_WAIT_SECONDS = 5, 3600  # For another worker that is copying the same log.
-GIVE_UP = timedelta(days=7)  # After its end. Kubernetes has then removed the Job.
+STORE_EVERY_SECONDS = 10  # A long try stores what it has this often.
+PAGE_WAIT_SECONDS, WORKER_WAIT_SECONDS = 5, 3600  # They wait for another worker copying the same log.
+GIVE_UP = timedelta(days=7)  # This long after a job's end, Kubernetes has removed it.
 
 
 def copy_due(cluster_name: str) -> None:
-    """The periodic task. Each log gets a task in its owner's name, so a slow one holds up nobody else."""
+    """Queue the copies that are due. Each log gets a task in its owner's name, so a slow one holds up nobody else."""
     cluster = settings.SITE.cluster(cluster_name)
     if cluster is None or snapshots.state(cluster).error:
         return
@@ -47,20 +47,20 @@ def copy_due(cluster_name: str) -> None:
 def copy_if_due(_cluster_name: str, _login: str, job_id: str) -> None:
     for job in Job.objects.for_lists().filter(pk=job_id):
         try:
-            _copy_alone(job, every_seconds=EVERY_SECONDS, wait_seconds=0)
+            _copy_under_lease(job, every_seconds=EVERY_SECONDS, wait_seconds=0)
         except SchedulerError as error:
             logger.warning("The log of job %s was not copied: %s", job.pk, error)
 
 
 def catch_up(job: Job) -> None:
-    """Copy what is new. For workers. Raises SchedulerError."""
-    if not _copy_alone(job, every_seconds=None, wait_seconds=WORKER_WAIT_SECONDS):
+    """Copy what is new, in a worker. Raises SchedulerError."""
+    if not _copy_under_lease(job, every_seconds=None, wait_seconds=WORKER_WAIT_SECONDS):
         raise _still_copying()
 
 
 def catch_up_for_page(job: Job) -> None:
     """Copy what is new if that is due, and wait only briefly for another worker. Raises SchedulerError."""
-    if not _copy_alone(job, every_seconds=WATCHED_EVERY_SECONDS, wait_seconds=PAGE_WAIT_SECONDS) and job.is_final:
+    if not _copy_under_lease(job, every_seconds=WATCHED_EVERY_SECONDS, wait_seconds=PAGE_WAIT_SECONDS) and job.is_final:
         raise _still_copying()
 
 
@@ -78,7 +78,7 @@ def is_due(job: Job, copy: LogCopy | None, seconds: float) -> bool:
     return clock.age(copy.tried_at).total_seconds() >= pause
 
 
-def _copy_alone(job: Job, *, every_seconds: float | None, wait_seconds: float) -> bool:
+def _copy_under_lease(job: Job, *, every_seconds: float | None, wait_seconds: float) -> bool:
     """Return False if another worker is still copying it. With `every_seconds`, it is copied only if that is due."""
     with leases.hold(f"log of {job.pk}", wait_seconds=wait_seconds) as is_ours:
         if is_ours:
@@ -111,11 +111,10 @@ def _copy(job: Job, copy: LogCopy) -> None:
 
 @transaction.atomic
 def _store(copy: LogCopy, addition: log_store.Addition, place: Json, began: float, **marks: int) -> None:
-    """Raises Unavailable if the copy was dropped meanwhile, or added to by a worker that took over the lease."""
+    """Save the addition. Raise Unavailable if the copy was dropped, or added to by a worker that took the lease."""
     row = LogCopy.objects.filter(pk=copy.pk, size=copy.size, is_complete=False)
-    if not row.update(
-        size=addition.size, place=place, tried_at=timezone.now(), seconds=time.monotonic() - began, **marks
-    ):
+    seconds = time.monotonic() - began
+    if not row.update(size=addition.size, place=place, tried_at=timezone.now(), seconds=seconds, **marks):
         raise _still_copying()
     addition.store(copy)
     copy.size = addition.size

@@ -13,7 +13,7 @@ from jobs.workloads.models import LogCopy
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.files import Chunk
 
-PATIENCE = timedelta(minutes=2)  # After its end, for the last lines. A diagnosis then makes do with what was copied.
+LAST_LINES_TIMEOUT = timedelta(minutes=2)  # This long after the job's end, a diagnosis uses what was copied.
 
 
 def read(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
@@ -35,7 +35,7 @@ def read_as_worker(job: Job, offset: int, length: int, follow: bool) -> Chunk | 
     try:
         log_copying.catch_up(job)
     except SchedulerError:
-        if clock.age(job.ended_at) < PATIENCE:
+        if clock.age(job.ended_at) < LAST_LINES_TIMEOUT:
             raise
     return _read(_copy_of(job), offset, length, follow)
 

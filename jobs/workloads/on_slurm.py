@@ -24,8 +24,8 @@ from schedulers.shell import Shell
 from schedulers.shell.archives import unpack
 from schedulers.slurm import render, script
 
-RUNS = "gpu-portal-runs"  # In the home folder.
-# For a job with a Ray that names none. Ray's own processes take 1 GB, and many sites give a job less by default.
+RUNS = "gpu-portal-runs"  # This folder is in the home folder.
+# A job with a Ray gets this if it names no memory. Ray itself takes 1 GB, and many sites' default is less.
 RAY_MEMORY_MIB = 8192
 
 
@@ -36,7 +36,7 @@ def script_of(user: User, cluster: Cluster, run: Run, mail_events: Sequence[str]
 
 
 def send(user: User, cluster: Cluster, run: Run, text: str, archive: bytes | None, key: str) -> Job:
-    """`text` is from `script_of`. Raises Refused, or Unavailable if the login node does not take the code."""
+    """Submit `text`, from `script_of`. Raise Refused, or Unavailable if the login node does not take the code."""
     folder = ""
     if archive is not None or run.pip:
         mark = hashlib.sha256(ascii(key).encode() + (archive or b"")).hexdigest()[:10]
@@ -44,7 +44,7 @@ def send(user: User, cluster: Cluster, run: Run, text: str, archive: bytes | Non
         if archive is not None:
             archives.read(archive)
         if not submission.is_used(user, key):
-            _fill(credentials.web_shell(cluster), people.login_name(user, cluster), folder, archive)
+            _upload_code(credentials.web_shell(cluster), people.login_name(user, cluster), folder, archive)
     return submission.request_job(user=user, cluster_name=cluster.name, script=text, key=key, folder=folder)
 
 
@@ -55,11 +55,11 @@ def _command(run: Run) -> str:
     # The template defines entry_point, and the rest of it starts Ray, calls that function and takes Ray down.
     _example, rest = presets.shipped()["ray"].typed["command"][0].split("\n}\n", 1)
     body = [*installing_packages(run), f"sh -c {shlex.quote(run.command)}"]
-    return "\n".join([*lines, "entry_point() {", *(f"  {each}" for each in body), "}", rest])
+    return "\n".join([*lines, "entry_point() {", *(f"  {line}" for line in body), "}", rest])
 
 
 def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
-    """In the partition that the job form would choose. With no type named, on the most modest that has enough."""
+    """Use the partition that the job form would choose and, with no type named, the smallest GPU that has enough."""
     picked = {"cluster": cluster.name, "account": run.account, "gpus": str(int(run.gpus))}
     choices = Choices(user, picked)
     if run.gpus and run.gpu_type and choices.is_known and run.gpu_type not in choices.offers:
@@ -78,19 +78,19 @@ def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
         cpus=math.ceil(run.cpus) if run.cpus else None,
         memory_mib=run.memory_mib or (RAY_MEMORY_MIB if run.with_ray else None),
         nodes=1 if run.with_ray else None,
-        minutes=run.minutes or _longest(user, cluster, run.account or choices.account, choices),
+        minutes=run.minutes or _default_minutes(user, cluster, run.account or choices.account, choices),
         container=run.image if is_file or not run.image else f"docker://{run.image}",
         sampled=True,
     )
 
 
-def _longest(user: User, cluster: Cluster, account: str, choices: Choices) -> int | None:
+def _default_minutes(user: User, cluster: Cluster, account: str, choices: Choices) -> int | None:
     """Return the time limit for a run that states none. The partition's default may be more than a grant allows."""
     return choices.limits.minutes if limits.of(user, cluster).allowance(account).minutes else None
 
 
-def _fill(shell: Shell, login: str, folder: str, archive: bytes | None) -> None:
-    """The folder appears whole or not at all, so one that is there is from an earlier try."""
+def _upload_code(shell: Shell, login: str, folder: str, archive: bytes | None) -> None:
+    """Unpack the code into the folder. That appears whole or not at all, so an existing one is an earlier try's."""
     shell.run(f"mkdir -p -- {shlex.quote(folder if archive is None else RUNS)}", as_user=login)
     if archive is None or shell.run(f"test -e {shlex.quote(folder)}", as_user=login).status == 0:
         return
@@ -105,8 +105,7 @@ def _fill(shell: Shell, login: str, folder: str, archive: bytes | None) -> None:
         most = settings.SITE.files.max_upload_bytes
         unpack(shell, f"{target}.zip", target, as_user=login, max_upload_bytes=most)
     except OSError as error:
-        raise Refused(
-            _("Your code could not be written to %s. The disk or your quota may be full.") % folder
-        ) from error
+        message = _("Your code could not be written to %s. The disk or your quota may be full.")
+        raise Refused(message % folder) from error
     finally:
         shell.run(f"rm -f -- {shlex.quote(folder)}.zip", as_user=login)

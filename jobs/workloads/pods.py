@@ -1,4 +1,4 @@
-"""A Kubernetes job's events, and removing it from the cluster. Both raise SchedulerError."""
+"""Reads a Kubernetes job's events, and removes the job from the cluster. Both raise SchedulerError."""
 
 from django.utils.translation import gettext as _
 

@@ -20,7 +20,7 @@ from schedulers.errors import Refused, Unavailable
 
 @contextmanager
 def as_bad_input(prefix: str = "") -> Iterator[None]:
-    """The error's `code` is the field at fault."""
+    """Turn Refused into a ValidationError whose `code` is the field at fault."""
     try:
         yield
     except submission.KeyReused:
@@ -38,13 +38,13 @@ def publish(
     account: str | None = None,
     typed: dict[str, Any] | None = None,
 ) -> list[Job]:
-    """A job for each cluster, or none. Raises ValidationError, or KeyReused. The same `key` gives the same jobs."""
+    """Return a job for each cluster, or raise ValidationError or KeyReused and make none. A `key` makes them once."""
     script, chosen = _checked(user, clusters, source, account)
-    keys = {each.name: f"{key}\0{each.name}" if index else key for index, each in enumerate(chosen)}
+    keys = {cluster.name: f"{key}\0{cluster.name}" if index else key for index, cluster in enumerate(chosen)}
     for cluster in chosen:
         if not submission.is_used(user, keys[cluster.name]) and not snapshots.state(cluster).error:
             # Where it does not answer, the job waits, and is tried in the same way before it is sent.
-            with _about(cluster, chosen), suppress(Unavailable):
+            with _as_bad_input_on(cluster, chosen), suppress(Unavailable):
                 remote_calls.dry_run(cluster.name, user.pk, script, account)
     with as_bad_input(), transaction.atomic():
         return [
@@ -54,11 +54,11 @@ def publish(
 
 
 def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None = None) -> None:
-    """The dry run alone. Raises ValidationError, also for a cluster that does not answer."""
+    """Make only the dry run. Raise ValidationError if it fails, also for a cluster that does not answer."""
     script, chosen = _checked(user, clusters, source, account)
     for cluster in chosen:
         try:
-            with _about(cluster, chosen):
+            with _as_bad_input_on(cluster, chosen):
                 remote_calls.dry_run(cluster.name, user.pk, script, account)
         except Unavailable as error:
             raise ValidationError(f"{cluster.label}: {error}", code="cluster") from error
@@ -67,18 +67,18 @@ def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | byt
 def _checked(
     user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None
 ) -> tuple[str, list[Cluster]]:
-    names = dict.fromkeys(each if isinstance(each, str) else each.name for each in clusters)
+    names = dict.fromkeys(given if isinstance(given, str) else given.name for given in clusters)
     if not names:
         raise ValidationError(_("Choose at least one cluster."), code="cluster")
     with as_bad_input():
         script, chosen = documents.normalise(source), [submission.open_cluster(user, name) for name in names]
     for cluster in chosen:
-        with _about(cluster, chosen):
+        with _as_bad_input_on(cluster, chosen):
             if cluster.supports.batch_scripts:
                 raise Refused(_("This cluster takes batch scripts, not YAML."), field="cluster")
             admission.admit(user, cluster, connections.describe(cluster, script, is_admin=user.is_admin), account)
     return script, chosen
 
 
-def _about(cluster: Cluster, chosen: list[Cluster]) -> AbstractContextManager[None]:
+def _as_bad_input_on(cluster: Cluster, chosen: list[Cluster]) -> AbstractContextManager[None]:
     return as_bad_input(f"{cluster.label}: " if len(chosen) > 1 else "")

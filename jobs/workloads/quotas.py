@@ -1,4 +1,4 @@
-"""The Kubernetes quota that follows from a person's or a course's limits."""
+"""Works out the Kubernetes quota that follows from a person's or a course's limits."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""A command with what it needs, in the same terms for every kind of cluster."""
+"""Describes a command with what it needs, in the same terms for every kind of cluster."""
 
 import re
 import shlex
@@ -11,12 +11,12 @@ from jobs import amounts
 from schedulers.errors import Refused
 from schedulers.ray import request as ray
 
-_PACKAGES = ".pip-packages"  # In the working directory, which is the job's own.
+_PACKAGES = ".pip-packages"  # It is in the working directory, which is the job's own.
 
 
 @dataclass(frozen=True)
 class Run:
-    command: str  # For sh.
+    command: str  # sh runs it.
     name: str
     gpus: float
     gpu_type: str

@@ -1,4 +1,4 @@
-"""The periodic task that keeps Ray and Kubernetes in line with the grants, and deletes old code and logs."""
+"""Periodically keeps Ray and Kubernetes in line with the grants, and deletes old code and logs."""
 
 from contextlib import suppress
 
@@ -18,31 +18,30 @@ from schedulers.types import State
 
 def run() -> None:
     for cluster in (cluster for cluster in settings.SITE.clusters if not cluster.supports.accounts):
-        _withdraw(cluster)
+        _cancel_without_access(cluster)
         if cluster.supports.pods and not snapshots.state(cluster).error:
             _refresh_quotas(cluster)
     uploads.drop_old()
     log_store.drop_old()
 
 
-def _withdraw(cluster: Cluster) -> None:
-    """The cluster knows nothing of grants. A suspension ends every job, and the end of a grant those that wait."""
+def _cancel_without_access(cluster: Cluster) -> None:
+    """Cancel a suspended person's jobs, and waiting jobs whose grant has ended. The cluster knows of neither."""
     live = Job.objects.live().filter(cluster=cluster.name, cancel_asked_at=None)
     suspended = _("The portal cancelled it, because your account was suspended.")
     cancelling.ask_to_cancel(live.filter(owner__is_active=False), why=suspended)
     waiting = live.filter(state=State.QUEUED).for_lists().select_related("owner")
-    for owner, account in {(each.owner, each.account) for each in waiting}:
+    for owner, account in {(job.owner, job.account) for job in waiting}:
         if not people.cluster_for(owner, cluster.name) or account not in limits.of(owner, cluster).allowances:
             ended = _("The portal cancelled it, because the access that it was charged to ended while it waited.")
-            cancelling.ask_to_cancel(
-                live.filter(state=State.QUEUED, owner=owner, account=account), why=ended, if_waiting=True
-            )
+            theirs = live.filter(state=State.QUEUED, owner=owner, account=account)
+            cancelling.ask_to_cancel(theirs, why=ended, if_waiting=True)
 
 
 def _refresh_quotas(cluster: Cluster) -> None:
-    """A quota is written before each job. One that holds a job back is written again: its grant may have grown."""
+    """Write each quota again that holds a job back, since its grant may have grown after the job was sent."""
     held = Job.objects.filter(cluster=cluster.name, state=State.QUEUED, reason=QUOTA_FULL).select_related("owner")
-    for job in {each.account or each.owner_id: each for each in held}.values():
+    for job in {job.account or job.owner_id: job for job in held}.values():
         with polling.tolerated(cluster), suppress(Refused):
             request = connections.describe(cluster, job.script, is_admin=job.owner.is_admin)
             allowance = limits.of(job.owner, cluster).allowance(job.account)

@@ -15,7 +15,7 @@ from schedulers.kubernetes.code import tarball
 from schedulers.ray import code
 
 KEEP = timedelta(days=30)
-MAX_BYTES_EACH = 300 * 2**20  # For one person. Beyond it, what they used longest ago goes.
+MAX_BYTES_EACH = 300 * 2**20  # Beyond this, the code that a person used longest ago is dropped.
 
 
 def add(user: User, cluster: Cluster, digest: str, files: list[tuple[str, bytes]]) -> str:
@@ -25,7 +25,7 @@ def add(user: User, cluster: Cluster, digest: str, files: list[tuple[str, bytes]
 
 
 def keep(user: User, cluster: Cluster, archive: bytes) -> str:
-    """Returns its digest. Raises Refused for a zip that the cluster could not take."""
+    """Store a zip and return its digest. Raise Refused for one that the cluster could not take."""
     (tarball if cluster.kubernetes else code.read)(archive)
     mine, digest = Code.objects.filter(owner=user), code.digest(archive)
     if not mine.filter(digest=digest).update(used_at=timezone.now()):
@@ -56,7 +56,7 @@ def drop_old() -> None:
 
 
 def _drop(codes: QuerySet[Code]) -> None:
-    """Code stays for as long as a job that names it may yet be sent."""
+    """Delete the code, except what an unsent job names."""
     codes.exclude(Exists(Job.objects.unsent().filter(owner=OuterRef("owner"), code_digest=OuterRef("digest")))).delete()
 
 

@@ -1,4 +1,4 @@
-"""The job form for Ray and Kubernetes, and publishing a YAML."""
+"""Serves the job form for Ray and Kubernetes, and publishes a YAML."""
 
 from contextlib import suppress
 from typing import Any
@@ -33,27 +33,26 @@ def new(request: Request) -> HttpResponse:
     if (cluster := _cluster(request, earlier, or_slurm=True)) is None:
         return redirect("jobs:new")
     if request.method == "GET" and _is_kept_for_others(request, cluster):
-        return _elsewhere(request, cluster)
+        return _redirect_to_slurm(request, cluster)
     if request.method == "GET":
-        form = RunForm(request.user, cluster, _first_data(request, cluster, earlier), lenient=True)
+        form = RunForm(request.user, cluster, _initial_data(request, cluster, earlier), lenient=True)
         return _page(request, "workloads/new.html", form, cluster, earlier)
     data, trouble = _posted(request), None
     try:
         if files := request.FILES.getlist("upload"):
-            named = [(str(each), each.read()) for each in files]
+            named = [(str(file), file.read()) for file in files]
             data["kept"] = uploads.add(request.user, cluster, data.get("kept", ""), named)
     except Refused as error:
         trouble = error
     is_final = not {"attach", "detach", "as_yaml"} & set(request.POST)
-    form = RunForm(
-        request.user, cluster, data | ({"kept": ""} if "detach" in request.POST else {}), lenient=not is_final
-    )
+    data |= {"kept": ""} if "detach" in request.POST else {}
+    form = RunForm(request.user, cluster, data, lenient=not is_final)
     form.is_valid()
     if trouble:
         form.refuse(str(trouble), "upload")
     if not form.errors and (is_final or ("as_yaml" in request.POST and not cluster.supports.batch_scripts)):
         try:
-            return _send(request, form) if is_final else _as_yaml(request, form)
+            return _send(request, form) if is_final else _open_as_yaml(request, form)
         except ValidationError as error:
             form.refuse(error.messages[0], error.code)
     return _page(request, "workloads/new.html", form, cluster)
@@ -77,11 +76,11 @@ def publish(request: Request) -> HttpResponse:
         return redirect("jobs:paste")
     if request.method == "GET":
         if _is_kept_for_others(request, cluster):
-            return _elsewhere(request, cluster)
+            return _redirect_to_slurm(request, cluster)
         preset = _preset(request, cluster)
         script = earlier.script if earlier else preset.yaml if preset else ""
         return _editor(request, cluster, script, earlier.account if earlier else None, earlier)
-    form, passed = YamlForm(request.user, _alike(request, cluster), request.POST, request.FILES), False
+    form, passed = YamlForm(request.user, _same_kind_clusters(request, cluster), request.POST, request.FILES), False
     if not form.is_valid():
         return _page(request, "workloads/publish.html", form, cluster)
     given = form.cleaned_data
@@ -114,11 +113,10 @@ def _send(request: Request, form: RunForm) -> HttpResponse:
     if form.config.supports.batch_scripts:
         with publishing.as_bad_input():
             try:
-                return redirect(
-                    on_slurm.send(request.user, form.config, form.run, form.script, form.archive or None, key)
-                )
+                job = on_slurm.send(request.user, form.config, form.run, form.script, form.archive or None, key)
             except Unavailable as error:
                 raise Refused(_("Your code could not be copied to the cluster. %s") % error) from error
+        return redirect(job)
     _keep_code(form)
     [job] = publishing.publish(
         user=request.user,
@@ -135,7 +133,7 @@ def _is_kept_for_others(request: Request, cluster: Cluster) -> bool:
     return bool(cluster.ray) and not sharing.served(request.user, cluster)
 
 
-def _elsewhere(request: Request, cluster: Cluster) -> HttpResponse:
+def _redirect_to_slurm(request: Request, cluster: Cluster) -> HttpResponse:
     """Lead to the same form on Slurm, with the same template or the same earlier job in it."""
     why = sharing.why_not(cluster, request.user)
     if not (others := sharing.own_ray_clusters(request.user)):
@@ -145,8 +143,8 @@ def _elsewhere(request: Request, cluster: Cluster) -> HttpResponse:
     return redirect(reverse("workloads:new", query={"cluster": others[0].name, **query}))
 
 
-def _as_yaml(request: Request, form: RunForm) -> HttpResponse:
-    """With nothing to run yet, they have come to bring their own."""
+def _open_as_yaml(request: Request, form: RunForm) -> HttpResponse:
+    """Open the editor on the form's YAML, or empty if there is nothing to run yet, for one of the user's own."""
     _keep_code(form)
     is_begun = form.cleaned_data["command"] or form.archive
     return _editor(request, form.config, form.script if is_begun else "", form.cleaned_data["account"])
@@ -161,14 +159,14 @@ def _keep_code(form: RunForm) -> None:
 def _editor(
     request: Request, cluster: Cluster, script: str, account: str | None, earlier: Job | None = None
 ) -> HttpResponse:
-    """The choice of account starts at the one that the YAML names, if it names one."""
+    """Show the YAML editor. The choice of account starts at the one that the YAML names, if it names one."""
     with suppress(Refused):
         named = connections.describe(cluster, script, is_admin=request.user.is_admin).account
         account = named if named and named in sharing.served(request.user, cluster) else account
     chosen = request.POST.getlist("clusters") or [cluster.name]
     data: dict[str, Any] = {"clusters": chosen}
     data |= {} if account is None else {"account": account}
-    form = YamlForm(request.user, _alike(request, cluster), data | exactly("script", script))
+    form = YamlForm(request.user, _same_kind_clusters(request, cluster), data | exactly("script", script))
     return _page(request, "workloads/publish.html", form, cluster, earlier)
 
 
@@ -178,28 +176,24 @@ def _page(
     if not form.is_valid() or (earlier and earlier.refusal):
         more["trouble"] = earlier.note if earlier and earlier.refusal else " ".join(map(str, form.non_field_errors()))
     status = 422 if request.method == "POST" and form.errors else 200
-    return render(
-        request,
-        template,
-        {"form": form, "cluster": cluster, "warning": sharing.warning(cluster), **more},
-        status=status,
-    )
+    context = {"form": form, "cluster": cluster, "warning": sharing.warning(cluster), **more}
+    return render(request, template, context, status=status)
 
 
 def _cluster(request: Request, earlier: Job | None = None, *, or_slurm: bool = False) -> Cluster | None:
-    """With `or_slurm`, a Slurm cluster may be named too. None for someone who has only those, and names none."""
+    """Return the cluster meant, or None if the user has only Slurm and names none. `or_slurm` lets them name one."""
     name = request.POST.get("cluster") or request.GET.get("cluster") or (earlier.cluster if earlier else "")
-    open_ones = [each for each in people.clusters_for(request.user) if not each.supports.batch_scripts]
-    open_ones += sharing.own_ray_clusters(request.user) if name and or_slurm else []
-    found = next((each for each in open_ones if name in ("", each.name)), None)
+    usable = [cluster for cluster in people.clusters_for(request.user) if not cluster.supports.batch_scripts]
+    usable += sharing.own_ray_clusters(request.user) if name and or_slurm else []
+    found = next((cluster for cluster in usable if name in ("", cluster.name)), None)
     if name and found is None:
         raise Http404
     return found
 
 
-def _alike(request: Request, cluster: Cluster) -> list[Cluster]:
-    alike = (each for each in people.clusters_for(request.user) if each.transport == cluster.transport)
-    return [each for each in alike if each == cluster or not _is_kept_for_others(request, each)]
+def _same_kind_clusters(request: Request, cluster: Cluster) -> list[Cluster]:
+    alike = (other for other in people.clusters_for(request.user) if other.transport == cluster.transport)
+    return [other for other in alike if other == cluster or not _is_kept_for_others(request, other)]
 
 
 def _earlier_job(request: Request) -> Job | None:
@@ -214,7 +208,7 @@ def _preset(request: Request, cluster: Cluster) -> Preset | None:
     return found
 
 
-def _first_data(request: Request, cluster: Cluster, earlier: Job | None) -> dict[str, Any]:
+def _initial_data(request: Request, cluster: Cluster, earlier: Job | None) -> dict[str, Any]:
     data: dict[str, Any] = dict(DEFAULTS)
     if cluster.kubernetes:
         data |= {"image": cluster.kubernetes.default_image, "memory": "4 GB"}
