@@ -1,4 +1,4 @@
-"""Builds each cluster's shell and back end once per process, so that connections are pooled."""
+"""Build each cluster's shell and back end once per process, so that connections are pooled."""
 
 import threading
 from collections.abc import Callable
@@ -25,10 +25,10 @@ from schedulers.slurm.rest_client import RestClient
 from schedulers.types import JobRequest
 
 T = TypeVar("T")
-Certify = Callable[[Cluster, str, str], str]  # (cluster, user, public key) to a certificate
+Certify = Callable[[Cluster, str, str], str]  # This makes a certificate from a cluster, a user and a public key.
 
 _READERS = {backend.supports.kind: backend.describe for backend in (SlurmCli, RayBackend, KubernetesBackend)}
-_made: dict[tuple[object, ...], tuple[Cluster, Any]] = {}
+_instances: dict[tuple[object, ...], tuple[Cluster, Any]] = {}
 _lock = threading.RLock()
 
 
@@ -39,13 +39,13 @@ def sign(cluster: Cluster, user: str, public_key: str) -> str:
 
 
 def shell(cluster: Cluster, certify: Certify = sign) -> Shell:
-    """A process that cannot read the CA key passes its own way of getting a certificate."""
-    return _once(cluster, certify, lambda: _make_shell(cluster, certify))
+    """Return the cluster's shell. A process that cannot read the CA key passes its own way to get a certificate."""
+    return _get_or_make(cluster, certify, lambda: _make_shell(cluster, certify))
 
 
 def backend(cluster: Cluster) -> Backend:
     """Return the back end for a worker, which reads the cluster's keys."""
-    return _once(cluster, "backend", lambda: _make_backend(cluster))
+    return _get_or_make(cluster, "backend", lambda: _make_backend(cluster))
 
 
 def describe(cluster: Cluster, script: str, *, is_admin: bool) -> JobRequest:
@@ -53,13 +53,13 @@ def describe(cluster: Cluster, script: str, *, is_admin: bool) -> JobRequest:
     return _READERS[cluster.supports.kind](script, is_admin=is_admin)
 
 
-def _once(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
+def _get_or_make(cluster: Cluster, purpose: object, make: Callable[[], T]) -> T:
     release_db_connection()
     key = (id(cluster), purpose, settings.DATA_DIR)
     with _lock:
-        if key not in _made:
-            _made[key] = (cluster, make())  # Holding the cluster keeps its id from being reused.
-        made: T = _made[key][1]
+        if key not in _instances:
+            _instances[key] = (cluster, make())  # Holding the cluster keeps its id from being reused.
+        made: T = _instances[key][1]
         return made
 
 
@@ -84,7 +84,7 @@ def _make_shell(cluster: Cluster, certify: Certify) -> Shell:
 
 
 def _is_admin(login: str) -> bool:
-    return any(each.is_admin for each in get_user_model().objects.filter(cluster_username=login, is_active=True))
+    return any(user.is_admin for user in get_user_model().objects.filter(cluster_username=login, is_active=True))
 
 
 def _make_backend(cluster: Cluster) -> Backend:

@@ -1,4 +1,4 @@
-"""Copies ended runs from accounting, a window at a time, and from the queue until accounting has them."""
+"""Copy ended runs from accounting, a window at a time, and from the queue until accounting has them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +19,7 @@ from schedulers.types import JobStatus, State
 
 TERM = timedelta(days=120)
 WINDOW = timedelta(days=2)
-OVERLAP = timedelta(minutes=10)  # For the two clocks to differ, and for accounting to lag.
+OVERLAP = timedelta(minutes=10)  # This allows for the two clocks to differ, and for accounting to lag.
 # After an outage of its own, accounting learns of jobs that ended long ago.
 REREAD_EVERY = timedelta(hours=6)
 # A provisional run stands as it is once accounting has been read this far past its end.
@@ -30,11 +30,11 @@ CONFIRM_AFTER = timedelta(hours=1)
 class Step:
     since: datetime
     until: datetime
-    marks: dict[str, datetime | None]  # What the cluster's state records once the window is stored.
+    marks: dict[str, datetime | None]  # The cluster's state records these once the window is stored.
 
 
 def next_step(state: ClusterState, now: datetime, pace: timedelta) -> Step | None:
-    """What is new comes first, and then takes turns with the term's earlier days."""
+    """Return the next window to read. What is new comes first, and then takes turns with the term's earlier days."""
     since_last = abs(now - state.history_read_at) if state.history_read_at else TERM
     if since_last < (pace / 2 if state.has_accounting else REREAD_EVERY):
         return None
@@ -80,7 +80,7 @@ def store_ended_in_queue(cluster: Cluster, records: Sequence[JobStatus]) -> None
     state = snapshots.state(cluster)
     has_accounting = state.has_accounting and cluster.supports.accounting
     ended = [run for run in records if run.state.is_final and (run.started_at or not has_accounting)]
-    store(cluster, _unknown_of(cluster, ended, has_accounting), provisional=has_accounting)
+    store(cluster, _not_yet_stored(cluster, ended, has_accounting), provisional=has_accounting)
     listed = {(run.record_id, run.submitted_at) for run in records if run.state is not State.QUEUED}
     store(cluster, _vanished(cluster, listed, {run.record_id for run in records}, state.queue_at), provisional=True)
 
@@ -92,8 +92,8 @@ def store_ended_in_queue(cluster: Cluster, records: Sequence[JobStatus]) -> None
         _confirm(cluster, list(waiting.filter(ended_at__lt=read_to - CONFIRM_AFTER)[: runs.BATCH]))
 
 
-def _unknown_of(cluster: Cluster, ended: list[JobStatus], has_accounting: bool) -> list[JobStatus]:
-    """The queue lists a run for minutes after its end, so most of them are stored already."""
+def _not_yet_stored(cluster: Cluster, ended: list[JobStatus], has_accounting: bool) -> list[JobStatus]:
+    """Return the runs that are not stored yet. The queue lists a run for minutes after its end, so most are."""
     fresh = {runs.key_of(run): run for run in ended}
     stored = PastRun.objects.filter(cluster=cluster.name).exclude(state=State.UNKNOWN)
     stored, keys = stored if has_accounting else stored.exclude(number=None), iter(list(fresh))
@@ -131,7 +131,7 @@ def _confirm(cluster: Cluster, rows: list[PastRun]) -> None:
 
 
 class _Writer:
-    """Writes one batch of runs, inside a transaction that holds the cluster's state."""
+    """A writer writes one batch of runs, inside a transaction that holds the cluster's state."""
 
     def __init__(self, cluster: Cluster, batch: list[JobStatus]) -> None:
         self._cluster, self._prices = cluster, Prices(cluster)
@@ -194,7 +194,7 @@ class _Writer:
         return not provisional and self._cluster.supports.accounting and self._state.has_accounting
 
     def _correct(self, row: PastRun, run: JobStatus) -> None:
-        """The sums hold the run as it was, so they are marked to be made again."""
+        """Correct a stored run. The sums hold it as it was, so they are marked to be made again."""
         old = Entry.of(row).run
         new = _with_figures_of(run, old)
         if new != old:
@@ -215,14 +215,14 @@ class _Writer:
 
 
 def _with_gpus_of(known: JobStatus, run: JobStatus) -> JobStatus:
-    """The queue knows the GPUs and types that accounting may leave out."""
+    """Fill in, from the queue, the GPUs and types that accounting may leave out."""
     if run.gpus:
         return replace(run, gpus=with_types(run.gpus, known.gpus))
     return replace(run, gpus=known.gpus, gpu_fraction=known.gpu_fraction, shards=run.shards or known.shards)
 
 
 def _with_figures_of(run: JobStatus, stored: JobStatus) -> JobStatus:
-    """Names and folders stay as they are stored, so that reading accounting again cannot undo an erasure."""
+    """Update only the figures, not names and folders, so that reading accounting again cannot undo an erasure."""
     figures = ("state", "reason", "started_at", "ended_at", "suspended_seconds", "gpus", "gpu_fraction", "shards")
     changes = {name: getattr(run, name) for name in figures}
     return replace(stored, **changes, cancelled_by=run.cancelled_by or stored.cancelled_by)

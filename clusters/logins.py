@@ -1,4 +1,4 @@
-"""A user's home folder and Unix groups, fetched by a worker and kept for the pages."""
+"""A worker fetches a user's home folder and Unix groups, which are kept for the pages."""
 
 from datetime import timedelta
 
@@ -16,7 +16,7 @@ RETRY_AFTER = timedelta(seconds=30)
 
 
 def known(cluster: Cluster, username: str) -> Login:
-    """What is known now, which at first is nothing. Asks for a refresh when one is due."""
+    """Return what is known now, which at first is nothing, and ask for a refresh when one is due."""
     if not cluster.supports.login_node:
         return Login(cluster=cluster.name, username=username)
     now, login = timezone.now(), Login.objects.filter(cluster=cluster.name, username=username).first()

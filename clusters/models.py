@@ -6,7 +6,7 @@ from core.live.topics import STALE_AFTER
 
 
 class ClusterState(models.Model):
-    """The latest snapshot of a cluster, and the poller's bookkeeping."""
+    """This holds the latest snapshot of a cluster, and the poller's bookkeeping."""
 
     name = models.CharField(max_length=64, primary_key=True)
     nodes = models.JSONField(default=list)
@@ -41,7 +41,7 @@ class ClusterState(models.Model):
 
 
 class Record(models.Model):
-    """One of the scheduler's records. The columns beside `status` repeat what lists filter and sort by."""
+    """This is one of the scheduler's records. The columns beside `status` repeat what lists filter and sort by."""
 
     cluster = models.CharField(max_length=64)
     record_id = models.BigIntegerField()
@@ -62,7 +62,7 @@ class Record(models.Model):
 
 
 class QueueEntry(Record):
-    """A waiting or running job, whoever sent it and however."""
+    """This is a waiting or running job, whoever sent it and however."""
 
     priority = models.BigIntegerField()
     folded = models.PositiveIntegerField(
@@ -74,13 +74,13 @@ class QueueEntry(Record):
         constraints = [models.UniqueConstraint(fields=["cluster", "record_id"], name="one_queue_entry_per_record")]
         indexes = [
             models.Index(fields=["cluster", "-state", "-priority", "record_id"]),
-            *(models.Index(fields=["cluster", each, "record_id"]) for each in ("user", "name", "gpu_count", "job_id")),
+            *(models.Index(fields=["cluster", name, "record_id"]) for name in ("user", "name", "gpu_count", "job_id")),
         ]
         ordering = ["record_id"]
 
 
 class PastRun(Record):
-    """A run that has ended. Ids are reused and jobs are requeued, so `key` also holds its times."""
+    """This is a run that has ended. Ids are reused and jobs are requeued, so `key` also holds its times."""
 
     key = models.CharField(max_length=64)
     ended_at = models.DateTimeField()
@@ -102,7 +102,7 @@ class PastRun(Record):
 
 
 class HourlyUse(models.Model):
-    """Past runs summed by the hour, so that a term's chart reads 3,000 rows however many jobs there were."""
+    """This sums past runs by the hour, so that a term's chart reads 3,000 rows however many jobs there were."""
 
     cluster = models.CharField(max_length=64)
     hour = models.BigIntegerField(help_text="Since 1970.")
@@ -119,7 +119,7 @@ class HourlyUse(models.Model):
 
 
 class Login(models.Model):
-    """What the login node says of a user."""
+    """This holds what the login node says of a user."""
 
     cluster = models.CharField(max_length=64)
     username = models.CharField(max_length=64)

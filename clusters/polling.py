@@ -1,4 +1,4 @@
-"""Makes a cluster's status calls when its timetable allows them, and stores the answers.
+"""Make a cluster's status calls when its timetable allows them, and store the answers.
 
 The queue, the nodes and accounting are each read in a turn of their own, so a slow answer delays only its own kind.
 """
@@ -25,7 +25,7 @@ from schedulers.types import JobStatus, Node
 
 logger = logging.getLogger(__name__)
 
-HISTORY_PAUSES_APART = 4  # Two minutes, on the default budget.
+HISTORY_PAUSES_APART = 4  # That is two minutes, on the default budget.
 CATALOG_EVERY = timedelta(minutes=5)
 CATALOG_RETRY = timedelta(seconds=30)
 CATALOG_PAUSE = timedelta(seconds=10)
@@ -37,7 +37,7 @@ def poll_soon(cluster_name: str) -> None:
 
 
 def reread_catalog(cluster_name: str) -> None:
-    """Call this when an association has changed. A class enrolled at once costs one reading every few seconds."""
+    """Ask for the catalog after an association has changed. A whole class costs one reading every few seconds."""
     rows = ClusterState.objects.filter(name=cluster_name)
     wait = CATALOG_PAUSE - min(clock.age(rows.values_list("catalog_at", flat=True).first()), CATALOG_PAUSE)
     due = timezone.now() + wait
@@ -49,7 +49,7 @@ def timetable(cluster: Cluster, state: ClusterState) -> Timetable:
 
 
 def may_call(cluster: Cluster, state: ClusterState, kind: Kind) -> bool:
-    """While the queue cannot be read, it alone is asked for."""
+    """Say whether a call of this kind may be made now. While the queue cannot be read, it alone is asked for."""
     if state.error and kind is not Kind.QUEUE:
         return False
     return timetable(cluster, state).allows(kind, early=_is_awaited(state, kind))
@@ -75,7 +75,7 @@ def _is_awaited(state: ClusterState, kind: Kind) -> bool:
 
 
 class Turn:
-    """The right to make some kinds of call to a cluster's scheduler, held by one worker at a time."""
+    """A turn is the right to make some kinds of call to a cluster's scheduler, held by one worker at a time."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
@@ -83,7 +83,7 @@ class Turn:
 
     @property
     def backend(self) -> Backend:
-        """Asking for it anew before each call lets go of the database connection during the wait."""
+        """Return the back end. Asking anew before each call releases the database connection during the wait."""
         return connections.backend(self.cluster)
 
     @transaction.atomic
@@ -98,7 +98,7 @@ class Turn:
         return True
 
     def read_queue(self) -> list[JobStatus] | None:
-        """Return None if the cluster did not answer."""
+        """Read and store the queue, or return None if the cluster did not answer."""
         try:
             records = self.backend.queue()
         except SchedulerError as error:
@@ -172,8 +172,8 @@ def _gpus_of(nodes: list[Node]) -> list[Node]:
 @contextmanager
 def take_turn(cluster: Cluster, part: str = "accounting") -> Iterator[Turn | None]:
     """Yield None while another worker has the turn for this part: the queue, the nodes or accounting."""
-    with leases.hold(f"poll {part} of {cluster.name}") as is_ours:
-        yield Turn(cluster) if is_ours else None
+    with leases.hold(f"poll {part} of {cluster.name}") as is_held:
+        yield Turn(cluster) if is_held else None
 
 
 def poll_nodes(cluster: Cluster) -> None:

@@ -1,4 +1,4 @@
-"""How much of other people's work someone may see."""
+"""Decide how much of other people's work someone may see."""
 
 from dataclasses import dataclass
 from typing import TypeVar
@@ -17,7 +17,7 @@ R = TypeVar("R", bound=Record)
 
 @dataclass(frozen=True)
 class Viewer:
-    """The stricter of the site file and Slurm's PrivateData holds. Admins see everything."""
+    """A viewer sees what the stricter of the site file and Slurm's PrivateData allows. Admins see everything."""
 
     cluster: Cluster
     login: str
@@ -47,10 +47,10 @@ class Viewer:
         return topics.queue(self.cluster.name, self.login if only_own or self.level == "hidden" else "")
 
     def knows(self, user: str) -> bool:
-        """Whether that user's name, and their jobs' names and accounts, are shown."""
+        """Say whether that user's name, and their jobs' names and accounts, are shown."""
         return self.level == "named" or user == self.login
 
     @property
     def reservations(self) -> list[Reservation]:
         found = self.catalog.reservations
-        return [each for each in found if each.is_maintenance or "reservations" not in self.private]
+        return [booking for booking in found if booking.is_maintenance or "reservations" not in self.private]

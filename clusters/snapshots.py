@@ -1,4 +1,4 @@
-"""Reads and writes the snapshots. Pages read these and never call a scheduler."""
+"""Read and write the snapshots. Pages read these and never call a scheduler."""
 
 import hashlib
 from collections import Counter
@@ -39,14 +39,14 @@ def inventory(cluster: Cluster, current: ClusterState | None = None) -> Inventor
 
 
 def joined(nodes: list[Node], catalog: Catalog) -> Inventory:
-    """Whether a partition starts jobs is taken from the nodes, which are read far more often than the catalog."""
+    """Join nodes and catalog. Whether a partition starts jobs comes from the nodes, which are read far more often."""
     starts = {
         name: name not in node.partitions_down
         for node in nodes
         if node.partitions_down is not None
         for name in node.partitions
     }
-    partitions = [replace(each, starts_jobs=starts.get(each.name, each.starts_jobs)) for each in catalog.partitions]
+    partitions = [replace(part, starts_jobs=starts.get(part.name, part.starts_jobs)) for part in catalog.partitions]
     return Inventory(nodes, catalog if partitions == catalog.partitions else replace(catalog, partitions=partitions))
 
 
@@ -85,18 +85,18 @@ def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> None:
     entries = QueueEntry.objects.filter(cluster=cluster.name)
     stored = list(entries.values_list("record_id", "digest", "user"))
     old = {key: digest for key, digest, _user in stored}
-    live = {int(each.record_id): each for each in records if not each.state.is_final}
+    live = {int(record.record_id): record for record in records if not record.state.is_final}
     folded = _fold(live)
     digests = {
-        key: hashlib.blake2b(repr((each, folded[key])).encode(errors="replace"), digest_size=16).hexdigest()
-        for key, each in live.items()
+        key: hashlib.blake2b(repr((record, folded[key])).encode(errors="replace"), digest_size=16).hexdigest()
+        for key, record in live.items()
     }
     outdated = (key for key, digest in old.items() if digests.get(key) != digest)
     while batch := list(islice(outdated, 500)):
         entries.filter(record_id__in=batch).delete()
     fresh = (
-        QueueEntry(**columns(cluster, each), priority=each.priority or 0, folded=folded[key], digest=digests[key])
-        for key, each in live.items()
+        QueueEntry(**columns(cluster, job), priority=job.priority or 0, folded=folded[key], digest=digests[key])
+        for key, job in live.items()
         if old.get(key) != digests[key]
     )
     while rows := list(islice(fresh, 500)):
@@ -111,7 +111,7 @@ def store_queue(cluster: Cluster, records: Iterable[JobStatus]) -> None:
 
 
 def _fold(live: dict[int, JobStatus]) -> Counter[int]:
-    """An array's running tasks make one row, and its waiting ones another."""
+    """Count the tasks that each row stands for. An array's running tasks make one row, and its waiting ones another."""
     leads: dict[tuple[str, State], int] = {}
     folded: Counter[int] = Counter()
     for key, record in sorted(live.items()):

@@ -1,4 +1,4 @@
-"""What has been used of a budget, what a job would cost, the warnings, and top-ups."""
+"""Count what has been used of a budget, price a job, warn, and handle top-ups."""
 
 import hashlib
 from collections import defaultdict
@@ -29,7 +29,7 @@ WARN_AT = 0.8
 class Cost:
     member: Member
     per_hour: float
-    most: float | None  # If it runs to its time limit.
+    most: float | None  # This is the cost if the job runs to its time limit.
     caveats: list[str]
 
     @property
@@ -50,7 +50,7 @@ def cost(fit: Fit) -> Cost | None:
 
 
 def refuse_if_spent(member: Member) -> None:
-    """For work that should not be begun if its job would be refused."""
+    """Raise if the member's budget is spent, before work is begun whose job would be refused."""
     if member.user and member.course.config:
         allowance = limits.of(member.user, member.course.config).allowances.get(member.course.account)
         if allowance and allowance.is_spent:
@@ -63,7 +63,8 @@ def recount(course: Course) -> None:
     if cluster is None:
         return
     with transaction.atomic():
-        summed = Ledger.objects.select_for_update().filter(cluster=cluster.name).first()  # So no run is seen twice.
+        # The lock keeps any run from being seen twice.
+        summed = Ledger.objects.select_for_update().filter(cluster=cluster.name).first()
         summed_to, prices, course = summed.summed_to if summed else 0, Prices(cluster), rights.locked(course)
         recent = [(row.login, row.gpu_type, row.gpu_seconds) for row in ledger.unsummed(cluster, [course], summed_to)]
         digest = prices_digest(cluster) + _digest((summed_to, recent))
@@ -77,7 +78,7 @@ def recount(course: Course) -> None:
         is_repriced = not course.counted.startswith(prices_digest(cluster))
         for member in course.members.exclude(user=None).select_related("user", "grant"):
             assert member.user
-            _settle(member, member.user, used[member.user.cluster_username], is_repriced=is_repriced)
+            _update_member(member, member.user, used[member.user.cluster_username], is_repriced=is_repriced)
         course.used_hours = sum(used.values())
         Course.objects.filter(pk=course.pk).update(used_hours=course.used_hours, counted=digest)
         _warn_staff(course)
@@ -95,7 +96,7 @@ def _digest(basis: object) -> str:
 
 @transaction.atomic
 def ask_top_up(seat: rights.Seat, hours: int, reason: str) -> None:
-    """A student asks the instructors for their own budget, and an instructor the admins for the course's."""
+    """Ask for more hours: a student for their own budget, or an instructor for the course's."""
     course = members.open_course(seat.course)
     member = None if seat.is_staff and seat.leads else seat.member
     if seat.member is None or (member and member.budget is None):
@@ -129,7 +130,7 @@ def answer_top_up(seat: rights.Seat, top_up_id: int, *, grants: bool) -> None:
     enqueue("keep_courses")
 
 
-def _settle(member: Member, user: User, used: float, *, is_repriced: bool) -> None:
+def _update_member(member: Member, user: User, used: float, *, is_repriced: bool) -> None:
     changes: dict[str, Any] = {}
     if abs(used - member.used_hours) > 1e-9:
         changes = {"used_hours": used}
@@ -137,10 +138,10 @@ def _settle(member: Member, user: User, used: float, *, is_repriced: bool) -> No
     # A grant holds the budget in Slurm's minutes of each type, which depend on the shares.
     if member.grant and (member.grant.is_spent != member.is_spent or (is_repriced and member.grant.is_active)):
         changes["is_due"] = True
-    if member.state == Member.State.ACTIVE and (news := _news(used, member.budget, member.told)):
-        changes["told"] = news
-        words = {"used": used, "budget": member.budget, "course": member.course}
-        subject = _("You have used %(used).1f of your %(budget)g GPU hours in %(course)s") % words
+    if member.state == Member.State.ACTIVE and (warning := _warning_due(used, member.budget, member.told)):
+        changes["told"] = warning
+        values = {"used": used, "budget": member.budget, "course": member.course}
+        subject = _("You have used %(used).1f of your %(budget)g GPU hours in %(course)s") % values
         notify(user, subject, _("You can ask for more on its page."), path=member.course.get_absolute_url())
     if changes:
         Member.objects.filter(pk=member.pk).update(**changes)
@@ -149,16 +150,16 @@ def _settle(member: Member, user: User, used: float, *, is_repriced: bool) -> No
 
 
 def _warn_staff(course: Course) -> None:
-    if news := _news(course.used_hours, course.gpu_hours, course.told):
-        Course.objects.filter(pk=course.pk).update(told=news)
-        words = {"used": course.used_hours, "budget": course.gpu_hours, "course": course}
-        subject = _("%(course)s has used %(used).1f of its %(budget)d GPU hours") % words
+    if warning := _warning_due(course.used_hours, course.gpu_hours, course.told):
+        Course.objects.filter(pk=course.pk).update(told=warning)
+        values = {"used": course.used_hours, "budget": course.gpu_hours, "course": course}
+        subject = _("%(course)s has used %(used).1f of its %(budget)d GPU hours") % values
         members.tell_instructors(course, subject, _("You can ask an admin for more on its page."))
 
 
-def _news(used: float, budget: float | None, told: str) -> str:
-    """Each of the two warnings is given once for each size of the budget."""
+def _warning_due(used: float, budget: float | None, told: str) -> str:
+    """Return the warning that is due, if any. Each of the two is given once for each size of the budget."""
     if not budget or used < WARN_AT * budget:
         return ""
-    news = f"{'spent' if used >= budget else 'low'} {budget:g}"
-    return "" if told in (news, f"spent {budget:g}") else news
+    warning = f"{'spent' if used >= budget else 'low'} {budget:g}"
+    return "" if told in (warning, f"spent {budget:g}") else warning

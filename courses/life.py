@@ -1,4 +1,4 @@
-"""A course's life: asked for, decided, changed, copied to the next term."""
+"""Ask for a course, decide on it, change it, and copy it to the next term."""
 
 import secrets
 from typing import Any
@@ -24,17 +24,17 @@ MAX_OPEN = 5
 
 
 def clusters() -> list[Cluster]:
-    """Those on which the portal can make a Slurm account, and those that need none."""
+    """Return the clusters on which the portal can make a Slurm account, and those that need none."""
     return [
-        each
-        for each in settings.SITE.clusters
-        if not each.supports.direct_use or (each.provisioning and each.provisioning.slurm_account)
+        cluster
+        for cluster in settings.SITE.clusters
+        if not cluster.supports.direct_use or (cluster.provisioning and cluster.provisioning.slurm_account)
     ]
 
 
 @transaction.atomic
 def ask(user: User, fields: dict[str, Any], *, copy_of: Course | None = None) -> Course:
-    """Asking twice for the same, as a double click does, gives the request that is open."""
+    """Request a course. Asking twice for the same, as a double click does, gives the request that is open."""
     people.locked(user)
     if not applying.has_accepted_policy(user):
         raise ValidationError(_("Accept the usage policy first."))
@@ -54,7 +54,7 @@ def ask(user: User, fields: dict[str, Any], *, copy_of: Course | None = None) ->
 
 
 def may_decide(course: Course, user: User) -> bool:
-    """Nobody decides their own, unless they are the only admin."""
+    """Say whether the user may decide. Nobody decides their own request, unless they are the only admin."""
     return user.is_admin and (user != course.lead or people.with_role(Role.ADMIN).count() == 1)
 
 
@@ -114,7 +114,7 @@ def change(course: Course, by: User, fields: dict[str, Any]) -> None:
 
 @transaction.atomic
 def set_closed(course: Course, admin: User, is_closed: bool) -> None:
-    """Closing ends everyone's access through the course at once. Nothing is deleted, so it can be opened again."""
+    """Close or reopen a course. Closing ends everyone's access through it at once, but deletes nothing."""
     if not admin.is_admin:
         raise PermissionDenied
     course = rights.locked(course)
@@ -157,14 +157,14 @@ def _undecided(course: Course, admin: User) -> Course:
 
 
 def _copy(old: Course, new: Course) -> None:
-    """The staff, the assignments and the lab hours. No student."""
+    """Copy the staff, the assignments and the lab hours, but no student."""
     staff = old.members.filter(state=Member.State.ACTIVE).exclude(role=Member.Role.STUDENT).exclude(user=new.lead)
     Member.objects.bulk_create(
-        Member(course=new, **each)
-        for each in staff.exclude(email__in=["", new.lead.email.lower()]).values("email", "name", "role")
+        Member(course=new, **person)
+        for person in staff.exclude(email__in=["", new.lead.email.lower()]).values("email", "name", "role")
     )
     if new.cluster == old.cluster:
         for assignment in old.assignments.all():
             assignments.copy(assignment, new)
         labs = old.labs.values("weekday", "starts", "minutes", "partition", "nodes")
-        LabHour.objects.bulk_create(LabHour(course=new, **each) for each in labs)
+        LabHour.objects.bulk_create(LabHour(course=new, **lab) for lab in labs)

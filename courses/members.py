@@ -1,4 +1,4 @@
-"""How people get into a course and out of it, and the grants that follow."""
+"""Add people to a course, drop them, and keep their grants in step."""
 
 import logging
 import secrets
@@ -42,7 +42,7 @@ def invitations(user: User) -> QuerySet[Member]:
 
 
 def is_setting_up(member: Member) -> bool:
-    """Until the job form offers them the course's account."""
+    """Say whether the job form has yet to offer the member the course's account."""
     course, user = member.course, member.user
     if not (user and course.is_open) or (member.grant and not member.grant.is_active):
         return False
@@ -62,7 +62,7 @@ def all_changed(course: Course) -> None:
 
 @transaction.atomic
 def add(course: Course, by: User, email: str, role: str, section: str = "") -> None:
-    """With no role, someone who is in the course keeps theirs, and anyone else is a student."""
+    """Invite someone. With no role, a member of the course keeps theirs, and anyone else is a student."""
     course = open_course(course)
     if not settings.SITE.sign_in.allows(email):
         raise ValidationError(_("Nobody can sign in here with that address's domain."))
@@ -84,7 +84,7 @@ def add(course: Course, by: User, email: str, role: str, section: str = "") -> N
 
 @transaction.atomic
 def accept(user: User, member_id: int) -> Course:
-    """With it, the user accepts the usage policy, which the page shows."""
+    """Accept an invitation, and with it the usage policy, which the page shows."""
     member = invitations(user).filter(pk=member_id).first()
     if member:
         rights.locked(member.course)
@@ -97,7 +97,7 @@ def accept(user: User, member_id: int) -> Course:
 
 @transaction.atomic
 def join(user: User, course: Course) -> Member:
-    """By the link. Someone who was dropped needs approval, whatever the link says."""
+    """Join by the link. Someone who was dropped needs approval, whatever the link says."""
     course = open_course(course)
     applying.accept_policy(user)
     if invited := invitations(user).filter(course=course).first():
@@ -115,7 +115,7 @@ def join(user: User, course: Course) -> Member:
         return _enrol(member, user, user)
     member.user, member.name, member.state = user, member.name or user.name, State.ASKING
     member.save()
-    if course.members.filter(state=State.ASKING).count() == 1:  # One mail for a whole class that is waiting.
+    if course.members.filter(state=State.ASKING).count() == 1:  # A whole class that waits causes one mail.
         tell_instructors(course, _("People ask to join %s") % course, str(member), "courses:people")
     return member
 
@@ -142,7 +142,7 @@ def drop(course: Course, by: User, chosen: QuerySet[Member]) -> None:
 
 @transaction.atomic
 def set_link(course: Course, *, is_on: bool, needs_approval: bool, by: User | None = None) -> None:
-    """Turning it off and on gives a new link."""
+    """Set the join link. Turning it off and on gives a new one."""
     secret = (course.join_secret or secrets.token_urlsafe(18)) if is_on else ""
     Course.objects.filter(pk=course.pk).update(join_secret=secret, join_needs_approval=needs_approval)
     state = ("on, with approval" if needs_approval else "on") if is_on else "off"
@@ -163,16 +163,16 @@ def open_course(course: Course) -> Course:
 
 
 def send_invitations() -> None:
-    """Someone with a verified address who has accepted the policy is enrolled at once. The others get a mail."""
+    """Enrol at once those with a verified address who have accepted the policy, and mail the others."""
     is_due = Q(invite_at__isnull=False, invite_error="") | clock.due("invite_at", mailing.RETRY_AFTER)
     last = timezone.localdate() - timedelta(days=settings.SITE.access.grace_days)
     due = Member.objects.filter(is_due, state=State.INVITED, course__state=Course.State.APPROVED)
     due = due.filter(course__ends_on__gte=last, course__closed_at=None)
     batch = list(due.select_related("course__lead").order_by("invite_at", "pk")[:500])
-    addresses = EmailAddress.objects.filter(email__in=[each.email for each in batch], verified=True)
+    addresses = EmailAddress.objects.filter(email__in=[member.email for member in batch], verified=True)
     ready = addresses.filter(user__is_active=True, user__accepted_policy=applying.policy_version())
-    known = {each.email: each.user for each in ready.select_related("user")}
-    for member in (each for each in batch if each.email in known):
+    known = {address.email: address.user for address in ready.select_related("user")}
+    for member in (member for member in batch if member.email in known):
         with transaction.atomic():
             rights.locked(member.course)
             if current := due.filter(pk=member.pk).first():
@@ -185,7 +185,7 @@ def send_invitations() -> None:
 
 
 def update_grants(course: Course) -> None:
-    """A grant that an admin has ended stays ended, until an admin adds that person again."""
+    """Update the grants that are due. One that an admin has ended stays so, until an admin adds that person again."""
     for key in list(course.members.filter(is_due=True).values_list("pk", flat=True)):
         with transaction.atomic():
             member = rights.locked(course).members.select_related("grant", "user").filter(pk=key).first()
@@ -222,7 +222,8 @@ def _update_grant(member: Member, user: User) -> None:
 
 def _enrol(member: Member, user: User, by: User | None) -> Member:
     course = member.course
-    if other := course.members.filter(user=user).exclude(pk=member.pk).first():  # Listed under an earlier address.
+    # They are listed under an earlier address.
+    if other := course.members.filter(user=user).exclude(pk=member.pk).first():
         member.delete()
         is_in = other.state == State.ACTIVE
         other.email, other.role = member.email, other.role if is_in and other.is_staff else member.role
@@ -259,7 +260,7 @@ def _mail_invitations(due: QuerySet[Member]) -> None:
 
 def _mail_invitation(member: Member) -> None:
     course = member.course
-    words = {"lead": course.lead, "course": course, "email": member.email}
+    values = {"lead": course.lead, "course": course, "email": member.email}
     body = _("%(lead)s invites you to use the GPU cluster for %(course)s. To accept, sign in or sign up as %(email)s:")
     link = settings.BASE_URL + reverse("courses:index")
-    mailing.send(member.email, _("You are invited: %s") % course, f"{body % words}\n\n{link}\n")
+    mailing.send(member.email, _("You are invited: %s") % course, f"{body % values}\n\n{link}\n")

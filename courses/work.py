@@ -1,4 +1,4 @@
-"""What a course's staff may read: the scripts and output of jobs charged to it."""
+"""Fetch what a course's staff may read: the scripts and output of jobs charged to it."""
 
 import posixpath
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Output:
 
 
 def portal_jobs(course: Course) -> JobQuerySet:
-    """`account` is what the scheduler has reported, so a job that names the course and is refused is not one."""
+    """Return the jobs that the scheduler has charged to the course. One that names it and is refused is not one."""
     return Job.objects.filter(cluster=course.cluster, account=course.account)
 
 
@@ -63,25 +63,25 @@ def output_of_job(course: Course, job: Job, task: str = "") -> list[Output]:
         return [
             Output(posixpath.basename(log.path), problem=_("Its Unix account is no longer theirs.")) for log in found
         ]
-    return [_read(course, job.owner, log.path, log.run, _may_be_anothers(course, log)) for log in found]
+    return [_read_file(course, job.owner, log.path, log.run, _may_hold_other_output(course, log)) for log in found]
 
 
 def output_of_run(course: Course, run: PastRun) -> list[Output]:
-    """Accounting does not say where it went, so only Slurm's usual name is tried."""
+    """Return a run's output. Accounting does not say where it went, so only Slurm's usual name is tried."""
     owner, status = people.with_login(run.user), snapshots.STATUS.validate_python(run.status)
     if owner is None or status.started_at is None:
         return []
     request = script.parse("#!/bin/sh\n" + "#SBATCH --array=0\n" * bool(status.task))
-    return [_read(course, owner, filenames.output_paths(request, status)[0], status, False)]
+    return [_read_file(course, owner, filenames.output_paths(request, status)[0], status, False)]
 
 
-def _may_be_anothers(course: Course, log: logs.Log) -> bool:
-    """Staff must not read what a job that is not the course's wrote to the same file."""
+def _may_hold_other_output(course: Course, log: logs.Log) -> bool:
+    """Say whether a job that is not the course's may have written to the same file, which staff must not read."""
     if log.is_fixed and log.is_appended:  # It may go on from what any earlier job wrote.
         return True
     others = log.job.owner.jobs.filter(cluster=log.job.cluster).exclude(account=course.account)
     later = others.filter(started_at__gte=log.job.started_at).order_by("started_at")[:50]
-    if log.path in {each.path for job in later for each in logs.logs_of(job).values()}:
+    if log.path in {other.path for job in later for other in logs.logs_of(job).values()}:
         return True
     return log.is_overwritten(0) or _is_shared_outside(course, log)
 
@@ -100,8 +100,8 @@ def _read_log(log: logs.Log) -> Output:
     return Output(log.path, terminal.render(chunk.data, terminal.Style())[0])
 
 
-def _read(course: Course, owner: User, path: str, run: JobStatus | None, is_reused: bool) -> Output:
-    """A file that has been written since the job ended is no longer that job's."""
+def _read_file(course: Course, owner: User, path: str, run: JobStatus | None, is_reused: bool) -> Output:
+    """Read the end of a log. A file that has been written since the job ended is no longer that job's."""
     name, cluster = posixpath.basename(path), people.cluster_for(owner, course.cluster)
     try:
         if cluster is None:

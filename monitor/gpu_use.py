@@ -1,4 +1,4 @@
-"""A job's readings, from the sampler and Prometheus, and the watch for GPUs that do nothing."""
+"""Read a job's use from the sampler and Prometheus, and watch for GPUs that do nothing."""
 
 import re
 from collections.abc import Iterable
@@ -26,8 +26,8 @@ from schedulers.readings import Sample, sampling
 from schedulers.readings.prometheus import POINTS, Prometheus
 from schedulers.types import JobStatus, State
 
-IDLE_BELOW = 5  # Per cent.
-LONGEST_GAP = 180  # Seconds. A longer one in the readings might have hidden work.
+IDLE_BELOW = 5  # This is the load in per cent.
+LONGEST_GAP = 180  # A gap of more seconds than this in the readings might have hidden work.
 PERIOD = timedelta(days=30)
 
 
@@ -41,11 +41,9 @@ class IdleUser:
 
 def prometheus(cluster: Cluster) -> Prometheus | None:
     config = cluster.prometheus
-    return (
-        Prometheus(config.url, config.job_label, token_file=config.token_file, ca_file=config.ca_file)
-        if config
-        else None
-    )
+    if config is None:
+        return None
+    return Prometheus(config.url, config.job_label, token_file=config.token_file, ca_file=config.ca_file)
 
 
 def from_prometheus(cluster: Cluster, run: JobStatus) -> list[Sample]:
@@ -56,13 +54,13 @@ def from_prometheus(cluster: Cluster, run: JobStatus) -> list[Sample]:
 
 
 def charts(run: JobStatus, sampled: list[Sample], exported: list[Sample]) -> list[dict[str, Any]]:
-    """Prometheus comes first: it sees every node of the job, and the load on a slice."""
+    """Return a run's charts. Prometheus comes first: it sees every node of the job, and the load on a slice."""
 
     def line(field: str, scale: float = 1) -> list[tuple[float, float | None]]:
-        source = exported if any(getattr(each, field) is not None for each in exported) else sampled
+        source = exported if any(getattr(sample, field) is not None for sample in exported) else sampled
         size, points = -(-len(source) // POINTS) or 1, []
         for start in range(0, len(source), size):
-            known = [value for each in source[start : start + size] if (value := getattr(each, field)) is not None]
+            known = [value for sample in source[start : start + size] if (value := getattr(sample, field)) is not None]
             points.append((source[start].at, fmean(known) / scale if known else None))
         return points
 
@@ -78,8 +76,8 @@ def charts(run: JobStatus, sampled: list[Sample], exported: list[Sample]) -> lis
 
 
 def is_idle(samples: Iterable[Sample], since: float, until: float) -> bool:
-    """Only on readings that cover the whole stretch. A missing reading is never taken for idleness."""
-    loads = [(each.at, each.busiest) for each in samples if each.at >= since and each.busiest is not None]
+    """Say whether readings that cover the whole period show no load. A missing one is never taken for idleness."""
+    loads = [(sample.at, sample.busiest) for sample in samples if sample.at >= since and sample.busiest is not None]
     gaps = (later - earlier for earlier, later in pairwise([since, *(at for at, _load in loads), until]))
     return bool(loads) and max(gaps) <= LONGEST_GAP and all(load < IDLE_BELOW for _at, load in loads)
 
@@ -95,7 +93,7 @@ def watch(cluster: Cluster) -> None:
     sampled, exported = set(portals.values_list("remote_id", flat=True)), {}
     with polling.tolerated(cluster):
         exported = source.busiest_of_all(since.timestamp(), now.timestamp()) if (source := prometheus(cluster)) else {}
-    for run in [each for each in runs if each.started_at and each.started_at <= since]:
+    for run in [run for run in runs if run.started_at and run.started_at <= since]:
         with polling.tolerated(cluster):
             samples = exported.get(run.record_id, [])
             if not samples and run.job_id in sampled and not re.search(r"[,\[]", run.nodes):  # It sees one node only.
@@ -112,18 +110,18 @@ def idle_by_user(cluster: Cluster) -> list[IdleUser]:
         seconds = (spell.until - max(spell.since, start)).total_seconds()
         total.gpu_hours += prices.gpu_hours({kind: count * seconds for kind, count in spell.gpus.items()})
         total.is_estimate |= any(prices.type_of(kind).share is None for kind in spell.gpus)
-    return sorted(found.values(), key=lambda each: -each.gpu_hours)
+    return sorted(found.values(), key=lambda total: -total.gpu_hours)
 
 
 @transaction.atomic
 def _note_idle(cluster: Cluster, run: JobStatus, since: datetime, now: datetime) -> None:
-    """The owner is told once for each job."""
+    """Record an idle spell, and tell the owner once for each job."""
     job = {"cluster": cluster.name, "record_id": int(run.record_id), "started_at": run.started_at}
     spells = IdleSpell.objects.filter(**job)
     is_first = not spells.exists()
     if not spells.filter(until__gte=since).update(until=now):
-        whose = {"user": run.user, "account": run.account, "name": run.name[:200]}
-        IdleSpell.objects.create(**job, **whose, gpus=Prices(cluster).identify(run).gpus, since=since, until=now)
+        details = {"user": run.user, "account": run.account, "name": run.name[:200]}
+        IdleSpell.objects.create(**job, **details, gpus=Prices(cluster).identify(run).gpus, since=since, until=now)
     if is_first and (owner := people.with_login(run.user)):
         body = _(
             "Its GPUs have done nothing for %(minutes)d minutes, and nobody else can use them. "

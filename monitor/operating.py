@@ -1,4 +1,4 @@
-"""What admins do to jobs and nodes. It is done in their own name, so Slurm's rights and its log apply.
+"""Act on jobs and nodes in an admin's own name, so that Slurm's rights and its log apply.
 
 A command's exit status does not say what it did: Slurm fails a hold on an array that it has in fact held, and passes
 one on a job that has started. So the portal looks before and after, and reports, audits and notifies what it sees.
@@ -39,16 +39,16 @@ DONE = {
     Action.DRAIN: gettext_lazy("drained"),
     Action.RESUME: gettext_lazy("put back in service"),
 }
-STOP_PAUSES = (0.5, 1, 1.5)  # Seconds between looks at a job that is being stopped.
+STOP_PAUSES = (0.5, 1, 1.5)  # These are the seconds between looks at a job that is being stopped.
 OUT_OF_SERVICE = frozenset({"drain", "down", "fail"})
 _EVENTS = {Action.HOLD: "held", Action.RELEASE: "released", Action.EXTEND: "extended", Action.CANCEL: "cancel_asked"}
 
-Tasks = dict[str, JobStatus]  # By index. A job that is no array has the empty one.
+Tasks = dict[str, JobStatus]  # The keys are indexes. A job that is no array has the empty one.
 
 
 @dataclass(frozen=True)
 class _Target:
-    """A job, an array, or one task of an array, as someone may act on it."""
+    """A target is a job, an array, or one task of an array, as someone may act on it."""
 
     cluster: Cluster
     job: JobStatus
@@ -62,11 +62,11 @@ class _Target:
     def look(self) -> Tasks:
         job = self.job
         found = remote_calls.look(self.cluster, job.job_id, as_user=self.login)
-        found = [each for each in found if each.user == job.user]  # Its id may by now be another's.
+        found = [task for task in found if task.user == job.user]  # Its id may by now be another's.
         if not job.task:
-            return {each.task: each for each in found if each.record_id == job.record_id}
-        tasks = {str(index): each for index, each in summary.by_task(found).items()}
-        return {index: each for index, each in tasks.items() if index == job.task or not job.task.isdecimal()}
+            return {task.task: task for task in found if task.record_id == job.record_id}
+        tasks = {str(index): task for index, task in summary.by_task(found).items()}
+        return {index: task for index, task in tasks.items() if index == job.task or not job.task.isdecimal()}
 
     def operate(self, action: Action, reason: str, minutes: int = 0) -> None:
         remote_calls.operate(self.cluster, action, self.number, as_user=self.login, reason=reason, minutes=minutes)
@@ -132,26 +132,26 @@ def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: s
 def _act(target: _Target, action: Action, reason: str, minutes: int) -> str:
     """Return a few words on what has changed."""
     before = target.look()
-    open_to_it = {index: each for index, each in before.items() if _applies(action, each)}
-    if not open_to_it:
+    eligible = {index: task for index, task in before.items() if _applies(action, task)}
+    if not eligible:
         raise _too_late(target, action, before)
     error = _attempt(lambda: target.operate(action, reason, minutes))
     try:
-        after = _once_stopped(target) if action is Action.CANCEL and not error else target.look()
+        after = _wait_until_stopped(target) if action is Action.CANCEL and not error else target.look()
     except SchedulerError:
         return _unconfirmed(action, error)
-    changed = [index for index, old in open_to_it.items() if _took_effect(action, old, after.get(index), error)]
+    changed = [index for index, old in eligible.items() if _took_effect(action, old, after.get(index), error)]
     if not changed:
-        if action is Action.HOLD and not error and all(each.state is State.RUNNING for each in after.values()):
+        if action is Action.HOLD and not error and all(task.state is State.RUNNING for task in after.values()):
             with suppress(SchedulerError):  # Slurm would keep the hold, and apply it if the job were requeued.
                 target.operate(Action.RELEASE, reason)
-        if any(_applies(action, each) for each in after.values()):
+        if any(_applies(action, task) for task in after.values()):
             raise error or Refused(_("The cluster took the command, but shows no change to the job."))
         raise _too_late(target, action, after)
     seen = str(DONE[action])
     if action is Action.EXTEND:
         seen += f" (+{amounts.say_time(timedelta(minutes=minutes))})"
-    if action is Action.CANCEL and any(not each.state.is_final for each in after.values()):
+    if action is Action.CANCEL and any(not task.state.is_final for task in after.values()):
         seen = _("told to stop, and still stopping")
     if len(before) > 1:
         seen += _(", for %(changed)d of its %(all)d tasks in the queue") % {"changed": len(changed), "all": len(before)}
@@ -173,10 +173,10 @@ def _unconfirmed(action: Action, error: SchedulerError | None) -> str:
     return _("asked to be %s, but the cluster has not confirmed it") % DONE[action]
 
 
-def _once_stopped(target: _Target) -> Tasks:
+def _wait_until_stopped(target: _Target) -> Tasks:
     found = target.look()
     for pause in STOP_PAUSES:
-        if all(each.state.is_final for each in found.values()):
+        if all(task.state.is_final for task in found.values()):
             break
         release_db_connection()
         time.sleep(pause)
@@ -213,7 +213,7 @@ def _took_effect(action: Action, old: JobStatus, new: JobStatus | None, error: S
 def _too_late(target: _Target, action: Action, tasks: Tasks) -> Refused:
     unfinished = [task for task in tasks.values() if not task.state.is_final]
     if not unfinished:
-        states = ", ".join(sorted({str(wording.STATES[each.state]).lower() for each in tasks.values()}))
+        states = ", ".join(sorted({str(wording.STATES[task.state]).lower() for task in tasks.values()}))
         why = _("it had already ended (%s)") % states if states else _("it had already left the queue")
     elif action is Action.HOLD:
         why = _("it was on hold already") if any(map(is_held, unfinished)) else _("it had already started")

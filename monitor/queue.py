@@ -1,4 +1,4 @@
-"""The queue and its history, as one viewer may search and sort them."""
+"""List the queue and its history, as one viewer may search and sort them."""
 
 import re
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ class Row:
 
     @property
     def key(self) -> str:
-        """The same from one poll to the next, so that the page keeps the row's focus."""
+        """Return a key that is the same from one poll to the next, so that the page keeps the row's focus."""
         return self.record.key if isinstance(self.record, PastRun) else self.status.record_id
 
     @property
@@ -113,7 +113,7 @@ class Row:
 
 
 def sorts(viewer: Viewer) -> list[str]:
-    """An order by name would give away the names that are not shown."""
+    """Return the orders on offer. An order by name would give away the names that are not shown."""
     return [key for key in _SORTS if viewer.level != "anonymous" or key not in ("user", "name")]
 
 
@@ -123,10 +123,10 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
     records: QuerySet[Any] = (
         viewer.visible(PastRun.objects.all()) if is_past else viewer.visible(QueueEntry.objects.all())
     )
-    narrowing = _narrowing(viewer, asked) & (Q(job_id=job) if job else Q())
+    filters = _filters(viewer, asked) & (Q(job_id=job) if job else Q())
     folds = not (is_past or job or _is_a_task(viewer, asked.get("q", "")))
     records = records.filter(
-        narrowing, Q(folded__gt=0) if folds else Q(), Q(state=_STATES[show]) if show in _STATES else Q()
+        filters, Q(folded__gt=0) if folds else Q(), Q(state=_STATES[show]) if show in _STATES else Q()
     )
     sort = asked.get("sort", "")
     if sort.lstrip("-") in sorts(viewer):
@@ -135,11 +135,11 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
     else:
         records = records.order_by(*(["-ended_at", "-pk"] if is_past else ["-state", "-priority", "record_id"]))
     pages = Paginator(records, PAGE_SIZE)
-    if folds and not narrowing and viewer.level != "hidden":  # Counted by the poller, once for all viewers.
+    if folds and not filters and viewer.level != "hidden":  # The poller counts once for all viewers.
         counts = snapshots.state(viewer.cluster).queue_counts
         pages.count = counts.get(_STATES[show], 0) if show in _STATES else sum(counts.values())
     found = pages.get_page(asked.get("page"))
-    return found, [Row.of(viewer, each, each.folded if folds else 1) for each in found]
+    return found, [Row.of(viewer, record, record.folded if folds else 1) for record in found]
 
 
 def held_back(viewer: Viewer, asked: Mapping[str, str]) -> tuple[list[Job], int]:
@@ -159,12 +159,12 @@ def held_back(viewer: Viewer, asked: Mapping[str, str]) -> tuple[list[Job], int]
 
 
 def _is_a_task(viewer: Viewer, search: str) -> bool:
-    """A task that is sought by its own id may be one that its array's row stands for."""
+    """Say whether a search names a task by its own id, which its array's row may stand for."""
     number = _number(search.strip().lstrip("#"))
     return bool(number) and viewer.visible(QueueEntry.objects.filter(record_id=number)).exclude(job_id=number).exists()
 
 
-def _narrowing(viewer: Viewer, asked: Mapping[str, str]) -> Q:
+def _filters(viewer: Viewer, asked: Mapping[str, str]) -> Q:
     wanted = Q(user=viewer.login) if asked.get("show") == "mine" or asked.get("own") else Q()
     if partition := asked.get("partition"):
         wanted &= Q(partition=partition) | Q(

@@ -1,4 +1,4 @@
-"""The site file's schema. It holds only what the scheduler cannot tell. docs/site-file.md describes each key."""
+"""The site file holds only what the scheduler cannot tell. This is its schema, which docs/site-file.md describes."""
 
 import base64
 import re
@@ -130,7 +130,7 @@ class Cluster(Section):
 
 
 class PersonalCluster(Cluster):
-    """Reached with a person's own SSH set-up. Made by `serve --ssh`, never by a site file."""
+    """This cluster is reached with a person's own SSH set-up. `serve --ssh` makes it, never a site file."""
 
     target: str
 

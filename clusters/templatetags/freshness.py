@@ -1,4 +1,4 @@
-"""Says how old a cluster's figures are."""
+"""Say how old a cluster's figures are."""
 
 from collections.abc import Iterable
 from typing import Any

@@ -1,4 +1,4 @@
-"""A course or a research project, its people, and their requests for more hours."""
+"""These models store a course or a research project, its people, and their requests for more hours."""
 
 import uuid
 from datetime import date, timedelta
@@ -152,9 +152,9 @@ class Member(models.Model):
 
     @property
     def budget(self) -> float | None:
-        """Staff draw on the course's alone."""
-        each = self.course.member_hours
-        return None if each is None or self.is_staff else each + self.extra_hours
+        """Return the member's own budget in GPU hours. Staff have none, and draw on the course's alone."""
+        hours = self.course.member_hours
+        return None if hours is None or self.is_staff else hours + self.extra_hours
 
     @property
     def hours_left(self) -> float:
@@ -167,7 +167,7 @@ class Member(models.Model):
 
 
 class TopUp(models.Model):
-    """An open request for more hours: a student's, to the instructors, or with no member the course's."""
+    """A top-up is an open request for more hours: a student's, to the instructors, or with no member the course's."""
 
     course = models.ForeignKey(Course, on_delete=models.CASCADE, related_name="top_ups")
     member = models.OneToOneField(Member, null=True, on_delete=models.CASCADE, related_name="top_up")

@@ -1,4 +1,4 @@
-"""The list of courses, asking for one, its own page, its terms and its budget."""
+"""These views list courses, ask for one, and show its own page, its terms and its budget."""
 
 from datetime import timedelta
 from typing import Any

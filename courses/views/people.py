@@ -1,4 +1,4 @@
-"""A course's people: the list, the roster, invitations and the join link."""
+"""These views manage a course's people: the list, the roster, invitations and the join link."""
 
 from uuid import uuid4
 
@@ -70,7 +70,7 @@ def people(request: Request, course_id: int) -> HttpResponse:
 
 @require_http_methods(["GET", "POST"])
 def roster(request: Request, course_id: int) -> HttpResponse:
-    """What was previewed is kept on the server, so that what is applied is what was seen."""
+    """Preview a roster and apply it. The preview is kept on the server, so that what is applied is what was seen."""
     seat = rights.seat(request.user, course_id, "leads")
     course, prefix = seat.course, f"roster-{course_id}-{request.user.pk}-"
     if draft := request.POST.get("draft"):
@@ -82,16 +82,16 @@ def roster(request: Request, course_id: int) -> HttpResponse:
             return redirect("courses:people", course.pk)
         messages.warning(request, _("That preview is more than an hour old. Send the list again."))
         return redirect("courses:roster", course.pk)
-    domains = [each for each in settings.SITE.sign_in.allowed_domains if "*" not in each]
+    domains = [domain for domain in settings.SITE.sign_in.allowed_domains if "*" not in domain]
     form = RosterForm(
         submitted(request), request.FILES or None, initial={"domain": domains[0] if len(domains) == 1 else ""}
     )
     if form.is_valid():
         with told(request, form):
-            limit_rate(request, "message")  # Before the list is read, which is what costs.
+            limit_rate(request, "message")  # This comes before the list is read, which is what costs.
             listed = form.read()
             found, draft = enrolling.difference(course, listed), uuid4().hex
-            cache.set(prefix + draft, (listed, {each.pk for each in found.absent}), PREVIEW_SECONDS)
+            cache.set(prefix + draft, (listed, {member.pk for member in found.absent}), PREVIEW_SECONDS)
             context = {"found": found, "draft": draft, "guessed_encoding": listed.guessed_encoding}
             return render(request, "courses/preview.html", {"seat": seat, "course": course, **context})
     return form_page(request, "courses/roster.html", seat=seat, course=course, form=form)

@@ -1,4 +1,4 @@
-"""Assignments and lab hours."""
+"""These views manage assignments and lab hours."""
 
 from copy import deepcopy
 from functools import partial
@@ -31,14 +31,14 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
     if request.method == "POST":
         if seat.member is None:
             raise PermissionDenied
-        tell = partial(messages.warning, request)
+        notify = partial(messages.warning, request)
         try:
             if "files" in request.POST:
-                return redirect(assignments.hand_out(task, seat.member, tell).url("files:browse", task.folder))
+                return redirect(assignments.hand_out(task, seat.member, notify).url("files:browse", task.folder))
             if "form" in request.POST:
-                assignments.hand_out(task, seat.member, tell)
+                assignments.hand_out(task, seat.member, notify)
                 return redirect(f"{reverse('jobs:new')}?template={task.template_id}")
-            return redirect(assignments.start(task, seat.member, once.key(request), tell))
+            return redirect(assignments.start(task, seat.member, once.key(request), notify))
         except SchedulerError as error:
             messages.error(request, str(error))
     context: dict[str, Any] = {"task": task, "files": task.files.values_list("path", flat=True)}

@@ -1,4 +1,4 @@
-"""Starts benchmark jobs, by hand or when they are due, and stores what they measured."""
+"""Start benchmark jobs, by hand or when they are due, and store what they measured."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -53,7 +53,7 @@ fi
 
 
 def start(user: User, cluster: Cluster, plan: Mapping[str, Any], key: str) -> list[Run]:
-    """`plan` has suite, gpu, node, modules and environment. The same `key` gives the same runs."""
+    """Submit a `plan`, which has suite, gpu, node, modules and environment. The same `key` gives the same runs."""
     if not cluster.supports.batch_scripts:
         raise Refused(gettext("The suites are batch jobs, which this cluster does not take."))
     choices = Choices(user, {"cluster": cluster.name, "gpu": plan["gpu"]}, minutes=30)

@@ -38,7 +38,7 @@ def index(request: Request) -> HttpResponse:
     upload = UploadForm(stocks, *((request.POST, request.FILES) if action == "upload" else ()))
     schedules = Schedule.objects.filter(cluster=cluster.name)
     if "stop" in request.POST:
-        schedules.filter(pk__in=[each.pk for each in schedules if str(each.pk) == request.POST["stop"]]).delete()
+        schedules.filter(pk__in=[plan.pk for plan in schedules if str(plan.pk) == request.POST["stop"]]).delete()
     if "stop" in request.POST or _started(request, cluster, start) or _uploaded(request, cluster, upload):
         return redirect(request.get_full_path())
     context: dict[str, Any] = {"start": start, "upload": upload, "schedules": schedules}
@@ -62,7 +62,7 @@ def run(request: Request, run_id: int) -> HttpResponse:
             raise PermissionDenied
         found.delete()
         return redirect(f"{reverse('benchmarks:index')}?cluster={viewer.cluster.name}")
-    results = {each.metric: each for each in found.results.all()}
+    results = {result.metric: result for result in found.results.all()}
     rows = [(metric, results[name]) for name, metric in METRICS.items() if name in results]
     return show(request, "benchmarks/run.html", viewer, run=found, rows=rows)
 
@@ -105,14 +105,15 @@ def _comparison(cluster: Cluster, wanted: str) -> dict[str, Any]:
     flagged = {node for node, _words in flags}
     lines = sorted(
         ((node, group, results) for group in groups for node, results in group.by_node.items()),
-        key=lambda each: each[0] not in flagged,
+        key=lambda line: line[0] not in flagged,
     )
     over_time = {
-        f"{node or '?'} · {group.label}": [(each.run.measured_at.timestamp(), each.median) for each in results]
+        f"{node or '?'} · {group.label}": [(result.run.measured_at.timestamp(), result.median) for result in results]
         for node, group, results in lines[:MAX_LINES]
     }
+    by_type = {metric.title: [(group.label, group.value) for group in groups]}
     charts = [
-        chart(_("By GPU type"), metric.unit, {metric.title: [(each.label, each.value) for each in groups]}, bars=True),
+        chart(_("By GPU type"), metric.unit, by_type, bars=True),
         chart(_("Each node over time"), metric.unit, over_time),
     ]
     return {

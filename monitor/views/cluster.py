@@ -1,4 +1,4 @@
-"""Nodes, limits and announcements, trends, and idle GPUs."""
+"""These views show nodes, limits and announcements, trends, and idle GPUs."""
 
 from datetime import UTC, timedelta, tzinfo
 from urllib.parse import unquote
@@ -63,7 +63,7 @@ def node_list(request: Request) -> HttpResponse:
 @needs_cluster
 def node(request: Request, node_name: str) -> HttpResponse:
     viewer = viewer_of(request)
-    found = [each for each in nodes.of(snapshots.inventory(viewer.cluster)) if each.name == node_name]
+    found = [node for node in nodes.of(snapshots.inventory(viewer.cluster)) if node.name == node_name]
     if not found or "nodes" in viewer.private:
         raise Http404
     is_out = not operating.OUT_OF_SERVICE.isdisjoint(found[0].state.split("+"))
@@ -92,9 +92,9 @@ def limits(request: Request) -> HttpResponse:
     if request.method == "POST" and not viewer.is_admin:
         raise PermissionDenied
     if "end" in request.POST:
-        for each in (each for each in current if str(each.pk) == request.POST["end"]):
-            audit.record("announcement.ended", request.user, request.user, each.text)
-            each.delete()
+        for notice in (notice for notice in current if str(notice.pk) == request.POST["end"]):
+            audit.record("announcement.ended", request.user, request.user, notice.text)
+            notice.delete()
         live.announce(topics.cluster(cluster.name))
         return redirect(request.get_full_path())
     if form.is_valid():
@@ -117,8 +117,8 @@ def trend(request: Request) -> HttpResponse:
     hours = trends.sums(viewer.cluster)
     points = trends.points(viewer.cluster, hours, period)
     use = {
-        _("GPUs"): [(each.at, each.gpu_percent) for each in points],
-        _("CPUs"): [(each.at, each.cpu_percent) for each in points],
+        _("GPUs"): [(point.at, point.gpu_percent) for point in points],
+        _("CPUs"): [(point.at, point.cpu_percent) for point in points],
     }
     zone = _zone(request)
     heat = list(zip(WEEKDAYS_ABBR.values(), trends.heat_map(hours, zone), strict=True))
@@ -129,11 +129,11 @@ def trend(request: Request) -> HttpResponse:
             chart(
                 _("Mean wait, by when the job joined the queue"),
                 _("minutes"),
-                {_("Wait"): [(each.at, each.wait_minutes) for each in points]},
+                {_("Wait"): [(point.at, point.wait_minutes) for point in points]},
             ),
         ],
         "periods": {"day": _("Day"), "week": _("Week"), "term": _("Term")},
-        "best": sorted(known, key=lambda each: each[1].wait or timedelta())[:3],
+        "best": sorted(known, key=lambda slot: slot[1].wait or timedelta())[:3],
         "state": snapshots.state(viewer.cluster),
         "caveats": trends.caveats(viewer.cluster, hours),
         "counts_gpus": snapshots.catalog(viewer.cluster).counts_gpus,
@@ -149,7 +149,7 @@ def idle(request: Request) -> HttpResponse:
     users = gpu_use.idle_by_user(viewer.cluster)
     lately = IdleSpell.objects.filter(cluster=viewer.cluster.name, until__gt=timezone.now() - timedelta(minutes=6))
     return show(
-        request, "monitor/idle.html", viewer, users=users, total=sum(each.gpu_hours for each in users), lately=lately
+        request, "monitor/idle.html", viewer, users=users, total=sum(user.gpu_hours for user in users), lately=lately
     )
 
 

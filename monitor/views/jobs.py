@@ -1,4 +1,4 @@
-"""The queue, one job in it, and a job's readings."""
+"""These views show the queue, one job in it, and a job's readings."""
 
 from typing import Any
 from uuid import UUID
@@ -96,7 +96,7 @@ def past_run(request: Request, run_id: int) -> HttpResponse:
 @require_GET
 def job_use(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
-    run = next((each for each in logs.started_tasks(job) if request.GET.get("task", "") in ("", each.task)), None)
+    run = next((task for task in logs.started_tasks(job) if request.GET.get("task", "") in ("", task.task)), None)
     cluster = people.cluster_for(request.user, job.cluster)
     if (
         run is None
@@ -119,7 +119,7 @@ def _readings_of(row: queue.Row) -> dict[str, Any]:
 
 
 def _readings(cluster: Cluster, run: JobStatus, *, is_own: bool) -> dict[str, Any]:
-    """The sampler's file is in the owner's home folder, so only they are shown it."""
+    """Return a run's charts. The sampler's file is in the owner's home folder, so only they are shown it."""
     sampled, exported, problem = [], [], None
     try:
         exported = gpu_use.from_prometheus(cluster, run)

@@ -1,4 +1,4 @@
-"""Making, renaming, deleting, unpacking and cloning. Each returns the path that the user goes on to."""
+"""Make, rename, delete, unpack and clone. Each function returns the path that the user goes on to."""
 
 import posixpath
 import re
@@ -14,16 +14,16 @@ from workspace.files.place import Place, absolute, checked_name, find
 
 PROJECT_FOLDERS = ("code", "data", "results")
 ARCHIVE = re.compile(r"(.+?)\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))", re.IGNORECASE)
-SECONDS = 120  # For work on the login node.
+TIMEOUT = 120  # This limits work on the login node.
 _TIMED_OUT = 124
 _REPOSITORY = re.compile(r"(?:(?:https?|ssh|git)://\w|\w[\w.-]*@\w[\w.-]*:|/)\S+")
 
 
 def new_folder(place: Place, folder: str, name: str, inner: tuple[str, ...] = ()) -> str:
     with place.open(folder) as disk:
-        path = _unused(disk, absolute(disk, folder), name)
-        for each in (path, *(posixpath.join(path, part) for part in inner)):
-            disk.make_folder(each)
+        path = _unused_path(disk, absolute(disk, folder), name)
+        for new_path in (path, *(posixpath.join(path, part) for part in inner)):
+            disk.make_folder(new_path)
     return path
 
 
@@ -33,26 +33,26 @@ def new_project(place: Place, folder: str, name: str) -> str:
 
 def new_file(place: Place, folder: str, name: str) -> str:
     with place.open(folder) as disk:
-        disk.create(path := _unused(disk, absolute(disk, folder), name))
+        disk.create(path := _unused_path(disk, absolute(disk, folder), name))
     return path
 
 
 def rename(place: Place, path: str, name: str) -> str:
-    """A name with a / in it moves the entry."""
+    """Rename an entry. A name with a / in it moves the entry."""
     with place.open(path) as disk:
         path = _not_home(disk, path)
         folder, name = posixpath.split(absolute(disk, name, posixpath.dirname(path)))
         if posixpath.join(folder, name) != path:
             if find(disk, folder, follow=True) is None or f"{folder}/".startswith(f"{path}/"):
                 raise Refused(_("It cannot be moved into %s. Choose a folder that exists, outside it.") % folder)
-            disk.replace(path, _unused(disk, folder, name))
+            disk.replace(path, _unused_path(disk, folder, name))
     return folder
 
 
 def delete(place: Place, path: str, _name: str = "") -> str:
     with place.open(path) as disk:
         path = _not_home(disk, path)
-    result = place.run(f'timeout {SECONDS} rm -rf -- "$1"', path, timeout=SECONDS + 10)
+    result = place.run(f'timeout {TIMEOUT} rm -rf -- "$1"', path, timeout=TIMEOUT + 10)
     if result.status:
         raise Refused(_("Not all of it could be deleted. %s") % (result.stderr[:300] or _("Try again.")))
     return posixpath.dirname(path)
@@ -63,7 +63,7 @@ def unpack(place: Place, path: str, name: str) -> str:
         path = absolute(disk, path)
         if not disk.stat(path).is_file:
             raise Refused(_("%s is not a file.") % path)
-        target = _unused(disk, posixpath.dirname(path), name)
+        target = _unused_path(disk, posixpath.dirname(path), name)
     shell, most = credentials.web_shell(place.cluster), settings.SITE.files.max_upload_bytes
     archives.unpack(shell, path, target, as_user=place.login, max_upload_bytes=most)
     return target
@@ -77,10 +77,10 @@ def clone(place: Place, folder: str, address: str) -> str:
         raise Refused(_("Leave out the password or token: others on the login node could see it. Use an ssh address."))
     with place.open(folder) as disk:
         name = re.split("[/:]", address.rstrip("/").removesuffix(".git").rstrip("/"))[-1]
-        target = _unused(disk, absolute(disk, folder), name)
+        target = _unused_path(disk, absolute(disk, folder), name)
     quiet = "GIT_TERMINAL_PROMPT=0 GIT_ALLOW_PROTOCOL=https:http:ssh:git:file GIT_SSH_COMMAND='ssh -oBatchMode=yes'"
-    command = f'{quiet} timeout {SECONDS} git clone --quiet -- "$1" "$2"'
-    result = place.run(command, address, target, timeout=SECONDS + 30, login=True)
+    command = f'{quiet} timeout {TIMEOUT} git clone --quiet -- "$1" "$2"'
+    result = place.run(command, address, target, timeout=TIMEOUT + 30, login=True)
     if result.status == _TIMED_OUT:
         raise Refused(_("The clone took too long for the login node. Run git clone in a job."))
     if result.status:
@@ -89,7 +89,7 @@ def clone(place: Place, folder: str, address: str) -> str:
     return target
 
 
-def _unused(disk: Disk, folder: str, name: str) -> str:
+def _unused_path(disk: Disk, folder: str, name: str) -> str:
     path = posixpath.join(folder, checked_name(name))
     if find(disk, path):
         raise Refused(_("%s is there already. Choose another name.") % path)

@@ -1,4 +1,4 @@
-"""The apps that a cluster offers: those shipped, and the site file's."""
+"""List the apps that a cluster offers: those shipped, and the site file's."""
 
 import tomllib
 from functools import cache
@@ -16,7 +16,7 @@ def _shipped() -> list[App]:
 
 
 def offered(cluster: Cluster) -> dict[str, App]:
-    """An app of the site's replaces the shipped one of its name."""
+    """Return the apps on offer. An app of the site's replaces the shipped one of its name."""
     if not cluster.supports.login_node:
         return {}
     site = cluster.interactive
@@ -25,7 +25,7 @@ def offered(cluster: Cluster) -> dict[str, App]:
 
 
 def jupyter(cluster: Cluster) -> App:
-    """Even where it is not on offer, a notebook can be run as a batch job."""
+    """Return the Jupyter app even where it is not on offer, since a notebook can still be run as a batch job."""
     return next(app for app in [*cluster.interactive.apps, *_shipped()] if app.name == JUPYTER)
 
 

@@ -1,4 +1,4 @@
-"""Counts an idle session down and ends it. A missing reading is never taken for idleness."""
+"""Count an idle session down and end it. A missing reading is never taken for idleness."""
 
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -23,7 +23,7 @@ BUSY_CORES = 0.5
 
 
 def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | None) -> None:
-    """`idle_seconds` is the time since a kernel or the user did anything."""
+    """Start, stop or finish the countdown. `idle_seconds` is the time since a kernel or the user did anything."""
     site, now = cluster.interactive, timezone.now()
     span = timedelta(minutes=site.idle_minutes)
     is_quiet = bool(span) and min(timedelta(seconds=idle_seconds or 0), now - session.kept_at) >= span
@@ -36,14 +36,14 @@ def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | No
     with transaction.atomic():
         unkept = Session.objects.filter(pk=session.pk, kept_at=session.kept_at, was_idle=False)
         countdown = timedelta(minutes=site.countdown_minutes)
-        words = {"title": session.title, "span": amounts.say_time(span), "countdown": amounts.say_time(countdown)}
+        values = {"title": session.title, "span": amounts.say_time(span), "countdown": amounts.say_time(countdown)}
         unkept.filter(idle_ends_at__gt=now + countdown).update(idle_ends_at=now + countdown)  # The clock was set back.
         if unkept.filter(idle_ends_at=None).update(idle_ends_at=now + countdown):
-            subject = _("%(title)s is idle, and ends in %(countdown)s") % words
-            body = _("Nothing has happened in it for %(span)s. To keep it, use it or press “Keep it running”.") % words
+            subject = _("%(title)s is idle, and ends in %(countdown)s") % values
+            body = _("Nothing has happened in it for %(span)s. To keep it, use it or press “Keep it running”.") % values
         elif unkept.filter(idle_ends_at__lte=now).update(was_idle=True):
             sessions.stop(session, why=_("The portal ended it, because the session had been idle."))
-            subject = _("%(title)s was ended, because it was idle") % words
+            subject = _("%(title)s was ended, because it was idle") % values
             body = _("What it held is free for others again. The files that you saved are still there.")
         else:
             return
@@ -58,14 +58,14 @@ def call_off(session: Session) -> None:
 def _did_no_work(job: Job, cluster: Cluster, since: datetime, now: datetime) -> bool:
     if not job.statuses:
         return False
-    run, stretch = job.statuses[0], (since.timestamp(), now.timestamp())
+    run, period = job.statuses[0], (since.timestamp(), now.timestamp())
     sampled = sampling.read(connections.shell(cluster), run, 2**17)
-    cores = {each.at: each.cores for each in sampled if each.at >= stretch[0] and each.cores is not None}
-    gaps = (later - earlier for earlier, later in pairwise([stretch[0], *cores, stretch[1]]))
+    cores = {sample.at: sample.cores for sample in sampled if sample.at >= period[0] and sample.cores is not None}
+    gaps = (later - earlier for earlier, later in pairwise([period[0], *cores, period[1]]))
     if not cores or max(cores.values()) >= BUSY_CORES or max(gaps) > gpu_use.LONGEST_GAP:
         return False
     if not run.gpus:
         return True
     source = gpu_use.prometheus(cluster)
-    exported = source.busiest_of_all(*stretch).get(run.record_id, []) if source else []
-    return gpu_use.is_idle(exported or sampled, *stretch)
+    exported = source.busiest_of_all(*period).get(run.record_id, []) if source else []
+    return gpu_use.is_idle(exported or sampled, *period)

@@ -25,7 +25,7 @@ class SessionQuerySet(models.QuerySet["Session"]):
 
 
 class Session(models.Model):
-    """An app in a job of its own or, with no job, a shell whose agent is on the login node."""
+    """A session is an app in a job of its own or, with no job, a shell whose agent is on the login node."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     owner = models.ForeignKey(User, on_delete=models.PROTECT, related_name="sessions")
@@ -95,7 +95,7 @@ class Session(models.Model):
 
     @property
     def is_nearly_over(self) -> bool:
-        """A session of a few minutes is not warned from its start."""
+        """Say whether the time limit is near. A session of a few minutes is not warned from its start."""
         left, limit = (self.job.time_left, self.job.time_limit) if self.job else (None, None)
         return left is not None and limit is not None and left <= min(WARN_BEFORE, limit / 2)
 
@@ -105,7 +105,7 @@ class Session(models.Model):
 
 
 class Pass(models.Model):
-    """Lets one signed-in browser into one session. Only hashes are kept. It goes when that browser signs out."""
+    """A pass lets one signed-in browser into one session until it signs out. Only hashes are kept."""
 
     session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="passes")
     sign_in = models.ForeignKey(SignIn, on_delete=models.CASCADE, related_name="+")

@@ -1,4 +1,4 @@
-"""The batch scripts of sessions, of installing an app, and of running a notebook."""
+"""Write the batch scripts of sessions, of installing an app, and of running a notebook."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ from schedulers.slurm.render import SESSION, Recipe, body, render, shell_path
 from workspace.sessions.catalog import JUPYTER
 
 LOGS = ".gpu-portal/logs"
-MISSING = 127  # As the shell says of a program that it cannot find.
+MISSING = 127  # The shell exits with this for a program that it cannot find.
 _OWN_COPY = "~/.gpu-portal/apps/%s"
 # nbconvert's own command saves nothing once a cell fails, and lets any user of the node read the kernel's ports.
 _RUN_NOTEBOOK = f"""type jupyter-nbconvert >/dev/null || exit {MISSING}
@@ -33,14 +33,14 @@ with tempfile.TemporaryDirectory(dir="/tmp") as private:
 
 
 def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:
-    """The agent runs on the node itself, and only the app in the container."""
+    """Return a session's recipe. The agent runs on the node itself, and only the app in the container."""
     words = [SESSION + app.name, *([f"--port={app.port}"] if app.port else [])]
     words += ["--guards-itself"] * app.guards_itself
     words += ["--loopback"] * (cluster.transport == "local")
     words += [JUPYTER if app.name == JUPYTER and app.protocol == "http" else app.protocol]
     if app.protocol == "ssh":
         return replace(recipe, command=" ".join(words), container="")
-    command = "\n".join([*_finding(app, recipe), app.command.strip() or "exec bash -i"])
+    command = "\n".join([*_lookup_lines(app, recipe), app.command.strip() or "exec bash -i"])
     inner = body(Recipe(command, container=recipe.container), preamble=False)
     return replace(recipe, command=f'app() {{\n{inner}}}\n{" ".join(words)} "$(declare -f app); app"', container="")
 
@@ -55,8 +55,8 @@ def app_in(script: str) -> str:
 
 
 def presence_check(recipe: Recipe, app: App) -> str:
-    """Exits with MISSING if the app is not there. A Jupyter from outside an environment would not use its Python."""
-    lines = _finding(app, recipe)
+    """Return a script that exits with MISSING without the app. Only an environment's own Jupyter uses its Python."""
+    lines = _lookup_lines(app, recipe)
     if app.name == JUPYTER and (recipe.conda or recipe.venv):
         prefix = "$VIRTUAL_ENV" if recipe.venv else "$CONDA_PREFIX"
         lines.append(f"[[ -x {prefix}/bin/{app.program} ]] || exit {MISSING}")
@@ -64,7 +64,7 @@ def presence_check(recipe: Recipe, app: App) -> str:
 
 
 def install(recipe: Recipe, app: App) -> Recipe:
-    """Into the chosen environment, beside a container, or else into a venv of the app's own."""
+    """Install into the chosen environment, beside a container, or else into a venv of the app's own."""
     pip = f"-m pip install --progress-bar off --no-cache-dir {shlex.join(app.packages)}"
     if recipe.container:
         lines = [f"python3 {pip} --user"]
@@ -78,7 +78,7 @@ def install(recipe: Recipe, app: App) -> Recipe:
 
 
 def notebook(recipe: Recipe, app: App, path: str) -> Recipe:
-    """The result is saved beside the notebook, which stays as it is."""
+    """Return a recipe that runs a notebook and saves the result beside it. The notebook stays as it is."""
     lines = [_path(app, recipe), f"notebook={shell_path(path)}", _RUN_NOTEBOOK]
     return replace(recipe, command="\n".join(lines))
 
@@ -91,7 +91,7 @@ def _path(app: App, recipe: Recipe) -> str:
     return f"PATH=$PATH:{'' if recipe.container else f'{_OWN_COPY % app.name}/bin:'}~/.local/bin"
 
 
-def _finding(app: App, recipe: Recipe) -> list[str]:
+def _lookup_lines(app: App, recipe: Recipe) -> list[str]:
     lines = [_path(app, recipe)] if app.packages else []
     if app.program:
         lines += [f"type {app.program} >/dev/null || exit {MISSING}"]

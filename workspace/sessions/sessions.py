@@ -1,4 +1,4 @@
-"""Starting, keeping and stopping sessions."""
+"""Start, keep and stop sessions."""
 
 import shlex
 from contextlib import suppress
@@ -34,7 +34,7 @@ UNWATCHED_SECONDS = 1800  # A shell with no job of its own ends after this long 
 def start(
     *, user: User, cluster: Cluster, app_name: str, recipe: Recipe, key: str, typed: dict[str, Any] | None = None
 ) -> Session:
-    """`recipe` gives the resources and the software. The same `key` gives the same session. Raises SchedulerError."""
+    """Start a session with `recipe`'s resources and software, or raise SchedulerError. One `key` gives one session."""
     _refuse_outsider(user, cluster)
     app, longest = catalog.offered(cluster).get(app_name), catalog.longest_minutes(cluster)
     if app is None:
@@ -65,7 +65,7 @@ def adopt(job: Job, app: App, typed: dict[str, Any] | None = None, *, has_agent:
 
 
 def is_missing(user: User, cluster: Cluster, app: App, recipe: Recipe) -> bool:
-    """Asked on the login node, to spare a wait in the queue. In doubt, and for a container, the job will tell."""
+    """Look for the app on the login node, to spare a wait in the queue. In doubt, or in a container, the job tells."""
     if not app.packages or recipe.container:
         return False
     with suppress(SchedulerError):
@@ -84,20 +84,20 @@ def install(user: User, cluster: Cluster, app: App, recipe: Recipe, key: str) ->
 
 
 def running_jobs(user: User, cluster: Cluster) -> list[QueueEntry]:
-    """The user's own, however they were sent, other than sessions."""
+    """Return the user's running jobs, however they were sent, other than sessions."""
     own = user.sessions.live().filter(cluster=cluster.name).exclude(job=None).values_list("job__remote_id", flat=True)
     entries = QueueEntry.objects.filter(
         cluster=cluster.name, user=people.login_name(user, cluster), state=State.RUNNING
     )
-    return list(entries.exclude(job_id__in=[int(each) for each in own if each]).defer("status"))
+    return list(entries.exclude(job_id__in=[int(number) for number in own if number]).defer("status"))
 
 
 def open_shell(user: User, cluster: Cluster, inside: str = "") -> Session:
-    """In the user's running job of that number or, with none, on the login node. One that is open is returned."""
+    """Open a shell in the user's running job of that number or else on the login node, or return the open one."""
     _refuse_outsider(user, cluster)
     if not inside and not catalog.allows_login_shell(cluster):
         raise Refused(_("This site allows no shell on its login node. Start a terminal on a node instead."))
-    if inside and inside not in (str(each.record_id) for each in running_jobs(user, cluster)):
+    if inside and inside not in (str(entry.record_id) for entry in running_jobs(user, cluster)):
         raise Refused(_("You have no running job of that number. It may have ended."))
     title = _("Terminal in job %s") % inside if inside else _("Terminal on the login node")
     fields = {"login": people.login_name(user, cluster), "title": title, "protocol": "terminal"}
@@ -121,7 +121,7 @@ def keep_alive(session: Session) -> None:
 
 
 def stop(session: Session, why: str = "") -> None:
-    """For a shell in a batch job, the job goes on. Raises SchedulerError if that shell cannot be reached."""
+    """Stop a session. A shell's batch job goes on. Raise SchedulerError if that shell cannot be reached."""
     if session.job_id:
         cancelling.ask_to_cancel(Job.objects.filter(pk=session.job_id), why=why)
         return
@@ -132,12 +132,12 @@ def stop(session: Session, why: str = "") -> None:
             if target:
                 target.stop()
     except SchedulerError as error:
-        words = _("The shell is closed, but what runs in it may go on for half an hour. %s")
-        raise Unavailable(words % error) from error
+        message = _("The shell is closed, but what runs in it may go on for half an hour. %s")
+        raise Unavailable(message % error) from error
 
 
 def close(session: Session) -> None:
-    """Forgets the secrets of a session that has ended."""
+    """Forget the secrets of a session that has ended."""
     ended_at = None if session.job_id else session.ended_at or timezone.now()
     changes = {"report": None, "is_ready": False, "look_at": None, "idle_ends_at": None, "ended_at": ended_at}
     Session.objects.filter(pk=session.pk).update(**changes)

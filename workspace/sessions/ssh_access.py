@@ -1,4 +1,4 @@
-"""What a person needs to reach their SSH session from their own computer."""
+"""Describe what a person needs to reach their SSH session from their own computer."""
 
 from dataclasses import dataclass
 from urllib.parse import quote
@@ -13,9 +13,9 @@ from workspace.sessions.models import Session
 
 @dataclass(frozen=True)
 class Directions:
-    alias: str  # The same for every allocation on the cluster.
+    alias: str  # This is the same for every allocation on the cluster.
     config: str
-    lasting_config: str  # Finds the newest allocation by itself. Empty where there is no login node.
+    lasting_config: str  # This finds the newest allocation by itself. It is empty where there is no login node.
     fingerprint: str
     vscode_url: str
 

@@ -1,4 +1,4 @@
-"""Follows each session from its job's start to its end. None of it asks the scheduler anything."""
+"""Follow each session from its job's start to its end. None of it asks the scheduler anything."""
 
 from datetime import timedelta
 
@@ -31,7 +31,7 @@ AHEAD_OF_THE_POLLER = timedelta(seconds=15)
 
 def sweep() -> None:
     _adopt_copies()
-    _hurry_unlinked()
+    _expedite_unlinked()
     due = Session.objects.filter(clock.due("look_at", ROUTINE))
     for session_id, *lane in due.order_by("look_at").values_list("pk", "cluster", "login")[:500]:
         if due.filter(pk=session_id).update(look_at=timezone.now() + LOST_AFTER):
@@ -61,7 +61,7 @@ def look(session_id: str) -> None:
 
 
 def look_soon(session_id: object) -> None:
-    """After a connection to it has ended or failed."""
+    """Ask for an early look at a session, after a connection to it has ended or failed."""
     Session.objects.filter(pk=str(session_id), look_at__gt=timezone.now()).update(look_at=timezone.now())
 
 
@@ -69,7 +69,7 @@ def _look(session: Session, cluster: Cluster) -> str:
     """Return why the session cannot be reached, or nothing."""
     shell, job = connections.shell(cluster), session.job
     if people.login_name(session.owner, cluster) != session.login:
-        _withdraw(session, shell, _("The portal ended it, because its Unix account is no longer yours."))
+        _revoke(session, shell, _("The portal ended it, because its Unix account is no longer yours."))
         return ""
     if session.state == "stopping":
         return ""
@@ -77,7 +77,7 @@ def _look(session: Session, cluster: Cluster) -> str:
         _look_at_waiting(session, job, cluster)
         return ""
     if (session.protocol == "ssh" or not job) and people.cluster_for(session.owner, cluster.name) is None:
-        _withdraw(session, shell, _("The portal ended it, because your access to the cluster has ended."))
+        _revoke(session, shell, _("The portal ended it, because your access to the cluster has ended."))
         return ""
     if session.state == "paused":  # Its agent is frozen too, and the time is not its owner's idleness.
         sessions.keep_alive(session)
@@ -86,7 +86,7 @@ def _look(session: Session, cluster: Cluster) -> str:
         idleness.call_off(session)
         return session.trouble
     if session.state == "outdated":
-        _give_up(session)
+        _abandon_outdated(session)
     if job and (session.report is None or session.trouble or session.state == "outdated"):
         _reread(session, cluster)
     if (target := reaching.target_of(session)) is None:
@@ -107,7 +107,7 @@ def _look(session: Session, cluster: Cluster) -> str:
 
 
 def _look_at_waiting(session: Session, job: Job, cluster: Cluster) -> None:
-    if session.is_ready:  # Requeued.
+    if session.is_ready:  # The job was requeued.
         _save(session, is_ready=False, report=None, idle_ends_at=None, warned_limit=None)
     if not session.has_agent and not snapshots.state(cluster).error:
         reaching.install(connections.shell(cluster), session.login)
@@ -116,8 +116,8 @@ def _look_at_waiting(session: Session, job: Job, cluster: Cluster) -> None:
         polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
 
 
-def _give_up(session: Session) -> None:
-    """The portal does not talk to an agent that cannot encrypt. A job is left to run, since it may be at work."""
+def _abandon_outdated(session: Session) -> None:
+    """Give up on an agent that cannot encrypt. Its job is left to run, since it may be at work."""
     if not session.job:
         sessions.close(session)
     elif session.is_ready:
@@ -127,8 +127,8 @@ def _give_up(session: Session) -> None:
         notify(session.owner, subject, body, path=session.get_absolute_url())
 
 
-def _withdraw(session: Session, shell: Shell, why: str) -> None:
-    """Only this cuts SSH, which does not pass the proxy. The agent is told too, as the account may be shut already."""
+def _revoke(session: Session, shell: Shell, why: str) -> None:
+    """End a session, which alone cuts SSH: that bypasses the proxy. Tell the agent too, as the account may be shut."""
     target = reaching.target_of(session, even_if_stopping=True)
     if session.job:
         sessions.stop(session, why=why)
@@ -139,7 +139,7 @@ def _withdraw(session: Session, shell: Shell, why: str) -> None:
 
 
 def _reread(session: Session, cluster: Cluster) -> bool:
-    """True if there is a new report. The last may have been left by an earlier job with the same number."""
+    """Read the report, and say whether it is new. The last may be from an earlier job with the same number."""
     report = reaching.read_report(connections.shell(cluster), session)
     if report is None or report["secret"] == (session.report or {}).get("secret"):
         return False
@@ -162,7 +162,7 @@ def _pause(session: Session, *, has_just_failed: bool) -> timedelta:
 
 
 def _warn_of_the_limit(session: Session) -> None:
-    """Each limit gets one warning, so a session that is extended is warned again."""
+    """Warn once of each time limit, so that a session that is extended is warned again."""
     job = session.job
     if not (job and job.time_left and session.state in ("ready", "outdated") and session.is_nearly_over):
         return
@@ -174,7 +174,7 @@ def _warn_of_the_limit(session: Session) -> None:
 
 
 def _adopt_copies() -> None:
-    """A session's job that is run again, or sent as an edited copy, is a session too, within the limit."""
+    """Make a session of a session's job that is run again, or sent as an edited copy, if it is within the limit."""
     recent = Job.objects.live().filter(created_at__gt=timezone.now() - timedelta(minutes=10))
     for job in recent.filter(session=None, purpose=Purpose.SESSION):
         cluster = settings.SITE.cluster(job.cluster)
@@ -183,8 +183,8 @@ def _adopt_copies() -> None:
             sessions.adopt(job, app)
 
 
-def _hurry_unlinked() -> None:
-    """A session under a link that has been undone does not wait for its routine look."""
+def _expedite_unlinked() -> None:
+    """Look at once at each session whose Unix account has been unlinked."""
     watched = Session.objects.filter(look_at__isnull=False, is_ready=True)
     for session in watched.filter(login=F("owner__unlinked_username")).only("owner"):
         _save(session, is_ready=False, look_at=timezone.now())

@@ -1,4 +1,4 @@
-"""The jobs that make environments, kernels and images."""
+"""Build the jobs that make environments, kernels and images."""
 
 import shlex
 from dataclasses import replace
@@ -16,12 +16,12 @@ from schedulers.slurm.render import CONDA_HOOK, FIND_RUNTIME, Recipe, render, sh
 from workspace.software.dockerfile import Definition
 from workspace.software.packages import Packages
 
-FOLDER = "gpu-portal-builds"  # In the home folder, for the builds' logs.
+FOLDER = "gpu-portal-builds"  # This is in the home folder, and holds the builds' logs.
 _SCRATCH = "work=$(mktemp -d)"
 
 
 def environment(name: str, kind: str, python: str, packages: Packages, *, kernel: bool, has: Software) -> Recipe:
-    """One that fails half made is removed again, so that the name stays free."""
+    """Return a recipe that makes an environment. One that fails half made is removed, so that the name stays free."""
     lines = ["set -e", _SCRATCH]
     if kind == "venv":
         lines += [
@@ -43,7 +43,7 @@ def environment(name: str, kind: str, python: str, packages: Packages, *, kernel
         else:
             from_conda = packages.lines if kind == "conda" and packages.kind == "list" else ()
             wanted = [
-                *(f"--channel={each}" for each in packages.channels),
+                *(f"--channel={channel}" for channel in packages.channels),
                 f"python={python}" if python else "python",
                 "pip",
                 *from_conda,
@@ -67,12 +67,12 @@ def kernel(chosen: Environment, has: Software) -> Recipe:
 
 
 def image(name: str, definition: Definition, archive: str, has: Software) -> Recipe:
-    """It is built under another name, so an older image stays whole until the new one is."""
+    """Return a recipe that builds an image under another name, so an older image stays whole until the new one is."""
     lines = ["set -e", FIND_RUNTIME, "mkdir -p ~/containers", _SCRATCH, f"draft=~/containers/.{name}.$SLURM_JOB_ID"]
     lines += ["""trap 'rm -rf "$work" "$draft"' EXIT"""]
     lines += ["export APPTAINER_CACHEDIR=$work/cache SINGULARITY_CACHEDIR=$work/cache  # not under your quota"]
     transport, source = ("docker-archive", "image.tar") if archive else ("docker", definition.image)
-    if archive:  # Under a plain name: a colon in it would be taken for a tag.
+    if archive:  # It gets a plain name, since a colon in it would be taken for a tag.
         path = shell_path(archive)
         lines += [f"[[ -f {path} ]] || {{ ls {path}; exit 1; }}"]
         lines += [f'if gzip -t {path} 2>/dev/null; then gzip -dc {path} >"$work/image.tar"']
@@ -89,7 +89,7 @@ def image(name: str, definition: Definition, archive: str, has: Software) -> Rec
 
 
 def start(user: User, cluster: Cluster, recipe: Recipe, key: str) -> Job:
-    """On a node with no GPU where there is one, within the user's limits."""
+    """Submit a build on a node with no GPU where there is one, within the user's limits."""
     if not cluster.supports.login_node:
         raise Refused(_("Software is built on a cluster with a login node."), field="cluster")
     choices = Choices(user, {"cluster": cluster.name, "gpu": NO_GPU}, minutes=120)

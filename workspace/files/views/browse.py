@@ -1,4 +1,4 @@
-"""Looking at folders and files, and changing them."""
+"""These views show folders and files, and change them."""
 
 import posixpath
 from collections.abc import Callable
@@ -24,13 +24,13 @@ from workspace.files.place import Place, absolute, find
 
 PAGE_SIZE = 200
 Change = Callable[[Place, str, str], str]
-_IN_A_FOLDER: dict[str, Change] = {
+_FOLDER_CHANGES: dict[str, Change] = {
     "project": changing.new_project,
     "folder": changing.new_folder,
     "file": changing.new_file,
     "clone": changing.clone,
 }
-_OF_AN_ENTRY: dict[str, Change] = {"rename": changing.rename, "delete": changing.delete, "unpack": changing.unpack}
+_ENTRY_CHANGES: dict[str, Change] = {"rename": changing.rename, "delete": changing.delete, "unpack": changing.unpack}
 
 
 def located(request: Request) -> tuple[Place, str]:
@@ -45,7 +45,7 @@ def failure(request: Request, error: SchedulerError) -> HttpResponse:
 @needs_shell
 def browse(request: Request) -> HttpResponse:
     place, path = located(request)
-    outcome = _change(request, place, path, _IN_A_FOLDER)
+    outcome = _change(request, place, path, _FOLDER_CHANGES)
     if isinstance(outcome, HttpResponse):
         return outcome
     try:
@@ -66,7 +66,7 @@ def browse(request: Request) -> HttpResponse:
 @needs_shell
 def entry(request: Request) -> HttpResponse:
     place, path = located(request)
-    outcome = _change(request, place, path, _OF_AN_ENTRY)
+    outcome = _change(request, place, path, _ENTRY_CHANGES)
     if isinstance(outcome, HttpResponse):
         return outcome
     try:
@@ -118,7 +118,7 @@ def upload_limits() -> dict[str, int]:
 
 
 def _change(request: Request, place: Place, path: str, changes: dict[str, Change]) -> HttpResponse | dict[str, Any]:
-    """The way onwards, or what the page must show of a change that was refused."""
+    """Make the change that was posted, and return a redirect, or what the page must show of a refusal."""
     if request.method != "POST":
         return {}
     action, name = request.POST.get("action", ""), request.POST.get("name", "")

@@ -1,4 +1,4 @@
-"""Decides which requests are the proxy's, and who gets through."""
+"""Decide which requests are the proxy's, and who gets through."""
 
 import re
 import secrets
@@ -23,14 +23,14 @@ _STREAM = re.compile(r"/sessions/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(
 
 
 def handler_for(scope: Scope) -> Callable[[Scope, Receive, Send], Awaitable[None]] | None:
-    """None for a request that is Django's."""
+    """Return the proxy's handler, or None for a request that is Django's."""
     if session_id := passes.session_at(header(scope, b"host")):
         return partial(_app, session_id)
     return _stream if scope["type"] == "websocket" else None
 
 
 async def _app(session_id: UUID, scope: Scope, receive: Receive, send: Send) -> None:
-    """On the session's own origin."""
+    """Handle a request on the session's own origin."""
     is_visit = scope.get("method") == "GET" and header(scope, b"sec-fetch-dest") == "document"
     is_foreign = header(scope, b"origin") not in ("", passes.origin_of(session_id))
     if is_foreign or (header(scope, b"sec-fetch-site") not in ("", "none", "same-origin") and not is_visit):
@@ -40,39 +40,39 @@ async def _app(session_id: UUID, scope: Scope, receive: Receive, send: Send) -> 
     holder = Holder(session_id, cookie=cookie(scope, cookie_name()))
     if target := await holder.target():
         handler = sockets.to_app if scope["type"] == "websocket" else web.to_app
-        return await _carry(partial(handler, holder), target, scope, receive, send)
+        return await _relay_within_limit(partial(handler, holder), target, scope, receive, send)
     if is_visit:
         path = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        return await _send_for_a_ticket(session_id, path, scope, send)
-    return await answer(scope, send, 403, _("Open this session from the portal: %s") % _way_in(session_id))
+        return await _redirect_for_ticket(session_id, path, scope, send)
+    return await answer(scope, send, 403, _("Open this session from the portal: %s") % _open_url(session_id))
 
 
 async def _enter(session_id: UUID, scope: Scope, send: Send) -> None:
     query = {name: values[0] for name, values in parse_qs(scope["query_string"].decode("latin-1")).items()}
     path = b"/" + quote(query.get("next", ""), safe="/?&=%+:,;@").lstrip("/").encode()
     if "ticket" not in query:
-        return await _send_for_a_ticket(session_id, path, scope, send)
+        return await _redirect_for_ticket(session_id, path, scope, send)
     secret = cookie(scope, browser_cookie_name())
     value = await from_database(lambda: passes.redeem(session_id, query["ticket"], secret))
     if value is None:
-        words = _("This link works once, in the browser that asked for it, with cookies on. Open the session again: %s")
-        return await answer(scope, send, 403, words % _way_in(session_id))
+        text = _("This link works once, in the browser that asked for it, with cookies on. Open the session again: %s")
+        return await answer(scope, send, 403, text % _open_url(session_id))
     return await answer(scope, send, 303, headers=[(b"location", path), set_cookie(cookie_name(), value)])
 
 
-async def _send_for_a_ticket(session_id: UUID, path: bytes, scope: Scope, send: Send) -> None:
-    """The portal signs the visitor in and sends the owner back, so a bookmark works."""
+async def _redirect_for_ticket(session_id: UUID, path: bytes, scope: Scope, send: Send) -> None:
+    """Redirect to the portal, which signs the visitor in and sends the owner back, so a bookmark works."""
     secret = cookie(scope, browser_cookie_name())  # Two tabs may be on their way at once.
     given = [] if secret else [set_cookie(browser_cookie_name(), secret := secrets.token_urlsafe(32))]
-    location = f"{_way_in(session_id)}?{urlencode({'browser': passes.mark_of(secret), 'next': path})}"
+    location = f"{_open_url(session_id)}?{urlencode({'browser': passes.mark_of(secret), 'next': path})}"
     await answer(scope, send, 303, headers=[(b"location", location.encode()), *given])
 
 
-def _way_in(session_id: UUID) -> str:
+def _open_url(session_id: UUID) -> str:
     return f"{settings.BASE_URL}{reverse('interactive:open', args=[session_id])}"
 
 
-async def _carry(
+async def _relay_within_limit(
     handler: Callable[[Target, Scope, Receive, Send], Awaitable[None]],
     target: Target,
     scope: Scope,
@@ -82,18 +82,18 @@ async def _carry(
     with limits.place(target.login, scope["type"]) as has_room:
         if has_room:
             return await handler(target, scope, receive, send)
-    words = _("You have too many connections to sessions open. Close some of their tabs.")
+    text = _("You have too many connections to sessions open. Close some of their tabs.")
     if scope["type"] == "websocket":
-        return await sockets.turn_away(words, receive, send)
-    return await answer(scope, send, 429, words)
+        return await sockets.turn_away(text, receive, send)
+    return await answer(scope, send, 429, text)
 
 
 async def _stream(scope: Scope, receive: Receive, send: Send) -> None:
-    """A terminal or a desktop, for a page on the portal's own origin."""
+    """Connect a terminal or a desktop, for a page on the portal's own origin."""
     found = _STREAM.fullmatch(scope["path"])
     if found and is_own_origin(header(scope, b"host"), header(scope, b"origin")):
         holder = Holder(UUID(found[1]), sign_in_key=cookie(scope, settings.SESSION_COOKIE_NAME))
         if target := await holder.target():
             verb = "terminal" if found[2] == "terminal" else "app"
-            return await _carry(partial(sockets.to_stream, holder, verb), target, scope, receive, send)
+            return await _relay_within_limit(partial(sockets.to_stream, holder, verb), target, scope, receive, send)
     return await answer(scope, send, 403)

@@ -1,4 +1,4 @@
-"""Following a session, and going into it."""
+"""These views follow a session, and go into it."""
 
 from typing import Any
 from uuid import UUID
