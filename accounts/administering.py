@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, grants, linking, signed_in
 from accounts.models import ApiToken, Grant, Role, SignInLink, User, Withdrawal
 from accounts.notices import notify
-from accounts.provisioning import changed, withdrawals
+from accounts.provisioning import schedule_provisioning, withdrawals
 
 
 @transaction.atomic
@@ -30,17 +30,17 @@ def suspend(person: User, reason: str, *, by: User) -> None:
     if not reason:
         raise ValidationError(_("Give a reason. The person will read it."))
     if person.is_active:
-        shut_out(person)
+        apply_suspension(person)
         audit.record("person.suspended", by, person, reason)
         notify(person, _("Your account is suspended"), f"{reason}\n\n{_('Your files are kept.')}")
 
 
-def shut_out(person: User) -> None:
+def apply_suspension(person: User) -> None:
     """Carry out a suspension, inside a transaction."""
     _update(person, is_active=False)
     _revoke_credentials(person)
     withdrawals.start(person, Withdrawal.Kind.SUSPENSION)
-    changed(person)
+    schedule_provisioning(person)
 
 
 @transaction.atomic
@@ -56,7 +56,7 @@ def restore(person: User, *, by: User) -> None:
             "For the command line or a script, make a new token under Profile."
         )
         notify(person, _("Your account is restored"), body)
-        changed(person)
+        schedule_provisioning(person)
 
 
 def _revoke_credentials(person: User) -> None:
@@ -90,7 +90,7 @@ def end_standing_access(person: User, *, by: User) -> None:
     _update(person, standing_access=False)
     audit.record("grant.withdrawn", by, person, "Standing access")
     withdrawals.start(person, Withdrawal.Kind.GRANT, _("standing use"))
-    changed(person)
+    schedule_provisioning(person)
 
 
 @transaction.atomic

@@ -93,7 +93,7 @@ def renew(grant: Grant) -> AccessRequest:
 
 @transaction.atomic
 def answer(request: AccessRequest, text: str) -> None:
-    request = still_open(request)
+    request = lock_open_request(request)
     askers = User.objects.filter(pk__in=request.notes.values("author"), role__in=REVIEWING_ROLES, is_active=True)
     for reviewer in askers.exclude(pk=request.user_id):
         notify(reviewer, _("%s has answered") % request.user, text, path=request.get_absolute_url())
@@ -105,13 +105,13 @@ def answer(request: AccessRequest, text: str) -> None:
 
 @transaction.atomic
 def withdraw(request: AccessRequest) -> None:
-    request = still_open(request)
+    request = lock_open_request(request)
     request.state, request.decided_at = State.WITHDRAWN, timezone.now()
     request.save()
     audit.record("request.withdrawn", request.user, request.user, request.title)
 
 
-def still_open(request: AccessRequest) -> AccessRequest:
+def lock_open_request(request: AccessRequest) -> AccessRequest:
     """Lock the applicant and return the request as it is now, if it is open. Call this inside a transaction."""
     people.locked(request.user)
     request = AccessRequest.objects.get(pk=request.pk)

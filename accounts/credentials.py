@@ -27,7 +27,7 @@ def run_once(cluster: Cluster, command: str, *, as_user: str, login: bool = Fals
     """Run a command on the worker's connection, which spares someone who is about to submit a second sign-in."""
     if not settings.BROKER_URL:
         return run_here(cluster, command, as_user=as_user, login=login)
-    return run_there(cluster.name, as_user, command, login)
+    return run_on_worker(cluster.name, as_user, command, login)
 
 
 def _run(cluster_name: str, username: str, command: str, login: bool) -> Result:
@@ -40,12 +40,12 @@ def _certify(cluster_name: str, username: str, public_key: str) -> str:
     return connections.sign(cluster, username, public_key)
 
 
-run_there = WorkerCall(_run, wait_seconds=LOGIN_SECONDS + RUN_SECONDS + 2)
-certify_there = WorkerCall(_certify, wait_seconds=LOGIN_SECONDS + 5)
+run_on_worker = WorkerCall(_run, wait_seconds=LOGIN_SECONDS + RUN_SECONDS + 2)
+certify_on_worker = WorkerCall(_certify, wait_seconds=LOGIN_SECONDS + 5)
 
 
 def _request_certificate(cluster: Cluster, username: str, public_key: str) -> str:
-    return certify_there(cluster.name, username, public_key)
+    return certify_on_worker(cluster.name, username, public_key)
 
 
 def _authorized_cluster(username: str, cluster_name: str) -> Cluster:

@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, people
 from accounts.models import AccessRequest, Grant, Note, User, Withdrawal
 from accounts.notices import notify
-from accounts.provisioning import changed, withdrawals
+from accounts.provisioning import schedule_provisioning, withdrawals
 
 PAGE = "/access/"
 
@@ -22,7 +22,7 @@ def give(request: AccessRequest) -> Grant:
     vars(grant).update(request.terms, ended_at=None, warned_days=None)
     grant.save()
     withdrawals.cancel(grant.user, Withdrawal.Kind.GRANT, grant.title)
-    changed(grant.user)
+    schedule_provisioning(grant.user)
     return grant
 
 
@@ -39,7 +39,7 @@ def change(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
     _update_open_renewal(grant, {name: value for name, value in grant.terms.items() if value != old_terms[name]}, by)
     audit.record("grant.changed", by, grant.user, f"{grant.title}: from {before} to {grant.summary}")
     notify(grant.user, _("Your access has changed: %s") % grant.title, grant.summary, path=PAGE)
-    changed(grant.user)
+    schedule_provisioning(grant.user)
 
 
 def _update_open_renewal(grant: Grant, changes: dict[str, Any], by: User) -> None:
@@ -74,7 +74,7 @@ def end(grant: Grant, *, by: User | None, why: str = "grant.expired") -> None:
         body = _("Your files are kept.")
         body += "" if grant.is_enrolment else " " + _("You can ask to renew it with one click.")
         notify(grant.user, _("Your access has ended: %s") % grant.title, body, path=PAGE)
-        changed(grant.user)
+        schedule_provisioning(grant.user)
 
 
 def warn_and_expire() -> None:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, key_formats, people
 from accounts.models import SshKey, User, Withdrawal
 from accounts.notices import notify
-from accounts.provisioning import changed, withdrawals
+from accounts.provisioning import schedule_provisioning, withdrawals
 
 MAX_KEYS = 20
 
@@ -62,4 +62,4 @@ def _report_change(key: SshKey, action: str, actor: User | None, subject: str, a
     detail = f"{key.fingerprint} ({key})"
     audit.record(action, actor, key.user, detail)
     notify(key.user, subject, f"{detail}\n\n{advice}", path="/keys/")
-    changed(key.user)
+    schedule_provisioning(key.user)

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, people
 from accounts.models import User
 from accounts.notices import notify
-from accounts.provisioning import changed, ownership
+from accounts.provisioning import ownership, schedule_provisioning
 from schedulers.shell.ssh import USERNAME
 
 
@@ -47,7 +47,7 @@ def propose(person: User, username: str, *, by: User) -> None:
     )
     details = {"admin": by, "name": username, "command": ownership.proof_command(person)}
     notify(person, _("Show that the account %s is yours") % username, body % details, path=reverse("accounts:access"))
-    changed(person)
+    schedule_provisioning(person)
 
 
 @transaction.atomic
@@ -62,7 +62,7 @@ def link_by_command(person: User, username: str) -> None:
         person.unlinked_username = ""
     person.save()
     audit.record("account.linked", None, person, f"{username}, by a command on the server")
-    changed(person)
+    schedule_provisioning(person)
 
 
 @transaction.atomic
@@ -87,7 +87,7 @@ def unlink(person: User, *, by: User | None) -> None:
         )
         notify(person, _("Your link to the account %s is undone") % name, body, path=reverse("accounts:access"))
     person.save(update_fields=["claimed_username", "unlinked_username"])
-    changed(person)
+    schedule_provisioning(person)
     finish_unlinking(person)
     person.refresh_from_db()
 
@@ -102,7 +102,7 @@ def finish_unlinking(person: User) -> None:
         person.cluster_username, person.account_existed = "", False
         person.save(update_fields=["cluster_username", "account_existed"])
         person.accounts.all().delete()
-        changed(person)
+        schedule_provisioning(person)
 
 
 def _is_linked(person: User) -> bool:

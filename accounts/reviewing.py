@@ -99,7 +99,7 @@ def _lock_for_review(request: AccessRequest, reviewer: User) -> AccessRequest:
         raise PermissionDenied
     if reviewer.pk == request.user_id:
         raise ValidationError(_("Nobody decides their own request. Another reviewer must."))
-    return applying.still_open(request)
+    return applying.lock_open_request(request)
 
 
 def _check_can_approve(request: AccessRequest, version: int) -> None:

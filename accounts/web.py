@@ -61,7 +61,7 @@ for_reviewers = _for_roles(*REVIEWING_ROLES)
 
 
 @contextmanager
-def told(request: Request, form: Form | None = None) -> Iterator[None]:
+def show_validation_errors(request: Request, form: Form | None = None) -> Iterator[None]:
     """End the block at a ValidationError, and show it on the form or, with none, as a message."""
     try:
         yield

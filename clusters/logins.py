@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from clusters import connections
 from clusters.models import Login
-from clusters.polling import tolerated
+from clusters.polling import log_scheduler_errors
 from clusters.site import Cluster
 from core.dispatch import enqueue
 from schedulers.shell import files
@@ -31,7 +31,7 @@ def known(cluster: Cluster, username: str) -> Login:
 
 
 def refresh(cluster: Cluster, username: str) -> None:
-    with tolerated(cluster):
+    with log_scheduler_errors(cluster):
         identity = files.identity(connections.shell(cluster), as_user=username)
         Login.objects.filter(cluster=cluster.name, username=username).update(
             home=identity.home, groups=identity.groups, due_at=timezone.now() + REFRESH_EVERY

@@ -177,13 +177,13 @@ def take_turn(cluster: Cluster, part: str = "accounting") -> Iterator[Turn | Non
 
 
 def poll_nodes(cluster: Cluster) -> None:
-    with take_turn(cluster, "nodes") as turn, tolerated(cluster):
+    with take_turn(cluster, "nodes") as turn, log_scheduler_errors(cluster):
         if turn and turn.spend(Kind.NODES):
             turn.read_nodes()
 
 
 @contextmanager
-def tolerated(cluster: Cluster) -> Iterator[None]:
+def log_scheduler_errors(cluster: Cluster) -> Iterator[None]:
     """Log a failure that leaves the rest of the work worth doing, as when only accounting is down."""
     try:
         yield

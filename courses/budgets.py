@@ -106,7 +106,7 @@ def ask_top_up(seat: rights.Seat, hours: int, reason: str) -> None:
     subject = _("%(name)s asks for %(hours)d more GPU hours: %(course)s")
     subject %= {"name": seat.user, "hours": hours, "course": course}
     if is_new and member:
-        members.tell_instructors(course, subject, reason)
+        members.notify_instructors(course, subject, reason)
     elif is_new:
         notify_role([Role.ADMIN], subject, reason, path=course.get_absolute_url())
 
@@ -154,7 +154,7 @@ def _warn_staff(course: Course) -> None:
         Course.objects.filter(pk=course.pk).update(told=warning)
         values = {"used": course.used_hours, "budget": course.gpu_hours, "course": course}
         subject = _("%(course)s has used %(used).1f of its %(budget)d GPU hours") % values
-        members.tell_instructors(course, subject, _("You can ask an admin for more on its page."))
+        members.notify_instructors(course, subject, _("You can ask an admin for more on its page."))
 
 
 def _warning_due(used: float, budget: float | None, told: str) -> str:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from clusters import polling, snapshots
-from clusters.ledger import mending, runs
+from clusters.ledger import corrections, runs
 from clusters.ledger.prices import Charge, charge
 from clusters.ledger.runs import Entry
 from clusters.models import ClusterState, PastRun
@@ -84,9 +84,9 @@ def catch_up(cluster: Cluster) -> None:
             ledger.save()
 
 
-def mend(cluster: Cluster) -> None:
+def rebuild_corrected(cluster: Cluster) -> None:
     """Sum anew the days in which runs were corrected. Days whose runs retention has deleted are kept."""
-    with mending.corrected(cluster) as stretch:
+    with corrections.corrected(cluster) as stretch:
         if stretch is None:
             return
         for course in _courses(cluster).values():

@@ -116,7 +116,7 @@ def join(user: User, course: Course) -> Member:
     member.user, member.name, member.state = user, member.name or user.name, State.ASKING
     member.save()
     if course.members.filter(state=State.ASKING).count() == 1:  # A whole class that waits causes one mail.
-        tell_instructors(course, _("People ask to join %s") % course, str(member), "courses:people")
+        notify_instructors(course, _("People ask to join %s") % course, str(member), "courses:people")
     return member
 
 
@@ -149,7 +149,7 @@ def set_link(course: Course, *, is_on: bool, needs_approval: bool, by: User | No
     audit.record("course.link", by, course.lead, f"{course}: {state}")
 
 
-def tell_instructors(course: Course, subject: str, body: str, view: str = "courses:home") -> None:
+def notify_instructors(course: Course, subject: str, body: str, view: str = "courses:home") -> None:
     leads = course.members.filter(state=State.ACTIVE, role=Member.Role.INSTRUCTOR, user__is_active=True)
     for user in User.objects.filter(pk__in=leads.values("user")):
         notify(user, subject, body, path=reverse(view, args=[course.pk]))
@@ -217,7 +217,7 @@ def _update_grant(member: Member, user: User) -> None:
         Grant.objects.filter(pk=grant.pk).update(**terms, warned_days=warned)
     else:
         return
-    provisioning.changed(user)
+    provisioning.schedule_provisioning(user)
 
 
 def _enrol(member: Member, user: User, by: User | None) -> Member:

@@ -59,7 +59,7 @@ def read_uploads(uploads: Iterable["UploadedFile[bytes]"], present: Collection[s
         raise ValidationError(str(error)) from None
     except zips.TooLarge:
         raise ValidationError(_TOO_MUCH) from None
-    except zips.DAMAGE:
+    except zips.READ_ERRORS:
         message = _("That zip cannot be read. Make it again, with no password and the usual compression.")
         raise ValidationError(message) from None
     return list(found.values())
@@ -108,7 +108,7 @@ def copy_to(disk: Disk, assignment: Assignment, member: Member, notify: Callable
         elif (theirs := find(disk, path)) is None:
             uploading.save(disk, path, bytes(file.content), mode)
         elif (given := handed.get(file.path)) != digests[file.path]:  # Release 0.1.0 did not note what it gave.
-            own = _digest(reading.start_of(disk, path, MAX_BYTES + 1)) if theirs.is_file else ""
+            own = _digest(reading.read_head(disk, path, MAX_BYTES + 1)) if theirs.is_file else ""
             if own == digests[file.path]:
                 continue
             if own and own == (given or file.first_digest) and theirs.mode & 0o200:

@@ -12,7 +12,7 @@ from courses.models import Course, Member
 
 def run() -> None:
     for cluster in settings.SITE.clusters:
-        ledger.mend(cluster)
+        ledger.rebuild_corrected(cluster)
     approved = Course.objects.filter(state=Course.State.APPROVED)
     if not approved.exists():
         return

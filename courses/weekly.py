@@ -6,7 +6,7 @@ from django.db import transaction
 from django.template.loader import render_to_string
 from django.utils.translation import gettext as _
 
-from courses import helping, members, reporting
+from courses import at_risk, members, reporting
 from courses.models import Course
 
 
@@ -23,9 +23,9 @@ def send_if_due(course: Course) -> None:
             "course": course,
             "total": reporting.Span([course], first, last).total,
             "burn": reporting.burn(course, reporting.Span([course], date.min, date.max)),
-            "needs": helping.needs(course),
+            "needs": at_risk.needs(course),
         }
         subject = _("%(course)s: the week of %(day)s") % {"course": course, "day": first}
-        members.tell_instructors(
+        members.notify_instructors(
             course, subject, render_to_string("courses/weekly.txt", context).strip(), "courses:report"
         )

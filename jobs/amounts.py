@@ -53,7 +53,7 @@ def parse_memory(text: str) -> int:
     return math.ceil(_fraction(match[1]) * (1 << 10 * "mgt".index(match[2] or "m")))
 
 
-def say_time(span: timedelta) -> str:
+def format_duration(span: timedelta) -> str:
     """Write a duration in its two largest units."""
     minutes, seconds = divmod(int(span.total_seconds()), 60)
     days, hours, minutes = minutes // 1440, minutes // 60 % 24, minutes % 60
@@ -67,7 +67,7 @@ def say_time(span: timedelta) -> str:
     return " ".join(words % count for count, words in parts[first : first + 2] if count or first == 3)
 
 
-def say_memory(mib: int) -> str:
+def format_memory(mib: int) -> str:
     return f"{mib} MB" if mib < 1024 else f"{math.floor(mib / 102.4 + 1e-9) / 10:g} GB"
 
 

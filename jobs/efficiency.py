@@ -81,15 +81,15 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
             _("Memory") if is_single else _("Memory of the largest task"),
             peak,
             job.memory_mib,
-            amounts.say_memory(peak or 0),
-            amounts.say_memory(job.memory_mib or 0),
+            amounts.format_memory(peak or 0),
+            amounts.format_memory(job.memory_mib or 0),
         ),
         _gauge(
             _("Time"),
             elapsed.total_seconds() / 60,
             job.time_limit_minutes,
-            amounts.say_time(elapsed),
-            amounts.say_time(job.time_limit or timedelta()),
+            amounts.format_duration(elapsed),
+            amounts.format_duration(job.time_limit or timedelta()),
         ),
     ]
     advice, changes = [], {}
@@ -100,10 +100,10 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
             advice.append(_("CPU cores: %d") % cpus)
         if is_known and peak and (mib := math.ceil(peak * 1.3 / 1024) * 1024) <= (job.memory_mib or 0) / 2:
             changes["mem"] = values.format_mib(mib)
-            advice.append(_("memory: %s") % amounts.say_memory(mib))
+            advice.append(_("memory: %s") % amounts.format_memory(mib))
         if (minutes := math.ceil(elapsed.total_seconds() * 1.5 / 600) * 10) <= (job.time_limit_minutes or 0) / 2:
             changes["time"] = values.format_minutes(minutes)
-            advice.append(_("time: %s") % amounts.say_time(timedelta(minutes=minutes)))
+            advice.append(_("time: %s") % amounts.format_duration(timedelta(minutes=minutes)))
     return Report(gauges, advice, changes)
 
 

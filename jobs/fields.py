@@ -56,7 +56,7 @@ class EditorField(forms.CharField):
         super().__init__(strip=False, widget=widget, **options)
 
 
-def exactly(name: str, text: str) -> dict[str, str]:
+def editor_data(name: str, text: str) -> dict[str, str]:
     """Return the form data that puts `text` into an EditorField."""
     return {f"{name}_exact": json.dumps(text)}
 

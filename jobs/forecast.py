@@ -80,8 +80,11 @@ def options(proposal: Proposal) -> Iterator[Option]:
         yield option("gpus", _("Ask for fewer GPUs: %d") % half, editing.gpu_changes(request, fit.gpu_type, half))
     cpus, mib = (request.count("cpus-per-task") or 0) // 2, (request.mib("mem") or 0) // 2
     if cpus and mib:
-        label = _("Halve cores and memory: %(cpus)d and %(memory)s") % {"cpus": cpus, "memory": amounts.say_memory(mib)}
+        label = _("Halve cores and memory: %(cpus)d and %(memory)s") % {
+            "cpus": cpus,
+            "memory": amounts.format_memory(mib),
+        }
         yield option("size", label, {"cpus-per-task": str(cpus), "mem": values.format_mib(mib)})
     if (minutes := (request.minutes or 0) // 2) >= 10:
-        label = _("Ask for %s") % amounts.say_time(timedelta(minutes=minutes))
+        label = _("Ask for %s") % amounts.format_duration(timedelta(minutes=minutes))
         yield option("time", label, {"time": values.format_minutes(minutes)})

@@ -215,7 +215,7 @@ class JobForm(SubmitForm):
         minutes, longest = amounts.parse_time(self.cleaned_data["time"]), self.choices.limits.minutes
         if longest and minutes > longest:
             raise ValidationError(
-                _("The longest you can have here is %s.") % amounts.say_time(timedelta(minutes=longest))
+                _("The longest you can have here is %s.") % amounts.format_duration(timedelta(minutes=longest))
             )
         return minutes
 
@@ -224,7 +224,7 @@ class JobForm(SubmitForm):
             return None
         mib, most = amounts.parse_memory(self.cleaned_data["memory"]), self.choices.most_memory_mib
         if most and mib > most:
-            raise ValidationError(_("The most you can have on one node is %s.") % amounts.say_memory(most))
+            raise ValidationError(_("The most you can have on one node is %s.") % amounts.format_memory(most))
         return mib
 
     def clean_cpus(self) -> int | None:

@@ -48,7 +48,7 @@ def poll_accounting(cluster: Cluster, readers: Readers) -> None:
             return
         for kind in _due(cluster, turn.state, readers):
             if turn.spend(kind):
-                with polling.tolerated(cluster):
+                with polling.log_scheduler_errors(cluster):
                     readers[kind].read(turn)
 
 

@@ -195,7 +195,7 @@ def _changed(draft: Draft, label: str, changes: editing.Changes | None) -> Retry
 def _more_time(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     had = job.time_limit_minutes or draft.request.minutes or 0
     minutes = min(max(2 * had, 10), fit.most_minutes or amounts.MAX_MINUTES)
-    label = _("Run again with %s") % amounts.say_time(timedelta(minutes=minutes))
+    label = _("Run again with %s") % amounts.format_duration(timedelta(minutes=minutes))
     return _changed(draft, label, {"time": values.format_minutes(minutes)} if minutes > had > 0 else None)
 
 
@@ -204,7 +204,7 @@ def _more_memory(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     seen = max((reading["peak_mib"] or 0 for reading in job.usage or []), default=0)
     wanted = -(-max(2 * had, seen * 3 // 2) // 1024) * 1024
     mib = min(wanted, fit.most_memory_mib or wanted)
-    label = _("Run again with %s of memory") % amounts.say_memory(mib)
+    label = _("Run again with %s of memory") % amounts.format_memory(mib)
     return _changed(draft, label, {"mem": values.format_mib(mib)} if mib > had > 0 else None)
 
 

@@ -76,17 +76,17 @@ def read_script(data: bytes) -> str:
     return script
 
 
-def warn_of_a_guess(request: HttpRequest, data: bytes) -> None:
+def warn_if_encoding_guessed(request: HttpRequest, data: bytes) -> None:
     """Tell whoever opens a file in a form if its encoding had to be guessed."""
     if not (decoded := text.read(data)).is_certain:
         warning = _("The file is not UTF-8, and was read as %s. If it looks wrong, save it as UTF-8 and open it again.")
         messages.warning(request, warning % decoded.encoding_name)
 
 
-def warn_of_a_guessed_upload(request: HttpRequest) -> None:
+def warn_if_upload_encoding_guessed(request: HttpRequest) -> None:
     for upload in request.FILES.getlist("upload")[-1:]:
         upload.seek(0)
-        warn_of_a_guess(request, upload.read())
+        warn_if_encoding_guessed(request, upload.read())
 
 
 def within_limit(script: str) -> str:

@@ -18,7 +18,7 @@ from core import leases, live
 from core.dispatch import enqueue
 from core.live import topics
 from core.waiting import release_db_connection
-from jobs import granted
+from jobs import grant_limits
 from jobs.checks.review import Proposal, review
 from jobs.events import record_event
 from jobs.models import Job
@@ -97,7 +97,7 @@ def request_job(
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
         if created:
             if cluster.supports.batch_scripts:
-                granted.refuse_beyond_grant(job, cluster)
+                grant_limits.refuse_beyond_grant(job, cluster)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
             record_event(job, "created", at=job.created_at)
@@ -115,7 +115,7 @@ def _fields_of(request: JobRequest) -> dict[str, Any]:
 def _billing_fields(user: User, cluster: Cluster, request: JobRequest, account: str | None) -> dict[str, Any]:
     """Return the fields that say who pays. A scheduler with accounts decides that, and elsewhere the portal does."""
     if cluster.supports.accounts:
-        return {"default_account": granted.account_to_name(user, cluster, request)}
+        return {"default_account": grant_limits.account_to_name(user, cluster, request)}
     allowance = admission.admit(user, cluster, request, account)
     return {"account": allowance.account, "time_limit_minutes": request.minutes or allowance.minutes}
 
@@ -147,7 +147,7 @@ def _send(job: Job, cluster: Cluster) -> str:
 
 
 def _batch_spec(job: Job, cluster: Cluster) -> JobSpec:
-    granted.require_room(job, cluster)
+    grant_limits.require_room(job, cluster)
     if job.needs_checks:
         _check(job, cluster)
     setup = sampling.installation() if job.is_sampled else ""

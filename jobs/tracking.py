@@ -125,7 +125,7 @@ def cancel_duplicate(job_id: str, remote_id: str) -> None:
     job = Job.objects.filter(pk=job_id).first()
     if job and job.config:
         logger.warning("Job %s reached the cluster twice; cancelling %s", job.pk, remote_id)
-        with polling.tolerated(job.config):
+        with polling.log_scheduler_errors(job.config):
             connections.backend(job.config).cancel(remote_id, as_user=job.login)
 
 

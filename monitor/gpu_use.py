@@ -91,10 +91,10 @@ def watch(cluster: Cluster) -> None:
     runs = map(snapshots.STATUS.validate_python, running.values_list("status", flat=True))
     portals = Job.objects.filter(cluster=cluster.name, state=State.RUNNING, is_sampled=True)
     sampled, exported = set(portals.values_list("remote_id", flat=True)), {}
-    with polling.tolerated(cluster):
+    with polling.log_scheduler_errors(cluster):
         exported = source.busiest_of_all(since.timestamp(), now.timestamp()) if (source := prometheus(cluster)) else {}
     for run in [run for run in runs if run.started_at and run.started_at <= since]:
-        with polling.tolerated(cluster):
+        with polling.log_scheduler_errors(cluster):
             samples = exported.get(run.record_id, [])
             if not samples and run.job_id in sampled and not re.search(r"[,\[]", run.nodes):  # It sees one node only.
                 samples = sampling.read(connections.shell(cluster), run, 2**17)

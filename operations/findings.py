@@ -19,7 +19,7 @@ class Fault(Exception):
         self.fix = fix
 
 
-class Doubt(Fault):
+class CheckWarning(Fault):
     """The portal works, but a part of it does not, or soon will not."""
 
     level = "warn"
@@ -41,7 +41,7 @@ def find(name: str, check: Check) -> Finding:
 
 
 @contextmanager
-def mended_by(fix: str, *kinds: type[Exception]) -> Iterator[None]:
+def suggest_fix(fix: str, *kinds: type[Exception]) -> Iterator[None]:
     try:
         yield
     except kinds as error:

@@ -22,7 +22,7 @@ from core.live.topics import STALE_AFTER
 from core.templatetags.live import age
 from jobs.models import Job
 from operations import schema
-from operations.findings import Check, Doubt, Fault, mended_by
+from operations.findings import Check, CheckWarning, Fault, suggest_fix
 from operations.models import Backup
 from schedulers.types import State
 
@@ -45,7 +45,7 @@ def checks() -> dict[str, Check]:
 
 
 def database() -> str:
-    with mended_by(_("Start the database, and check PORTAL_DATABASE_URL."), DatabaseError):
+    with suggest_fix(_("Start the database, and check PORTAL_DATABASE_URL."), DatabaseError):
         applied = schema.applied()
     if applied - schema.shipped():
         fix = _("Run that release here too, or restore the backup from before the upgrade.")
@@ -58,7 +58,7 @@ def database() -> str:
 def broker() -> str:
     fix = _("Start Redis, and check the address and password in PORTAL_BROKER_URL.")
     with (
-        mended_by(fix, redis.RedisError, ValueError),
+        suggest_fix(fix, redis.RedisError, ValueError),
         redis.Redis.from_url(settings.BROKER_URL, socket_timeout=3, socket_connect_timeout=3, retry=None) as client,
     ):
         client.ping()
@@ -82,24 +82,26 @@ def worker() -> str:
     if worker_is_up():
         return text
     if not settings.BROKER_URL:
-        raise Doubt(text, _("Start gpu-portal serve, which does the work itself where there is no broker."))
+        raise CheckWarning(text, _("Start gpu-portal serve, which does the work itself where there is no broker."))
     raise Fault(text, _("Start gpu-portal worker and gpu-portal beat, with the same database and broker as the web."))
 
 
 def data_folder() -> str:
     fix = _("Make room on the disk of PORTAL_DATA_DIR, and let the portal's user write there.")
-    with mended_by(fix, OSError), tempfile.TemporaryFile(dir=settings.DATA_DIR, buffering=0) as probe:
+    with suggest_fix(fix, OSError), tempfile.TemporaryFile(dir=settings.DATA_DIR, buffering=0) as probe:
         probe.write(b"probe")
     free = shutil.disk_usage(settings.DATA_DIR).free
     if free < MIN_FREE_BYTES:
-        raise Doubt(_("Only %s is free.") % filesizeformat(free), fix)
+        raise CheckWarning(_("Only %s is free.") % filesizeformat(free), fix)
     return _("%s free") % filesizeformat(free)
 
 
 def outgoing_mail() -> str:
     if folder := getattr(settings, "EMAIL_FILE_PATH", None):
         text = _("Mail is written to %s, and reaches nobody.") % folder
-        raise Doubt(text, _("Set PORTAL_EMAIL_URL to your mail server, such as smtp+tls://USER:PASSWORD@HOST:587."))
+        raise CheckWarning(
+            text, _("Set PORTAL_EMAIL_URL to your mail server, such as smtp+tls://USER:PASSWORD@HOST:587.")
+        )
     if late := Notice.objects.exclude(mail_due_at=None).filter(created_at__lt=timezone.now() - LATE).count():
         raise Fault(_("Messages that are late: %d.") % late, _("Run gpu-portal doctor, which tries the mail server."))
     return _("none is late")
@@ -108,16 +110,16 @@ def outgoing_mail() -> str:
 def web_apps() -> str:
     if not settings.APPS_URL:
         fix = _("Set PORTAL_APPS_URL, such as https://*.gpu-apps.example.edu, with a wildcard name and certificate.")
-        raise Doubt(_("JupyterLab and other web apps are refused."), fix)
+        raise CheckWarning(_("JupyterLab and other web apps are refused."), fix)
     return str(settings.APPS_URL)
 
 
 def backup() -> str:
     last, fix = last_backup(), _("Run gpu-portal backup FILE every night, and keep the file on another machine.")
     if last is None:
-        raise Doubt(_("None has been made."), fix)
+        raise CheckWarning(_("None has been made."), fix)
     if timezone.now() - last > BACKUP_EVERY:
-        raise Doubt(_("The last was made %s.") % ago(last), fix)
+        raise CheckWarning(_("The last was made %s.") % ago(last), fix)
     return _("made %s") % ago(last)
 
 
@@ -128,7 +130,7 @@ def last_backup() -> datetime | None:
 def accounts() -> str:
     if failing := Account.objects.filter(failures__gt=0).count():
         text = _("Accounts with a failed step: %d.") % failing
-        raise Doubt(text, _("People, then Cluster accounts, says what failed for each."))
+        raise CheckWarning(text, _("People, then Cluster accounts, says what failed for each."))
     return _("no step has failed")
 
 
@@ -137,13 +139,13 @@ def polling(cluster: Cluster) -> str:
     if state.error:
         raise Fault(state.error, fix)
     if state.queue_at is None or state.is_stale:
-        raise Doubt(_("Its queue has not been read lately."), _("See to the worker first."))
+        raise CheckWarning(_("Its queue has not been read lately."), _("See to the worker first."))
     if state.accounting_error:
         text = _("Its accounting is not answering, so past jobs and GPU hours are behind: %s") % state.accounting_error
-        raise Doubt(text, _("Start slurmdbd and its database. The portal catches up by itself."))
+        raise CheckWarning(text, _("Start slurmdbd and its database. The portal catches up by itself."))
     unsent = Job.objects.filter(cluster=cluster.name, state__in=(State.NEW, State.SUBMITTING))
     if late := unsent.filter(created_at__lt=timezone.now() - LATE).count():
-        raise Doubt(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)
+        raise CheckWarning(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)
     return _("the queue was read %s") % ago(state.queue_at)
 
 

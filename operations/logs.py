@@ -64,7 +64,7 @@ class Json(logging.Formatter):
         return json.dumps(line | getattr(record, "details", {}))
 
 
-class InOneLine(logging.Filter):
+class DatabaseOutageFilter(logging.Filter):
     """This filter logs a database failure in one line. A traceback for every request would fill a disk."""
 
     def filter(self, record: logging.LogRecord) -> bool:

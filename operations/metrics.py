@@ -13,14 +13,14 @@ from prometheus_client.registry import Collector
 from accounts.models import AccessRequest, Account, Notice
 from clusters import snapshots
 from jobs.models import Job
-from operations import counting, health
+from operations import health, request_metrics
 from schedulers.types import LIVE_STATES, State
 
 
 def exposition() -> bytes:
     registry = CollectorRegistry()
-    if counting.folder().is_dir():
-        MultiProcessCollector(registry, str(counting.folder()))  # type: ignore[no-untyped-call]
+    if request_metrics.folder().is_dir():
+        MultiProcessCollector(registry, str(request_metrics.folder()))  # type: ignore[no-untyped-call]
     registry.register(_Gauges())
     return generate_latest(registry)
 

@@ -19,7 +19,7 @@ from django.utils import timezone
 
 from accounts import addresses, administering, audit, linking
 from accounts.models import Account, ApiToken, AuditEvent, Grant, Role, SshKey, User
-from accounts.provisioning import changed
+from accounts.provisioning import schedule_provisioning
 from jobs.webhooks.models import Webhook
 from operations.personal import erasing
 
@@ -102,7 +102,7 @@ def repeat(snapshots: list[PersonSnapshot]) -> int:
             count += 1
         elif revoked := _revoke_again(person, snapshot):
             audit.record(_REPEATED, None, person, f"Taken again after a restore: {', '.join(revoked)}.")
-            changed(person)
+            schedule_provisioning(person)
             count += 1
     return count
 
@@ -111,7 +111,7 @@ def _revoke_again(person: User, snapshot: PersonSnapshot) -> list[str]:
     later, actions, row = snapshot.user, snapshot.actions, User.objects.filter(pk=person.pk)
     revoked: dict[str, object] = {}
     if "person.suspended" in actions and person.is_active and not later["is_active"]:
-        administering.shut_out(person)
+        administering.apply_suspension(person)
         revoked["sign-in"] = True
     if "role.changed" in actions and Role.values.index(later["role"]) < Role.values.index(person.role):
         revoked[f"the role {person.role}"] = row.update(role=later["role"])

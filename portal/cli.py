@@ -7,7 +7,7 @@ from importlib import import_module
 
 from gpu_portal_client import arguments as client_arguments
 from gpu_portal_client import cli, credentials, dispatch
-from portal.commands import operating
+from portal.commands import campus_arguments
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,7 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     roster.add_argument("--json", action="store_true")
     roster.add_argument("--domain", default="", help="make addresses of usernames with this mail domain")
 
-    operating.add_to(commands)
+    campus_arguments.add_to(commands)
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser
 

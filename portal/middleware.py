@@ -10,7 +10,7 @@ from django.http import HttpRequest, HttpResponseBase
 from django.utils.functional import SimpleLazyObject
 from django_htmx.http import HttpResponseClientRefresh
 
-from operations import counting, logs
+from operations import logs, request_metrics
 
 logger = logging.getLogger("portal.requests")
 
@@ -26,7 +26,9 @@ class SignInRequired(LoginRequiredMiddleware):
         return super().handle_no_permission(request, view_func)
 
 
-def observed(get_response: Callable[[HttpRequest], HttpResponseBase]) -> Callable[[HttpRequest], HttpResponseBase]:
+def observe_requests(
+    get_response: Callable[[HttpRequest], HttpResponseBase],
+) -> Callable[[HttpRequest], HttpResponseBase]:
     """Give each request its id, and count and log it, with no query."""
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
@@ -42,7 +44,7 @@ def observed(get_response: Callable[[HttpRequest], HttpResponseBase]) -> Callabl
 def _record(request: HttpRequest, response: HttpResponseBase, began: float) -> HttpResponseBase:
     seconds, match = time.perf_counter() - began, request.resolver_match
     response["X-Request-ID"] = vars(request)["id"]
-    counting.count(match.view_name if match else "other", response.status_code, seconds)
+    request_metrics.count(match.view_name if match else "other", response.status_code, seconds)
     if match and logger.isEnabledFor(logging.INFO):
         user = vars(request).get("user")
         if type(user) is SimpleLazyObject:  # Name the user only if they have been loaded already.

@@ -82,7 +82,7 @@ if find_spec("onelogin"):
 elif SITE.sign_in.saml:
     raise ImproperlyConfigured("sign_in.saml needs the saml extra. In the checkout, run: pip install '.[saml]'")
 MIDDLEWARE = [
-    "portal.middleware.observed",
+    "portal.middleware.observe_requests",
     "django.middleware.security.SecurityMiddleware",
     "csp.middleware.CSPMiddleware",
     "portal.assets.Middleware",
@@ -110,7 +110,7 @@ TEMPLATES = [
             "builtins": [
                 "django.templatetags.i18n",
                 "django.templatetags.static",
-                "core.templatetags.acting",
+                "core.templatetags.form_guards",
                 "core.templatetags.live",
                 "core.templatetags.ui",
                 "clusters.templatetags.freshness",
@@ -215,7 +215,7 @@ LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
     "formatters": {"lines": {"()": f"operations.logs.{_LOG_FORMAT.title()}"}},
-    "filters": {"outage": {"()": "operations.logs.InOneLine"}},
+    "filters": {"outage": {"()": "operations.logs.DatabaseOutageFilter"}},
     "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "lines", "filters": ["outage"]}},
     "root": {"handlers": ["stderr"], "level": "ERROR" if _LOG_LEVEL == "error" else "WARNING"},
     "loggers": {

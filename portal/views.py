@@ -10,7 +10,7 @@ from django.views.decorators.http import require_safe
 
 from accounts import people
 from accounts.models import User
-from portal.demo.marking import has_samples
+from portal.demo.sample_users import has_samples
 
 
 @login_not_required

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 
 # zipfile raises these for an archive that is damaged or has a password.
-DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OverflowError, OSError)
+READ_ERRORS = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, ValueError, OverflowError, OSError)
 _DIRECTORY_BYTES_PER_ENTRY = 200
 
 

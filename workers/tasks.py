@@ -49,7 +49,7 @@ def expire() -> None:
 
 def reconcile() -> None:
     for cluster in settings.SITE.clusters:
-        with polling.tolerated(cluster):
+        with polling.log_scheduler_errors(cluster):
             reconciling.reconcile(cluster)
 
 
@@ -119,8 +119,8 @@ TASKS: dict[str, Callable[..., None]] = {
 }
 # What a page asks a worker, and waits for.
 CALLS: list[WorkerCall[..., Any]] = [
-    credentials.run_there,
-    credentials.certify_there,
+    credentials.run_on_worker,
+    credentials.certify_on_worker,
     remote_calls.look_there,
     remote_calls.operate_there,
     remote_calls.dry_run,

@@ -12,7 +12,7 @@ from core.live import topics
 MAX_AT_ONCE = 3  # This holds over all workers, to spare the login node while a whole class is enrolled.
 
 
-def changed(user: User) -> None:
+def schedule_provisioning(user: User) -> None:
     """Mark the user's accounts as due. Call this in the transaction that changes their grants, keys or status."""
     granted = set(Grant.objects.active().filter(user=user).values_list("cluster", flat=True))
     for cluster in settings.SITE.clusters:

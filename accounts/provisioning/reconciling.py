@@ -5,7 +5,7 @@ from django.db.models import F
 
 from accounts import audit
 from accounts.models import Account, Drift
-from accounts.provisioning import changed, directory, helper_client, wanted
+from accounts.provisioning import desired_state, directory, helper_client, schedule_provisioning
 from clusters.site import Cluster
 
 
@@ -18,7 +18,7 @@ def reconcile(cluster: Cluster, *, mend: bool = True) -> list[Drift]:
         user__cluster_username=F("user__unlinked_username")
     )
     accounts = list(settled.select_related("user").prefetch_related("user__grants", "user__keys"))
-    states = {account: wanted.state(account.user, cluster) for account in accounts}
+    states = {account: desired_state.state(account.user, cluster) for account in accounts}
     found = helper_client.call(cluster, "inspect", people=list(states.values())) if states else {}
     if config.ldap:
         with directory.opened(config.ldap) as entries:
@@ -41,4 +41,4 @@ def _record_and_reprovision(drifts: list[Drift]) -> None:
         drift.save()
         audit.record("drift.found", None, drift.account.user, f"{drift.account.cluster}: {drift.text}")
     for user in {drift.account.user for drift in drifts}:
-        changed(user)
+        schedule_provisioning(user)

@@ -5,7 +5,7 @@ from typing import Any
 
 from accounts import usernames
 from accounts.models import User
-from accounts.provisioning import directory, helper_client, naming, wanted, withdrawals
+from accounts.provisioning import desired_state, directory, helper_client, naming, withdrawals
 from clusters import connections, polling
 from clusters.site import Cluster
 from schedulers.errors import Refused
@@ -38,7 +38,7 @@ def is_as_made(step: str, user: User, cluster: Cluster) -> bool:
     """Return whether a new account needs no such step. It is open and has no key, as most of a class need."""
     if step not in ("login", "keys") or user.account_existed or not cluster.provisioning or cluster.provisioning.ldap:
         return False
-    state = wanted.state(user, cluster)
+    state = desired_state.state(user, cluster)
     return bool(state["login"]) if step == "login" else not state["keys"]
 
 
@@ -72,7 +72,7 @@ def _not_linked(user: User) -> Refused:
 def _set_login(user: User, cluster: Cluster) -> None:
     if cluster.provisioning and cluster.provisioning.ldap:
         with directory.opened(cluster.provisioning.ldap) as entries:
-            entries.set_login(user, wanted.state(user, cluster)["login"])
+            entries.set_login(user, desired_state.state(user, cluster)["login"])
     else:
         _call_helper("set-login", user, cluster)
 
@@ -93,4 +93,4 @@ def _unlink(user: User, cluster: Cluster) -> None:
 
 
 def _call_helper(verb: str, user: User, cluster: Cluster) -> dict[str, Any]:
-    return helper_client.call(cluster, verb, **wanted.state(user, cluster))
+    return helper_client.call(cluster, verb, **desired_state.state(user, cluster))

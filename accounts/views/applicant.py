@@ -10,16 +10,16 @@ from accounts import applying, connecting, people, provisioning
 from accounts.checklist import Checklist
 from accounts.forms.access import AskForm
 from accounts.models import AccessRequest
-from accounts.web import Request, form_page, limit_rate, needs_cluster, submitted, told
+from accounts.web import Request, form_page, limit_rate, needs_cluster, show_validation_errors, submitted
 
 
 @require_http_methods(["GET", "POST"])
 def access(request: Request) -> HttpResponse:
     """Show the checklist. A POST says that they have run the command that proves an account theirs."""
     if request.method == "POST":
-        with told(request):
+        with show_validation_errors(request):
             limit_rate(request, "dry_run")
-            provisioning.changed(request.user)
+            provisioning.schedule_provisioning(request.user)
         return redirect("accounts:access")
     return render(
         request, "accounts/standing.html" if request.htmx else "accounts/access.html", {"list": Checklist(request.user)}
@@ -43,7 +43,7 @@ def ask(request: Request, kind: str) -> HttpResponse:
         raise Http404
     form = AskForm(request.user, kind, submitted(request))
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "access_request")
             applying.ask(request.user, kind=kind, **form.cleaned_data)
             return redirect("accounts:access")
@@ -53,7 +53,7 @@ def ask(request: Request, kind: str) -> HttpResponse:
 @require_POST
 def renew(request: Request, grant_id: int) -> HttpResponse:
     grant = get_object_or_404(request.user.grants, pk=grant_id)
-    with told(request):
+    with show_validation_errors(request):
         limit_rate(request, "access_request")
         applying.renew(grant)
         messages.success(request, _("You have asked to renew it. The reviewers have been told."))

@@ -16,7 +16,7 @@ from accounts import keys, people
 from accounts.forms.own import KeyForm
 from accounts.models import SshKey, User, Withdrawal
 from accounts.provisioning import withdrawals
-from accounts.web import Request, form_page, limit_rate, submitted, told
+from accounts.web import Request, form_page, limit_rate, show_validation_errors, submitted
 from schedulers.shell.ssh import USERNAME
 
 MIN_TOKEN_LENGTH = 20
@@ -28,7 +28,7 @@ MIN_TOKEN_LENGTH = 20
 def index(request: Request) -> HttpResponse:
     form = KeyForm(submitted(request), request.FILES or None)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "ssh_key")
             given = form.cleaned_data
             key = keys.add(request.user, given["text"], label=given["label"], expires_on=given["expires_on"])

@@ -17,7 +17,7 @@ from accounts.audit import any_column_contains
 from accounts.forms.access import TermsForm
 from accounts.models import Account, Drift, Grant, Role, User
 from accounts.provisioning import withdrawals
-from accounts.web import Request, for_admins, form_page, page_of, query, submitted, told
+from accounts.web import Request, for_admins, form_page, page_of, query, show_validation_errors, submitted
 from core.dispatch import enqueue
 from core.live import topics
 
@@ -42,7 +42,7 @@ def index(request: Request) -> HttpResponse:
 def detail(request: Request, user_id: int) -> HttpResponse:
     person = get_object_or_404(User, pk=user_id)
     if request.method == "POST":
-        with told(request):
+        with show_validation_errors(request):
             _apply_action(request, person)
             return redirect("accounts:person", person.pk)
     return form_page(
@@ -81,7 +81,7 @@ def _apply_action(request: Request, person: User) -> None:
         case "end_standing_access":
             administering.end_standing_access(person, **by)
         case "retry":
-            provisioning.changed(person)
+            provisioning.schedule_provisioning(person)
         case _:
             raise BadRequest
 
@@ -93,7 +93,7 @@ def grant(request: Request, grant_id: int) -> HttpResponse:
     is_ending = "end" in request.POST
     form = TermsForm(item, None if is_ending else submitted(request))
     if is_ending or form.is_valid():
-        with told(request, None if is_ending else form):
+        with show_validation_errors(request, None if is_ending else form):
             if is_ending:
                 administering.end_grant(item, by=request.user)
             else:

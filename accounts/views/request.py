@@ -13,7 +13,7 @@ from django.views.decorators.http import require_GET, require_POST
 from accounts import applying, limits, reviewing
 from accounts.forms.access import TermsForm, TextForm, VoteForm
 from accounts.models import AccessRequest
-from accounts.web import Request, for_reviewers, form_page, limit_rate, told
+from accounts.web import Request, for_reviewers, form_page, limit_rate, show_validation_errors
 
 
 @require_GET
@@ -26,7 +26,7 @@ def detail(request: Request, request_id: int) -> HttpResponse:
 def answer(request: Request, request_id: int) -> HttpResponse:
     item, form = get_object_or_404(request.user.requests, pk=request_id), _answer_form(request.POST)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "message")
             applying.answer(item, form.cleaned_data["text"])
             return redirect(item)
@@ -36,7 +36,7 @@ def answer(request: Request, request_id: int) -> HttpResponse:
 @require_POST
 def withdraw(request: Request, request_id: int) -> HttpResponse:
     item = get_object_or_404(request.user.requests, pk=request_id)
-    with told(request):
+    with show_validation_errors(request):
         applying.withdraw(item)
     return redirect(item)
 
@@ -46,7 +46,7 @@ def withdraw(request: Request, request_id: int) -> HttpResponse:
 def review(request: Request, request_id: int) -> HttpResponse:
     item, form = get_object_or_404(AccessRequest, pk=request_id), VoteForm(request.POST)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             action, text = request.POST.get("action"), form.cleaned_data["text"]
             if action in ("approve", "decline"):
                 version = form.cleaned_data["version"]
@@ -68,7 +68,7 @@ def terms(request: Request, request_id: int) -> HttpResponse:
     item = get_object_or_404(AccessRequest, pk=request_id)
     form = TermsForm(item, request.POST)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             reviewing.change_terms(item, request.user, form.terms)
             return redirect(item)
     return _page(request, item, terms_form=form)

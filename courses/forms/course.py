@@ -12,7 +12,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.forms.fields import DayField, OneLine, prose
-from courses import life
+from courses import approval
 from courses.models import Course
 
 MAX_AMOUNT = 1_000_000
@@ -81,7 +81,7 @@ class AskForm(TermsForm):
     def __init__(self, kind: str, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(kind, data, initial)
         self.fields["cluster"] = forms.ChoiceField(
-            label=_("Cluster"), choices=[(cluster.name, cluster.label) for cluster in life.clusters()]
+            label=_("Cluster"), choices=[(cluster.name, cluster.label) for cluster in approval.clusters()]
         )
         if kind == Course.Kind.PROJECT:
             del self.fields["term"]

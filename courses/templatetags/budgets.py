@@ -12,7 +12,7 @@ from accounts import applying
 from accounts.limits import enforcement
 from accounts.models import User
 from clusters import snapshots
-from courses import budgets, helping, members
+from courses import at_risk, budgets, members
 from courses.models import Course, Member, TopUp
 from jobs.fitting import Fit
 
@@ -54,11 +54,11 @@ def percent(value: float | None) -> str:
 
 
 @register.filter
-def enrolments(user: User) -> list[tuple[Member, helping.Needs | None]]:
+def enrolments(user: User) -> list[tuple[Member, at_risk.Needs | None]]:
     """Return the user's open courses and, for staff, who needs help in each."""
     enrolled = user.memberships.filter(state=Member.State.ACTIVE).select_related("course")
     current = [member for member in enrolled.order_by("-course__ends_on")[:20] if member.course.is_open]
-    needs = helping.needs_of([member.course for member in current if member.is_staff])
+    needs = at_risk.needs_of([member.course for member in current if member.is_staff])
     return [(member, needs.get(member.course)) for member in current]
 
 

@@ -15,8 +15,8 @@ from django.views.decorators.http import require_GET, require_http_methods, requ
 from django_htmx.http import HttpResponseClientRefresh
 
 from accounts import applying
-from accounts.web import Request, for_admins, form_page, limit_rate, page_of, submitted, told
-from courses import budgets, helping, lab_hours, life, members, rights
+from accounts.web import Request, for_admins, form_page, limit_rate, page_of, show_validation_errors, submitted
+from courses import approval, at_risk, budgets, lab_hours, members, rights
 from courses.forms.course import AskForm, SettingsForm, TermsForm, TopUpForm, zones
 from courses.models import Course
 
@@ -25,12 +25,12 @@ from courses.models import Course
 def index(request: Request) -> HttpResponse:
     user = request.user
     courses = (Course.objects.all() if user.is_admin else rights.courses_of(user)).select_related("lead")
-    return render(request, "courses/index.html", {"page": page_of(request, courses), "can_ask": life.clusters()})
+    return render(request, "courses/index.html", {"page": page_of(request, courses), "can_ask": approval.clusters()})
 
 
 @require_http_methods(["GET", "POST"])
 def ask(request: Request, kind: str) -> HttpResponse:
-    if kind not in Course.Kind.values or not life.clusters():
+    if kind not in Course.Kind.values or not approval.clusters():
         raise Http404
     today, zone = timezone.localdate(), unquote(request.COOKIES.get("zone", ""))
     initial: dict[str, Any] = {"gpus": 1, "lab_nodes": 0, "lab_hours": 0, "zone": zone if zone in zones() else "UTC"}
@@ -39,11 +39,11 @@ def ask(request: Request, kind: str) -> HttpResponse:
     initial |= {"starts_on": today, "ends_on": today + timedelta(days=settings.SITE.access.default_days)}
     form = AskForm(kind, submitted(request), initial)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "access_request")
             with transaction.atomic():
                 applying.accept_policy(request.user)
-                return redirect(life.ask(request.user, form.cleaned_data | {"kind": kind}, copy_of=old))
+                return redirect(approval.ask(request.user, form.cleaned_data | {"kind": kind}, copy_of=old))
     return form_page(request, "courses/ask.html", form=form, kind=kind, old=old)
 
 
@@ -60,22 +60,24 @@ def terms(request: Request, course_id: int) -> HttpResponse:
     is_about_terms = not {"decline", "close", "reopen"} & set(given)
     form = TermsForm(course.kind, submitted(request) if is_about_terms else None, vars(course))
     if not is_about_terms:
-        with told(request):
+        with show_validation_errors(request):
             if "decline" in given:
-                life.decline(course, request.user, " ".join(given.get("answer", "").replace("\0", "").split())[:2000])
+                approval.decline(
+                    course, request.user, " ".join(given.get("answer", "").replace("\0", "").split())[:2000]
+                )
             else:
-                life.set_closed(course, request.user, "close" in given)
+                approval.set_closed(course, request.user, "close" in given)
             return redirect(course)
     elif form.is_valid():
-        with told(request, form):
-            (life.approve if "approve" in given else life.change)(course, request.user, form.cleaned_data)
+        with show_validation_errors(request, form):
+            (approval.approve if "approve" in given else approval.change)(course, request.user, form.cleaned_data)
             return redirect(course)
     return form_page(request, "courses/terms.html", seat=seat, course=course, form=form)
 
 
 @require_POST
 def withdraw(request: Request, course_id: int) -> HttpResponse:
-    life.withdraw(rights.seat(request.user, course_id).course, request.user)
+    approval.withdraw(rights.seat(request.user, course_id).course, request.user)
     return redirect("courses:index")
 
 
@@ -84,7 +86,7 @@ def course_settings(request: Request, course_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "leads")
     form = SettingsForm(submitted(request), initial=vars(seat.course))
     if form.is_valid():
-        life.change(seat.course, request.user, form.cleaned_data)
+        approval.change(seat.course, request.user, form.cleaned_data)
         return redirect(seat.course)
     return form_page(request, "courses/settings.html", seat=seat, course=seat.course, form=form)
 
@@ -93,11 +95,11 @@ def course_settings(request: Request, course_id: int) -> HttpResponse:
 def top_up(request: Request, course_id: int) -> HttpResponse:
     seat, form = rights.seat(request.user, course_id), TopUpForm(request.POST)
     if answer := request.POST.get("grant") or request.POST.get("decline"):
-        with told(request):
+        with show_validation_errors(request):
             budgets.answer_top_up(seat, number(answer), grants="grant" in request.POST)
         return redirect(seat.course)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "message")
             budgets.ask_top_up(seat, **form.cleaned_data)
             messages.success(request, _("You have asked for more hours. You will be told the answer."))
@@ -111,7 +113,7 @@ def number(text: str) -> int:
 
 def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) -> HttpResponse:
     course, member = seat.course, seat.member
-    context: dict[str, Any] = {"seat": seat, "course": course, "member": member, "terms": life.terms_of(course)}
+    context: dict[str, Any] = {"seat": seat, "course": course, "member": member, "terms": approval.terms_of(course)}
     if course.state != Course.State.APPROVED:
         if request.user.is_admin and course.state == Course.State.ASKED:
             context["form"] = TermsForm(course.kind, None, vars(course))
@@ -128,7 +130,7 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
     context |= {
         "assignments": tasks if seat.oversees else tasks.filter(template__is_published=True),
         "labs": lab_hours.coming(course)[:2],
-        "needs": helping.needs(course) if seat.oversees else None,
+        "needs": at_risk.needs(course) if seat.oversees else None,
         "disclosure": members.what_staff_see(course),
         "is_setting_up": member and members.is_setting_up(member),
     }

@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts.models import Account
-from accounts.web import Request, form_page, limit_rate, page_of, query, submitted, told
+from accounts.web import Request, form_page, limit_rate, page_of, query, show_validation_errors, submitted
 from core.live import topics
 from courses import enrolling, members, rights
 from courses.forms.teaching import PersonForm, RosterForm
@@ -32,7 +32,7 @@ def people(request: Request, course_id: int) -> HttpResponse:
     if request.method == "POST" and not seat.leads:
         raise PermissionDenied
     if request.method == "POST" and (not form.is_bound or form.is_valid()):
-        with told(request, form if form.is_bound else None):
+        with show_validation_errors(request, form if form.is_bound else None):
             _act(request, course, form)
         if not form.errors:
             return redirect(request.get_full_path())
@@ -75,7 +75,7 @@ def roster(request: Request, course_id: int) -> HttpResponse:
     course, prefix = seat.course, f"roster-{course_id}-{request.user.pk}-"
     if draft := request.POST.get("draft"):
         if kept := cache.get(prefix + "".join(filter(str.isalnum, draft[:32]))):
-            with told(request):
+            with show_validation_errors(request):
                 done = enrolling.apply(course, request.user, kept[0], kept[1] if "drop" in request.POST else set())
                 counts = {"added": len(done.added), "changed": len(done.changed), "dropped": len(done.absent)}
                 messages.success(request, _("%(added)d invited, %(changed)d changed, %(dropped)d dropped.") % counts)
@@ -87,7 +87,7 @@ def roster(request: Request, course_id: int) -> HttpResponse:
         submitted(request), request.FILES or None, initial={"domain": domains[0] if len(domains) == 1 else ""}
     )
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "message")  # This comes before the list is read, which is what costs.
             listed = form.read()
             found, draft = enrolling.difference(course, listed), uuid4().hex
@@ -100,7 +100,7 @@ def roster(request: Request, course_id: int) -> HttpResponse:
 @require_POST
 def accept(request: Request, member_id: int) -> HttpResponse:
     get_object_or_404(members.invitations(request.user), pk=min(member_id, 2**62))
-    with told(request):
+    with show_validation_errors(request):
         return redirect(members.accept(request.user, member_id))
     return redirect("courses:index")
 
@@ -110,7 +110,7 @@ def join(request: Request, secret: str) -> HttpResponse:
     course = get_object_or_404(Course, join_secret=secret, state=Course.State.APPROVED)
     member = course.members.filter(user=request.user).first()
     if request.method == "POST":
-        with told(request):
+        with show_validation_errors(request):
             members.join(request.user, course)
         return redirect(request.path)
     if member and member.state == State.ACTIVE:

@@ -17,12 +17,12 @@ from django.views.decorators.http import require_GET
 from accounts.web import Request, for_admins, page_of, query
 from clusters import snapshots
 from clusters.history import TERM
-from courses import exports, helping, reporting, rights, work
+from courses import at_risk, exports, reporting, rights, student_jobs
 from courses.forms.course import RangeForm
 from courses.models import Course, DailyUse
 from courses.reporting import Span, Table
 from monitor.charts import chart
-from workspace.files.downloading import streamed
+from workspace.files.downloading import iterate_async
 
 ROWS = 50
 XLSX = "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"
@@ -41,7 +41,7 @@ def report(request: Request, course_id: int) -> HttpResponseBase:
             "seat": seat,
             "course": course,
             "burn": burn,
-            "needs": helping.needs(course),
+            "needs": at_risk.needs(course),
             "charts": [_burn_chart(course, burn)],
         }
 
@@ -67,7 +67,9 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
     login, is_shell = query(request, "login"), request.GET.get("from") == "shell"
     rows: Any = (
-        work.shell_runs(seat.course) if is_shell else work.portal_jobs(seat.course).for_lists().select_related("owner")
+        student_jobs.shell_runs(seat.course)
+        if is_shell
+        else student_jobs.portal_jobs(seat.course).for_lists().select_related("owner")
     )
     rows = rows.filter(**{"user" if is_shell else "login": login}) if login else rows
     context = {
@@ -83,16 +85,21 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
 @require_GET
 def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
-    found = get_object_or_404(work.portal_jobs(seat.course), pk=job_id)
-    context = {"seat": seat, "course": seat.course, **work.job_page(seat.course, found, query(request, "task"))}
+    found = get_object_or_404(student_jobs.portal_jobs(seat.course), pk=job_id)
+    context = {"seat": seat, "course": seat.course, **student_jobs.job_page(seat.course, found, query(request, "task"))}
     return render(request, "courses/job.html", context)
 
 
 @require_GET
 def run(request: Request, course_id: int, run_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
-    found = get_object_or_404(work.shell_runs(seat.course), pk=min(run_id, 2**62))
-    context = {"seat": seat, "course": seat.course, "run": found, "outputs": work.output_of_run(seat.course, found)}
+    found = get_object_or_404(student_jobs.shell_runs(seat.course), pk=min(run_id, 2**62))
+    context = {
+        "seat": seat,
+        "course": seat.course,
+        "run": found,
+        "outputs": student_jobs.output_of_run(seat.course, found),
+    }
     return render(request, "courses/job.html", context)
 
 
@@ -126,7 +133,7 @@ def _report(
 
 def _download(pieces: Any, name: str, kind: str = "text/csv; charset=utf-8") -> StreamingHttpResponse:
     headers = {"Content-Disposition": content_disposition_header(True, name) or ""}
-    return StreamingHttpResponse(streamed(pieces), content_type=kind, headers=headers)
+    return StreamingHttpResponse(iterate_async(pieces), content_type=kind, headers=headers)
 
 
 def _burn_chart(course: Course, burn: reporting.Burn) -> dict[str, Any]:

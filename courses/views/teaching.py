@@ -12,7 +12,7 @@ from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
 from accounts import people
-from accounts.web import Request, form_page, submitted, told
+from accounts.web import Request, form_page, show_validation_errors, submitted
 from core import once
 from courses import assignments, lab_hours, rights
 from courses.forms.teaching import AssignmentForm, LabForm
@@ -62,7 +62,7 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
     form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, task=task)
     if form.is_valid():
         source = presets.find(request.user, form.cleaned_data["source"])
-        with told(request, form):
+        with show_validation_errors(request, form):
             typed = assignments.job_from(seat.course, source) if source else None
             saved = deepcopy(task)  # A refusal leaves the page's own as it was.
             change = assignments.save(saved, form.cleaned_data, typed)
@@ -80,7 +80,7 @@ def labs(request: Request, course_id: int) -> HttpResponse:
         course.labs.filter(pk=number(request.POST["remove"])).delete()
         return redirect(request.path)
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             lab_hours.add(course, request.user, **form.cleaned_data)
             return redirect(request.path)
     return form_page(

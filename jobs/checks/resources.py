@@ -7,7 +7,7 @@ from datetime import timedelta
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from jobs import amounts, granted
+from jobs import amounts, grant_limits
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from jobs.fitting import Fit
 from schedulers.errors import Refused
@@ -28,7 +28,7 @@ def check(draft: Draft, fit: Fit, *, knows_groups: bool) -> Iterator[Problem]:
 def _grant(draft: Draft, fit: Fit) -> Iterator[Problem]:
     """Say what Submit would refuse, with a fix where there is one."""
     try:
-        granted.check(fit)
+        grant_limits.check(fit)
     except Refused as refusal:
         option = {"gpus": draft.request.gpu_option, "at_once": "array"}.get(refusal.field, refusal.field)
         yield Problem("beyond-grant", ERROR, draft.line_of(option), str(refusal), _fix_within_grant(draft, fit, option))
@@ -36,11 +36,11 @@ def _grant(draft: Draft, fit: Fit) -> Iterator[Problem]:
 
 def _fix_within_grant(draft: Draft, fit: Fit, option: str) -> Fix | None:
     if option == "time" and fit.most_minutes:
-        most = amounts.say_time(timedelta(minutes=fit.most_minutes))
+        most = amounts.format_duration(timedelta(minutes=fit.most_minutes))
         return draft.set_options(_("Ask for %s") % most, {"time": values.format_minutes(fit.most_minutes)})
     if option == "array":
-        array = f"{draft.request.text('array').partition('%')[0]}%{granted.most_runs(fit)}"
-        return draft.set_options(_("Run %d at once") % granted.most_runs(fit), {"array": array})
+        array = f"{draft.request.text('array').partition('%')[0]}%{grant_limits.most_runs(fit)}"
+        return draft.set_options(_("Run %d at once") % grant_limits.most_runs(fit), {"array": array})
     if option == "qos":
         return draft.set_options(_("Use your own QoS"), {"qos": None})
     return None
@@ -131,7 +131,9 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
         return Problem(f"too-{what}", ERROR, draft.line_of(option), message % {"asked": asked, "most": most}, fix)
 
     if request.minutes and fit.most_minutes and request.minutes > fit.most_minutes:
-        asked, most = (amounts.say_time(timedelta(minutes=minutes)) for minutes in (request.minutes, fit.most_minutes))
+        asked, most = (
+            amounts.format_duration(timedelta(minutes=minutes)) for minutes in (request.minutes, fit.most_minutes)
+        )
         yield too_much("much-time", "time", asked, most, {"time": values.format_minutes(fit.most_minutes)})
     least_nodes = request.nodes or 1
     if least_nodes > len(nodes):
@@ -171,7 +173,9 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
         mib, most_mib = (request.mib(option) or 0) * times, fit.most_memory_mib
         if most_mib and mib > most_mib:
             corrected = {option: values.format_mib(most_mib // times)}
-            yield too_much("much-memory", option, amounts.say_memory(mib), amounts.say_memory(most_mib), corrected)
+            yield too_much(
+                "much-memory", option, amounts.format_memory(mib), amounts.format_memory(most_mib), corrected
+            )
 
 
 def _array(draft: Draft, fit: Fit) -> Iterator[Problem]:

@@ -81,7 +81,7 @@ def review_without_waiting(proposal: Proposal) -> Review:
     return review(proposal, run=do_not_run)
 
 
-def mend(proposal: Proposal, key: str) -> str:
+def apply_fix(proposal: Proposal, key: str) -> str:
     """Return the script after the fix of the problem with this key. It is unchanged if the problem has gone."""
     fix = next((problem.fix for problem in review(proposal).problems if problem.key == key), None)
     if fix and fix.make_folder:
@@ -94,9 +94,9 @@ def mend(proposal: Proposal, key: str) -> str:
 
 def _check_transport(fit: Fit, draft: Draft) -> list[Problem]:
     try:
-        prepare.refuse_unsuitable(draft.request)
+        prepare.refuse_unsupported_options(draft.request)
         if fit.cluster.transport == "rest":
-            rest_job.refuse_uncarried(draft.request)
+            rest_job.refuse_unsupported(draft.request)
     except ScriptError as error:
         return [Problem("not-from-the-portal", ERROR, error.line, error.message)]
     return []

@@ -17,7 +17,7 @@ from clusters.site import Cluster
 from core import live
 from core.live import topics
 from jobs import logs, timing, transitions
-from jobs.diagnosis import engine, reading, rules
+from jobs.diagnosis import engine, log_excerpts, rules
 from jobs.models import Job, is_short_of
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
@@ -147,7 +147,7 @@ def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator
         batch = wanted[start : start + RUNS_PER_COMMAND]
         paths = [log.path for _run, found in batch for log in found]
         shell = connections.shell(cluster)
-        read = reading.excerpts(shell, paths, as_user=job.login, bytes_each=bytes_each) if paths else {}
+        read = log_excerpts.excerpts(shell, paths, as_user=job.login, bytes_each=bytes_each) if paths else {}
         for run, found in batch:
             own = [read[log.path].data for log in found if log.path in read and _is_own(log, read[log.path], writers)]
             # Of two files, the one that says how the run ended comes last.
@@ -157,7 +157,7 @@ def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator
         Job.objects.filter(pk=job.pk, examine_at__isnull=False).update(examine_at=timezone.now())
 
 
-def _is_own(log: logs.Log, excerpt: reading.Excerpt, writers: logs.Writers) -> bool:
+def _is_own(log: logs.Log, excerpt: log_excerpts.Excerpt, writers: logs.Writers) -> bool:
     """Return whether the log is this run's. One that succeeded is not blamed for what others may have written."""
     if log.is_overwritten(excerpt.modified, writers):
         return False

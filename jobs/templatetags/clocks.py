@@ -44,5 +44,5 @@ def zero_at(span: timedelta) -> int:
 
 
 def _counted(direction: str, milliseconds: int, span: timedelta, is_moving: bool) -> str:
-    words = amounts.say_time(span)
+    words = amounts.format_duration(span)
     return format_html('<span data-{}="{}">{}</span>', direction, milliseconds, words) if is_moving else words

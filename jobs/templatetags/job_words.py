@@ -14,7 +14,7 @@ from schedulers.types import State
 register = template.Library()
 register.filter("state_label", wording.state_label)
 register.filter("explanation", wording.explanation)
-register.filter("memory", amounts.say_memory)
+register.filter("memory", amounts.format_memory)
 
 
 @register.filter
@@ -34,7 +34,7 @@ def span(value: timedelta | int | None) -> str:
     """Write a duration. A number is taken as minutes."""
     if value is None:
         return "–"
-    return amounts.say_time(value if isinstance(value, timedelta) else timedelta(minutes=value))
+    return amounts.format_duration(value if isinstance(value, timedelta) else timedelta(minutes=value))
 
 
 @register.filter

@@ -17,12 +17,12 @@ from accounts.web import Request
 from jobs import efficiency, importing, presets, retrying
 from jobs.checks.review import Proposal
 from jobs.choices import Choices
-from jobs.fields import exactly
+from jobs.fields import editor_data
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
-from jobs.script_form import ScriptForm, read_script, warn_of_a_guess, warn_of_a_guessed_upload
+from jobs.script_form import ScriptForm, read_script, warn_if_encoding_guessed, warn_if_upload_encoding_guessed
 from jobs.views import drafts
-from jobs.views.guards import needs_shell, with_twin
+from jobs.views.guards import needs_shell, redirect_unless_slurm
 from jobs.views.lookup import own_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
@@ -33,7 +33,7 @@ _LINKED = ("cluster", "account", "gpu", "folder", "after", "environment_kind", "
 
 
 @require_http_methods(["GET", "POST"])
-@with_twin("workloads:new")
+@redirect_unless_slurm("workloads:new")
 def new(request: Request) -> HttpResponse:
     if request.method == "GET":
         earlier = _earlier_job(request)
@@ -80,7 +80,7 @@ def preview(request: Request) -> HttpResponse:
 
 
 @require_http_methods(["GET", "POST"])
-@with_twin("workloads:publish")
+@redirect_unless_slurm("workloads:publish")
 def paste(request: Request) -> HttpResponse:
     if request.method == "GET":
         return _initial_editor(request)
@@ -91,11 +91,11 @@ def paste(request: Request) -> HttpResponse:
         return drafts.page(request, "jobs/paste.html", form)
     proposal = drafts.proposal_of(request, form)
     if "open" in request.POST or form.cleaned_data["upload"]:
-        warn_of_a_guessed_upload(request)
+        warn_if_upload_encoding_guessed(request)
         return _editor_page(request, replace(proposal, script=form.cleaned_data["upload"] or proposal.script))
     if drafts.wants_a_change(request):
         try:
-            return _editor_page(request, replace(proposal, script=drafts.changed(request, proposal)))
+            return _editor_page(request, replace(proposal, script=drafts.apply_change(request, proposal)))
         except SchedulerError as error:
             return drafts.page(request, "jobs/paste.html", form, trouble=error)
     outcome = drafts.submit(request, proposal)
@@ -128,7 +128,7 @@ def _initial_form(request: Request, earlier: Job | None) -> JobForm:
 
 
 def _changed_form(request: Request, form: JobForm, proposal: Proposal) -> JobForm:
-    script = drafts.changed(request, proposal)
+    script = drafts.apply_change(request, proposal)
     if script == proposal.script or form.locked:
         return form
     return importing.form_for(replace(proposal, script=script))
@@ -171,7 +171,7 @@ def _initial_editor(request: Request) -> HttpResponse:
             if chunk is None:
                 raise Refused(_("%s does not exist.") % path)
             blank = replace(blank, script=read_script(chunk.data), folder=posixpath.dirname(path))
-            warn_of_a_guess(request, chunk.data)
+            warn_if_encoding_guessed(request, chunk.data)
         except SchedulerError as error:
             return _editor_page(request, blank, trouble=error)
         except ValidationError as error:
@@ -181,7 +181,7 @@ def _initial_editor(request: Request) -> HttpResponse:
 
 def _editor_page(request: Request, proposal: Proposal, **context: Any) -> HttpResponse:
     data = {"cluster": proposal.cluster.name, "folder": proposal.folder}
-    form = ScriptForm(request.user, data | exactly("script", proposal.script), lenient=True)
+    form = ScriptForm(request.user, data | editor_data("script", proposal.script), lenient=True)
     return drafts.page(request, "jobs/paste.html", form, **context)
 
 

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 from accounts.web import Request, limit_rate
 from core import once
 from jobs import forecast, importing, submission
-from jobs.checks.review import Proposal, mend, review, review_without_waiting
+from jobs.checks.review import Proposal, apply_fix, review, review_without_waiting
 from jobs.fields import under_home
 from jobs.forms import JobForm
 from jobs.script_form import ScriptForm, SubmitForm
@@ -36,10 +36,10 @@ def wants_a_change(request: Request) -> bool:
     return "fix" in request.POST or "sooner" in request.POST
 
 
-def changed(request: Request, proposal: Proposal) -> str:
+def apply_change(request: Request, proposal: Proposal) -> str:
     """Return the script after the clicked fix, or the clicked option that would start it sooner."""
     if "fix" in request.POST:
-        return mend(proposal, request.POST["fix"])
+        return apply_fix(proposal, request.POST["fix"])
     clicked = (option.script for option in forecast.options(proposal) if option.key == request.POST["sooner"])
     return next(clicked, proposal.script)
 

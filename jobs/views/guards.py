@@ -26,7 +26,7 @@ def needs_shell(view: View) -> View:
     return needs_cluster(guarded)
 
 
-def with_twin(name: str) -> Callable[[View], View]:
+def redirect_unless_slurm(name: str) -> Callable[[View], View]:
     """Redirect a link to a Slurm form to the view of this name, if the cluster is of another kind."""
 
     def decorate(view: View) -> View:

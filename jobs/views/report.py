@@ -8,7 +8,7 @@ from django.views.decorators.http import require_http_methods
 
 from accounts import problems
 from accounts.forms.access import TextForm
-from accounts.web import Request, form_page, limit_rate, submitted, told
+from accounts.web import Request, form_page, limit_rate, show_validation_errors, submitted
 from jobs import logs, terminal, wording
 from jobs.models import Job
 from jobs.views.lookup import own_job
@@ -23,7 +23,7 @@ def report(request: Request) -> HttpResponse:
     job = own_job(request, picked) if picked else None
     form = TextForm(_("What went wrong?"), submitted(request), rows=6, help_text=_("What you did, and what you saw."))
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             limit_rate(request, "message")
             made = problems.report(request.user, form.cleaned_data["text"], **(_attachments(job) if job else {}))
             messages.success(request, _("Your report is with the admins. You will be told when they answer."))

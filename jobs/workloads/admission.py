@@ -26,10 +26,10 @@ def admit(user: User, cluster: Cluster, request: JobRequest, account: str | None
         )
         raise Refused(message % {"named": request.account, "chosen": account or _("your own access")}, field="account")
     if account is None:
-        account = request.account or next(iter(sharing.served(user, cluster)), None)
+        account = request.account or next(iter(sharing.usable_allowances(user, cluster)), None)
     allowance = limits.of(user, cluster).allowance(account)
     if not sharing.serves(cluster, user, allowance.account):
-        raise Refused(sharing.why_not(cluster, user), field="cluster")
+        raise Refused(sharing.refusal_reason(cluster, user), field="cluster")
     allowance.check(request.gpu_amount, request.seconds)
     if (most := quotas.gpus_of_course(cluster, allowance.account)) is not None and request.gpu_amount > most:
         raise Refused(_("The course may use only %d GPUs at once. Ask for fewer.") % most, field="gpus")
@@ -47,7 +47,7 @@ def spec_of(user: User, cluster: Cluster, script: str, account: str | None) -> J
 def spec_to_send(job: Job, cluster: Cluster) -> JobSpec:
     """Admit the job again as it is sent, and raise Unavailable while it has to wait."""
     if cluster.ray and not cluster.ray.serves_anyone:  # The job is older than the upgrade, and waits for the admin.
-        raise Unavailable(sharing.why_not(cluster, job.owner))
+        raise Unavailable(sharing.refusal_reason(cluster, job.owner))
     spec = spec_of(job.owner, cluster, job.script, job.account)
     waiting_line.require_turn(job, cluster)
     return replace(spec, code=uploads.archive_of(job.owner, job.code_digest)) if job.code_digest else spec

@@ -40,7 +40,7 @@ def _on_offer(user: User, cluster: Cluster, account: object) -> tuple[dict[str, 
     if cluster.supports.accounts:
         choices = Choices(user, {"cluster": cluster.name, "account": account})
         return {name: name for name in choices.accounts}, [offer.stock for offer in choices.offers.values()]
-    accounts = {key: allowance.title for key, allowance in sharing.served(user, cluster).items()}
+    accounts = {key: allowance.title for key, allowance in sharing.usable_allowances(user, cluster).items()}
     return accounts, gpus.stock(cluster, snapshots.inventory(cluster).nodes)
 
 
@@ -198,7 +198,7 @@ class YamlForm(SubmitForm):
     def __init__(self, user: User, clusters: list[Cluster], *arguments: Any) -> None:
         super().__init__(*arguments)
         self.offer("clusters", [(cluster.name, cluster.label) for cluster in clusters])
-        held = (allowance for cluster in clusters for allowance in sharing.served(user, cluster).values())
+        held = (allowance for cluster in clusters for allowance in sharing.usable_allowances(user, cluster).values())
         self.accounts = {allowance.account: allowance.title for allowance in held}
         self.offer("account", sorted(self.accounts.items()))
 

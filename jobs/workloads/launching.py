@@ -12,7 +12,7 @@ from clusters.site import Cluster
 from jobs import submission
 from jobs.models import Job
 from jobs.workloads import on_slurm, publishing, uploads
-from jobs.workloads.runs import Run, check, finding_packages, installing_packages
+from jobs.workloads.runs import Run, check, package_path_lines, pip_install_lines
 from schedulers.errors import Refused
 from schedulers.kubernetes import request as kubernetes
 from schedulers.ray import code as archives
@@ -72,7 +72,7 @@ def yaml_of(run: Run, cluster: Cluster, digest: str, *, for_tasks: bool = False)
     if cluster.kubernetes:
         pod = kubernetes.KubernetesRequest(
             image=run.image or cluster.kubernetes.default_image,
-            command=run.command and "\n".join([*finding_packages(run), *installing_packages(run), run.command]),
+            command=run.command and "\n".join([*package_path_lines(run), *pip_install_lines(run), run.command]),
             name=run.name,
             env=env,
             cpus=run.cpus or 1,

@@ -106,7 +106,7 @@ def _copy(job: Job, copy: LogCopy) -> None:
         raise
     _store(copy, addition, place, began, failures=0, is_complete=job.is_final)
     if job.is_final:
-        log_store.make_room(job.owner_id)
+        log_store.enforce_user_quota(job.owner_id)
 
 
 @transaction.atomic

@@ -79,7 +79,7 @@ def drop_old() -> None:
     _drop(LogCopy.objects.filter(aged | Q(job__login=""), is_dropped=False))
 
 
-def make_room(owner_id: int) -> None:
+def enforce_user_quota(owner_id: int) -> None:
     ended = LogCopy.objects.filter(job__owner=owner_id, is_complete=True, is_dropped=False).order_by("-tried_at")
     total, surplus = 0, []
     for key, size in ended.values_list("pk", "size"):

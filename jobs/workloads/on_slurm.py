@@ -16,7 +16,7 @@ from clusters.site import Cluster
 from jobs import presets, submission
 from jobs.choices import NO_GPU, Choices
 from jobs.models import Job
-from jobs.workloads.runs import Run, finding_packages, installing_packages
+from jobs.workloads.runs import Run, package_path_lines, pip_install_lines
 from schedulers.errors import Refused
 from schedulers.kubernetes import manifest
 from schedulers.ray import code as archives
@@ -49,12 +49,15 @@ def send(user: User, cluster: Cluster, run: Run, text: str, archive: bytes | Non
 
 
 def _command(run: Run) -> str:
-    lines = [*(f"export {name}={shlex.quote(value)}" for name, value in run.variables.items()), *finding_packages(run)]
+    lines = [
+        *(f"export {name}={shlex.quote(value)}" for name, value in run.variables.items()),
+        *package_path_lines(run),
+    ]
     if not run.with_ray:
-        return "\n".join([*lines, *installing_packages(run), run.command])
+        return "\n".join([*lines, *pip_install_lines(run), run.command])
     # The template defines entry_point, and the rest of it starts Ray, calls that function and takes Ray down.
     _example, rest = presets.shipped()["ray"].typed["command"][0].split("\n}\n", 1)
-    body = [*installing_packages(run), f"sh -c {shlex.quote(run.command)}"]
+    body = [*pip_install_lines(run), f"sh -c {shlex.quote(run.command)}"]
     return "\n".join([*lines, "entry_point() {", *(f"  {line}" for line in body), "}", rest])
 
 

@@ -53,7 +53,9 @@ def publish(
         ]
 
 
-def rehearse(*, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None = None) -> None:
+def dry_run_all(
+    *, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None = None
+) -> None:
     """Make only the dry run. Raise ValidationError if it fails, also for a cluster that does not answer."""
     script, chosen = _checked(user, clusters, source, account)
     for cluster in chosen:

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from accounts.limits import Allowance
-from accounts.limits.together import limits_of_course, members_of_course
+from accounts.limits.course_limits import limits_of_course, members_of_course
 from clusters.site import Cluster
 from schedulers.types import Quota
 

@@ -55,11 +55,11 @@ def check(run: Run, cluster: Cluster) -> None:
     ray.variables(run.variables)
 
 
-def finding_packages(run: Run) -> list[str]:
-    """Return the shell lines after which Python finds what `installing_packages` installs."""
+def package_path_lines(run: Run) -> list[str]:
+    """Return the shell lines after which Python finds what `pip_install_lines` installs."""
     export = f'export PYTHONPATH="$PWD/{_PACKAGES}${{PYTHONPATH:+:$PYTHONPATH}}" PATH="$PWD/{_PACKAGES}/bin:$PATH"'
     return [f"mkdir -p {_PACKAGES} && {export}"] if run.pip else []
 
 
-def installing_packages(run: Run) -> list[str]:
+def pip_install_lines(run: Run) -> list[str]:
     return [f"python3 -m pip install --quiet --target {_PACKAGES} {shlex.join(run.pip)} || exit"] if run.pip else []

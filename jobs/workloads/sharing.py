@@ -18,13 +18,13 @@ def serves(cluster: Cluster, user: User, account: str) -> bool:
     return account == ray.project if ray.project else bool(ray.person) and ray.person == user.cluster_username
 
 
-def served(user: User, cluster: Cluster) -> dict[str, Allowance]:
+def usable_allowances(user: User, cluster: Cluster) -> dict[str, Allowance]:
     """Return those of the person's allowances under which the cluster takes their jobs, by account."""
     allowances = limits.of(user, cluster).allowances
     return {account: allowance for account, allowance in allowances.items() if serves(cluster, user, account)}
 
 
-def why_not(cluster: Cluster, user: User) -> str:
+def refusal_reason(cluster: Cluster, user: User) -> str:
     assert cluster.ray
     if cluster.ray.project:
         reason = _("%(cluster)s takes only jobs that are charged to %(project)s.")

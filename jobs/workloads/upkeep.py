@@ -42,7 +42,7 @@ def _refresh_quotas(cluster: Cluster) -> None:
     """Write each quota again that holds a job back, since its grant may have grown after the job was sent."""
     held = Job.objects.filter(cluster=cluster.name, state=State.QUEUED, reason=QUOTA_FULL).select_related("owner")
     for job in {job.account or job.owner_id: job for job in held}.values():
-        with polling.tolerated(cluster), suppress(Refused):
+        with polling.log_scheduler_errors(cluster), suppress(Refused):
             request = connections.describe(cluster, job.script, is_admin=job.owner.is_admin)
             allowance = limits.of(job.owner, cluster).allowance(job.account)
             spec = admission.spec_under(allowance, cluster, request)

@@ -10,7 +10,7 @@ from accounts.forms.fields import DayField
 from clusters.gpus import Stock
 from gpu_portal_client import text
 from jobs.fields import LineField, PathField
-from monitor.benchmarks import cards, reading, running
+from monitor.benchmarks import cards, parsing, running
 
 
 class _GpuForm(forms.Form):
@@ -83,10 +83,10 @@ class UploadForm(_GpuForm):
             raise ValidationError(_("Give a day within the last year."))
         return self.cleaned_data["day"]
 
-    def clean_log(self) -> reading.Reading:
-        if self.cleaned_data["log"].size > reading.MAX_BYTES:
+    def clean_log(self) -> parsing.Reading:
+        if self.cleaned_data["log"].size > parsing.MAX_BYTES:
             raise ValidationError(_("The log is larger than 1 MB. Keep only the part with the results."))
-        found = reading.read(text.decode(self.cleaned_data["log"].read()))
+        found = parsing.read(text.decode(self.cleaned_data["log"].read()))
         if not found.values:
             raise ValidationError(
                 _("No result is in it. Give what the portal's suite, nbody, dcgmproftester or memtestG80 wrote.")

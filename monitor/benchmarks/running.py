@@ -23,7 +23,7 @@ from core.live import topics
 from jobs import logs, submission
 from jobs.choices import Choices
 from jobs.models import Job
-from monitor.benchmarks import reading
+from monitor.benchmarks import parsing
 from monitor.benchmarks.models import Result, Run, Schedule
 from schedulers.errors import Refused
 from schedulers.slurm.render import Recipe, render
@@ -127,11 +127,11 @@ def collect() -> None:
         job, cluster = run.job, settings.SITE.cluster(run.cluster)
         if job is None or cluster is None:
             continue
-        with polling.tolerated(cluster):
+        with polling.log_scheduler_errors(cluster):
             log, chunk = logs.logs_of(job).get("stdout"), None
             with suppress(Refused):
-                chunk = log and log.read_as_worker(cluster, 0, reading.MAX_BYTES)
-            found = reading.read(chunk.data.decode(errors="replace") if chunk else "")
+                chunk = log and log.read_as_worker(cluster, 0, parsing.MAX_BYTES)
+            found = parsing.read(chunk.data.decode(errors="replace") if chunk else "")
             # A shared file system can be slow to show a job's last lines.
             if found.values or timezone.now() - (job.ended_at or job.created_at) > timedelta(seconds=30):
                 run.node, run.measured_at = job.nodes or run.node, job.ended_at or job.created_at
@@ -141,7 +141,7 @@ def collect() -> None:
 
 
 @transaction.atomic
-def store(run: Run, found: reading.Reading) -> None:
+def store(run: Run, found: parsing.Reading) -> None:
     if run.pk and not Run.objects.filter(pk=run.pk, is_read=False).update(is_read=True):
         return
     run.is_read, run.device, run.on_gpu = True, found.device, found.on_gpu

@@ -23,7 +23,7 @@ from clusters import gpus, snapshots
 from clusters.models import QueueEntry
 from core import live
 from core.live import topics
-from monitor import gpu_use, nodes, operating, partitions, trends
+from monitor import admin_actions, gpu_use, nodes, partitions, trends
 from monitor.charts import chart
 from monitor.forms import ActionForm, AnnouncementForm
 from monitor.models import Announcement, IdleSpell
@@ -66,7 +66,7 @@ def node(request: Request, node_name: str) -> HttpResponse:
     found = [node for node in nodes.of(snapshots.inventory(viewer.cluster)) if node.name == node_name]
     if not found or "nodes" in viewer.private:
         raise Http404
-    is_out = not operating.OUT_OF_SERVICE.isdisjoint(found[0].state.split("+"))
+    is_out = not admin_actions.OUT_OF_SERVICE.isdisjoint(found[0].state.split("+"))
     actions = [Action.RESUME if is_out else Action.DRAIN] * (
         viewer.is_admin and Action.DRAIN in viewer.cluster.supports.actions
     )
@@ -74,7 +74,9 @@ def node(request: Request, node_name: str) -> HttpResponse:
     if form.is_valid():
         action = form.cleaned_data["action"]
         try:
-            report = operating.change_node(request.user, viewer.cluster, node_name, action, form.cleaned_data["reason"])
+            report = admin_actions.change_node(
+                request.user, viewer.cluster, node_name, action, form.cleaned_data["reason"]
+            )
         except SchedulerError as error:
             form.add_error(None, str(error))
         else:

@@ -19,7 +19,7 @@ from core import clock
 from core.live import topics
 from jobs import logs
 from jobs.views.lookup import own_job
-from monitor import gpu_use, operating, queue
+from monitor import admin_actions, gpu_use, queue
 from monitor.forms import ActionForm
 from monitor.views.common import asked, show, viewer_of
 from schedulers.errors import SchedulerError
@@ -74,7 +74,7 @@ def entry(request: Request, record_id: int) -> HttpResponse:
     if form.is_valid():
         given = form.cleaned_data
         try:
-            report = operating.change_job(
+            report = admin_actions.change_job(
                 request.user, viewer.cluster, row.status, given["action"], given["reason"], given["time"]
             )
         except SchedulerError as error:

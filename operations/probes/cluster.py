@@ -15,7 +15,7 @@ from accounts.provisioning import directory, helper_client, ownerless
 from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
 from clusters.snapshots import Inventory
-from operations.findings import Doubt, Fault, Finding, find, mended_by
+from operations.findings import CheckWarning, Fault, Finding, find, suggest_fix
 from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Result, keys
 from schedulers.shell.connect import Credential, Endpoint, connect
@@ -67,7 +67,7 @@ class Probe:
 
     def certificate(self) -> str:
         fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."
-        with mended_by(fix, SchedulerError):
+        with suggest_fix(fix, SchedulerError):
             keys.certified_key(lambda public_key: connections.sign(self.cluster, self.cluster.poll_user, public_key))
         return "the authority's key signs"
 
@@ -95,9 +95,9 @@ class Probe:
         except Unavailable as error:
             if isinstance(error.__cause__, AuthenticationException):
                 return "sshd refuses the portal's authority for root"
-            raise Doubt(str(error), "See whether the login node is overloaded, and try again.") from error
+            raise CheckWarning(str(error), "See whether the login node is overloaded, and try again.") from error
         fix = "Exclude root in sshd_config, as docs/install.md says under The way into a cluster."
-        raise Doubt("sshd lets the portal's authority sign in as root, so its key is worth root there.", fix)
+        raise CheckWarning("sshd lets the portal's authority sign in as root, so its key is worth root there.", fix)
 
     def _sign_in_advice(self, error: str, user: str) -> str:
         ssh = self.cluster.ssh
@@ -125,14 +125,17 @@ class Probe:
             raise Fault("date did not print the time.", "Install GNU coreutils on the login node.")
         skew = max(int(remote_time) - time.time(), before - int(remote_time) - 1, 0)
         if skew > CLOCK_WARNING_SECONDS:
-            kind = Fault if skew > keys.CLOCK_SKEW_SECONDS else Doubt
+            kind = Fault if skew > keys.CLOCK_SKEW_SECONDS else CheckWarning
             fix = "Run NTP on both. Certificates and tokens fail when the clocks are a minute apart."
             raise kind(f"The login node's clock is {skew:.0f} s from this machine's.", fix)
         return "it agrees with this machine's"
 
     def files(self) -> str:
         fix = "Give sshd a `Subsystem sftp` line, and the account a home folder."
-        with mended_by(fix, SchedulerError, OSError), connections.shell(self.cluster).disk(as_user=self._login) as disk:
+        with (
+            suggest_fix(fix, SchedulerError, OSError),
+            connections.shell(self.cluster).disk(as_user=self._login) as disk,
+        ):
             disk.stat(disk.home)
         return "SFTP works"
 
@@ -142,7 +145,9 @@ class Probe:
             with suppress(NotListening):  # sshd tried, which is all that is asked.
                 connections.shell(self.cluster).connect("127.0.0.1", port, as_user=self._login).close()
         except SchedulerError as error:
-            raise Doubt(str(error), "Sessions need it. Allow it in sshd_config, or set interactive.direct.") from error
+            raise CheckWarning(
+                str(error), "Sessions need it. Allow it in sshd_config, or set interactive.direct."
+            ) from error
         return "allowed"
 
     def version(self) -> str:
@@ -152,14 +157,14 @@ class Probe:
             fix = f"Put Slurm's commands on the PATH of a login shell, for {self.cluster.poll_user} and all users."
             raise Fault(f"sinfo did not run: {result.stderr or result.text}", fix)
         if (int(found[1]), int(found[2])) < OLDEST_SLURM:
-            raise Doubt(f"Slurm {found[0]} is older than any that was tested.", "Upgrade it to 22.05 or later.")
+            raise CheckWarning(f"Slurm {found[0]} is older than any that was tested.", "Upgrade it to 22.05 or later.")
         return f"Slurm {found[0]}"
 
     def accounting(self) -> str:
         result, user = self._run("timeout 20 sacct --allusers -nX -S now -o JobID"), self.cluster.poll_user
         if "accounting storage is disabled" in result.stderr:
             text = "Slurm keeps no accounts, so there are no budgets, and a job that ends unseen has no outcome."
-            raise Doubt(text, "Set up slurmdbd, and AccountingStorageType=accounting_storage/slurmdbd.")
+            raise CheckWarning(text, "Set up slurmdbd, and AccountingStorageType=accounting_storage/slurmdbd.")
         if result.status:
             raise Fault(f"sacct failed: {result.stderr[-300:] or 'no answer'}", "Start slurmdbd, and read its log.")
         catalog = cli_output.settings_of(cli_output.config((shown := self._run("scontrol show config")).text))
@@ -172,7 +177,7 @@ class Probe:
                 raise Fault(f"PrivateData hides other people's jobs from {user}.", fix)
         if not catalog.counts_gpus:
             text = "Slurm does not count GPUs, so limits and reports leave them out."
-            raise Doubt(text, "Add gres/gpu to AccountingStorageTRES in slurm.conf.")
+            raise CheckWarning(text, "Add gres/gpu to AccountingStorageTRES in slurm.conf.")
         return "sacct answers, and counts GPUs"
 
     def shared_home(self) -> str:
@@ -180,7 +185,7 @@ class Probe:
             kind = self._run("stat -f -c %T .", login=False).text.strip()
             if not _NETWORK_DISKS.search(kind):
                 text = f"Homes are on {kind}, which the nodes see only if the login node exports it."
-                raise Doubt(text, "To find out with a job, add --user NAME.")
+                raise CheckWarning(text, "To find out with a job, add --user NAME.")
             return f"it is on {kind}"
         partition = shlex.quote(f"--partition={self._partition}") if self._partition else ""
         job = f"srun --job-name=gpu-portal-doctor --time=1 --immediate=20 {partition}"
@@ -192,14 +197,14 @@ class Probe:
             raise Fault(f"A job of {self._user}'s did not see a file in their home on the login node.", fix)
         if "shared" not in result.text.split():
             fix = "Name a user who may run jobs, and with --partition one that has a free core."
-            raise Doubt(f"The job did not run: {result.stderr[-300:]}", fix)
+            raise CheckWarning(f"The job did not run: {result.stderr[-300:]}", fix)
         return "a job saw a file from the login node"
 
     def jwt(self) -> str:
         rest = self.cluster.rest
         assert rest
         fix = "Check rest.url and rest.ca_file, and that rest.jwt_key_file is a copy of Slurm's jwt_hs256.key."
-        with mended_by(fix, SchedulerError, OSError):
+        with suggest_fix(fix, SchedulerError, OSError):
             client = RestClient(rest.url, rest.jwt_key_file, ca_file=rest.ca_file, version=rest.version)
             client.get("slurm", "partitions", user=self.cluster.poll_user)
         return f"slurmrestd accepts the token, on {client.version(self.cluster.poll_user)}"
@@ -209,7 +214,7 @@ class Probe:
         fix = "Start slurmctld, and check this cluster's transport in the site file."
         if self.cluster.service:
             fix = f"Check the address, the credentials and the certificate in [clusters.{kind}], and their rights."
-        with mended_by(fix, SchedulerError, OSError):
+        with suggest_fix(fix, SchedulerError, OSError):
             backend = connections.backend(self.cluster)
             nodes = backend.nodes()
             if self.cluster.supports.accounts:
@@ -222,7 +227,7 @@ class Probe:
         if unknown := [kind for kind in types if kind.share is None]:
             keys = " and ".join(f'[clusters.gpus."{kind.key}"]' for kind in unknown)
             fix = f'In {keys}, give share, such as "1/4", or name the card in title. Past hours are corrected too.'
-            raise Doubt(" ".join(kind.caveat for kind in unknown), fix)
+            raise CheckWarning(" ".join(kind.caveat for kind in unknown), fix)
         if self.cluster.supports.direct_use:
             _require_counted(self.cluster, inventory)
         return ", ".join(f"{kind.key} counts as {kind.share}" for kind in types) or "the cluster has no GPUs"
@@ -230,11 +235,11 @@ class Probe:
     def grants(self) -> str:
         if gaps := enforcement.gaps(self.cluster, self._inventory()):
             fix = "The portal holds its own jobs to their grants. For jobs from a shell, see docs/cluster.md, Limits."
-            raise Doubt(" ".join(gaps), fix)
+            raise CheckWarning(" ".join(gaps), fix)
         return "Slurm enforces them"
 
     def _inventory(self) -> Inventory:
-        with mended_by("See whether the scheduler is overloaded, and try again.", SchedulerError, OSError):
+        with suggest_fix("See whether the scheduler is overloaded, and try again.", SchedulerError, OSError):
             backend = connections.backend(self.cluster)
             return Inventory(backend.nodes(), backend.catalog())
 
@@ -242,24 +247,24 @@ class Probe:
         config = self.cluster.provisioning
         assert config
         rule = f"{self.cluster.poll_user} ALL=(root) NOPASSWD: {config.helper}"
-        with mended_by(f"Install the file from `gpu-portal helper FILE`, and add to sudoers: {rule}", SchedulerError):
+        with suggest_fix(f"Install the file from `gpu-portal helper FILE`, and add to sudoers: {rule}", SchedulerError):
             helper_client.call(self.cluster, "lookup", names=[_PROBE_NAME], ids=[], slurm=bool(config.slurm_account))
         if config.ldap is None:
             return "the helper answers"
         fix = "Check url, bind_dn and password_file in [clusters.provisioning.ldap]."
-        with mended_by(fix, SchedulerError), directory.opened(config.ldap) as entries:
+        with suggest_fix(fix, SchedulerError), directory.opened(config.ldap) as entries:
             entries.name_is_free(_PROBE_NAME)
         return "the helper and the directory answer"
 
     def owners(self) -> str:
         try:
-            with mended_by("Install this release's helper, from `gpu-portal helper FILE`.", SchedulerError):
+            with suggest_fix("Install this release's helper, from `gpu-portal helper FILE`.", SchedulerError):
                 names = ownerless.still_open(self.cluster)
         except DatabaseError as error:
-            raise Doubt("They cannot be compared without the database.", "Mend the database first.") from error
+            raise CheckWarning("They cannot be compared without the database.", "Mend the database first.") from error
         if names:
             text = f"The portal opened these accounts, and knows no owner, as after a restore: {', '.join(names)}."
-            raise Doubt(text, "Close each with `gpu-portal reconcile --close ACCOUNT`. Its files stay.")
+            raise CheckWarning(text, "Close each with `gpu-portal reconcile --close ACCOUNT`. Its files stay.")
         return "each that the portal opened has one"
 
     @property
@@ -267,7 +272,7 @@ class Probe:
         return self._user or self.cluster.poll_user
 
     def _run(self, command: str, *, user: str = "", login: bool = True) -> Result:
-        with mended_by("See whether the login node or Slurm is overloaded, and try again.", SchedulerError):
+        with suggest_fix("See whether the login node or Slurm is overloaded, and try again.", SchedulerError):
             return connections.shell(self.cluster).run(
                 prepare.CLEAN_ENVIRONMENT + command, as_user=user or self.cluster.poll_user, login=login, timeout=60
             )
@@ -284,4 +289,4 @@ def _require_counted(cluster: Cluster, inventory: Inventory) -> None:
             missing.add("gres/shard")
     if missing:
         text = "Slurm's accounting does not record which kind of GPU each job had, so some GPU hours may be too low."
-        raise Doubt(text, f"Add {','.join(sorted(missing))} to AccountingStorageTRES in slurm.conf.")
+        raise CheckWarning(text, f"Add {','.join(sorted(missing))} to AccountingStorageTRES in slurm.conf.")

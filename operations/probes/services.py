@@ -14,7 +14,7 @@ from django.conf import settings
 from django.core import mail
 from django.db import connection
 
-from operations.findings import Check, Doubt, Fault, mended_by
+from operations.findings import Check, CheckWarning, Fault, suggest_fix
 
 TIMEOUT_SECONDS = 5
 RENEW_DAYS = 14
@@ -36,7 +36,7 @@ def checks(mail_to: str) -> dict[str, Check]:
 def reach_database() -> None:
     """Connect without the pool, which waits for long and then hides the cause."""
     if connection.vendor == "postgresql":
-        with mended_by("Start PostgreSQL, and check PORTAL_DATABASE_URL.", psycopg.Error):
+        with suggest_fix("Start PostgreSQL, and check PORTAL_DATABASE_URL.", psycopg.Error):
             parameters = connection.get_connection_params()
             parameters.setdefault("connect_timeout", TIMEOUT_SECONDS)
             psycopg.connect(**parameters).close()
@@ -46,7 +46,7 @@ def mail_server(to: str) -> str:
     if getattr(settings, "EMAIL_FILE_PATH", None):
         raise Fault("There is none, so nothing was sent.", "Set PORTAL_EMAIL_URL.")
     fix = f"Check PORTAL_EMAIL_URL, and that the server relays mail from {settings.DEFAULT_FROM_EMAIL}."
-    with mended_by(fix, SMTPException, OSError, ValueError), mail.get_connection() as server:
+    with suggest_fix(fix, SMTPException, OSError, ValueError), mail.get_connection() as server:
         if to:
             mail.send_mail(f"[{settings.SITE.name}] A test", "Mail works.\n", None, [to], connection=server)
     return f"it took a message for {to}" if to else "it answers; --mail-to ADDRESS sends a message"
@@ -56,7 +56,7 @@ def sign_in_files() -> str:
     sign_in = settings.SITE.sign_in
     secret_files = [provider.client_secret_file for provider in sign_in.oidc]
     for path in secret_files + [provider.certificate_file for provider in sign_in.saml]:
-        with mended_by("Put the file beside the site file, where the web server can read it.", OSError):
+        with suggest_fix("Put the file beside the site file, where the web server can read it.", OSError):
             path.read_bytes()
     return "each provider's file can be read"
 
@@ -95,11 +95,11 @@ def _connect_tls(url: str) -> Iterator[ssl.SSLSocket]:
         raise Fault(str(error), f"Give the proxy a trusted certificate that covers {name}, with its chain.") from error
     except OSError as error:
         fix = "Give the name a DNS record, and start the proxy. If a browser gets there, only this machine cannot."
-        raise Doubt(f"{name} cannot be reached from here: {error}", fix) from error
+        raise CheckWarning(f"{name} cannot be reached from here: {error}", fix) from error
 
 
 def _check_certificate_expiry(tls: ssl.SSLSocket) -> str:
     days = int((ssl.cert_time_to_seconds(str((tls.getpeercert() or {})["notAfter"])) - time.time()) / 86_400)
     if days < RENEW_DAYS:
-        raise Doubt(f"Days until its certificate ends: {days}.", "Renew it, and reload the proxy.")
+        raise CheckWarning(f"Days until its certificate ends: {days}.", "Renew it, and reload the proxy.")
     return f"its certificate is trusted, and lasts {days} more days"

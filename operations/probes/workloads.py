@@ -6,7 +6,7 @@ from accounts.models import User
 from clusters import connections
 from clusters.site import Cluster
 from courses.models import Course
-from operations.findings import Check, Doubt, Fault, mended_by
+from operations.findings import Check, CheckWarning, Fault, suggest_fix
 from schedulers.errors import SchedulerError
 from schedulers.kubernetes.api import APPLY_RBAC
 from schedulers.kubernetes.backend import KubernetesBackend
@@ -25,16 +25,22 @@ def users(cluster: Cluster) -> str:
         fix = 'In [clusters.ray], set person = "NAME", project = "ACCOUNT" or shared = true.'
         raise Fault("it takes no jobs, because the site file does not say whom it serves", fix)
     if ray.person and not User.objects.filter(cluster_username=ray.person).exists():
-        raise Doubt(f"nobody has the name {ray.person} yet", "Set person to their name on the cluster, from People.")
+        raise CheckWarning(
+            f"nobody has the name {ray.person} yet", "Set person to their name on the cluster, from People."
+        )
     if ray.project and not Course.objects.filter(cluster=cluster.name, account=ray.project).exists():
-        raise Doubt(f"no project on it has the account {ray.project} yet", "Set project to the account on its page.")
+        raise CheckWarning(
+            f"no project on it has the account {ray.project} yet", "Set project to the account on its page."
+        )
     return f"it serves {ray.person or ray.project or 'everyone with access, who are told that it is shared'}"
 
 
 def rights(cluster: Cluster) -> str:
     backend = connections.backend(cluster)
     assert isinstance(backend, KubernetesBackend)
-    with mended_by("Check the address, the credentials and the certificate in [clusters.kubernetes].", SchedulerError):
+    with suggest_fix(
+        "Check the address, the credentials and the certificate in [clusters.kubernetes].", SchedulerError
+    ):
         missing = backend.missing_rights()
     if missing:
         raise Fault(f"the portal may not {', '.join(missing)}", f"With kubectl, {APPLY_RBAC}.")

@@ -10,14 +10,14 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_http_methods
 
 from accounts.models import User
-from accounts.web import Request, for_admins, form_page, limit_rate, told
+from accounts.web import Request, for_admins, form_page, limit_rate, show_validation_errors
 from operations.personal import erasing, exporting
 
 
 @require_http_methods(["GET", "POST"])
 def own(request: Request) -> HttpResponseBase:
     if request.method == "POST":
-        with told(request):
+        with show_validation_errors(request):
             limit_rate(request, "export")
             return _download(request.user, request.user)
     return form_page(request, "operations/own_data.html")
@@ -33,7 +33,7 @@ def anyones(request: Request, user_id: int) -> HttpResponseBase:
             return _download(person, request.user)
         if request.POST.get("action") != "erase":
             raise BadRequest
-        with told(request):
+        with show_validation_errors(request):
             if request.POST.get("confirm", "").strip().lower() != word.lower():
                 raise ValidationError(_("Nothing was erased. To confirm, type %s.") % word)
             erasing.erase(person, by=request.user)

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_http_methods, require_POST
 
 from accounts import second_factor, tokens
 from accounts.models import ApiToken
-from accounts.web import Request, submitted, told
+from accounts.web import Request, show_validation_errors, submitted
 from core import once
 from jobs.webhooks import sending as webhooks
 from portal.api.forms import TokenForm, WebhookForm
@@ -27,7 +27,7 @@ def index(request: Request) -> HttpResponse:
     webhook_form = WebhookForm(request.POST if is_webhook else None)
     context: dict[str, Any] = {"is_webhook": is_webhook}
     if form.is_valid():
-        with told(request, form):
+        with show_validation_errors(request, form):
             context["secret"] = tokens.issue_token(
                 user,
                 name=form.cleaned_data["name"],
@@ -38,7 +38,7 @@ def index(request: Request) -> HttpResponse:
             )
             form = TokenForm(None)
     if webhook_form.is_valid():
-        with told(request, webhook_form):
+        with show_validation_errors(request, webhook_form):
             context["secret"] = webhooks.add(user, **webhook_form.cleaned_data).secret
             webhook_form = WebhookForm(None)
     if "secret" in context:

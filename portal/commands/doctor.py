@@ -7,7 +7,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import DatabaseError
 
-from operations.findings import Finding, find, mended_by
+from operations.findings import Finding, find, suggest_fix
 from portal.commands import start_django
 
 
@@ -34,7 +34,7 @@ def _findings(arguments: Namespace, is_wanted: Callable[[str], bool]) -> Iterato
 
     def start() -> str:
         services.reach_database()
-        with mended_by("Check PORTAL_DATABASE_URL, and that PORTAL_DATA_DIR can be written.", DatabaseError, OSError):
+        with suggest_fix("Check PORTAL_DATABASE_URL, and that PORTAL_DATA_DIR can be written.", DatabaseError, OSError):
             start_django()
         return ""
 

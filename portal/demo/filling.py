@@ -14,10 +14,10 @@ from clusters.site import Cluster
 from courses.models import Course
 from jobs import poller, presets
 from monitor.models import Announcement
-from portal.demo import cast, gauges, marking, teaching, term
+from portal.demo import cast, gauges, sample_users, teaching, term
 from portal.demo.clock import ago
 from portal.demo.work import Work
-from schedulers.local.shape import GPU_TYPE, NODES
+from schedulers.local.layout import GPU_TYPE, NODES
 from schedulers.types import Action
 from workspace.sessions import catalog, sessions
 
@@ -28,7 +28,7 @@ def fill(username: str) -> None:
     """Create the samples. `username` is whoever serves the trial, and gets some sample jobs too."""
     if any(cluster.transport != "local" for cluster in settings.SITE.clusters):
         raise ImproperlyConfigured("Sample data is for the trial alone. Leave out --demo, or PORTAL_SITE and --ssh.")
-    if marking.has_samples():
+    if sample_users.has_samples():
         return
     cluster = settings.SITE.clusters[0]
     poller.poll(cluster)
@@ -44,17 +44,19 @@ def fill(username: str) -> None:
         notices.update(mail_due_at=None)
         notices.filter(created_at__lt=ago(days=2)).update(is_read=True)
         work.start_live()
-        work.runner.operate(Action.DRAIN, NODES[-1], as_user=marking.ADMIN, reason="Sample reason: a fan has failed")
-    look_now(cluster)
+        work.runner.operate(
+            Action.DRAIN, NODES[-1], as_user=sample_users.ADMIN, reason="Sample reason: a fan has failed"
+        )
+    poll_now(cluster)
 
 
-def look_now(cluster: Cluster) -> None:
+def poll_now(cluster: Cluster) -> None:
     ClusterState.objects.filter(name=cluster.name).update(calls={})
     poller.poll(cluster)
 
 
 def invitation() -> str:
-    roles = {"student": marking.STUDENT, "instructor": marking.INSTRUCTOR, "admin": marking.ADMIN}
+    roles = {"student": sample_users.STUDENT, "instructor": sample_users.INSTRUCTOR, "admin": sample_users.ADMIN}
     links = [f"  {role:<10} {tokens.issue_link(User.objects.get(username=name))}" for role, name in roles.items()]
     return "\n".join(["Look around as a sample person. Each link works once; use a private window for each:", *links])
 

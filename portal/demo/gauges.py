@@ -8,12 +8,12 @@ from clusters.site import Cluster
 from jobs.models import Job
 from monitor.benchmarks import running
 from monitor.benchmarks.models import Run
-from monitor.benchmarks.reading import Reading
+from monitor.benchmarks.parsing import Reading
 from monitor.models import IdleSpell
 from portal.demo.clock import ago
 from portal.demo.term import Plan
 from portal.demo.work import Work
-from schedulers.local.shape import NODES
+from schedulers.local.layout import NODES
 
 # A type of their own keeps these figures apart from real runs, and from the name of any real product.
 GPU_TYPE, DEVICE = "sample-gpu", "Sample GPU (made-up figures)"

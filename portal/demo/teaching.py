@@ -6,7 +6,7 @@ from django.db.models import F
 
 from accounts.provisioning import running
 from clusters.site import Cluster
-from courses import assignments, budgets, enrolling, lab_hours, ledger, life, members, on_cluster, rights
+from courses import approval, assignments, budgets, enrolling, lab_hours, ledger, members, on_cluster, rights
 from courses.models import Assignment, Course, DailyUse, Ledger, Member, StarterFile
 from courses.roster import Roster
 from courses.roster.people import Student
@@ -14,7 +14,7 @@ from portal.demo import cast as people
 from portal.demo import texts
 from portal.demo.cast import Cast
 from portal.demo.clock import ago, at, day
-from schedulers.local.shape import GPU_TYPE, PARTITION
+from schedulers.local.layout import GPU_TYPE, PARTITION
 
 WEEKS = 12
 ASSIGNMENTS = ("Lab 1: Digits", "Lab 2: Images", "Lab 3: Translation", "Final project")  # The last is a draft.
@@ -23,8 +23,8 @@ ASSIGNMENTS = ("Lab 1: Digits", "Lab 2: Images", "Lab 3: Translation", "Final pr
 def open_course(cluster: Cluster, cast: Cast) -> Course:
     terms = {"starts_on": day(-7 * WEEKS), "ends_on": day(30), "gpu_hours": 600, "member_hours": 40, "gpus": 2}
     with at(ago(weeks=WEEKS + 1)):
-        course = life.ask(cast.instructor, _course_fields(cluster, "Deep Learning") | terms)
-        life.approve(course, cast.admin, {"lab_nodes": 2, "lab_hours": 4})
+        course = approval.ask(cast.instructor, _course_fields(cluster, "Deep Learning") | terms)
+        approval.approve(course, cast.admin, {"lab_nodes": 2, "lab_hours": 4})
         course.refresh_from_db()
     with at(ago(weeks=WEEKS, days=2)):
         listed = [(user.email, user.name) for user in cast.students]
@@ -58,7 +58,7 @@ def count_use(cluster: Cluster, course: Course, cast: Cast) -> None:
     members.set_link(course, is_on=True, needs_approval=True)
     members.join(people.person("Cy"), course)
     terms = {"starts_on": day(35), "ends_on": day(140), "gpu_hours": 400, "member_hours": 10, "gpus": 1}
-    life.ask(cast.instructor, _course_fields(cluster, "Computer Vision") | terms | {"term": "next term"})
+    approval.ask(cast.instructor, _course_fields(cluster, "Computer Vision") | terms | {"term": "next term"})
     running.run_due()
 
 

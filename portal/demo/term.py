@@ -10,7 +10,7 @@ from courses.models import Course
 from portal.demo.cast import Cast
 from portal.demo.clock import ago
 from portal.demo.teaching import WEEKS
-from schedulers.local.shape import NODES, SLICES
+from schedulers.local.layout import NODES, SLICES
 
 DAYS = 116
 SHOWCASE_NODE = NODES[4]

@@ -18,8 +18,8 @@ from jobs.models import Job, JobEvent
 from portal.demo import texts
 from portal.demo.clock import ago, at
 from portal.demo.term import Plan
+from schedulers.local.layout import GPU_TYPE, PARTITION
 from schedulers.local.runner import LocalRunner
-from schedulers.local.shape import GPU_TYPE, PARTITION
 from schedulers.slurm.render import Recipe, render
 from schedulers.types import JobStatus, State, Usage
 

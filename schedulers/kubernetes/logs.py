@@ -32,7 +32,7 @@ def new_output(api: Api, pods: list[Json], known: Json) -> Iterator[tuple[bytes,
     """Yield each new piece with the place after it. `pods` are the job's, oldest first."""
     place, names = Place(**known), [pod["metadata"]["name"] for pod in pods]
     for pod in pods[names.index(place.pod) if place.pod in names else 0 :]:
-        name, container = pod["metadata"]["name"], records.telling_container(pod)
+        name, container = pod["metadata"]["name"], records.log_container(pod)
         status = records.container_status(pod, container)
         restarts, is_waiting = status.get("restartCount", 0), "waiting" in status.get("state", {})
         is_same = (name, container) == (place.pod, place.container)

@@ -161,7 +161,7 @@ def container_status(pod: Json, name: str) -> Json:
     return next((container for container in _containers(pod) if container["name"] == name), {})
 
 
-def telling_container(pod: Json) -> str:
+def log_container(pod: Json) -> str:
     """Return the container whose log to show: the first, unless an init container failed before that could start."""
     if all("waiting" in status.get("state", {}) for status in pod["status"].get("containerStatuses", [])):
         for container in pod["status"].get("initContainerStatuses", []):

@@ -21,8 +21,8 @@ from pydantic import TypeAdapter
 
 from schedulers.capabilities import LOCAL
 from schedulers.errors import Refused
-from schedulers.local import shape, supervisor
-from schedulers.local.shape import CPUS, GPU_TYPE, MAX_ARRAY_SIZE, MEMORY_MIB, NODES, PARTITION, SLICES
+from schedulers.local import layout, supervisor
+from schedulers.local.layout import CPUS, GPU_TYPE, MAX_ARRAY_SIZE, MEMORY_MIB, NODES, PARTITION, SLICES
 from schedulers.local.shell import LocalShell
 from schedulers.slurm import filenames, prepare, records, refusals, script
 from schedulers.slurm.batch import BatchBackend
@@ -159,7 +159,7 @@ class LocalRunner(BatchBackend):
     def _describe(self, spec: JobSpec, request: script.Request, user: str, marker: str) -> _Job:
         cpus = (request.count("cpus-per-task") or 1) * (request.count("ntasks") or 1)
         memory = request.mib("mem") or cpus * (request.mib("mem-per-cpu") or 1000)
-        shape.check(request, cpus, memory)
+        layout.check(request, cpus, memory)
         result = self.shell.run(prepare.enter_folder(spec, request) + "pwd", as_user=user)
         prepare.check_folder(result)
         submit_folder = result.text.removesuffix("\n")

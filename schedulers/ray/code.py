@@ -86,7 +86,7 @@ def read(data: bytes) -> dict[str, Entry]:
             found = _by_path((header.filename, _entry(archive, header)) for header in listed)
     except zips.TooLarge:
         raise _too_large() from None
-    except zips.DAMAGE as error:
+    except zips.READ_ERRORS as error:
         raise _refusal("The code is not a zip file, or is damaged. Zip the folder again.") from error
     folders = _folders(found)
     return {path: entry for path, entry in found.items() if path not in folders}

@@ -17,7 +17,7 @@ class BatchBackend(Backend):
         """Read the request, without cores and memory, which Slurm works out from many options and its own settings."""
         script = scripts.normalise(script)
         request = scripts.parse(script)
-        prepare.refuse_unsuitable(request)
+        prepare.refuse_unsupported_options(request)
         return JobRequest(
             script=script,
             name=request.text("job-name")[:200] or "sbatch",

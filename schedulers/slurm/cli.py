@@ -158,7 +158,7 @@ class SlurmCli(BatchBackend):
 
     def _sbatch(self, spec: JobSpec, user: str, *options: str, then: str = "true") -> Result:
         request = script.parse(spec.script)
-        prepare.refuse_unsuitable(request)
+        prepare.refuse_unsupported_options(request)
         options += (f"--account={spec.account}",) if spec.account else ()
         in_epoch = "SLURM_TIME_FORMAT=%s" if "--test-only" in options else ""  # A real job would inherit it.
         # 22.05 takes %x in a file name from this variable, and sets it only for a job that was given a name.

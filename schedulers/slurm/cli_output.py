@@ -213,7 +213,7 @@ def qos(text: str) -> dict[str, Limits]:
 def _limits(row: dict[str, str]) -> Limits:
     per_job = (parse_tres(row[name]) for name in row if name.startswith("MaxTRES"))
     group, budget = parse_tres(row["GrpTRES"]), parse_tres(row.get("GrpTRESMins", ""))
-    return records.tightest(_minutes(row["MaxWall"]), *per_job, group=group, budget=budget)
+    return records.combine_limits(_minutes(row["MaxWall"]), *per_job, group=group, budget=budget)
 
 
 def _paused_seconds(row: dict[str, str]) -> int:

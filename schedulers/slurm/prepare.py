@@ -22,7 +22,7 @@ CLEAN_ENVIRONMENT = """
 _UNSUPPORTED_OPTIONS = ("wait", "test-only", "help", "usage", "version", "autocomplete", "wrap", "quiet", "clusters")
 
 
-def refuse_unsuitable(request: Request) -> None:
+def refuse_unsupported_options(request: Request) -> None:
     for name in _UNSUPPORTED_OPTIONS:
         if name in request:
             line = request.directives[name].line

@@ -125,7 +125,7 @@ def with_partitions_down(nodes: Iterable[Node], down: set[str]) -> list[Node]:
     return [replace(node, partitions_down=sorted(down.intersection(node.partitions))) for node in nodes]
 
 
-def tightest(
+def combine_limits(
     minutes: int | None, *per_job: dict[str, int], group: dict[str, int], budget: Iterable[str] = ()
 ) -> Limits:
     """Combine limits into the tightest of each. `group` is GrpTRES, and `budget` holds the names in GrpTRESMins."""

@@ -27,7 +27,7 @@ class SlurmRest(SlurmCli):
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
         request = script.parse(spec.script)
-        prepare.refuse_unsuitable(request)
+        prepare.refuse_unsupported_options(request)
         folder, environment = self._login(spec, request, as_user)
         if "mail-type" in request and self._client.release(as_user) >= "25.05":  # Earlier, sbatch added them up.
             request = replace(request, mail_events=option_rules.mail_events(request.text("mail-type")))

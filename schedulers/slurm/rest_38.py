@@ -35,9 +35,9 @@ _DERIVED = {
 def submission(request: Request, job: Json, script: str) -> Json:
     """Return the body of a submission, given `job` as later versions take it."""
     if "contiguous" in request:
-        raise rest_job.uncarried(request.directives["contiguous"].line, "--contiguous")
+        raise rest_job.unsupported_over_rest(request.directives["contiguous"].line, "--contiguous")
     if job.get("kill_warning_flags"):
-        raise rest_job.uncarried(request.directives["signal"].line, "--signal with B:")
+        raise rest_job.unsupported_over_rest(request.directives["signal"].line, "--signal with B:")
     old = {key: value for key, value in job.items() if key not in _DERIVED}
     old |= {key: request.text(name) for name, key in _AS_WRITTEN.items() if name in request}
     old["environment"] = dict(variable.split("=", 1) for variable in job["environment"])

@@ -64,7 +64,7 @@ _FORMS = {
 
 
 def describe_job(request: Request, *, marker: str, submit_folder: str, environment: dict[str, str]) -> Json:
-    refuse_uncarried(request)
+    refuse_unsupported(request)
     folder = posixpath.normpath(posixpath.join(submit_folder, request.text("chdir")))
     job: Json = {
         "name": request.text("job-name") or "sbatch",
@@ -96,11 +96,11 @@ def describe_job(request: Request, *, marker: str, submit_folder: str, environme
     return job
 
 
-def refuse_uncarried(request: Request) -> None:
+def refuse_unsupported(request: Request) -> None:
     if request.components > 1:
-        raise uncarried(1, "A heterogeneous job (hetjob)")
+        raise unsupported_over_rest(1, "A heterogeneous job (hetjob)")
     if request.foreign_line:
-        raise uncarried(request.foreign_line, "A #PBS or #BSUB directive")
+        raise unsupported_over_rest(request.foreign_line, "A #PBS or #BSUB directive")
     for name, directive in request.directives.items():
         if name in _FORMS:
             carried = bool(_FORMS[name].fullmatch(directive.value))
@@ -109,10 +109,10 @@ def refuse_uncarried(request: Request) -> None:
         else:
             carried = name in _TEXT or name in _FILES or name in _DERIVED
         if not carried:
-            raise uncarried(directive.line, f"--{name}={directive.value[:60]}".rstrip("="))
+            raise unsupported_over_rest(directive.line, f"--{name}={directive.value[:60]}".rstrip("="))
 
 
-def uncarried(line: int, what: str) -> ScriptError:
+def unsupported_over_rest(line: int, what: str) -> ScriptError:
     advice = "Remove it, or run the script with sbatch."
     return ScriptError(line, f"{what} cannot be sent through this cluster's REST interface. {advice}")
 

@@ -129,14 +129,14 @@ def association(entry: Json) -> Association:
         is_closed=_number(entry, "max.jobs.total") == 0,
         qos=entry.get("qos", []),
         default_qos=_lookup(entry, "default.qos") or "",
-        limits=records.tightest(_number(entry, "max.jobs.per.wall_clock"), per_job, group=group),
+        limits=records.combine_limits(_number(entry, "max.jobs.per.wall_clock"), per_job, group=group),
     )
 
 
 def qos(entry: Json) -> Limits:
     *per_job, group = (_tres(entry, f"limits.max.tres.{scope}") for scope in ("per.job", "per.user", "total"))
     budget = _tres(entry, "limits.max.tres.minutes.total")  # Not reported before v0.0.42.
-    return records.tightest(_number(entry, "limits.max.wall_clock.per.job"), *per_job, group=group, budget=budget)
+    return records.combine_limits(_number(entry, "limits.max.wall_clock.per.job"), *per_job, group=group, budget=budget)
 
 
 def _lookup(entry: Json, path: str) -> Any:

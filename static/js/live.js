@@ -89,7 +89,7 @@ function sayAge(seconds) {
   return inUnit(Math.floor(seconds / length), unit);
 }
 
-// The two largest units, as `jobs.amounts.say_time` has them.
+// The two largest units, as `jobs.amounts.format_duration` has them.
 function sayTime(seconds) {
   const counts = [seconds / 86400, (seconds / 3600) % 24, (seconds / 60) % 60, seconds % 60].map(Math.floor);
   const words = [inUnit(counts[0], "day"), `${counts[1]} h`, `${counts[2]} min`, `${counts[3]} s`];

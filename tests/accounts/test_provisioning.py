@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from accounts import administering, grants, keys, linking, people
 from accounts.models import Account, Drift, Grant
-from accounts.provisioning import changed, helper_client, naming, reconciling
+from accounts.provisioning import helper_client, naming, reconciling, schedule_provisioning
 from clusters import connections
 from schedulers.errors import Refused
 from tests.support import eventually
@@ -27,7 +27,7 @@ def limits(lab, name):
 
 
 def again(app, user):
-    changed(user)
+    schedule_provisioning(user)
     app.work()
     user.refresh_from_db()
 

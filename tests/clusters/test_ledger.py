@@ -17,7 +17,7 @@ from clusters import gpus, history
 from clusters.ledger.prices import Prices, charge
 from clusters.models import ClusterState, PastRun
 from clusters.site import Cluster, Gpu
-from courses import helping, upkeep
+from courses import at_risk, upkeep
 from courses.models import Course
 from jobs import usage
 from jobs.forms import DEFAULTS
@@ -181,7 +181,7 @@ def test_a_run_counts_once_at_each_step_from_the_queue_to_accounting(app, studen
         history.store(app.cluster, past)
         assert_hours(app, student, 4)
         assert whole(student.course).total.jobs == 1
-        assert helping.needs(student.course).never_started == []
+        assert at_risk.needs(student.course).never_started == []
 
 
 def test_a_resized_job_is_one_job_with_the_hours_of_both_sizes(app, student):

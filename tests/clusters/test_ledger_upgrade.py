@@ -81,7 +81,7 @@ def test_what_the_release_stored_comes_to_the_same_hours_where_it_was_right(app)
 
     before, rows = sums(), set(HourlyUse.objects.values_list("pk", flat=True))
     assert before["gpu_seconds__sum"] > 0
-    ledger.mend(app.cluster)
+    ledger.rebuild_corrected(app.cluster)
     assert set(HourlyUse.objects.values_list("pk", flat=True)) != rows
     assert sums() == pytest.approx(before, rel=1e-4)
 

@@ -12,7 +12,7 @@ from accounts.models import User
 from accounts.provisioning import helper_client, reconciling
 from clusters import snapshots
 from clusters.models import ClusterState
-from courses import lab_hours, life, reporting
+from courses import approval, lab_hours, reporting
 from courses.models import Course, Member
 from jobs import presets
 from jobs.forms import DEFAULTS
@@ -115,7 +115,7 @@ def test_slurm_has_the_limits_and_a_lab_hour_that_jobs_use_unasked(app, lab):
     assert "gres/gpu:a100=6000" in limits("")[1]
     lab.run(f"sacctmgr -i modify user {login} set GrpTRESMins=gres/gpu:a100=9")
     assert "GrpTRESMins" in reconciling.reconcile(app.cluster)[0].text
-    life.change(course, course.lead, {"member_hours": None, "all_gpus": None})
+    approval.change(course, course.lead, {"member_hours": None, "all_gpus": None})
     settle(app)
     assert (limits("")[0], limits(login)[1]) == ("", "")
     with pytest.raises(Refused, match="not the portal's"):

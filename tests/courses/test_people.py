@@ -2,7 +2,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from accounts import grants, people
 from accounts.models import Grant, User
-from courses import life, members
+from courses import approval, members
 from courses.models import Course, Member
 from tests.support.courses import course_of, enrol, settle
 from tests.support.people import configure, day, member, person
@@ -121,7 +121,7 @@ def test_access_lapses_after_the_grace_period_unless_there_is_another_grant(app)
     course = course_of(app)
     only, both = enrol(app, course).user, enrol(app, course, user=member(app)).user
     for ended, has_access in ((-14, [1, 1]), (-15, [0, 1]), (5, [1, 1])):
-        life.change(course, course.lead, {"ends_on": day(ended)})
+        approval.change(course, course.lead, {"ends_on": day(ended)})
         settle(app)
         grants.warn_and_expire()
         app.work()
@@ -162,7 +162,7 @@ def test_a_copy_has_the_staff_and_the_assignments_and_no_student(app):
     lead.post(f"/courses/{course.pk}/assignments/new/", fields)
     lead.post(f"/courses/ask/course/?copy={course.pk}", ASKED)
     new = Course.objects.get(state="asked")
-    life.approve(new, app.user("chief"), {})
+    approval.approve(new, app.user("chief"), {})
     settle(app)
     assert {(each.user, each.state) for each in Member.objects.filter(course=new)} == {
         (course.lead, "active"),

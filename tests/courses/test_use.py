@@ -12,7 +12,7 @@ from django.utils import timezone
 from openpyxl import load_workbook
 
 from clusters import history, snapshots
-from courses import helping, lab_hours, reporting, weekly
+from courses import at_risk, lab_hours, reporting, weekly
 from courses.models import Course, LabHour
 from jobs import submission
 from jobs.forms import DEFAULTS
@@ -62,7 +62,7 @@ def test_an_assignment_counts_in_the_trial_and_an_empty_array_is_no_fault(app):
     )
     app.browser(student.user).post(url)
     assert app.until(student.user.jobs.get(), "completed").account == course.account
-    assert helping.needs(course).never_started == []
+    assert at_risk.needs(course).never_started == []
     assert "GPU hours left in ML 101" in app.browser(student.user).get("/").text
     assert app.request(f"#SBATCH -A {course.account} --array=", student.user.cluster_username).state == "new"
 
@@ -130,7 +130,7 @@ def test_the_report_groups_forecasts_and_finds_who_needs_help(app):
     assert lines("assignment") == [("Lab 1", 7, 1, 0), ("Other work", 0, 3, 3)]
     assert (page["span"].total.wait, page["span"].total.efficiency) == (timedelta(minutes=6), None)
     assert (page["burn"].at_end, page["burn"].runs_out_on) == (7 + 60 / 2, day(26))
-    needs = helping.needs(course)
+    needs = at_risk.needs(course)
     assert (needs.never_started, needs.failing, needs.idle) == ([_absent], [(failing, 3, 3)], [(good, 0.5)])
     overall = app.browser("chief").get("/courses/report/").context["tables"]
     assert [(overall[name].lines[0].label, overall[name].lines[0].gpu_hours) for name in ("course", "gpu")] == [

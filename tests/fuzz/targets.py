@@ -20,7 +20,7 @@ from gpu_portal_client import text as texts
 from jobs import terminal
 from jobs.checks import offline
 from jobs.diagnosis import engine, rules
-from monitor.benchmarks import reading
+from monitor.benchmarks import parsing
 from schedulers.errors import Refused
 from schedulers.slurm import editing, gres, options, script, values
 from tests.support import ROOT
@@ -114,7 +114,7 @@ def logs(data):
     assert not re.search("[<>\"'\0\x1b]", re.sub(r'<span class="[a-z -]+">|</span>', "", shown))
     cut, start = terminal.settled_length(data)
     assert 0 <= cut <= start <= len(data)
-    assert all(0 <= each < 1e15 for measured in reading.read(text).values.values() for each in measured)
+    assert all(0 <= each < 1e15 for measured in parsing.read(text).values.values() for each in measured)
 
 
 def _files(*patterns):

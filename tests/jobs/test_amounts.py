@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jobs.amounts import parse_memory, parse_time, say_memory, say_time
+from jobs.amounts import format_duration, format_memory, parse_memory, parse_time
 
 TIMES = {
     120: ["2h", " 2 H ", "2 hours", "2hrs.", "120", "2:00:00", "0-2"],
@@ -54,8 +54,8 @@ def test_bad_memory(text, advice):
 
 @given(st.integers(1, 1439))
 def test_what_the_portal_says_can_be_typed_back(number):
-    assert parse_time(say_time(timedelta(minutes=number))) == number
-    assert parse_memory(say_memory(number * 1024)) == number * 1024
+    assert parse_time(format_duration(timedelta(minutes=number))) == number
+    assert parse_memory(format_memory(number * 1024)) == number * 1024
 
 
 @given(st.text("0123456789:-., hmdsg²٣", max_size=12))

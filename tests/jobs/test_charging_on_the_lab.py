@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from accounts import applying, limits
 from accounts.models import Grant
-from accounts.provisioning import changed, reconciling
+from accounts.provisioning import reconciling, schedule_provisioning
 from clusters import polling, snapshots
 from clusters.models import ClusterState
 from jobs import retrying, submission
@@ -99,7 +99,7 @@ def test_while_accounting_is_down_no_job_goes_to_another_account(app, lab, cours
         thesis = send(student, "-A normal")
         app.work()
         assert "still being set up" in Job.objects.get(pk=thesis.pk).note
-    changed(student)
+    schedule_provisioning(student)
     app.work()
     reread(app)
     Job.objects.update(retry_at=thesis.created_at)

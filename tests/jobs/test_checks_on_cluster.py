@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from jobs import forecast
-from jobs.checks.review import Proposal, mend, review
+from jobs.checks.review import Proposal, apply_fix, review
 from schedulers.errors import Refused
 from tests.support import DATA, eventually
 
@@ -35,7 +35,7 @@ def mended(proposal):
     """After clicking every fix, in turn."""
     for _click in range(8):
         if problem := next((each for each in review(proposal).problems if each.fix), None):
-            proposal = replace(proposal, script=mend(proposal, problem.key))
+            proposal = replace(proposal, script=apply_fix(proposal, problem.key))
     return proposal
 
 
@@ -78,7 +78,7 @@ def test_each_fault_is_found_and_its_fix_is_accepted_by_slurm(lab, propose):
         if code.startswith(("unknown", "wrong", "too")) and "#SBATCH" in body:
             waits_for_ever = "course" in body  # Slurm queues a job that is over an association's limit.
             assert (problem.severity, "to start at" in dry(lab, proposal)) == ("error", waits_for_ever), body
-        fixed = replace(proposal, script=mend(proposal, problem.key))
+        fixed = replace(proposal, script=apply_fix(proposal, problem.key))
         assert (after in fixed.script, codes(fixed), "to start at" in dry(lab, fixed)) == (True, [], True), fixed.script
 
 

@@ -7,7 +7,7 @@ import pytest
 from django.utils import timezone
 
 from jobs import retrying, submission, summary, transitions
-from jobs.diagnosis import engine, examining, reading, rules
+from jobs.diagnosis import engine, examining, log_excerpts, rules
 from jobs.models import Job
 from schedulers.types import JobStatus, State
 from tests.jobs.test_afterwards import examined
@@ -51,14 +51,14 @@ def test_a_run_that_crashed_and_exited_with_0_is_found_and_goes_again(app, anywh
 
 
 def test_a_large_sweep_is_read_to_its_last_task_within_the_allowance(app, tmp_path, monkeypatch):
-    fetched, excerpts = [], reading.excerpts
+    fetched, excerpts = [], log_excerpts.excerpts
 
     def counted(*arguments, **options):
         found = excerpts(*arguments, **options)
         fetched.append(sum(len(each.data) for each in found.values()))
         return found
 
-    monkeypatch.setattr(reading, "excerpts", counted)
+    monkeypatch.setattr(log_excerpts, "excerpts", counted)
     monkeypatch.setattr(examining, "BYTES_PER_JOB", 2**20)
     for index in range(119):  # The last task has no log.
         ending = "ModuleNotFoundError: No module named 'torch'\n" * (index == 118)

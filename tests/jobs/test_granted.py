@@ -7,7 +7,7 @@ import pytest
 from accounts import limits
 from accounts.models import Grant
 from jobs import submission
-from jobs.checks.review import Proposal, mend, review
+from jobs.checks.review import Proposal, apply_fix, review
 from jobs.fitting import Fit
 from jobs.forms import DEFAULTS
 from jobs.models import Job
@@ -91,7 +91,7 @@ def test_the_checks_offer_the_fix_that_submit_accepts(app, ada):
     for options in ("-t 0", "--gres=gpu:1 --array=1-9"):
         proposal = Proposal(ada, app.cluster, text_of(options))
         [problem] = [problem for problem in review(proposal).problems if problem.code == "beyond-grant"]
-        mended = mend(proposal, problem.key)
+        mended = apply_fix(proposal, problem.key)
         assert submission.request_job(user=ada, cluster_name="trial", script=mended, key=options).state == "new"
 
 

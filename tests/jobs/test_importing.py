@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from clusters import connections
 from jobs import grids
-from jobs.fields import exactly
+from jobs.fields import editor_data
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from schedulers.slurm import render, unrender
@@ -25,7 +25,7 @@ python a.py
 
 
 def to_form(client, text):
-    return client.post("/jobs/new/", {"from_editor": "1"} | exactly("script", text))
+    return client.post("/jobs/new/", {"from_editor": "1"} | editor_data("script", text))
 
 
 def as_sent(response):

@@ -13,7 +13,7 @@ from clusters import connections, snapshots
 from clusters.models import ClusterState
 from core import leases
 from core.models import Lease
-from jobs import cancelling, granted, lookups, submission, sweep, tracking
+from jobs import cancelling, grant_limits, lookups, submission, sweep, tracking
 from jobs.models import Job
 from schedulers.errors import Unavailable
 from schedulers.types import JobSpec
@@ -214,7 +214,7 @@ def test_a_worker_that_stalled_does_not_send_a_job_that_another_has_taken_over(a
     app.use(lab.site())
     app.tick()
     job = app.request("true")
-    monkeypatch.setattr(granted, "require_room", lambda *_: Job.objects.update(claimed_at=timezone.now()))
+    monkeypatch.setattr(grant_limits, "require_room", lambda *_: Job.objects.update(claimed_at=timezone.now()))
     app.work()
     assert (states(), lab.ids_with(job.marker)) == (["submitting"], [])
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from uuid import uuid4
 
-from jobs.checks.review import Proposal, mend, review
+from jobs.checks.review import Proposal, apply_fix, review
 from jobs.models import Job
 from tests.support.people import surname
 
@@ -24,7 +24,7 @@ def test_an_output_file_that_exists_gets_a_warning_and_a_fix_and_holds_nothing_b
 
     [problem] = review(fixed).problems
     assert problem.message.startswith(f"/home/alice/{name}.log exists")
-    mended = replace(fixed, script=mend(fixed, problem.key))
+    mended = replace(fixed, script=apply_fix(fixed, problem.key))
     assert "--output=%x-%j.log --error=%x-%j.err" in mended.script
     for harmless in (mended, proposal("-o %x.log --open-mode=append"), proposal("-o /dev/null")):
         assert review(harmless).problems == []

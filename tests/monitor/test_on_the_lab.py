@@ -8,7 +8,7 @@ from django.utils.html import strip_tags
 from accounts.models import AuditEvent, Notice
 from clusters import history, snapshots
 from clusters.models import ClusterState, HourlyUse, PastRun
-from jobs.amounts import say_memory
+from jobs.amounts import format_memory
 from schedulers.slurm.gres import parse_tres
 from tests.support import eventually
 from workers.tasks import TASKS
@@ -62,7 +62,7 @@ def test_the_node_page_equals_scontrol_under_a_mixed_load_with_a_drained_node(ap
     assert len(shown) == len(lines) == 5
     for node in (dict(re.findall(r"(\w+)=(\S*)", line)) for line in lines):
         has, used, expected = parse_tres(node["CfgTRES"]), parse_tres(node["AllocTRES"]), []
-        for key, say in (("gres/gpu", str), ("cpu", str), ("mem", say_memory)):
+        for key, say in (("gres/gpu", str), ("cpu", str), ("mem", format_memory)):
             total, taken = has.get(key, 0), used.get(key, 0)
             expected += map(say, [total, taken, 0 if "DRAIN" in node["State"] else total - taken])
         state, *figures = shown[node["NodeName"]]

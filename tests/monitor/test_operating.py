@@ -7,7 +7,7 @@ from accounts.models import AuditEvent, Notice
 from clusters.models import QueueEntry
 from jobs.models import Job
 from jobs.workloads.launching import launch
-from monitor import operating
+from monitor import admin_actions
 from schedulers.errors import OutcomeUnknown, Refused
 from schedulers.slurm.cli import SlurmCli
 from schedulers.types import Action
@@ -116,9 +116,9 @@ def test_a_command_whose_answer_is_lost_is_judged_by_what_slurm_shows(app, lab, 
 def test_a_node_that_someone_else_has_drained_keeps_their_reason(app, lab, carol):
     lab.run("scontrol update NodeName=cpu-1 State=drain Reason=fan")
     with pytest.raises(Refused, match=r"cpu-1 had already been drained\. Slurm shows it as idle\+drain"):
-        operating.change_node(carol, app.cluster, "cpu-1", Action.DRAIN, "Disk")
+        admin_actions.change_node(carol, app.cluster, "cpu-1", Action.DRAIN, "Disk")
     assert lab.run("sinfo -h -n cpu-1 -p cpu -o %E") == "fan"
-    assert "cpu-1: put back in service, and now idle" in operating.change_node(
+    assert "cpu-1: put back in service, and now idle" in admin_actions.change_node(
         carol, app.cluster, "cpu-1", Action.RESUME, "Mended"
     )
     assert audited() == ["node.resume"]

@@ -13,7 +13,7 @@ from django.utils import timezone
 
 from accounts import administering
 from accounts.models import User
-from courses import life, members
+from courses import approval, members
 from courses.models import Course, Member
 from jobs.webhooks import sending as webhooks
 from jobs.webhooks.models import Webhook
@@ -36,8 +36,8 @@ def test_courses_keep_their_later_losses_and_none_of_their_gains(app):
     members.add(course, course.lead, demoted.email, "student")
     members.add(course, course.lead, stays.email, "assistant")
     members.set_link(course, is_on=False, needs_approval=True)
-    life.change(course, admin, {"gpus": 1, "job_hours": 3, "gpu_hours": 500})
-    life.set_closed(closed, admin, True)
+    approval.change(course, admin, {"gpus": 1, "job_hours": 3, "gpu_hours": 500})
+    approval.set_closed(closed, admin, True)
 
     for _attempt in range(2):
         assert "other limit: 2" in restore(data)

@@ -21,7 +21,7 @@ from jobs.models import Job
 from operations import health, logs
 from operations.findings import find
 from operations.models import Backup
-from portal.middleware import observed
+from portal.middleware import observe_requests
 from tests.support import ROOT
 from tests.support.running import click, look
 
@@ -71,7 +71,7 @@ def test_counting_a_request_costs_no_query(app, log, rf, django_assert_num_queri
     request = rf.get("/")
     request.resolver_match, request.user = resolve("/"), SimpleLazyObject(lambda: app.user("alice"))
     with django_assert_num_queries(0):
-        observed(lambda request: HttpResponse())(request)
+        observe_requests(lambda request: HttpResponse())(request)
     assert "200" in log.text
 
 

@@ -19,7 +19,7 @@ from accounts.adapters import AccountAdapter
 from accounts.models import User
 from clusters.models import ClusterState
 from clusters.site import Site
-from courses import assignments, budgets, life, members, rights
+from courses import approval, assignments, budgets, members, rights
 from courses.models import Assignment
 from jobs import presets
 from jobs.webhooks import sending as webhooks
@@ -190,7 +190,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
     task = {"title": "Lab", "instructions": "", "locked": [], "is_published": True, "starters": []}
     assignments.save(Assignment(pk=None, course=course), task, {"command": "true"})
     terms = {"title": "Next", "term": "Autumn", "gpu_hours": 10, "gpus": 1}
-    asked = life.ask(
+    asked = approval.ask(
         course.lead, terms | {"kind": "course", "cluster": "trial", "starts_on": day(0), "ends_on": day(9)}
     )
     ended = app.until(app.request("true", ada.cluster_username), "completed")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from courses import life, members, upkeep
+from courses import approval, members, upkeep
 from courses.models import Course, Member
 from schedulers.types import JobStatus, State
 from tests.support import eventually
@@ -19,8 +19,8 @@ def course_of(app, lead=None, **terms):
     app.tick()
     fields = {"kind": "course", "title": "ML 101", "term": "Spring", "cluster": app.cluster.name}
     fields |= {"starts_on": day(-30), "ends_on": day(60), "gpu_hours": 100, "member_hours": 10, "gpus": 2}
-    course = life.ask(lead or person(f"Tess {surname()}"), fields | terms)
-    life.approve(course, app.user("chief", admin=True), {})
+    course = approval.ask(lead or person(f"Tess {surname()}"), fields | terms)
+    approval.approve(course, app.user("chief", admin=True), {})
     eventually(lambda: settle(app) or Course.objects.get(pk=course.pk).is_ready)
     return Course.objects.get(pk=course.pk)
 

@@ -101,7 +101,7 @@ def test_a_page_gets_a_workers_answer_and_leaves_nothing_in_redis(campus, redis_
 
         def in_a_new_thread(user):
             with ThreadPoolExecutor(1) as thread:
-                return thread.submit(credentials.run_there, "sound", user, "echo é", False).result()
+                return thread.submit(credentials.run_on_worker, "sound", user, "echo é", False).result()
 
         print(in_a_new_thread("ada").stdout.decode().strip())
         before = len(psutil.Process().net_connections())
@@ -124,7 +124,7 @@ def test_whoever_can_only_write_to_redis_runs_nothing(campus, redis_url):
         campus,
         f"""
         from django.core import signing
-        name = credentials.run_there.name
+        name = credentials.run_on_worker.name
         question = signing.dumps(["sound", "ada", "touch {campus.folder}/ran", False], key="another", salt=name)
         result = dispatch.send_to_celery(dispatch.Task(name, (question,), "sound", "ada"), with_result=True)
         print(type(result.get(timeout=60, propagate=False)).__name__)
@@ -139,7 +139,7 @@ def test_whoever_can_only_write_to_redis_runs_nothing(campus, redis_url):
 def test_with_redis_down_a_page_is_told_so(campus):
     code = """
         try:
-            credentials.run_there("sound", "ada", "true", False)
+            credentials.run_on_worker("sound", "ada", "true", False)
         except SchedulerError as error:
             print(error)
         """

@@ -69,7 +69,7 @@ def zip_pieces(place: Place, path: str) -> Generator[bytes, None, None]:
     yield buffer.take()
 
 
-async def streamed(pieces: Generator[bytes, None, None]) -> AsyncIterator[bytes]:
+async def iterate_async(pieces: Generator[bytes, None, None]) -> AsyncIterator[bytes]:
     """Yield the pieces asynchronously. Given an ordinary iterator, Django would gather all of it first."""
     try:
         while (piece := await sync_to_async(_next)(pieces)) is not None:

@@ -85,7 +85,7 @@ class TextFile:
 
 
 def open_file(disk: Disk, path: str, encoding: str = "") -> TextFile:
-    data = reading.start_of(disk, path, reading.MAX_TEXT_BYTES + 1)
+    data = reading.read_head(disk, path, reading.MAX_TEXT_BYTES + 1)
     if len(data) > reading.MAX_TEXT_BYTES:
         raise not_editable()
     return TextFile(data, encoding if encoding in ENCODINGS else guess_encoding(data))

@@ -38,7 +38,7 @@ def listing(disk: Disk, path: str, *, hidden: bool) -> tuple[list[Item], bool]:
     return [Item(posixpath.join(path, entry.name), entry) for entry in ordered], len(entries) > MAX_LISTED
 
 
-def start_of(disk: Disk, path: str, length: int) -> bytes:
+def read_head(disk: Disk, path: str, length: int) -> bytes:
     entry = disk.stat(path)
     if not entry.is_file:  # Opening a pipe would wait for ever.
         raise Refused(_("%s is not an ordinary file.") % path)
@@ -54,7 +54,7 @@ def image_type(data: bytes) -> str:
 
 def preview(disk: Disk, item: Item) -> dict[str, object]:
     is_svg = item.path.lower().endswith(".svg") and item.entry.size <= MAX_TEXT_BYTES
-    data = start_of(disk, item.path, MAX_TEXT_BYTES if is_svg else PREVIEW_BYTES)
+    data = read_head(disk, item.path, MAX_TEXT_BYTES if is_svg else PREVIEW_BYTES)
     if image_type(data):
         return {"is_image": True}
     if is_svg:  # In an img element, with no address of its own, it can run no script and load nothing.

@@ -43,13 +43,13 @@ class SessionForm(_FixedCommandForm):
         self.fields["nodelist"].widget.attrs["list"] = "known-nodes"
         self.fields["container"].help_text = _("The app runs inside it, with the GPUs.")
         if longest := catalog.longest_minutes(self.choices.cluster):
-            self.fields["time"].help_text = _("At most %s.") % amounts.say_time(timedelta(minutes=longest))
+            self.fields["time"].help_text = _("At most %s.") % amounts.format_duration(timedelta(minutes=longest))
 
     def clean_time(self) -> int | None:
         longest = catalog.longest_minutes(self.choices.cluster)
         if longest and amounts.parse_time(self.cleaned_data["time"]) > longest:
             message = _("A session can last %s at most. Run longer work as a batch job.")
-            raise ValidationError(message % amounts.say_time(timedelta(minutes=longest)))
+            raise ValidationError(message % amounts.format_duration(timedelta(minutes=longest)))
         return super().clean_time()
 
     def script(self) -> str:

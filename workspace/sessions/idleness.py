@@ -22,21 +22,25 @@ from workspace.sessions.models import Session
 BUSY_CORES = 0.5
 
 
-def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | None) -> None:
+def update_countdown(session: Session, job: Job, cluster: Cluster, idle_seconds: float | None) -> None:
     """Start, stop or finish the countdown. `idle_seconds` is the time since a kernel or the user did anything."""
     site, now = cluster.interactive, timezone.now()
     span = timedelta(minutes=site.idle_minutes)
     is_quiet = bool(span) and min(timedelta(seconds=idle_seconds or 0), now - session.kept_at) >= span
     is_idle = False
-    with polling.tolerated(cluster):
+    with polling.log_scheduler_errors(cluster):
         is_idle = is_quiet and _did_no_work(job, cluster, now - span, now)
     if not is_idle:
-        call_off(session)
+        cancel_countdown(session)
         return
     with transaction.atomic():
         unkept = Session.objects.filter(pk=session.pk, kept_at=session.kept_at, was_idle=False)
         countdown = timedelta(minutes=site.countdown_minutes)
-        values = {"title": session.title, "span": amounts.say_time(span), "countdown": amounts.say_time(countdown)}
+        values = {
+            "title": session.title,
+            "span": amounts.format_duration(span),
+            "countdown": amounts.format_duration(countdown),
+        }
         unkept.filter(idle_ends_at__gt=now + countdown).update(idle_ends_at=now + countdown)  # The clock was set back.
         if unkept.filter(idle_ends_at=None).update(idle_ends_at=now + countdown):
             subject = _("%(title)s is idle, and ends in %(countdown)s") % values
@@ -50,7 +54,7 @@ def judge(session: Session, job: Job, cluster: Cluster, idle_seconds: float | No
         notify(session.owner, subject, body, path=session.get_absolute_url())
 
 
-def call_off(session: Session) -> None:
+def cancel_countdown(session: Session) -> None:
     if Session.objects.filter(pk=session.pk).exclude(idle_ends_at=None).update(idle_ends_at=None):
         live.announce(topics.jobs(session.owner_id))
 

@@ -14,7 +14,7 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
 from accounts import people
-from workspace.sessions import catalog, reaching
+from workspace.sessions import agent_client, catalog
 from workspace.sessions.models import Pass, Session
 
 ENTRANCE = "/_gpu-portal/enter"
@@ -38,7 +38,7 @@ def admit(session: Session, sign_in_key: str) -> None:
         session.passes.create(sign_in_id=sign_in_key)
 
 
-def mark_of(browser_secret: str) -> str:
+def browser_digest(browser_secret: str) -> str:
     """Return what names a browser in an address. Its secret is in a cookie of the session's origin, and stays there."""
     return _digest(browser_secret)
 
@@ -57,7 +57,7 @@ def redeem(session_id: UUID, ticket: str, browser_secret: str) -> str | None:
     """Return the value of the pass's cookie. A ticket that another browser shows is spent too."""
     cookie = secrets.token_urlsafe(32)
     shown = Pass.objects.filter(session=session_id, ticket=_digest(ticket))
-    if browser_secret and shown.filter(_is_fresh(), browser=mark_of(browser_secret)).update(
+    if browser_secret and shown.filter(_is_fresh(), browser=browser_digest(browser_secret)).update(
         ticket="", cookie=_digest(cookie)
     ):
         return cookie
@@ -65,7 +65,7 @@ def redeem(session_id: UUID, ticket: str, browser_secret: str) -> str | None:
     return None
 
 
-def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str = "") -> reaching.Target | None:
+def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str = "") -> agent_client.Target | None:
     """Return the target if the session is up, and the holder is its owner, signed in and allowed on the cluster."""
     if cookie is None and not sign_in_key.isalnum():
         return None
@@ -89,7 +89,7 @@ def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str 
         return None
     if not (session.job or session.inside or catalog.allows_login_shell(cluster)):
         return None
-    return reaching.target_of(session) if session.state == "ready" else None
+    return agent_client.target_of(session) if session.state == "ready" else None
 
 
 def _is_fresh() -> Q:

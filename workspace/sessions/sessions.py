@@ -24,7 +24,7 @@ from schedulers.shell.tunnels import NotListening
 from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
 from schedulers.slurm.render import AGENT, Recipe, render
 from schedulers.types import State
-from workspace.sessions import catalog, reaching, scripts
+from workspace.sessions import agent_client, catalog, scripts
 from workspace.sessions.models import Session
 from workspace.software import builds
 
@@ -43,7 +43,7 @@ def start(
         raise Refused(_("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))
     if not catalog.allows_minutes(cluster, recipe.minutes):
         raise Refused(_("A session needs a time limit of at most %s minutes.") % longest, field="time")
-    reaching.install(credentials.web_shell(cluster), people.login_name(user, cluster))
+    agent_client.install(credentials.web_shell(cluster), people.login_name(user, cluster))
     with transaction.atomic():
         script = script_of(recipe, app, cluster)
         job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key)
@@ -125,7 +125,7 @@ def stop(session: Session, why: str = "") -> None:
     if session.job_id:
         cancelling.ask_to_cancel(Job.objects.filter(pk=session.job_id), why=why)
         return
-    target = reaching.target_of(session)
+    target = agent_client.target_of(session)
     close(session)  # Whatever its agent does, the user can then open another.
     try:
         with suppress(NotListening):
@@ -157,7 +157,7 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
     program = 'exec "${SHELL:-bash}" -l'
     if session.inside:
         program = f'exec srun --jobid={session.inside} --overlap --nodes=1 --ntasks=1 --pty "${{SHELL:-bash}}" -i'
-    reaching.install(shell, session.login)
+    agent_client.install(shell, session.login)
     log = f"{scripts.LOGS}/shell.out"
     options = f"--name={name} --loopback --unwatched={UNWATCHED_SECONDS}{'' if session.inside else ' --no-job'}"
     command = f"""{CLEAN_ENVIRONMENT}
@@ -166,7 +166,7 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
         tail -n 3 {log}; exit 1
     """
     result = shell.run(command, as_user=session.login, login=True)
-    session.report = None if result.status else reaching.read_report(shell, session)
+    session.report = None if result.status else agent_client.read_report(shell, session)
     if session.report is None:
         raise Refused(_("The shell did not start. %s") % result.text[-500:])
     session.is_ready = True

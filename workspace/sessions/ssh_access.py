@@ -7,7 +7,7 @@ from accounts import connecting, key_formats
 from clusters import logins
 from clusters.site import PersonalCluster
 from schedulers.slurm.render import AGENT
-from workspace.sessions import reaching
+from workspace.sessions import agent_client
 from workspace.sessions.models import Session
 
 
@@ -21,7 +21,7 @@ class Directions:
 
 
 def directions(session: Session) -> Directions | None:
-    target = reaching.target_of(session) if session.state == "ready" else None
+    target = agent_client.target_of(session) if session.state == "ready" else None
     if target is None or not (session.job and target.report.ssh_port and target.report.host_key):
         return None
     cluster, alias = target.cluster, f"{target.cluster.name}-gpu"

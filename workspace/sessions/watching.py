@@ -20,7 +20,7 @@ from schedulers.errors import SchedulerError
 from schedulers.shell import Shell
 from schedulers.shell.tunnels import NotListening
 from schedulers.types import Purpose
-from workspace.sessions import catalog, idleness, reaching, scripts, sessions
+from workspace.sessions import agent_client, catalog, idleness, scripts, sessions
 from workspace.sessions.models import Session
 
 LOST_AFTER = timedelta(seconds=20)  # A look that has not ended by then, as with a killed worker, is asked for again.
@@ -50,7 +50,7 @@ def look(session_id: str) -> None:
         trouble = _look(session, session.config)
     except SchedulerError as error:
         trouble = str(error)
-        idleness.call_off(session)
+        idleness.cancel_countdown(session)
         if isinstance(error, NotListening) and not session.job:
             sessions.close(session)
     pause = _pause(session, has_just_failed=bool(trouble and not session.trouble))
@@ -83,13 +83,13 @@ def _look(session: Session, cluster: Cluster) -> str:
         sessions.keep_alive(session)
         return ""
     if snapshots.state(cluster).error:  # Each try might hold a worker for a time-out.
-        idleness.call_off(session)
+        idleness.cancel_countdown(session)
         return session.trouble
     if session.state == "outdated":
         _abandon_outdated(session)
     if job and (session.report is None or session.trouble or session.state == "outdated"):
         _reread(session, cluster)
-    if (target := reaching.target_of(session)) is None:
+    if (target := agent_client.target_of(session)) is None:
         if session.report or _is_fresh(session):
             return ""
         if not job:
@@ -100,7 +100,7 @@ def _look(session: Session, cluster: Cluster) -> str:
     if status.is_up and not session.is_ready:
         _save(session, is_ready=True, kept_at=timezone.now())
     if job:
-        idleness.judge(session, job, cluster, status.idle_seconds)
+        idleness.update_countdown(session, job, cluster, status.idle_seconds)
     if status.is_up or (not session.is_ready and _is_fresh(session)):
         return ""
     return _("%s takes no connections. The job's output may say why.") % session.title
@@ -110,7 +110,7 @@ def _look_at_waiting(session: Session, job: Job, cluster: Cluster) -> None:
     if session.is_ready:  # The job was requeued.
         _save(session, is_ready=False, report=None, idle_ends_at=None, warned_limit=None)
     if not session.has_agent and not snapshots.state(cluster).error:
-        reaching.install(connections.shell(cluster), session.login)
+        agent_client.install(connections.shell(cluster), session.login)
         _save(session, has_agent=True)
     if clock.age(job.submitted_at) < AHEAD_OF_THE_POLLER and job.remote_id and _reread(session, cluster):
         polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
@@ -129,7 +129,7 @@ def _abandon_outdated(session: Session) -> None:
 
 def _revoke(session: Session, shell: Shell, why: str) -> None:
     """End a session, which alone cuts SSH: that bypasses the proxy. Tell the agent too, as the account may be shut."""
-    target = reaching.target_of(session, even_if_stopping=True)
+    target = agent_client.target_of(session, even_if_stopping=True)
     if session.job:
         sessions.stop(session, why=why)
     else:
@@ -140,7 +140,7 @@ def _revoke(session: Session, shell: Shell, why: str) -> None:
 
 def _reread(session: Session, cluster: Cluster) -> bool:
     """Read the report, and say whether it is new. The last may be from an earlier job with the same number."""
-    report = reaching.read_report(connections.shell(cluster), session)
+    report = agent_client.read_report(connections.shell(cluster), session)
     if report is None or report["secret"] == (session.report or {}).get("secret"):
         return False
     if session.report:  # The job was run anew, perhaps between two polls.
@@ -169,7 +169,10 @@ def _warn_of_the_limit(session: Session) -> None:
     unwarned = Session.objects.filter(pk=session.pk).exclude(warned_limit=job.time_limit_minutes)
     if unwarned.update(warned_limit=job.time_limit_minutes):
         live.announce(topics.jobs(session.owner_id))
-        subject = _("%(title)s ends in %(left)s") % {"title": session.title, "left": amounts.say_time(job.time_left)}
+        subject = _("%(title)s ends in %(left)s") % {
+            "title": session.title,
+            "left": amounts.format_duration(job.time_left),
+        }
         notify(session.owner, subject, _("Its time is nearly up. Save your work."), path=session.get_absolute_url())
 
 

@@ -16,7 +16,7 @@ def dashboard_link(user: User, cluster: Cluster | None) -> dict[str, Any]:
     service = cluster.service if cluster else None
     if not (cluster and service and service.dashboard_url and user.role in service.dashboard_roles):
         return {}
-    return {"address": service.dashboard_url if user.is_admin or sharing.served(user, cluster) else None}
+    return {"address": service.dashboard_url if user.is_admin or sharing.usable_allowances(user, cluster) else None}
 
 
 @register.inclusion_tag("workloads/cluster_switch.html")
@@ -29,6 +29,8 @@ def cluster_switch(user: User, current: Cluster | None) -> dict[str, Any]:
 
 @register.inclusion_tag("workloads/template_cards.html")
 def template_cards(user: User) -> dict[str, Any]:
-    clusters = (cluster for cluster in people.clusters_for(user) if not cluster.ray or sharing.served(user, cluster))
+    clusters = (
+        cluster for cluster in people.clusters_for(user) if not cluster.ray or sharing.usable_allowances(user, cluster)
+    )
     found = ((cluster, presets.open_to(user, cluster).values()) for cluster in clusters)
     return {"places": [(cluster, listed) for cluster, listed in found if listed]}

@@ -16,9 +16,9 @@ from accounts.web import Request, limit_rate, needs_cluster
 from clusters import connections
 from clusters.site import Cluster
 from core import once
-from jobs.fields import exactly
+from jobs.fields import editor_data
 from jobs.models import Job
-from jobs.script_form import warn_of_a_guessed_upload
+from jobs.script_form import warn_if_upload_encoding_guessed
 from jobs.views.lookup import own_job
 from jobs.workloads import on_slurm, presets, publishing, sharing, uploads
 from jobs.workloads.forms import DEFAULTS, RunForm, YamlForm
@@ -85,7 +85,7 @@ def publish(request: Request) -> HttpResponse:
         return _page(request, "workloads/publish.html", form, cluster)
     given = form.cleaned_data
     if given["upload"] is not None or "open" in request.POST:
-        warn_of_a_guessed_upload(request)
+        warn_if_upload_encoding_guessed(request)
         return _editor(request, cluster, given["upload"] or given["script"], given["account"])
     asked: dict[str, Any] = {
         "user": request.user,
@@ -96,7 +96,7 @@ def publish(request: Request) -> HttpResponse:
     try:
         if "dry_run" in request.POST:
             limit_rate(request, "dry_run")
-            publishing.rehearse(**asked)
+            publishing.dry_run_all(**asked)
             passed = True
         else:
             jobs = publishing.publish(**asked, key=once.key(request))
@@ -130,12 +130,12 @@ def _send(request: Request, form: RunForm) -> HttpResponse:
 
 
 def _is_kept_for_others(request: Request, cluster: Cluster) -> bool:
-    return bool(cluster.ray) and not sharing.served(request.user, cluster)
+    return bool(cluster.ray) and not sharing.usable_allowances(request.user, cluster)
 
 
 def _redirect_to_slurm(request: Request, cluster: Cluster) -> HttpResponse:
     """Lead to the same form on Slurm, with the same template or the same earlier job in it."""
-    why = sharing.why_not(cluster, request.user)
+    why = sharing.refusal_reason(cluster, request.user)
     if not (others := sharing.own_ray_clusters(request.user)):
         return render(request, "workloads/kept_for_others.html", {"cluster": cluster, "why": why})
     messages.info(request, why)
@@ -162,11 +162,11 @@ def _editor(
     """Show the YAML editor. The choice of account starts at the one that the YAML names, if it names one."""
     with suppress(Refused):
         named = connections.describe(cluster, script, is_admin=request.user.is_admin).account
-        account = named if named and named in sharing.served(request.user, cluster) else account
+        account = named if named and named in sharing.usable_allowances(request.user, cluster) else account
     chosen = request.POST.getlist("clusters") or [cluster.name]
     data: dict[str, Any] = {"clusters": chosen}
     data |= {} if account is None else {"account": account}
-    form = YamlForm(request.user, _same_kind_clusters(request, cluster), data | exactly("script", script))
+    form = YamlForm(request.user, _same_kind_clusters(request, cluster), data | editor_data("script", script))
     return _page(request, "workloads/publish.html", form, cluster, earlier)
 
 

@@ -8,7 +8,7 @@ from django.db.models import QuerySet
 from ninja import Field, Schema, Status
 
 from accounts.web import Request, limit_rate
-from courses import budgets, life, rights
+from courses import approval, budgets, rights
 from courses.forms.course import AskForm, SettingsForm, TermsForm, TopUpForm
 from courses.models import Course, TopUp
 from portal.api.common import Id, Input, Line, Prose, TextIn, area, cleaned, paged, require_admin
@@ -108,7 +108,7 @@ def ask_for_course(request: Request, body: CourseIn) -> Status[Course]:
     old = None if body.copy_of is None else led_course(request, body.copy_of)
     fields = cleaned(AskForm(body.kind, dict(body), {}))
     limit_rate(request, "access_request")
-    return Status(201, life.ask(request.user, fields | {"kind": body.kind}, copy_of=old))
+    return Status(201, approval.ask(request.user, fields | {"kind": body.kind}, copy_of=old))
 
 
 @router.get("/{course_id}", response=CourseOut)
@@ -120,14 +120,14 @@ def get_course(request: Request, course_id: Id) -> Course:
 def change_course(request: Request, course_id: Id, body: CourseSettingsIn) -> Course:
     """For its instructors. What is left out stays."""
     course = led_course(request, course_id)
-    life.change(course, request.user, cleaned(SettingsForm(vars(course) | body.model_dump(exclude_unset=True))))
+    approval.change(course, request.user, cleaned(SettingsForm(vars(course) | body.model_dump(exclude_unset=True))))
     return get_course(request, course_id)
 
 
 @router.delete("/{course_id}", response={204: None})
 def withdraw_course(request: Request, course_id: Id) -> None:
     """Your own, unless it has been approved."""
-    life.withdraw(rights.seat(request.user, course_id).course, request.user)
+    approval.withdraw(rights.seat(request.user, course_id).course, request.user)
 
 
 @router.patch("/{course_id}/terms", response=CourseOut)
@@ -137,9 +137,9 @@ def change_course_terms(request: Request, course_id: Id, body: CourseTermsChange
     course = get_course(request, course_id)
     form = TermsForm(course.kind, vars(course) | body.model_dump(exclude_unset=True), {})
     with transaction.atomic():
-        life.change(course, request.user, cleaned(form))
+        approval.change(course, request.user, cleaned(form))
         if body.is_closed is not None:
-            life.set_closed(course, request.user, body.is_closed)
+            approval.set_closed(course, request.user, body.is_closed)
     return get_course(request, course_id)
 
 
@@ -147,14 +147,14 @@ def change_course_terms(request: Request, course_id: Id, body: CourseTermsChange
 def approve_course(request: Request, course_id: Id) -> Course:
     """For admins."""
     course = get_course(request, course_id)
-    life.approve(course, request.user, {})
+    approval.approve(course, request.user, {})
     return get_course(request, course_id)
 
 
 @router.post("/{course_id}/decline", response=CourseOut)
 def decline_course(request: Request, course_id: Id, body: TextIn) -> Course:
     """For admins. The applicant reads the text."""
-    life.decline(get_course(request, course_id), request.user, body.text.strip())
+    approval.decline(get_course(request, course_id), request.user, body.text.strip())
     return get_course(request, course_id)
 
 

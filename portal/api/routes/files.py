@@ -91,9 +91,11 @@ def download_file(request: Request, path: str, cluster: Line = "") -> HttpRespon
         if entry.is_folder:
             pieces = downloading.zip_pieces(place, path)
         else:
-            reading.start_of(disk, path, 1)  # Any refusal then comes before the answer has begun.
+            reading.read_head(disk, path, 1)  # Any refusal then comes before the answer has begun.
             pieces, headers["Content-Length"] = downloading.file_pieces(place, path, entry.size), str(entry.size)
-    return StreamingHttpResponse(downloading.streamed(pieces), content_type="application/octet-stream", headers=headers)
+    return StreamingHttpResponse(
+        downloading.iterate_async(pieces), content_type="application/octet-stream", headers=headers
+    )
 
 
 @router.put("/content", response=UploadOut, openapi_extra={"requestBody": binary("application/octet-stream")})

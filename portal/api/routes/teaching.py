@@ -12,7 +12,7 @@ from pydantic import Base64Bytes
 
 from accounts.notices import notify
 from accounts.web import Request
-from courses import assignments, lab_hours, rights, work
+from courses import assignments, lab_hours, rights, student_jobs
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.models import Assignment, LabHour, StarterFile
 from jobs import presets
@@ -147,7 +147,7 @@ def remove_lab(request: Request, course_id: Id, lab_id: Id) -> None:
 @paged
 def list_course_jobs(request: Request, course_id: Id) -> JobQuerySet:
     """For its staff: the portal's jobs that were charged to it."""
-    return work.portal_jobs(rights.seat(request.user, course_id, "is_staff").course).for_lists()
+    return student_jobs.portal_jobs(rights.seat(request.user, course_id, "is_staff").course).for_lists()
 
 
 def _assignments(seat: rights.Seat) -> QuerySet[Assignment]:

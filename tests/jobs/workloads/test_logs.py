@@ -166,7 +166,7 @@ def test_a_long_log_keeps_its_beginning_and_its_end(app, small, step):
 
 def test_copies_go_with_age_for_room_and_with_their_owner(app, small):
     oldest, old, erased, new = (stored(app, bytes(40)) for _ in range(4))
-    log_store.make_room(new.job.owner_id)
+    log_store.enforce_user_quota(new.job.owner_id)
     assert set(LogCopy.objects.filter(is_dropped=True).values_list("job", flat=True)) == {oldest.job.pk}
     LogCopy.objects.filter(job=old.job).update(tried_at=timezone.now() - timedelta(days=91))
     configure(app, retention={"logs_days": 0})

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from clusters.models import ClusterState
 from clusters.site import Site
 from jobs.models import Job
-from monitor.benchmarks import comparing, reading, running
+from monitor.benchmarks import comparing, parsing, running
 from monitor.benchmarks.models import Run, Schedule
 from tests.support import eventually
 
@@ -48,13 +48,13 @@ def measured(app, value, node="n1", gpu_type="1g.24gb", on_gpu=True, correct=Tru
     lines = [{"device": "X", "on_gpu": on_gpu, "driver": "1", "versions": {}}]
     lines += [{"metric": "fp16", "values": [value - 1, value, value + 1], "correct": correct}]
     run = Run(cluster="trial", gpu_type=gpu_type, node=node, job=app.request("true"))
-    running.store(run, reading.read("".join(f"BENCH {json.dumps(line)}\n" for line in lines)))
+    running.store(run, parsing.read("".join(f"BENCH {json.dumps(line)}\n" for line in lines)))
 
 
 def test_the_tools_logs():
-    assert (reading.read(NBODY).device, reading.read(NBODY).values) == ("NVIDIA A100", {"cuda_nbody": [12000.5]})
-    assert reading.read(DCGM).values == {"dcgm_tensor": pytest.approx([26.1378, 26.3, 26.4204])}
-    memtest = reading.read(MEMTEST)
+    assert (parsing.read(NBODY).device, parsing.read(NBODY).values) == ("NVIDIA A100", {"cuda_nbody": [12000.5]})
+    assert parsing.read(DCGM).values == {"dcgm_tensor": pytest.approx([26.1378, 26.3, 26.4204])}
+    memtest = parsing.read(MEMTEST)
     assert (memtest.device, memtest.values["memtest_errors"], memtest.correct) == (
         "GeForce GTX 1080 Ti",
         [3],
@@ -70,7 +70,7 @@ def test_the_tools_logs():
     )
 )
 def test_any_log_gives_finite_figures_or_none(parts):
-    assert all(0 <= each < 1e15 for values in reading.read("".join(parts)).values.values() for each in values)
+    assert all(0 <= each < 1e15 for values in parsing.read("".join(parts)).values.values() for each in values)
 
 
 def test_an_uploaded_log_is_labelled_and_kept_out_of_the_picker(admin):

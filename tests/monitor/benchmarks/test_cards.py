@@ -6,7 +6,7 @@ from django.utils import timezone
 
 from clusters.gpus import describe
 from clusters.site import Site
-from monitor.benchmarks import cards, comparing, reading, running
+from monitor.benchmarks import cards, comparing, parsing, running
 from monitor.benchmarks.models import Run
 from tests.monitor.benchmarks.test_benchmarks import NBODY
 
@@ -66,5 +66,5 @@ def test_an_upload_is_checked_against_the_type_that_was_chosen(app, title, log, 
 
 def test_a_stored_log_of_another_card_does_not_lower_the_figure(app):
     for log in (NBODY, NBODY.replace("NVIDIA A100", "GeForce GTX 1080 Ti").replace("12000", "7000")):
-        running.store(Run(cluster="trial", gpu_type="a100"), reading.read(log))
+        running.store(Run(cluster="trial", gpu_type="a100"), parsing.read(log))
     assert [each.value for each in comparing.groups(app.cluster, "cuda_nbody")] == [12000.5]

@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from courses.models import DailyUse
 from jobs.models import Job
-from monitor.benchmarks import reading, running
+from monitor.benchmarks import parsing, running
 from monitor.benchmarks.models import Run
 from schedulers.ray.code import pack
 from tests.portal.api.calling import Caller
@@ -156,7 +156,7 @@ def test_benchmarks(app):
     assert admin("POST jobs/cancel", {"which": "waiting"}) == {"count": 7}
     log = "TensorEngineActive: generated ???, dcgm 0.000 (26137.8 gflops)\n"
     run = Run(cluster="trial", gpu_type="1g.24gb", measured_at=timezone.now() - timedelta(days=1))
-    running.store(run, reading.read(log))
+    running.store(run, parsing.read(log))
     [result] = alice(f"GET benchmarks/{run.pk}")["results"]
     assert (result["metric"], result["unit"], result["median"]) == ("dcgm_tensor", "TFLOPS", pytest.approx(26.1378))
     assert alice.items("benchmarks/comparison?metric=dcgm_tensor", "value") == [result["median"]]

@@ -12,13 +12,13 @@ from accounts.models import AccessRequest, AuditEvent, Role, User
 from clusters import snapshots
 from clusters.models import ClusterState, PastRun
 from clusters.site import PersonalCluster, Site
-from courses import helping
+from courses import at_risk
 from courses.models import Course
 from jobs import cancelling
 from jobs.models import Job
 from monitor import trends
 from monitor.benchmarks import comparing
-from portal.demo import filling, marking
+from portal.demo import filling, sample_users
 from schedulers.types import State
 from workers.tasks import SCHEDULE, TASKS
 
@@ -57,7 +57,7 @@ def test_a_term_of_samples_that_the_portal_keeps_and_works_beside(app):
     assert AuditEvent.objects.filter(at__lt=timezone.now() - timedelta(days=100)).exists()
     assert sum(each.gpu_percent > 10 for each in trends.points(app.cluster, trends.sums(app.cluster), "term")) > 100
     assert {node for node, _why in comparing.flags(app.cluster, ["fp32"])} == {"gpu-7-vm"}
-    needs = helping.needs(Course.objects.get(state="approved"))
+    needs = at_risk.needs(Course.objects.get(state="approved"))
     assert all([needs.never_started, needs.failing, needs.idle, needs.causes])
 
     samples.filter(state=State.NEW).delete()  # It would really be sent.
@@ -72,7 +72,7 @@ def test_a_term_of_samples_that_the_portal_keeps_and_works_beside(app):
 
     whole_card = app.until(app.request("#SBATCH --gres=gpu:4\necho real"), "completed")
     assert int(whole_card.remote_id) > max(int(each.remote_id or 0) for each in samples.exclude(pk=whole_card.pk))
-    student = Job.objects.filter(owner__username=marking.STUDENT)
+    student = Job.objects.filter(owner__username=sample_users.STUDENT)
     waiting = student.get(state="queued")
     cancelling.ask_to_cancel(student.filter(state="running"))
     app.until(waiting, "running", "completed")

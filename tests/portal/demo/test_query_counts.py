@@ -8,12 +8,12 @@ from django.db import connection
 
 from accounts import applying, keys, problems, reviewing, tokens
 from accounts.models import AccessRequest, Drift, User
-from courses import assignments, budgets, life, members, rights
+from courses import approval, assignments, budgets, members, rights
 from courses.models import Course, LabHour, Member
 from jobs import presets
 from jobs.models import JobTemplate
 from monitor.models import Announcement
-from portal.demo import cast, filling, gauges, marking, term
+from portal.demo import cast, filling, gauges, sample_users, term
 from portal.demo.clock import ago, day
 from portal.demo.work import Work
 from tests.support.courses import settle
@@ -22,7 +22,7 @@ from tests.support.people import ask, person
 from workspace.sessions import catalog, sessions
 
 ON_SQLITE_ONLY = True  # A second crawl would show nothing new.
-ROLES = (marking.STUDENT, marking.INSTRUCTOR, marking.ADMIN)
+ROLES = (sample_users.STUDENT, sample_users.INSTRUCTOR, sample_users.ADMIN)
 MOST_ALIKE = 20  # A list whose page is full cannot grow. One query for each of its rows shows as more than this.
 
 
@@ -44,9 +44,9 @@ def add_one_of_everything(app, number, key):
     student, instructor, admin = everyone = [User.objects.get(username=name) for name in ROLES]
     course, work, title = Course.objects.get(title="Sample Deep Learning"), Work(app.cluster), f"More {number}"
     terms = {"kind": "course", "cluster": "trial", "starts_on": day(-1), "ends_on": day(9), "gpu_hours": 9, "gpus": 1}
-    life.ask(instructor, terms | {"title": f"Asked {number}"})
-    another = life.ask(instructor, terms | {"title": title, "member_hours": 1})
-    life.approve(another, admin, {})
+    approval.ask(instructor, terms | {"title": f"Asked {number}"})
+    another = approval.ask(instructor, terms | {"title": title, "member_hours": 1})
+    approval.approve(another, admin, {})
     newcomer, classmate = person(), cast.person(f"More{number}")
     for each in (course, another):
         members.add(each, instructor, classmate.email, "student", title)
@@ -78,7 +78,7 @@ def add_one_of_everything(app, number, key):
     gauges.store_benchmark(app.cluster, work.add_portal_job(gauges.benchmark_plans(admin)[0]))
     gauges.note_idle(app.cluster, work, job)
     work.start_live()
-    filling.look_now(app.cluster)
+    filling.poll_now(app.cluster)
     settle(app)
     assert Member.objects.get(user=classmate, course=another).grant
 

@@ -13,8 +13,8 @@ from accounts import notices
 from accounts.models import Notice, User
 from courses import members, weekly
 from courses.models import Course, Member
-from portal.demo import filling, marking, term, texts, work
-from schedulers.local.shape import NODES
+from portal.demo import filling, sample_users, term, texts, work
+from schedulers.local.layout import NODES
 from schedulers.types import Action
 from tests.support.crawling import crawl, through
 from tests.support.hostile import HOSTILE, TAG, faults_of
@@ -70,7 +70,7 @@ def spoiled(app, monkeypatch):
     files = work.Work(app.cluster)
     files.runner.operate(Action.DRAIN, NODES[0], as_user="trial", reason=HOSTILE)
     for suffix in (".txt", ".html", ".svg"):
-        folder = files.folder(User.objects.get(username=marking.STUDENT), f"{HOSTILE}.folder")
+        folder = files.folder(User.objects.get(username=sample_users.STUDENT), f"{HOSTILE}.folder")
         (folder / f"{HOSTILE}{suffix}").write_text(f"</textarea>{HOSTILE}")
     app.tick()
 
@@ -79,8 +79,8 @@ def test_it_stays_text_in_every_page_export_and_mail(app, spoiled):
     course, shown, faults = Course.objects.get(state="approved"), set(), set()
     report = f"/courses/{course.pk}/report/"
     exports = [f"{report}?format=csv&by={each}" for each in ("student", "section", "assignment")]
-    for name in (marking.STUDENT, marking.INSTRUCTOR, marking.ADMIN):
-        starts = ["/", *exports * (name == marking.INSTRUCTOR)]
+    for name in (sample_users.STUDENT, sample_users.INSTRUCTOR, sample_users.ADMIN):
+        starts = ["/", *exports * (name == sample_users.INSTRUCTOR)]
         for page in crawl(through(app.browser(User.objects.get(username=name))), starts):
             faults |= {f"{page.route} {page.url}: {fault}" for fault in faults_of(page)}
             shown |= {page.route, (page.route, page.kind[:8])} if "z-z" in page.text.rpartition("<main")[2] else set()

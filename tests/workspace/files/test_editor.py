@@ -1,7 +1,7 @@
 import pytest
 from django.core.files.uploadedfile import SimpleUploadedFile
 
-from jobs.fields import exactly
+from jobs.fields import editor_data
 from tests.workspace.files.folders import Folder
 
 CHINESE, RUSSIAN = "# 训练模型并保存结果到输出目录\n", "# Обучение модели на двух видеокартах\n"
@@ -26,7 +26,7 @@ class Editor:
     def send(self, content, **changes):
         fields = {field.name: field.value() or "" for field in self.page.context["form"]}
         url = self.folder.url("edit/", "a.txt")
-        self.page = self.folder.client.post(url, fields | exactly("content", content) | changes, follow=True)
+        self.page = self.folder.client.post(url, fields | editor_data("content", content) | changes, follow=True)
 
 
 @pytest.fixture

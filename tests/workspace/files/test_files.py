@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from clusters.site import Files
-from jobs.fields import exactly
+from jobs.fields import editor_data
 from tests.workspace.files.folders import Folder
 from workspace.files import uploading
 
@@ -233,6 +233,6 @@ def test_one_stray_crlf_does_not_spread(trial):
     trial.send("a.sh", b"#!/bin/bash\na\r\nb\n")
     form = trial.get("edit/", "a.sh").context["form"]
     trial.client.post(
-        trial.url("edit/", "a.sh"), {"crlf": form["crlf"].value()} | exactly("content", form["content"].value())
+        trial.url("edit/", "a.sh"), {"crlf": form["crlf"].value()} | editor_data("content", form["content"].value())
     )
     assert (trial.path / "a.sh").read_bytes() == b"#!/bin/bash\na\r\nb\n"

@@ -7,7 +7,7 @@ from django.utils import timezone
 from clusters.site.interactive import Interactive
 from jobs.forms import DEFAULTS
 from tests.support import eventually
-from workspace.sessions import reaching, watching
+from workspace.sessions import agent_client, watching
 from workspace.sessions.models import Session
 
 SERVER = {"name": "files", "title": "Files", "command": "exec python3 -m http.server -b 127.0.0.1 $PORT"}
@@ -38,7 +38,7 @@ def started(app, client, name, state="ready", **fields):
 
 
 def type_into(session, text, answer):
-    with reaching.target_of(session).open("terminal") as terminal:
+    with agent_client.target_of(session).open("terminal") as terminal:
         terminal.sendall(json.dumps({"input": text}).encode() + b"\n")
         shown = b""
         while answer.encode() not in shown:

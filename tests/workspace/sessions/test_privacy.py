@@ -14,14 +14,14 @@ from schedulers.errors import Unavailable
 from schedulers.shell import tunnels
 from tests.support import eventually, free_port
 from tests.workspace.sessions.driving import SERVER, configure, started, type_into
-from workspace.sessions import certificates, reaching
+from workspace.sessions import agent_client, certificates
 from workspace.sessions.agent import wire
 
 NO_NAMESPACES = "unshare -Ur bash -c 'echo 0 >/proc/sys/user/max_net_namespaces; exec /usr/bin/python3 \"$@\"' -"
 
 
 def ask(session, path="/", method="GET"):
-    target = reaching.target_of(session)
+    target = agent_client.target_of(session)
     with target.open("app") as connection:
         connection.sendall(f"{method} {path} HTTP/1.0\r\nAuthorization: token {target.report.token}\r\n\r\n".encode())
         return connection.makefile("rb").read().decode()
@@ -134,7 +134,7 @@ def test_the_way_to_the_node_carries_only_tls(app, on_lab, monkeypatch, direct):
 
 
 def test_each_end_refuses_a_stranger(app, alice):
-    target, shell = reaching.target_of(started(app, alice, "terminal")), connections.shell(app.cluster)
+    target, shell = agent_client.target_of(started(app, alice, "terminal")), connections.shell(app.cluster)
 
     def having(**changes):
         return replace(target, report=target.report.model_copy(update=changes))

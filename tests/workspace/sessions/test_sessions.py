@@ -25,7 +25,7 @@ from schedulers.slurm.render import Recipe
 from tests.support import ROOT, eventually, free_port
 from tests.support.courses import course_of, enrol, run_of, settle
 from tests.workspace.sessions.driving import SERVER, configure, looked, started, type_into, until
-from workspace.sessions import idleness, reaching, sessions, watching
+from workspace.sessions import agent_client, idleness, sessions, watching
 from workspace.sessions.agent import wire
 from workspace.sessions.models import Session
 
@@ -135,7 +135,7 @@ def test_an_idle_session_counts_down_can_be_kept_and_then_ends(app, alice):
 
 def test_a_busy_kernel_is_use_and_a_jupyter_that_does_not_answer_is_no_reading(app, lab, on_lab):
     session = started(app, on_lab, "jupyter", gpu="none")
-    target, shell = reaching.target_of(session), connections.shell(app.cluster)
+    target, shell = agent_client.target_of(session), connections.shell(app.cluster)
     ask = f"curl -s --unix-socket /tmp/gpu-portal-*/socket -H 'Authorization: token {target.report.token}'"
     kernel = json.loads(lab.run(f"{ask} -XPOST http://localhost/api/kernels", "bob"))["id"]
     run = f"""c = BlockingKernelClient(); c.load_connection_file(*glob.glob("/tmp/gpu-portal-*/kernel-{kernel}.json"))
@@ -213,7 +213,7 @@ def test_a_missing_app_is_installed_by_a_job_and_then_starts(app, lab, on_lab):
     job = on_lab.post("/sessions/new/files/", DEFAULTS | {"install": "1"}).context["installing"]
     assert app.until(job, "completed", "failed", seconds=120).gpus == {}
     assert "It is installed" in on_lab.get(f"/sessions/installing/{job.pk}/").text
-    with reaching.target_of(started(app, on_lab, "files")).open("app") as connection:
+    with agent_client.target_of(started(app, on_lab, "files")).open("app") as connection:
         connection.sendall(b"GET / HTTP/1.0\r\n\r\n")
         assert connection.recv(15) == b"HTTP/1.0 200 OK"
 

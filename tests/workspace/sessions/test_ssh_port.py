@@ -9,7 +9,7 @@ from accounts import keys
 from clusters import connections
 from tests.support import eventually
 from tests.workspace.sessions.driving import started
-from workspace.sessions import reaching
+from workspace.sessions import agent_client
 
 
 def test_connections_that_do_not_sign_in_are_no_use_and_keep_nobody_out(app, on_lab, new_key):
@@ -20,7 +20,7 @@ def test_connections_that_do_not_sign_in_are_no_use_and_keep_nobody_out(app, on_
     options = ["-F/dev/null", "-oBatchMode=yes", "-oHostKeyAlias=lab-gpu", f"-oUserKnownHostsFile={known}", f"-p{port}"]
 
     def idle_seconds():
-        return reaching.target_of(session).status(connections.shell(app.cluster), [line]).idle_seconds
+        return agent_client.target_of(session).status(connections.shell(app.cluster), [line]).idle_seconds
 
     idle_seconds()
     began = time.monotonic()

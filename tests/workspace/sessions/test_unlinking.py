@@ -15,7 +15,7 @@ from tests.accounts.test_provisioning import existing
 from tests.support import eventually
 from tests.support.people import member, person
 from tests.workspace.sessions.driving import configure, looked, started
-from workspace.sessions import reaching, sessions, watching
+from workspace.sessions import agent_client, sessions, watching
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def answers(app, target):
 def test_its_sessions_end_at_once_and_get_no_later_key(app, lab, linked, new_key):
     name, session = linked.cluster_username, started(app, app.browser(linked), "ssh")
     shell = looked(app, sessions.open_shell(linked, app.cluster))
-    targets = [reaching.target_of(each) for each in (session, shell)]
+    targets = [agent_client.target_of(each) for each in (session, shell)]
     assert all(answers(app, target) for target in targets)
 
     administering.unlink_account(linked, by=person(role="admin"))

@@ -19,7 +19,7 @@ from jobs.models import Job
 from schedulers.slurm.render import Recipe
 from tests.support import eventually
 from tests.workspace.sessions.driving import SERVER, configure, looked, started, type_into, until
-from workspace.sessions import passes, reaching, sessions, watching
+from workspace.sessions import agent_client, passes, sessions, watching
 from workspace.sessions.agent import wire
 from workspace.sessions.models import Session
 from workspace.sessions.proxy import common
@@ -135,7 +135,9 @@ def test_a_step_of_the_clock_neither_stops_the_watch_nor_ends_a_session(app, ali
 def test_a_clock_that_is_set_back_does_not_prolong_a_ticket(app, alice, monkeypatch):
     session = Session.objects.create(owner=app.user("alice"), cluster="trial", login="alice", protocol="http")
     first, second = (
-        passes.entrance_url(session, alice.session.session_key, "/", passes.mark_of("mine")).partition("ticket=")[2]
+        passes.entrance_url(session, alice.session.session_key, "/", passes.browser_digest("mine")).partition(
+            "ticket="
+        )[2]
         for _ in range(2)
     )
     assert passes.redeem(session.pk, first, "mine")
@@ -201,7 +203,7 @@ def test_a_desktop_is_ready_only_with_its_terminal_on_the_screen(app, lab, on_la
     lab.run(f"mkdir -p bin; {slow}; {late}; chmod +x bin/xterm", "bob")
     try:
         session = started(app, on_lab, "desktop", gpu="none")
-        with reaching.target_of(session).open("app") as screen, screen.makefile("rb") as replies:
+        with agent_client.target_of(session).open("app") as screen, screen.makefile("rb") as replies:
             screen.sendall(replies.read(12))  # RFB: its version, no password, a shared screen, and then one pixel.
             replies.read(replies.read(1)[0])
             screen.sendall(b"\1")

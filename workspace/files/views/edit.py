@@ -13,7 +13,7 @@ from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_http_methods
 
 from accounts.web import Request
-from jobs.fields import EditorField, exactly
+from jobs.fields import EditorField, editor_data
 from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from workspace.files import editing, reading, uploading
@@ -48,7 +48,7 @@ def edit(request: Request) -> HttpResponse:
     except SchedulerError as error:
         return failure(request, error)
     data = {"crlf": file.has_crlf, "version": file.version, "encoding": file.encoding, "read_as": file.encoding}
-    return _page(request, place, path, EditForm(exactly("content", file.content) | data), file)
+    return _page(request, place, path, EditForm(editor_data("content", file.content) | data), file)
 
 
 def _save(request: Request, place: Place, path: str) -> HttpResponse:
@@ -86,7 +86,7 @@ def _read_again(form: EditForm, old: TextFile, new: TextFile) -> EditForm:
     if not new.is_readable:
         raise Refused(_("The file is not text in %s. Choose another encoding.") % new.encoding_name)
     content = editing.reread(form.cleaned_data["content"], old, new)
-    return EditForm({**form.data, **exactly("content", content), "read_as": new.encoding, "is_read_rightly": False})
+    return EditForm({**form.data, **editor_data("content", content), "read_as": new.encoding, "is_read_rightly": False})
 
 
 def _page(request: Request, place: Place, path: str, form: EditForm, file: TextFile | None) -> HttpResponse:

@@ -64,7 +64,7 @@ def download(request: Request) -> HttpResponseBase:
         with place.open(path) as disk:
             path = absolute(disk, path)
             entry = disk.stat(path)
-            image = "" if entry.is_folder else reading.image_type(reading.start_of(disk, path, 16))
+            image = "" if entry.is_folder else reading.image_type(reading.read_head(disk, path, 16))
     except SchedulerError as error:
         return failure(request, error)
     name = "".join(filter(str.isprintable, entry.name)) or "files"
@@ -76,4 +76,4 @@ def download(request: Request) -> HttpResponseBase:
         pieces, headers["Content-Length"] = downloading.file_pieces(place, path, entry.size), str(entry.size)
     headers["Content-Disposition"] = content_disposition_header(not is_shown, name) or ""
     kind = image if is_shown else "application/octet-stream"
-    return StreamingHttpResponse(downloading.streamed(pieces), content_type=kind, headers=headers)
+    return StreamingHttpResponse(downloading.iterate_async(pieces), content_type=kind, headers=headers)

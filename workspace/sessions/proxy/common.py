@@ -11,7 +11,7 @@ from django.db import close_old_connections
 from django.http import parse_cookie
 
 from workspace.sessions.agent.wire import GREETING_SECONDS
-from workspace.sessions.reaching import Target
+from workspace.sessions.agent_client import Target
 
 T = TypeVar("T")
 Scope = MutableMapping[str, Any]
@@ -36,7 +36,7 @@ def cookie(scope: Scope, name: str) -> str:
     return parse_cookie(header(scope, b"cookie")).get(name, "")
 
 
-async def from_database(work: Callable[[], T]) -> T:
+async def run_in_db_thread(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_checking, _run_and_close_db, work)
 
 

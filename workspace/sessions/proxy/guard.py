@@ -10,8 +10,8 @@ from weakref import WeakValueDictionary
 from django.db import DatabaseError
 
 from workspace.sessions import passes
-from workspace.sessions.proxy.common import from_database
-from workspace.sessions.reaching import Target
+from workspace.sessions.agent_client import Target
+from workspace.sessions.proxy.common import run_in_db_thread
 
 CHECK_SECONDS = 2
 
@@ -25,7 +25,7 @@ class Holder:
     async def target(self) -> Target | None:
         """Check the pass. One browser's checks run one at a time, so that a flood cannot delay other people's."""
         async with _locks.setdefault(self, asyncio.Lock()):
-            return await from_database(
+            return await run_in_db_thread(
                 lambda: passes.target_for(self.session_id, cookie=self.cookie, sign_in_key=self.sign_in_key)
             )
 

@@ -4,8 +4,8 @@ import re
 
 from django.conf import settings
 
+from workspace.sessions.agent_client import Target
 from workspace.sessions.proxy.common import Headers, Scope, header
-from workspace.sessions.reaching import Target
 
 _ONE_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"trailer", b"upgrade"}
 _NOT_INWARD = _ONE_HOP | {b"cookie", b"authorization", b"expect", b"x-forwarded-proto"}

@@ -10,7 +10,7 @@ _open = Counter[tuple[str, str]]()
 
 
 @contextmanager
-def place(login: str, kind: str) -> Iterator[bool]:
+def connection_slot(login: str, kind: str) -> Iterator[bool]:
     """Yield whether there is room for one more connection of that kind."""
     key = (login, kind)
     _open[key] += 1

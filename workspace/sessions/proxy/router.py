@@ -13,11 +13,11 @@ from django.utils.translation import gettext as _
 
 from core.live.sockets import is_own_origin
 from workspace.sessions import passes
+from workspace.sessions.agent_client import Target
 from workspace.sessions.proxy import limits, sockets, web
-from workspace.sessions.proxy.common import Receive, Scope, Send, answer, cookie, from_database, header
+from workspace.sessions.proxy.common import Receive, Scope, Send, answer, cookie, header, run_in_db_thread
 from workspace.sessions.proxy.guard import Holder
 from workspace.sessions.proxy.headers import browser_cookie_name, cookie_name, set_cookie
-from workspace.sessions.reaching import Target
 
 _STREAM = re.compile(r"/sessions/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(terminal|screen)/")
 
@@ -53,7 +53,7 @@ async def _enter(session_id: UUID, scope: Scope, send: Send) -> None:
     if "ticket" not in query:
         return await _redirect_for_ticket(session_id, path, scope, send)
     secret = cookie(scope, browser_cookie_name())
-    value = await from_database(lambda: passes.redeem(session_id, query["ticket"], secret))
+    value = await run_in_db_thread(lambda: passes.redeem(session_id, query["ticket"], secret))
     if value is None:
         text = _("This link works once, in the browser that asked for it, with cookies on. Open the session again: %s")
         return await answer(scope, send, 403, text % _open_url(session_id))
@@ -64,7 +64,7 @@ async def _redirect_for_ticket(session_id: UUID, path: bytes, scope: Scope, send
     """Redirect to the portal, which signs the visitor in and sends the owner back, so a bookmark works."""
     secret = cookie(scope, browser_cookie_name())  # Two tabs may be on their way at once.
     given = [] if secret else [set_cookie(browser_cookie_name(), secret := secrets.token_urlsafe(32))]
-    location = f"{_open_url(session_id)}?{urlencode({'browser': passes.mark_of(secret), 'next': path})}"
+    location = f"{_open_url(session_id)}?{urlencode({'browser': passes.browser_digest(secret), 'next': path})}"
     await answer(scope, send, 303, headers=[(b"location", location.encode()), *given])
 
 
@@ -79,12 +79,12 @@ async def _relay_within_limit(
     receive: Receive,
     send: Send,
 ) -> None:
-    with limits.place(target.login, scope["type"]) as has_room:
+    with limits.connection_slot(target.login, scope["type"]) as has_room:
         if has_room:
             return await handler(target, scope, receive, send)
     text = _("You have too many connections to sessions open. Close some of their tabs.")
     if scope["type"] == "websocket":
-        return await sockets.turn_away(text, receive, send)
+        return await sockets.close_with_reason(text, receive, send)
     return await answer(scope, send, 429, text)
 
 

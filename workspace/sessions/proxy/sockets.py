@@ -8,6 +8,7 @@ from websockets.asyncio import client
 
 from schedulers.errors import SchedulerError
 from workspace.sessions import watching
+from workspace.sessions.agent_client import Target
 from workspace.sessions.proxy import headers
 from workspace.sessions.proxy.common import (
     Receive,
@@ -16,13 +17,12 @@ from workspace.sessions.proxy.common import (
     answer,
     dial,
     first_of,
-    from_database,
     header,
     open_stream,
+    run_in_db_thread,
     tls_options,
 )
 from workspace.sessions.proxy.guard import Holder, until_withdrawn
-from workspace.sessions.reaching import Target
 
 MAX_MESSAGE_BYTES = 32 * 2**20
 TRY_LATER = 1013
@@ -80,7 +80,7 @@ async def to_stream(holder: Holder, verb: str, target: Target, scope: Scope, rec
     try:
         reader, writer = await open_stream(target, verb)
     except (SchedulerError, OSError):
-        await from_database(lambda: watching.look_soon(holder.session_id))
+        await run_in_db_thread(lambda: watching.look_soon(holder.session_id))
         return await answer(scope, send, 502)
 
     async def inward() -> None:
@@ -101,7 +101,7 @@ async def to_stream(holder: Holder, verb: str, target: Target, scope: Scope, rec
     await _close(send, 1000)
 
 
-async def turn_away(reason: str, receive: Receive, send: Send) -> None:
+async def close_with_reason(reason: str, receive: Receive, send: Send) -> None:
     """Accept a WebSocket and close it with the reason, since a page cannot learn why one was refused."""
     await receive()
     with suppress(OSError):

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 
 from schedulers.errors import SchedulerError
 from workspace.sessions import watching
+from workspace.sessions.agent_client import Target
 from workspace.sessions.proxy import headers
 from workspace.sessions.proxy.common import (
     Message,
@@ -18,12 +19,11 @@ from workspace.sessions.proxy.common import (
     Send,
     answer,
     first_of,
-    from_database,
     header,
     open_stream,
+    run_in_db_thread,
 )
 from workspace.sessions.proxy.guard import Holder, until_withdrawn
-from workspace.sessions.reaching import Target
 
 KEEP_SECONDS = 20
 STALL_SECONDS = 120  # This limits the wait for an app that has stopped reading an upload.
@@ -125,6 +125,6 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
             await first_of(relay(pool), listen(), until_withdrawn(holder))
     except (SchedulerError, OSError, httpcore.NetworkError, httpcore.ProtocolError) as error:
         status, text = 502, _("The session does not answer. Its page in the portal says if it has ended. %s") % error
-        await from_database(lambda: watching.look_soon(holder.session_id))
+        await run_in_db_thread(lambda: watching.look_soon(holder.session_id))
     if not (has_begun or has_left):  # One that has begun is left unfinished, so the browser knows that it was cut.
         await answer(scope, send, status, text)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
 from accounts import credentials, people
-from accounts.web import Request, limit_rate, told
+from accounts.web import Request, limit_rate, show_validation_errors
 from core import once
 from jobs import importing, submission
 from jobs.checks.review import Proposal, review
@@ -76,7 +76,7 @@ def installing(request: Request, job_id: UUID) -> HttpResponse:
 @needs_shell
 def shell(request: Request) -> HttpResponse:
     cluster = Place.of(request.user, request.POST.get("cluster", "")).cluster
-    with told(request):
+    with show_validation_errors(request):
         limit_rate(request, "shell")
         try:
             session = sessions.open_shell(request.user, cluster, request.POST.get("job", ""))

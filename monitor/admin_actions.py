@@ -150,7 +150,7 @@ def _act(target: _Target, action: Action, reason: str, minutes: int) -> str:
         raise _too_late(target, action, after)
     seen = str(DONE[action])
     if action is Action.EXTEND:
-        seen += f" (+{amounts.say_time(timedelta(minutes=minutes))})"
+        seen += f" (+{amounts.format_duration(timedelta(minutes=minutes))})"
     if action is Action.CANCEL and any(not task.state.is_final for task in after.values()):
         seen = _("told to stop, and still stopping")
     if len(before) > 1:

@@ -5,7 +5,7 @@ from django.utils.translation import gettext as _
 from accounts import limits
 from accounts.models import User
 from clusters.site import Cluster
-from jobs import at_once
+from jobs import concurrent_gpus
 from jobs.fitting import Fit
 from jobs.models import Job
 from schedulers.errors import Refused, Unavailable
@@ -24,18 +24,18 @@ def account_to_name(user: User, cluster: Cluster, request: JobRequest) -> str:
 
 def refuse_beyond_grant(job: Job, cluster: Cluster) -> None:
     """Raise Refused for a job that its owner may not run."""
-    check(at_once.fit_of(job, limits.of(job.owner, cluster)))
+    check(concurrent_gpus.fit_of(job, limits.of(job.owner, cluster)))
 
 
 def require_room(job: Job, cluster: Cluster) -> None:
     """Check a job again as it is sent, and raise Unavailable while its owner's other jobs have their GPUs."""
-    fit = at_once.fit_of(job, limits.of(job.owner, cluster))
+    fit = concurrent_gpus.fit_of(job, limits.of(job.owner, cluster))
     check(fit)
     if fit.rights.awaits_association(job.owner):
         raise Unavailable(_("Your new access is still being set up in Slurm."))
     most = fit.rights.allowance(fit.account).gpus
     if fit.gpus_in_all and most is not None and not _is_enforced_by_slurm(fit):
-        at_once.require_room(job, fit, most)
+        concurrent_gpus.require_room(job, fit, most)
 
 
 def check(fit: Fit) -> None:

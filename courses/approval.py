@@ -127,7 +127,7 @@ def set_closed(course: Course, admin: User, is_closed: bool) -> None:
         course.top_ups.all().delete()
     audit.record("course.closed" if is_closed else "course.reopened", admin, course.lead, str(course))
     subject = _("An admin has closed %s") if is_closed else _("An admin has opened %s again")
-    members.tell_instructors(course, subject % course, "")
+    members.notify_instructors(course, subject % course, "")
 
 
 def terms_of(course: Course) -> str:
