@@ -47,7 +47,7 @@ def test_a_key_type_of_any_length_is_not_searched_for():
 
 def test_a_key_in_thousands_of_words_is_given_up_on(monkeypatch):
     tried = []
-    monkeypatch.setattr(key_formats, "_load", tried.append)
+    monkeypatch.setattr(key_formats, "_decode_key", tried.append)
     with pytest.raises(ValidationError, match="damaged"):
         key_formats.parse("ssh-rsa AAAA" + "\n1" * 15_000)
     assert len(tried) < 1000

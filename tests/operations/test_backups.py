@@ -46,7 +46,8 @@ def test_what_a_release_stored_opens_whole(app, path):
     with path.open("rb") as file:
         manifest = restoring.restore(file)
     counts = {each._meta.db_table: each._base_manager.count() for each in apps.get_models(include_auto_created=True)}
-    assert {name for name, table in manifest.tables.items() if counts[name] < table.rows} == set()
+    assert set(manifest.tables) - set(counts) == {"clusters_errand"}  # It held a page's questions while it waited.
+    assert {name for name, table in manifest.tables.items() if counts.get(name, 0) < table.rows} == set()
     for model in apps.get_models():
         assert all(isinstance(str(each), str) for each in model._base_manager.all()[:20])
 

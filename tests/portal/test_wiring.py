@@ -1,5 +1,5 @@
-import gc
 import re
+import sys
 
 from django.conf import settings
 from django.core.management import call_command
@@ -40,7 +40,8 @@ def test_a_sign_in_link_works_once(app):
 
 def test_every_call_that_a_page_can_ask_is_known_to_the_worker():
     get_resolver().url_patterns  # noqa: B018  This imports every view.
-    made = {call.name for call in gc.get_objects() if type(call) is WorkerCall}
+    values = [value for module in list(sys.modules.values()) for value in getattr(module, "__dict__", {}).values()]
+    made = {value.name for value in values if type(value) is WorkerCall}
     assert sorted(made) == sorted(call.name for call in CALLS)
 
 
