@@ -15,13 +15,13 @@ from pydantic import ConfigDict, TypeAdapter
 
 from core import dispatch
 from core.waiting import release_db_connection
-from schedulers.errors import Refused, SchedulerError, Unavailable
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 
 logger = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Fault = tuple[bool, str, str]  # Whether it is a refusal, its message, and its field.
+Fault = tuple[str, str | None, bool]  # Its message, its field if it is a refusal, and whether it may have acted.
 
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
@@ -48,8 +48,9 @@ class WorkerCall(Generic[P, T]):
             raise Unavailable(_("The portal's worker is not answering."))
         value, fault = self._outcomes.validate_json(signing.Signer(salt=question).unsign(answer))
         if fault:
-            is_refusal, message, field = fault
-            raise Refused(message, field=field) if is_refusal else Unavailable(message)
+            message, field, may_have_acted = fault
+            failure = OutcomeUnknown if may_have_acted else Unavailable
+            raise failure(message) if field is None else Refused(message, field=field)
         return cast(T, value)
 
     def answer(self, question: str) -> str | None:
@@ -62,7 +63,7 @@ class WorkerCall(Generic[P, T]):
         try:
             outcome = (cast(Any, self._function)(*arguments), None)
         except SchedulerError as error:
-            outcome = (None, (isinstance(error, Refused), str(error), getattr(error, "field", "")))
+            outcome = (None, (str(error), getattr(error, "field", None), isinstance(error, OutcomeUnknown)))
         return signing.Signer(salt=question).sign(self._outcomes.dump_json(outcome).decode())
 
 
