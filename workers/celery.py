@@ -10,8 +10,11 @@ from celery import signals
 from celery.beat import Scheduler, Service
 from celery.schedules import schedule
 from django.conf import settings
+from django.db import connection
 
+from core import live
 from core.broker import COMMON_QUEUE, app, queue_of
+from core.live import topics
 from workers import tasks
 from workers.pool import Backpressure, LanePool
 
@@ -61,6 +64,8 @@ def run_worker(*, threads: int, beat: bool) -> None:
     app.steps["consumer"].add(Backpressure)
     if beat:
         signals.worker_ready.connect(start_beat, weak=False)
+    live.announce(topics.RESTART)
+    connection.close()  # This thread would keep it from the pool for good.
     app.Worker(
         pool_cls=LanePool,
         concurrency=threads,

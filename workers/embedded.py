@@ -4,7 +4,9 @@ import threading
 import time
 from functools import partial
 
+from core import live
 from core.dispatch import Task
+from core.live import topics
 from workers import tasks
 from workers.lanes import Lanes
 
@@ -23,6 +25,7 @@ class EmbeddedWorker:
         )
 
     def start(self) -> None:
+        live.announce(topics.RESTART)
         for name, seconds in tasks.SCHEDULE.items():
             threading.Thread(target=self._repeat, args=(name, seconds), daemon=True).start()
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 ACCOUNTS = "accounts"  # Anyone's account on a cluster, or a course's members.
 DESK = "desk"  # What waits for reviewers and admins.
+RESTART = "restart"  # Every part follows this, as a process may have been killed between a commit and its announcement.
 TIME_PREFIX = "time:"
 STALE_AFTER = timedelta(seconds=90)  # Figures count as stale when the poller has been silent for so long.
 

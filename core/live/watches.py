@@ -34,7 +34,7 @@ class Watch:
 
     def is_outdated(self, known: Mapping[str, Topic], now: float) -> bool:
         """Tell whether to fetch the part. Once true it stays true, so a token kept after access ends tells no more."""
-        for topic in filter(None, map(known.get, self.topics)):
+        for topic in filter(None, map(known.get, [topics.RESTART, *self.topics])):
             if topic.name.startswith(topics.TIME_PREFIX):  # Only silence is news: the poller has stopped.
                 if self.drawn_at < (topic.announced_at + topics.STALE_AFTER).timestamp() <= now:
                     return True

@@ -135,6 +135,25 @@ def test_a_page_says_that_the_worker_has_stopped_and_that_it_is_back(portal, red
     expect(page.get_by_text("jobs checked")).to_be_visible()
 
 
+@pytest.mark.parametrize("has_broker", [False, True])
+def test_a_change_that_a_killed_process_did_not_announce_is_shown_once_it_is_back(portal, request, page, has_broker):
+    if has_broker:
+        portal.env["PORTAL_BROKER_URL"] = request.getfixturevalue("redis_url")
+    server = portal.serve()
+    working = portal.worker() if has_broker else server
+    api = portal.api("trial")
+    wait_for_state(api, submit(api, "before", "true"), "completed")
+    page.goto(portal.printed_link())
+    page.goto(f"{portal.url}/jobs/")
+    wait_for_later_polls(page)  # By then nothing more is announced of the job.
+    working.kill()
+    working.wait(60)
+    with closing(sqlite3.connect(portal.folder / "data/portal.sqlite3")) as database, database:
+        database.execute("UPDATE jobs_job SET name = 'unannounced'")
+    (portal.worker if has_broker else portal.serve)()
+    expect(page.locator("tbody")).to_contain_text("unannounced")
+
+
 def test_behind_the_proxy_with_redis_down_another_process_is_heard_until_a_suspension(
     portal, postgres_url, stopped_redis, new_page
 ):
