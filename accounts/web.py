@@ -38,6 +38,7 @@ def needs_cluster(view: View) -> View:
     @wraps(view)
     def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
         request.clusters = request.user.open_clusters = people.clusters_for(request.user)
+        request.user.entitlements = {}
         return view(request, **arguments) if request.clusters else redirect("home")
 
     return guarded

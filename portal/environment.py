@@ -99,7 +99,7 @@ def database(folder: Path) -> dict[str, Any]:
         config.setdefault("OPTIONS", {})["pool"] = {
             "min_size": 2,
             "max_size": 12,
-            "timeout": 10,
+            "timeout": 30,  # Requests queue here in a rush, and one that gives up is only sent again.
             "reconnect_timeout": 3,  # The pauses between tries double, so a longer one would outlast an outage.
         }
         config["OPTIONS"] |= _database_tls(config["HOST"], config["OPTIONS"])

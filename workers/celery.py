@@ -44,8 +44,16 @@ app.conf.update(
 )
 
 
+class _Scheduler(Scheduler):
+    """Celery's default scheduler keeps a file, which is of no use here."""
+
+    def adjust(self, n: float, drift: float = 0) -> float:
+        """Sleep until a task is due. Celery would wake 10 ms early, and spin for the rest."""
+        return n
+
+
 def run_schedule() -> None:
-    Service(app, scheduler_cls=Scheduler).start()  # The default one keeps a file, of no use here.
+    Service(app, scheduler_cls=_Scheduler).start()
 
 
 def run_worker(*, threads: int, beat: bool) -> None:

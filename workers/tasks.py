@@ -132,8 +132,6 @@ CALLS: list[WorkerCall[..., Any]] = [
 SCHEDULE = {
     "tick": 1.0,
     "watch_sessions": 0.5,
-    "release_held_jobs": 2.0,
-    "copy_logs": 2.0,
     "run_benchmarks": 5.0,
     "send_webhooks": 5.0,
     "keep_courses": 10.0,
@@ -143,3 +141,5 @@ SCHEDULE = {
     "reconcile": 3600.0,
     "tidy": 3600.0,
 }
+if any(cluster.service for cluster in settings.SITE.clusters):  # Only Ray and Kubernetes need these.
+    SCHEDULE |= {"release_held_jobs": 2.0, "copy_logs": 2.0}

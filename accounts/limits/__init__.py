@@ -12,6 +12,9 @@ __all__ = ["Allowance", "Entitlement", "gaps_of", "of"]
 
 
 def of(user: User, cluster: Cluster) -> Entitlement:
-    login = logins.known(cluster, people.login_name(user, cluster))
-    inventory, allowances = snapshots.inventory(cluster), held_by(user, cluster)
-    return Entitlement(cluster, inventory, login.username, login.home, login.groups, allowances)
+    known = {} if user.entitlements is None else user.entitlements
+    if cluster.name not in known:
+        login = logins.known(cluster, people.login_name(user, cluster))
+        inventory, allowances = snapshots.inventory(cluster), held_by(user, cluster)
+        known[cluster.name] = Entitlement(cluster, inventory, login.username, login.home, login.groups, allowances)
+    return known[cluster.name]

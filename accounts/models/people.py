@@ -1,4 +1,5 @@
 import uuid
+from typing import TYPE_CHECKING
 
 from django.apps import apps
 from django.conf import settings
@@ -9,6 +10,9 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from clusters.site import Cluster
+
+if TYPE_CHECKING:
+    from accounts.limits import Entitlement
 
 
 class Role(models.TextChoices):
@@ -36,7 +40,9 @@ class User(AbstractUser):
     standing_access = models.BooleanField(default=False, help_text="May use every cluster with no grant.")
     accepted_policy = models.CharField(max_length=64, blank=True, help_text="The hash of the text.")
 
-    open_clusters: list[Cluster] | None = None  # `needs_cluster` sets it on the user of one request.
+    # `needs_cluster` sets these on the user of one request, so that its parts do not each look them up.
+    open_clusters: list[Cluster] | None = None
+    entitlements: "dict[str, Entitlement] | None" = None
 
     class Meta:
         constraints = [

@@ -24,7 +24,7 @@ TICKS_PER_CHECK = 12  # A check covers sign-ins, and what time alone makes outda
 HEARTBEAT_SECONDS = 25  # By silence a browser knows that its connection has died unseen.
 MAX_UNSENT = 100
 
-_threads = ThreadPoolExecutor(2, "live")
+_thread = ThreadPoolExecutor(1, "live")
 
 
 @dataclass(eq=False)
@@ -98,15 +98,16 @@ class Hub:
 
 
 async def from_database(read: Callable[..., T], *arguments: object) -> T:
-    """Run a query in a thread, and give its database connection back."""
+    """Run a query in the hub's thread. That keeps its connection, so it never queues behind a rush of requests."""
 
-    def read_and_close() -> T:
+    def read_or_close() -> T:
         try:
             return read(*arguments)
-        finally:
+        except Exception:
             connection.close()
+            raise
 
-    return await asyncio.get_running_loop().run_in_executor(_threads, read_and_close)
+    return await asyncio.get_running_loop().run_in_executor(_thread, read_or_close)
 
 
 def _announced_after(version: int) -> list[Topic]:

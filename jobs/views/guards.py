@@ -30,6 +30,7 @@ def redirect_unless_slurm(name: str) -> Callable[[View], View]:
     """Redirect a link to a Slurm form to the view of this name, if the cluster is of another kind."""
 
     def decorate(view: View) -> View:
+        @needs_cluster
         @wraps(view)
         def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
             if request.method == "GET":

@@ -16,9 +16,13 @@ def figure(value: float) -> str:
 
 
 @register.simple_tag
-def measured_speed(cluster: Cluster, kind: GpuType) -> str:
-    """Show only what the portal's own job measured on such a GPU, with a correct result."""
+def measured_speeds(cluster: Cluster) -> dict[str, float]:
+    """Return the latest FP16 speed of each GPU type, as the portal's own job measured it with a correct result."""
     own = Result.objects.filter(run__cluster=cluster.name, run__on_gpu=True, run__job__isnull=False)
-    results = own.filter(run__gpu_type=kind.slurm_name, metric="fp16", is_correct=True).order_by("-run__measured_at")
-    speed = results.values_list("median", flat=True).first()
-    return "" if speed is None else _("Measured: %s TFLOPS in FP16") % figure(speed)
+    results = own.filter(metric="fp16", is_correct=True).order_by("run__measured_at")
+    return dict(results.values_list("run__gpu_type", "median"))
+
+
+@register.filter
+def speed_of(speeds: dict[str, float], kind: GpuType) -> str:
+    return _("Measured: %s TFLOPS in FP16") % figure(speeds[kind.slurm_name]) if kind.slurm_name in speeds else ""
