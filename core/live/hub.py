@@ -30,7 +30,7 @@ _threads = ThreadPoolExecutor(2, "live")
 @dataclass(eq=False)
 class Page:
     sign_in: sign_ins.SignIn
-    watches: dict[str, Watch | None] = field(default_factory=dict)  # By token.
+    watches: dict[str, Watch] = field(default_factory=dict)  # By token.
     outbox: asyncio.Queue[dict[str, Any] | None] = field(default_factory=asyncio.Queue)  # None closes the socket.
     has_new_watches: bool = False
     times: dict[str, int] = field(default_factory=dict)  # As it was last told them.
@@ -77,14 +77,14 @@ class Hub:
                     page.outbox.put_nowait(None)
             for page in self.pages:
                 is_due = changed or is_check or page.has_new_watches
-                if is_due or any(watch and watch.source for watch in page.watches.values()):
+                if is_due or any(watch.source for watch in page.watches.values()):
                     self._tell(page, known)
             await asyncio.sleep(TICK_SECONDS)
 
     def _tell(self, page: Page, known: dict[str, Topic]) -> None:
         now, outdated, times = time.time(), [], {}
         for token, watch in list(page.watches.items()):
-            if not watch or watch.is_outdated(known, now) or watch.has_grown(page.sign_in.user_id, self._size_of):
+            if watch.is_outdated(known, now) or watch.has_grown(page.sign_in.user_id, self._size_of):
                 outdated.append(token)
                 del page.watches[token]
                 continue

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from django.conf import settings
+from django.core.signing import BadSignature
 from django.db import DatabaseError
 from django.http import parse_cookie
 from django.http.request import split_domain_port
@@ -69,7 +70,7 @@ async def _listen(page: Page, receive: Any) -> int | None:
             page.watches = {
                 token: page.watches.get(token) or Watch.from_token(token, page.sign_in.user_id) for token in tokens
             }
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
-            return TRY_LATER
+        except (BadSignature, ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            return SIGNED_OUT  # The page was drawn for someone else, or by another release, and must be loaded anew.
         page.has_new_watches = True
     return None

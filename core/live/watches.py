@@ -25,12 +25,9 @@ class Watch:
         return _signer(user_id).sign_object(astuple(self), compress=True)
 
     @classmethod
-    def from_token(cls, token: str, user_id: int) -> "Watch | None":
-        """Return None for a token that the portal did not give to this user."""
-        try:
-            return cls(*_signer(user_id).unsign_object(token))
-        except (signing.BadSignature, TypeError):
-            return None
+    def from_token(cls, token: str, user_id: int) -> "Watch":
+        """Raise BadSignature for a token that the portal did not give to this user."""
+        return cls(*_signer(user_id).unsign_object(token))
 
     def is_outdated(self, known: Mapping[str, Topic], now: float) -> bool:
         """Tell whether to fetch the part. Once true it stays true, so a token kept after access ends tells no more."""

@@ -70,10 +70,10 @@ document.addEventListener("htmx:beforeSend", ({ detail: { elt, xhr } }) => {
   }, xhr.status === 200 ? REST : REST_AFTER_FAILURE));
 });
 
-// A part that its viewer may no longer see is refused, or leads to another page.
+// A part that its viewer may no longer see is refused, or leads to another page. So is a form from an earlier sign-in.
 document.addEventListener("htmx:beforeOnLoad", (event) => {
   const { xhr, requestConfig } = event.detail;
-  if (requestConfig.triggeringEvent?.type !== "outdated" || requestConfig.verb !== "get") return;
+  if (requestConfig.triggeringEvent?.type !== "outdated") return;
   const isElsewhere = new URL(xhr.responseURL).pathname !== new URL(requestConfig.path, location).pathname;
   if (!isElsewhere && xhr.status !== 403 && xhr.status !== 404) return;
   event.preventDefault();

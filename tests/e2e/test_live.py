@@ -86,6 +86,32 @@ def test_ten_tabs_follow_a_job_in_the_trial_until_their_owner_signs_out(portal, 
         expect(tab).to_have_url(re.compile("/accounts/login/"))
 
 
+def test_a_tab_that_was_hidden_during_a_new_sign_in_is_loaded_anew(portal, chromium):
+    portal.serve()
+    browser = chromium.new_context()
+    page, form, listed = (browser.new_page() for _tab in range(3))
+    page.goto(portal.printed_link())
+    form.goto(f"{portal.url}/jobs/new/")
+    with form.expect_response(lambda response: "/check" in response.url and "unsent" in response.request.post_data):
+        form.get_by_label("Command").fill("echo unsent")
+    listed.goto(f"{portal.url}/jobs/")
+    for tab in (form, listed):
+        tab.evaluate(SHOW, False)
+
+    page.get_by_role("button", name="Sign out").click()
+    page.goto(portal.last_line("link", "trial"))
+    portal.last_line("manage", "shell", "-c", "from core import live; live.announce('gpus:trial')")
+    with form.expect_navigation():
+        form.evaluate(SHOW, True)
+    expect(form.get_by_label("Command")).to_have_value("echo unsent")
+    expect(form.locator("#offline")).to_be_hidden()
+
+    page.get_by_role("button", name="Sign out").click()
+    page.goto(portal.last_line("link", "bob", "--create"))
+    listed.evaluate(SHOW, True)
+    expect(listed.get_by_role("banner")).to_contain_text("bob")
+
+
 def test_a_page_loses_no_change_before_it_connects_or_while_the_portal_restarts(portal, page):
     server, api = portal.serve(), portal.api("trial")
     page.goto(portal.printed_link())
@@ -115,7 +141,7 @@ def test_a_page_loses_no_change_before_it_connects_or_while_the_portal_restarts(
     expect(page.locator("#offline")).to_be_hidden()
 
 
-def test_a_page_says_that_the_worker_has_stopped_and_that_it_is_back(portal, redis_url, page):
+def test_a_page_says_that_the_worker_has_stopped_and_that_it_is_back(redis_url, portal, page):
     portal.env["PORTAL_BROKER_URL"] = redis_url
     portal.serve()
     worker = portal.worker()
@@ -136,14 +162,14 @@ def test_a_page_says_that_the_worker_has_stopped_and_that_it_is_back(portal, red
 
 
 @pytest.mark.parametrize("has_broker", [False, True])
-def test_a_change_that_a_killed_process_did_not_announce_is_shown_once_it_is_back(portal, request, page, has_broker):
+def test_a_change_that_a_killed_process_did_not_announce_is_shown_once_it_is_back(redis_url, portal, page, has_broker):
     if has_broker:
-        portal.env["PORTAL_BROKER_URL"] = request.getfixturevalue("redis_url")
+        portal.env["PORTAL_BROKER_URL"] = redis_url
     server = portal.serve()
     working = portal.worker() if has_broker else server
-    api = portal.api("trial")
+    api = portal.api("ada")
     wait_for_state(api, submit(api, "before", "true"), "completed")
-    page.goto(portal.printed_link())
+    page.goto(portal.last_line("link", "ada"))
     page.goto(f"{portal.url}/jobs/")
     wait_for_later_polls(page)  # By then nothing more is announced of the job.
     working.kill()
@@ -210,9 +236,10 @@ def test_the_socket_serves_only_the_portals_own_pages_and_each_only_its_own_toke
             connect(address, origin=origin, additional_headers=cookie, proxy=None)
     with connect(address, origin=portal.url, proxy=None) as socket, pytest.raises(ConnectionClosed, match="4401"):
         socket.recv(60)
-    with connect(address, origin=portal.url, additional_headers=cookie, proxy=None) as socket:
-        socket.send(json.dumps({"watch": [own, foreign, "nonsense"]}))
-        assert next(filter(None, (json.loads(message)["outdated"] for message in socket))) == [foreign, "nonsense"]
-        socket.send(json.dumps({"watch": [[7]]}))
-        with pytest.raises(ConnectionClosed):
-            eventually(lambda: not socket.recv(60))
+    for token in (foreign, "nonsense", [7]):
+        with connect(address, origin=portal.url, additional_headers=cookie, proxy=None) as socket:
+            socket.send(json.dumps({"watch": [own]}))
+            assert json.loads(socket.recv(60))["outdated"] == []
+            socket.send(json.dumps({"watch": [own, token]}))
+            with pytest.raises(ConnectionClosed, match="4401"):
+                eventually(lambda socket=socket: not socket.recv(60))
