@@ -9,6 +9,7 @@ import paramiko
 from schedulers.errors import Unavailable
 
 CONNECT_SECONDS = 10
+SSH_ERRORS = (paramiko.SSHException, OSError, EOFError)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def connect(endpoint: Endpoint, credential: Credential) -> paramiko.Transport:
             auth_timeout=CONNECT_SECONDS,
             timeout=CONNECT_SECONDS,
         )
-    except (paramiko.SSHException, OSError, EOFError, ValueError) as error:
+    except (*SSH_ERRORS, ValueError) as error:
         client.close()
         raise Unavailable(_explain(error, endpoint.host, credential.user)) from error
     transport = client.get_transport()

@@ -9,7 +9,7 @@ import paramiko
 from paramiko.common import OPEN_FAILED_CONNECT_FAILED
 
 from schedulers.errors import Unavailable
-from schedulers.shell.connect import CONNECT_SECONDS, Credential
+from schedulers.shell.connect import CONNECT_SECONDS, SSH_ERRORS, Credential
 
 CHANNELS = 8  # By default sshd allows 10 on a connection.
 WAIT_SECONDS = 60
@@ -55,7 +55,7 @@ class Pool:
                 raise Unavailable("Too many transfers are running in this name. Wait for one to end.")
             held.callback(link.slots.release)
             channel = self._session(link, login, deadline)
-            held.callback(_close, channel)
+            held.callback(close_quietly, channel)
             yield channel
 
     @contextmanager
@@ -66,7 +66,7 @@ class Pool:
             try:
                 yield channel
             finally:
-                _close(channel)
+                close_quietly(channel)
 
     @contextmanager
     def _link(self, login: str) -> Iterator[_Link]:
@@ -125,7 +125,7 @@ class Pool:
                 return _open_channel(transport, kind, to)
             except paramiko.ChannelException:  # The connection is sound and others are using it.
                 raise
-            except (paramiko.SSHException, OSError, EOFError) as error:
+            except SSH_ERRORS as error:
                 if to and _is_responsive(transport):  # It is the far host that is slow, and other tunnels must live.
                     raise Unavailable(f"{to[0]} does not answer the login node.") from error
                 transport.close()
@@ -142,9 +142,9 @@ def _open_channel(transport: paramiko.Transport, kind: str, to: tuple[str, int] 
         raise
 
 
-def _close(channel: paramiko.Channel) -> None:
+def close_quietly(channel: paramiko.Channel) -> None:
     """Close the channel. That fails on a dead connection, which must not replace a command's answer or its error."""
-    with suppress(paramiko.SSHException, OSError, EOFError):
+    with suppress(*SSH_ERRORS):
         channel.close()
 
 
@@ -152,6 +152,6 @@ def _is_responsive(transport: paramiko.Transport) -> bool:
     try:
         with suppress(paramiko.ChannelException):  # A refusal is an answer too.
             _open_channel(transport, "session").close()
-    except (paramiko.SSHException, OSError, EOFError):
+    except SSH_ERRORS:
         return False
     return True

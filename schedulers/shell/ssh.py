@@ -8,17 +8,17 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 import paramiko
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import MAX_OUTPUT_BYTES, QUIET_SECONDS, Result, logins, tunnels
-from schedulers.shell.connect import Credential, Endpoint, connect
+from schedulers.shell.connect import SSH_ERRORS, Credential, Endpoint, connect
 from schedulers.shell.disk import Disk
-from schedulers.shell.logins import Attempt, Logins
-from schedulers.shell.pool import Pool
+from schedulers.shell.logins import Login
+from schedulers.shell.pool import Pool, close_quietly
 from schedulers.shell.sftp import SftpDisk
 
 USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
@@ -65,7 +65,7 @@ class SshShell:
         self._sudo_from = sudo_from
         self._min_uid = min_uid
         self._service_user = service_user
-        self._logins = Logins()
+        self._logins: dict[tuple[str, bool], Login] = {}
         self._found_ordinary_at: dict[str, float] = {}
 
     def run(
@@ -90,7 +90,7 @@ class SshShell:
             f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
         ).encode(errors="surrogateescape")
         launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % (ready, len(payload))
-        with self._logins.attempt(as_user, login) as attempt, self._pool.channel(as_user) as channel:
+        with self._attempt(as_user, reads_profile=login) as attempt, self._pool.channel(as_user) as channel:
             _start(channel, self._sudo(as_user, launcher), ready.encode(), attempt)
             when_ready()
             status, stdout, stderr = _exchange(channel, payload, timeout)
@@ -110,12 +110,12 @@ class SshShell:
         self._refuse_system_account(as_user)
         ready, payload = secrets.token_hex(8), f"cd; {command}".encode(errors="surrogateescape")
         with self._pool.channel(as_user) as channel:
-            with self._logins.attempt(as_user, False) as attempt:
+            with self._attempt(as_user) as attempt:
                 _start(channel, self._sudo(as_user, _HELD_LAUNCHER % (ready, len(payload))), ready.encode(), attempt)
             began = time.monotonic()
 
             def output() -> Iterator[bytes]:
-                with suppress(paramiko.SSHException, OSError, EOFError):
+                with suppress(*SSH_ERRORS):
                     channel.sendall(payload)
                     channel.settimeout(QUIET_SECONDS)
                     while self._pool.refused_at.get(as_user, began) <= began:
@@ -131,11 +131,11 @@ class SshShell:
     @contextmanager
     def disk(self, *, as_user: str) -> Iterator[Disk]:
         self._refuse_system_account(as_user)
-        with self._logins.attempt(as_user, False) as attempt, self._pool.channel(as_user) as channel:
+        with self._attempt(as_user) as attempt, self._pool.channel(as_user) as channel:
             channel.settimeout(logins.LOGIN_SECONDS)
             try:
                 if self._sudo_from and as_user != self._sudo_from:
-                    channel.exec_command(f"sudo -n -H -u {shlex.quote(as_user)} {_SFTP_SERVER}")
+                    channel.exec_command(self._sudo(as_user, _SFTP_SERVER))
                 else:
                     channel.invoke_subsystem("sftp")
                 disk = SftpDisk(channel)
@@ -143,12 +143,12 @@ class SshShell:
                 channel.settimeout(SFTP_SECONDS)
             except TimeoutError as error:
                 raise attempt.hung() from error
-            except (paramiko.SSHException, paramiko.SFTPError, OSError, EOFError) as error:
+            except (*SSH_ERRORS, paramiko.SFTPError) as error:
                 advice = "If your ~/.bashrc prints anything, make it keep quiet when there is no terminal."
                 raise Unavailable(f"SFTP did not start on the login node ({error}). {advice}") from error
             try:
                 yield disk
-            except (paramiko.SSHException, paramiko.SFTPError, EOFError, OSError) as error:
+            except (*SSH_ERRORS, paramiko.SFTPError) as error:
                 if isinstance(error, OSError) and not isinstance(error, TimeoutError) and not channel.closed:
                     raise
                 raise Unavailable("The connection to the login node was lost, or it took too long.") from error
@@ -159,6 +159,10 @@ class SshShell:
     def close(self) -> None:
         self._pool.close()
         self._tunnels.close()
+
+    def _attempt(self, user: str, *, reads_profile: bool = False) -> AbstractContextManager[Login]:
+        """Count logins that read the profile apart, so that files can still be edited if only that profile hangs."""
+        return self._logins.setdefault((user, reads_profile), Login(user)).attempt()
 
     def _sudo(self, user: str, launcher: str) -> str:
         needs_sudo = self._sudo_from and user != self._sudo_from
@@ -176,8 +180,7 @@ def _closed_after(seconds: float, channel: paramiko.Channel) -> Iterator[threadi
 
     def close() -> None:
         is_late.set()
-        with suppress(paramiko.SSHException, OSError, EOFError):
-            channel.close()
+        close_quietly(channel)
 
     watchdog = threading.Timer(seconds, close)
     watchdog.daemon = True
@@ -188,13 +191,13 @@ def _closed_after(seconds: float, channel: paramiko.Channel) -> Iterator[threadi
         watchdog.cancel()
 
 
-def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Attempt) -> None:
+def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Login) -> None:
     """Wait until the user's profile has been read."""
     received = b""
     with _closed_after(logins.LOGIN_SECONDS, channel) as is_late:
         try:
             channel.exec_command(launcher)
-        except (paramiko.SSHException, OSError, EOFError) as error:
+        except SSH_ERRORS as error:
             raise Unavailable(f"The login node did not start the command: {error}") from error
         while ready not in received and (chunk := channel.recv(2**16)):
             received = received[-1000:] + chunk
@@ -209,11 +212,9 @@ def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Atte
 
 def _exchange(channel: paramiko.Channel, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:
     with _closed_after(timeout, channel):
-        try:
+        with suppress(*SSH_ERRORS):  # The far end has stopped reading; its exit status, or the lack of one, tells why.
             channel.sendall(payload)
             channel.shutdown_write()
-        except (paramiko.SSHException, OSError, EOFError):
-            pass  # The far end has stopped reading; its exit status, or the lack of one, tells why.
         stdout, stderr = _drain(channel.recv), _drain(channel.recv_stderr)
         status = channel.recv_exit_status()
     if status < 0:

@@ -8,10 +8,8 @@ import paramiko
 from paramiko.common import OPEN_FAILED_ADMINISTRATIVELY_PROHIBITED
 
 from schedulers.errors import Unavailable
-from schedulers.shell.connect import CONNECT_SECONDS
+from schedulers.shell.connect import CONNECT_SECONDS, SSH_ERRORS
 from schedulers.shell.pool import Pool
-
-_CONNECTION_ERRORS = (OSError, EOFError, paramiko.SSHException)
 
 
 class NotListening(Unavailable):
@@ -47,7 +45,7 @@ def through(pool: Pool, login: str, host: str, port: int) -> socket.socket:
             ours.shutdown(socket.SHUT_RDWR)
 
     def outward() -> None:
-        with suppress(*_CONNECTION_ERRORS), ours, held:
+        with suppress(*SSH_ERRORS), ours, held:
             _copy(ours, channel)
 
     for direction in (inward, outward):
@@ -57,12 +55,12 @@ def through(pool: Pool, login: str, host: str, port: int) -> socket.socket:
 
 def without_delay(transport: paramiko.Transport) -> paramiko.Transport:
     """Run a command, since only then does sshd set TCP_NODELAY. Until then small replies wait 40 ms for an ACK."""
-    with suppress(*_CONNECTION_ERRORS), transport.open_session(timeout=CONNECT_SECONDS) as channel:
+    with suppress(*SSH_ERRORS), transport.open_session(timeout=CONNECT_SECONDS) as channel:
         channel.exec_command("true")
     return transport
 
 
 def _copy(source: socket.socket | paramiko.Channel, sink: socket.socket | paramiko.Channel) -> None:
-    with suppress(*_CONNECTION_ERRORS):
+    with suppress(*SSH_ERRORS):
         while data := source.recv(2**18):
             sink.sendall(data)
