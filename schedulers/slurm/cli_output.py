@@ -92,7 +92,7 @@ def history(text: str, separator: str, *, ended: bool = False) -> list[JobStatus
             folder=row["WorkDir"],
             comment=row["Comment"] or row["SubmitLine"],  # Many sites store no comment; the command line holds it too.
             eligible_at=from_epoch(_number(row["Eligible"])),
-            suspended_seconds=_seconds(row["Suspended"]) or 0,
+            suspended_seconds=int(parse_seconds(row["Suspended"]) or 0),
             cancelled_by=row["State"].partition(" by ")[2],
             **_exit(row["ExitCode"]),
         )
@@ -218,25 +218,25 @@ def _limits(row: dict[str, str]) -> Limits:
 
 def _paused_seconds(row: dict[str, str]) -> int:
     """Work out the time suspended. squeue has no column for it, but leaves it out of TimeUsed and moves EndTime."""
-    start, end, used = _number(row["StartTime"]), _number(row["EndTime"]), _seconds(row["TimeUsed"])
+    start, end, used = _number(row["StartTime"]), _number(row["EndTime"]), parse_seconds(row["TimeUsed"])
     if start is None or used is None:
         return 0
-    by_our_clock = records.paused_seconds("SUSPENDED", start, start, used)
+    by_our_clock = records.paused_seconds("SUSPENDED", start, start, int(used))
     if row["State"] == "SUSPENDED":
         return by_our_clock
     if row["State"] not in ("RUNNING", "CONFIGURING"):
-        return max((end or start) - start - used, 0)
+        return max((end or start) - start - int(used), 0)
     if end and (limit := _minutes(row["TimeLimit"])):
         return max(end - start - limit * 60, 0)
     return by_our_clock // 60 * 60  # With no time limit, two clocks are compared, and they differ by seconds.
 
 
-def _seconds(text: str) -> int | None:
-    """Read a duration such as 1:05 or 2-03:04:05."""
-    found = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d\d?):(\d\d)", text, re.ASCII)
+def parse_seconds(text: str) -> float | None:
+    """Read a duration such as 1:05, 1:05.250 or 2-03:04:05."""
+    found = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text, re.ASCII)
     if found is None:
         return None
-    days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+    days, hours, minutes, seconds = (float(part or 0) for part in found.groups())
     return days * 86_400 + hours * 3600 + minutes * 60 + seconds
 
 

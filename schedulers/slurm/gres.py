@@ -32,23 +32,21 @@ def shards_per_gpu(gpus: dict[str, int], shards: dict[str, int], kind: str) -> f
     return sum(shards.values()) / sum(gpus.values()) if gpus and shards else None
 
 
-def gpus_in_use(gres: str, gres_used: str) -> dict[str, int]:
-    """Count the GPUs of a node that no other job can have whole, which takes in those with a shard in use."""
-    used = Counter(count_gpus(gres_used))
-    for kind, touched, _held in _shared_use(gres, gres_used):
-        used[kind] += touched
-    return dict(used)
+def node_gpus(gres: str, gres_used: str) -> dict[str, Any]:
+    """Return the fields of a `Node` that come from its Gres and GresUsed."""
+    gpus, shards, whole = count_gpus(gres), count_shards(gres), count_gpus(gres_used)
+    used, held = Counter(whole), {}
+    for kind, touched, amount in _shared_use(gpus, shards, gres_used):
+        used[kind] += touched  # No other job can have a GPU whole once a shard of it is in use.
+        if amount:
+            held[kind] = whole.get(kind, 0) + amount
+    return {"gpus": gpus, "gpus_used": dict(used), "shards": shards, "gpus_held": held}
 
 
-def gpus_held(gres: str, gres_used: str) -> dict[str, float]:
-    """For each type with a shard in use, return how many GPUs its whole and its shared use come to, if Slurm says."""
-    whole = count_gpus(gres_used)
-    return {kind: whole.get(kind, 0) + held for kind, _touched, held in _shared_use(gres, gres_used) if held}
-
-
-def _shared_use(gres: str, gres_used: str) -> Iterator[tuple[str, int, float | None]]:
+def _shared_use(
+    gpus: dict[str, int], shards: dict[str, int], gres_used: str
+) -> Iterator[tuple[str, int, float | None]]:
     """Yield each type with a shard in use, on how many GPUs they are, and how many GPUs they come to."""
-    gpus, shards = count_gpus(gres), count_shards(gres)
     for entry, note in re.findall(r"([^,()]+)(?:\(([^()]*)\))?", gres_used.replace("(null)", "")):
         for kind, count in count_shards(entry).items():
             if note.startswith("IDX:"):  # 22.05 counts the GPUs here, and not the shards.
@@ -57,16 +55,6 @@ def _shared_use(gres: str, gres_used: str) -> Iterator[tuple[str, int, float | N
             held = count / (shards_per_gpu(gpus, shards, kind) or count)
             # `shard:a100:6(3/4,3/4,0/4)` lists each GPU. With no such list, the shards fill as few as they can.
             yield kind, len(re.findall(r"(?:^|,)[1-9]\d*/", note)) or math.ceil(held), held
-
-
-def node_gpus(gres: str, gres_used: str) -> dict[str, Any]:
-    """Return the fields of a `Node` that come from its Gres and GresUsed."""
-    return {
-        "gpus": count_gpus(gres),
-        "gpus_used": gpus_in_use(gres, gres_used),
-        "shards": count_shards(gres),
-        "gpus_held": gpus_held(gres, gres_used),
-    }
 
 
 def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
@@ -79,11 +67,11 @@ def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
             continue
         rest = [word for word in rest if word != "no_consume"]
         if is_tres and not rest:
-            total += _amount(value) or 0
+            total += parse_amount(value) or 0
         elif is_tres:
-            counts[rest[0]] += _amount(value) or 0
+            counts[rest[0]] += parse_amount(value) or 0
         else:
-            count = _amount(rest[-1]) if rest else None
+            count = parse_amount(rest[-1]) if rest else None
             kind = rest if count is None else rest[:-1]
             counts[kind[0] if kind else ""] += 1 if count is None else count
     counts[""] += max(total - counts.total(), 0)  # In TRES, gres/gpu=N includes the typed entries.
@@ -93,11 +81,12 @@ def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
 def parse_tres(text: str) -> dict[str, int]:
     """Parse `cpu=4,mem=16G` into {"cpu": 4, "mem": 16384}. Memory is in MiB."""
     pairs = (entry.partition("=") for entry in text.split(","))
-    amounts = {name: _amount(value, unit="M" if name == "mem" else "") for name, _, value in pairs}
+    amounts = {name: parse_amount(value, unit="M" if name == "mem" else "") for name, _, value in pairs}
     return {name: amount for name, amount in amounts.items() if amount is not None}
 
 
-def _amount(text: str, unit: str = "") -> int | None:
+def parse_amount(text: str, unit: str = "") -> int | None:
+    """Read a number that may end in K, M, G, T or P, which are powers of 1024."""
     match = _AMOUNT.fullmatch(text)
     if not match:
         return None

@@ -4,7 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from schedulers.slurm.cli_output import rows
+from schedulers.slurm.cli_output import parse_seconds, rows
+from schedulers.slurm.gres import parse_amount
 from schedulers.types import Usage
 
 SACCT = ("JobIDRaw", "TotalCPU", "MaxRSS")
@@ -15,14 +16,17 @@ Step = tuple[str, float | None, float | None]  # The record that it belongs to, 
 
 def from_sacct(text: str) -> list[Usage]:
     lines = (row for row in rows(text, SACCT, "|") if "." in row["JobIDRaw"])
-    return total((row["JobIDRaw"].partition(".")[0], _seconds(row["TotalCPU"]), _bytes(row["MaxRSS"])) for row in lines)
+    return total(
+        (row["JobIDRaw"].partition(".")[0], parse_seconds(row["TotalCPU"]), parse_amount(row["MaxRSS"]))
+        for row in lines
+    )
 
 
 def from_sstat(text: str, record_id: str) -> Usage:
     steps = []
     for row in rows(text, SSTAT, "|"):
         cpu = re.search(r"(?:^|,)cpu=([^,]+)", row["TRESUsageInTot"])
-        steps.append((record_id, _seconds(cpu[1]) if cpu else None, _bytes(row["MaxRSS"])))
+        steps.append((record_id, parse_seconds(cpu[1]) if cpu else None, parse_amount(row["MaxRSS"])))
     return next(iter(total(steps)), Usage(record_id))
 
 
@@ -37,15 +41,3 @@ def total(steps: Iterable[Step]) -> list[Usage]:
         peak = max(peak or 0 for _seconds, peak in readings)
         found.append(Usage(record_id, round(sum(times), 3) if times else None, round(peak / 2**20) or None))
     return found
-
-
-def _seconds(text: str) -> float | None:
-    match = re.fullmatch(r"(?:(\d{1,6})-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text, re.ASCII)
-    return match and sum(
-        float(part or 0) * unit for part, unit in zip(match.groups(), (86_400, 3600, 60, 1), strict=True)
-    )
-
-
-def _bytes(text: str) -> float | None:
-    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text, re.ASCII)
-    return match and float(match[1]) * 1024.0 ** " KMGTP".index(match[2] or " ")

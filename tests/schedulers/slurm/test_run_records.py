@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from clusters import connections
-from schedulers.slurm import cli_output, gres, records
-from schedulers.types import State
+from schedulers.slurm import cli_output, gres, records, usage
+from schedulers.types import State, Usage
 from tests.support import eventually
 from tests.support.mixed_lab import start, wait_for
 
@@ -90,8 +90,9 @@ def test_the_catalog_has_down_partitions_default_times_and_group_limits(lab):
     ],
 )
 def test_a_gpu_with_a_shard_in_use_is_not_free(has, used, touched, held):
-    assert gres.gpus_in_use(has, used) == touched
-    assert gres.gpus_held(has, used) == held
+    node = gres.node_gpus(has, used)
+    assert node["gpus_used"] == touched
+    assert node["gpus_held"] == held
 
 
 @pytest.mark.parametrize(
@@ -112,3 +113,9 @@ def test_the_request_fills_in_what_the_tres_leave_out(tres, asked, gpus):
 @pytest.mark.parametrize(("value", "is_enforced"), [("none", False), ("associations", False), ("limits,safe", True)])
 def test_limits_are_enforced_only_where_the_setting_says_so(value, is_enforced):
     assert cli_output.settings_of({"AccountingStorageEnforce": value}).enforces_limits is is_enforced
+
+
+def test_the_use_of_a_jobs_steps_is_added_up():
+    steps = "7|1-00:00:00||\n7.batch|01:05.250|2048K|\n7.0|1-02:03:04|1.50G|\n8.batch|INVALID||\n"
+    assert usage.from_sacct(steps) == [Usage("7", 93_849.25, 1536), Usage("8")]
+    assert usage.from_sstat("7.0|cpu=00:01:05,mem=1M|3145728|\n", "7") == Usage("7", 65, 3)
