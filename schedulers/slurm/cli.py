@@ -104,15 +104,17 @@ class SlurmCli(BatchBackend):
         return [] if "accounting storage is disabled" in result.stderr else usage.from_sacct(_text(result, "sacct"))
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
-        found = records.marked(self._squeue(as_user, f"--user={as_user}"), marker)
+        found = records.marked(self._own_queue(as_user), marker)
         if found or records.queue_remembers(since):
             return found
-        return self.find_in_history(marker, as_user=as_user, since=since)
+        return records.search_history(self._own_history(as_user, since - records.CLOCK_SKEW), marker, since)
 
-    def find_in_history(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
-        seconds = int((datetime.now(UTC) - since + records.CLOCK_SKEW).total_seconds())
-        history = self._sacct(as_user, f"--user={as_user}", f"--starttime=now-{seconds}")
-        return records.search_history(history, marker, since)
+    def _own_queue(self, user: str) -> list[JobStatus]:
+        return self._squeue(user, f"--user={user}")
+
+    def _own_history(self, user: str, since: datetime) -> list[JobStatus] | None:
+        seconds = int((datetime.now(UTC) - since).total_seconds())
+        return self._sacct(user, f"--user={user}", f"--starttime=now-{seconds}")
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         result = self._run(["scancel", *["--state=PENDING"] * if_waiting, job_id], as_user)

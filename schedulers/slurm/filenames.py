@@ -10,25 +10,18 @@ from schedulers.types import JobStatus
 _NO_TASK = "4294967294"  # What Slurm puts for %a outside an array.
 
 
-def output_patterns(request: Request) -> tuple[str, str]:
-    """Return the name patterns for stdout and stderr. They are equal where both go to one file."""
-    stdout = request.text("output") or ("slurm-%A_%a.out" if "array" in request else "slurm-%j.out")
-    return stdout, request.text("error") or stdout
-
-
 def output_paths(request: Request, job: JobStatus) -> tuple[str, str]:
-    """Return the files for stdout and stderr.
+    """Return the files for stdout and stderr. They are equal where both go to one file.
 
     sbatch puts the folder before a name that it is given, so Slurm then takes a % or a backslash in the folder's name
     for part of the pattern. The default name is expanded first, and leaves the folder's name alone.
     """
-    stdout, stderr = (
-        expand(pattern, job)
-        if request.text("output") or request.text(option)
-        else posixpath.join(job.folder, _fill_placeholders(pattern, job))
-        for option, pattern in zip(("output", "error"), output_patterns(request), strict=True)
-    )
-    return stdout, stderr
+    if given := request.text("output"):
+        stdout = expand(given, job)
+    else:
+        default = "slurm-%A_%a.out" if "array" in request else "slurm-%j.out"
+        stdout = posixpath.join(job.folder, _fill_placeholders(default, job))
+    return stdout, expand(request.text("error"), job) if request.text("error") else stdout
 
 
 def expand(pattern: str, job: JobStatus) -> str:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from datetime import datetime
 
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
+from schedulers.https import Json
 from schedulers.shell import Shell
 from schedulers.slurm import cli_output, option_rules, prepare, records, refusals, rest_38, rest_output, script, usage
 from schedulers.slurm.cli import SlurmCli
-from schedulers.slurm.rest_client import Json, NoSuchRoute, RestClient, describe
+from schedulers.slurm.rest_client import NoSuchRoute, RestClient, describe
 from schedulers.slurm.rest_job import describe_job
 from schedulers.types import Catalog, JobSpec, JobStatus, Node, Partition, Usage
 
@@ -54,14 +55,13 @@ class SlurmRest(SlurmCli):
             raise Refused(_DROPPED, detail=describe(dropped))
         return job_id
 
-    def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
-        found = records.marked((job for job in self._queue(as_user) if job.user == as_user), marker)
-        if found or records.queue_remembers(since):
-            return found
-        if self._is_38(as_user):
-            return self.find_in_history(marker, as_user=as_user, since=since)
-        start = str(int((since - records.CLOCK_SKEW).timestamp()))
-        return records.search_history(self._history(as_user, users=as_user, start_time=start), marker, since)
+    def _own_queue(self, user: str) -> list[JobStatus]:
+        return [job for job in self._queue(user) if job.user == user]
+
+    def _own_history(self, user: str, since: datetime) -> list[JobStatus] | None:
+        if self._is_38(user):
+            return super()._own_history(user, since)
+        return self._history(user, users=user, start_time=str(int(since.timestamp())))
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         if if_waiting:  # Only scancel has this condition in every release.

@@ -1,7 +1,7 @@
 """Converts between slurmrestd's v0.0.38, the newest in Slurm 22.05, and the shapes of later versions."""
 
+from schedulers.https import Json
 from schedulers.slurm import rest_job
-from schedulers.slurm.rest_client import Json
 from schedulers.slurm.script import Request
 
 VERSION = "v0.0.38"

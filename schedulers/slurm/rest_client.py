@@ -11,8 +11,7 @@ import httpx
 import jwt
 
 from schedulers.errors import OutcomeUnknown, Unavailable
-
-Json = dict[str, Any]
+from schedulers.https import Json
 
 # Newest first among those whose replies the parsers were written against, then later ones, then Slurm 22.05's.
 VERSIONS = ("v0.0.42", "v0.0.41", "v0.0.40", "v0.0.43", "v0.0.44", "v0.0.45", "v0.0.38")

@@ -7,9 +7,9 @@ values from the options, and sets variables that srun reads; the same is done he
 import posixpath
 import re
 
+from schedulers.https import Json
 from schedulers.slurm import records, values
 from schedulers.slurm.directives import ScriptError
-from schedulers.slurm.rest_client import Json
 from schedulers.slurm.script import Request
 
 _TEXT = {

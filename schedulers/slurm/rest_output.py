@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from schedulers.https import Json
 from schedulers.slurm import records
 from schedulers.slurm.gres import node_gpus
-from schedulers.slurm.rest_client import Json
 from schedulers.slurm.usage import Step
 from schedulers.types import Association, JobStatus, Limits, Node, Partition, Reservation, from_epoch
 

@@ -57,7 +57,7 @@ class Slurm(Driver):
         return self.submit(f"#SBATCH {options}\n{_body(exit_code)}", user)
 
     def output(self, status, stream=0):
-        path = filenames.expand(filenames.output_patterns(script.parse(self.script))[stream], status)
+        path = filenames.output_paths(script.parse(self.script), status)[stream]
         return self.backend.read_log(path, as_user=status.user, offset=0, length=10_000).data.decode()
 
 
