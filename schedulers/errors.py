@@ -1,5 +1,8 @@
 """Each error says whether the request can have arrived, which decides whether it may be sent again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SchedulerError(Exception):
     pass
@@ -31,3 +34,12 @@ class Unsupported(Refused):
 
     def __init__(self, message: str = "This cluster cannot do that.") -> None:
         super().__init__(message)
+
+
+@contextmanager
+def safe_to_repeat() -> Iterator[None]:
+    """Mark requests that do no harm if they are sent twice, so that a lost answer is merely an outage."""
+    try:
+        yield
+    except OutcomeUnknown as error:
+        raise Unavailable(str(error)) from error

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 from schedulers import capacity, documents
 from schedulers.capabilities import KUBERNETES
-from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
+from schedulers.errors import Refused, SchedulerError, Unavailable, safe_to_repeat
 from schedulers.https import Endpoint, Json
 from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources, rights
 from schedulers.kubernetes.api import Api, Exists, QuotaFull
@@ -112,10 +112,8 @@ class KubernetesBackend(SharedLogin):
             return job_id
         namespace, job = self._validate(spec, as_user, marker)
         if spec.code:
-            try:
+            with safe_to_repeat():
                 self._put_code(namespace, spec.code)
-            except OutcomeUnknown as error:  # Sending it again does no harm.
-                raise Unavailable(str(error)) from error
         with suppress(Exists):  # Another worker sent it just now.
             made = self._api.create(_jobs_in(namespace), job)
             if spec.code:
@@ -223,11 +221,9 @@ class KubernetesBackend(SharedLogin):
             self._require_a_node(pod)
         self.apply_quota(spec, as_user=user)
         namespaces.admit(self._api, namespace, tenant, user, resources.of_pod(pod, "limits"))
-        try:
+        with safe_to_repeat():  # Only a dry run was lost.
             self._api.create(_jobs_in(namespace), job, dry_run=True)
             self._dry_run_pod(namespace, job)
-        except OutcomeUnknown as error:  # Only a dry run was lost.
-            raise Unavailable(str(error)) from error
         return namespace, job
 
     def _dry_run_pod(self, namespace: str, job: Json) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.errors import Refused, Unavailable, safe_to_repeat
 from schedulers.https import Json
 from schedulers.kubernetes import resources
 from schedulers.kubernetes.api import Api
@@ -64,12 +64,10 @@ def ensure(
     labels = {PORTAL: portal} | {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
     metadata = {"name": name, "labels": labels, "annotations": {MEMBERS: json.dumps(sorted(set(members)))}}
     limits = {"metadata": {"name": QUOTA}, "spec": {"hard": _hard_limits(quota, profiles)}}
-    try:
+    with safe_to_repeat():
         api.apply(path, {"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})
         api.apply(f"/apis/networking.k8s.io/v1/namespaces/{name}/networkpolicies/{QUOTA}", _network_policy(reachable))
         api.apply(f"{path}/resourcequotas/{QUOTA}", {"apiVersion": "v1", "kind": "ResourceQuota", **limits})
-    except OutcomeUnknown as error:  # Doing it again does no harm.
-        raise Unavailable(str(error)) from error
     # The quota binds only once its controller has seen it.
     deadline = time.monotonic() + SETTLE_SECONDS
     while not _is_enforced(api.get(f"{path}/resourcequotas/{QUOTA}")):

@@ -5,7 +5,7 @@ from datetime import datetime
 from typing import Any
 from urllib.parse import quote
 
-from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.errors import Refused, Unavailable, safe_to_repeat
 from schedulers.https import Client, Endpoint, Json
 from schedulers.ray import records
 from schedulers.ray.launcher import JobStart
@@ -53,10 +53,8 @@ class Dashboard:
     def put_package(self, name: str, content: bytes) -> None:
         if self.has_package(name):
             return
-        try:
+        with safe_to_repeat():
             reply = self._client.call("PUT", f"/api/packages/gcs/{name}", content=content)
-        except OutcomeUnknown as error:  # Sending it again does no harm.
-            raise Unavailable(str(error)) from error
         if reply.status == 413:
             raise Refused("The code is larger than the proxy before Ray takes. Leave data out.", field="working_dir")
         if not reply.ok:

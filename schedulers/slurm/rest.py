@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable, safe_to_repeat
 from schedulers.https import Json
 from schedulers.shell import Shell
 from schedulers.slurm import cli_output, option_rules, prepare, records, refusals, rest_38, rest_output, script, usage
@@ -147,10 +147,8 @@ class SlurmRest(SlurmCli):
         command = (
             f"{prepare.CLEAN_ENVIRONMENT}{prepare.enter_folder(spec, request)}printf '%s\\0' \"$(pwd -P)\"; env -0"
         )
-        try:
+        with safe_to_repeat():  # Nothing has been submitted yet.
             result = self.shell.run(command, as_user=user, login=True)
-        except OutcomeUnknown as error:  # Nothing has been submitted yet.
-            raise Unavailable(str(error)) from error
         prepare.check_folder(result)
         folder, *variables = result.text.split("\0")
         return folder, {name: value for name, _, value in (pair.partition("=") for pair in variables) if name}

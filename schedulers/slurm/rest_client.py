@@ -4,13 +4,14 @@ import json
 import ssl
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import httpx
 import jwt
 
-from schedulers.errors import OutcomeUnknown, Unavailable
+from schedulers.errors import OutcomeUnknown, Unavailable, safe_to_repeat
 from schedulers.https import Json
 
 # Newest first among those whose replies the parsers were written against, then later ones, then Slurm 22.05's.
@@ -63,14 +64,10 @@ class RestClient:
 
     def _negotiate(self, user: str) -> str:
         for version in self._candidates:
-            try:
+            with suppress(NoSuchRoute), safe_to_repeat():
                 reply = self._send("GET", f"/slurm/{version}/ping", user)
-            except NoSuchRoute:
-                continue
-            except OutcomeUnknown as error:  # Only a ping was lost.
-                raise Unavailable(str(error)) from error
-            self._release = reply.get("meta", {}).get("slurm", {}).get("release", "")
-            return version
+                self._release = reply.get("meta", {}).get("slurm", {}).get("release", "")
+                return version
         raise Unavailable(f"slurmrestd offers none of the API versions {', '.join(self._candidates)}. Use SSH instead.")
 
     def _send(self, method: str, route: str, user: str, **arguments: Any) -> Json:
