@@ -68,8 +68,7 @@ class JobRequest:
 class Quota:
     """The most that one person's jobs, or those of a course's `members`, hold at once."""
 
-    gpus: int | None = None  # Whole cards, and also slices of each MIG profile that `slices` does not name.
-    slices: dict[str, int] = field(default_factory=dict)
+    gpus: int | None = None  # Whole cards, and also slices of each MIG profile.
     cpus: int | None = None
     memory_mib: int | None = None
     jobs: int | None = None

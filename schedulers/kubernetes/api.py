@@ -8,6 +8,18 @@ from schedulers.https import Client, Endpoint, Json, Reply
 
 PAGE = 500
 APPLY_RBAC = "apply this release's examples/kubernetes-rbac.yaml"
+# The rights that examples/kubernetes-rbac.yaml gives the portal, by API group and resource.
+_RIGHTS = {
+    ("", "nodes"): ["list"],
+    ("", "events"): ["list"],
+    ("", "namespaces"): ["get", "create", "patch"],
+    ("", "resourcequotas"): ["get", "create", "patch"],
+    ("", "pods"): ["list", "create", "patch"],
+    ("", "pods/log"): ["get"],
+    ("", "configmaps"): ["create", "patch"],
+    ("networking.k8s.io", "networkpolicies"): ["create", "patch"],
+    ("batch", "jobs"): ["list", "create", "patch", "delete"],
+}
 # These occur in a new namespace's first moments, and when two writers meet at its quota.
 _TRANSIENT_ERRORS = ("status unknown for quota", "error looking up service account", "the object has been modified")
 
@@ -57,6 +69,20 @@ class Api(Client):
         reply = self.call("DELETE", path, params={"propagationPolicy": "Background"})
         if reply.status != 404:
             _raise_for_status(reply)
+
+    def missing_rights(self) -> list[str]:
+        """Return the rights that the portal lacks, each as a verb and a resource."""
+        needed = ((verb, group, name) for (group, name), verbs in _RIGHTS.items() for verb in verbs)
+        return [f"{verb} {name}" for verb, group, name in needed if not self._is_allowed(verb, group, name)]
+
+    def _is_allowed(self, verb: str, group: str, name: str) -> bool:
+        resource, _slash, part = name.partition("/")
+        review = {
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectAccessReview",
+            "spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": part}},
+        }
+        return bool(self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"]["allowed"])
 
 
 def _raise_for_status(reply: Reply) -> None:

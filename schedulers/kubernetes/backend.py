@@ -12,7 +12,7 @@ from schedulers import capacity, documents
 from schedulers.capabilities import KUBERNETES
 from schedulers.errors import Refused, SchedulerError, Unavailable, safe_to_repeat
 from schedulers.https import Endpoint, Json
-from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources, rights
+from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources
 from schedulers.kubernetes.api import Api, Exists, QuotaFull
 from schedulers.kubernetes.namespaces import Tenant
 from schedulers.kubernetes.records import Record
@@ -28,7 +28,7 @@ from schedulers.shared_login import (
     number_for,
     require_owner,
 )
-from schedulers.types import Event, JobRequest, JobSpec, JobStatus, Node, Purpose, Quota
+from schedulers.types import Event, JobRequest, JobSpec, JobStatus, Node, Purpose
 
 
 def _jobs_in(namespace: str) -> str:
@@ -91,14 +91,9 @@ class KubernetesBackend(SharedLogin):
 
     def apply_quota(self, spec: JobSpec, *, as_user: str) -> None:
         if spec.quota:
-            self.ensure_namespace(_tenant(spec, spec.account, as_user), spec.quota)
-
-    def ensure_namespace(self, tenant: Tenant, quota: Quota) -> str:
-        """Create the tenant's namespace or bring it up to date, and return its name."""
-        members = [tenant.name] if tenant.kind == "user" else quota.members
-        offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
-        profiles = set(filter(resources.is_slice, offered))
-        return namespaces.ensure(self._api, self._prefix, tenant, quota, members, profiles, self._reachable)
+            offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
+            tenant, profiles = _tenant(spec, spec.account, as_user), set(filter(resources.is_slice, offered))
+            namespaces.ensure(self._api, self._prefix, tenant, spec.quota, profiles, self._reachable)
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         self._validate(spec, as_user, "dry run")
@@ -158,7 +153,7 @@ class KubernetesBackend(SharedLogin):
         return logs.new_output(self._api, record.pods if record else [], place)
 
     def missing_rights(self) -> list[str]:
-        return rights.missing(self._api)
+        return self._api.missing_rights()
 
     def events(self, job_id: str, *, as_user: str) -> list[Event]:
         """Return the job's events, which Kubernetes keeps for an hour."""

@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 from schedulers.errors import Refused, Unavailable, safe_to_repeat
@@ -47,21 +48,15 @@ def check_prefix(portal: str) -> str:
     return portal
 
 
-def ensure(
-    api: Api,
-    portal: str,
-    tenant: Tenant,
-    quota: Quota,
-    members: Collection[str],
-    profiles: set[str],
-    reachable: Collection[str],
-) -> str:
+def ensure(api: Api, portal: str, tenant: Tenant, quota: Quota, profiles: set[str], reachable: Collection[str]) -> None:
+    """Create the tenant's namespace, or bring it up to date."""
     name = tenant.namespace(portal)
     path = f"/api/v1/namespaces/{name}"
     if (present := api.get(path)) and resources.labels_of(present).get(PORTAL) != portal:
         raise Refused(f"The namespace {name} exists and is not the portal's. An admin must remove it.", field="account")
     level = "privileged" if tenant.kind == "trusted" else "baseline"
     labels = {PORTAL: portal} | {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn")}
+    members = [tenant.name] if tenant.kind == "user" else quota.members
     metadata = {"name": name, "labels": labels, "annotations": {MEMBERS: json.dumps(sorted(set(members)))}}
     limits = {"metadata": {"name": QUOTA}, "spec": {"hard": _hard_limits(quota, profiles)}}
     with safe_to_repeat():
@@ -74,7 +69,6 @@ def ensure(
         if time.monotonic() > deadline:
             raise Unavailable(f"Kubernetes has not yet taken up the quota of {name}. Try again in a moment.")
         time.sleep(0.05)
-    return name
 
 
 def admit(api: Api, name: str, tenant: Tenant, user: str, limits: resources.Amounts) -> None:
@@ -87,33 +81,28 @@ def admit(api: Api, name: str, tenant: Tenant, user: str, limits: resources.Amou
     if (quota := api.get(f"/api/v1/namespaces/{name}/resourcequotas/{QUOTA}")) is None:
         raise Unavailable(f"The namespace {name} has no quota yet. Try again in a moment.")
     hard = {key: resources.quantity(value) for key, value in quota["spec"].get("hard", {}).items()}
-    for key, most, asked, part, unit in _comparisons(hard, limits):
-        if most is not None and asked > most:
-            message = f"The job asks for {asked:g} {unit}, and the quota of {name} is {most:g}."
+    for key, amount, scale, part, unit in _demands(limits):
+        # A MIG profile that came after the quota was written is not in it, and would be free for all.
+        most = hard.get(key, 0 if part == "gpus" and f"requests.{resources.GPU}" in hard else None)
+        if most is not None and amount > most:
+            asked, allowed = float(amount) / scale, float(most) / scale
+            message = f"The job asks for {asked:g} {unit}, and the quota of {name} is {allowed:g}."
             raise Refused(f"{message} Ask for less, or ask an admin for more.", field=part, detail=key)
 
 
-def _comparisons(
-    hard: resources.Amounts, limits: resources.Amounts
-) -> Iterable[tuple[str, float | None, float, str, str]]:
-    def most(key: str, scale: int = 1) -> float | None:
-        return float(hard[key] / scale) if key in hard else None
-
+def _demands(limits: resources.Amounts) -> Iterable[tuple[str, Decimal | int, int, str, str]]:
+    """Yield each key of a quota, the job's amount of it, and the scale, form field and unit for a refusal."""
     for name in filter(resources.is_gpu, limits):
-        # A MIG profile that came after the quota was written is not in it, and would be free for all.
-        unlisted = 0 if f"requests.{resources.GPU}" in hard else None
-        key = f"requests.{name}"
-        yield key, most(key) if key in hard else unlisted, float(limits[name]), "gpus", f"of {name}"
-    yield "limits.cpu", most("limits.cpu"), float(limits["cpu"]), "cpus", "CPUs"
-    yield "limits.memory", most("limits.memory", 2**20), float(limits["memory"] / 2**20), "memory", "MiB of memory"
-    yield "pods", most("pods"), 1, "account", "pod"
+        yield f"requests.{name}", limits[name], 1, "gpus", f"of {name}"
+    yield "limits.cpu", limits["cpu"], 1, "cpus", "CPUs"
+    yield "limits.memory", limits["memory"], 2**20, "memory", "MiB of memory"
+    yield "pods", 1, 1, "account", "pod"
 
 
 def _hard_limits(quota: Quota, profiles: set[str]) -> dict[str, str]:
-    slices: dict[str, int | None] = {**dict.fromkeys(profiles, quota.gpus), **quota.slices}
     amounts = {
         f"requests.{resources.GPU}": quota.gpus,
-        **{f"requests.{resources.MIG_PREFIX}{profile}": count for profile, count in slices.items()},
+        **{f"requests.{resources.MIG_PREFIX}{profile}": quota.gpus for profile in profiles},
         "limits.cpu": quota.cpus,
         "limits.memory": None if quota.memory_mib is None else f"{quota.memory_mib}Mi",
         "pods": quota.jobs,

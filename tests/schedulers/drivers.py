@@ -6,7 +6,6 @@ from uuid import uuid4
 from clusters import connections
 from clusters.site import loading
 from schedulers.kubernetes import request as kubernetes_request
-from schedulers.kubernetes.namespaces import Tenant
 from schedulers.ray import code
 from schedulers.ray import request as ray_request
 from schedulers.slurm import directives, filenames, script
@@ -96,7 +95,7 @@ class Kubernetes(Driver):
         self.backend = kubernetes.backend(max_minutes=WEEK, is_admin="root".__eq__)
         self.kubelet = kubernetes.kubelet
         for user in ("alice", "bob"):
-            self.backend.ensure_namespace(Tenant("user", user), Quota(gpus=16))
+            self.backend.apply_quota(JobSpec("", quota=Quota(gpus=16)), as_user=user)
 
     def submit(self, user="alice", **asked):
         return self.send(kubernetes_request.render(kubernetes_request.KubernetesRequest("busybox", **asked)), user)

@@ -1,7 +1,6 @@
 """Against a real API server, scheduler and controller manager. The tests play the kubelet."""
 
 import json
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from ipaddress import ip_address, ip_network
@@ -24,6 +23,10 @@ POD = "{apiVersion: v1, kind: Pod, metadata: {name: p%s}, spec: {containers: [{n
 @pytest.fixture
 def cluster(kubernetes):
     return drivers.Kubernetes(kubernetes)
+
+
+def apply_quota(backend, user, account="", **quota):
+    backend.apply_quota(JobSpec("", account=account, quota=Quota(**quota)), as_user=user)
 
 
 def says(cluster, job_id, words):
@@ -89,15 +92,16 @@ def test_a_dry_run_leaves_nothing_and_a_marker_makes_one_job(cluster, monkeypatc
 
 
 def test_a_courses_quota_binds_its_members_together(cluster, kubernetes):
-    course, quota = Tenant("course", "CS 480/680"), Quota(gpus=1, slices={"1g.5gb": 3}, cpus=4, memory_mib=8192)
-    name = cluster.backend.ensure_namespace(course, replace(quota, members=["alice", "bob"]))
+    course, quota = Tenant("course", "CS 480/680"), {"gpus": 1, "cpus": 4, "memory_mib": 8192}
+    name = course.namespace("portal")
+    apply_quota(cluster.backend, "alice", course.name, members=["alice", "bob"], **quota)
     before = kubernetes.get(f"/api/v1/namespaces/{name}")
-    assert cluster.backend.ensure_namespace(course, replace(quota, members=["bob", "alice"])) == name
+    apply_quota(cluster.backend, "bob", course.name, members=["bob", "alice"], **quota)
     assert kubernetes.get(f"/api/v1/namespaces/{name}") == before
     for user, asked, field in [
         ("carol", {}, "account"),
         ("alice", {"gpus": 2}, "gpus"),
-        ("alice", {"gpus": 4, "gpu_type": "1g.5gb"}, "gpus"),
+        ("alice", {"gpus": 2, "gpu_type": "1g.5gb"}, "gpus"),
         ("alice", {"cpus": 4.5}, "cpus"),
         ("alice", {"memory_mib": 8193}, "memory"),
     ]:
@@ -105,12 +109,12 @@ def test_a_courses_quota_binds_its_members_together(cluster, kubernetes):
             cluster.submit(user, account=course.name, **asked)
         assert refusal.value.field == field
 
-    slices = {"account": course.name, "gpus": 2, "gpu_type": "1g.5gb"}
+    slices = {"account": course.name, "gpus": 1, "gpu_type": "1g.5gb"}
     first = cluster.wait(cluster.run(**slices), State.RUNNING)
-    assert (first.account, first.nodes, first.gpus) == (course.name, "a100-1", {"1g.5gb": 2})
+    assert (first.account, first.nodes, first.gpus) == (course.name, "a100-1", {"1g.5gb": 1})
     second = cluster.submit("bob", **slices)
     assert says(cluster, second, wording.QUOTA_FULL).state is State.QUEUED
-    cluster.backend.ensure_namespace(course, Quota(members=["bob"]))
+    apply_quota(cluster.backend, "bob", course.name, members=["bob"])
     assert cluster.kubelet.pod(second)["spec"]["nodeName"] == "a100-1"
     with pytest.raises(Refused, match="no place"):
         cluster.submit("alice", account=course.name)
@@ -125,7 +129,8 @@ def test_a_pod_gets_shared_memory_as_large_as_its_memory_unless_it_brings_its_ow
 
 
 def test_a_namespace_lets_nothing_in_and_only_public_and_named_networks_out(cluster, kubernetes):
-    name = kubernetes.backend(reachable=["10.20.0.0/24"]).ensure_namespace(Tenant("user", "dana"), Quota())
+    apply_quota(kubernetes.backend(reachable=["10.20.0.0/24"]), "dana")
+    name = "portal-user-dana"
     [rules] = [each["spec"] for each in kubernetes.get(f"{NETWORKING}/namespaces/{name}/networkpolicies")["items"]]
     assert (rules["podSelector"], rules["policyTypes"]) == ({}, ["Ingress", "Egress"])
     assert "ingress" not in rules
@@ -146,13 +151,13 @@ def test_with_the_role_of_the_first_release_no_job_is_sent_and_the_fix_is_named(
     with kubernetes.without_right("networkpolicies"):
         assert cluster.backend.missing_rights() == ["create networkpolicies", "patch networkpolicies"]
         with pytest.raises(Unavailable, match=r"apply this release's examples/kubernetes-rbac.yaml.*networkpolicies"):
-            cluster.backend.ensure_namespace(Tenant("user", "erin"), Quota())
+            apply_quota(cluster.backend, "erin")
 
 
 def test_a_namespace_that_is_not_the_portals_is_left_alone(cluster, kubernetes):
     kubernetes.create("/api/v1/namespaces", {"metadata": {"name": "portal-user-taken"}})
     with pytest.raises(Refused, match="not the portal's"):
-        cluster.backend.ensure_namespace(Tenant("user", "taken"), Quota())
+        apply_quota(cluster.backend, "taken")
 
 
 def test_the_shipped_role_reads_no_secret_and_writes_only_to_the_portals_namespaces(kubernetes):
@@ -166,7 +171,7 @@ def test_the_shipped_role_reads_no_secret_and_writes_only_to_the_portals_namespa
 
     eventually(refusal)
     with pytest.raises(Refused, match="only to its own"):
-        kubernetes.backend(prefix="other").ensure_namespace(Tenant("user", "alice"), Quota())
+        apply_quota(kubernetes.backend(prefix="other"), "alice")
 
 
 def test_what_goes_wrong_is_said_in_plain_words(cluster):
