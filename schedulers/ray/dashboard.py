@@ -17,20 +17,20 @@ _LONGEST_DOWNLOAD_SECONDS = 3600  # Unless it is told, Ray cuts a log off after 
 _SUPERVISOR = "_ray_internal_job_actor_"
 
 
-class Dashboard:
+class Dashboard(Client):
     def __init__(self, endpoint: Endpoint) -> None:
-        self._client = Client(endpoint, "Ray")
+        super().__init__(endpoint, "Ray")
 
     def jobs(self) -> list[Json]:
         """List the jobs, without drivers started by hand, which the Jobs API can neither stop nor read."""
         return [job for job in self._get("/api/jobs/") if job.get("submission_id")]
 
     def job(self, submission_id: str) -> Json | None:
-        found: Json | None = self._client.get(f"/api/jobs/{quote(submission_id, safe='')}")
+        found: Json | None = self.get(f"/api/jobs/{quote(submission_id, safe='')}")
         return found
 
     def submit(self, body: Json) -> None:
-        reply = self._client.call("POST", "/api/jobs/", json=body)
+        reply = self.call("POST", "/api/jobs/", json=body)
         if reply.status in (400, 413):
             raise Refused("Ray did not accept the job.", field="script", detail=reply.text.strip()[-500:])
         if not reply.ok:
@@ -39,13 +39,13 @@ class Dashboard:
             )
 
     def stop(self, submission_id: str) -> None:
-        reply = self._client.call("POST", f"/api/jobs/{quote(submission_id, safe='')}/stop")
+        reply = self.call("POST", f"/api/jobs/{quote(submission_id, safe='')}/stop")
         if not reply.ok and reply.status != 404:
             raise Unavailable(f"Ray answered HTTP {reply.status} when asked to stop the job.")
 
     def has_package(self, name: str) -> bool:
         """Tell whether Ray has the package. Asking also makes Ray keep it for another ten minutes."""
-        reply = self._client.call("GET", f"/api/packages/gcs/{name}")
+        reply = self.call("GET", f"/api/packages/gcs/{name}")
         if not reply.ok and reply.status != 404:
             raise Unavailable(f"Ray answered HTTP {reply.status} when asked for a package.")
         return reply.ok
@@ -54,7 +54,7 @@ class Dashboard:
         if self.has_package(name):
             return
         with safe_to_repeat():
-            reply = self._client.call("PUT", f"/api/packages/gcs/{name}", content=content)
+            reply = self.call("PUT", f"/api/packages/gcs/{name}", content=content)
         if reply.status == 413:
             raise Refused("The code is larger than the proxy before Ray takes. Leave data out.", field="working_dir")
         if not reply.ok:
@@ -91,7 +91,7 @@ class Dashboard:
         """Yield the file's own bytes. The Jobs API's route would send them as JSON text, where offsets do not hold."""
         file = {"node_id": job["driver_node_id"], "filename": f"job-driver-{job['submission_id']}.log", "lines": -1}
         params = file | {"timeout": _LONGEST_DOWNLOAD_SECONDS}
-        with self._client.stream("GET", "/api/v0/logs/file", params=params) as response:
+        with self.stream("GET", "/api/v0/logs/file", params=params) as response:
             if not response.is_success:
                 raise Unavailable(f"Ray could not read the log (HTTP {response.status_code}). Its node may be gone.")
             yield from response.iter_bytes()
@@ -101,6 +101,6 @@ class Dashboard:
         return found
 
     def _get(self, path: str, **params: str | int) -> Any:
-        if (found := self._client.get(path, **params)) is None:
+        if (found := self.get(path, **params)) is None:
             raise Unavailable(f"Ray does not serve {path}. The address must be its dashboard's, with every route open.")
         return found

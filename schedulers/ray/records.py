@@ -4,7 +4,6 @@ import math
 import re
 from collections import Counter
 from datetime import UTC, datetime
-from functools import lru_cache
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
@@ -51,11 +50,7 @@ class Facts(BaseModel):
 
 def facts(job: Json) -> Facts:
     """Return the portal's metadata of a job, which is empty for a job that did not come through the portal."""
-    return _facts((job.get("metadata") or {}).get(METADATA_KEY, "{}") if _own_number(job) else "{}")
-
-
-@lru_cache(maxsize=4096)
-def _facts(text: str) -> Facts:
+    text = (job.get("metadata") or {}).get(METADATA_KEY, "{}") if _own_number(job) else "{}"
     try:
         return Facts.model_validate_json(text)
     except ValidationError:

@@ -3,7 +3,6 @@
 import json
 import shlex
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from schedulers.readings import Sample
@@ -13,7 +12,6 @@ from schedulers.types import JobStatus
 MAX_BYTES = 2**20  # Three weeks of readings.
 
 
-@cache
 def installation() -> str:
     """Return shell lines that install the sampler. They print nothing, and a job does without it where they fail."""
     program = shlex.quote(Path(__file__).with_name("sampler.py").read_text())
