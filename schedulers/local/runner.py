@@ -108,16 +108,14 @@ class LocalRunner(BatchBackend):
         self.advance()
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
-        with self._jobs() as jobs:
-            return [job.status for job in jobs if job.status.ended_at and since <= job.status.ended_at <= until]
+        return [status for status in self._statuses() if status.ended_at and since <= status.ended_at <= until]
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
         ends = {record: self._folder(record) / "end.json" for record in record_ids}
         return [Usage(record, *json.loads(end.read_text())["usage"]) for record, end in ends.items() if end.exists()]
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
-        with self._jobs() as jobs:
-            return records.marked((job.status for job in jobs if job.status.user == as_user), marker)
+        return records.marked((status for status in self._statuses() if status.user == as_user), marker)
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         with self._jobs() as jobs:
@@ -140,14 +138,12 @@ class LocalRunner(BatchBackend):
             return any(job.status.state is not State.QUEUED for job in waiting)
 
     def queue(self) -> list[JobStatus]:
-        with self._jobs() as jobs:
-            return [
-                job.status for job in jobs if not job.status.ended_at or records.queue_remembers(job.status.ended_at)
-            ]
+        return [
+            status for status in self._statuses() if not status.ended_at or records.queue_remembers(status.ended_at)
+        ]
 
     def history(self, job_ids: Sequence[str]) -> list[JobStatus]:
-        with self._jobs() as jobs:
-            return [job.status for job in jobs if job.status.job_id in job_ids]
+        return [status for status in self._statuses() if status.job_id in job_ids]
 
     def nodes(self) -> list[Node]:
         with self._jobs() as jobs:
@@ -197,6 +193,10 @@ class LocalRunner(BatchBackend):
             (folder / "cancel").touch()
             if job.status.state is State.QUEUED:
                 job.status = replace(job.status, state=State.CANCELLED, reason="", ended_at=datetime.now(UTC))
+
+    def _statuses(self) -> list[JobStatus]:
+        with self._jobs() as jobs:
+            return [job.status for job in jobs]
 
     def _drained(self) -> dict[str, str]:
         path = self._root / "drained.json"
