@@ -21,16 +21,11 @@ TIMEOUT_SECONDS = 180  # This is longer than the portal gives a login node to un
 PAGE = 1000
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    def redirect_request(self, *_arguments: Any) -> None:
-        return None
-
-
 class Portal:
     def __init__(self, login: credentials.Login | None = None) -> None:
         self.url, self._token, ca_file = login or credentials.load()
-        handlers: list[urllib.request.BaseHandler] = [urllib.request.HTTPErrorProcessor(), _NoRedirects()]
-        handlers += [urllib.request.HTTPDefaultErrorHandler()]
+        # There is no handler for redirects, which could take the token elsewhere. One is an error like any other.
+        handlers = [urllib.request.HTTPErrorProcessor(), urllib.request.HTTPDefaultErrorHandler()]
         if self.url.startswith("https:"):
             try:
                 context = ssl.create_default_context(cafile=ca_file or None)

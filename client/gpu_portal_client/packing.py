@@ -4,6 +4,7 @@ import io
 import os
 import re
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice, pairwise
@@ -69,11 +70,10 @@ def pack(folder: Path, sizes: dict[str, int]) -> bytes:
 
 
 def _too_large(sizes: dict[str, int], how: str) -> Failure:
-    tops: dict[str, int] = {}
+    tops: Counter[str] = Counter()
     for name, size in sizes.items():
-        top = "".join(name.partition("/")[:2])
-        tops[top] = tops.get(top, 0) + size
-    largest = ", ".join(f"{top} ({tops[top] / 2**20:.1f} MB)" for top in sorted(tops, key=lambda top: -tops[top])[:3])
+        tops["".join(name.partition("/")[:2])] += size
+    largest = ", ".join(f"{top} ({size / 2**20:.1f} MB)" for top, size in tops.most_common(3))
     return Failure(f"The folder is {how}. The largest parts: {largest}. {_ADVICE}", "too_large")
 
 
