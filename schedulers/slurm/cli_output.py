@@ -233,7 +233,7 @@ def _paused_seconds(row: dict[str, str]) -> int:
 
 def parse_seconds(text: str) -> float | None:
     """Read a duration such as 1:05, 1:05.250 or 2-03:04:05."""
-    found = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text, re.ASCII)
+    found = re.fullmatch(r"(?:(\d{1,9})-)?(?:(\d{1,9}):)?(\d{1,9}):(\d\d?(?:\.\d+)?)", text, re.ASCII)
     if found is None:
         return None
     days, hours, minutes, seconds = (float(part or 0) for part in found.groups())

@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 MIG_PROFILE = re.compile(r"(?:^|[^a-z0-9])\dg\.(\d+)gb", re.IGNORECASE)
@@ -35,26 +34,18 @@ def shards_per_gpu(gpus: dict[str, int], shards: dict[str, int], kind: str) -> f
 def node_gpus(gres: str, gres_used: str) -> dict[str, Any]:
     """Return the fields of a `Node` that come from its Gres and GresUsed."""
     gpus, shards, whole = count_gpus(gres), count_shards(gres), count_gpus(gres_used)
-    used, held = Counter(whole), {}
-    for kind, touched, amount in _shared_use(gpus, shards, gres_used):
-        used[kind] += touched  # No other job can have a GPU whole once a shard of it is in use.
-        if amount:
-            held[kind] = whole.get(kind, 0) + amount
-    return {"gpus": gpus, "gpus_used": dict(used), "shards": shards, "gpus_held": held}
-
-
-def _shared_use(
-    gpus: dict[str, int], shards: dict[str, int], gres_used: str
-) -> Iterator[tuple[str, int, float | None]]:
-    """Yield each type with a shard in use, on how many GPUs they are, and how many GPUs they come to."""
+    used = Counter(whole)  # No other job can have a GPU whole once a shard of it is in use.
+    held = {}  # How many GPUs the whole and the shared use come to, where Slurm says.
     for entry, note in re.findall(r"([^,()]+)(?:\(([^()]*)\))?", gres_used.replace("(null)", "")):
         for kind, count in count_shards(entry).items():
             if note.startswith("IDX:"):  # 22.05 counts the GPUs here, and not the shards.
-                yield kind, count, None
+                used[kind] += count
                 continue
-            held = count / (shards_per_gpu(gpus, shards, kind) or count)
+            amount = count / (shards_per_gpu(gpus, shards, kind) or count)
+            held[kind] = whole.get(kind, 0) + amount
             # `shard:a100:6(3/4,3/4,0/4)` lists each GPU. With no such list, the shards fill as few as they can.
-            yield kind, len(re.findall(r"(?:^|,)[1-9]\d*/", note)) or math.ceil(held), held
+            used[kind] += len(re.findall(r"(?:^|,)[1-9]\d*/", note)) or math.ceil(amount)
+    return {"gpus": gpus, "gpus_used": dict(used), "shards": shards, "gpus_held": held}
 
 
 def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
