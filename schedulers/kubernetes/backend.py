@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 
 from schedulers import capacity, documents
 from schedulers.capabilities import KUBERNETES
-from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
+from schedulers.errors import Refused, SchedulerError, Unavailable, safe_to_repeat
 from schedulers.https import Endpoint, Json
-from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources, rights
+from schedulers.kubernetes import code, logs, manifest, namespaces, records, resources
 from schedulers.kubernetes.api import Api, Exists, QuotaFull
 from schedulers.kubernetes.namespaces import Tenant
 from schedulers.kubernetes.records import Record
@@ -28,7 +28,7 @@ from schedulers.shared_login import (
     number_for,
     require_owner,
 )
-from schedulers.types import Event, JobRequest, JobSpec, JobStatus, Node, Purpose, Quota
+from schedulers.types import Event, JobRequest, JobSpec, JobStatus, Node, Purpose
 
 
 def _jobs_in(namespace: str) -> str:
@@ -91,14 +91,9 @@ class KubernetesBackend(SharedLogin):
 
     def apply_quota(self, spec: JobSpec, *, as_user: str) -> None:
         if spec.quota:
-            self.ensure_namespace(_tenant(spec, spec.account, as_user), spec.quota)
-
-    def ensure_namespace(self, tenant: Tenant, quota: Quota) -> str:
-        """Create the tenant's namespace or bring it up to date, and return its name."""
-        members = [tenant.name] if tenant.kind == "user" else quota.members
-        offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
-        profiles = set(filter(resources.is_slice, offered))
-        return namespaces.ensure(self._api, self._prefix, tenant, quota, members, profiles, self._reachable)
+            offered = (kind for entry in self._nodes() for kind in resources.node(entry, []).gpus)
+            tenant, profiles = _tenant(spec, spec.account, as_user), set(filter(resources.is_slice, offered))
+            namespaces.ensure(self._api, self._prefix, tenant, spec.quota, profiles, self._reachable)
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         self._validate(spec, as_user, "dry run")
@@ -112,10 +107,8 @@ class KubernetesBackend(SharedLogin):
             return job_id
         namespace, job = self._validate(spec, as_user, marker)
         if spec.code:
-            try:
+            with safe_to_repeat():
                 self._put_code(namespace, spec.code)
-            except OutcomeUnknown as error:  # Sending it again does no harm.
-                raise Unavailable(str(error)) from error
         with suppress(Exists):  # Another worker sent it just now.
             made = self._api.create(_jobs_in(namespace), job)
             if spec.code:
@@ -160,7 +153,7 @@ class KubernetesBackend(SharedLogin):
         return logs.new_output(self._api, record.pods if record else [], place)
 
     def missing_rights(self) -> list[str]:
-        return rights.missing(self._api)
+        return self._api.missing_rights()
 
     def events(self, job_id: str, *, as_user: str) -> list[Event]:
         """Return the job's events, which Kubernetes keeps for an hour."""
@@ -223,11 +216,9 @@ class KubernetesBackend(SharedLogin):
             self._require_a_node(pod)
         self.apply_quota(spec, as_user=user)
         namespaces.admit(self._api, namespace, tenant, user, resources.of_pod(pod, "limits"))
-        try:
+        with safe_to_repeat():  # Only a dry run was lost.
             self._api.create(_jobs_in(namespace), job, dry_run=True)
             self._dry_run_pod(namespace, job)
-        except OutcomeUnknown as error:  # Only a dry run was lost.
-            raise Unavailable(str(error)) from error
         return namespace, job
 
     def _dry_run_pod(self, namespace: str, job: Json) -> None:

@@ -6,7 +6,6 @@ from uuid import uuid4
 from clusters import connections
 from clusters.site import loading
 from schedulers.kubernetes import request as kubernetes_request
-from schedulers.kubernetes.namespaces import Tenant
 from schedulers.ray import code
 from schedulers.ray import request as ray_request
 from schedulers.slurm import directives, filenames, script
@@ -57,7 +56,7 @@ class Slurm(Driver):
         return self.submit(f"#SBATCH {options}\n{_body(exit_code)}", user)
 
     def output(self, status, stream=0):
-        path = filenames.expand(filenames.output_patterns(script.parse(self.script))[stream], status)
+        path = filenames.output_paths(script.parse(self.script), status)[stream]
         return self.backend.read_log(path, as_user=status.user, offset=0, length=10_000).data.decode()
 
 
@@ -96,7 +95,7 @@ class Kubernetes(Driver):
         self.backend = kubernetes.backend(max_minutes=WEEK, is_admin="root".__eq__)
         self.kubelet = kubernetes.kubelet
         for user in ("alice", "bob"):
-            self.backend.ensure_namespace(Tenant("user", user), Quota(gpus=16))
+            self.backend.apply_quota(JobSpec("", quota=Quota(gpus=16)), as_user=user)
 
     def submit(self, user="alice", **asked):
         return self.send(kubernetes_request.render(kubernetes_request.KubernetesRequest("busybox", **asked)), user)
