@@ -27,10 +27,6 @@ def new_folder(place: Place, folder: str, name: str, inner: tuple[str, ...] = ()
     return path
 
 
-def new_project(place: Place, folder: str, name: str) -> str:
-    return new_folder(place, folder, name, PROJECT_FOLDERS)
-
-
 def new_file(place: Place, folder: str, name: str) -> str:
     with place.open(folder) as disk:
         disk.create(path := _unused_path(disk, absolute(disk, folder), name))

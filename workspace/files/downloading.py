@@ -72,14 +72,10 @@ def zip_pieces(place: Place, path: str) -> Generator[bytes, None, None]:
 async def iterate_async(pieces: Generator[bytes, None, None]) -> AsyncIterator[bytes]:
     """Yield the pieces asynchronously. Given an ordinary iterator, Django would gather all of it first."""
     try:
-        while (piece := await sync_to_async(_next)(pieces)) is not None:
+        while (piece := await sync_to_async(lambda: next(pieces, None))()) is not None:
             yield piece
     finally:
         await sync_to_async(pieces.close)()
-
-
-def _next(pieces: Iterator[bytes]) -> bytes | None:
-    return next(pieces, None)
 
 
 def _walk(disk: Disk, root: str, folder: str, left_out: list[str]) -> Iterator[tuple[str, Entry]]:

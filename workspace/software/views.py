@@ -16,7 +16,7 @@ from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.software import Software, survey
 from schedulers.slurm.render import Recipe
 from workspace.files.place import Place
-from workspace.files.views.browse import located, upload_limits
+from workspace.files.views.browse import place_of, upload_limits
 from workspace.software import builds
 from workspace.software.forms import SUGGESTED_IMAGES, BuildForm, ContainerForm, EnvironmentForm
 
@@ -26,7 +26,7 @@ KEEP_SECONDS = 300
 @require_http_methods(["GET", "POST"])
 @needs_shell
 def index(request: Request) -> HttpResponse:
-    place = located(request)[0]
+    place = place_of(request)
     context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user)}
     try:
         context["has"] = software = _software(place, fresh="again" in request.POST)
@@ -57,13 +57,13 @@ def container(request: Request) -> HttpResponse:
 def suggestions(request: Request) -> HttpResponse:
     """Suggest software for the job form's fields."""
     try:
-        return render(request, "software/suggestions.html", {"has": _software(located(request)[0])})
+        return render(request, "software/suggestions.html", {"has": _software(place_of(request))})
     except SchedulerError:
         return HttpResponse()
 
 
 def _build(request: Request, form_class: type[BuildForm], template: str, **context: Any) -> HttpResponse:
-    place, nothing = located(request)[0], Software([], [], [], [])
+    place, nothing = place_of(request), Software([], [], [], [])
     if request.method == "GET":
         return form_page(request, template, form=form_class(nothing), place=place, **context)
     try:

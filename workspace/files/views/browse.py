@@ -2,18 +2,19 @@
 
 import posixpath
 from collections.abc import Callable
+from functools import partial, wraps
 from typing import Any
 from uuid import UUID
 
 from django.conf import settings
 from django.core.paginator import Paginator
-from django.http import HttpResponse, HttpResponseBadRequest
+from django.http import HttpResponse, HttpResponseBadRequest, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext_lazy as _
 from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import people
-from accounts.web import Request
+from accounts.web import Request, View, form_page
 from jobs import written as written_files
 from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
@@ -25,7 +26,7 @@ from workspace.files.place import Place, absolute, find
 PAGE_SIZE = 200
 Change = Callable[[Place, str, str], str]
 _FOLDER_CHANGES: dict[str, Change] = {
-    "project": changing.new_project,
+    "project": partial(changing.new_folder, inner=changing.PROJECT_FOLDERS),
     "folder": changing.new_folder,
     "file": changing.new_file,
     "clone": changing.clone,
@@ -33,71 +34,69 @@ _FOLDER_CHANGES: dict[str, Change] = {
 _ENTRY_CHANGES: dict[str, Change] = {"rename": changing.rename, "delete": changing.delete, "unpack": changing.unpack}
 
 
-def located(request: Request) -> tuple[Place, str]:
-    return Place.of(request.user, request.GET.get("cluster", "")), request.GET.get("path", "")
+def place_of(request: Request) -> Place:
+    return Place.of(request.user, request.GET.get("cluster", ""))
 
 
-def failure(request: Request, error: SchedulerError) -> HttpResponse:
-    return render(request, "files/problem.html", {"problem": error}, status=400 if isinstance(error, Refused) else 503)
+def at_path(view: Callable[[Request, Place, str], HttpResponseBase]) -> View:
+    """Give a view the place and the path that its address names, and show a SchedulerError as a page."""
+
+    @wraps(view)
+    def located(request: Request) -> HttpResponseBase:
+        try:
+            return view(request, place_of(request), request.GET.get("path", ""))
+        except SchedulerError as error:
+            status = 400 if isinstance(error, Refused) else 503
+            return render(request, "files/problem.html", {"problem": error}, status=status)
+
+    return needs_shell(located)
 
 
 @require_http_methods(["GET", "POST"])
-@needs_shell
-def browse(request: Request) -> HttpResponse:
-    place, path = located(request)
+@at_path
+def browse(request: Request, place: Place, path: str) -> HttpResponse:
     outcome = _change(request, place, path, _FOLDER_CHANGES)
     if isinstance(outcome, HttpResponse):
         return outcome
-    try:
-        with place.open(path) as disk:
-            path = absolute(disk, path)
-            if not disk.stat(path).is_folder:
-                return redirect(place.url("files:entry", path))
-            items, is_cut = reading.listing(disk, path, hidden="hidden" in request.GET)
-            context = _context(place, disk, path)
-    except SchedulerError as error:
-        return failure(request, error)
+    with place.open(path) as disk:
+        path = absolute(disk, path)
+        if not disk.stat(path).is_folder:
+            return redirect(place.url("files:entry", path))
+        items, is_cut = reading.listing(disk, path, hidden="hidden" in request.GET)
+        context = _context(place, disk, path)
     context |= {"page": Paginator(items, PAGE_SIZE).get_page(request.GET.get("page")), "is_cut": is_cut}
     context |= {"clusters": people.shell_clusters_for(request.user), **upload_limits()}
-    return render(request, "files/browse.html", context | outcome, status=422 if outcome else 200)
+    return form_page(request, "files/browse.html", **context, **outcome)
 
 
 @require_http_methods(["GET", "POST"])
-@needs_shell
-def entry(request: Request) -> HttpResponse:
-    place, path = located(request)
+@at_path
+def entry(request: Request, place: Place, path: str) -> HttpResponse:
     outcome = _change(request, place, path, _ENTRY_CHANGES)
     if isinstance(outcome, HttpResponse):
         return outcome
-    try:
-        with place.open(path) as disk:
-            path = absolute(disk, path)
-            item = reading.Item(path, disk.stat(path, follow=False))
-            context = _context(place, disk, path)
-            try:
-                item = reading.Item(path, find(disk, path, follow=True) or item.entry)
-                context |= reading.preview(disk, item) if item.entry.is_file else {}
-            except PermissionError:  # It can still be renamed or deleted.
-                context["is_closed"] = True
-    except SchedulerError as error:
-        return failure(request, error)
+    with place.open(path) as disk:
+        path = absolute(disk, path)
+        item = reading.Item(path, disk.stat(path, follow=False))
+        context = _context(place, disk, path)
+        try:
+            item = reading.Item(path, find(disk, path, follow=True) or item.entry)
+            context |= reading.preview(disk, item) if item.entry.is_file else {}
+        except PermissionError:  # It can still be renamed or deleted.
+            context["is_closed"] = True
     archive = changing.ARCHIVE.fullmatch(item.entry.name)
     context |= {"item": item, "unpacked_name": archive[1] if archive and item.entry.is_file else ""}
-    return render(request, "files/entry.html", context | outcome, status=422 if outcome else 200)
+    return form_page(request, "files/entry.html", **context, **outcome)
 
 
 @require_GET
-@needs_shell
-def disk_use(request: Request) -> HttpResponse:
-    place, path = located(request)
-    try:
-        with place.open(path) as disk:
-            path = absolute(disk, path)
-            disk.stat(path)
-            context = _context(place, disk, path)
-        return render(request, "files/disk_use.html", context | reading.disk_use(place, path))
-    except SchedulerError as error:
-        return failure(request, error)
+@at_path
+def disk_use(request: Request, place: Place, path: str) -> HttpResponse:
+    with place.open(path) as disk:
+        path = absolute(disk, path)
+        disk.stat(path)
+        context = _context(place, disk, path)
+    return render(request, "files/disk_use.html", context | reading.disk_use(place, path))
 
 
 @require_GET

@@ -14,12 +14,11 @@ from django.views.decorators.http import require_http_methods
 
 from accounts.web import Request
 from jobs.fields import EditorField, editor_data
-from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from workspace.files import editing, reading, uploading
 from workspace.files.editing import TextFile
 from workspace.files.place import Place, absolute
-from workspace.files.views.browse import failure, located
+from workspace.files.views.browse import at_path
 
 
 class EditForm(forms.Form):
@@ -35,18 +34,14 @@ class EditForm(forms.Form):
 
 
 @require_http_methods(["GET", "POST"])
-@needs_shell
-def edit(request: Request) -> HttpResponse:
-    place, path = located(request)
+@at_path
+def edit(request: Request, place: Place, path: str) -> HttpResponse:
     if request.method == "POST":
         return _save(request, place, path)
-    try:
-        with place.open(path) as disk:
-            file = editing.open_file(disk, absolute(disk, path), request.GET.get("encoding", ""))
-        if not file.is_readable and ("\0" in file.content or not editing.readings(file)):
-            raise editing.not_editable()
-    except SchedulerError as error:
-        return failure(request, error)
+    with place.open(path) as disk:
+        file = editing.open_file(disk, absolute(disk, path), request.GET.get("encoding", ""))
+    if not file.is_readable and ("\0" in file.content or not editing.readings(file)):
+        raise editing.not_editable()
     data = {"crlf": file.has_crlf, "version": file.version, "encoding": file.encoding, "read_as": file.encoding}
     return _page(request, place, path, EditForm(editor_data("content", file.content) | data), file)
 

@@ -1,7 +1,6 @@
 """These views upload and download files."""
 
 import posixpath
-from dataclasses import replace
 
 from django import forms
 from django.http import HttpResponse, HttpResponseBase, JsonResponse, StreamingHttpResponse
@@ -10,11 +9,10 @@ from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_POST
 
 from accounts.web import Request
-from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from workspace.files import downloading, reading, uploading
-from workspace.files.place import absolute, checked_name
-from workspace.files.views.browse import failure, located
+from workspace.files.place import Place, absolute, checked_name
+from workspace.files.views.browse import at_path
 
 
 class PieceForm(forms.Form):
@@ -28,21 +26,21 @@ class PieceForm(forms.Form):
 
 
 @require_POST
-@needs_shell
-def upload(request: Request) -> HttpResponse:
+@at_path
+def upload(request: Request, place: Place, folder: str) -> HttpResponse:
     """Receive the piece of a file that the query names. An empty folder has no body."""
-    (place, folder), form = located(request), PieceForm(request.GET)
+    form = PieceForm(request.GET)
     if not form.is_valid():
         return JsonResponse({"message": form.errors.as_text()}, status=400)
     given = form.cleaned_data
     try:
         uploading.refuse_oversize(given["size"])
-        sent = uploading.Upload(checked_name(given["name"], nested=True), given["size"], given["token"])
+        name = checked_name(given["name"], nested=True)
         data = request.read(uploading.PIECE_BYTES + 1)
         if len(data) > uploading.PIECE_BYTES or str(len(data)) != request.headers.get("Content-Length", "0"):
             raise Refused(_("A piece of the upload was too large, or was cut short. Send the file again."))
-        with place.open(posixpath.join(folder, sent.path)) as disk:
-            sent = replace(sent, path=absolute(disk, f"./{sent.path}", absolute(disk, folder)))
+        with place.open(posixpath.join(folder, name)) as disk:
+            sent = uploading.Upload(absolute(disk, f"./{name}", absolute(disk, folder)), given["size"], given["token"])
             if given["is_folder"]:
                 uploading.receive_folder(disk, sent.path)
             elif given["abandon"]:
@@ -56,17 +54,13 @@ def upload(request: Request) -> HttpResponse:
 
 
 @require_GET
-@needs_shell
-def download(request: Request) -> HttpResponseBase:
+@at_path
+def download(request: Request, place: Place, path: str) -> HttpResponseBase:
     """Send a file or a zipped folder. Only a picture that cannot hold a script is shown in the browser."""
-    place, path = located(request)
-    try:
-        with place.open(path) as disk:
-            path = absolute(disk, path)
-            entry = disk.stat(path)
-            image = "" if entry.is_folder else reading.image_type(reading.read_head(disk, path, 16))
-    except SchedulerError as error:
-        return failure(request, error)
+    with place.open(path) as disk:
+        path = absolute(disk, path)
+        entry = disk.stat(path)
+        image = "" if entry.is_folder else reading.image_type(reading.read_head(disk, path, 16))
     name = "".join(filter(str.isprintable, entry.name)) or "files"
     is_shown = bool(image) and "show" in request.GET
     headers = {"Content-Security-Policy": "sandbox; default-src 'none'", "Cache-Control": "private, no-store"}
