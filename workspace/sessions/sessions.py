@@ -24,6 +24,7 @@ from schedulers.shell.tunnels import NotListening
 from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
 from schedulers.slurm.render import AGENT, Recipe, render
 from schedulers.types import State
+from workspace.files.place import Place
 from workspace.sessions import agent_client, catalog, scripts
 from workspace.sessions.models import Session
 from workspace.software import builds
@@ -79,8 +80,7 @@ def install(user: User, cluster: Cluster, app: App, recipe: Recipe, key: str) ->
     _refuse_outsider(user, cluster)
     if not app.packages:
         raise Refused(_("The portal cannot install %s. Ask an admin.") % app.title)
-    credentials.web_shell(cluster).run(f"mkdir -p {builds.FOLDER}", as_user=people.login_name(user, cluster))
-    return builds.start(user, cluster, scripts.install(recipe, app), key)
+    return builds.start(Place(user, cluster), scripts.install(recipe, app), key)
 
 
 def running_jobs(user: User, cluster: Cluster) -> list[QueueEntry]:

@@ -3,16 +3,12 @@
 import shlex
 from dataclasses import replace
 
-from django.utils.translation import gettext as _
-
-from accounts.models import User
-from clusters.site import Cluster
 from jobs import submission
 from jobs.choices import NO_GPU, Choices
 from jobs.models import Job
-from schedulers.errors import Refused
 from schedulers.shell.software import Environment, Software
 from schedulers.slurm.render import CONDA_HOOK, FIND_RUNTIME, Recipe, render, shell_path
+from workspace.files.place import Place
 from workspace.software.dockerfile import Definition
 from workspace.software.packages import Packages
 
@@ -88,10 +84,10 @@ def image(name: str, definition: Definition, archive: str, has: Software) -> Rec
     return Recipe("\n".join(lines), name=f"build-{name}", modules=has.modules_for("apptainer"))
 
 
-def start(user: User, cluster: Cluster, recipe: Recipe, key: str) -> Job:
+def start(place: Place, recipe: Recipe, key: str) -> Job:
     """Submit a build on a node with no GPU where there is one, within the user's limits."""
-    if not cluster.supports.login_node:
-        raise Refused(_("Software is built on a cluster with a login node."), field="cluster")
+    user, cluster = place.user, place.cluster
+    place.run('mkdir -p -- "$1"', FOLDER)
     choices = Choices(user, {"cluster": cluster.name, "gpu": NO_GPU}, minutes=120)
     sized = replace(
         recipe,

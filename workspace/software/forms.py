@@ -24,6 +24,8 @@ SUGGESTED_IMAGES = (
 
 
 class BuildForm(forms.Form):
+    upload_into: str  # A chosen file becomes this field's text, so that it is still there if the form comes back.
+
     name = forms.RegexField(
         r"^[A-Za-z0-9][A-Za-z0-9._-]*$",
         label=_("Name"),
@@ -35,16 +37,13 @@ class BuildForm(forms.Form):
     def __init__(self, software: Software, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.software = software
-
-    def recipe(self) -> Recipe:
-        raise NotImplementedError
-
-    def _take_upload(self, into: str) -> None:
-        """Make a chosen file the text of its field, so that it is still there if the form comes back."""
         if (upload := self.files.get("upload")) and (upload.size or 0) <= packages.MAX_BYTES:
             assert isinstance(self.data, QueryDict)
             self.data = self.data.copy()
-            self.data[into] = text.decode(upload.read())
+            self.data[self.upload_into] = text.decode(upload.read())
+
+    def recipe(self) -> Recipe:
+        raise NotImplementedError
 
     def clean_upload(self) -> None:
         if (upload := self.cleaned_data["upload"]) and upload.size > packages.MAX_BYTES:
@@ -77,11 +76,8 @@ class EnvironmentForm(BuildForm):
     upload = forms.FileField(
         label=_("Or choose a requirements.txt or environment.yml"), required=False, widget=forms.FileInput
     )
+    upload_into = "packages"
     kernel = forms.BooleanField(label=_("Make it a Jupyter kernel too"), required=False)
-
-    def __init__(self, software: Software, *arguments: Any) -> None:
-        super().__init__(software, *arguments)
-        self._take_upload("packages")
 
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
@@ -129,11 +125,11 @@ class ContainerForm(BuildForm):
         widget=forms.Textarea(CODE | {"rows": 6, "placeholder": f"FROM {SUGGESTED_IMAGES[1]}\nRUN pip install timm"}),
     )
     upload = forms.FileField(label=_("Or choose the Dockerfile"), required=False, widget=forms.FileInput)
+    upload_into = "dockerfile"
 
     def __init__(self, software: Software, *arguments: Any) -> None:
         super().__init__(software, *arguments)
         self.fields["image"].widget.attrs["list"] = "suggested-images"
-        self._take_upload("dockerfile")
 
     def clean_image(self) -> str:
         image = re.sub(r"^(docker pull |docker://)", "", self.cleaned_data["image"])

@@ -10,11 +10,9 @@ from django.views.decorators.http import require_GET, require_http_methods
 from accounts import credentials, people
 from accounts.web import Request, form_page
 from core import once
-from jobs.models import Job
 from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.software import Software, survey
-from schedulers.slurm.render import Recipe
 from workspace.files.place import Place
 from workspace.files.views.browse import place_of, upload_limits
 from workspace.software import builds
@@ -34,7 +32,7 @@ def index(request: Request) -> HttpResponse:
             chosen = next((found for found in software.environments if found.path == request.POST["kernel"]), None)
             if chosen is None:
                 raise Refused(_("That environment is no longer there."))
-            return redirect(_start(place, builds.kernel(chosen, software), once.key(request)))
+            return redirect(builds.start(place, builds.kernel(chosen, software), once.key(request)))
     except SchedulerError as error:
         messages.error(request, str(error))
     return render(request, "software/index.html", context)
@@ -69,16 +67,11 @@ def _build(request: Request, form_class: type[BuildForm], template: str, **conte
     try:
         form = form_class(_software(place, fresh=True), request.POST, request.FILES)
         if form.is_valid():
-            return redirect(_start(place, form.recipe(), once.key(request)))
+            return redirect(builds.start(place, form.recipe(), once.key(request)))
     except SchedulerError as error:
         form = form_class(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
         form.add_error(None, str(error))
     return form_page(request, template, form=form, place=place, **context)
-
-
-def _start(place: Place, recipe: Recipe, key: str) -> Job:
-    place.run('mkdir -p -- "$1"', builds.FOLDER)
-    return builds.start(place.user, place.cluster, recipe, key)
 
 
 def _software(place: Place, *, fresh: bool = False) -> Software:
