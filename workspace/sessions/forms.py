@@ -8,11 +8,15 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
 from clusters.site.interactive import App
-from jobs import amounts
+from jobs import amounts, submission
 from jobs.fields import PathField
 from jobs.forms import JobForm
-from schedulers.slurm.render import render
+from jobs.models import Job
+from schedulers.errors import Refused
+from schedulers.slurm.render import render, shell_path
+from workspace.files.place import Place
 from workspace.sessions import catalog, scripts, sessions
+from workspace.sessions.models import Session
 
 _UNUSED = ("base", "template", "origin", "grid", "at_once", "after", "nodes", "tasks", "stderr")
 
@@ -56,6 +60,13 @@ class SessionForm(_FixedCommandForm):
         assert self.app
         return sessions.script_of(self.recipe(), self.app, self.choices.cluster)
 
+    def start(self, key: str) -> Session:
+        assert self.app
+        cluster, recipe = self.choices.cluster, self.recipe()
+        return sessions.start(
+            user=self.user, cluster=cluster, app_name=self.app.name, recipe=recipe, key=key, typed=self.typed()
+        )
+
 
 class NotebookForm(_FixedCommandForm):
     notebook = PathField(
@@ -87,3 +98,9 @@ class NotebookForm(_FixedCommandForm):
     def script(self) -> str:
         self.is_valid()
         return render(scripts.notebook(self.recipe(), self.app, self.path))
+
+    def start(self, key: str) -> Job:
+        cluster = self.choices.cluster
+        if Place(self.user, cluster).run(f"test -f {shell_path(self.path)}").status:
+            raise Refused(_("%s does not exist. Save the notebook, and check its path.") % self.path, field="notebook")
+        return submission.request_job(user=self.user, cluster_name=cluster.name, script=self.script(), key=key)

@@ -1,33 +1,28 @@
 """These views start a session, a shell, or a notebook as a batch job."""
 
-from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
 from django.contrib import messages
 from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from accounts import credentials, people
+from accounts import people
 from accounts.web import Request, limit_rate, show_validation_errors
 from core import once
-from jobs import importing, submission
+from jobs import importing
 from jobs.checks.review import Proposal, review
 from jobs.choices import NO_GPU
 from jobs.forms import DEFAULTS
-from jobs.models import Job
 from jobs.views import drafts
 from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
-from schedulers.errors import Refused, SchedulerError
-from schedulers.slurm.render import shell_path
+from schedulers.errors import SchedulerError
 from schedulers.slurm.script import scan
 from workspace.files.place import Place
 from workspace.sessions import catalog, scripts, sessions
 from workspace.sessions.forms import NotebookForm, SessionForm
-from workspace.sessions.models import Session
 from workspace.sessions.views.lookup import own_session
 
 Form = SessionForm | NotebookForm
@@ -41,14 +36,7 @@ def new(request: Request, app_name: str) -> HttpResponse:
     form = SessionForm(request.user, data, app_name, lenient=request.method == "GET" or bool(request.htmx))
     if form.app is None:
         raise Http404
-
-    def start(key: str) -> Session:
-        cluster, recipe = form.choices.cluster, form.recipe()
-        return sessions.start(
-            user=request.user, cluster=cluster, app_name=app_name, recipe=recipe, key=key, typed=form.typed()
-        )
-
-    return _handle(request, form, start)
+    return _handle(request, form)
 
 
 @require_http_methods(["GET", "POST"])
@@ -56,15 +44,7 @@ def new(request: Request, app_name: str) -> HttpResponse:
 def notebook(request: Request) -> HttpResponse:
     data = request.POST if request.method == "POST" else _initial_data(request)
     form = NotebookForm(request.user, data, lenient=request.method == "GET" or bool(request.htmx))
-
-    def start(key: str) -> Job:
-        cluster = form.choices.cluster
-        shell, login = credentials.web_shell(cluster), people.login_name(request.user, cluster)
-        if shell.run(f"test -f {shell_path(form.path)}", as_user=login).status:
-            raise Refused(_("%s does not exist. Save the notebook, and check its path.") % form.path, field="notebook")
-        return submission.request_job(user=request.user, cluster_name=cluster.name, script=form.script(), key=key)
-
-    return _handle(request, form, start)
+    return _handle(request, form)
 
 
 @require_GET
@@ -86,7 +66,7 @@ def shell(request: Request) -> HttpResponse:
     return redirect("interactive:index")
 
 
-def _handle(request: Request, form: Form, start: Callable[[str], Session | Job]) -> HttpResponse:
+def _handle(request: Request, form: Form) -> HttpResponse:
     if request.htmx and request.method == "POST":
         redraw = form.shape != request.POST.get("_shape")
         context = {"form": form, "redraw": redraw, "is_update": True}
@@ -105,7 +85,7 @@ def _handle(request: Request, form: Form, start: Callable[[str], Session | Job])
                 return _page(request, form, problems=problems, held_back=True)
             if sessions.is_missing(user, cluster, app, form.recipe()):
                 return _page(request, form, is_missing=True, held_back=True)
-        return redirect(start(key))
+        return redirect(form.start(key))
     except SchedulerError as error:
         return _page(request, form, refusal=error)
 
