@@ -75,11 +75,14 @@ def charts(run: JobStatus, sampled: list[Sample], exported: list[Sample]) -> lis
     ]
 
 
-def is_idle(samples: Iterable[Sample], since: float, until: float) -> bool:
+def is_idle(
+    samples: Iterable[Sample], since: float, until: float, *, field: str = "busiest", below: float = IDLE_BELOW
+) -> bool:
     """Say whether readings that cover the whole period show no load. A missing one is never taken for idleness."""
-    loads = [(sample.at, sample.busiest) for sample in samples if sample.at >= since and sample.busiest is not None]
+    readings = ((sample.at, getattr(sample, field)) for sample in samples)
+    loads = [(at, load) for at, load in readings if at >= since and load is not None]
     gaps = (later - earlier for earlier, later in pairwise([since, *(at for at, _load in loads), until]))
-    return bool(loads) and max(gaps) <= LONGEST_GAP and all(load < IDLE_BELOW for _at, load in loads)
+    return bool(loads) and max(gaps) <= LONGEST_GAP and all(load < below for _at, load in loads)
 
 
 def watch(cluster: Cluster) -> None:

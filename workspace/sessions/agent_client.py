@@ -2,7 +2,6 @@
 
 import base64
 import io
-import re
 import socket
 import ssl
 import zipfile
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from django.utils.translation import gettext as _
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import BaseModel, Field, ValidationError
 
 from accounts import credentials
 from clusters.site import Cluster
@@ -34,15 +33,9 @@ class Report(BaseModel):
     token: str = Field("", pattern=r"^([0-9a-f]{48})?$")
     ssh_port: int | None = Field(None, ge=1024, le=65535)
     host_key: str = Field("", pattern=r"^(ssh-ed25519 [A-Za-z0-9+/]{68})?$")
-    certificate: str = ""  # The agent of release 0.1.0 has none, and is never connected to.
+    # The agent of release 0.1.0 has no certificate, and is never connected to.
+    certificate: str = Field("", pattern=rf"^({ssl.PEM_HEADER}[A-Za-z0-9+/=\n]+{ssl.PEM_FOOTER}\n)?$")
     why_offline: str = Field("", pattern=r"^[^\x00]*$")
-
-    @field_validator("certificate")
-    @classmethod
-    def _is_a_certificate(cls, text: str) -> str:
-        if text and not re.fullmatch(rf"{ssl.PEM_HEADER}[A-Za-z0-9+/=\n]+{ssl.PEM_FOOTER}\n", text):
-            raise ValueError("this is no certificate")
-        return text
 
 
 class Status(BaseModel):

@@ -1,7 +1,6 @@
 """Count an idle session down and end it. A missing reading is never taken for idleness."""
 
 from datetime import datetime, timedelta
-from itertools import pairwise
 
 from django.db import transaction
 from django.utils import timezone
@@ -64,9 +63,7 @@ def _did_no_work(job: Job, cluster: Cluster, since: datetime, now: datetime) -> 
         return False
     run, period = job.statuses[0], (since.timestamp(), now.timestamp())
     sampled = sampling.read(connections.shell(cluster), run, 2**17)
-    cores = {sample.at: sample.cores for sample in sampled if sample.at >= period[0] and sample.cores is not None}
-    gaps = (later - earlier for earlier, later in pairwise([period[0], *cores, period[1]]))
-    if not cores or max(cores.values()) >= BUSY_CORES or max(gaps) > gpu_use.LONGEST_GAP:
+    if not gpu_use.is_idle(sampled, *period, field="cores", below=BUSY_CORES):
         return False
     if not run.gpus:
         return True

@@ -38,9 +38,9 @@ def admit(session: Session, sign_in_key: str) -> None:
         session.passes.create(sign_in_id=sign_in_key)
 
 
-def browser_digest(browser_secret: str) -> str:
-    """Return what names a browser in an address. Its secret is in a cookie of the session's origin, and stays there."""
-    return _digest(browser_secret)
+def digest(secret: str) -> str:
+    """Return what stands for a secret in the database or an address. A browser's own never leaves its cookie."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
 def entrance_url(session: Session, sign_in_key: str, path: str, mark: str) -> str:
@@ -49,16 +49,16 @@ def entrance_url(session: Session, sign_in_key: str, path: str, mark: str) -> st
     if re.fullmatch("[0-9a-f]{64}", mark):
         query["ticket"] = secrets.token_urlsafe(32)
         session.passes.exclude(ticket="").exclude(_is_fresh()).delete()
-        session.passes.create(sign_in_id=sign_in_key, ticket=_digest(query["ticket"]), browser=mark)
+        session.passes.create(sign_in_id=sign_in_key, ticket=digest(query["ticket"]), browser=mark)
     return f"{origin_of(session.pk)}{ENTRANCE}?{urlencode(query)}"
 
 
 def redeem(session_id: UUID, ticket: str, browser_secret: str) -> str | None:
     """Return the value of the pass's cookie. A ticket that another browser shows is spent too."""
     cookie = secrets.token_urlsafe(32)
-    shown = Pass.objects.filter(session=session_id, ticket=_digest(ticket))
-    if browser_secret and shown.filter(_is_fresh(), browser=browser_digest(browser_secret)).update(
-        ticket="", cookie=_digest(cookie)
+    shown = Pass.objects.filter(session=session_id, ticket=digest(ticket))
+    if browser_secret and shown.filter(_is_fresh(), browser=digest(browser_secret)).update(
+        ticket="", cookie=digest(cookie)
     ):
         return cookie
     shown.delete()
@@ -69,7 +69,7 @@ def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str 
     """Return the target if the session is up, and the holder is its owner, signed in and allowed on the cluster."""
     if cookie is None and not sign_in_key.isalnum():
         return None
-    held = {"sign_in": sign_in_key} if cookie is None else {"cookie": _digest(cookie)}
+    held = {"sign_in": sign_in_key} if cookie is None else {"cookie": digest(cookie)}
     found = (
         Pass.objects.filter(session=session_id, sign_in__expire_date__gt=timezone.now(), **held)
         .select_related("sign_in", "session__owner", "session__job")
@@ -95,7 +95,3 @@ def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str 
 def _is_fresh() -> Q:
     now = timezone.now()
     return Q(created_at__range=(now - TICKET_LIFETIME, now + TICKET_LIFETIME))  # The clock may have been set back.
-
-
-def _digest(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()

@@ -114,6 +114,13 @@ def open_shell(user: User, cluster: Cluster, inside: str = "") -> Session:
     return session
 
 
+def save(session: Session, **changes: object) -> None:
+    """Change only these fields, and tell the owner's pages."""
+    vars(session).update(changes)
+    Session.objects.filter(pk=session.pk).update(**changes)
+    live.announce(topics.jobs(session.owner_id))
+
+
 def keep_alive(session: Session) -> None:
     Session.objects.filter(pk=session.pk).update(kept_at=timezone.now(), idle_ends_at=None)
     if session.idle_ends_at:
@@ -166,9 +173,7 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
         tail -n 3 {log}; exit 1
     """
     result = shell.run(command, as_user=session.login, login=True)
-    session.report = None if result.status else agent_client.read_report(shell, session)
-    if session.report is None:
+    report = None if result.status else agent_client.read_report(shell, session)
+    if report is None:
         raise Refused(_("The shell did not start. %s") % result.text[-500:])
-    session.is_ready = True
-    session.save(update_fields=["report", "is_ready"])
-    live.announce(topics.jobs(session.owner_id))
+    save(session, report=report, is_ready=True)

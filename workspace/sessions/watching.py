@@ -53,7 +53,7 @@ def look(session_id: str) -> None:
         idleness.cancel_countdown(session)
         if isinstance(error, NotListening) and not session.job:
             sessions.close(session)
-    pause = _pause(session, has_just_failed=bool(trouble and not session.trouble))
+    pause = _pause(session, session.config, has_just_failed=bool(trouble and not session.trouble))
     unended = Session.objects.filter(pk=session.pk).exclude(look_at=None)
     unended.update(trouble=trouble, look_at=timezone.now() + pause)
     if trouble != session.trouble:
@@ -98,7 +98,7 @@ def _look(session: Session, cluster: Cluster) -> str:
     keys = [key.line for key in session.owner.keys.usable()] if session.protocol == "ssh" else []
     status = target.status(shell, keys)
     if status.is_up and not session.is_ready:
-        _save(session, is_ready=True, kept_at=timezone.now())
+        sessions.save(session, is_ready=True, kept_at=timezone.now())
     if job:
         idleness.update_countdown(session, job, cluster, status.idle_seconds)
     if status.is_up or (not session.is_ready and _is_fresh(session)):
@@ -108,10 +108,10 @@ def _look(session: Session, cluster: Cluster) -> str:
 
 def _look_at_waiting(session: Session, job: Job, cluster: Cluster) -> None:
     if session.is_ready:  # The job was requeued.
-        _save(session, is_ready=False, report=None, idle_ends_at=None, warned_limit=None)
+        sessions.save(session, is_ready=False, report=None, idle_ends_at=None, warned_limit=None)
     if not session.has_agent and not snapshots.state(cluster).error:
         agent_client.install(connections.shell(cluster), session.login)
-        _save(session, has_agent=True)
+        sessions.save(session, has_agent=True)
     if clock.age(job.submitted_at) < AHEAD_OF_THE_POLLER and job.remote_id and _reread(session, cluster):
         polling.poll_soon(cluster.name)  # It has started, and the poller might not ask for some seconds.
 
@@ -121,7 +121,7 @@ def _abandon_outdated(session: Session) -> None:
     if not session.job:
         sessions.close(session)
     elif session.is_ready:
-        _save(session, is_ready=False, idle_ends_at=None)
+        sessions.save(session, is_ready=False, idle_ends_at=None)
         subject = _("%s can no longer be opened") % session.title
         body = _("It began before the portal was upgraded. Its job goes on until you stop it or its time is up.")
         notify(session.owner, subject, body, path=session.get_absolute_url())
@@ -144,8 +144,8 @@ def _reread(session: Session, cluster: Cluster) -> bool:
     if report is None or report["secret"] == (session.report or {}).get("secret"):
         return False
     if session.report:  # The job was run anew, perhaps between two polls.
-        _save(session, warned_limit=None, idle_ends_at=None)
-    _save(session, report=report, is_ready=False)
+        sessions.save(session, warned_limit=None, idle_ends_at=None)
+    sessions.save(session, report=report, is_ready=False)
     return True
 
 
@@ -153,11 +153,11 @@ def _is_fresh(session: Session) -> bool:
     return clock.age((session.job and session.job.started_at) or session.created_at) < EAGER_FOR
 
 
-def _pause(session: Session, *, has_just_failed: bool) -> timedelta:
+def _pause(session: Session, cluster: Cluster, *, has_just_failed: bool) -> timedelta:
     if session.state != "ready" and (session.state != "outdated" or _is_fresh(session)):
         return SOON if _is_fresh(session) and session.state != "paused" else SLOWLY
-    site = session.config.interactive if session.config else None
-    brief = timedelta(minutes=min(site.idle_minutes or 60, site.countdown_minutes) / 2) if site else ROUTINE
+    site = cluster.interactive
+    brief = timedelta(minutes=min(site.idle_minutes or 60, site.countdown_minutes) / 2)
     return min(SLOWLY if has_just_failed else ROUTINE, brief)
 
 
@@ -190,10 +190,4 @@ def _expedite_unlinked() -> None:
     """Look at once at each session whose Unix account has been unlinked."""
     watched = Session.objects.filter(look_at__isnull=False, is_ready=True)
     for session in watched.filter(login=F("owner__unlinked_username")).only("owner"):
-        _save(session, is_ready=False, look_at=timezone.now())
-
-
-def _save(session: Session, **changes: object) -> None:
-    vars(session).update(changes)
-    Session.objects.filter(pk=session.pk).update(**changes)
-    live.announce(topics.jobs(session.owner_id))
+        sessions.save(session, is_ready=False, look_at=timezone.now())

@@ -135,9 +135,7 @@ def test_a_step_of_the_clock_neither_stops_the_watch_nor_ends_a_session(app, ali
 def test_a_clock_that_is_set_back_does_not_prolong_a_ticket(app, alice, monkeypatch):
     session = Session.objects.create(owner=app.user("alice"), cluster="trial", login="alice", protocol="http")
     first, second = (
-        passes.entrance_url(session, alice.session.session_key, "/", passes.browser_digest("mine")).partition(
-            "ticket="
-        )[2]
+        passes.entrance_url(session, alice.session.session_key, "/", passes.digest("mine")).partition("ticket=")[2]
         for _ in range(2)
     )
     assert passes.redeem(session.pk, first, "mine")

@@ -64,7 +64,7 @@ async def _redirect_for_ticket(session_id: UUID, path: bytes, scope: Scope, send
     """Redirect to the portal, which signs the visitor in and sends the owner back, so a bookmark works."""
     secret = cookie(scope, browser_cookie_name())  # Two tabs may be on their way at once.
     given = [] if secret else [set_cookie(browser_cookie_name(), secret := secrets.token_urlsafe(32))]
-    location = f"{_open_url(session_id)}?{urlencode({'browser': passes.browser_digest(secret), 'next': path})}"
+    location = f"{_open_url(session_id)}?{urlencode({'browser': passes.digest(secret), 'next': path})}"
     await answer(scope, send, 303, headers=[(b"location", location.encode()), *given])
 
 
