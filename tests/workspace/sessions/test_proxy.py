@@ -14,7 +14,7 @@ from websockets import ConnectionClosed, InvalidStatus
 
 from tests.support.running import Portal
 from tests.workspace.sessions.visitor import Visitor, type_into
-from workspace.sessions.proxy import limits
+from workspace.sessions.proxy import router
 
 SITE = f"""
 [[clusters]]
@@ -113,7 +113,7 @@ def test_a_ticket_that_is_passed_on_lets_nobody_in(ada, echoes, has_been_there):
 def test_one_persons_sockets_are_limited_and_leave_room_for_others(ada, admin, echoes):
     app, theirs = ada.enter(echoes[0]), admin.start("terminal")
     with ExitStack() as held:
-        links = [held.enter_context(ada.socket(app, "/ws")) for _ in range(limits.MAX_OPEN["websocket"])]
+        links = [held.enter_context(ada.socket(app, "/ws")) for _ in range(router.MAX_OPEN["websocket"])]
         with ada.terminal(echoes[1]) as one_more, pytest.raises(ConnectionClosed, match="Close some of their tabs"):
             one_more.recv(10)
         links[-1].send("still open")

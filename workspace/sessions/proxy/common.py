@@ -4,6 +4,7 @@ import asyncio
 import socket
 from collections.abc import Awaitable, Callable, Coroutine, MutableMapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -16,8 +17,6 @@ from workspace.sessions.agent_client import Target
 T = TypeVar("T")
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
 # The checks have their own threads, so that a cluster that does not answer cannot hold them up.
@@ -32,8 +31,30 @@ def header(scope: Scope, name: bytes) -> str:
     return "; ".join(value.decode("latin-1") for key, value in scope["headers"] if key == name)
 
 
-def cookie(scope: Scope, name: str) -> str:
-    return parse_cookie(header(scope, b"cookie")).get(name, "")
+@dataclass(frozen=True)
+class Browser:
+    """This is the browser's end of one request or WebSocket."""
+
+    scope: Scope
+    receive: Callable[[], Awaitable[Message]]
+    send: Callable[[Message], Awaitable[None]]
+
+    @property
+    def full_path(self) -> bytes:
+        path, query = self.scope["raw_path"], self.scope["query_string"]
+        return b"%s?%s" % (path, query) if query else bytes(path)
+
+    def cookie(self, name: str) -> str:
+        return parse_cookie(header(self.scope, b"cookie")).get(name, "")
+
+    async def answer(self, status: int, text: str = "", headers: Headers | None = None) -> None:
+        """Send the proxy's own reply. A WebSocket is just refused."""
+        if self.scope["type"] == "websocket":
+            await self.send({"type": "websocket.close"})
+            return
+        own = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
+        await self.send({"type": "http.response.start", "status": status, "headers": own + (headers or [])})
+        await self.send({"type": "http.response.body", "body": text.encode()})
 
 
 async def run_in_db_thread(work: Callable[[], T]) -> T:
@@ -80,16 +101,6 @@ async def first_of(*work: Coroutine[Any, Any, Any]) -> None:
         await asyncio.gather(*tasks, return_exceptions=True)
     for task in done:
         task.result()
-
-
-async def answer(scope: Scope, send: Send, status: int, text: str = "", headers: Headers | None = None) -> None:
-    """Send the proxy's own reply. A WebSocket is just refused."""
-    if scope["type"] == "websocket":
-        await send({"type": "websocket.close"})
-        return
-    own = [(b"content-type", b"text/plain; charset=utf-8"), (b"cache-control", b"no-store")]
-    await send({"type": "http.response.start", "status": status, "headers": own + (headers or [])})
-    await send({"type": "http.response.body", "body": text.encode()})
 
 
 def _run_and_close_db(work: Callable[[], T]) -> T:

@@ -12,17 +12,7 @@ from schedulers.errors import SchedulerError
 from workspace.sessions import watching
 from workspace.sessions.agent_client import Target
 from workspace.sessions.proxy import headers
-from workspace.sessions.proxy.common import (
-    Message,
-    Receive,
-    Scope,
-    Send,
-    answer,
-    first_of,
-    header,
-    open_stream,
-    run_in_db_thread,
-)
+from workspace.sessions.proxy.common import Browser, Message, first_of, header, open_stream, run_in_db_thread
 from workspace.sessions.proxy.guard import Holder, until_withdrawn
 
 KEEP_SECONDS = 20
@@ -86,13 +76,13 @@ def _pool(holder: Holder, target: Target) -> Iterator[httpcore.AsyncConnectionPo
             upstream.closing = asyncio.create_task(close_later())
 
 
-async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive, send: Send) -> None:
+async def to_app(holder: Holder, target: Target, browser: Browser) -> None:
     pieces: asyncio.Queue[Message] = asyncio.Queue(2)
     has_begun = has_left = False
 
     async def listen() -> None:
         nonlocal has_left
-        while (message := await receive())["type"] == "http.request":
+        while (message := await browser.receive())["type"] == "http.request":
             await pieces.put(message)
         has_left = True
 
@@ -105,19 +95,19 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
 
     async def relay(pool: httpcore.AsyncConnectionPool) -> None:
         nonlocal has_begun
-        path = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
-        url = httpcore.URL(scheme=b"http", host=b"session", port=80, target=path)
+        scope = browser.scope
+        url = httpcore.URL(scheme=b"http", host=b"session", port=80, target=browser.full_path)
         content = body() if header(scope, b"content-length") or header(scope, b"transfer-encoding") else None
         async with pool.stream(scope["method"], url, headers=headers.inward(scope, target), content=content) as reply:
             if not 200 <= reply.status < 600:
                 raise httpcore.RemoteProtocolError(f"It answered with the status {reply.status}.")
             has_begun = True
-            await send(
+            await browser.send(
                 {"type": "http.response.start", "status": reply.status, "headers": headers.outward(reply.headers)}
             )
             async for piece in reply.aiter_stream():
-                await send({"type": "http.response.body", "body": piece, "more_body": True})
-        await send({"type": "http.response.body"})
+                await browser.send({"type": "http.response.body", "body": piece, "more_body": True})
+        await browser.send({"type": "http.response.body"})
 
     status, text = 403, _("You no longer have access to this session.")
     try:
@@ -127,4 +117,4 @@ async def to_app(holder: Holder, target: Target, scope: Scope, receive: Receive,
         status, text = 502, _("The session does not answer. Its page in the portal says if it has ended. %s") % error
         await run_in_db_thread(lambda: watching.look_soon(holder.session_id))
     if not (has_begun or has_left):  # One that has begun is left unfinished, so the browser knows that it was cut.
-        await answer(scope, send, status, text)
+        await browser.answer(status, text)
