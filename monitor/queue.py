@@ -120,12 +120,10 @@ def sorts(viewer: Viewer) -> list[str]:
 def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Row]]:
     show, job = asked.get("show", "all"), _number(asked.get("job", ""))
     is_past = show == "history"
-    records: QuerySet[Any] = (
-        viewer.visible(PastRun.objects.all()) if is_past else viewer.visible(QueueEntry.objects.all())
-    )
+    records: QuerySet[Any] = PastRun.objects.all() if is_past else QueueEntry.objects.all()
     filters = _filters(viewer, asked) & (Q(job_id=job) if job else Q())
     folds = not (is_past or job or _is_a_task(viewer, asked.get("q", "")))
-    records = records.filter(
+    records = viewer.visible(records).filter(
         filters, Q(folded__gt=0) if folds else Q(), Q(state=_STATES[show]) if show in _STATES else Q()
     )
     sort = asked.get("sort", "")

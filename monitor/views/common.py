@@ -1,10 +1,9 @@
 from typing import Any
 
 from django.http import Http404, HttpResponse
-from django.shortcuts import render
 
 from accounts import people
-from accounts.web import Request, query
+from accounts.web import Request, form_page, query
 from clusters.privacy import Viewer
 
 
@@ -20,5 +19,4 @@ def asked(request: Request) -> dict[str, str]:
 
 
 def show(request: Request, template: str, viewer: Viewer, **context: Any) -> HttpResponse:
-    context |= {"viewer": viewer, "cluster": viewer.cluster, "clusters": request.clusters}
-    return render(request, template, context, status=422 if request.method == "POST" else 200)
+    return form_page(request, template, viewer=viewer, cluster=viewer.cluster, clusters=request.clusters, **context)
