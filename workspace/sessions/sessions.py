@@ -24,6 +24,7 @@ from schedulers.shell.tunnels import NotListening
 from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
 from schedulers.slurm.render import AGENT, Recipe, render
 from schedulers.types import State
+from workspace.files.place import Place
 from workspace.sessions import agent_client, catalog, scripts
 from workspace.sessions.models import Session
 from workspace.software import builds
@@ -79,8 +80,7 @@ def install(user: User, cluster: Cluster, app: App, recipe: Recipe, key: str) ->
     _refuse_outsider(user, cluster)
     if not app.packages:
         raise Refused(_("The portal cannot install %s. Ask an admin.") % app.title)
-    credentials.web_shell(cluster).run(f"mkdir -p {builds.FOLDER}", as_user=people.login_name(user, cluster))
-    return builds.start(user, cluster, scripts.install(recipe, app), key)
+    return builds.start(Place(user, cluster), scripts.install(recipe, app), key)
 
 
 def running_jobs(user: User, cluster: Cluster) -> list[QueueEntry]:
@@ -112,6 +112,13 @@ def open_shell(user: User, cluster: Cluster, inside: str = "") -> Session:
             raise
         audit.record("shell.opened", user, user, f"{cluster.name}: {inside or 'login node'}")
     return session
+
+
+def save(session: Session, **changes: object) -> None:
+    """Change only these fields, and tell the owner's pages."""
+    vars(session).update(changes)
+    Session.objects.filter(pk=session.pk).update(**changes)
+    live.announce(topics.jobs(session.owner_id))
 
 
 def keep_alive(session: Session) -> None:
@@ -166,9 +173,7 @@ def _start_agent(session: Session, cluster: Cluster) -> None:
         tail -n 3 {log}; exit 1
     """
     result = shell.run(command, as_user=session.login, login=True)
-    session.report = None if result.status else agent_client.read_report(shell, session)
-    if session.report is None:
+    report = None if result.status else agent_client.read_report(shell, session)
+    if report is None:
         raise Refused(_("The shell did not start. %s") % result.text[-500:])
-    session.is_ready = True
-    session.save(update_fields=["report", "is_ready"])
-    live.announce(topics.jobs(session.owner_id))
+    save(session, report=report, is_ready=True)

@@ -10,13 +10,11 @@ from django.views.decorators.http import require_GET, require_http_methods
 from accounts import credentials, people
 from accounts.web import Request, form_page
 from core import once
-from jobs.models import Job
 from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.software import Software, survey
-from schedulers.slurm.render import Recipe
 from workspace.files.place import Place
-from workspace.files.views.browse import located, upload_limits
+from workspace.files.views.browse import place_of, upload_limits
 from workspace.software import builds
 from workspace.software.forms import SUGGESTED_IMAGES, BuildForm, ContainerForm, EnvironmentForm
 
@@ -26,7 +24,7 @@ KEEP_SECONDS = 300
 @require_http_methods(["GET", "POST"])
 @needs_shell
 def index(request: Request) -> HttpResponse:
-    place = located(request)[0]
+    place = place_of(request)
     context: dict[str, Any] = {"place": place, "clusters": people.shell_clusters_for(request.user)}
     try:
         context["has"] = software = _software(place, fresh="again" in request.POST)
@@ -34,7 +32,7 @@ def index(request: Request) -> HttpResponse:
             chosen = next((found for found in software.environments if found.path == request.POST["kernel"]), None)
             if chosen is None:
                 raise Refused(_("That environment is no longer there."))
-            return redirect(_start(place, builds.kernel(chosen, software), once.key(request)))
+            return redirect(builds.start(place, builds.kernel(chosen, software), once.key(request)))
     except SchedulerError as error:
         messages.error(request, str(error))
     return render(request, "software/index.html", context)
@@ -57,28 +55,23 @@ def container(request: Request) -> HttpResponse:
 def suggestions(request: Request) -> HttpResponse:
     """Suggest software for the job form's fields."""
     try:
-        return render(request, "software/suggestions.html", {"has": _software(located(request)[0])})
+        return render(request, "software/suggestions.html", {"has": _software(place_of(request))})
     except SchedulerError:
         return HttpResponse()
 
 
 def _build(request: Request, form_class: type[BuildForm], template: str, **context: Any) -> HttpResponse:
-    place, nothing = located(request)[0], Software([], [], [], [])
+    place, nothing = place_of(request), Software([], [], [], [])
     if request.method == "GET":
         return form_page(request, template, form=form_class(nothing), place=place, **context)
     try:
         form = form_class(_software(place, fresh=True), request.POST, request.FILES)
         if form.is_valid():
-            return redirect(_start(place, form.recipe(), once.key(request)))
+            return redirect(builds.start(place, form.recipe(), once.key(request)))
     except SchedulerError as error:
         form = form_class(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
         form.add_error(None, str(error))
     return form_page(request, template, form=form, place=place, **context)
-
-
-def _start(place: Place, recipe: Recipe, key: str) -> Job:
-    place.run('mkdir -p -- "$1"', builds.FOLDER)
-    return builds.start(place.user, place.cluster, recipe, key)
 
 
 def _software(place: Place, *, fresh: bool = False) -> Software:
