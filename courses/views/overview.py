@@ -72,7 +72,7 @@ def terms(request: Request, course_id: int) -> HttpResponse:
         with show_validation_errors(request, form):
             (approval.approve if "approve" in given else approval.change)(course, request.user, form.cleaned_data)
             return redirect(course)
-    return form_page(request, "courses/terms.html", seat=seat, course=course, form=form)
+    return course_page(request, seat, "courses/terms.html", form=form)
 
 
 @require_POST
@@ -88,7 +88,7 @@ def course_settings(request: Request, course_id: int) -> HttpResponse:
     if form.is_valid():
         approval.change(seat.course, request.user, form.cleaned_data)
         return redirect(seat.course)
-    return form_page(request, "courses/settings.html", seat=seat, course=seat.course, form=form)
+    return course_page(request, seat, "courses/settings.html", form=form)
 
 
 @require_POST
@@ -107,17 +107,22 @@ def top_up(request: Request, course_id: int) -> HttpResponse:
     return _home(request, seat, form)
 
 
+def course_page(request: Request, seat: rights.Seat, template: str, **context: Any) -> HttpResponse:
+    """Render one of a course's pages, whose heading and tabs need the seat and the course."""
+    return form_page(request, template, seat=seat, course=seat.course, **context)
+
+
 def number(text: str) -> int:
     return int(text) if text.isascii() and text.isdecimal() and len(text) < 18 else 0
 
 
 def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) -> HttpResponse:
     course, member = seat.course, seat.member
-    context: dict[str, Any] = {"seat": seat, "course": course, "member": member, "terms": approval.terms_of(course)}
+    context: dict[str, Any] = {"member": member, "terms": approval.terms_of(course)}
     if course.state != Course.State.APPROVED:
         if request.user.is_admin and course.state == Course.State.ASKED:
             context["form"] = TermsForm(course.kind, None, vars(course))
-        return form_page(request, "courses/asked.html", **context)
+        return course_page(request, seat, "courses/asked.html", **context)
     tasks = course.assignments.select_related("template")
     asks_for_all = seat.is_staff and seat.leads
     if member and course.is_open and (asks_for_all or member.budget is not None):
@@ -136,4 +141,4 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
     }
     if request.htmx and not context["is_setting_up"]:  # The menu and most of the page change with it.
         return HttpResponseClientRefresh()
-    return form_page(request, "courses/setting_up.html" if request.htmx else "courses/home.html", **context)
+    return course_page(request, seat, "courses/setting_up.html" if request.htmx else "courses/home.html", **context)

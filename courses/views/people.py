@@ -19,7 +19,7 @@ from core.live import topics
 from courses import enrolling, members, rights
 from courses.forms.teaching import PersonForm, RosterForm
 from courses.models import Course, Member
-from courses.views.overview import number
+from courses.views.overview import course_page, number
 
 PREVIEW_SECONDS = 3600
 State = Member.State
@@ -50,21 +50,17 @@ def people(request: Request, course_id: int) -> HttpResponse:
     )
     stuck = Account.objects.filter(cluster=course.cluster, failures__gt=0, user__in=course.members.values("user"))
     link = course.join_secret and settings.BASE_URL + reverse("courses:join", args=[course.join_secret])
-    context = {
-        "page": page_of(request, listed),
-        "counts": counts,
-        "stuck": stuck.count(),
-        "link": link,
-        "topics": [topics.ACCOUNTS],
-    }
-    return form_page(
+    return course_page(
         request,
+        seat,
         "courses/progress.html" if request.htmx else "courses/people.html",
-        seat=seat,
-        course=course,
+        page=page_of(request, listed),
+        counts=counts,
+        stuck=stuck.count(),
+        link=link,
+        topics=[topics.ACCOUNTS],
         form=form,
         states=State.choices,
-        **context,
     )
 
 
@@ -94,7 +90,7 @@ def roster(request: Request, course_id: int) -> HttpResponse:
             cache.set(prefix + draft, (listed, {member.pk for member in found.absent}), PREVIEW_SECONDS)
             context = {"found": found, "draft": draft, "guessed_encoding": listed.guessed_encoding}
             return render(request, "courses/preview.html", {"seat": seat, "course": course, **context})
-    return form_page(request, "courses/roster.html", seat=seat, course=course, form=form)
+    return course_page(request, seat, "courses/roster.html", form=form)
 
 
 @require_POST

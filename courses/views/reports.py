@@ -21,6 +21,7 @@ from courses import at_risk, exports, reporting, rights, student_jobs
 from courses.forms.course import RangeForm
 from courses.models import Course, DailyUse
 from courses.reporting import Span, Table
+from courses.views.overview import course_page
 from monitor.charts import chart
 from workspace.files.downloading import iterate_async
 
@@ -72,35 +73,23 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
         else student_jobs.portal_jobs(seat.course).for_lists().select_related("owner")
     )
     rows = rows.filter(**{"user" if is_shell else "login": login}) if login else rows
-    context = {
-        "seat": seat,
-        "course": seat.course,
-        "page": page_of(request, rows),
-        "login": login,
-        "is_shell": is_shell,
-    }
-    return render(request, "courses/jobs.html", context)
+    return course_page(request, seat, "courses/jobs.html", page=page_of(request, rows), login=login, is_shell=is_shell)
 
 
 @require_GET
 def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
     found = get_object_or_404(student_jobs.portal_jobs(seat.course), pk=job_id)
-    context = {"seat": seat, "course": seat.course, **student_jobs.job_page(seat.course, found, query(request, "task"))}
-    return render(request, "courses/job.html", context)
+    context = student_jobs.job_page(seat.course, found, query(request, "task"))
+    return course_page(request, seat, "courses/job.html", **context)
 
 
 @require_GET
 def run(request: Request, course_id: int, run_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
     found = get_object_or_404(student_jobs.shell_runs(seat.course), pk=min(run_id, 2**62))
-    context = {
-        "seat": seat,
-        "course": seat.course,
-        "run": found,
-        "outputs": student_jobs.output_of_run(seat.course, found),
-    }
-    return render(request, "courses/job.html", context)
+    outputs = student_jobs.output_of_run(seat.course, found)
+    return course_page(request, seat, "courses/job.html", run=found, outputs=outputs)
 
 
 def _report(

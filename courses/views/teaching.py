@@ -12,12 +12,12 @@ from django.urls import reverse
 from django.views.decorators.http import require_http_methods
 
 from accounts import people
-from accounts.web import Request, form_page, show_validation_errors, submitted
+from accounts.web import Request, show_validation_errors, submitted
 from core import once
 from courses import assignments, lab_hours, rights
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.models import Assignment
-from courses.views.overview import number
+from courses.views.overview import course_page, number
 from jobs import importing, presets
 from schedulers.errors import SchedulerError
 from schedulers.slurm import script
@@ -46,7 +46,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
         form = assignments.form_of(task, seat.member)
         proposal = importing.proposal_of(form)
         context |= {"script": proposal.script, "job_form": form, "fit": proposal.fit(script.scan(proposal.script)[0])}
-    return form_page(request, "courses/assignment.html", seat=seat, course=seat.course, **context)
+    return course_page(request, seat, "courses/assignment.html", **context)
 
 
 @require_http_methods(["GET", "POST"])
@@ -69,7 +69,7 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
             if change.added or change.replaced or change.removed:
                 messages.success(request, str(change))
             return redirect("courses:assignment", course_id, saved.pk)
-    return form_page(request, "courses/edit_assignment.html", seat=seat, course=seat.course, form=form, task=task)
+    return course_page(request, seat, "courses/edit_assignment.html", form=form, task=task)
 
 
 @require_http_methods(["GET", "POST"])
@@ -83,9 +83,7 @@ def labs(request: Request, course_id: int) -> HttpResponse:
         with show_validation_errors(request, form):
             lab_hours.add(course, request.user, **form.cleaned_data)
             return redirect(request.path)
-    return form_page(
-        request, "courses/labs.html", seat=seat, course=course, form=form, allowed=list(lab_hours.allowed(course))
-    )
+    return course_page(request, seat, "courses/labs.html", form=form, allowed=list(lab_hours.allowed(course)))
 
 
 def _lead_with_shell(request: Request, course_id: int) -> rights.Seat:
