@@ -38,7 +38,7 @@ def courses_of(user: User) -> QuerySet[Course]:
 
 def seat(user: User, course_id: int, needs: str = "") -> Seat:
     """Return the user's seat if it has the property that `needs` names. Another's course looks like a missing one."""
-    course = (Course.objects.all() if user.is_admin else courses_of(user)).filter(pk=min(course_id, 2**62)).first()
+    course = (Course.objects.all() if user.is_admin else courses_of(user)).filter(pk=course_id).first()
     if course is None:
         raise Http404
     found = Seat(user, course, course.members.filter(user=user, state=Member.State.ACTIVE).first())

@@ -95,7 +95,7 @@ def roster(request: Request, course_id: int) -> HttpResponse:
 
 @require_POST
 def accept(request: Request, member_id: int) -> HttpResponse:
-    get_object_or_404(members.invitations(request.user), pk=min(member_id, 2**62))
+    get_object_or_404(members.invitations(request.user), pk=member_id)
     with show_validation_errors(request):
         return redirect(members.accept(request.user, member_id))
     return redirect("courses:index")

@@ -87,7 +87,7 @@ def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
 @require_GET
 def run(request: Request, course_id: int, run_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
-    found = get_object_or_404(student_jobs.shell_runs(seat.course), pk=min(run_id, 2**62))
+    found = get_object_or_404(student_jobs.shell_runs(seat.course), pk=run_id)
     outputs = student_jobs.output_of_run(seat.course, found)
     return course_page(request, seat, "courses/job.html", run=found, outputs=outputs)
 

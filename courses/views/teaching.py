@@ -27,7 +27,7 @@ from schedulers.slurm import script
 def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id)
     open_ones = seat.course.assignments.filter(**{} if seat.oversees else {"template__is_published": True})
-    task = get_object_or_404(open_ones, pk=min(assignment_id, 2**62))
+    task = get_object_or_404(open_ones, pk=assignment_id)
     if request.method == "POST":
         if seat.member is None:
             raise PermissionDenied
@@ -54,7 +54,7 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
     seat = _lead_with_shell(request, course_id)
     task, initial = Assignment(course=seat.course), {"locked": ["gpu", "size", "time"], "is_published": True}
     if assignment_id is not None:
-        task = get_object_or_404(seat.course.assignments, pk=min(assignment_id, 2**62))
+        task = get_object_or_404(seat.course.assignments, pk=assignment_id)
         initial = vars(task.template) | {"instructions": task.instructions}
         if "delete" in request.POST:
             assignments.delete(task)
