@@ -14,6 +14,16 @@ from accounts.models import AccessRequest, Terms, User
 from clusters import snapshots
 
 
+def _in_days(days: int) -> date:
+    return timezone.localdate() + timedelta(days=days)
+
+
+def _validate_end_date(day: date) -> None:
+    last = _in_days(settings.SITE.access.max_days)
+    if not _in_days(0) <= day <= last:
+        raise ValidationError(_("Pick a day from today to %s. Access can be renewed.") % last.isoformat())
+
+
 class AskForm(forms.Form):
     name = OneLine(label=_("Your full name"), max_length=150, help_text=_("Your username is made from it."))
     cluster = forms.ChoiceField(label=_("Cluster"))
@@ -22,7 +32,7 @@ class AskForm(forms.Form):
     sponsor = OneLine(label=_("Sponsor"), max_length=150, help_text=_("Your supervisor's name and address."))
     resources = prose(_("Other resources"), rows=2, required=False, help_text=_("Storage, memory, software."))
     gpus = forms.IntegerField(label=_("GPUs at once"), min_value=0, initial=1)
-    ends_on = DayField(label=_("Needed until"))
+    ends_on = DayField(label=_("Needed until"), validators=[_validate_end_date])
 
     def __init__(self, user: User, kind: str, data: Any) -> None:
         clusters = [(cluster.name, cluster.label) for cluster in settings.SITE.clusters if cluster.takes_requests]
@@ -43,9 +53,6 @@ class AskForm(forms.Form):
             raise ValidationError(_("Ask for at most %d. A reviewer can grant more if you explain why.") % limit)
         return int(self.cleaned_data["gpus"])
 
-    def clean_ends_on(self) -> date:
-        return _validate_end_date(self.cleaned_data["ends_on"])
-
 
 class TermsForm(forms.Form):
     gpus = forms.IntegerField(label=_("GPUs at once"), min_value=0, max_value=100_000)
@@ -56,7 +63,7 @@ class TermsForm(forms.Form):
         required=False,
         help_text=_("Empty for the cluster's limit."),
     )
-    ends_on = DayField(label=_("Last day"))
+    ends_on = DayField(label=_("Last day"), validators=[_validate_end_date])
 
     def __init__(self, terms: Terms, data: Any) -> None:
         super().__init__(data, initial=terms.terms)
@@ -73,9 +80,6 @@ class TermsForm(forms.Form):
                 label="QoS", required=False, choices=[("", _("The account's")), *((name, name) for name in qos)]
             )
 
-    def clean_ends_on(self) -> date:
-        return _validate_end_date(self.cleaned_data["ends_on"])
-
     @property
     def terms(self) -> dict[str, Any]:
         return self._terms.terms | self.cleaned_data
@@ -90,14 +94,3 @@ class TextForm(forms.Form):
     def __init__(self, label: Any, data: Any, **options: Any) -> None:
         super().__init__(data)
         self.fields["text"] = prose(label, **options)
-
-
-def _in_days(days: int) -> date:
-    return timezone.localdate() + timedelta(days=days)
-
-
-def _validate_end_date(day: date) -> date:
-    last = _in_days(settings.SITE.access.max_days)
-    if not _in_days(0) <= day <= last:
-        raise ValidationError(_("Pick a day from today to %s. Access can be renewed.") % last.isoformat())
-    return day

@@ -73,16 +73,15 @@ class TermsForm(forms.Form):
 class AskForm(TermsForm):
     title = OneLine(label=_("Title"), max_length=100)
     term = OneLine(label=_("Term"), max_length=40, help_text=_("Such as Spring 2031."))
-    cluster = forms.ChoiceField(label=_("Cluster"))
+    cluster = forms.ChoiceField(
+        label=_("Cluster"), choices=lambda: [(cluster.name, cluster.label) for cluster in approval.clusters()]
+    )
     zone = forms.ChoiceField(label=_("Time zone"), choices=lambda: [(name, name) for name in zones()])
     purpose = prose(_("What will be run, and by how many people?"), required=False)
     field_order = ["title", "term", "cluster", "zone"]
 
     def __init__(self, kind: str, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(kind, data, initial)
-        self.fields["cluster"] = forms.ChoiceField(
-            label=_("Cluster"), choices=[(cluster.name, cluster.label) for cluster in approval.clusters()]
-        )
         if kind == Course.Kind.PROJECT:
             del self.fields["term"]
 

@@ -55,19 +55,16 @@ class _ManyFiles(forms.FileInput):
     allow_multiple_selected = True
 
 
-class _StarterFiles(forms.Field):
-    widget = _ManyFiles
-
-
 class AssignmentForm(forms.Form):
     title = OneLine(label=_("Title"), max_length=100)
     instructions = prose(_("Instructions"), required=False)
     source = forms.ChoiceField(
         label=_("The job"), help_text=_("To make your own, fill in New job and choose “Save as a template”.")
     )
-    starters = _StarterFiles(
+    starters = forms.Field(
         label=_("Starter files"),
         required=False,
+        widget=_ManyFiles,
         help_text=_("Files or one zip, up to 10 MB. Each replaces the one of its name, and the others stay."),
     )
     remove = forms.MultipleChoiceField(
