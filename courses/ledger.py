@@ -18,14 +18,13 @@ from schedulers.types import JobStatus
 
 BATCH = 2000
 MEASURED_PER_CALL = 500
-Sums = dict[tuple[object, ...], DailyUse]
 
 
 class Tally:
     """A tally sums the runs of one cluster in memory."""
 
     def __init__(self) -> None:
-        self.sums: Sums = {}
+        self.sums: dict[tuple[object, ...], DailyUse] = {}
 
     def add(self, course: Course, entry: Entry, first: date = date.min) -> None:
         """Split a run's time over its days, and leave out those before `first`."""
@@ -110,16 +109,17 @@ def _rebuild(cluster: Cluster, course: Course, first: date) -> None:
 
 
 def has_unmeasured(cluster: Cluster) -> bool:
-    return _unmeasured(cluster, Ledger.objects.filter(cluster=cluster.name).first() or Ledger()).exists()
+    ledger = Ledger.objects.filter(cluster=cluster.name).first() or Ledger()
+    return _runs(cluster, _courses(cluster), ledger.measured_to, ledger.summed_to).exists()
 
 
 def measure(turn: polling.Turn) -> None:
     """Ask how busy the cores were, in the one call that the poller has granted."""
     cluster = turn.cluster
     courses, ledger = _courses(cluster), Ledger.objects.get_or_create(cluster=cluster.name)[0]
-    rows = list(_unmeasured(cluster, ledger)[:MEASURED_PER_CALL])
+    rows = list(_runs(cluster, courses, ledger.measured_to, ledger.summed_to)[:MEASURED_PER_CALL])
     # Accounting gives an id's use as one sum, which says nothing of a requeued job's single runs.
-    statuses = [snapshots.STATUS.validate_python(row.status) for row in rows if row.account in courses]
+    statuses = [snapshots.STATUS.validate_python(row.status) for row in rows]
     whole = {run.record_id: run for run in statuses if run.started_at and run.reason not in runs.INTERRUPTIONS}
     tally = Tally()
     for used in turn.backend.usage(list(whole)) if whole else ():
@@ -129,12 +129,6 @@ def measure(turn: polling.Turn) -> None:
     with transaction.atomic():
         if Ledger.objects.filter(pk=ledger.pk, measured_to=ledger.measured_to).update(measured_to=reached):
             tally.save()
-
-
-def _unmeasured(cluster: Cluster, ledger: Ledger) -> QuerySet[PastRun]:
-    accounts = Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED).values("account")
-    rows = PastRun.objects.filter(cluster=cluster.name, account__in=accounts)
-    return rows.filter(number__gt=ledger.measured_to, number__lte=ledger.summed_to).order_by("number")
 
 
 def unsummed(cluster: Cluster, courses: Iterable[Course], summed_to: int) -> list[DailyUse]:
