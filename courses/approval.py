@@ -53,11 +53,6 @@ def ask(user: User, fields: dict[str, Any], *, copy_of: Course | None = None) ->
     return course
 
 
-def may_decide(course: Course, user: User) -> bool:
-    """Say whether the user may decide. Nobody decides their own request, unless they are the only admin."""
-    return user.is_admin and (user != course.lead or people.with_role(Role.ADMIN).count() == 1)
-
-
 @transaction.atomic
 def approve(course: Course, admin: User, terms: dict[str, Any]) -> None:
     course = _undecided(course, admin)
@@ -148,7 +143,7 @@ def terms_of(course: Course) -> str:
 def _undecided(course: Course, admin: User) -> Course:
     if not admin.is_admin:
         raise PermissionDenied
-    if not may_decide(course, admin):
+    if admin == course.lead and people.with_role(Role.ADMIN).count() != 1:  # The only admin has nobody to ask.
         raise ValidationError(_("Nobody decides their own request. Another admin must."))
     course = rights.locked(course)
     if course.state != Course.State.ASKED:

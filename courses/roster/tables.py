@@ -6,8 +6,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable
 
 from courses.roster import workbooks
 from gpu_portal_client import text as texts
@@ -103,15 +102,13 @@ def _workbook(data: bytes) -> dict[str, Rows]:
 
 
 def _numbered_rows(rows: Iterable[Iterable[object]]) -> Rows:
-    def filled() -> Iterator[tuple[int, list[str]]]:
-        for number, row in enumerate(rows, 1):
-            cells = list(row)
-            if any(cells) and any(cleaned := [_clean(cell) for cell in _limit_columns(cells)]):
-                yield number, cleaned
-
-    kept = list(islice(filled(), _MAX_LINES + 1))
-    if len(kept) > _MAX_LINES:
-        raise too_many()
+    kept: Rows = []
+    for number, row in enumerate(rows, 1):
+        cells = list(row)
+        if any(cells) and any(cleaned := [_clean(cell) for cell in _limit_columns(cells)]):
+            kept.append((number, cleaned))
+        if len(kept) > _MAX_LINES:
+            raise too_many()
     return kept
 
 
