@@ -20,7 +20,7 @@ RESERVED = frozenset(
 
 def candidates(name: str, email: str) -> Iterator[str]:
     """Yield names without end: an initial and the last name, then the same with 2, 3 and so on."""
-    words = [word for word in map(_letters, _given_name_first(name).split()) if word]
+    words = [word for word in map(_letters, given_name_first(name).split()) if word]
     stem = words[0][0] + words[-1] if len(words) > 1 else "".join(words)
     stem = (stem if len(stem) > 2 else "".join(words) or _letters(email.partition("@")[0]))[:MAX_LENGTH]
     if len(stem) < 3 or stem in RESERVED:
@@ -36,9 +36,9 @@ def plain_name(name: str) -> str:
     return " ".join(re.sub(r"[^A-Za-z0-9.'-]", " ", anyascii(name)).split())[:100]
 
 
-def _given_name_first(name: str) -> str:
-    last, comma, first = name.partition(",")
-    return f"{first} {last}" if comma else name
+def given_name_first(name: str) -> str:
+    family, _comma, given = name.partition(",")
+    return f"{given.strip()} {family.strip()}".strip()
 
 
 def _letters(text: str) -> str:

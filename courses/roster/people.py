@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
+from accounts.usernames import given_name_first
 from courses.roster import columns, tables
 from courses.roster.tables import Rows, Unreadable
 
@@ -95,7 +96,7 @@ def _entries(rows: Rows, domain: str) -> Iterator[Entry]:
         login = values.get("login", "").lstrip("#")
         address = values.get("email") or login
         name = " ".join(filter(None, [values.get("first"), values.get("last")]))
-        name = name if {"first", "last"} <= set(at) else _given_name_first(values.get("name", "")) or name
+        name = name if {"first", "last"} <= set(at) else given_name_first(values.get("name", "")) or name
         if cells == titles or not (address or name) or (not address and name.lower() == "points possible"):
             continue
         reason = _reason_to_leave_out(values, login)
@@ -130,7 +131,7 @@ def _headerless_entries(rows: Rows, domain: str) -> Iterator[Entry]:
         elif line.count("@") == 1 and "<" not in line and len(filled) > 1:
             words = [cell for cell in filled if not re.search(r"[@\d]", cell)][:2]
             address = next(cell for cell in filled if "@" in cell)
-            yield number, Student(_address(address), _given_name_first(" ".join(" ".join(words).split()))[:150]), ""
+            yield number, Student(_address(address), given_name_first(" ".join(" ".join(words).split()))[:150]), ""
         else:
             yield from ((number, student, "") for student in _mailboxes(line))
 
@@ -143,15 +144,10 @@ def _mailboxes(line: str) -> Iterator[Student]:
             continue
         name = " ".join(before).replace(" ,", ",").replace('"', "").strip(" ,;'")
         is_named = word.startswith("<") or is_alone
-        yield Student(_address(word), _given_name_first(name.rpartition(";")[2].strip())[:150] if is_named else "")
+        yield Student(_address(word), given_name_first(name.rpartition(";")[2].strip())[:150] if is_named else "")
         before = []
 
 
 def _address(text: str) -> str:
     inner = re.search(r"<([^<>]*)>\W*$", text[-400:])
     return (inner[1] if inner else text).strip(" \"'.,;()").lower().removeprefix("mailto:")
-
-
-def _given_name_first(name: str) -> str:
-    family, _comma, given = name.partition(",")
-    return f"{given.strip()} {family.strip()}".strip()
