@@ -102,9 +102,10 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def send_mail(self, template_prefix: str, email: str, details: dict[str, Any]) -> None:
         """Send the mail. If that fails, answer with a page that says so, instead of one that says it was sent."""
+        site = {"name": settings.SITE.name, "domain": settings.BASE_URL}
         try:
             with mailing.explain_failure():
-                super().send_mail(template_prefix, email, details | {"current_site": _site()})
+                super().send_mail(template_prefix, email, details | {"current_site": site})
         except mailing.NotSent as error:
             logger.warning("A sign-in mail was not sent: %s", error.__cause__)
             # Otherwise the next try would be taken for a repeat, and be called sent though nothing was.
@@ -184,10 +185,6 @@ def _handle_duplicate_sign_up() -> Iterator[None]:
             yield
     except IntegrityError as error:
         raise ImmediateHttpResponse(redirect("account_email_verification_sent")) from error
-
-
-def _site() -> dict[str, str]:
-    return {"name": settings.SITE.name, "domain": settings.BASE_URL}
 
 
 def _domain_error() -> str:

@@ -6,7 +6,6 @@ from django.core.exceptions import ValidationError
 from django.core.validators import validate_email
 from django.db import transaction
 from django.db.models import QuerySet
-from django.utils import timezone
 
 from accounts import addresses, audit
 from accounts.models import Account, Grant, Role, User
@@ -22,7 +21,7 @@ def clusters_for(user: User) -> list[Cluster]:
         return []
     if user.standing_access:
         return list(settings.SITE.clusters)
-    granted = Grant.objects.active(timezone.localdate()).filter(user=user).values("cluster")
+    granted = Grant.objects.active().filter(user=user).values("cluster")
     names = set(Account.objects.filter(user=user, is_ready=True, cluster__in=granted).values_list("cluster", flat=True))
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 

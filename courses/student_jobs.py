@@ -51,11 +51,11 @@ def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
         "task": task,
         "tasks": retrying.tasks(job),
         "diagnosis": diagnosis,
-        "outputs": output_of_job(course, job, task),
+        "outputs": _output_of_job(course, job, task),
     }
 
 
-def output_of_job(course: Course, job: Job, task: str = "") -> list[Output]:
+def _output_of_job(course: Course, job: Job, task: str) -> list[Output]:
     found = logs.logs_of(job, task).values()
     if not job.supports.log_files:
         return [_read_log(log) for log in found]

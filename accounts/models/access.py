@@ -1,6 +1,6 @@
 """These models store requests for access, the votes on them, and grants."""
 
-from datetime import date, timedelta
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
@@ -52,8 +52,8 @@ class Terms(models.Model):
 
 
 class GrantQuerySet(models.QuerySet["Grant"]):
-    def active(self, today: date | None = None) -> "GrantQuerySet":
-        return self.filter(ended_at=None, ends_on__gte=today or timezone.localdate())
+    def active(self) -> "GrantQuerySet":
+        return self.filter(ended_at=None, ends_on__gte=timezone.localdate())
 
 
 class Grant(Terms):

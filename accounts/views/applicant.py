@@ -6,7 +6,7 @@ from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from accounts import applying, connecting, people, provisioning
+from accounts import applying, connecting, provisioning
 from accounts.checklist import Checklist
 from accounts.forms.access import AskForm
 from accounts.models import AccessRequest
@@ -63,5 +63,5 @@ def renew(request: Request, grant_id: int) -> HttpResponse:
 @require_GET
 @needs_cluster
 def connect(request: Request) -> HttpResponse:
-    directions = [connecting.directions(request.user, cluster) for cluster in people.clusters_for(request.user)]
+    directions = [connecting.directions(request.user, cluster) for cluster in request.clusters]
     return render(request, "accounts/connect.html", {"directions": directions, "list": Checklist(request.user)})

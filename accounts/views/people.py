@@ -1,7 +1,5 @@
 """Admins manage people and their accounts on these pages."""
 
-from typing import Any
-
 from allauth.mfa.utils import is_mfa_enabled
 from django.conf import settings
 from django.contrib import messages
@@ -63,23 +61,22 @@ def _apply_action(request: Request, person: User) -> None:
     def given(name: str) -> str:
         return request.POST.get(name, "")[:5000].replace("\0", "").strip()
 
-    by: dict[str, Any] = {"by": request.user}
     match given("action"):
         case "role":
-            administering.set_role(person, given("role"), **by)
+            administering.set_role(person, given("role"), by=request.user)
         case "suspend":
-            administering.suspend(person, given("reason"), **by)
+            administering.suspend(person, given("reason"), by=request.user)
         case "restore":
-            administering.restore(person, **by)
+            administering.restore(person, by=request.user)
             messages.success(request, _("They can sign in again. Their old API tokens stay revoked."))
         case "link":
-            administering.link_account(person, given("username"), **by)
+            administering.link_account(person, given("username"), by=request.user)
         case "unlink":
-            administering.unlink_account(person, **by)
+            administering.unlink_account(person, by=request.user)
         case "reset_second_factor":
-            administering.reset_second_factor(person, **by)
+            administering.reset_second_factor(person, by=request.user)
         case "end_standing_access":
-            administering.end_standing_access(person, **by)
+            administering.end_standing_access(person, by=request.user)
         case "retry":
             provisioning.schedule_provisioning(person)
         case _:
