@@ -1,6 +1,5 @@
 """These pages show a person's own profile and notices, and help."""
 
-from allauth.mfa.utils import is_mfa_enabled
 from django.contrib import messages
 from django.http import HttpResponse
 from django.shortcuts import redirect, render
@@ -19,7 +18,7 @@ def profile(request: Request) -> HttpResponse:
         people.rename(request.user, form.cleaned_data["name"])
         messages.success(request, _("Your name is saved."))
         return redirect("accounts:profile")
-    return form_page(request, "accounts/profile.html", form=form, has_second_factor=is_mfa_enabled(request.user))
+    return form_page(request, "accounts/profile.html", form=form)
 
 
 @require_GET

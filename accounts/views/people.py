@@ -1,6 +1,5 @@
 """Admins manage people and their accounts on these pages."""
 
-from allauth.mfa.utils import is_mfa_enabled
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import BadRequest
@@ -53,7 +52,6 @@ def detail(request: Request, user_id: int) -> HttpResponse:
         can_unlink=linking.can_unlink(person),
         withdrawals=withdrawals.pending(person),
         mail_error=person.notices.values_list("mail_error", flat=True).first(),
-        has_second_factor=is_mfa_enabled(person),
     )
 
 
