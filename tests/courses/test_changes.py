@@ -159,3 +159,12 @@ def test_the_api_follows_the_same_rules(app, assignment):
     task = lead(f"PATCH {course}/assignments/{assignment.course.assignments.get().pk}", change)
     assert task["starters"] == ["a.py", "c.py", "src/b.py"]
     assert Caller(app.user("chief"))(f"PATCH {course}/terms", {"is_closed": True})["closed_at"]
+
+
+def test_an_id_too_large_for_the_database_is_not_found(app):
+    course, huge = course_of(app), 10**30
+    lead = app.browser(course.lead)
+    for path in (f"assignments/{huge}/", f"assignments/{huge}/edit/", f"runs/{huge}/"):
+        assert lead.get(f"/courses/{course.pk}/{path}").status_code == 404
+    assert lead.get(f"/courses/{huge}/").status_code == 404
+    assert lead.post(f"/courses/accept/{huge}/").status_code == 404

@@ -4,6 +4,7 @@ import csv
 import io
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
+from unittest.mock import Mock
 
 import pytest
 from django.db import connection
@@ -12,13 +13,13 @@ from django.utils import timezone
 from openpyxl import load_workbook
 
 from clusters import history, snapshots
-from courses import at_risk, lab_hours, reporting, weekly
+from courses import at_risk, lab_hours, ledger, reporting, weekly
 from courses.models import Course, LabHour
 from jobs import submission
 from jobs.forms import DEFAULTS
 from monitor.models import IdleSpell
 from schedulers.errors import Refused
-from schedulers.types import State
+from schedulers.types import State, Usage
 from tests.support.courses import course_of, enrol, run_of, settle
 from tests.support.people import day, person
 
@@ -198,3 +199,19 @@ def test_lab_hours_keep_to_the_allowance_and_to_the_local_clock(app, monkeypatch
     assert [f"{each[0]:%d %H:%M}" for each in lab_hours.coming(course)] == ["23 22:30", "30 21:30"]
     course.lab_nodes = 0
     assert (lab_hours.coming(course), LabHour.objects.count()) == ([], 1)
+
+
+def test_each_run_of_a_course_is_measured_once(app):
+    course = course_of(app)
+    run = run_of(enrol(app, course), 1, ago(days=1), HOUR)
+    history.store(app.cluster, [run, replace(run, record_id="2", account="other")])
+    ledger.catch_up(app.cluster)
+    turn = Mock(cluster=app.cluster)
+    turn.backend.usage.return_value = [Usage("1", cpu_seconds=HOUR)]
+
+    assert ledger.has_unmeasured(app.cluster)
+    ledger.measure(turn)
+    assert not ledger.has_unmeasured(app.cluster)
+    ledger.measure(turn)
+    turn.backend.usage.assert_called_once_with(["1"])
+    assert reporting.Span([course], date.min, date.max).total.efficiency == 50
