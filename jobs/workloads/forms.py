@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from collections.abc import Callable
 from typing import Any
 
 from django import forms
@@ -17,7 +16,7 @@ from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, EditorField, LineField
 from jobs.forms import JobForm
 from jobs.script_form import SubmitForm, choice
-from jobs.workloads import launching, on_slurm, runs, sharing, uploads
+from jobs.workloads import launching, runs, sharing, uploads
 from schedulers import documents
 from schedulers.errors import Refused
 from schedulers.ray import code
@@ -128,9 +127,12 @@ class RunForm(SubmitForm):
         return found
 
     def clean(self) -> None:
-        self._catch_refusal(self._gather_code)
-        if not self.errors:
-            self._catch_refusal(self._write_script)
+        try:
+            self._gather_code()
+            if not self.errors:
+                self._write_script()
+        except Refused as error:
+            self.refuse(str(error), error.field)
 
     def refuse(self, message: str, field: str | None) -> None:
         name = _FIELDS.get(field or "", field)
@@ -139,12 +141,6 @@ class RunForm(SubmitForm):
     def typed(self) -> dict[str, Any]:
         typed = {name: self[name].data for name in self.fields if name != "upload"}
         return {name: value for name, value in typed.items() if value is not None}
-
-    def _catch_refusal(self, step: Callable[[], None]) -> None:
-        try:
-            step()
-        except Refused as error:
-            self.refuse(str(error), error.field)
 
     def _gather_code(self) -> None:
         given = self.cleaned_data
@@ -163,11 +159,11 @@ class RunForm(SubmitForm):
             raise Refused(str(_("Say how many, or choose “No GPU”.")), field="gpus")
         if (self.archive or given["pip"]) and not given["command"] and not self.is_lenient:
             raise Refused(str(_("Give the command that runs your code.")), field="command")
-        self.run = run = runs.Run(
+        self.run = runs.Run(
             command=given["command"],
             name=given["name"],
             gpus=given["gpus"] if has_gpu else 0,
-            gpu_type="" if given["gpu"] == gpus.UNTYPED else given["gpu"],
+            gpu_type=given["gpu"],
             cpus=given["cpus"],
             memory_mib=given["memory"],
             minutes=given["time"],
@@ -177,12 +173,8 @@ class RunForm(SubmitForm):
             variables=given["variables"],
             with_ray=self.config.supports.batch_scripts,
         )
-        runs.check(run, self.config)
-        if self.config.supports.batch_scripts:
-            self.script = on_slurm.script_of(self.user, self.config, run, given["mail"])
-            return
-        digest = code.digest(self.archive) if self.archive else ""
-        self.script = launching.yaml_of(run, self.config, digest, for_tasks=given.get("for_tasks", False))
+        options = {"mail": given["mail"], "for_tasks": given.get("for_tasks", False)}
+        self.script = launching.script_of(self.user, self.config, self.run, self.archive or None, **options)
 
 
 class YamlForm(SubmitForm):

@@ -2,7 +2,9 @@
 
 import posixpath
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 from django.utils.translation import gettext as _
 
@@ -20,53 +22,44 @@ from schedulers.ray import request as ray
 
 
 def launch(
-    *,
-    user: User,
-    cluster: Cluster | str,
-    command: list[str],
-    key: str,
-    name: str = "",
-    gpus: float = 0,
-    gpu_type: str = "",
-    cpus: float | None = None,
-    memory_mib: int | None = None,
-    minutes: int | None = None,
-    account: str = "",
-    image: str = "",
-    code: bytes | None = None,
-    pip: Sequence[str] = (),
-    variables: Mapping[str, str] | None = None,
-    with_ray: bool = False,
+    *, user: User, cluster: Cluster | str, command: list[str], key: str, code: bytes | None = None, **asked: Any
 ) -> Job:
-    """Run a command with the zip `code`. Raise ValidationError, KeyReused, or Unavailable if the upload fails."""
+    """Run a command with the zip `code`. `asked` has the other fields of a `Run`. It raises what `send` raises."""
     with publishing.as_bad_input():
         config = submission.open_cluster(user, cluster if isinstance(cluster, str) else cluster.name)
         if not (command and command[0]):
             raise Refused(_("Give the command to run, such as python train.py."), field="command")
-        run = Run(
-            command=shlex.join(command),
-            name=name or posixpath.basename(command[0])[:200],
-            gpus=gpus or 0,
-            gpu_type="" if gpu_type == UNTYPED else gpu_type or "",
-            cpus=cpus,
-            memory_mib=memory_mib,
-            minutes=minutes,
-            account=account or "",
-            image=image or "",
-            pip=list(pip or ()),
-            variables=dict(variables or {}),
-            with_ray=with_ray,
-        )
-        check(run, config)
-        if config.supports.batch_scripts:
-            return on_slurm.send(user, config, run, on_slurm.script_of(user, config, run), code, key)
-        digest = "" if code is None else uploads.keep(user, config, code)
-        source = yaml_of(run, config, digest)
-    return publishing.publish(user=user, clusters=[config], source=source, key=key)[0]
+        name = asked.pop("name", "") or posixpath.basename(command[0])[:200]
+        run = Run(shlex.join(command), name, **asked)
+        script = script_of(user, config, run, code)
+    return send(user, config, run, script, code, key)
 
 
-def yaml_of(run: Run, cluster: Cluster, digest: str, *, for_tasks: bool = False) -> str:
-    """Return a run's YAML. `digest` names its code, if any. With `for_tasks`, tasks run on the cluster's own Ray."""
+def script_of(
+    user: User, cluster: Cluster, run: Run, code: bytes | None, *, mail: Sequence[str] = (), for_tasks: bool = False
+) -> str:
+    """Return a run's batch script or YAML, or raise Refused. With `for_tasks`, tasks run on the cluster's own Ray."""
+    run = replace(run, gpu_type="") if run.gpu_type == UNTYPED else run
+    check(run, cluster)
+    if cluster.supports.batch_scripts:
+        return on_slurm.script_of(user, cluster, run, mail)
+    return _yaml_of(run, cluster, "" if code is None else archives.digest(code), for_tasks)
+
+
+def send(user: User, cluster: Cluster, run: Run, script: str, code: bytes | None, key: str, **options: Any) -> Job:
+    """Submit a run's script. Raise ValidationError, KeyReused, or Unavailable if the upload fails.
+
+    `options` are for `publishing.publish`. A batch script has no use for them.
+    """
+    with publishing.as_bad_input():
+        if cluster.supports.batch_scripts:
+            return on_slurm.send(user, cluster, run, script, code, key)
+        if code is not None:
+            uploads.keep(user, cluster, code)
+    return publishing.publish(user=user, clusters=[cluster], source=script, key=key, **options)[0]
+
+
+def _yaml_of(run: Run, cluster: Cluster, digest: str, for_tasks: bool) -> str:
     seconds, env = run.minutes and run.minutes * 60, {"PYTHONUNBUFFERED": "1"} | run.variables
     gpu_type = run.gpu_type if run.gpus else ""
     if cluster.kubernetes:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from django.conf import settings
 from django.utils.translation import gettext as _
 
-from accounts import credentials, limits, people
+from accounts import credentials, people
 from accounts.models import User
 from clusters.site import Cluster
 from jobs import presets, submission
@@ -29,7 +29,7 @@ RUNS = "gpu-portal-runs"  # This folder is in the home folder.
 RAY_MEMORY_MIB = 8192
 
 
-def script_of(user: User, cluster: Cluster, run: Run, mail_events: Sequence[str] = ()) -> str:
+def script_of(user: User, cluster: Cluster, run: Run, mail_events: Sequence[str]) -> str:
     text = render.render(replace(_recipe(user, cluster, run), mail_events=tuple(mail_events)))
     script.parse(text)
     return text
@@ -70,26 +70,24 @@ def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
         raise Refused(message % {"asked": run.gpu_type, "open": ", ".join(choices.offers) or _("none")}, field="gpus")
     enough = next((key for key, offer in choices.offers.items() if offer.most >= run.gpus), "")
     choices = Choices(user, picked | {"gpu": (run.gpu_type or enough) if run.gpus else NO_GPU}, run.minutes)
+    account, minutes = run.account or choices.account, run.minutes
+    if not minutes and choices.rights.allowance(account).minutes:  # The partition's default may exceed the grant's.
+        minutes = choices.limits.minutes
     is_file = "://" in run.image or run.image.endswith(".sif") or run.image.startswith(("/", "~", "."))
     return render.Recipe(
         command=_command(run),
         name=run.name,
         partition=choices.partition.name if choices.partition else "",
-        account=run.account or choices.account,
+        account=account,
         gpu_type=choices.gres_type if choices.is_known else run.gpu_type,
         gpus=int(run.gpus),
         cpus=math.ceil(run.cpus) if run.cpus else None,
         memory_mib=run.memory_mib or (RAY_MEMORY_MIB if run.with_ray else None),
         nodes=1 if run.with_ray else None,
-        minutes=run.minutes or _default_minutes(user, cluster, run.account or choices.account, choices),
+        minutes=minutes,
         container=run.image if is_file or not run.image else f"docker://{run.image}",
         sampled=True,
     )
-
-
-def _default_minutes(user: User, cluster: Cluster, account: str, choices: Choices) -> int | None:
-    """Return the time limit for a run that states none. The partition's default may be more than a grant allows."""
-    return choices.limits.minutes if limits.of(user, cluster).allowance(account).minutes else None
 
 
 def _upload_code(shell: Shell, login: str, folder: str, archive: bytes | None) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from django.utils.translation import gettext as _
 
@@ -18,33 +18,33 @@ _PACKAGES = ".pip-packages"  # It is in the working directory, which is the job'
 class Run:
     command: str  # sh runs it.
     name: str
-    gpus: float
-    gpu_type: str
-    cpus: float | None
-    memory_mib: int | None
-    minutes: int | None
-    account: str
-    image: str
-    pip: list[str]
-    variables: dict[str, str]
+    gpus: float = 0
+    gpu_type: str = ""
+    cpus: float | None = None
+    memory_mib: int | None = None
+    minutes: int | None = None
+    account: str = ""
+    image: str = ""
+    pip: list[str] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
     with_ray: bool = False  # On Slurm, the job starts a Ray of its own.
 
 
 def check(run: Run, cluster: Cluster) -> None:
-    for field in ("name", "gpu_type", "account", "image"):
-        if not (text := getattr(run, field)).isprintable() or len(text) > (500 if field == "image" else 200):
-            raise Refused(_("%s must be one short line of text.") % field, field=field)
+    for name in ("name", "gpu_type", "account", "image"):
+        if not (text := getattr(run, name)).isprintable() or len(text) > (500 if name == "image" else 200):
+            raise Refused(_("%s must be one short line of text.") % name, field=name)
     if re.search("[\0\ud800-\udfff]", "".join([run.command, *run.variables.values()])):
         raise Refused(_("The command and its variables must be text, with no NUL."), field="command")
-    for field, least, most in (
+    for name, least, most in (
         ("gpus", 0, 1e4),
         ("cpus", 0.001, 1e5),
         ("memory_mib", 1, 2**30),
         ("minutes", 1, amounts.MAX_MINUTES),
     ):
-        if (amount := getattr(run, field)) is not None and not least <= amount <= most:
+        if (amount := getattr(run, name)) is not None and not least <= amount <= most:
             message = _("%(field)s must be from %(least)g to %(most)d.")
-            raise Refused(message % {"field": field, "least": least, "most": most}, field=field)
+            raise Refused(message % {"field": name, "least": least, "most": most}, field=name)
     if run.gpus % 1 and not cluster.supports.gpu_fractions:
         raise Refused(_("Only Ray gives fractions of a GPU. Ask for a whole number, or for a slice."), field="gpus")
     if run.image and not cluster.supports.images:

@@ -20,7 +20,7 @@ from jobs.fields import editor_data
 from jobs.models import Job
 from jobs.script_form import warn_if_upload_encoding_guessed
 from jobs.views.lookup import own_job
-from jobs.workloads import on_slurm, presets, publishing, sharing, uploads
+from jobs.workloads import launching, on_slurm, presets, publishing, sharing, uploads
 from jobs.workloads.forms import DEFAULTS, RunForm, YamlForm
 from jobs.workloads.presets import Preset
 from schedulers.errors import Refused, Unavailable
@@ -109,23 +109,11 @@ def publish(request: Request) -> HttpResponse:
 
 
 def _send(request: Request, form: RunForm) -> HttpResponse:
-    key = once.key(request)
-    if form.config.supports.batch_scripts:
-        with publishing.as_bad_input():
-            try:
-                job = on_slurm.send(request.user, form.config, form.run, form.script, form.archive or None, key)
-            except Unavailable as error:
-                raise Refused(_("Your code could not be copied to the cluster. %s") % error) from error
-        return redirect(job)
-    _keep_code(form)
-    [job] = publishing.publish(
-        user=request.user,
-        clusters=[form.config],
-        source=form.script,
-        key=key,
-        account=form.cleaned_data["account"],
-        typed=form.typed(),
-    )
+    code, options = form.archive or None, {"account": form.cleaned_data["account"], "typed": form.typed()}
+    try:
+        job = launching.send(request.user, form.config, form.run, form.script, code, once.key(request), **options)
+    except Unavailable as error:
+        raise ValidationError(_("Your code could not be copied to the cluster. %s") % error) from error
     return redirect(job)
 
 
@@ -145,15 +133,11 @@ def _redirect_to_slurm(request: Request, cluster: Cluster) -> HttpResponse:
 
 def _open_as_yaml(request: Request, form: RunForm) -> HttpResponse:
     """Open the editor on the form's YAML, or empty if there is nothing to run yet, for one of the user's own."""
-    _keep_code(form)
+    if form.archive:
+        with publishing.as_bad_input():
+            uploads.keep(form.user, form.config, form.archive)
     is_begun = form.cleaned_data["command"] or form.archive
     return _editor(request, form.config, form.script if is_begun else "", form.cleaned_data["account"])
-
-
-def _keep_code(form: RunForm) -> None:
-    with publishing.as_bad_input():
-        if form.archive:
-            uploads.keep(form.user, form.config, form.archive)
 
 
 def _editor(
