@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache, partial
 
 from django.conf import settings
 from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts import limits
+from accounts.models import User
 from clusters import snapshots
 from clusters.site import Cluster
 from core import live
@@ -39,18 +41,15 @@ class Pool:
 
     scope: str  # It is a key of _NOTES.
     resource: str  # It is gpus, cpus or memory_mib.
-    owner_id: int | None = None
+    owner: User | None = None
     account: str = ""
     gpu_type: str = ""
 
 
 def require_turn(job: Job, cluster: Cluster) -> None:
     """Raise Unavailable while the job, which a worker has claimed, has to wait."""
-    for waiting, note in _unsent_jobs(cluster, claimed=job):
-        if waiting.pk == job.pk:
-            if note:
-                raise Unavailable(note)
-            return
+    if note := next((note for waiting, note in _unsent_jobs(cluster, claimed=job) if waiting == job), ""):
+        raise Unavailable(note)
 
 
 def release() -> None:
@@ -82,12 +81,12 @@ def _unsent_jobs(cluster: Cluster, claimed: Job | None = None) -> Iterator[tuple
             return job.pk == claimed.pk or job.claimed_at > claimed.claimed_at
         return job.state == State.NEW
 
-    sizes, closed, used = _PoolSizes(cluster), set[Pool](), defaultdict[Pool, float](float)
+    size_of, closed, used = cache(partial(_size_of, cluster)), set[Pool](), defaultdict[Pool, float](float)
     for job in sorted(jobs.order_by("created_at"), key=is_unsent):
         needs = _needs(job, cluster)
         if is_unsent(job):
             # A job that is larger than a whole pool goes when that is empty, and is then refused with the reason.
-            full = (pool for pool in needs if used[pool] and round(used[pool] + needs[pool], 4) > sizes.of(pool, job))
+            full = (pool for pool in needs if used[pool] and round(used[pool] + needs[pool], 4) > size_of(pool))
             if pool := next((pool for pool in needs if pool in closed), None) or next(full, None):
                 closed.add(pool)  # No later job overtakes it there.
                 yield job, str(_NOTES[pool.scope])
@@ -101,43 +100,30 @@ def _needs(job: Job, cluster: Cluster) -> dict[Pool, float]:
     """Return the job's needs, narrowest pool first, so that one that waits for its owner's limit holds up nobody."""
     gpus = sum(job.gpus.values()) * job.gpu_fraction
     others = {"cpus": job.cpus or 0, "memory_mib": job.memory_mib or 0}
-    needs: dict[Pool, float] = {Pool("own", "gpus", job.owner_id, job.account): gpus}
+    needs: dict[Pool, float] = {Pool("own", "gpus", job.owner, job.account): gpus}
     if job.account:
         needs[Pool("course", "gpus", account=job.account)] = gpus
     if cluster.supports.pods:
-        owner_id = None if job.account else job.owner_id
-        needs |= {Pool("quota", name, owner_id, job.account): amount for name, amount in others.items()}
+        owner = None if job.account else job.owner
+        needs |= {Pool("quota", name, owner, job.account): amount for name, amount in others.items()}
     elif cluster.ray and not cluster.ray.autoscaling:  # One that can grow must see the job to do so.
         needs |= {Pool("cluster", "gpus", gpu_type=kind): gpus for kind in [*job.gpus, ""]}
         needs |= {Pool("cluster", name): amount for name, amount in others.items()}
     return {pool: amount for pool, amount in needs.items() if amount}
 
 
-class _PoolSizes:
-    """Looks up how large each pool is, when it first matters."""
-
-    def __init__(self, cluster: Cluster) -> None:
-        self._cluster = cluster
-        self._known: dict[Pool, float | None] = {}
-
-    def of(self, pool: Pool, job: Job) -> float:
-        if pool not in self._known:
-            self._known[pool] = self._look_up(pool, job)
-        return float("inf") if (size := self._known[pool]) is None else size
-
-    def _look_up(self, pool: Pool, job: Job) -> float | None:
-        cluster = self._cluster
-        if pool.scope == "own":
-            allowance = limits.of(job.owner, cluster).allowances.get(job.account)
-            return allowance.gpus if allowance else None
-        if pool.scope == "course":
-            return quotas.gpus_of_course(cluster, job.account)
-        if pool.scope == "quota":
-            size: int | None = getattr(quotas.room_in_namespace(cluster, job.account), pool.resource)
-            return size
-        if not (nodes := snapshots.inventory(cluster).nodes):
-            return None
+def _size_of(cluster: Cluster, pool: Pool) -> float:
+    """Return how large a pool is. One with no known limit is endless."""
+    size: float | None = None
+    if pool.scope == "own" and pool.owner:
+        allowance = limits.of(pool.owner, cluster).allowances.get(pool.account)
+        size = allowance.gpus if allowance else None
+    elif pool.scope == "course":
+        size = quotas.gpus_of_course(cluster, pool.account)
+    elif pool.scope == "quota":
+        size = getattr(quotas.room_in_namespace(cluster, pool.account), pool.resource)
+    elif nodes := snapshots.inventory(cluster).nodes:
         usable = [node for node in nodes if node.usable]
-        if pool.resource == "gpus":
-            return sum(count for node in usable for kind, count in node.gpus.items() if pool.gpu_type in ("", kind))
-        return float(sum(getattr(node, pool.resource) for node in usable))
+        gpus = (count for node in usable for kind, count in node.gpus.items() if pool.gpu_type in ("", kind))
+        size = sum(gpus if pool.resource == "gpus" else (getattr(node, pool.resource) for node in usable))
+    return float("inf") if size is None else size
