@@ -173,7 +173,7 @@ def _check(job: Job, cluster: Cluster) -> None:
 
 def _submit_claimed(job: Job, cluster: Cluster) -> None:
     try:
-        if people.cluster_for(job.owner, job.cluster) is None or people.login_name(job.owner, cluster) != job.login:
+        if not people.may_act_as(job.owner, job.cluster, job.login):
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
         remote_id = _send(job, cluster)
     except Unavailable as error:

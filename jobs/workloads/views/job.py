@@ -8,17 +8,22 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_POST
 
+from accounts import people
 from accounts.web import Request
+from clusters.models import PastRun
+from jobs import remote_calls
+from jobs.models import Job
 from jobs.views.lookup import own_job
-from jobs.workloads import pods
-from schedulers.errors import SchedulerError
+from schedulers.errors import Refused, SchedulerError
 
 
 @require_GET
 def events(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     try:
-        return render(request, "workloads/events.html", {"events": pods.events(job)})
+        _require_a_pod(job)
+        found = remote_calls.events(job.cluster, job.login, job.remote_id)
+        return render(request, "workloads/events.html", {"events": found})
     except SchedulerError as error:
         return render(request, "workloads/events.html", {"problem": error})
 
@@ -27,9 +32,26 @@ def events(request: Request, job_id: UUID) -> HttpResponse:
 def delete(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     try:
-        pods.delete(job)
+        _require_a_pod(job)
+        _require_a_recorded_end(job)
+        remote_calls.delete(job.cluster, job.login, str(job.pk))
     except SchedulerError as error:
         messages.error(request, str(error))
     else:
         messages.success(request, _("The job is removed from the cluster. The portal keeps its copy of the log."))
     return redirect(job)
+
+
+def _require_a_pod(job: Job) -> None:
+    if not (job.config and people.may_act_as(job.owner, job.cluster, job.login)):
+        raise Refused(_("You no longer have access to this cluster."))
+    if not (job.config.supports.pods and job.remote_id):
+        raise Refused(_("This job is not on Kubernetes."))
+
+
+def _require_a_recorded_end(job: Job) -> None:
+    if not job.is_final:
+        raise Refused(_("The job has not ended. Cancel it first."))
+    # Budgets are counted from the cluster's record.
+    if job.started_at and not PastRun.objects.filter(cluster=job.cluster, record_id=job.remote_id).exists():
+        raise Refused(_("The portal is still reading this job's record. Try again in a minute."))
