@@ -23,7 +23,7 @@ from jobs.models import Job
 from jobs.script_form import ScriptForm, read_script, warn_if_encoding_guessed, warn_if_upload_encoding_guessed
 from jobs.views import drafts
 from jobs.views.guards import needs_shell, redirect_unless_slurm
-from jobs.views.lookup import own_job
+from jobs.views.lookup import earlier_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
 from schedulers.slurm import editing
@@ -36,7 +36,7 @@ _LINKED = ("cluster", "account", "gpu", "folder", "after", "environment_kind", "
 @redirect_unless_slurm("workloads:new")
 def new(request: Request) -> HttpResponse:
     if request.method == "GET":
-        earlier = _earlier_job(request)
+        earlier = earlier_job(request)
         return _form_page(request, _initial_form(request, earlier), refusal=_refusal_of(earlier))
     if "from_editor" in request.POST:
         return _editor_to_form(request)
@@ -158,7 +158,7 @@ def _form_to_editor(request: Request) -> HttpResponse:
 
 
 def _initial_editor(request: Request) -> HttpResponse:
-    earlier = _earlier_job(request)
+    earlier = earlier_job(request)
     linked = {name: request.GET.get(name, "") for name in ("cluster", "folder")}
     blank = drafts.proposal_of(request, ScriptForm(request.user, linked))
     if earlier and earlier.config:
@@ -187,10 +187,6 @@ def _editor_page(request: Request, proposal: Proposal, **context: Any) -> HttpRe
 
 def _form_page(request: Request, form: JobForm, **context: Any) -> HttpResponse:
     return drafts.page(request, "jobs/new.html", form, **_preview(form), **context)
-
-
-def _earlier_job(request: Request) -> Job | None:
-    return own_job(request, request.GET["from"]) if "from" in request.GET else None
 
 
 def _refusal_of(job: Job | None) -> Refused | None:

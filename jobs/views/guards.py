@@ -12,7 +12,7 @@ from django.utils.translation import gettext as _
 from accounts import people
 from accounts.web import Request, View, needs_cluster
 from clusters.site import Cluster
-from jobs.views.lookup import own_job
+from jobs.views.lookup import earlier_job
 
 
 def needs_shell(view: View) -> View:
@@ -33,7 +33,7 @@ def redirect_unless_slurm(name: str) -> Callable[[View], View]:
         @wraps(view)
         def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
             if request.method == "GET":
-                earlier = own_job(request, request.GET["from"]) if "from" in request.GET else None
+                earlier = earlier_job(request)
                 if _lacking_login_node(request) or (earlier and not earlier.supports.batch_scripts):
                     return redirect(f"{reverse(name)}?{request.GET.urlencode()}")
             return needs_shell(view)(request, **arguments)

@@ -12,3 +12,8 @@ def own_job(request: Request, job_id: UUID | str) -> Job:
         return request.user.jobs.get(pk=UUID(str(job_id)))
     except (Job.DoesNotExist, ValueError):
         raise Http404 from None
+
+
+def earlier_job(request: Request) -> Job | None:
+    """Return the job that a form is to start from, if the address names one."""
+    return own_job(request, request.GET["from"]) if "from" in request.GET else None

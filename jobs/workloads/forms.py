@@ -15,7 +15,7 @@ from jobs import amounts
 from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, EditorField, LineField
 from jobs.forms import JobForm
-from jobs.script_form import SubmitForm, choice
+from jobs.script_form import ScriptForm, SubmitForm, choice
 from jobs.workloads import launching, runs, sharing, uploads
 from schedulers import documents
 from schedulers.errors import Refused
@@ -179,11 +179,7 @@ class RunForm(SubmitForm):
 
 class YamlForm(SubmitForm):
     script = EditorField(label=_("YAML"), attrs={"placeholder": "apiVersion: v1\nkind: Pod"}, required=False)
-    upload = forms.FileField(
-        label=_("Or open a file from your computer"),
-        required=False,
-        widget=forms.FileInput({"data-submit-with": "open"}),
-    )
+    upload = ScriptForm.base_fields["upload"]
     clusters = forms.MultipleChoiceField(label=_("Publish to"), required=False, widget=forms.CheckboxSelectMultiple)
     account = choice(_("Charge it to"))
 

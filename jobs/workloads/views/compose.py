@@ -19,7 +19,7 @@ from core import once
 from jobs.fields import editor_data
 from jobs.models import Job
 from jobs.script_form import warn_if_upload_encoding_guessed
-from jobs.views.lookup import own_job
+from jobs.views.lookup import earlier_job
 from jobs.workloads import launching, on_slurm, presets, publishing, sharing, uploads
 from jobs.workloads.forms import DEFAULTS, RunForm, YamlForm
 from jobs.workloads.presets import Preset
@@ -29,7 +29,7 @@ from schedulers.errors import Refused, Unavailable
 @require_http_methods(["GET", "POST"])
 @needs_cluster
 def new(request: Request) -> HttpResponse:
-    earlier = _earlier_job(request)
+    earlier = earlier_job(request)
     if (cluster := _cluster(request, earlier, or_slurm=True)) is None:
         return redirect("jobs:new")
     if request.method == "GET" and _is_kept_for_others(request, cluster):
@@ -71,7 +71,7 @@ def preview(request: Request) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 @needs_cluster
 def publish(request: Request) -> HttpResponse:
-    earlier = _earlier_job(request)
+    earlier = earlier_job(request)
     if (cluster := _cluster(request, earlier)) is None:
         return redirect("jobs:paste")
     if request.method == "GET":
@@ -178,10 +178,6 @@ def _cluster(request: Request, earlier: Job | None = None, *, or_slurm: bool = F
 def _same_kind_clusters(request: Request, cluster: Cluster) -> list[Cluster]:
     alike = (other for other in people.clusters_for(request.user) if other.transport == cluster.transport)
     return [other for other in alike if other == cluster or not _is_kept_for_others(request, other)]
-
-
-def _earlier_job(request: Request) -> Job | None:
-    return own_job(request, request.GET["from"]) if "from" in request.GET else None
 
 
 def _preset(request: Request, cluster: Cluster) -> Preset | None:
