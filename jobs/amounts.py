@@ -67,6 +67,10 @@ def format_duration(span: timedelta) -> str:
     return " ".join(words % count for count, words in parts[first : first + 2] if count or first == 3)
 
 
+def format_limit(minutes: int) -> str:
+    return format_duration(timedelta(minutes=minutes))
+
+
 def format_memory(mib: int) -> str:
     return f"{mib} MB" if mib < 1024 else f"{math.floor(mib / 102.4 + 1e-9) / 10:g} GB"
 

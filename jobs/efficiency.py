@@ -89,7 +89,7 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
             elapsed.total_seconds() / 60,
             job.time_limit_minutes,
             amounts.format_duration(elapsed),
-            amounts.format_duration(job.time_limit or timedelta()),
+            amounts.format_limit(job.time_limit_minutes or 0),
         ),
     ]
     advice, changes = [], {}
@@ -103,7 +103,7 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
             advice.append(_("memory: %s") % amounts.format_memory(mib))
         if (minutes := math.ceil(elapsed.total_seconds() * 1.5 / 600) * 10) <= (job.time_limit_minutes or 0) / 2:
             changes["time"] = values.format_minutes(minutes)
-            advice.append(_("time: %s") % amounts.format_duration(timedelta(minutes=minutes)))
+            advice.append(_("time: %s") % amounts.format_limit(minutes))
     return Report(gauges, advice, changes)
 
 

@@ -86,5 +86,5 @@ def options(proposal: Proposal) -> Iterator[Option]:
         }
         yield option("size", label, {"cpus-per-task": str(cpus), "mem": values.format_mib(mib)})
     if (minutes := (request.minutes or 0) // 2) >= 10:
-        label = _("Ask for %s") % amounts.format_duration(timedelta(minutes=minutes))
+        label = _("Ask for %s") % amounts.format_limit(minutes)
         yield option("time", label, {"time": values.format_minutes(minutes)})

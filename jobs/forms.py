@@ -3,7 +3,6 @@
 import hashlib
 import re
 from contextlib import suppress
-from datetime import timedelta
 from functools import cache
 from typing import Any
 
@@ -214,9 +213,7 @@ class JobForm(SubmitForm):
             return None
         minutes, longest = amounts.parse_time(self.cleaned_data["time"]), self.choices.limits.minutes
         if longest and minutes > longest:
-            raise ValidationError(
-                _("The longest you can have here is %s.") % amounts.format_duration(timedelta(minutes=longest))
-            )
+            raise ValidationError(_("The longest you can have here is %s.") % amounts.format_limit(longest))
         return minutes
 
     def clean_memory(self) -> int | None:

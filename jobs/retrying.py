@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
@@ -195,7 +194,7 @@ def _changed(draft: Draft, label: str, changes: editing.Changes | None) -> Retry
 def _more_time(job: Job, draft: Draft, fit: Fit) -> Retry | None:
     had = job.time_limit_minutes or draft.request.minutes or 0
     minutes = min(max(2 * had, 10), fit.most_minutes or amounts.MAX_MINUTES)
-    label = _("Run again with %s") % amounts.format_duration(timedelta(minutes=minutes))
+    label = _("Run again with %s") % amounts.format_limit(minutes)
     return _changed(draft, label, {"time": values.format_minutes(minutes)} if minutes > had > 0 else None)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import timedelta
 
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
@@ -36,7 +35,7 @@ def _grant(draft: Draft, fit: Fit) -> Iterator[Problem]:
 
 def _fix_within_grant(draft: Draft, fit: Fit, option: str) -> Fix | None:
     if option == "time" and fit.most_minutes:
-        most = amounts.format_duration(timedelta(minutes=fit.most_minutes))
+        most = amounts.format_limit(fit.most_minutes)
         return draft.set_options(_("Ask for %s") % most, {"time": values.format_minutes(fit.most_minutes)})
     if option == "array":
         array = f"{draft.request.text('array').partition('%')[0]}%{grant_limits.most_runs(fit)}"
@@ -131,9 +130,7 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
         return Problem(f"too-{what}", ERROR, draft.line_of(option), message % {"asked": asked, "most": most}, fix)
 
     if request.minutes and fit.most_minutes and request.minutes > fit.most_minutes:
-        asked, most = (
-            amounts.format_duration(timedelta(minutes=minutes)) for minutes in (request.minutes, fit.most_minutes)
-        )
+        asked, most = amounts.format_limit(request.minutes), amounts.format_limit(fit.most_minutes)
         yield too_much("much-time", "time", asked, most, {"time": values.format_minutes(fit.most_minutes)})
     least_nodes = request.nodes or 1
     if least_nodes > len(nodes):
