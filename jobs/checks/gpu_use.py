@@ -8,7 +8,6 @@ from django.utils.translation import gettext as _
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import WARNING, Draft, Problem
 from schedulers.slurm import editing
-from schedulers.slurm.gres import MIG_PROFILE
 
 _GPU_PROGRAMS = re.compile(r"nvidia-smi|nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
 _GPU_WORDS = re.compile(r"(?<!\S)--nv\b|(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b")
@@ -22,10 +21,6 @@ _SEVERAL_PROCESSES = re.compile(
     r"|srun .{0,200}(?:-n|--ntasks)\W?0*(?:[2-9]|1\d|\$)"
 )
 _CODE_WITH_SEVERAL_PROCESSES = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
-
-
-def is_mig_profile(draft: Draft) -> bool:
-    return any(MIG_PROFILE.search(name) for name in draft.request.gpus)
 
 
 def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = None) -> Iterator[Problem]:

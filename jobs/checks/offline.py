@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from jobs.checks import body, directives, gpu_use
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem
+from schedulers.slurm.gres import MIG_PROFILE
 
 MAX_PROBLEMS = 50
 _PROGRAM = r"((?:ba|z|k|t?c|da)?sh|python[\d.]*|Rscript|perl|julia)((?: -[\w-]+)*)\s*"
@@ -16,7 +17,8 @@ _SHEBANG = re.compile(rf"\s*(?:(?:#\s*!|!#)\s*(?:/?[\w/]*bin/(?:env )?)?|[#!]/(?
 
 def check(text: str) -> list[Problem]:
     draft = Draft(text)
-    return ordered(chain(check_text(text, draft), gpu_use.check(draft, gpu_use.is_mig_profile(draft))))
+    has_slices = any(MIG_PROFILE.search(name) for name in draft.request.gpus)
+    return ordered(chain(check_text(text, draft), gpu_use.check(draft, has_slices)))
 
 
 def check_text(text: str, draft: Draft) -> Iterator[Problem]:

@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from django.utils.translation import gettext as _
 
 from clusters.site import Cluster
-from jobs.checks import body, inputs, outputs
+from jobs.checks import body, inputs
 from jobs.checks.commands import UNKNOWN, Command
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from schedulers.shell import Result, software
+from schedulers.slurm import filenames, values
 from schedulers.slurm.render import shell_path
+from schedulers.types import JobStatus, State
 
 Run = Callable[..., Result]  # It has the signature of `accounts.credentials.run_once`.
 
@@ -39,7 +41,7 @@ class Findings:
 
 
 def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run) -> Findings:
-    needed, folders, fixed = inputs.find(draft), dict(_output_folders(draft)), outputs.fixed_files(draft, as_user)
+    needed, folders, fixed = inputs.find(draft), dict(_output_folders(draft)), _fixed_outputs(draft, as_user)
     modules, activation = list(_module_steps(draft)), _activation(draft)
     on_host = (command for command in draft.shell.commands if command.is_certain and not command.is_contained)
     conda = next((command for command in on_host if command.words[0] == "conda"), None)
@@ -51,8 +53,8 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
         _SHELL_FUNCTIONS,
         f"enter no-folder {shlex.quote(folder or '.')}",
         f"enter no-chdir {shlex.quote(chdir or '.')}",
+        'say folder "$PWD"',
     ]
-    lines.append('say folder "$PWD"')
     lines += [f"look {name} {shlex.quote(path)} write" for name, path in folders.items()]
     lines += [f'[[ ! -f {shlex.quote(path)} ]] || say "exists {name}" ""' for name, path in fixed.items()]
     for index, file in enumerate(needed):
@@ -74,10 +76,7 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
     known = software.module_names(answers.get("modules", ""))
     wrong_modules = list(_module_problems(draft, modules, answers, known))
     problems = [*_folder_problems(draft, folders, answers), *_file_problems(draft, needed, answers), *wrong_modules]
-    if existing := [path for name, path in fixed.items() if f"exists {name}" in answers]:
-        problems.append(
-            outputs.overwrite_warning(draft, list(fixed), posixpath.join(answers.get("folder", ""), existing[0]))
-        )
+    problems += _overwriting_problems(draft, fixed, answers)
     if not wrong_modules and "conda" in answers:
         problems += _conda_problems(draft, conda, activation, answers, known)
     return Findings(problems, {file.line: answers.get(f"text {index}", "") for index, file in enumerate(needed)})
@@ -88,6 +87,22 @@ def _output_folders(draft: Draft) -> Iterator[tuple[str, str]]:
     for folder, name in folders.items():
         if folder and not re.search(r"[%$\\]|^~|^/(dev|tmp)(/|$)", folder):
             yield name, folder
+
+
+def _fixed_outputs(draft: Draft, user: str) -> dict[str, str]:
+    """Return, by option, the files whose names do not change with the job's number. An array's first task counts."""
+    request, found = draft.request, {}
+    if request.text("open-mode").lower().startswith("a"):
+        return {}
+    task = str(values.array_tasks(request.text("array"))[0][0]) if request.text("array") else ""
+    name = request.text("job-name") or "sbatch"
+    jobs = [JobStatus(number, number, name, user, State.NEW, task=task) for number in "12"]
+    for option in ("output", "error"):
+        pattern = request.text(option)
+        one, other = (filenames.expand(pattern, job) for job in jobs)
+        if pattern and one == other and not re.search(r"[$\\]|%[0-9]*N|^~|^/(dev|tmp)/|^none$", pattern):
+            found[option] = one
+    return found
 
 
 def _is_uncertain(command: Command) -> bool:
@@ -146,6 +161,16 @@ def _folder_problems(draft: Draft, folders: dict[str, str], answers: dict[str, s
         elif f"closed {name}" in answers:
             message = _("You cannot write in %s, so the job would fail with no log. Choose another folder.") % path
             yield Problem("closed-output-folder", WARNING, draft.line_of(name), message, None, name)
+
+
+def _overwriting_problems(draft: Draft, fixed: dict[str, str], answers: dict[str, str]) -> Iterator[Problem]:
+    if existing := [path for name, path in fixed.items() if f"exists {name}" in answers]:
+        path, first = posixpath.join(answers.get("folder", ""), existing[0]), next(iter(fixed))
+        number = "-%A" if "array" in draft.request else "-%j"
+        changes = {option: number.join(posixpath.splitext(draft.request.text(option))) for option in fixed}
+        message = _("%s exists, and this job would write over it. With the job's number in its name, both are kept.")
+        fix = draft.set_options(_("Change it to %s") % changes[first], changes)
+        yield Problem("output-exists", WARNING, draft.line_of(first), message % path, fix)
 
 
 def _file_problems(draft: Draft, needed: list[inputs.Input], answers: dict[str, str]) -> Iterator[Problem]:
