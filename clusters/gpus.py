@@ -1,4 +1,4 @@
-"""Describe gPU types as people think of them: cards, slices of cards, and how many are free."""
+"""Describe GPU types as people think of them: cards, slices of cards, and how many are free."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

@@ -19,11 +19,10 @@ def known(cluster: Cluster, username: str) -> Login:
     """Return what is known now, which at first is nothing, and ask for a refresh when one is due."""
     if not cluster.supports.login_node:
         return Login(cluster=cluster.name, username=username)
-    now, login = timezone.now(), Login.objects.filter(cluster=cluster.name, username=username).first()
-    if login is None:
-        login, is_due = Login(cluster=cluster.name, username=username, due_at=now + RETRY_AFTER), True
-        Login.objects.bulk_create([login], ignore_conflicts=True)  # Another request may have been first.
-    elif is_due := not now < login.due_at <= now + (REFRESH_EVERY if login.home else RETRY_AFTER) * 2:
+    now = timezone.now()
+    first = {"due_at": now + RETRY_AFTER}
+    login, is_due = Login.objects.get_or_create(cluster=cluster.name, username=username, defaults=first)
+    if not is_due and not now < login.due_at <= now + (REFRESH_EVERY if login.home else RETRY_AFTER) * 2:
         is_due = bool(Login.objects.filter(pk=login.pk, due_at=login.due_at).update(due_at=now + RETRY_AFTER))
     if is_due:
         enqueue("refresh_login", cluster.name, username)

@@ -45,10 +45,10 @@ class Log:
             return log_reading.read(self.job, offset, length, follow)
         return self._read_file(remote_calls.web_backend(cluster_of(self.job)), offset, length, follow)
 
-    def read_as_worker(self, cluster: Cluster, offset: int, length: int, *, follow: bool = False) -> files.Chunk | None:
+    def read_as_worker(self, cluster: Cluster, offset: int, length: int) -> files.Chunk | None:
         if not self.job.supports.log_files:
-            return log_reading.read_as_worker(self.job, offset, length, follow)
-        return self._read_file(connections.backend(cluster), offset, length, follow)
+            return log_reading.read_as_worker(self.job, offset, length)
+        return self._read_file(connections.backend(cluster), offset, length, follow=False)
 
     def response(self, offset: int = 0) -> StreamingHttpResponse | None:
         """Stream the file from `offset` to its present end, in constant memory. Return None if it does not exist."""

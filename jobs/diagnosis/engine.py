@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from jobs.diagnosis.rules import Rule, Rulebook
+from jobs.diagnosis.rules import Rulebook
 
 HEAD_BYTES, TAIL_BYTES = 32 * 1024, 160 * 1024
 MAX_LINE = 700
@@ -79,13 +79,11 @@ def _events(lines: list[str], book: Rulebook, everything: str) -> Iterator[_Even
     rules = [
         rule for rule in book.rules if rule.pattern.search(text) and (not rule.when or rule.when.search(everything))
     ]
-    seen: dict[str, Rule | None] = {}
+    rule_of = {line: next((rule for rule in rules if rule.pattern.search(line)), None) for line in set(lines)}
     is_ignored = False
     for index, line in enumerate(lines):
-        if line not in seen:
-            seen[line] = next((rule for rule in rules if rule.pattern.search(line)), None)
         begins = bool(_IGNORED_ERROR.search(line))
-        if rule := seen[line]:
+        if rule := rule_of[line]:
             kind = "noise" if (begins or is_ignored) and rule.kind != "verdict" else rule.kind
             yield _Event(index, rule.cause, kind, rule.explains)
         is_ignored = begins or (is_ignored and line.startswith((" ", "Traceback")))

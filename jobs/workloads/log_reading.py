@@ -31,13 +31,13 @@ def read(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
     return _read(copy, offset, length, follow)
 
 
-def read_as_worker(job: Job, offset: int, length: int, follow: bool) -> Chunk | None:
+def read_as_worker(job: Job, offset: int, length: int) -> Chunk | None:
     try:
         log_copying.catch_up(job)
     except SchedulerError:
         if clock.age(job.ended_at) < LAST_LINES_TIMEOUT:
             raise
-    return _read(_copy_of(job), offset, length, follow)
+    return _read(_copy_of(job), offset, length, follow=False)
 
 
 def _copy_of(job: Job) -> LogCopy | None:

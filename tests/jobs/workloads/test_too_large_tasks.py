@@ -29,7 +29,7 @@ def test_what_can_never_fit_ends_its_job_and_what_waits_its_turn_does_not(app, r
         eventually(lambda: app.tick() or ended.count() == len(jobs), 240)
     for job in jobs.values():
         job.refresh_from_db()
-    written = {name: log_reading.read_as_worker(job, 0, 4000, False) for name, job in jobs.items()}
+    written = {name: log_reading.read_as_worker(job, 0, 4000) for name, job in jobs.items()}
     states = {name: (job.state, job.examine_at) for name, job in jobs.items()}
     assert states == {"task": ("failed", None), "group": ("failed", None), "turns": ("completed", None)}, written
     for name, evidence in {"task": "GPU: 1", "group": "asks for 2 CPUs, and the job has 1"}.items():
