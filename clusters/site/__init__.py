@@ -9,13 +9,13 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from clusters.site.api import Api
 from clusters.site.interactive import Interactive
-from clusters.site.operations import Retention
 from clusters.site.people import Access, Help, Provisioning, SignIn
 from clusters.site.types import File, Section, WebAddress
 from clusters.site.workloads import Kubernetes, Ray, Service
 from schedulers.capabilities import KUBERNETES, LOCAL, RAY, SLURM, Capabilities
 
 _CAPABILITIES = {"local": LOCAL, "ray": RAY, "kubernetes": KUBERNETES}
+MIN_HISTORY_DAYS = 120  # The poller imports this much, and would count a deleted run a second time.
 
 
 def _host_key(line: str) -> str:
@@ -167,6 +167,26 @@ class Files(Section):
     @property
     def max_upload_bytes(self) -> int:
         return int(self.max_upload_gb * 2**30)
+
+
+def _outlasts_the_import(days: int) -> int:
+    if 0 < days < MIN_HISTORY_DAYS:
+        raise ValueError(f"give {MIN_HISTORY_DAYS} days or more, or 0 to keep it for good")
+    return days
+
+
+Days = Annotated[int, Field(ge=0, le=36_500)]
+
+
+class Retention(Section):
+    """Each key says for how many days something is kept, and 0 keeps it for good. See docs/operating.md."""
+
+    jobs_days: Days = 730
+    history_days: Annotated[Days, AfterValidator(_outlasts_the_import)] = 730
+    logs_days: Days = 90
+    notices_days: Days = 180
+    reports_days: Days = 730
+    audit_days: Days = 0
 
 
 class Site(Section):

@@ -13,7 +13,7 @@ from django.utils import timezone
 from accounts import administering
 from accounts.models import AuditEvent, Notice, ProblemReport, SignInLink, User
 from clusters.models import HourlyUse, PastRun
-from clusters.site.operations import Retention
+from clusters.site import Retention
 from courses.models import Course, DailyUse
 from jobs.models import Job
 from monitor.benchmarks.models import Run
