@@ -56,9 +56,6 @@ class ScriptForm(SubmitForm):
         self.offer("cluster", [(cluster.name, cluster.label) for cluster in self.clusters])
         self.fields["script"].required = not lenient
 
-    def clean_cluster(self) -> str:
-        return str(self.cleaned_data["cluster"] or self.clusters[0].name)
-
     def clean_script(self) -> str:
         return within_limit(self.cleaned_data["script"])
 

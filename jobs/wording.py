@@ -112,7 +112,7 @@ def _ending(job: Job) -> str:
         return gettext("It ended with exit code 0, but its output shows an error.")
     if job.state == State.COMPLETED and (job.examine_at or job.note):
         return gettext("It ended with exit code 0.")
-    if job.state == State.TIMEOUT and job.was_cut_short:
+    if job.was_cut_short:
         return gettext("Slurm ended it before its time limit, so more time would not help.")
     return _failure(job) if job.state == State.FAILED else str(_STATE_EXPLANATIONS[State(job.state)])
 
