@@ -19,8 +19,8 @@ from core import once
 from jobs.fields import editor_data
 from jobs.models import Job
 from jobs.script_form import warn_if_upload_encoding_guessed
-from jobs.views.lookup import own_job
-from jobs.workloads import on_slurm, presets, publishing, sharing, uploads
+from jobs.views.lookup import earlier_job
+from jobs.workloads import launching, on_slurm, presets, publishing, sharing, uploads
 from jobs.workloads.forms import DEFAULTS, RunForm, YamlForm
 from jobs.workloads.presets import Preset
 from schedulers.errors import Refused, Unavailable
@@ -29,7 +29,7 @@ from schedulers.errors import Refused, Unavailable
 @require_http_methods(["GET", "POST"])
 @needs_cluster
 def new(request: Request) -> HttpResponse:
-    earlier = _earlier_job(request)
+    earlier = earlier_job(request)
     if (cluster := _cluster(request, earlier, or_slurm=True)) is None:
         return redirect("jobs:new")
     if request.method == "GET" and _is_kept_for_others(request, cluster):
@@ -71,7 +71,7 @@ def preview(request: Request) -> HttpResponse:
 @require_http_methods(["GET", "POST"])
 @needs_cluster
 def publish(request: Request) -> HttpResponse:
-    earlier = _earlier_job(request)
+    earlier = earlier_job(request)
     if (cluster := _cluster(request, earlier)) is None:
         return redirect("jobs:paste")
     if request.method == "GET":
@@ -109,23 +109,11 @@ def publish(request: Request) -> HttpResponse:
 
 
 def _send(request: Request, form: RunForm) -> HttpResponse:
-    key = once.key(request)
-    if form.config.supports.batch_scripts:
-        with publishing.as_bad_input():
-            try:
-                job = on_slurm.send(request.user, form.config, form.run, form.script, form.archive or None, key)
-            except Unavailable as error:
-                raise Refused(_("Your code could not be copied to the cluster. %s") % error) from error
-        return redirect(job)
-    _keep_code(form)
-    [job] = publishing.publish(
-        user=request.user,
-        clusters=[form.config],
-        source=form.script,
-        key=key,
-        account=form.cleaned_data["account"],
-        typed=form.typed(),
-    )
+    code, options = form.archive or None, {"account": form.cleaned_data["account"], "typed": form.typed()}
+    try:
+        job = launching.send(request.user, form.config, form.run, form.script, code, once.key(request), **options)
+    except Unavailable as error:
+        raise ValidationError(_("Your code could not be copied to the cluster. %s") % error) from error
     return redirect(job)
 
 
@@ -145,15 +133,11 @@ def _redirect_to_slurm(request: Request, cluster: Cluster) -> HttpResponse:
 
 def _open_as_yaml(request: Request, form: RunForm) -> HttpResponse:
     """Open the editor on the form's YAML, or empty if there is nothing to run yet, for one of the user's own."""
-    _keep_code(form)
+    if form.archive:
+        with publishing.as_bad_input():
+            uploads.keep(form.user, form.config, form.archive)
     is_begun = form.cleaned_data["command"] or form.archive
     return _editor(request, form.config, form.script if is_begun else "", form.cleaned_data["account"])
-
-
-def _keep_code(form: RunForm) -> None:
-    with publishing.as_bad_input():
-        if form.archive:
-            uploads.keep(form.user, form.config, form.archive)
 
 
 def _editor(
@@ -194,10 +178,6 @@ def _cluster(request: Request, earlier: Job | None = None, *, or_slurm: bool = F
 def _same_kind_clusters(request: Request, cluster: Cluster) -> list[Cluster]:
     alike = (other for other in people.clusters_for(request.user) if other.transport == cluster.transport)
     return [other for other in alike if other == cluster or not _is_kept_for_others(request, other)]
-
-
-def _earlier_job(request: Request) -> Job | None:
-    return own_job(request, request.GET["from"]) if "from" in request.GET else None
 
 
 def _preset(request: Request, cluster: Cluster) -> Preset | None:
