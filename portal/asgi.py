@@ -5,12 +5,27 @@ import json
 import os
 from typing import Any
 
+import django
+from asgiref.sync import sync_to_async
 from django.conf import settings
-from django.core.asgi import get_asgi_application
+from django.core.handlers.asgi import ASGIHandler
+from django.http import HttpRequest, HttpResponseBase
 from django.urls import get_resolver
 
+
+class _Handler(ASGIHandler):
+    """Every view and middleware is synchronous, so a request changes to its thread once, and not for each of them."""
+
+    def __init__(self) -> None:
+        self.load_middleware(is_async=False)
+
+    async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
+        return await sync_to_async(self.get_response)(request)
+
+
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "portal.settings")
-_django = get_asgi_application()
+django.setup(set_prefix=False)
+_django = _Handler()
 get_resolver().reverse_dict  # noqa: B018  This loads every view now, and not while the first visitor waits.
 
 from core.live import hub, sockets  # noqa: E402
