@@ -5,7 +5,7 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.http import Http404
 from django.shortcuts import get_object_or_404
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts import people
 from accounts.web import Request
@@ -88,7 +88,7 @@ def list_benchmarks(request: Request) -> QuerySet[Run]:
 
 
 @router.post("", response={201: StartedOut})
-def start_benchmark(request: Request, body: BenchmarkIn, key: str = IDEMPOTENCY_KEY) -> Status[dict[str, Any]]:
+def start_benchmark(request: Request, body: BenchmarkIn, key: str = IDEMPOTENCY_KEY) -> dict[str, Any]:
     """For admins. One job for each node."""
     require_admin(request)
     cluster = place_of(request, body.cluster).cluster
@@ -96,7 +96,7 @@ def start_benchmark(request: Request, body: BenchmarkIn, key: str = IDEMPOTENCY_
     form = StartForm(stocks, dict(body) | {"gpu": body.gpu_type, "every_days": 0})
     cleaned(form, {"gpu": "gpu_type"})
     runs = running.start(request.user, cluster, form.plan(), request_key(key))
-    return Status(201, {"items": runs, "count": len(runs)})
+    return {"items": runs, "count": len(runs)}
 
 
 @router.get("/comparison", response=list[ComparisonOut])

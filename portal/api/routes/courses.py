@@ -5,7 +5,7 @@ from typing import Literal
 
 from django.db import transaction
 from django.db.models import QuerySet
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts.web import Request, limit_rate
 from courses import approval, budgets, rights
@@ -103,12 +103,12 @@ def list_courses(request: Request) -> QuerySet[Course]:
 
 
 @router.post("", response={201: CourseOut})
-def ask_for_course(request: Request, body: CourseIn) -> Status[Course]:
+def ask_for_course(request: Request, body: CourseIn) -> Course:
     """Accept the policy first. An admin decides."""
     old = None if body.copy_of is None else led_course(request, body.copy_of)
     fields = cleaned(AskForm(body.kind, dict(body), {}))
     limit_rate(request, "access_request")
-    return Status(201, approval.ask(request.user, fields | {"kind": body.kind}, copy_of=old))
+    return approval.ask(request.user, fields | {"kind": body.kind}, copy_of=old)
 
 
 @router.get("/{course_id}", response=CourseOut)

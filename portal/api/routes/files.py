@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from django.http import HttpResponseBase, StreamingHttpResponse
 from django.utils.translation import gettext as _
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts.web import Request
 from portal.api.common import Input, Line, area, binary, paged, place_of
@@ -126,9 +126,9 @@ def upload_file(
 
 
 @router.post("/folders", response={201: PathOut})
-def make_folder(request: Request, body: PathIn) -> Status[dict[str, str]]:
+def make_folder(request: Request, body: PathIn) -> dict[str, str]:
     folder, name = posixpath.split(body.path.rstrip("/"))
-    return Status(201, {"path": changing.new_folder(place_of(request, body.cluster), folder, name)})
+    return {"path": changing.new_folder(place_of(request, body.cluster), folder, name)}
 
 
 @router.post("/rename", response={204: None})
@@ -137,15 +137,15 @@ def rename_file(request: Request, body: RenameIn) -> None:
 
 
 @router.post("/unpack", response={201: PathOut})
-def unpack_archive(request: Request, body: UnpackIn) -> Status[dict[str, str]]:
+def unpack_archive(request: Request, body: UnpackIn) -> dict[str, str]:
     """A zip or a tar."""
-    return Status(201, {"path": changing.unpack(place_of(request, body.cluster), body.path, body.name)})
+    return {"path": changing.unpack(place_of(request, body.cluster), body.path, body.name)}
 
 
 @router.post("/clone", response={201: PathOut})
-def clone_repository(request: Request, body: CloneIn) -> Status[dict[str, str]]:
+def clone_repository(request: Request, body: CloneIn) -> dict[str, str]:
     """With git, into a new folder inside path."""
-    return Status(201, {"path": changing.clone(place_of(request, body.cluster), body.path, body.repository)})
+    return {"path": changing.clone(place_of(request, body.cluster), body.path, body.repository)}
 
 
 @router.get("/disk-use", response=DiskUseOut)

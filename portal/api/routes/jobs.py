@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from django.db.models import Q, QuerySet
 from django.http import HttpResponse, HttpResponseBase
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts.web import Request, limit_rate
 from jobs import cancelling, logs, submission, written
@@ -73,13 +73,13 @@ def list_jobs(
 
 
 @router.post("jobs", response={201: JobOut})
-def create_job(request: Request, body: JobIn, key: str = IDEMPOTENCY_KEY) -> Status[Job]:
+def create_job(request: Request, body: JobIn, key: str = IDEMPOTENCY_KEY) -> Job:
     """Submits a batch script."""
     folder = under_home(body.folder, "")
     job = submission.request_job(
         user=request.user, cluster_name=body.cluster, script=body.script, key=request_key(key), folder=folder
     )
-    return Status(201, job)
+    return job
 
 
 @router.post("checks", response=CheckOut)

@@ -2,7 +2,7 @@ from datetime import date
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts import keys
 from accounts.models import SshKey
@@ -33,10 +33,10 @@ def list_keys(request: Request) -> QuerySet[SshKey]:
 
 
 @router.post("", response={201: KeyOut})
-def add_key(request: Request, body: KeyIn) -> Status[SshKey]:
+def add_key(request: Request, body: KeyIn) -> SshKey:
     """An SSH public key. Adding one that you have changes nothing."""
     limit_rate(request, "ssh_key")
-    return Status(201, keys.add(request.user, body.public_key, label=body.label, expires_on=body.expires_on))
+    return keys.add(request.user, body.public_key, label=body.label, expires_on=body.expires_on)
 
 
 @router.delete("/{key_id}", response={204: None})

@@ -6,7 +6,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts import problems
 from accounts.models import ProblemReport
@@ -39,9 +39,9 @@ def list_problems(request: Request) -> QuerySet[ProblemReport]:
 
 
 @router.post("", response={201: ProblemOut})
-def report_problem(request: Request, body: TextIn) -> Status[ProblemReport]:
+def report_problem(request: Request, body: TextIn) -> ProblemReport:
     limit_rate(request, "message")
-    return Status(201, problems.report(request.user, body.text))
+    return problems.report(request.user, body.text)
 
 
 @router.post("/{report_id}/answer", response=ProblemOut)

@@ -7,7 +7,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts import applying, reviewing
 from accounts.forms.access import AskForm, TermsForm
@@ -125,11 +125,11 @@ def list_requests(
 
 
 @router.post("requests", response={201: RequestOut})
-def ask_for_access(request: Request, body: RequestIn) -> Status[AccessRequest]:
+def ask_for_access(request: Request, body: RequestIn) -> AccessRequest:
     """Accept the policy first. Asking again for the same gives the request that is open."""
     fields = cleaned(AskForm(request.user, body.kind, dict(body)))
     limit_rate(request, "access_request")
-    return Status(201, applying.ask(request.user, kind=body.kind, **fields))
+    return applying.ask(request.user, kind=body.kind, **fields)
 
 
 @router.get("requests/{request_id}", response=RequestDetail)
@@ -185,10 +185,10 @@ def list_grants(request: Request) -> QuerySet[Grant]:
 
 
 @router.post("grants/{grant_id}/renew", response={201: RequestOut})
-def renew_grant(request: Request, grant_id: Id) -> Status[AccessRequest]:
+def renew_grant(request: Request, grant_id: Id) -> AccessRequest:
     grant = get_object_or_404(request.user.grants, pk=grant_id)
     limit_rate(request, "access_request")
-    return Status(201, applying.renew(grant))
+    return applying.renew(grant)
 
 
 def _own_request(request: Request, request_id: int) -> AccessRequest:

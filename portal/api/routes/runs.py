@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ninja import Field, Schema, Status, UploadedFile
+from ninja import Field, Schema, UploadedFile
 from ninja.params.functions import File
 
 from accounts import people
@@ -45,9 +45,7 @@ class PublishedOut(Schema):
 
 
 @router.post("runs", response={201: JobOut})
-def run_command(
-    request: Request, run: RunIn, code: UploadedFile | None = _CODE, key: str = IDEMPOTENCY_KEY
-) -> Status[Job]:
+def run_command(request: Request, run: RunIn, code: UploadedFile | None = _CODE, key: str = IDEMPOTENCY_KEY) -> Job:
     """Runs a command in a copy of a folder, on any kind of cluster. The part named run is JSON."""
     given: dict[str, Any] = dict(run) | {"cluster": run.cluster or people.clusters_for(request.user)[0]}
     for name, amount, parse in (
@@ -57,13 +55,13 @@ def run_command(
         given[amount] = parse(text) if (text := given.pop(name)) else None
     given["with_ray"] = given.pop("ray")
     archive = None if code is None else code.read()
-    return Status(201, launching.launch(user=request.user, code=archive, key=request_key(key), **given))
+    return launching.launch(user=request.user, code=archive, key=request_key(key), **given)
 
 
 @router.post("manifests", response={201: PublishedOut})
-def publish_manifest(request: Request, body: ManifestIn, key: str = IDEMPOTENCY_KEY) -> Status[dict[str, Any]]:
+def publish_manifest(request: Request, body: ManifestIn, key: str = IDEMPOTENCY_KEY) -> dict[str, Any]:
     """Publishes Kubernetes YAML: one job for each cluster if all of them pass it in a dry run, and else none."""
     jobs = publishing.publish(
         user=request.user, clusters=body.clusters, source=body.yaml, key=request_key(key), account=body.account or None
     )
-    return Status(201, {"items": jobs, "count": len(jobs)})
+    return {"items": jobs, "count": len(jobs)}

@@ -4,7 +4,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.utils.translation import gettext as _
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts.web import Request
 from clusters.site.interactive import App
@@ -88,7 +88,7 @@ def list_sessions(request: Request, live: bool = False) -> SessionQuerySet:
 
 
 @router.post("sessions", response={201: SessionOut})
-def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY) -> Status[Session]:
+def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY) -> Session:
     cluster = place_of(request, body.cluster).cluster
     if (app := catalog.offered(cluster).get(body.app)) is None:
         raise Refused(_("This cluster offers these apps: %s.") % ", ".join(catalog.offered(cluster)))
@@ -112,7 +112,7 @@ def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY)
         key=request_key(key),
         typed=form.typed(),
     )
-    return Status(201, session)
+    return session
 
 
 @router.get("sessions/{session_id}", response=SessionDetail)

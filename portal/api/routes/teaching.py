@@ -7,7 +7,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import Prefetch, QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.datastructures import MultiValueDict
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 from pydantic import Base64Bytes
 
 from accounts.notices import notify
@@ -89,10 +89,10 @@ def list_assignments(request: Request, course_id: Id) -> QuerySet[Assignment]:
 
 
 @router.post("/{course_id}/assignments", response={201: AssignmentOut})
-def add_assignment(request: Request, course_id: Id, body: AssignmentIn) -> Status[Assignment]:
+def add_assignment(request: Request, course_id: Id, body: AssignmentIn) -> Assignment:
     """For its instructors. It needs a title and a source."""
     task = Assignment(course=led_course(request, course_id))
-    return Status(201, _save_assignment(request, task, dict(body), body.starters))
+    return _save_assignment(request, task, dict(body), body.starters)
 
 
 @router.patch("/{course_id}/assignments/{assignment_id}", response=AssignmentOut)
@@ -114,14 +114,14 @@ def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> Non
 @router.post(
     "/{course_id}/assignments/{assignment_id}/start", response={201: JobOut}, tags=["jobs"], auth=guard.Token("jobs")
 )
-def start_assignment(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> Status[Job]:
+def start_assignment(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> Job:
     """Copies the starter files that you lack or that were corrected, and submits the assignment's job."""
     seat = rights.seat(request.user, course_id)
     task = get_object_or_404(_assignments(seat), pk=assignment_id)
     if seat.member is None:
         raise PermissionDenied
     notify_user = partial(notify, request.user, str(task), path=seat.course.get_absolute_url(), mail=False)
-    return Status(201, assignments.start(task, seat.member, request_key(key), notify_user))
+    return assignments.start(task, seat.member, request_key(key), notify_user)
 
 
 @router.get("/{course_id}/labs", response=list[LabOut])

@@ -3,7 +3,7 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts.web import Request
 from jobs.webhooks import sending as webhooks
@@ -45,9 +45,9 @@ def list_webhooks(request: Request) -> QuerySet[Webhook]:
 
 
 @router.post("", response={201: NewWebhookOut})
-def add_webhook(request: Request, body: WebhookIn) -> Status[Webhook]:
+def add_webhook(request: Request, body: WebhookIn) -> Webhook:
     """It is told of your own jobs."""
-    return Status(201, webhooks.add(request.user, body.url, body.events))
+    return webhooks.add(request.user, body.url, body.events)
 
 
 @router.delete("/{webhook_id}", response={204: None})
