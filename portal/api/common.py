@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from ninja import Field, Router, Schema
 from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.params.functions import Header
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from accounts import people
 from accounts.web import Request
@@ -22,6 +22,7 @@ from workspace.files.place import Place
 Line = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00-\x1f]*$")]
 Prose = Annotated[str, Field(max_length=5000, pattern=r"^[^\x00]*$")]
 Id = Annotated[int, Field(ge=0, lt=2**53)]
+Named = Annotated[str, BeforeValidator(str)]  # An answer gives a person or a course by its name.
 IDEMPOTENCY_KEY = Header("", alias="Idempotency-Key", description="The same key does the thing only once.")
 
 

@@ -12,7 +12,7 @@ from schedulers.errors import SchedulerError
 def run(arguments: Namespace) -> None:
     start_django()
     from clusters import gpus, snapshots
-    from portal.api.routes.clusters import cluster_out, node_out
+    from portal.api.routes.clusters import NodeOut, cluster_out
 
     clusters = [cluster for cluster in settings.SITE.clusters if arguments.cluster in ("", cluster.name)]
     if not clusters:
@@ -26,6 +26,6 @@ def run(arguments: Namespace) -> None:
         except SchedulerError as error:
             sys.exit(f"gpu-portal: {cluster.name}: {error}")
         partitions = snapshots.joined(nodes, snapshots.catalog(cluster)).catalog.partitions
-        listed = [node_out(node).model_dump() for node in gpus.in_service(nodes, partitions)]
+        listed = [NodeOut.from_orm(node).model_dump() for node in gpus.in_service(nodes, partitions)]
         found.append(cluster_out(cluster).model_dump(mode="json") | {"stale": False, "nodes": listed})
     table.show(found, as_json=arguments.json)

@@ -1,11 +1,12 @@
 """These routes show the clusters as one user may see them."""
 
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 from django.db.models import QuerySet
 from django.http import Http404
 from ninja import Field, Schema
+from pydantic import BeforeValidator
 
 from accounts import limits, people
 from accounts.web import Request
@@ -18,6 +19,7 @@ from portal.api.common import area, paged
 from schedulers.types import Node, State
 
 router = area("clusters")
+OfAllTypes = Annotated[int, BeforeValidator(lambda by_type: sum(by_type.values()))]
 
 
 class ClusterOut(Schema):
@@ -33,17 +35,21 @@ class NodeOut(Schema):
     state: str
     reason: str
     partitions: list[str]
-    cpus_total: int
+    cpus_total: int = Field(alias="cpus")
     cpus_used: int
     cpus_free: int
-    memory_total_mib: int
+    memory_total_mib: int = Field(alias="memory_mib")
     memory_used_mib: int
     memory_free_mib: int
-    gpus_total: int
-    gpus_used: int
+    gpus_total: OfAllTypes = Field(alias="gpus")
+    gpus_used: OfAllTypes
     gpus_held: float = Field(description="Less than gpus_used where jobs hold parts of a GPU.")
-    gpus_free: int
-    gpu_types: dict[str, int]
+    gpus_free: OfAllTypes
+    gpu_types: dict[str, int] = Field(alias="gpus")
+
+    @staticmethod
+    def resolve_gpus_held(node: Node) -> float:
+        return nodes.NodeView(node).gpus[1]
 
 
 class QueueOut(Schema):
@@ -113,11 +119,11 @@ def list_clusters(request: Request) -> list[ClusterOut]:
 
 @router.get("/{name}/nodes", response=list[NodeOut])
 @paged
-def list_nodes(request: Request, name: str) -> list[NodeOut]:
+def list_nodes(request: Request, name: str) -> list[Node]:
     """From the latest snapshot. Empty where the cluster keeps its nodes private."""
     cluster = _cluster(request, name)
     is_private = "nodes" in people.as_viewer(request.user, cluster).private
-    return [] if is_private else [node_out(node) for node in nodes.of(snapshots.inventory(cluster))]
+    return [] if is_private else nodes.of(snapshots.inventory(cluster))
 
 
 @router.get("/{name}/limits", response=LimitsOut)
@@ -151,24 +157,4 @@ def cluster_out(cluster: Cluster) -> ClusterOut:
     state, kind = snapshots.state(cluster), cluster.supports.kind.value
     return ClusterOut(
         name=cluster.name, title=cluster.label, kind=kind, updated_at=state.queue_at, stale=state.is_stale
-    )
-
-
-def node_out(node: Node) -> NodeOut:
-    return NodeOut(
-        name=node.name,
-        state=node.state,
-        reason=node.reason,
-        partitions=node.partitions,
-        cpus_total=node.cpus,
-        cpus_used=node.cpus_used,
-        cpus_free=node.cpus_free,
-        memory_total_mib=node.memory_mib,
-        memory_used_mib=node.memory_used_mib,
-        memory_free_mib=node.memory_free_mib,
-        gpus_total=sum(node.gpus.values()),
-        gpus_used=sum(node.gpus_used.values()),
-        gpus_held=nodes.NodeView(node).gpus[1],
-        gpus_free=sum(node.gpus_free.values()),
-        gpu_types=node.gpus,
     )

@@ -11,7 +11,7 @@ from accounts.web import Request, limit_rate
 from courses import approval, budgets, rights
 from courses.forms.course import AskForm, SettingsForm, TermsForm, TopUpForm
 from courses.models import Course, TopUp
-from portal.api.common import Id, Input, Line, Prose, TextIn, area, cleaned, paged, require_admin
+from portal.api.common import Id, Input, Line, Named, Prose, TextIn, area, cleaned, paged, require_admin
 
 router = area("courses")
 
@@ -60,7 +60,7 @@ class CourseOut(Schema):
     state: str = Field(description="asked, approved or declined.")
     title: str
     term: str
-    lead: str
+    lead: Named
     cluster: str
     account: str = Field(description="What its jobs are charged to.")
     starts_on: date
@@ -73,10 +73,6 @@ class CourseOut(Schema):
     all_gpus: int | None
     job_hours: int | None
     answer: str = Field(description="The admin's reason for declining.")
-
-    @staticmethod
-    def resolve_lead(course: Course) -> str:
-        return str(course.lead)
 
 
 class TopUpIn(Input):

@@ -12,7 +12,7 @@ from accounts.web import Request, limit_rate
 from courses import enrolling, members, rights
 from courses.forms.teaching import PersonForm, RosterForm
 from courses.models import Course, Member
-from portal.api.common import Id, Input, Line, area, cleaned, paged
+from portal.api.common import Id, Input, Line, Named, area, cleaned, paged
 from portal.api.routes.courses import CourseOut, led_course
 
 router = area("courses")
@@ -61,12 +61,8 @@ class RosterOut(Schema):
 
 class InvitationOut(Schema):
     id: int
-    course: str
+    course: Named
     disclosure: str = Field(description="What its staff will see.")
-
-    @staticmethod
-    def resolve_course(member: Member) -> str:
-        return str(member.course)
 
     @staticmethod
     def resolve_disclosure(member: Member) -> str:

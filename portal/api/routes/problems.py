@@ -11,23 +11,19 @@ from ninja import Field, Schema
 from accounts import problems
 from accounts.models import ProblemReport
 from accounts.web import Request, limit_rate
-from portal.api.common import Id, TextIn, area, paged, require_admin
+from portal.api.common import Id, Named, TextIn, area, paged, require_admin
 
 router = area("requests")
 
 
 class ProblemOut(Schema):
     id: int
-    reporter: str
+    reporter: Named = Field(alias="user")
     text: str
     job: str = Field(description="The job that it is about, in words.")
     answer: str
     created_at: datetime
     closed_at: datetime | None
-
-    @staticmethod
-    def resolve_reporter(problem: ProblemReport) -> str:
-        return str(problem.user)
 
 
 @router.get("", response=list[ProblemOut])

@@ -11,9 +11,9 @@ from ninja import Field, Schema
 
 from accounts import applying, reviewing
 from accounts.forms.access import AskForm, TermsForm
-from accounts.models import AccessRequest, Grant, Note
+from accounts.models import AccessRequest, Grant
 from accounts.web import Request, limit_rate
-from portal.api.common import Id, Input, Line, Prose, TextIn, area, cleaned, paged
+from portal.api.common import Id, Input, Line, Named, Prose, TextIn, area, cleaned, paged
 
 router = area("requests")
 
@@ -73,26 +73,18 @@ class GrantOut(TermsOut):
 
 class RequestOut(TermsOut):
     state: str = Field(description="pending, question, approved, declined or withdrawn.")
-    applicant: str
+    applicant: Named = Field(alias="user")
     kind: str
     sponsor: str
     reason: str
     resources: str
     version: int
 
-    @staticmethod
-    def resolve_applicant(item: AccessRequest) -> str:
-        return str(item.user)
-
 
 class NoteOut(Schema):
-    author: str
+    author: Named
     text: str
     at: datetime
-
-    @staticmethod
-    def resolve_author(note: Note) -> str:
-        return str(note.author)
 
 
 class RequestDetail(RequestOut):

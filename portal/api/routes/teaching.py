@@ -37,23 +37,15 @@ class AssignmentIn(Input):
 
 class AssignmentOut(Schema):
     id: int
-    title: str
+    title: str = Field(alias="template.title")
     instructions: str
     folder: str = Field(description="In each student's home.")
-    is_published: bool
+    is_published: bool = Field(alias="template.is_published")
     starters: list[str] = Field(description="The starter files' paths.")
 
     @staticmethod
     def resolve_starters(task: Assignment) -> list[str]:
         return [file.path for file in task.files.all()]
-
-    @staticmethod
-    def resolve_title(task: Assignment) -> str:
-        return task.template.title
-
-    @staticmethod
-    def resolve_is_published(task: Assignment) -> bool:
-        return task.template.is_published
 
 
 class LabIn(Input):
