@@ -202,9 +202,6 @@ USE_I18N = len(LANGUAGES) > 1
 TIME_ZONE = "UTC"
 USE_TZ = True
 
-NINJA_PAGINATION_PER_PAGE = 100
-NINJA_PAGINATION_MAX_LIMIT = 1000
-
 _LOG_FORMAT = environment.read("PORTAL_LOG_FORMAT", "json" if BROKER_URL else "text").lower()
 _LOG_LEVEL = environment.read("PORTAL_LOG_LEVEL", "info" if BROKER_URL else "warning").lower()
 if _LOG_FORMAT not in ("json", "text"):

@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 from uuid import uuid4
 
-from django.conf import settings
 from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied, ValidationError
 from django.forms import BaseForm
 from django.http import Http404
@@ -38,7 +37,7 @@ class TextIn(Input):
 
 class _Pages(LimitOffsetPagination):
     class Input(Schema):
-        limit: int = Field(settings.NINJA_PAGINATION_PER_PAGE, ge=1, le=settings.NINJA_PAGINATION_MAX_LIMIT)
+        limit: int = Field(100, ge=1, le=1000)
         offset: int = Field(0, ge=0, le=2**31)
 
 

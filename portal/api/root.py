@@ -9,23 +9,6 @@ from ninja.operation import Operation
 from ninja.parser import Parser
 
 from portal.api import errors, guard
-from portal.api.routes import (
-    benchmarks,
-    clusters,
-    courses,
-    files,
-    jobs,
-    keys,
-    me,
-    members,
-    problems,
-    reports,
-    requests,
-    runs,
-    sessions,
-    teaching,
-    webhooks,
-)
 
 
 class _Json(Parser):
@@ -56,21 +39,21 @@ class _Api(NinjaAPI):
 
 
 api = _Api(title="GPU Portal", version="1", urls_namespace="api", auth=guard.Token(""), docs_url=None, parser=_Json())
-api.add_router("me", me.router)
-api.add_router("clusters", clusters.router)
-api.add_router("", jobs.router)
-api.add_router("", runs.router)
-api.add_router("files", files.router)
-api.add_router("", sessions.router)
-api.add_router("keys", keys.router)
-api.add_router("", requests.router)
-api.add_router("problems", problems.router)
-api.add_router("courses", courses.router)
-api.add_router("", members.router)
-api.add_router("courses", teaching.router)
-api.add_router("reports", reports.router)
-api.add_router("benchmarks", benchmarks.router)
-api.add_router("webhooks", webhooks.router)
+api.add_router("me", "portal.api.routes.me.router")
+api.add_router("clusters", "portal.api.routes.clusters.router")
+api.add_router("", "portal.api.routes.jobs.router")
+api.add_router("", "portal.api.routes.runs.router")
+api.add_router("files", "portal.api.routes.files.router")
+api.add_router("", "portal.api.routes.sessions.router")
+api.add_router("keys", "portal.api.routes.keys.router")
+api.add_router("", "portal.api.routes.requests.router")
+api.add_router("problems", "portal.api.routes.problems.router")
+api.add_router("courses", "portal.api.routes.courses.router")
+api.add_router("", "portal.api.routes.members.router")
+api.add_router("courses", "portal.api.routes.teaching.router")
+api.add_router("reports", "portal.api.routes.reports.router")
+api.add_router("benchmarks", "portal.api.routes.benchmarks.router")
+api.add_router("webhooks", "portal.api.routes.webhooks.router")
 
 for _kind in errors.KINDS:
     api.add_exception_handler(_kind, errors.answer)
