@@ -3,11 +3,15 @@
 import argparse
 import os
 import sys
-from importlib import import_module
+from pkgutil import resolve_name
+from typing import Any
 
 from gpu_portal_client import arguments as client_arguments
 from gpu_portal_client import cli, credentials, dispatch
-from portal.commands import campus_arguments
+from portal.commands import start_django
+
+# A command is `run` in the module of its name. These small ones are instead functions in a module that they share.
+_SHARED_MODULES = {"people": ("token", "link", "unix_account", "export", "erase"), "background": ("worker", "beat")}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -54,9 +58,48 @@ def _parser() -> argparse.ArgumentParser:
     roster.add_argument("--json", action="store_true")
     roster.add_argument("--domain", default="", help="make addresses of usernames with this mail domain")
 
-    campus_arguments.add_to(commands)
+    _add_campus_commands(commands)
     commands.add_parser("manage", help="run a Django management command", add_help=False)
     return parser
+
+
+def _add_campus_commands(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> None:
+    """Declare the commands that install and look after a campus."""
+    init = commands.add_parser("init", help="look at a cluster, and write a campus's site file, keys and secrets")
+    init.add_argument("folder", nargs="?", default="config", help="a new folder (default: config)")
+    init.add_argument("--ssh", metavar="USER@HOST", help="the login node, as you reach it with your own SSH key")
+    init.add_argument("--url", help="the portal's address, such as https://gpu.example.edu")
+    init.add_argument("--apps-url", help="the address of users' web apps, such as https://*.gpu-apps.example.edu")
+    init.add_argument("--domain", help="people with a mail address here may sign up, such as example.edu")
+    init.add_argument("--email-url", help="the mail server, such as smtp://mail.example.edu")
+    init.add_argument("--poll-user", default="gpuportal", help="the portal's own account on the cluster")
+    init.add_argument("--sudo-group", help="act as this Unix group's members through sudo, not with certificates")
+    init.add_argument("--run-with", choices=("compose", "systemd"), default="compose")
+
+    doctor = commands.add_parser("doctor", help="try every link, and name the fix for each that is broken")
+    doctor.add_argument("--only", metavar="CHECK", action="append", help="such as worker, or a cluster's name")
+    doctor.add_argument("--user", help="also act as this Unix user, and run a job of a second as them")
+    doctor.add_argument("--partition", default="", help="for that job")
+    doctor.add_argument("--mail-to", metavar="ADDRESS", default="", help="also send a message there")
+
+    backup = commands.add_parser("backup", help="write the database to one file, while the portal runs")
+    backup.add_argument("file", help="- for standard output")
+    restore = commands.add_parser("restore", help="fill the database from a backup, while the portal is stopped")
+    restore.add_argument("file", help="- for standard input")
+    restore.add_argument("--replace", action="store_true", help="delete what the database holds")
+    restore.add_argument("--as-it-was", action="store_true", help="undo later suspensions and erasures too")
+
+    unix = commands.add_parser("unix-account", help="link a person to a Unix account that exists, or undo the link")
+    unix.add_argument("person", help="a username or a confirmed mail address")
+    how = unix.add_mutually_exclusive_group(required=True)
+    how.add_argument("account", nargs="?", help="the Unix account, which you know to be theirs")
+    how.add_argument("--unlink", action="store_true", help="undo their link")
+
+    export = commands.add_parser("export", help="print all that is stored about a person, as JSON")
+    erase = commands.add_parser("erase", help="erase a suspended person's data")
+    erase.add_argument("--yes", action="store_true", help="do it; it cannot be undone")
+    for command in (export, erase):
+        command.add_argument("person", help="a username or a mail address")
 
 
 def main() -> None:
@@ -88,7 +131,7 @@ def _run_on_the_server(arguments: argparse.Namespace) -> None:
 
             execute_from_command_line(["gpu-portal manage", *sys.argv[2:]])
             return
-        import_module(f"portal.commands.{arguments.command.replace('-', '_')}").run(arguments)
+        _load(arguments.command.replace("-", "_"))(arguments)
     except ImproperlyConfigured as error:
         sys.exit(f"gpu-portal: {error}")
     except ValidationError as error:
@@ -97,3 +140,11 @@ def _run_on_the_server(arguments: argparse.Namespace) -> None:
         sys.exit(f"gpu-portal: The database cannot be used: {error}. Check PORTAL_DATABASE_URL and PORTAL_DATA_DIR.")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _load(command: str) -> Any:
+    for module, names in _SHARED_MODULES.items():
+        if command in names:
+            start_django()  # The module imports models.
+            return resolve_name(f"portal.commands.{module}:{command}")
+    return resolve_name(f"portal.commands.{command}:run")

@@ -1,7 +1,8 @@
-"""Each module is one server command, with `run(arguments)`. Importing this package loads no Django."""
+"""These are the server's commands, which portal/cli.py parses and calls. Importing this package loads no Django."""
 
 import io
 import os
+import stat
 import sys
 from typing import BinaryIO
 
@@ -16,6 +17,14 @@ def opened(path: str) -> BinaryIO:
     except OSError as error:
         print(f"gpu-portal: {path} cannot be read: {error.strerror}.", file=sys.stderr)
         sys.exit(2)
+
+
+def keep_output_private() -> None:
+    """Make the file of `>FILE` private, since a shell makes it readable by all. Behind a pipe it is out of reach."""
+    descriptor = sys.stdout.fileno()
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) and os.geteuid() in (0, status.st_uid):
+        os.fchmod(descriptor, 0o600)
 
 
 def start_django() -> None:

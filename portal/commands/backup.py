@@ -7,7 +7,7 @@ from pathlib import Path
 import django
 from django.core.exceptions import ValidationError
 
-from portal.commands.output import keep_output_private
+from portal.commands import keep_output_private
 
 
 def run(arguments: Namespace) -> None:
