@@ -125,6 +125,8 @@ def _run_on_the_server(arguments: argparse.Namespace) -> None:
     from django.core.exceptions import ImproperlyConfigured, ValidationError
     from django.db import OperationalError
 
+    from schedulers.errors import SchedulerError
+
     try:
         if arguments.command == "manage":
             from django.core.management import execute_from_command_line
@@ -132,7 +134,7 @@ def _run_on_the_server(arguments: argparse.Namespace) -> None:
             execute_from_command_line(["gpu-portal manage", *sys.argv[2:]])
             return
         _load(arguments.command.replace("-", "_"))(arguments)
-    except ImproperlyConfigured as error:
+    except (ImproperlyConfigured, SchedulerError) as error:
         sys.exit(f"gpu-portal: {error}")
     except ValidationError as error:
         sys.exit(f"gpu-portal: {' '.join(error.messages)}")

@@ -7,7 +7,6 @@ from django.core.exceptions import ValidationError
 
 from operations.installing import discovery, folder
 from operations.installing.answers import OPTIONS, QUESTIONS, Answers, Question
-from schedulers.errors import SchedulerError
 
 
 def run(arguments: Namespace) -> None:
@@ -20,8 +19,6 @@ def run(arguments: Namespace) -> None:
         answers = Answers(**given, run_with=arguments.run_with)
         found = discovery.discover(answers.ssh)
         lines = folder.write(path, answers, found)
-    except SchedulerError as error:
-        raise ValidationError(str(error)) from error
     except OSError as error:
         raise ValidationError(f"{path} cannot be written: {error.strerror}.") from error
     start = "docker compose up --detach --wait" if answers.run_with == "compose" else "the units in deploy/systemd/"

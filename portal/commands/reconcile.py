@@ -5,21 +5,17 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 
 from portal.commands import start_django
-from schedulers.errors import SchedulerError
 
 
 def run(arguments: Namespace) -> None:
     start_django()
     from accounts.provisioning.reconciling import reconcile
 
-    try:
-        if arguments.close:
-            _close(arguments.close, is_dry_run=arguments.dry_run)
-            return
-        mend = not arguments.dry_run
-        drifts = [drift for cluster in settings.SITE.clusters for drift in reconcile(cluster, mend=mend)]
-    except SchedulerError as error:
-        sys.exit(f"gpu-portal: {error}")
+    if arguments.close:
+        _close(arguments.close, is_dry_run=arguments.dry_run)
+        return
+    mend = not arguments.dry_run
+    drifts = [drift for cluster in settings.SITE.clusters for drift in reconcile(cluster, mend=mend)]
     for drift in drifts:
         print(f"{drift.account.cluster}: {drift.account.user.cluster_username}: {drift.text}")
     print(f"Differences: {len(drifts)}." + (" The worker will mend what it can." if drifts and mend else ""))
