@@ -2,10 +2,9 @@ from django.urls import include, path
 
 from core import drafts
 from portal import views
-from portal.home import home
 
 urlpatterns = [
-    path("", home, name="home"),
+    path("", views.home, name="home"),
     path("healthz", views.healthz, name="healthz"),
     path("drafts/key/", drafts.key, name="draft_key"),
     path("", include("accounts.urls")),
@@ -22,4 +21,4 @@ urlpatterns = [
     path("", include("portal.api.urls")),
 ]
 
-handler500 = "portal.outage.server_error"
+handler500 = "portal.views.server_error"
