@@ -35,7 +35,6 @@ class Work:
         self._cluster = cluster
         self._ids = count(self.runner.next_id())
         self._live: list[tuple[JobStatus, str, str]] = []
-        self._folders: dict[tuple[User, str], Path] = {}
 
     def add_shell_run(self, plan: Plan) -> None:
         self.runs.append(self._status(plan))
@@ -80,14 +79,11 @@ class Work:
             self.runner.add_sample(status, script, after=after, at_once=AT_ONCE * bool(status.task))
 
     def folder(self, user: User, name: str) -> Path:
-        if (user, name) not in self._folders:
-            folder = self._folders[user, name] = Path(
-                self.runner.shell.environment(user.cluster_username)["HOME"], name
-            )
-            folder.mkdir(parents=True, exist_ok=True)
-            if not name.startswith(".") and not (folder / "train.py").exists():
-                (folder / "train.py").write_text(texts.PROGRAM)
-        return self._folders[user, name]
+        folder = Path(self.runner.shell.environment(user.cluster_username)["HOME"], name)
+        folder.mkdir(parents=True, exist_ok=True)
+        if not name.startswith(".") and not (folder / "train.py").exists():
+            (folder / "train.py").write_text(texts.PROGRAM)
+        return folder
 
     def _status(self, plan: Plan) -> JobStatus:
         number, started_at = str(next(self._ids)), plan.sent_at + plan.wait
