@@ -279,7 +279,7 @@ class Probe:
 
 
 def _require_counted(cluster: Cluster, inventory: Inventory) -> None:
-    """Raise a Doubt where accounting cannot tell apart GPUs of different sizes, or leaves shards out."""
+    """Warn where accounting cannot tell apart GPUs of different sizes, or leaves shards out."""
     catalog, missing = inventory.catalog, set()
     for node in inventory.nodes:
         uncounted = [kind for kind in node.gpus if kind.lower() not in catalog.counted_types]
