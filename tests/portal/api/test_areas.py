@@ -12,7 +12,9 @@ from courses.models import DailyUse
 from jobs.models import Job
 from monitor.benchmarks import parsing, running
 from monitor.benchmarks.models import Run
+from portal.api.routes.clusters import NodeOut
 from schedulers.ray.code import pack
+from schedulers.types import Node
 from tests.portal.api.calling import Caller
 from tests.support import eventually
 from tests.support.courses import settle
@@ -88,12 +90,14 @@ def test_from_a_newcomer_to_a_grant(app, new_key):
     assert reviewer(f"POST {route}/vote", {"approves": True, "version": 2})["state"] == "approved"
     app.work()
     assert [each["text"] for each in ada(f"GET {route}")["notes"]][:2] == ["Why?", "To learn."]
+    assert ada(f"GET {route}")["notes"][1]["author"] == "Ada Lovelace"
     assert (ada.items("grants", "gpus"), ada.items("clusters", "kind")) == ([3], ["slurm"])
 
     ada(f"DELETE keys/{ada('POST keys', {'public_key': new_key().public})['id']}")
     assert ada("GET keys")["count"] == 0
     reviewer(f"POST problems/{ada('POST problems', {'text': 'Help'})['id']}/answer", {"text": "Done"})
     assert (ada.items("problems", "answer"), Caller(person()).items("problems", "answer")) == (["Done"], [])
+    assert ada.items("problems", "reporter") == ["Ada Lovelace"]
 
 
 def test_a_course_from_the_request_to_the_report(app):
@@ -106,6 +110,7 @@ def test_a_course_from_the_request_to_the_report(app):
     course = f"courses/{lead('POST courses', asked)['id']}"
     assert admin(f"PATCH {course}/terms", {"gpus": 2, "lab_nodes": 1, "lab_hours": 2})["member_hours"] == 5
     assert admin(f"POST {course}/approve")["gpus"] == 2
+    assert admin(f"GET {course}")["lead"] == "Tess"
     assert lead(f"PATCH {course}", {"title": "ML 101"})["member_hours"] == 5
 
     lead(f"POST {course}/members", {"email": "left@example.edu"})
@@ -128,6 +133,7 @@ def test_a_course_from_the_request_to_the_report(app):
     task = {"title": "Lab 1", "source": "gpu-check", "starters": starters, "is_published": False}
     task = lead(f"POST {course}/assignments", task)
     assert sam.items(f"{course}/assignments", "title") == []
+    assert task["is_published"] is False
     lead(f"PATCH {course}/assignments/{task['id']}", {"is_published": True})
     assert sam.items(f"{course}/assignments", "title") == ["Lab 1"]
     job = sam(f"POST {course}/assignments/{task['id']}/start")
@@ -162,3 +168,12 @@ def test_benchmarks(app):
     assert alice.items("benchmarks/comparison?metric=dcgm_tensor", "value") == [result["median"]]
     admin(f"DELETE benchmarks/{run.pk}")
     assert alice("GET benchmarks?limit=2")["count"] == 7
+
+
+def test_a_node_is_given_with_its_gpus_summed_over_their_types():
+    node = Node("n", ["p"], "mixed", True, 8, 2, 4096, 1024, {"a": 4, "b": 2}, {"a": 1, "b": 1}, gpus_held={"b": 0.5})
+    given = NodeOut.from_orm(node)
+    assert (given.cpus_total, given.cpus_used, given.cpus_free) == (8, 2, 6)
+    assert (given.memory_total_mib, given.memory_used_mib, given.memory_free_mib) == (4096, 1024, 3072)
+    assert (given.gpus_total, given.gpus_used, given.gpus_held, given.gpus_free) == (6, 2, 1.5, 4)
+    assert given.gpu_types == {"a": 4, "b": 2}
