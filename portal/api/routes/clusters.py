@@ -30,7 +30,7 @@ class ClusterOut(Schema):
     stale: bool
 
 
-class NodeOut(Schema):
+class NodeOut(Schema):  # type: ignore[no-redef]  # Two of its fields read `gpus`.
     name: str
     state: str
     reason: str
