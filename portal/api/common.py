@@ -3,7 +3,6 @@
 from typing import Annotated, Any
 from uuid import uuid4
 
-from django.conf import settings
 from django.core.exceptions import NON_FIELD_ERRORS, PermissionDenied, ValidationError
 from django.forms import BaseForm
 from django.http import Http404
@@ -11,7 +10,7 @@ from django.utils.translation import gettext as _
 from ninja import Field, Router, Schema
 from ninja.pagination import LimitOffsetPagination, paginate
 from ninja.params.functions import Header
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
 
 from accounts import people
 from accounts.web import Request
@@ -22,6 +21,7 @@ from workspace.files.place import Place
 Line = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00-\x1f]*$")]
 Prose = Annotated[str, Field(max_length=5000, pattern=r"^[^\x00]*$")]
 Id = Annotated[int, Field(ge=0, lt=2**53)]
+Named = Annotated[str, BeforeValidator(str)]  # An answer gives a person or a course by its name.
 IDEMPOTENCY_KEY = Header("", alias="Idempotency-Key", description="The same key does the thing only once.")
 
 
@@ -37,7 +37,7 @@ class TextIn(Input):
 
 class _Pages(LimitOffsetPagination):
     class Input(Schema):
-        limit: int = Field(settings.NINJA_PAGINATION_PER_PAGE, ge=1, le=settings.NINJA_PAGINATION_MAX_LIMIT)
+        limit: int = Field(100, ge=1, le=1000)
         offset: int = Field(0, ge=0, le=2**31)
 
 

@@ -5,13 +5,13 @@ from typing import Literal
 
 from django.db import transaction
 from django.db.models import QuerySet
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts.web import Request, limit_rate
 from courses import approval, budgets, rights
 from courses.forms.course import AskForm, SettingsForm, TermsForm, TopUpForm
 from courses.models import Course, TopUp
-from portal.api.common import Id, Input, Line, Prose, TextIn, area, cleaned, paged, require_admin
+from portal.api.common import Id, Input, Line, Named, Prose, TextIn, area, cleaned, paged, require_admin
 
 router = area("courses")
 
@@ -60,7 +60,7 @@ class CourseOut(Schema):
     state: str = Field(description="asked, approved or declined.")
     title: str
     term: str
-    lead: str
+    lead: Named
     cluster: str
     account: str = Field(description="What its jobs are charged to.")
     starts_on: date
@@ -73,10 +73,6 @@ class CourseOut(Schema):
     all_gpus: int | None
     job_hours: int | None
     answer: str = Field(description="The admin's reason for declining.")
-
-    @staticmethod
-    def resolve_lead(course: Course) -> str:
-        return str(course.lead)
 
 
 class TopUpIn(Input):
@@ -103,12 +99,12 @@ def list_courses(request: Request) -> QuerySet[Course]:
 
 
 @router.post("", response={201: CourseOut})
-def ask_for_course(request: Request, body: CourseIn) -> Status[Course]:
+def ask_for_course(request: Request, body: CourseIn) -> Course:
     """Accept the policy first. An admin decides."""
     old = None if body.copy_of is None else led_course(request, body.copy_of)
     fields = cleaned(AskForm(body.kind, dict(body), {}))
     limit_rate(request, "access_request")
-    return Status(201, approval.ask(request.user, fields | {"kind": body.kind}, copy_of=old))
+    return approval.ask(request.user, fields | {"kind": body.kind}, copy_of=old)
 
 
 @router.get("/{course_id}", response=CourseOut)

@@ -6,28 +6,24 @@ from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts import problems
 from accounts.models import ProblemReport
 from accounts.web import Request, limit_rate
-from portal.api.common import Id, TextIn, area, paged, require_admin
+from portal.api.common import Id, Named, TextIn, area, paged, require_admin
 
 router = area("requests")
 
 
 class ProblemOut(Schema):
     id: int
-    reporter: str
+    reporter: Named = Field(alias="user")
     text: str
     job: str = Field(description="The job that it is about, in words.")
     answer: str
     created_at: datetime
     closed_at: datetime | None
-
-    @staticmethod
-    def resolve_reporter(problem: ProblemReport) -> str:
-        return str(problem.user)
 
 
 @router.get("", response=list[ProblemOut])
@@ -39,9 +35,9 @@ def list_problems(request: Request) -> QuerySet[ProblemReport]:
 
 
 @router.post("", response={201: ProblemOut})
-def report_problem(request: Request, body: TextIn) -> Status[ProblemReport]:
+def report_problem(request: Request, body: TextIn) -> ProblemReport:
     limit_rate(request, "message")
-    return Status(201, problems.report(request.user, body.text))
+    return problems.report(request.user, body.text)
 
 
 @router.post("/{report_id}/answer", response=ProblemOut)

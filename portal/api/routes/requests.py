@@ -7,13 +7,13 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.db.models import QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
-from ninja import Field, Schema, Status
+from ninja import Field, Schema
 
 from accounts import applying, reviewing
 from accounts.forms.access import AskForm, TermsForm
-from accounts.models import AccessRequest, Grant, Note
+from accounts.models import AccessRequest, Grant
 from accounts.web import Request, limit_rate
-from portal.api.common import Id, Input, Line, Prose, TextIn, area, cleaned, paged
+from portal.api.common import Id, Input, Line, Named, Prose, TextIn, area, cleaned, paged
 
 router = area("requests")
 
@@ -73,26 +73,18 @@ class GrantOut(TermsOut):
 
 class RequestOut(TermsOut):
     state: str = Field(description="pending, question, approved, declined or withdrawn.")
-    applicant: str
+    applicant: Named = Field(alias="user")
     kind: str
     sponsor: str
     reason: str
     resources: str
     version: int
 
-    @staticmethod
-    def resolve_applicant(item: AccessRequest) -> str:
-        return str(item.user)
-
 
 class NoteOut(Schema):
-    author: str
+    author: Named
     text: str
     at: datetime
-
-    @staticmethod
-    def resolve_author(note: Note) -> str:
-        return str(note.author)
 
 
 class RequestDetail(RequestOut):
@@ -125,11 +117,11 @@ def list_requests(
 
 
 @router.post("requests", response={201: RequestOut})
-def ask_for_access(request: Request, body: RequestIn) -> Status[AccessRequest]:
+def ask_for_access(request: Request, body: RequestIn) -> AccessRequest:
     """Accept the policy first. Asking again for the same gives the request that is open."""
     fields = cleaned(AskForm(request.user, body.kind, dict(body)))
     limit_rate(request, "access_request")
-    return Status(201, applying.ask(request.user, kind=body.kind, **fields))
+    return applying.ask(request.user, kind=body.kind, **fields)
 
 
 @router.get("requests/{request_id}", response=RequestDetail)
@@ -185,10 +177,10 @@ def list_grants(request: Request) -> QuerySet[Grant]:
 
 
 @router.post("grants/{grant_id}/renew", response={201: RequestOut})
-def renew_grant(request: Request, grant_id: Id) -> Status[AccessRequest]:
+def renew_grant(request: Request, grant_id: Id) -> AccessRequest:
     grant = get_object_or_404(request.user.grants, pk=grant_id)
     limit_rate(request, "access_request")
-    return Status(201, applying.renew(grant))
+    return applying.renew(grant)
 
 
 def _own_request(request: Request, request_id: int) -> AccessRequest:
