@@ -3,20 +3,20 @@
 import posixpath
 import re
 import shlex
-import time
 from dataclasses import dataclass, field
 from itertools import islice
 
 import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Language, Node, Parser, Query, QueryCursor
 
 from schedulers.slurm.render import CONTAINED
 
 MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with data in them are longer.
 # tree-sitter's time and memory grow with the square of a pipeline's length, and its time with that of a run of errors.
 _SYMBOL_LIMITS = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
-_FIRST_BYTES, SLOW_SECONDS = MAX_BYTES // 8, 0.05  # The seconds are CPU time.
+_FIRST_BYTES, _MAX_STRAY_TOKENS = MAX_BYTES // 8, 200
 _BASH = Language(tree_sitter_bash.language())
+_ERRORS = Query(_BASH, "(ERROR) @error")
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
@@ -51,7 +51,7 @@ class Parsed:
 
 
 def parse(text: str) -> Parsed:
-    source, root = _parse_within_time(_truncate(text.encode(errors="replace")))
+    source, root = _parse_until_garbled(_truncate(text.encode(errors="replace")))
     parsed, blanked, contained = Parsed(), list[tuple[int, int]](), range(0)
     stack: list[tuple[Node, bool, list[str]]] = [(root, True, [])]
     while stack:
@@ -84,16 +84,21 @@ def _truncate(source: bytes) -> bytes:
     return source if end == len(source) else source[: source.rfind(b"\n", 0, end) + 1]
 
 
-def _parse_within_time(source: bytes) -> tuple[bytes, Node]:
-    """Parse twice as much each time, until all is parsed or parsing is slow, which only a mass of errors causes."""
+def _parse_until_garbled(source: bytes) -> tuple[bytes, Node]:
+    """Parse twice as much each time, until all is parsed or there is a mass of errors, which makes parsing slow."""
     size = _FIRST_BYTES
     while True:
         part = source if len(source) <= size else source[: source.rfind(b"\n", 0, size) + 1]
-        began = time.thread_time()
         root = Parser(_BASH).parse(part).root_node
-        if len(source) <= size or time.thread_time() - began >= SLOW_SECONDS:
+        if len(source) <= size or _count_stray_tokens(root) > _MAX_STRAY_TOKENS:
             return part, root
         size *= 2
+
+
+def _count_stray_tokens(root: Node) -> int:
+    """Count the tokens that fit nowhere. Whole commands inside a block that was cut off are not among them."""
+    errors = QueryCursor(_ERRORS).captures(root).get("error", [])
+    return sum(not child.child_count and child.type != "comment" for error in errors for child in error.children)
 
 
 def _is_guarded(node: Node, children: list[Node]) -> bool:

@@ -29,14 +29,18 @@ def test_the_shell_parser_is_spared_what_takes_it_quadratic_time_and_memory(piec
     assert names[:2] == ["first", "second"]
 
 
-def test_the_shell_parser_goes_no_further_once_it_has_become_slow(monkeypatch):
-    monkeypatch.setattr(commands, "SLOW_SECONDS", 0)
+def test_the_shell_parser_goes_no_further_after_a_mass_of_errors():
     parsed = commands.parse("first\n" + "#SBATCH --gres=\\\n<\n" * 2000)
     assert (parsed.commands[0].name, len(parsed.code) < 700) == ("first", True)
 
 
 def test_a_long_sound_script_is_still_read_to_its_end():
     script = 'if [[ -f "$a" ]]; then grep a b | sort >c; fi\n' * 300 + "last\n"
+    assert commands.parse(script).commands[-1].name == "last"
+
+
+def test_a_long_block_is_read_to_its_end():
+    script = "for seed in 1 2; do\n" + "  # A step.\n  python train.py --epochs 10\n" * 900 + "done\nlast\n"
     assert commands.parse(script).commands[-1].name == "last"
 
 
