@@ -3,6 +3,8 @@
 Where there is a login node, it makes them itself in the user's name. Elsewhere a worker makes them.
 """
 
+from functools import partial
+
 from django.conf import settings
 from django.utils.translation import gettext as _
 
@@ -17,6 +19,8 @@ from schedulers.backend import Backend
 from schedulers.errors import Unavailable
 from schedulers.slurm.cli import SlurmCli
 from schedulers.types import Action, Event, JobStatus
+
+ACT_SECONDS = 55  # This outlasts a request to the cluster, so that the page learns whether it may have acted.
 
 
 def web_backend(cluster: Cluster) -> Backend:
@@ -44,7 +48,7 @@ def look_there(cluster_name: str, login: str, job_id: str) -> list[JobStatus]:
     return _backend(cluster_name).look(job_id, as_user=login)
 
 
-@WorkerCall
+@partial(WorkerCall, wait_seconds=ACT_SECONDS)
 def operate_there(cluster_name: str, login: str, action: str, target: str, reason: str, minutes: int) -> None:
     _backend(cluster_name).operate(Action(action), target, as_user=login, reason=reason, minutes=minutes)
 
@@ -62,7 +66,7 @@ def events(cluster_name: str, login: str, remote_id: str) -> list[Event]:
     return _backend(cluster_name).events(remote_id, as_user=login)
 
 
-@WorkerCall
+@partial(WorkerCall, wait_seconds=ACT_SECONDS)
 def delete(cluster_name: str, login: str, job_id: str) -> None:
     """Copy the job's log to its end, and then remove the job from the cluster."""
     log_copying.catch_up(job := Job.objects.get(pk=job_id))

@@ -1,4 +1,4 @@
-// The browser's end of interactive/agent/terminal.py.
+// The browser's end of workspace/sessions/agent/terminal.py.
 import { FitAddon, Terminal } from "../vendor/xterm.min.js";
 import { keepConnected } from "./reconnecting.js";
 

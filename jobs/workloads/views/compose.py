@@ -23,7 +23,7 @@ from jobs.views.lookup import earlier_job
 from jobs.workloads import launching, on_slurm, presets, publishing, sharing, uploads
 from jobs.workloads.forms import DEFAULTS, RunForm, YamlForm
 from jobs.workloads.presets import Preset
-from schedulers.errors import Refused, Unavailable
+from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 
 
 @require_http_methods(["GET", "POST"])
@@ -112,7 +112,7 @@ def _send(request: Request, form: RunForm) -> HttpResponse:
     code, options = form.archive or None, {"account": form.cleaned_data["account"], "typed": form.typed()}
     try:
         job = launching.send(request.user, form.config, form.run, form.script, code, once.key(request), **options)
-    except Unavailable as error:
+    except (Unavailable, OutcomeUnknown) as error:
         raise ValidationError(_("Your code could not be copied to the cluster. %s") % error) from error
     return redirect(job)
 
