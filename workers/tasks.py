@@ -131,7 +131,7 @@ CALLS: list[WorkerCall[..., Any]] = [
 # Seconds between runs.
 SCHEDULE = {
     "tick": 1.0,
-    "watch_sessions": 0.5,
+    "watch_sessions": 1.0,
     "run_benchmarks": 5.0,
     "send_webhooks": 5.0,
     "keep_courses": 10.0,

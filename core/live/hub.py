@@ -19,8 +19,8 @@ from core.models import Topic
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-TICK_SECONDS = 0.25
-TICKS_PER_CHECK = 12  # A check covers sign-ins, and what time alone makes outdated.
+TICK_SECONDS = 0.5
+TICKS_PER_CHECK = 6  # A check covers sign-ins, and what time alone makes outdated.
 HEARTBEAT_SECONDS = 25  # By silence a browser knows that its connection has died unseen.
 MAX_UNSENT = 100
 
