@@ -24,7 +24,7 @@ MAX_PAGES_PER_USER, MAX_WATCHES, MAX_MESSAGE_CHARACTERS = 100, 50, 100_000
 async def serve(hub: Hub, scope: Any, receive: Any, send: Any) -> None:
     headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
     await receive()
-    with suppress(OSError):  # The browser has left.
+    with suppress(OSError, RuntimeError):  # The browser has left, or uvicorn has closed on an unanswered ping.
         if not is_own_origin(headers.get(b"host", ""), headers.get(b"origin", "")):
             await send({"type": "websocket.close"})
             return
