@@ -100,7 +100,7 @@ class Row:
     @property
     def time_used(self) -> timedelta | None:
         # The pause of a suspended job is known only up to when the queue was read.
-        read_at = snapshots.state(self.viewer.cluster).queue_at if self.status.is_suspended else None
+        read_at = self.viewer.state.queue_at if self.status.is_suspended else None
         return timing.run_time(self.status, read_at or timezone.now())
 
     @property
@@ -134,7 +134,7 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
         records = records.order_by(*(["-ended_at", "-pk"] if is_past else ["-state", "-priority", "record_id"]))
     pages = Paginator(records, PAGE_SIZE)
     if folds and not filters and viewer.level != "hidden":  # The poller counts once for all viewers.
-        counts = snapshots.state(viewer.cluster).queue_counts
+        counts = viewer.state.queue_counts
         pages.count = counts.get(_STATES[show], 0) if show in _STATES else sum(counts.values())
     found = pages.get_page(asked.get("page"))
     return found, [Row.of(viewer, record, record.folded if folds else 1) for record in found]
