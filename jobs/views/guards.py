@@ -30,6 +30,8 @@ def redirect_unless_slurm(name: str) -> Callable[[View], View]:
     """Redirect a link to a Slurm form to the view of this name, if the cluster is of another kind."""
 
     def decorate(view: View) -> View:
+        with_shell = needs_shell(view)
+
         @needs_cluster
         @wraps(view)
         def guarded(request: Request, **arguments: Any) -> HttpResponseBase:
@@ -37,7 +39,7 @@ def redirect_unless_slurm(name: str) -> Callable[[View], View]:
                 earlier = earlier_job(request)
                 if _lacking_login_node(request) or (earlier and not earlier.supports.batch_scripts):
                     return redirect(f"{reverse(name)}?{request.GET.urlencode()}")
-            return needs_shell(view)(request, **arguments)
+            return with_shell(request, **arguments)
 
         return guarded
 
