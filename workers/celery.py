@@ -28,6 +28,7 @@ def _steady_now() -> datetime:
 
 app.conf.update(
     task_ignore_result=True,
+    result_backend_thread_safe=True,  # A worker only stores results, so its threads can share their connections.
     broker_connection_retry_on_startup=True,
     broker_connection_max_retries=None,
     worker_prefetch_multiplier=0,  # `Backpressure` limits each queue by itself.

@@ -144,3 +144,23 @@ def test_with_redis_down_a_page_is_told_so(campus):
             print(error)
         """
     assert as_a_page(campus, code) == ["The portal's worker is not answering."]
+
+
+def test_an_answer_that_redis_dies_before_is_dropped_with_one_line(campus, stopped_redis):
+    started, may_end = campus.folder / "started", campus.folder / "may-end"
+    with stopped_redis.running():
+        campus.start(*campus.program, "worker", "--no-beat")
+        as_a_page(
+            campus,
+            f"""
+            from django.core import signing
+            name = credentials.run_on_worker.name
+            command = "touch {started}; until [ -e {may_end} ]; do sleep 0.1; done"
+            question = signing.dumps(["sound", "ada", command, False], salt=name)
+            dispatch.send_to_celery(dispatch.Task(name, (question,), "sound", "ada"), with_result=True)
+            """,
+        )
+        eventually(started.exists)
+    may_end.touch()
+    eventually(lambda: "An answer for a page was lost" in campus.log.read_text())
+    assert "Traceback" not in campus.log.read_text()
