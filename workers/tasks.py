@@ -49,13 +49,12 @@ def expire() -> None:
 
 def reconcile() -> None:
     for cluster in settings.SITE.clusters:
-        with polling.log_scheduler_errors(cluster):
-            reconciling.reconcile(cluster)
+        enqueue("reconcile_cluster", cluster.name)
 
 
 def watch_gpus() -> None:
     for cluster in settings.SITE.clusters:
-        gpu_use.watch(cluster)
+        enqueue("watch_gpus_of", cluster.name)
 
 
 def run_benchmarks() -> None:
@@ -69,12 +68,13 @@ def copy_logs() -> None:
             enqueue("copy_logs_of", cluster.name)
 
 
-def _on_cluster(work: Callable[..., None]) -> Callable[..., None]:
+def _on_cluster(work: Callable[..., object]) -> Callable[..., None]:
     """Make a task of a function whose first argument is a cluster."""
 
     def task(name: str, *arguments: str) -> None:
         if cluster := settings.SITE.cluster(name):
-            work(cluster, *arguments)
+            with polling.log_scheduler_errors(cluster):
+                work(cluster, *arguments)
 
     return task
 
@@ -105,7 +105,9 @@ TASKS: dict[str, Callable[..., None]] = {
     "provision": running.run_due,
     "expire": expire,
     "reconcile": reconcile,
+    "reconcile_cluster": _on_cluster(reconciling.reconcile),
     "watch_gpus": watch_gpus,
+    "watch_gpus_of": _on_cluster(gpu_use.watch),
     "run_benchmarks": run_benchmarks,
     "watch_sessions": watching.sweep,
     "look_at_session": watching.look,
