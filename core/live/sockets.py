@@ -24,14 +24,18 @@ MAX_PAGES_PER_USER, MAX_WATCHES, MAX_MESSAGE_CHARACTERS = 100, 50, 100_000
 async def serve(hub: Hub, scope: Any, receive: Any, send: Any) -> None:
     headers = {name: value.decode("latin-1") for name, value in scope["headers"]}
     await receive()
-    with suppress(OSError, RuntimeError):  # The browser has left, or uvicorn has closed on an unanswered ping.
-        if not is_own_origin(headers.get(b"host", ""), headers.get(b"origin", "")):
-            await send({"type": "websocket.close"})
-            return
-        await send({"type": "websocket.accept"})
-        key = parse_cookie(headers.get(b"cookie", "")).get(settings.SESSION_COOKIE_NAME, "")
-        if code := await _send_updates(hub, key, receive, send):
-            await send({"type": "websocket.close", "code": code})
+
+    async def send_if_open(message: dict[str, Any]) -> None:
+        with suppress(OSError, RuntimeError):  # The browser has left, or uvicorn has closed on an unanswered ping.
+            await send(message)
+
+    if not is_own_origin(headers.get(b"host", ""), headers.get(b"origin", "")):
+        await send_if_open({"type": "websocket.close"})
+        return
+    await send_if_open({"type": "websocket.accept"})
+    key = parse_cookie(headers.get(b"cookie", "")).get(settings.SESSION_COOKIE_NAME, "")
+    if code := await _send_updates(hub, key, receive, send_if_open):
+        await send_if_open({"type": "websocket.close", "code": code})
 
 
 def is_own_origin(host: str, origin: str) -> bool:
