@@ -78,7 +78,7 @@ def drawn(viewer: Viewer, nodes: list[Node]) -> list[NodeView]:
         key for key, hosts in running.values_list("pk", "status__nodes") if not names.isdisjoint(_hosts(str(hosts)))
     ]
     for record in running.filter(pk__in=here[:2000]):
-        row = Row.of(viewer, record)
+        row = Row(viewer, record)
         for host in _hosts(row.status.nodes):
             on_node[host].append(row)
     return [NodeView(node, _cards(viewer, node, on_node[node.name]), on_node[node.name]) for node in nodes]

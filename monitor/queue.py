@@ -11,6 +11,7 @@ from django.core.paginator import Page, Paginator
 from django.db.models import Q, QuerySet
 from django.urls import reverse
 from django.utils import timezone
+from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
 from clusters import snapshots
@@ -31,12 +32,11 @@ _SORTS = {"job": "job_id", "gpus": "gpu_count", "user": "user", "name": "name"}
 class Row:
     viewer: Viewer
     record: Record
-    status: JobStatus
     tasks: int = 1
 
-    @classmethod
-    def of(cls, viewer: Viewer, record: Record, tasks: int = 1) -> "Row":
-        return cls(viewer, record, snapshots.STATUS.validate_python(record.status), tasks)
+    @cached_property
+    def status(self) -> JobStatus:
+        return snapshots.STATUS.validate_python(self.record.status)
 
     @property
     def is_named(self) -> bool:
@@ -44,7 +44,7 @@ class Row:
 
     @property
     def is_own(self) -> bool:
-        return self.status.user == self.viewer.login
+        return self.record.user == self.viewer.login
 
     @property
     def is_several(self) -> bool:
@@ -137,7 +137,7 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
         counts = viewer.state.queue_counts
         pages.count = counts.get(_STATES[show], 0) if show in _STATES else sum(counts.values())
     found = pages.get_page(asked.get("page"))
-    return found, [Row.of(viewer, record, record.folded if folds else 1) for record in found]
+    return found, [Row(viewer, record, record.folded if folds else 1) for record in found]
 
 
 def held_back(viewer: Viewer, asked: Mapping[str, str]) -> tuple[list[Job], int]:

@@ -15,6 +15,6 @@ def of(user: User, cluster: Cluster) -> Entitlement:
     known = {} if user.entitlements is None else user.entitlements
     if cluster.name not in known:
         login = logins.known(cluster, people.login_name(user, cluster))
-        inventory, allowances = snapshots.inventory(cluster), held_by(user, cluster)
-        known[cluster.name] = Entitlement(cluster, inventory, login.username, login.home, login.groups, allowances)
+        state, allowances = snapshots.state(cluster), held_by(user, cluster)
+        known[cluster.name] = Entitlement(cluster, state, login.username, login.home, login.groups, allowances)
     return known[cluster.name]

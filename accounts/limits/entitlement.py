@@ -7,9 +7,9 @@ from django.utils.translation import gettext as _
 
 from accounts.limits.allowances import Allowance, least
 from accounts.models import Grant, User
-from clusters import gpus
+from clusters import gpus, snapshots
+from clusters.models import ClusterState
 from clusters.site import Cluster
-from clusters.snapshots import Inventory
 from schedulers.errors import Refused
 from schedulers.types import Association, Limits, Node, Partition
 
@@ -19,11 +19,15 @@ GPUS = "gres/gpu"
 @dataclass(frozen=True)
 class Entitlement:
     cluster: Cluster
-    inventory: Inventory
+    state: ClusterState
     username: str
     home: str  # It is empty until the login node has been asked.
     groups: list[str]
     allowances: dict[str, Allowance]  # The keys are accounts, with the person's own first.
+
+    @cached_property
+    def inventory(self) -> snapshots.Inventory:
+        return snapshots.inventory(self.cluster, self.state)
 
     def allowance(self, account: str | None = None) -> Allowance:
         """Return the allowance for a job in this account, or with None the default one. Else raise Refused."""

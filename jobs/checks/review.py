@@ -7,7 +7,6 @@ from django.utils.translation import gettext as _
 
 from accounts import credentials, limits, people
 from accounts.models import User
-from clusters import logins, snapshots
 from clusters.site import Cluster
 from jobs.checks import gpu_use, offline, on_cluster, resources
 from jobs.checks.problem import ERROR, Draft, Problem
@@ -50,14 +49,13 @@ class Review:
 
 def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) -> Review:
     """Check a job. `run` runs a command on the login node."""
-    cluster = proposal.cluster
-    home = logins.known(cluster, proposal.login).home
+    cluster, rights = proposal.cluster, limits.of(proposal.user, proposal.cluster)
     try:
-        draft = Draft(proposal.script, home=home, email=proposal.user.email)
+        draft = Draft(proposal.script, home=rights.home, email=proposal.user.email)
     except Refused as error:
         return Review([Problem("too-large", ERROR, 1, str(error))], False)
-    fit = proposal.fit(draft.request)
-    found, is_partial = on_cluster.Findings(), bool(snapshots.state(cluster).error)
+    fit = Fit(cluster, rights, draft.request)
+    found, is_partial = on_cluster.Findings(), bool(rights.state.error)
     try:
         if not is_partial:
             found = on_cluster.check(draft, cluster, as_user=proposal.login, folder=proposal.folder, run=run)
@@ -67,7 +65,8 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
     problems = list(offline.check_text(proposal.script, draft))
     unrelated = ("crlf", "bom", "no-shebang", "conda-hook")
     faulty_lines = {problem.line for problem in problems if problem.code not in unrelated}
-    further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_check_transport(fit, draft)]
+    further = [*resources.check(draft, fit, knows_groups=bool(rights.home)), *found.problems]
+    further += _check_transport(fit, draft)
     problems += [problem for problem in further if problem.line not in faulty_lines]
     return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial, fit)
 

@@ -64,7 +64,7 @@ def entry(request: Request, record_id: int) -> HttpResponse:
     if record is None:
         messages.info(request, _("That job is not in the queue now."))
         return redirect(f"{listed}&show=history&q={record_id}")
-    row = queue.Row.of(viewer, record)
+    row = queue.Row(viewer, record)
     held = [Action.RELEASE if "held" in row.status.reason.lower() else Action.HOLD] * (row.status.state is State.QUEUED)
     actions = [
         action for action in (*held, Action.EXTEND) if viewer.is_admin and action in viewer.cluster.supports.actions
@@ -89,7 +89,7 @@ def entry(request: Request, record_id: int) -> HttpResponse:
 @needs_cluster
 def past_run(request: Request, run_id: int) -> HttpResponse:
     viewer = viewer_of(request)
-    row = queue.Row.of(viewer, get_object_or_404(viewer.visible(PastRun.objects.all()), pk=run_id))
+    row = queue.Row(viewer, get_object_or_404(viewer.visible(PastRun.objects.all()), pk=run_id))
     return show(request, "monitor/job.html", viewer, row=row, **_readings_of(row))
 
 
