@@ -19,6 +19,7 @@ from schedulers.errors import OutcomeUnknown, Unavailable
 Json = dict[str, Any]
 
 MAX_REPLY_BYTES = 256 * 2**20
+TIMEOUT = httpx.Timeout(40, connect=10)
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
@@ -122,7 +123,7 @@ class Client:
             tls = _pinned_tls_context(pinned) if pinned else ssl.create_default_context(cafile=endpoint.ca_file)
         except (OSError, ValueError) as error:
             raise Unavailable(f"The certificate file for {self._service} cannot be used: {error}") from error
-        return httpx.Client(base_url=endpoint.url, verify=tls, timeout=httpx.Timeout(40, connect=10), trust_env=False)
+        return httpx.Client(base_url=endpoint.url, verify=tls, timeout=TIMEOUT, trust_env=False)
 
     def _authorization(self) -> str:
         basic = self._endpoint.basic_file

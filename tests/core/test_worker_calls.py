@@ -4,6 +4,7 @@ import pytest
 
 from core import worker_calls
 from jobs import remote_calls
+from schedulers import https
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 
 
@@ -21,3 +22,8 @@ def test_an_error_still_says_whether_the_request_can_have_arrived(settings, monk
     with pytest.raises(type(error), match=str(error)) as raised:
         call("ray", "ada", "cancel", "7", "", 0)
     assert vars(raised.value) == vars(error)
+
+
+@pytest.mark.parametrize("act", [remote_calls.operate_there, remote_calls.delete])
+def test_a_page_waits_for_an_act_longer_than_the_worker_waits_for_the_cluster(act):
+    assert act._wait_seconds > https.TIMEOUT.connect + https.TIMEOUT.read

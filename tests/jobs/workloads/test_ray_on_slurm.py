@@ -12,6 +12,8 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 
 from clusters.site import loading
 from jobs.models import Job
+from jobs.workloads import on_slurm
+from schedulers.errors import OutcomeUnknown
 from tests.e2e.test_cluster import BRING_TORCH
 from tests.support import ROOT, need
 from tests.support.ray import greeting_wheel
@@ -119,3 +121,19 @@ def test_the_api_asks_for_a_ray_of_the_jobs_own_with_one_field(app, lab):
     script = Job.objects.get().script
     assert "RAY_AUTH_MODE=token" in script
     assert f"entry_point() {{\n  sh -c {shlex.quote(shlex.join(run['command']))}\n}}" in script
+
+
+def test_a_copy_of_code_that_gets_no_answer_is_reported_and_keeps_the_form(app, lab, monkeypatch):
+    def lose_the_answer(*_arguments):
+        raise OutcomeUnknown("The connection was lost.")
+
+    app.use(lab.site())
+    app.tick()
+    monkeypatch.setattr(on_slurm, "_upload_code", lose_the_answer)
+    alice = app.browser("alice")
+    typed = alice.get("/workloads/new/?cluster=lab").context["form"].typed()
+    page = alice.post("/workloads/new/", typed | {"command": "python3 main.py", "source": "print('kept')"})
+    assert page.status_code == 422
+    assert "Your code could not be copied to the cluster. The connection was lost." in page.text
+    assert page.context["form"]["source"].value() == "print('kept')"
+    assert not Job.objects.exists()
