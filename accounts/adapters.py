@@ -26,25 +26,13 @@ from django.utils.translation import gettext as _
 
 from accounts import addresses, audit, mailing
 from accounts.models import User
+from accounts.saml import attributes, key_pair
 from clusters.site.people import Oidc, Saml
 
 logger = logging.getLogger(__name__)
 
 FRESH_SECONDS = 600
 _SIGNED_IN_AT = "signed_in_at"
-_SAML_ATTRIBUTES = {
-    # These are subject-id, pairwise-id and eduPersonPrincipalName. Without them, the assertion's NameID is used.
-    "uid": [
-        "urn:oasis:names:tc:SAML:attribute:subject-id",
-        "urn:oasis:names:tc:SAML:attribute:pairwise-id",
-        "urn:oid:1.3.6.1.4.1.5923.1.1.1.6",
-    ],
-    "email": [
-        "urn:oid:0.9.2342.19200300.100.1.3",
-        "http://schemas.xmlsoap.org/ws/2005/05/identity/claims/emailaddress",
-    ],
-    "name": ["urn:oid:2.16.840.1.113730.3.1.241", "urn:oid:2.5.4.3"],
-}
 
 
 class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
@@ -198,7 +186,15 @@ def _oidc_app(config: Oidc) -> Any:
 
 def _saml_app(config: Saml) -> Any:
     idp = {"entity_id": config.entity_id, "sso_url": config.sso_url, "x509cert": _read_file(config.certificate_file)}
-    options = {"idp": idp, "attribute_mapping": _SAML_ATTRIBUTES, "advanced": {"allow_single_label_domains": True}}
+    private_key, certificate = key_pair.load()
+    advanced = {
+        "private_key": private_key,
+        "x509cert": certificate,
+        "want_assertion_encrypted": config.require_encryption,
+        "want_attribute_statement": False,  # The portal's own refusal says which attribute is missing.
+        "allow_single_label_domains": True,
+    }
+    options = {"idp": idp, "attribute_mapping": attributes.MAPPING, "advanced": advanced}
     return _make_app("saml", config, config.id, options)
 
 

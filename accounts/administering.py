@@ -3,11 +3,13 @@
 from typing import Any
 
 from allauth.mfa.models import Authenticator
+from django.conf import settings
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.urls import reverse
 from django.utils.translation import gettext as _
 
-from accounts import audit, grants, linking, signed_in
+from accounts import applying, audit, grants, linking, signed_in
 from accounts.models import ApiToken, Grant, Role, SignInLink, User, Withdrawal
 from accounts.notices import notify
 from accounts.provisioning import schedule_provisioning, withdrawals
@@ -15,7 +17,7 @@ from accounts.provisioning import schedule_provisioning, withdrawals
 
 @transaction.atomic
 def set_role(person: User, role: str, *, by: User) -> None:
-    person = _lock_other_person(person, by)
+    person = lock_other_person(person, by)
     if role not in Role.values:
         raise ValidationError(_("Pick a role from the list."))
     if role != person.role:
@@ -26,7 +28,7 @@ def set_role(person: User, role: str, *, by: User) -> None:
 
 @transaction.atomic
 def suspend(person: User, reason: str, *, by: User) -> None:
-    person = _lock_other_person(person, by)
+    person = lock_other_person(person, by)
     if not reason:
         raise ValidationError(_("Give a reason. The person will read it."))
     if person.is_active:
@@ -45,7 +47,7 @@ def apply_suspension(person: User) -> None:
 
 @transaction.atomic
 def restore(person: User, *, by: User) -> None:
-    person = _lock_other_person(person, by)
+    person = lock_other_person(person, by)
     if not person.is_active:
         _revoke_credentials(person)  # The suspension may have missed a sign-in that began at the same moment.
         _update(person, is_active=True)
@@ -67,17 +69,17 @@ def _revoke_credentials(person: User) -> None:
 
 @transaction.atomic
 def link_account(person: User, username: str, *, by: User) -> None:
-    linking.propose(_lock_other_person(person, by), username, by=by)
+    linking.propose(lock_other_person(person, by), username, by=by)
 
 
 @transaction.atomic
 def unlink_account(person: User, *, by: User) -> None:
-    linking.unlink(_lock_other_person(person, by), by=by)
+    linking.unlink(lock_other_person(person, by), by=by)
 
 
 @transaction.atomic
 def reset_second_factor(person: User, *, by: User) -> None:
-    person = _lock_other_person(person, by)
+    person = lock_other_person(person, by)
     Authenticator.objects.filter(user=person).delete()
     signed_in.sign_out_everywhere(person)  # Else whoever has the lost device could set up the next factor.
     audit.record("second_factor.reset", by, person)
@@ -86,7 +88,7 @@ def reset_second_factor(person: User, *, by: User) -> None:
 
 @transaction.atomic
 def end_standing_access(person: User, *, by: User) -> None:
-    person = _lock_other_person(person, by)
+    person = lock_other_person(person, by)
     _update(person, standing_access=False)
     audit.record("grant.withdrawn", by, person, "Standing access")
     withdrawals.start(person, Withdrawal.Kind.GRANT, _("standing use"))
@@ -94,18 +96,38 @@ def end_standing_access(person: User, *, by: User) -> None:
 
 
 @transaction.atomic
+def give_grant(person: User, terms: dict[str, Any], *, by: User) -> Grant:
+    """Give access with no request and no vote. The terms include the cluster and the title."""
+    grant = Grant(user=lock_other_person(person, by), **terms)
+    cluster = settings.SITE.cluster(grant.cluster)
+    if cluster is None or not cluster.takes_requests:
+        raise ValidationError(_("The portal gives no access to this cluster."))
+    if not grant.user.is_active:
+        raise ValidationError(_("They are suspended. Restore them first."))
+    if not applying.has_accepted_policy(grant.user):
+        page = settings.BASE_URL + reverse("accounts:policy")
+        raise ValidationError(_("They have not accepted the usage policy. Ask them to do so at %s first.") % page)
+    if Grant.objects.active().filter(user=person, cluster=grant.cluster, title__iexact=grant.title).exists():
+        raise ValidationError(_("They have this access already. Change its terms on their page."))
+    grants.start(grant)
+    audit.record("grant.given", by, grant.user, f"{grant.title} on {grant.cluster}: {grant.summary}")
+    notify(grant.user, _("You have been given access: %s") % grant.title, grant.summary, path=grants.PAGE)
+    return grant
+
+
+@transaction.atomic
 def change_grant(grant: Grant, terms: dict[str, Any], *, by: User) -> None:
-    _lock_other_person(grant.user, by)
+    lock_other_person(grant.user, by)
     grants.change(grant, terms, by=by)
 
 
 @transaction.atomic
 def end_grant(grant: Grant, *, by: User) -> None:
-    _lock_other_person(grant.user, by)
+    lock_other_person(grant.user, by)
     grants.end(grant, by=by)
 
 
-def _lock_other_person(person: User, admin: User) -> User:
+def lock_other_person(person: User, admin: User) -> User:
     if person == admin:
         raise ValidationError(_("You cannot do this to yourself. Another admin must."))
     # Both rows are locked, so that two admins cannot suspend each other at the same moment.

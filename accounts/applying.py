@@ -13,12 +13,17 @@ from django.utils.translation import gettext as _
 from accounts import audit, people
 from accounts.models import REVIEWING_ROLES, AccessRequest, Grant, Note, SshKey, User
 from accounts.notices import notify, notify_role
+from clusters.look.models import Look
 
 MAX_OPEN = 5
 State = AccessRequest.State
 
 
 def policy_text() -> str:
+    return Look.current().policy or default_policy()
+
+
+def default_policy() -> str:
     return settings.SITE.access.policy.strip() or _(
         "Use the cluster only for the course or project that you were given access for.\n\n"
         "Keep your account and your keys to yourself.\n\n"
@@ -28,7 +33,11 @@ def policy_text() -> str:
 
 
 def policy_version() -> str:
-    return hashlib.sha256(" ".join(settings.SITE.access.policy.split()).encode()).hexdigest()
+    """Return a digest of the policy's words. Those of the portal's general policy count as none."""
+    words = policy_text().split()
+    if words == default_policy().split():
+        words = settings.SITE.access.policy.split()
+    return hashlib.sha256(" ".join(words).encode()).hexdigest()
 
 
 def has_accepted_policy(user: User) -> bool:
@@ -87,7 +96,9 @@ def renew(grant: Grant) -> AccessRequest:
     access, today = settings.SITE.access, timezone.localdate()
     start = grant.ends_on if grant.is_active else today
     ends_on = min(start + timedelta(days=access.default_days), today + timedelta(days=access.max_days))
-    details = grant.requests.values("cluster", "title", "kind", "reason", "sponsor", "resources")[0]
+    given_directly = {"cluster": grant.cluster, "title": grant.title, "kind": AccessRequest.Kind.PROJECT}
+    asked = grant.requests.values("cluster", "title", "kind", "reason", "sponsor", "resources").first()
+    details = asked or given_directly
     return ask(grant.user, **{**details, **grant.terms, "ends_on": ends_on}, grant=grant, is_renewal=True)
 
 

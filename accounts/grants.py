@@ -20,10 +20,14 @@ PAGE = "/access/"
 def give(request: AccessRequest) -> Grant:
     grant = request.grant or Grant(user=request.user, cluster=request.cluster, title=request.title)
     vars(grant).update(request.terms, ended_at=None, warned_days=None)
+    start(grant)
+    return grant
+
+
+def start(grant: Grant) -> None:
     grant.save()
     withdrawals.cancel(grant.user, Withdrawal.Kind.GRANT, grant.title)
     schedule_provisioning(grant.user)
-    return grant
 
 
 @transaction.atomic

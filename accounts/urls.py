@@ -1,6 +1,6 @@
 from django.urls import path
 
-from accounts.views import applicant, audit, inbox, keys, own, people, request, sign_in
+from accounts.views import applicant, audit, inbox, keys, look, many_people, own, people, request, sign_in
 
 app_name = "accounts"
 urlpatterns = [
@@ -29,7 +29,11 @@ urlpatterns = [
     path("reports/<int:report_id>/answer/", inbox.answer_report, name="answer_report"),
     path("people/", people.index, name="people"),
     path("people/accounts/", people.accounts, name="cluster_accounts"),
+    path("people/many/", many_people.act, name="many_people"),
     path("people/<int:user_id>/", people.detail, name="person"),
+    path("look/", look.edit, name="look"),
+    path("look/logo", look.logo, name="logo"),
+    path("look/colour.css", look.colour, name="colour"),
     path("audit/", audit.index, name="audit"),
     path("audit/export/", audit.export, name="audit_export"),
 ]

@@ -11,7 +11,7 @@ from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.paginator import Page, Paginator
 from django.db.models import QuerySet
 from django.forms import Form
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django_htmx.middleware import HtmxDetails
@@ -22,6 +22,7 @@ from clusters.site import Cluster
 
 View = Callable[..., HttpResponseBase]
 PAGE_SIZE = 50
+MAX_PICKED = 500  # Django takes a form of up to 1,000 fields.
 
 
 class Request(HttpRequest):
@@ -94,3 +95,8 @@ def page_of(request: Request, rows: QuerySet[Any]) -> "Page[Any]":
 
 def query(request: Request, name: str = "q") -> str:
     return "".join(filter(str.isprintable, request.GET.get(name, "")[:200])).strip()
+
+
+def picked_ids(fields: QueryDict) -> set[int]:
+    """Return the ids of the rows that are ticked."""
+    return {int(value) for value in fields.getlist("picked") if value.isdecimal() and len(value) < 16}

@@ -56,8 +56,7 @@ class _Target:
 
     @property
     def number(self) -> str:
-        job = self.job
-        return f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id if job.task else job.record_id
+        return job_number(self.job)
 
     def look(self) -> Tasks:
         job = self.job
@@ -72,12 +71,24 @@ class _Target:
         remote_calls.operate(self.cluster, action, self.number, as_user=self.login, reason=reason, minutes=minutes)
 
 
+def job_number(job: JobStatus) -> str:
+    return f"{job.job_id}_{job.task}" if job.task.isdecimal() else job.job_id if job.task else job.record_id
+
+
 def is_held(record: JobStatus) -> bool:
     return record.state is State.QUEUED and (record.priority == 0 or "held" in record.reason.lower())
 
 
 def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reason: str, minutes: int = 0) -> str:
-    """Return what was then seen, or raise a SchedulerError that says why nothing changed.
+    """Return a sentence on what was then seen, or raise a SchedulerError that says why nothing changed."""
+    seen = carry_out(by, cluster, job, action, reason, minutes)
+    return _("Job %(number)s: %(seen)s.") % {"number": job_number(job), "seen": seen}
+
+
+def carry_out(
+    by: User, cluster: Cluster, job: JobStatus, action: Action, reason: str, minutes: int, *, tell_owner: bool = True
+) -> str:
+    """Act, and return a few words on what was then seen.
 
     An owner may cancel their own. A record of several waiting tasks stands for the whole array.
     """
@@ -89,8 +100,8 @@ def change_job(by: User, cluster: Cluster, job: JobStatus, action: Action, reaso
         seen = _act(target, action, reason, minutes)
     finally:
         polling.poll_soon(cluster.name)
-    _record(by, target, action, seen, reason)
-    return _("Job %(number)s: %(seen)s.") % {"number": target.number, "seen": seen}
+    _record(by, target, action, seen, reason, tell_owner)
+    return seen
 
 
 def change_node(by: User, cluster: Cluster, node: str, action: Action, reason: str) -> str:
@@ -170,6 +181,10 @@ def _attempt(command: Callable[[], None]) -> SchedulerError | None:
 def _unconfirmed(action: Action, error: SchedulerError | None) -> str:
     if isinstance(error, Refused):
         raise error
+    return unconfirmed_words(action)
+
+
+def unconfirmed_words(action: Action) -> str:
     return _("asked to be %s, but the cluster has not confirmed it") % DONE[action]
 
 
@@ -224,7 +239,7 @@ def _too_late(target: _Target, action: Action, tasks: Tasks) -> Refused:
 
 
 @transaction.atomic
-def _record(by: User, target: _Target, action: Action, seen: str, reason: str) -> None:
+def _record(by: User, target: _Target, action: Action, seen: str, reason: str, tell_owner: bool) -> None:
     """Write the audit trail and the job's timeline, and tell its owner."""
     job, cluster = target.job, target.cluster
     owner, is_own = people.with_login(job.user), job.user == target.login
@@ -246,7 +261,7 @@ def _record(by: User, target: _Target, action: Action, seen: str, reason: str) -
                 else _("An admin cancelled it: %(reason)s")
             )
             Job.objects.filter(pk=sent.pk).update(cancel_note=note % {"task": job.task, "reason": reason})
-    if owner and not is_own:
+    if owner and tell_owner and not is_own:
         subject = _("An admin has changed your job %(number)s: %(seen)s") % {"number": target.number, "seen": seen}
         path = sent.get_absolute_url() if sent else f"{reverse('monitor:queue')}?cluster={cluster.name}&show=mine"
         notify(owner, subject, f"{job.name}\n\n{reason}", path=path)

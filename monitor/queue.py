@@ -140,6 +140,13 @@ def page(viewer: Viewer, asked: Mapping[str, str]) -> tuple["Page[Any]", list[Ro
     return found, [Row.of(viewer, record, record.folded if folds else 1) for record in found]
 
 
+def unfolded(viewer: Viewer, asked: Mapping[str, str]) -> QuerySet[QueueEntry]:
+    """Return every entry that fits the search, with each running task by itself. `user` is a whole username."""
+    exact = {"user": asked.get("user"), "state": _STATES.get(asked.get("show", ""))}
+    entries = viewer.visible(QueueEntry.objects.all()).filter(_filters(viewer, asked))
+    return entries.filter(**{name: value for name, value in exact.items() if value})
+
+
 def held_back(viewer: Viewer, asked: Mapping[str, str]) -> tuple[list[Job], int]:
     """Return the first of the jobs that the portal has yet to send, in their order, and how many there are."""
     if asked.get("show") in ("running", "history") or asked.get("job"):

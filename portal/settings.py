@@ -65,7 +65,9 @@ INSTALLED_APPS = [
     "allauth.socialaccount.providers.openid_connect",
     "core",
     "clusters",
+    "clusters.look",
     "accounts",
+    "accounts.saml",
     "jobs",
     "workspace.files",
     "workspace.software",
@@ -180,6 +182,7 @@ ACCOUNT_RATE_LIMITS = {
 }
 SOCIALACCOUNT_ADAPTER = "accounts.adapters.SocialAdapter"
 SOCIALACCOUNT_EMAIL_AUTHENTICATION_AUTO_CONNECT = True
+SOCIALACCOUNT_PROVIDERS = {"saml": {"provider_class": "accounts.saml.identity.StableProvider"}}
 MFA_ADAPTER = "accounts.adapters.MfaAdapter"
 MFA_SUPPORTED_TYPES = ["totp", "webauthn", "recovery_codes"]
 MFA_PASSKEY_LOGIN_ENABLED = SITE.sign_in.passwords  # Without passwords, the campus must see every sign-in.

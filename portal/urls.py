@@ -8,6 +8,7 @@ urlpatterns = [
     path("healthz", views.healthz, name="healthz"),
     path("drafts/key/", drafts.key, name="draft_key"),
     path("", include("accounts.urls")),
+    path("accounts/saml/", include("accounts.saml.urls")),
     path("accounts/", include("allauth.urls")),
     path("jobs/", include("jobs.urls")),
     path("files/", include("workspace.files.urls")),

@@ -9,6 +9,7 @@ from django.db import DatabaseError, connection
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
+from django.utils.functional import SimpleLazyObject
 from django.utils.translation import gettext as _
 from django.views import defaults
 from django.views.decorators.http import require_GET, require_safe
@@ -16,6 +17,7 @@ from django.views.decorators.http import require_GET, require_safe
 from accounts import people
 from accounts.models import User
 from accounts.web import Request
+from clusters.look.models import Look
 from core.live import topics
 from jobs.choices import Choices
 from jobs.models import Job
@@ -75,6 +77,7 @@ def page_context(request: HttpRequest) -> dict[str, Any]:
     user = getattr(request, "user", None)
     return {
         "portal": settings.SITE,
+        "look": SimpleLazyObject(Look.current),
         "mail_folder": getattr(settings, "EMAIL_FILE_PATH", None),
         "has_samples": has_samples,
         "has_cluster": lambda: isinstance(user, User) and bool(people.clusters_for(user)),

@@ -18,7 +18,7 @@ def _in_days(days: int) -> date:
     return timezone.localdate() + timedelta(days=days)
 
 
-def _validate_end_date(day: date) -> None:
+def validate_end_date(day: date) -> None:
     last = _in_days(settings.SITE.access.max_days)
     if not _in_days(0) <= day <= last:
         raise ValidationError(_("Pick a day from today to %s. Access can be renewed.") % last.isoformat())
@@ -32,7 +32,7 @@ class AskForm(forms.Form):
     sponsor = OneLine(label=_("Sponsor"), max_length=150, help_text=_("Your supervisor's name and address."))
     resources = prose(_("Other resources"), rows=2, required=False, help_text=_("Storage, memory, software."))
     gpus = forms.IntegerField(label=_("GPUs at once"), min_value=0, initial=1)
-    ends_on = DayField(label=_("Needed until"), validators=[_validate_end_date])
+    ends_on = DayField(label=_("Needed until"), validators=[validate_end_date])
 
     def __init__(self, user: User, kind: str, data: Any) -> None:
         clusters = [(cluster.name, cluster.label) for cluster in settings.SITE.clusters if cluster.takes_requests]
@@ -63,7 +63,7 @@ class TermsForm(forms.Form):
         required=False,
         help_text=_("Empty for the cluster's limit."),
     )
-    ends_on = DayField(label=_("Last day"), validators=[_validate_end_date])
+    ends_on = DayField(label=_("Last day"), validators=[validate_end_date])
 
     def __init__(self, terms: Terms, data: Any) -> None:
         super().__init__(data, initial=terms.terms)

@@ -3,10 +3,11 @@
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import BadRequest
-from django.db.models import Count, Prefetch, Q
+from django.db.models import Count, Prefetch, Q, QuerySet
 from django.http import HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import administering, limits, linking, provisioning
@@ -18,10 +19,18 @@ from accounts.web import Request, for_admins, form_page, page_of, query, show_va
 from core.dispatch import enqueue
 from core.live import topics
 
+SHOWS = [*Role.choices, ("suspended", gettext_lazy("Suspended"))]
+
 
 @require_GET
 @for_admins
 def index(request: Request) -> HttpResponse:
+    rows = searched(request).annotate(key_count=Count("keys"))
+    return render(request, "accounts/people.html", {"page": page_of(request, rows), "views": SHOWS})
+
+
+def searched(request: Request) -> QuerySet[User]:
+    """Return the people who fit the page's search, each with their `active_grants`."""
     rows = User.objects.all()
     for word in query(request).split()[:8]:
         named = any_column_contains(("name", "email", "cluster_username"), word)
@@ -29,9 +38,7 @@ def index(request: Request) -> HttpResponse:
     if show := query(request, "show"):
         rows = rows.filter(is_active=False) if show == "suspended" else rows.filter(role=show)
     active = Prefetch("grants", Grant.objects.active(), to_attr="active_grants")
-    rows = rows.annotate(key_count=Count("keys")).prefetch_related(active).order_by("name", "email", "pk")
-    views = [*Role.choices, ("suspended", _("Suspended"))]
-    return render(request, "accounts/people.html", {"page": page_of(request, rows), "views": views, "show": show})
+    return rows.prefetch_related(active).order_by("name", "email", "pk")
 
 
 @require_http_methods(["GET", "POST"])

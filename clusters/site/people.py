@@ -38,6 +38,7 @@ class Saml(Provider):
     entity_id: str
     sso_url: SecureAddress
     certificate_file: File
+    require_encryption: bool = False
 
 
 class SignIn(Section):

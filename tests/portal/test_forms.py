@@ -38,6 +38,7 @@ WITHOUT_A_KEY = {
     "interactive/warnings.html": "It sets the time of a session's last use to now.",
 }
 NOT_SENT = {"socialaccount/signup.html": "It needs a provider. One address cannot be given to two people."}
+NOT_SENT["monitor/outcomes.html"] = "It needs a slow cluster. tests/monitor/test_many_jobs.py sends it twice."
 SAFE_ON_ENTER = {
     "Save",
     "Save the terms",
@@ -155,6 +156,9 @@ def cases(s):
         Case("boss", f"/people/{s['claimant']}/", "Unlink old", {}, SAME),
         Case("boss", f"/people/{s['suspended']}/", "Restore", {}, SAME),
         Case("boss", f"/people/{s['suspended']}/data/", "Erase their data", {"confirm": s["suspended_name"]}, SAME),
+        Case("boss", f"/people/many/?picked={s['unlinked']}", "Grant access", {"title": "Thesis"}, SAME),
+        Case("boss", "/look/", "Save", {"colour": "#8c1515"}, {}),
+        Case("boss", "/cluster/queue/many/", "Extend", {"reason": "Why", "time": "1h", "picked": s["entry"]}, ADDS),
         Case("boss", "/people/accounts/", "Check now", {}, READS),
         Case("boss", f"/cluster/queue/{s['entry']}/", "Extend", {"reason": "Why", "time": "1h"}, ADDS),
         Case("boss", "/cluster/nodes/gpu-7-vm/", "Drain", {"reason": "Fan"}, {"reason": "Another"}),

@@ -50,6 +50,8 @@ PAGES = [
     (REVIEWERS, "accounts:inbox accounts:approve accounts:review accounts:terms"),
     (ADMINS, "accounts:reports accounts:answer_report accounts:people accounts:person accounts:grant"),
     (ADMINS, "accounts:cluster_accounts accounts:audit accounts:audit_export"),
+    (ADMINS, "accounts:many_people accounts:look monitor:many_jobs"),
+    (ANYONE, "accounts:logo accounts:colour"),
     (SIGNED_IN, "courses:index courses:ask"),
     ({"newcomer"}, "courses:accept"),
     (OWNER | ADMINS | {"instructor", "student"}, "courses:home courses:top_up courses:assignment"),

@@ -1,0 +1,19 @@
+"""These are the attributes that the portal reads from an assertion."""
+
+SUBJECT_ID = "urn:oasis:names:tc:SAML:attribute:subject-id"
+PRINCIPAL_NAME = "urn:oid:1.3.6.1.4.1.5923.1.1.1.6"
+MAIL = "urn:oid:0.9.2342.19200300.100.1.3"
+DISPLAY_NAME = "urn:oid:2.16.840.1.113730.3.1.241"
+
+# The best comes first. A campus may give an eduPersonPrincipalName to someone else after its holder has left.
+IDENTIFIERS = [SUBJECT_ID, "urn:oasis:names:tc:SAML:attribute:pairwise-id", PRINCIPAL_NAME]
+MAPPING = {
+    "email": [MAIL, "http://schemas.xmlsoap.org/ws/2005/05/identity/claims/emailaddress"],
+    "name": [DISPLAY_NAME, "urn:oid:2.5.4.3"],
+}
+REQUESTED = {
+    "subject-id": SUBJECT_ID,
+    "eduPersonPrincipalName": PRINCIPAL_NAME,
+    "mail": MAIL,
+    "displayName": DISPLAY_NAME,
+}
