@@ -43,7 +43,7 @@ def test_opensmtpd_delivers_mail_whole_and_its_refusal_is_told(app, use_url):
         message = server.wait_for(zoe.email, "Zoë")
         assert message["Subject"].strip() == f"[GPU Portal] {subject}"
         assert message.get_content().startswith(body)
-        assert "550" in unknown.notices.get().mail_error
+        assert "The mail server answered: 5" in unknown.notices.get().mail_error
         assert not notices.mail_is_due()
 
 

@@ -4,7 +4,9 @@ import json
 import os
 import shutil
 from contextlib import contextmanager
+from pathlib import Path
 
+import pytest
 from websockets.sync.client import connect
 
 from tests.support import eventually, free_port, need
@@ -67,7 +69,9 @@ class Firefox:
 
 @contextmanager
 def running(folder):
-    need("Firefox", program := shutil.which("firefox-esr"))
+    if not (program := shutil.which("firefox-esr")) and Path("/etc/lsb-release").exists():  # Debian has none.
+        pytest.skip("left out: Ubuntu has no package firefox-esr")
+    need("Firefox", program)
     folder.mkdir()
     (folder / "user.js").write_text("".join(f'user_pref("{n}", {json.dumps(v)});\n' for n, v in PREFERENCES.items()))
     port = free_port()

@@ -12,6 +12,8 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+
 from tests.support import eventually, free_port, need
 from tests.support.services import daemon
 
@@ -43,6 +45,8 @@ class OpenSmtpd:
 @contextmanager
 def running(*addresses):
     """The server knows these addresses, and refuses any other."""
+    if Path("/usr/sbin/sendmail").exists() and not Path("/usr/sbin/smtpd").exists():
+        pytest.skip("left out: OpenSMTPD cannot be installed beside this machine's mail server")
     need("OpenSMTPD, as root", os.geteuid() == 0 and shutil.which("smtpd"))
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         server = OpenSmtpd(folder := Path(name))
