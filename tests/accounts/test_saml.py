@@ -11,7 +11,7 @@ from onelogin.saml2.utils import OneLogin_Saml2_Utils as Saml
 from onelogin.saml2.xml_utils import OneLogin_Saml2_XML as SamlXml
 
 from accounts.models import User
-from accounts.saml.attributes import DISPLAY_NAME, MAIL, PRINCIPAL_NAME, SUBJECT_ID
+from accounts.saml.attributes import DISPLAY_NAME, IDENTIFIERS, MAIL, PRINCIPAL_NAME, SUBJECT_ID
 from accounts.saml.models import KeyPair
 from tests.support.people import configure, person
 from tests.support.saml_provider import SamlProvider
@@ -99,7 +99,7 @@ def test_the_metadata_is_valid_and_an_outdated_copy_of_it_is_explained(provider,
     described, attributes = etree.fromstring(metadata()), ADA | {SUBJECT_ID: "a1@uni"}
     assert not isinstance(SamlXml.validate_xml(described, "saml-schema-metadata-2.0.xsd"), str)
     assert "validUntil" not in described.attrib
-    assert SUBJECT_ID in described.xpath("//*[local-name()='RequestedAttribute']/@Name")
+    assert set(IDENTIFIERS) < set(described.xpath("//*[local-name()='RequestedAttribute']/@Name"))
 
     KeyPair.objects.all().delete()
     failed = sign_in(provider, attributes)
