@@ -32,7 +32,7 @@ def apply(
         raise PermissionDenied
     viewer, deadline = people.as_viewer(by, cluster), time.monotonic() + TIME_LIMIT_SECONDS
     entries = QueueEntry.objects.filter(cluster=cluster.name, record_id__in=record_ids)
-    rows = [Row.of(viewer, entry) for entry in entries]
+    rows = [Row(viewer, entry) for entry in entries]
     gone = set(record_ids) - {row.record.record_id for row in rows}
     outcomes = [Outcome(str(key), "unchanged", _("It had left the queue.")) for key in sorted(gone)]
     untried, obstacle, news = [], "", defaultdict(list)

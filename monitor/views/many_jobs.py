@@ -39,7 +39,7 @@ def act(request: Request) -> HttpResponse:
         request,
         "monitor/many_jobs.html",
         viewer,
-        rows=[queue.Row.of(viewer, entry) for entry in entries[:MAX_PICKED]],
+        rows=[queue.Row(viewer, entry) for entry in entries[:MAX_PICKED]],
         count=entries.count(),
         picked=picked,
         form=form,
