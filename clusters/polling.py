@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from clusters import connections, history, snapshots
 from clusters.models import ClusterState
-from clusters.site import Cluster
+from clusters.site import Cluster, PersonalCluster
 from clusters.timetable import Calls, Kind, Timetable
 from core import clock, leases, live
 from core.dispatch import enqueue
@@ -126,7 +126,13 @@ class Turn:
         self._save(catalog_due_at=retry_at)
         catalog, before = self.backend.catalog(), snapshots.catalog(self.cluster)
         if catalog.associations is None:  # While accounting is down, they cannot change.
-            catalog = replace(catalog, associations=before.associations)
+            catalog = replace(catalog, associations=before.associations, hidden_from_poller=before.hidden_from_poller)
+            if before.associations is not None:
+                catalog = replace(catalog, is_history_private=before.is_history_private)
+        if isinstance(self.cluster, PersonalCluster):  # The poller is the only person here, and sees what is theirs.
+            catalog = replace(catalog, hidden_from_poller=[])
+        if "users" in catalog.hidden_from_poller:  # An empty list would say that nobody may run jobs.
+            catalog = replace(catalog, associations=None)
         self._save(catalog=snapshots.CATALOG.dump_python(catalog, mode="json"), catalog_at=timezone.now())
         if catalog != before:
             live.announce(topics.cluster(self.cluster.name))

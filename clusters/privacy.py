@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 from django.utils.functional import cached_property
 
 from clusters import snapshots
-from clusters.models import ClusterState, Record
+from clusters.models import ClusterState, PastRun, Record
 from clusters.site import Cluster
 from core.live import topics
 from schedulers.types import Catalog, Reservation
@@ -39,9 +39,14 @@ class Viewer:
     def level(self) -> str:
         return "named" if self.is_admin else "hidden" if "jobs" in self.private else self.cluster.others_jobs
 
+    @cached_property
+    def sees_only_own_history(self) -> bool:
+        return self.level == "hidden" or (not self.is_admin and self.catalog.is_history_private)
+
     def visible(self, records: QuerySet[R]) -> QuerySet[R]:
         records = records.filter(cluster=self.cluster.name)
-        return records.filter(user=self.login) if self.level == "hidden" else records
+        is_own_only = self.sees_only_own_history if records.model is PastRun else self.level == "hidden"
+        return records.filter(user=self.login) if is_own_only else records
 
     def queue_topic(self, *, only_own: bool = False) -> str:
         return topics.queue(self.cluster.name, self.login if only_own or self.level == "hidden" else "")

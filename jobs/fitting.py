@@ -113,8 +113,8 @@ class Fit:
         kinds = {name for node in self.nodes for name in node.gpus if self.gpu_type in ("", name)}
         return [gpus.describe(self.cluster, name) for name in sorted(kinds)] if self.gpu_count else []
 
-    def moved_to(self, gpu_type: str | None, count: int) -> editing.Changes | None:
-        """Return the changes that ask for these GPUs (None is any type) in a partition that has them for the user."""
+    def best_partition(self, gpu_type: str | None, count: int) -> Partition | None:
+        """Return a partition that has these GPUs (None is any type) for the user."""
 
         def allows(partition: Partition) -> bool:
             limits = self.limits(partition)
@@ -127,7 +127,11 @@ class Fit:
         def rank(partition: Partition) -> tuple[bool, bool, bool]:
             return not partition.starts_jobs, partition not in self.partitions, not partition.is_default
 
-        best = min(filter(allows, self.open_partitions), key=rank, default=None)
+        return min(filter(allows, self.open_partitions), key=rank, default=None)
+
+    def moved_to(self, gpu_type: str | None, count: int) -> editing.Changes | None:
+        """Return the changes that ask for these GPUs in a partition that has them."""
+        best = self.best_partition(gpu_type, count)
         if best is None:
             return None
         changes = editing.gpu_changes(self.request, gpu_type or "", count)

@@ -6,7 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
-from clusters import polling
+from clusters import history, polling, snapshots
 from clusters.site import Cluster
 from core import clock
 from jobs import tracking
@@ -32,7 +32,8 @@ def look_up(turn: polling.Turn) -> None:
         return
     first = jobs[0]
     has_waited = not first.remote_id or clock.age(first.missing_since) > tracking.MISSING
-    if has_waited and not first.is_final and not tracking.poller_sees_all(turn.cluster):
+    is_hidden = "jobs" in snapshots.catalog(turn.cluster).hidden_from_poller  # Accounting would seem to have nothing.
+    if is_hidden or (has_waited and not first.is_final and not tracking.poller_sees_all(turn.cluster)):
         _find_as_owner(turn, first)
     elif first.remote_id:
         _by_id(turn, [job for job in jobs if job.remote_id][:BATCH_SIZE])
@@ -41,9 +42,9 @@ def look_up(turn: polling.Turn) -> None:
 
 
 def _by_id(turn: polling.Turn, jobs: list[Job]) -> None:
-    history = turn.backend.history([job.remote_id for job in jobs])
+    found = turn.backend.history([job.remote_id for job in jobs])
     for job in jobs:
-        _record_if_ended(job, tracking.records_of(job, history))
+        _record_if_ended(job, tracking.records_of(job, found))
 
 
 def _by_marker(turn: polling.Turn, jobs: list[Job]) -> None:
@@ -74,9 +75,16 @@ def _find_as_owner(turn: polling.Turn, job: Job) -> None:
         _cannot_tell(job, str(error))
         return
     if found := tracking.records_of(job, found):
-        tracking.apply(job, found)
+        history.store(turn.cluster, found, provisional=True)  # The poller may never see these runs.
+        if job.is_final or tracking.poller_sees_all(turn.cluster):  # Then they are accounting's, not the queue's.
+            _record_if_ended(job, found)
+        else:
+            tracking.apply(job, found)
+    elif job.is_final:
+        return
     elif job.remote_id:
-        tracking.give_up(job, _("The cluster has no record of it."))
+        if clock.age(job.missing_since) > tracking.MISSING:
+            tracking.give_up(job, _("The cluster has no record of it."))
     elif tracking.queue_would_list(job) or clock.age(job.claimed_at) > QUEUE_MEMORY:  # Then `find` asked accounting.
         tracking.send_again(job)
 

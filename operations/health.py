@@ -143,6 +143,10 @@ def polling(cluster: Cluster) -> str:
     if state.accounting_error:
         text = _("Its accounting is not answering, so past jobs and GPU hours are behind: %s") % state.accounting_error
         raise CheckWarning(text, _("Start slurmdbd and its database. The portal catches up by itself."))
+    if snapshots.catalog(cluster).hidden_from_poller:
+        raise CheckWarning(
+            _("PrivateData in slurmdbd.conf hides other people's jobs or accounts from the portal."), fix
+        )
     unsent = Job.objects.filter(cluster=cluster.name, state__in=(State.NEW, State.SUBMITTING))
     if late := unsent.filter(created_at__lt=timezone.now() - LATE).count():
         raise CheckWarning(_("Jobs that have waited over five minutes to be sent: %d.") % late, fix)

@@ -260,6 +260,13 @@ class Catalog:
     counts_shards: bool = True
     enforces_limits: bool | None = None  # AccountingStorageEnforce has `limits`.
     enforces_associations: bool = True
+    has_accounting: bool = True
+    counted_tres: list[str] = field(default_factory=list)  # What the site has added to AccountingStorageTRES.
+    is_history_private: bool = False  # slurmdbd has a PrivateData of its own, and it has `jobs`.
+    # What slurmdbd's PrivateData keeps from the poller, unless that is an operator. With `jobs` it gets only its own
+    # past jobs, and with `users` only its own associations, and no error either time.
+    hidden_from_poller: list[str] = field(default_factory=list)
+    needs_partition: bool = False  # There is no default partition, and no plugin that might choose one.
 
     @property
     def requires_association(self) -> bool:

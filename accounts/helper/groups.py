@@ -14,6 +14,11 @@ from .system import Failure, Taken, checked, run
 def apply(name: str, owner: str, terms: dict[str, Any]) -> None:
     """Create or update the account. `terms` has parent, gpus (None for no limit) and budget."""
     owner_file, parent = _owner_file(name), checked(terms["parent"], slurm.WORD, "Slurm account")
+    if not slurm.has_accounting():  # Slurm then takes any name as a job's account, and nobody else can have made it.
+        if not owner_file.exists():
+            owner_file.write_text(owner)
+        _check_owner(name, owner)
+        return
     query = ("-nP", "show", "associations", slurm.cluster(), f"accounts={name}", "WOPLimits")
     lines = slurm.sacctmgr(*query, "format=User,GrpTRES,GrpTRESMins").splitlines()
     account_row = next((line.split("|") for line in lines if line.startswith("|")), None)
@@ -27,7 +32,7 @@ def apply(name: str, owner: str, terms: dict[str, Any]) -> None:
         account_row = ["", "", ""]
     changes = slurm.budget(terms, {"GrpTRESMins": account_row[2]})
     gpus, present = -1 if terms["gpus"] is None else int(terms["gpus"]), re.search(r"gres/gpu=(\d+)", account_row[1])
-    if gpus != (int(present[1]) if present else -1):
+    if slurm.counts_gpus() and gpus != (int(present[1]) if present else -1):
         changes["GrpTRES"] = f"gres/gpu={gpus}"
     if changes:
         values = [f"{key}={value}" for key, value in changes.items()]

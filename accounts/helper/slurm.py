@@ -29,6 +29,8 @@ class Change:
 
 def associations(*names: str) -> dict[str, list[Row]]:
     """Return the associations by user, with no inherited limits. With no names, return everyone's."""
+    if not has_accounting():
+        return {}
     users = [f"users={','.join(names)}"] if names else []
     text = sacctmgr("-nP", "show", "associations", cluster(), *users, "WOPLimits", f"format={','.join(_COLUMNS)}")
     found: dict[str, list[Row]] = {}
@@ -39,7 +41,7 @@ def associations(*names: str) -> dict[str, list[Row]]:
 
 def plan(record: Record, rows: list[Row], wanted: dict[str, Any], suspended: bool) -> list[Change]:
     """Return the changes to make. `wanted` has the gpus, minutes, qos and budget of each account the user needs."""
-    changes, missing = [], dict.fromkeys(wanted)
+    changes, missing = [], dict.fromkeys(wanted if has_accounting() else ())
     for row in rows:
         account, partition = row["Account"], row["Partition"]
         missing.pop(account, None)
@@ -68,10 +70,14 @@ def lacks_own_account(record: Record, rows: list[Row], own: str) -> bool:
     Where Slurm asks for no association, it still charges every job of someone who has just one to that one.
     """
     is_enforced = re.search(r"^AccountingStorageEnforce\s*=.*\bassociations\b", _config(), re.MULTILINE)
-    return bool(own) and not is_enforced and all(row["Account"] in set(record.accounts) - {own} for row in rows)
+    if is_enforced or not has_accounting():
+        return False
+    return bool(own) and all(row["Account"] in set(record.accounts) - {own} for row in rows)
 
 
 def apply(record: Record, wanted: dict[str, Any], suspended: bool, own: str = "") -> None:
+    if not has_accounting():  # Slurm then knows no associations, and lets everyone run jobs.
+        return
     rows, user = associations(record.name).get(record.name, []), [f"name={record.name}", cluster()]
     if lacks_own_account(record, rows, own):  # It has no limits, and stays when the courses end.
         _add(record, _checked_account(own), [])
@@ -125,10 +131,21 @@ def budget(terms: dict[str, Any], row: Row) -> dict[str, str]:
 
 def unenforced() -> list[str]:
     """Return the reasons why Slurm would not enforce a budget."""
-    faults = [] if _tracked_tres() else ["AccountingStorageTRES lacks gres/gpu, so Slurm counts no GPU hours."]
+    if not has_accounting():
+        return ["Slurm has no accounting, so no budget holds for jobs sent from a shell."]
+    faults = [] if counts_gpus() else ["AccountingStorageTRES lacks gres/gpu, so Slurm counts no GPU hours."]
     if not re.search(r"^AccountingStorageEnforce\s*=.*\blimits\b", _config(), re.MULTILINE):
         faults.append("AccountingStorageEnforce lacks limits, so no budget holds for jobs sent from a shell.")
     return faults
+
+
+def has_accounting() -> bool:
+    return bool(re.search(r"^AccountingStorageType\s*=.*slurmdbd", _config(), re.MULTILINE))
+
+
+def counts_gpus() -> bool:
+    """Return whether GPUs can be limited. sacctmgr refuses a whole command that names a TRES unknown to it."""
+    return "gres/gpu" in _tracked_tres()
 
 
 @lru_cache
@@ -144,7 +161,8 @@ def _config() -> str:
 
 def _limits(terms: dict[str, Any]) -> dict[str, str]:
     minutes = int(terms["minutes"] or -1)
-    values = {"GrpTRES": f"gres/gpu={int(terms['gpus'])}", "MaxWall": str(minutes), **_OPEN}
+    gpus = {"GrpTRES": f"gres/gpu={int(terms['gpus'])}"} if counts_gpus() else {}
+    values = {**gpus, "MaxWall": str(minutes), **_OPEN}
     qos = checked(terms["qos"], WORD, "QoS") if terms["qos"] else ""  # With none, the account's QoS applies.
     return values | {"QOS": qos, "DefaultQOS": qos or "-1"}
 

@@ -35,15 +35,37 @@ def gaps(
         return []
     if not (cluster.provisioning and cluster.provisioning.slurm_account):
         return [_("The site file has no provisioning.slurm_account, so the portal sets no limits in Slurm.")]
-    if catalog.enforces_limits is False or not catalog.requires_association:
+    if not catalog.has_accounting:
+        return [_("Slurm has no accounting, so it enforces no limits. Set up slurmdbd.")]
+    if catalog.enforces_limits is False or not catalog.enforces_associations:
         return [_("Slurm's AccountingStorageEnforce lacks limits, so Slurm enforces none. Add it in slurm.conf.")]
     account, found = account or cluster.provisioning.slurm_account, []
     if catalog.enforces_limits is None:
         found.append(_("The login node's scontrol did not answer, so it is not known whether Slurm enforces limits."))
+    if catalog.associations is None or "users" in catalog.hidden_from_poller:
+        found.append(
+            _("Slurm's accounting has not shown its associations, so it is not known which QoS a job can have.")
+        )
     if not catalog.counts_gpus:
         found.append(_("Slurm's AccountingStorageTRES lacks gres/gpu, so it cannot limit GPUs. Add it in slurm.conf."))
     if any(node.shards for node in inventory.nodes):
         found.append(_("Slurm does not count shards as GPUs, so its limits and budgets leave them out."))
+    for name, names in overriding_qos(catalog, account, qos, hours=hours, has_budget=has_budget).items():
+        message = _("The QoS %(qos)s has its own %(limits)s, which Slurm takes in place of the grant's.")
+        found.append(message % {"qos": name, "limits": _(" and ").join(names)})
+    own = [row for row in catalog.by_user.get(username, []) if username and row.account == account]
+    unlimited = [row for row in own if catalog.counts_gpus and "gres/gpu" not in row.limits.group_tres]
+    if any(row.partition or row in unlimited for row in own if not row.is_closed):
+        message = _("%(user)s was put in the account %(account)s by hand, and the portal leaves those limits alone.")
+        found.append(message % {"user": username, "account": account})
+    return found
+
+
+def overriding_qos(
+    catalog: Catalog, account: str, qos: str = "", *, hours: int | None = None, has_budget: bool = True
+) -> dict[str, list[str]]:
+    """Return, for each QoS, those of its settings that Slurm takes in place of a grant's."""
+    found = {}
     for name in _usable_qos(catalog, account, qos):
         limits = catalog.qos[name]
         overriding = {
@@ -52,12 +74,7 @@ def gaps(
             "GrpTRESMins": has_budget and limits.has_gpu_budget,
         }
         if names := [setting for setting, is_set in overriding.items() if is_set]:
-            message = _("The QoS %(qos)s has its own %(limits)s, which Slurm takes in place of the grant's.")
-            found.append(message % {"qos": name, "limits": _(" and ").join(names)})
-    own = [row for row in catalog.by_user.get(username, []) if username and row.account == account]
-    if any(row.partition or "gres/gpu" not in row.limits.group_tres for row in own if not row.is_closed):
-        message = _("%(user)s was put in the account %(account)s by hand, and the portal leaves those limits alone.")
-        found.append(message % {"user": username, "account": account})
+            found[name] = names
     return found
 
 

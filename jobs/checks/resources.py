@@ -78,7 +78,13 @@ def _account(draft: Draft, fit: Fit) -> Iterator[Problem]:
 def _partition(draft: Draft, fit: Fit, knows_groups: bool) -> Iterator[Problem]:
     existing = {partition.name: partition for partition in fit.rights.inventory.catalog.partitions}
     usable = [partition.name for partition in fit.open_partitions]
-    default = draft.set_options(_("Use the default partition"), {"partition": None})
+    default: Fix | None = draft.set_options(_("Use the default partition"), {"partition": None})
+    if fit.rights.inventory.catalog.needs_partition:
+        best = fit.best_partition(fit.gpu_type or None, fit.gpu_count)
+        default = draft.set_options(_("Use %s") % best.name, {"partition": best.name}) if best else None
+        if not draft.request.text("partition"):
+            message = _("This cluster has no default partition, so the job must name one. You can use: %s.")
+            yield Problem("no-partition", ERROR, 1, message % (", ".join(usable[:12]) or _("none")), default)
     for name in names(draft.request.text("partition"))[:10]:
         if name not in existing:
             yield _unknown_name(draft, "partition", name, _("This cluster has no partition %s."), usable, default)

@@ -47,7 +47,7 @@ def index(request: Request) -> HttpResponse:
     tab = wanted["show"] if wanted.get("show") in queue.TABS else "all"
     only_own = tab == "mine" or bool(wanted.get("own"))
     context["topics"] = [viewer.queue_topic(only_own=only_own), topics.jobs(request.user.pk)]
-    if tab == "history" and viewer.level != "hidden":
+    if tab == "history" and not viewer.sees_only_own_history:
         context["topics"].append(topics.history(viewer.cluster.name))
     # The table is drawn once for all who see the same rows, with the same ones as their own.
     context["shared_by"] = (viewer.level, viewer.state.queue_at, [(row.record.pk, row.is_own) for row in rows])

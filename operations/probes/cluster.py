@@ -10,17 +10,18 @@ from contextlib import suppress
 from django.db import DatabaseError
 from paramiko import AuthenticationException
 
-from accounts.limits import enforcement
 from accounts.provisioning import directory, helper_client, ownerless
 from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
 from clusters.snapshots import Inventory
 from operations.findings import CheckWarning, Fault, Finding, find, suggest_fix
+from operations.probes import slurm_settings
 from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Result, keys
 from schedulers.shell.connect import Credential, Endpoint, connect
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm import cli_output, prepare
+from schedulers.slurm.cli import SlurmCli
 from schedulers.slurm.rest_client import RestClient
 
 OLDEST_SLURM = (22, 5)
@@ -60,6 +61,8 @@ class Probe:
                     return
                 if check == self.scheduler and finding.level == "ok":  # These judge its answer.
                     yield find(f"{cluster.name}: GPU shares", self.gpu_shares)
+                    if is_slurm:
+                        yield find(f"{cluster.name}: ended jobs", self.ended_jobs)
                     if is_slurm and provisioning:
                         yield find(f"{cluster.name}: grants", self.grants)
                 if check == self.provisioning and finding.level == "ok":
@@ -162,22 +165,18 @@ class Probe:
 
     def accounting(self) -> str:
         result, user = self._run("timeout 20 sacct --allusers -nX -S now -o JobID"), self.cluster.poll_user
-        if "accounting storage is disabled" in result.stderr:
-            text = "Slurm keeps no accounts, so there are no budgets, and a job that ends unseen has no outcome."
-            raise CheckWarning(text, "Set up slurmdbd, and AccountingStorageType=accounting_storage/slurmdbd.")
-        if result.status:
+        is_disabled = "accounting storage is disabled" in result.stderr
+        if result.status and not is_disabled:
             raise Fault(f"sacct failed: {result.stderr[-300:] or 'no answer'}", "Start slurmdbd, and read its log.")
-        catalog = cli_output.settings_of(cli_output.config((shown := self._run("scontrol show config")).text))
-        if shown.status:
-            raise Fault(f"scontrol failed: {shown.stderr[-300:]}", "Start slurmctld, and read its log.")
-        if "jobs" in catalog.private:
-            level = self._run(f"sacctmgr -nP show user {shlex.quote(user)} format=AdminLevel").text.strip()
-            if level not in ("Operator", "Administrator"):
-                fix = f"Run: sacctmgr add user {user} account=ACCOUNT adminlevel=operator"
-                raise Fault(f"PrivateData hides other people's jobs from {user}.", fix)
-        if not catalog.counts_gpus:
-            text = "Slurm does not count GPUs, so limits and reports leave them out."
-            raise CheckWarning(text, "Add gres/gpu to AccountingStorageTRES in slurm.conf.")
+        slurm = SlurmCli(connections.shell(self.cluster), poll_user=user)
+        with suggest_fix("Start slurmctld, and read its log.", SchedulerError):
+            config, nodes = slurm.config(), slurm.nodes()
+        if is_disabled:
+            raise slurm_settings.no_accounting(config, user)
+        if not isinstance(self.cluster, PersonalCluster):
+            with suggest_fix("Start slurmdbd, and read its log.", SchedulerError):
+                slurm_settings.require_sight(self.cluster, slurm, config)
+        slurm_settings.require_gpus_counted(Inventory(nodes, cli_output.settings_of(config)))
         return "sacct answers, and counts GPUs"
 
     def shared_home(self) -> str:
@@ -197,6 +196,8 @@ class Probe:
             raise Fault(f"A job of {self._user}'s did not see a file in their home on the login node.", fix)
         if "shared" not in result.text.split():
             fix = "Name a user who may run jobs, and with --partition one that has a free core."
+            if "No partition specified" in result.stderr:
+                fix = "The cluster has no default partition. Add --partition NAME."
             raise CheckWarning(f"The job did not run: {result.stderr[-300:]}", fix)
         return "a job saw a file from the login node"
 
@@ -229,14 +230,14 @@ class Probe:
             fix = f'In {keys}, give share, such as "1/4", or name the card in title. Past hours are corrected too.'
             raise CheckWarning(" ".join(kind.caveat for kind in unknown), fix)
         if self.cluster.supports.direct_use:
-            _require_counted(self.cluster, inventory)
+            slurm_settings.require_types_counted(self.cluster, inventory)
         return ", ".join(f"{kind.key} counts as {kind.share}" for kind in types) or "the cluster has no GPUs"
 
     def grants(self) -> str:
-        if gaps := enforcement.gaps(self.cluster, self._inventory()):
-            fix = "The portal holds its own jobs to their grants. For jobs from a shell, see docs/cluster.md, Limits."
-            raise CheckWarning(" ".join(gaps), fix)
-        return "Slurm enforces them"
+        return slurm_settings.grants(self.cluster, self._inventory())
+
+    def ended_jobs(self) -> str:
+        return slurm_settings.ended_jobs(self._inventory())
 
     def _inventory(self) -> Inventory:
         with suggest_fix("See whether the scheduler is overloaded, and try again.", SchedulerError, OSError):
@@ -276,17 +277,3 @@ class Probe:
             return connections.shell(self.cluster).run(
                 prepare.CLEAN_ENVIRONMENT + command, as_user=user or self.cluster.poll_user, login=login, timeout=60
             )
-
-
-def _require_counted(cluster: Cluster, inventory: Inventory) -> None:
-    """Warn where accounting cannot tell apart GPUs of different sizes, or leaves shards out."""
-    catalog, missing = inventory.catalog, set()
-    for node in inventory.nodes:
-        uncounted = [kind for kind in node.gpus if kind.lower() not in catalog.counted_types]
-        if len({gpus.describe(cluster, kind).counts_as for kind in uncounted}) > 1:
-            missing |= {f"gres/gpu:{kind}" for kind in uncounted if kind}
-        if node.shards and not catalog.counts_shards:
-            missing.add("gres/shard")
-    if missing:
-        text = "Slurm's accounting does not record which kind of GPU each job had, so some GPU hours may be too low."
-        raise CheckWarning(text, f"Add {','.join(sorted(missing))} to AccountingStorageTRES in slurm.conf.")

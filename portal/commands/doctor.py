@@ -22,7 +22,7 @@ def run(arguments: Namespace) -> None:
         levels.add(finding.level)
         print(f"{finding.level:6}{finding.name}: {finding.text}", flush=True)
         if finding.fix:
-            print(f"      Fix: {finding.fix}", flush=True)
+            print("      Fix: " + finding.fix.replace("\n", "\n" + " " * 11), flush=True)
     if not levels:
         raise ValidationError("No check has that name. Without --only, each is listed.")
     sys.exit("FAIL" in levels)

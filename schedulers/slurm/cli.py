@@ -7,17 +7,19 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from schedulers.capabilities import SLURM
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import Result, Shell
-from schedulers.slurm import cli_output, prepare, records, refusals, script, usage
+from schedulers.slurm import cli_output, prepare, records, refusals, script, time_ranges, usage
 from schedulers.slurm.batch import BatchBackend
 from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Partition, Usage
 
 # Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
 SBATCH_SECONDS = 40
 _TIMED_OUT = 124
+_KILLED = range(128, 255)  # 255 is no signal's: sbatch ends so at an option that it cannot read.
 _IDS_PER_CALL = 500
 
 
@@ -33,7 +35,7 @@ class SlurmCli(BatchBackend):
         result = self._sbatch(spec, as_user, "--parsable", f"--comment={comment}")
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;.*)?$", result.text, re.MULTILINE)):
             return str(ids[-1])
-        if result.status == 0 or result.status == _TIMED_OUT or result.status > 127:
+        if result.status == 0 or result.status == _TIMED_OUT or result.status in _KILLED:
             raise OutcomeUnknown(f"sbatch gave no job id: {result.stderr}")
         raise refusals.classify(result.stderr)
 
@@ -93,9 +95,11 @@ class SlurmCli(BatchBackend):
         return commands
 
     def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
-        # In seconds since 1970, which no time zone or clock change can bend.
-        window = [f"--starttime=uts{since.timestamp():.0f}", f"--endtime=uts{until.timestamp():.0f}"]
-        found = self._sacct(self._poll_user, "--allusers", f"--state={','.join(records.ENDINGS)}", *window, ended=True)
+        return time_ranges.read(self._ended, since, until)
+
+    def _ended(self, start: int, end: int) -> list[JobStatus] | None:
+        filters = ["--allusers", f"--state={','.join(records.ENDINGS)}", *_between(start, end)]
+        found = self._sacct(self._poll_user, *filters, ended=True)
         return found and _without_placeholders(found)
 
     def usage(self, record_ids: Sequence[str]) -> list[Usage]:
@@ -105,16 +109,16 @@ class SlurmCli(BatchBackend):
 
     def find(self, marker: str, *, as_user: str, since: datetime) -> list[JobStatus]:
         found = records.marked(self._own_queue(as_user), marker)
-        if found or records.queue_remembers(since):
+        if found or records.queue_remembers(since, self._settings().queue_memory_seconds):
             return found
-        return records.search_history(self._own_history(as_user, since - records.CLOCK_SKEW), marker, since)
+        span = (since - records.CLOCK_SKEW, datetime.now(UTC) + records.CLOCK_SKEW)
+        return records.search_history(time_ranges.read(partial(self._own_history, as_user), *span), marker, since)
 
     def _own_queue(self, user: str) -> list[JobStatus]:
         return self._squeue(user, f"--user={user}")
 
-    def _own_history(self, user: str, since: datetime) -> list[JobStatus] | None:
-        seconds = int((datetime.now(UTC) - since).total_seconds())
-        return self._sacct(user, f"--user={user}", f"--starttime=now-{seconds}")
+    def _own_history(self, user: str, start: int, end: int) -> list[JobStatus] | None:
+        return self._sacct(user, f"--user={user}", *_between(start, end))
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         result = self._run(["scancel", *["--state=PENDING"] * if_waiting, job_id], as_user)
@@ -139,17 +143,18 @@ class SlurmCli(BatchBackend):
     def catalog(self) -> Catalog:
         partitions, config = self.partitions(), self.config()
         reserved = cli_output.reservations(self._read(["scontrol", "--oneliner", "show", "reservation"]))
-        catalog = replace(cli_output.settings_of(config), partitions=partitions, reservations=reserved)
-        if "slurmdbd" not in config.get("AccountingStorageType", ""):
+        catalog = replace(cli_output.with_partitions(config, partitions), reservations=reserved)
+        if not catalog.has_accounting:
             return replace(catalog, associations=[], enforces_associations=False)
         try:
             associations = self._sacctmgr("associations", cli_output.ASSOCIATIONS, f"cluster={config['ClusterName']}")
             users = self._sacctmgr("users", ("User", "DefaultAccount"))
             qos = self._sacctmgr("qos", cli_output.QOS)
+            catalog = self._with_privacy(catalog)
         except Unavailable:
             if catalog.enforces_associations:  # Then the partitions alone do not say where anyone may run.
                 raise
-            return catalog
+            return replace(catalog, is_history_private=True)  # Until slurmdbd says otherwise.
         return replace(catalog, associations=cli_output.associations(associations, users), qos=cli_output.qos(qos))
 
     def partitions(self) -> list[Partition]:
@@ -157,6 +162,28 @@ class SlurmCli(BatchBackend):
 
     def config(self) -> dict[str, str]:
         return cli_output.config(self._read(["scontrol", "show", "config"]))
+
+    def accounting_config(self) -> dict[str, str]:
+        """Return the settings of slurmdbd, which has a PrivateData of its own."""
+        return cli_output.config(self._read(["sacctmgr", "show", "config"]).partition("SlurmDBD configuration")[2])
+
+    def admin_level(self) -> str:
+        """Return the poller's AdminLevel, which is empty if accounting does not know the user."""
+        return self._sacctmgr("users", ["AdminLevel"], f"names={self._poll_user}").strip().rstrip("|")
+
+    def is_exempt(self, accounting_config: dict[str, str]) -> bool:
+        """Say whether PrivateData and MaxQueryTimeRange leave the poller alone."""
+        is_slurm_itself = accounting_config.get("SlurmUser", "").partition("(")[0] == self._poll_user
+        return is_slurm_itself or self.admin_level() in ("Operator", "Administrator")
+
+    def _settings(self) -> Catalog:
+        return cli_output.settings_of(self.config())
+
+    def _with_privacy(self, catalog: Catalog) -> Catalog:
+        config = self.accounting_config()
+        private = [name for name in ("jobs", "users") if name in cli_output.private_data(config)]
+        hidden = [] if not private or self.is_exempt(config) else private
+        return replace(catalog, is_history_private="jobs" in private, hidden_from_poller=hidden)
 
     def _sbatch(self, spec: JobSpec, user: str, *options: str, then: str = "true") -> Result:
         request = script.parse(spec.script)
@@ -222,6 +249,10 @@ def _text(result: Result, program: str) -> str:
 def _without_placeholders(history: list[JobStatus]) -> list[JobStatus]:
     """Drop the placeholders that 22.05 lists when it records a short job's end some seconds before its start."""
     return [run for run in history if run.name != "allocation" or run.partition]
+
+
+def _between(start: int, end: int) -> list[str]:
+    return [f"--starttime=uts{start}", f"--endtime=uts{end}"]
 
 
 def _separator() -> str:

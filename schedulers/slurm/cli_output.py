@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from schedulers.slurm import records
@@ -14,6 +15,7 @@ SQUEUE = (
     "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "Name", "UserName", "Account", "Partition", "State", "Reason",
     "NodeList", "tres-alloc", "tres-per-node", "tres-per-job", "SubmitTime", "StartTime", "EndTime", "TimeLimit",
     "exit_code", "WorkDir", "Comment", "PriorityLong", "EligibleTime", "TimeUsed", "tres-per-task",
+    "NumTasks",
 )
 SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
@@ -28,6 +30,8 @@ ASSOCIATIONS = (
 )
 # fmt: on
 QOS = ("Name", "MaxTRES", "MaxTRESPU", "GrpTRES", "GrpTRESMins", "MaxWall")
+# Slurm adds the last two itself, wherever it counts GPUs.
+_ALWAYS_COUNTED = "cpu,mem,energy,node,billing,fs/disk,vmem,pages,gres/gpumem,gres/gpuutil".split(",")  # noqa: SIM905
 _BLANK = ("N/A", "(null)", "None assigned", "none")
 
 
@@ -45,7 +49,7 @@ def queue(text: str, separator: str) -> list[JobStatus]:
         records.job_status(
             [row["State"]],
             tres=row["tres-alloc"],
-            per_job=row["tres-per-job"] or row["tres-per-task"],
+            per_job=row["tres-per-job"] or records.for_each_task(row["tres-per-task"], _number(row["NumTasks"])),
             per_node=row["tres-per-node"],
             reason=row["Reason"],
             job_id=row["HetJobID"] or row["ArrayJobID"],
@@ -173,18 +177,29 @@ def config(text: str) -> dict[str, str]:
 
 def settings_of(config: dict[str, str]) -> Catalog:
     """Return the part of the catalog that `scontrol show config` gives."""
-    private = [word for word in config.get("PrivateData", "jobs").lower().split(",") if word != "none"]
     counted = config.get("AccountingStorageTRES", "gres/gpu").lower().split(",")
     return Catalog(
         max_array_size=_number(config.get("MaxArraySize", "")),
-        private=private,
+        private=private_data(config),
         queue_memory_seconds=_number(config.get("MinJobAge", "").partition(" ")[0]) or Catalog.queue_memory_seconds,
-        counts_gpus=any(name.partition(":")[0] == "gres/gpu" for name in counted),
+        has_accounting="slurmdbd" in config.get("AccountingStorageType", "slurmdbd"),
+        counted_tres=[name for name in counted if name not in _ALWAYS_COUNTED],
+        counts_gpus="gres/gpu" in counted,
         counted_types=[name.partition(":")[2] for name in counted if name.startswith("gres/gpu:")],
         counts_shards=any(name.partition(":")[0] in ("gres/shard", "gres/mps") for name in counted),
         enforces_limits="limits" in config.get("AccountingStorageEnforce", ""),
         enforces_associations="associations" in config.get("AccountingStorageEnforce", ""),
     )
+
+
+def with_partitions(config: dict[str, str], partitions: list[Partition]) -> Catalog:
+    has_plugins = any(records.names(config.get(name, "")) for name in ("JobSubmitPlugins", "CliFilterPlugins"))
+    has_default = any(partition.is_default for partition in partitions)
+    return replace(settings_of(config), partitions=partitions, needs_partition=not (has_default or has_plugins))
+
+
+def private_data(config: dict[str, str]) -> list[str]:
+    return [word for word in config.get("PrivateData", "jobs").lower().split(",") if word != "none"]
 
 
 def associations(text: str, users: str) -> list[Association]:

@@ -80,7 +80,7 @@ def _queue_entry(job: Row) -> JobStatus:
     return records.job_status(
         [job["job_state"]],
         tres=job["tres_alloc_str"] or job["tres_req_str"] or "",
-        per_job=job["tres_per_job"] or job["tres_per_task"] or "",
+        per_job=job["tres_per_job"] or records.for_each_task(job["tres_per_task"] or "", job["num_tasks"]),
         per_node=job["tres_per_node"] or "",
         suspended_seconds=max(until - job["start_time"] - int(job["run_time"]), 0) if job["suspend_time"] else 0,
         reason=job["state_reason"] or "",

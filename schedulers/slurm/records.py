@@ -84,6 +84,11 @@ def job_status(
     )
 
 
+def for_each_task(request: str, tasks: int | None) -> str:
+    """Turn what each task asks for into the job's request."""
+    return ",".join([request] * (tasks or 1)) if "gres" in request else ""
+
+
 def with_types(counted: dict[str, int], known: dict[str, int]) -> dict[str, int]:
     """Name the untyped GPUs in `counted`, as far as another record of the same run allows."""
     if "" not in counted or "" in known:
@@ -147,8 +152,8 @@ def marked(records: Iterable[JobStatus], marker: str) -> list[JobStatus]:
     return [record for record in records if marker in record.comment]
 
 
-def queue_remembers(since: datetime) -> bool:
-    return datetime.now(UTC) - since < QUEUE_MEMORY
+def queue_remembers(since: datetime, min_job_age: int = 300) -> bool:
+    return datetime.now(UTC) - since < min(timedelta(seconds=0.9 * min_job_age), QUEUE_MEMORY)
 
 
 def search_history(records: list[JobStatus] | None, marker: str, since: datetime) -> list[JobStatus]:

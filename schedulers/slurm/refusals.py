@@ -1,6 +1,7 @@
 """Slurm's refusals in plain words. sbatch and slurmrestd share the phrases matched here."""
 
 import re
+from itertools import pairwise
 
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 
@@ -15,10 +16,14 @@ _NO_ANSWER = re.compile(
     r"|unable to contact|unexpected missing socket",
     re.IGNORECASE,
 )
+# The last line of a refusal by the controller, and the lines in which the controller gives a cause just before it.
+_VERDICT = re.compile(r"(sbatch: error: Batch job submission failed|allocation failure): ")
+_CAUSE = re.compile(r"sbatch: error: ((QOS|Assoc|Max)\w+|.* can not be satisfied)")
 
 # (phrase, form field, plain words). The first match wins, so causes stand before their summaries.
 _REFUSALS = [
-    ("invalid partition|no partition specified", "partition", "This cluster has no such partition. Choose another."),
+    ("invalid partition", "partition", "This cluster has no such partition. Choose another."),
+    ("no partition specified", "partition", "This cluster has no default partition. Name one with --partition."),
     ("group not permitted|access/permission denied", "partition", "You may not use this partition. Choose another."),
     ("partition.*not available", "partition", "This partition takes no jobs right now. Choose another."),
     (
@@ -56,13 +61,23 @@ _REFUSALS = [
 
 def classify(message: str) -> SchedulerError:
     """Return the error that a failed submission's output stands for."""
+    words = _without_notices(message)
     message = re.sub(r"^sbatch: (error: )?", "", message.strip(), flags=re.MULTILINE)[-2000:]
     # The refusal may quote the user's own words, so it is looked for before signs of an outage.
     for phrase, field, plain in _REFUSALS:
-        if re.search(phrase, message, re.IGNORECASE):
+        if re.search(phrase, words, re.IGNORECASE):
             return Refused(plain, field=field, detail=message)
-    if _UNAVAILABLE.search(message):
+    if _UNAVAILABLE.search(words):
         return Unavailable(f"Slurm is not taking jobs: {message}")
-    if not message or _NO_ANSWER.search(message):
+    if not message or _NO_ANSWER.search(words):
         return OutcomeUnknown(f"Slurm did not answer: {message}")
     return Refused("Slurm refused the job. Its own words, below, say what to change.", detail=message)
+
+
+def _without_notices(output: str) -> str:
+    """Return Slurm's own words. Before them, a site's job_submit or cli_filter may have printed anything."""
+    lines = output.splitlines()
+    for before, line in reversed(list(pairwise(["", *lines]))):
+        if _VERDICT.match(line):
+            return f"{before}\n{line}" if _CAUSE.fullmatch(before) else line
+    return next((line for line in reversed(lines) if line.startswith("sbatch: ")), output)

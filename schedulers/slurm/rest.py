@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
 
 from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable, safe_to_repeat
 from schedulers.https import Json
@@ -39,15 +38,17 @@ class SlurmRest(SlurmCli):
             body = rest_38.submission(request, job, spec.script)
         spec.before_handover()
         reply = self._client.call("POST", "slurm", "job/submit", user=as_user, json=body)
-        if unknown := [item for item in reply.get("errors", []) if "Unknown key" in item.get("description", "")]:
-            raise Refused(_DROPPED, detail=describe(unknown))
-        if reply.get("errors"):
-            raise refusals.classify(describe(reply["errors"]))
-        if not reply.get("job_id"):
-            raise OutcomeUnknown("slurmrestd gave no job id.")
-        job_id = str(reply["job_id"])
+        errors = reply.get("errors", [])
         # A field that slurmrestd does not know earns, after 22.05, only a warning, and the job would run without it.
-        if dropped := [item for item in reply.get("warnings", []) if "gnoring" in item.get("description", "")]:
+        dropped = [item for item in errors if "Unknown key" in item.get("description", "")]
+        dropped += [item for item in reply.get("warnings", []) if "gnoring" in item.get("description", "")]
+        if not reply.get("job_id"):
+            if not errors:
+                raise OutcomeUnknown("slurmrestd gave no job id.")
+            raise Refused(_DROPPED, detail=describe(dropped)) if dropped else self._refusal(errors, spec, as_user)
+        # With an id the job is in the queue, as after sbatch. An error beside it only says why it must wait.
+        job_id = str(reply["job_id"])
+        if dropped:
             try:
                 self.cancel(job_id, as_user=as_user)
             except Unavailable as error:
@@ -55,13 +56,24 @@ class SlurmRest(SlurmCli):
             raise Refused(_DROPPED, detail=describe(dropped))
         return job_id
 
+    def _refusal(self, errors: list[Json], spec: JobSpec, user: str) -> SchedulerError:
+        """Explain a refusal. slurmrestd drops the words of a site's job_submit plugin, so a dry run asks for them."""
+        if "Unspecified error" in describe(errors):
+            try:
+                self.dry_run(replace(spec, setup="", before_handover=lambda: None), as_user=user)
+            except SchedulerError as error:
+                if isinstance(error, Refused):
+                    return error
+        return refusals.classify(describe(errors))
+
     def _own_queue(self, user: str) -> list[JobStatus]:
         return [job for job in self._queue(user) if job.user == user]
 
-    def _own_history(self, user: str, since: datetime) -> list[JobStatus] | None:
+    def _own_history(self, user: str, start: int, end: int) -> list[JobStatus] | None:
         if self._is_38(user):
-            return super()._own_history(user, since)
-        return self._history(user, users=user, start_time=str(int(since.timestamp())))
+            return super()._own_history(user, start, end)
+        window = {"start_time": str(start), "end_time": str(end), "disable_truncate_usage_time": "true"}
+        return self._history(user, users=user, **window)
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         if if_waiting:  # Only scancel has this condition in every release.
@@ -87,10 +99,10 @@ class SlurmRest(SlurmCli):
             found += self._history(self._poll_user, step=job_ids[start : start + _IDS_PER_CALL]) or []
         return found
 
-    def ended_between(self, since: datetime, until: datetime) -> list[JobStatus] | None:
+    def _ended(self, start: int, end: int) -> list[JobStatus] | None:
         if self._is_38(self._poll_user):
-            return super().ended_between(since, until)
-        window = {"start_time": f"{since.timestamp():.0f}", "end_time": f"{until.timestamp():.0f}"}
+            return super()._ended(start, end)
+        window = {"start_time": str(start), "end_time": str(end)}
         flags = dict.fromkeys(("skip_steps", "show_duplicates", "disable_truncate_usage_time"), "true")
         jobs = self._accounting("jobs", self._poll_user, state=records.ENDINGS, **window, **flags)
         return None if jobs is None else [rest_output.history_entry(job, ended=True) for job in jobs]
@@ -120,11 +132,12 @@ class SlurmRest(SlurmCli):
         reserved = self._client.get("slurm", "reservations", user=self._poll_user)["reservations"]
         catalog = replace(self._from_login_node(partitions), reservations=[*map(rest_output.reservation, reserved)])
         if associations is None:
-            return replace(catalog, associations=[], enforces_associations=False)
+            return replace(catalog, associations=[], enforces_associations=False, has_accounting=False)
         qos = {entry["name"]: rest_output.qos(entry) for entry in self._accounting("qos", self._poll_user) or []}
         people = [rest_output.association(entry) for entry in associations]
         # Only scontrol says whether associations are enforced. With none for any person, they cannot be.
-        enforced = catalog.enforces_associations and any(person.user not in ("", "root") for person in people)
+        has_people = any(person.user not in ("", "root") for person in people) or "users" in catalog.hidden_from_poller
+        enforced = catalog.enforces_associations and has_people
         return replace(catalog, associations=people, enforces_associations=enforced, qos=qos)
 
     def _partitions(self) -> Json:
@@ -134,13 +147,23 @@ class SlurmRest(SlurmCli):
     def _from_login_node(self, partitions: list[Partition]) -> Catalog:
         """Read the settings and default partition, which the REST API leaves out, if the login node has scontrol."""
         try:
-            settings = cli_output.settings_of(self.config())
+            config = self.config()
             if not any(item.is_default for item in partitions):
                 default = {item.name for item in self.partitions() if item.is_default}
                 partitions = [replace(item, is_default=item.name in default) for item in partitions]
         except SchedulerError:
-            settings = Catalog()
-        return replace(settings, partitions=partitions)
+            return Catalog(partitions=partitions)
+        catalog = cli_output.with_partitions(config, partitions)
+        try:
+            return self._with_privacy(catalog) if catalog.has_accounting else catalog
+        except SchedulerError:
+            return replace(catalog, is_history_private=True)
+
+    def _settings(self) -> Catalog:
+        try:
+            return super()._settings()
+        except SchedulerError:
+            return Catalog()
 
     def _login(self, spec: JobSpec, request: script.Request, user: str) -> tuple[str, dict[str, str]]:
         """Return the folder and the environment that sbatch would pass on from the user's login shell."""

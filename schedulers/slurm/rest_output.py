@@ -12,10 +12,11 @@ from schedulers.types import Association, JobStatus, Limits, Node, Partition, Re
 def queue_entry(job: Json) -> JobStatus:
     given = ",".join(job.get("gres_detail") or [])  # While it runs, this has the types even of an untyped request.
     pauses = (_number(job, key) for key in ("start_time", "suspend_time", "pre_sus_time"))
+    of_tasks = records.for_each_task(job.get("tres_per_task", ""), _number(job, "tasks"))
     return records.job_status(
         job["job_state"],
         tres=job.get("tres_alloc_str") or job.get("tres_req_str", ""),
-        per_job=given or job.get("tres_per_job") or job.get("tres_per_task", ""),
+        per_job=given or job.get("tres_per_job") or of_tasks,
         per_node=job.get("tres_per_node", ""),
         suspended_seconds=records.paused_seconds(job["job_state"][0], *pauses),
         reason=job.get("state_reason", ""),
