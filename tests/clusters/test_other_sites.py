@@ -23,7 +23,7 @@ from operations.probes.cluster import Probe
 from tests.support import eventually
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, configure, member, person
-from tests.support.slurm_settings import advised, shown, slurmdbd_with
+from tests.support.slurm_settings import advised, shown, slurmdbd_with, slurmrestd_alone
 
 
 def use(app, lab, transport="ssh"):
@@ -83,6 +83,14 @@ def test_with_no_accounting_a_course_runs_jobs_that_end_truly_and_cost_their_gpu
         assert doctor(app, "ended_jobs").level == "ok"
         assert "no default partition" in find("", Probe(app.cluster, user="bob").shared_home).fix
 
+        with slurmrestd_alone(lab) as url:
+            app.use(lab.site("rest", rest={"url": url}))
+            reread(app)
+            assert snapshots.catalog(app.cluster).needs_partition
+            job = app.until(send(student, "-p mig -n 2 --gpus-per-task=1", "sleep 2"), "completed")
+            assert cards_charged(app, job) == pytest.approx(2 / 4)
+            assert "no accounting" in doctor(app, "grants").text
+
 
 def test_where_slurm_counts_no_gpus_people_get_access_and_the_doctors_lines_mend_it(app, lab):
     with lab.configured("s|^AccountingStorageTRES.*|AccountingStorageTRES=license/x\\nLicenses=x|; /Enforce=assoc/d"):
@@ -124,7 +132,8 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
         use(app, lab)
         alice = app.user("alice")
         assert not limits.of(alice, app.cluster).lacks_account
-        assert "slurmdbd.conf" in find("", lambda: health.polling(app.cluster) if app.tick() is None else "").text
+        app.tick()
+        assert "slurmdbd.conf" in find("", lambda: health.polling(app.cluster)).text
         assert advised(doctor(app, "ended_jobs")) == ["MinJobAge=300"]
 
         # Both come and go between two readings of the queue, and the answer to one was lost.

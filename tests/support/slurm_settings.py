@@ -3,7 +3,7 @@
 import re
 from contextlib import contextmanager
 
-from tests.support import eventually
+from tests.support import eventually, free_port
 
 JOB_SUBMIT = """
 function slurm_job_submit(job)
@@ -58,6 +58,20 @@ def slurmdbd_with(lab, **settings):
         yield
     finally:
         load(before)
+
+
+@contextmanager
+def slurmrestd_alone(lab):
+    """Yield the address of a second slurmrestd, started as it must be on a cluster with no accounting."""
+    port, plugin = free_port(), "v0.0.38" if lab.release == "22.05" else "slurmctld"
+    environment = "SLURM_JWT=daemon SLURMRESTD_SECURITY=disable_unshare_sysv,disable_unshare_files"
+    program = f"/usr/sbin/slurmrestd -a rest_auth/jwt -s {plugin} 127.0.0.1:{port}"
+    pid = lab.run(f"{environment} {program} </dev/null &>/dev/null & echo $!", "restd")
+    try:
+        eventually(lambda: lab.run(f"curl -s 127.0.0.1:{port}/openapi || true"))
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        lab.run(f"kill {pid}")
 
 
 def advised(finding):

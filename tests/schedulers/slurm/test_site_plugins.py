@@ -51,7 +51,7 @@ def test_a_notice_changes_neither_the_id_nor_the_reason_for_a_refusal(lab, trans
 def test_a_job_that_sbatch_itself_turns_away_is_refused_and_not_in_doubt(lab):
     slurm = backend(lab, "ssh")
     assert "Its own words" in str(refusal(slurm, "-p cpu -J filtered"))
-    assert "Invalid --begin" in refusal(slurm, "-p cpu --begin=whenever").detail
+    assert "--mem-bind" in refusal(slurm, "-p cpu --mem-bind=map_mem:x").detail
 
 
 def test_a_notice_and_then_a_time_out_leave_the_job_to_be_looked_for(lab):
@@ -69,7 +69,8 @@ def test_a_job_that_slurmrestd_gives_an_id_and_an_error_is_in_the_queue(lab, mon
     slurm, marker, replies = backend(lab, "rest"), f"test-{uuid4().hex}", []
     call = slurm._client.call
     monkeypatch.setattr(slurm._client, "call", lambda *args, **more: replies.append(call(*args, **more)) or replies[-1])
-    options = "-p cpu --hold" if lab.release == "22.05" else "-p cpu -J waits"
+    # Later releases answer so only where the job has an extra constraint, which the site's plugin adds.
+    options = "-p cpu --hold" if lab.release == "22.05" else "-p cpu --gres=gpu:1 -J waits"
     job_id = slurm.submit(spec(options), as_user="alice", marker=marker)
     assert replies[-1]["errors"]
     assert [(job.job_id, job.state) for job in slurm.queue() if marker in job.comment] == [(job_id, State.QUEUED)]
