@@ -1,9 +1,11 @@
 """The Slurm lab, as tests see it."""
 
+import fcntl
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 import tomllib
 from contextlib import contextmanager
 from functools import cached_property
@@ -17,8 +19,15 @@ from tests.support import ROOT, eventually, need
 SCRIPT = ROOT / "lab/slurm-lab"
 
 
+def call_script(profile, *arguments, **options):
+    environment = os.environ | {"SLURM_LAB_PROFILE": profile}
+    return subprocess.run([SCRIPT, *arguments], env=environment, **options)
+
+
 class Lab:
-    def __init__(self):
+    def __init__(self, kind=""):
+        """`kind` is the lab's profile: campus, bare, or empty for the default."""
+        self.kind = kind
         self.env = dict(re.findall(r"(\w+)=(\S+)", self._call("env")))
         self.root = Path(self.env["LAB_ROOT"])
         self.ssh_port = int(self.env["LAB_SSH_PORT"])
@@ -31,12 +40,18 @@ class Lab:
         return re.search(r"\d+\.\d+", self.run("sinfo --version"))[0]
 
     def _call(self, *arguments, **options):
-        done = subprocess.run([SCRIPT, *arguments], capture_output=True, text=True, errors="replace", **options)
+        done = call_script(self.kind, *arguments, capture_output=True, text=True, errors="replace", **options)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
     def run(self, command, user="root", stdin=""):
         return self._call("run", "-u", user, "bash", "-lc", command, input=stdin).strip()
+
+    def home(self, user):
+        """The user's home as this machine reaches it. On the campus, that is on its file server."""
+        if self.kind != "campus":
+            return self.root / "home" / user
+        return Path(f"/proc/{Path(f'{self.root}.pid').read_text().strip()}/root/lab/homes/{user}")
 
     def site_text(self, transport="ssh"):
         return self._call("site", transport)
@@ -88,7 +103,7 @@ class Lab:
     @contextmanager
     def profile(self, user, line, name=".bashrc"):
         """With this line at the top of one of the user's start-up files."""
-        path = self.root / "home" / user / name
+        path = self.home(user) / name
         before = path.read_text()
         path.write_text(f"{line}\n{before}")
         try:
@@ -99,9 +114,9 @@ class Lab:
     @contextmanager
     def configured(self, expression):
         """With slurm.conf changed by a sed expression."""
-        path = self.root / "etc/slurm/slurm.conf"
+        path = Path(self.env["LAB_SLURM_CONF"])
         before = path.read_text()
-        self.run(f"sed -i '{expression}' /etc/slurm/slurm.conf && scontrol reconfigure")
+        self.run(f"sed -i '{expression}' /{path.relative_to(self.root)} && scontrol reconfigure")
         try:
             yield
         finally:
@@ -109,17 +124,63 @@ class Lab:
             self.run("scontrol reconfigure")
 
 
+def need_lab():
+    need("root and debootstrap, for the Slurm lab", os.geteuid() == 0 and shutil.which("debootstrap"))
+
+
 @pytest.fixture(scope="session")
 def running_lab():
-    need("root and debootstrap, for the Slurm lab", os.geteuid() == 0 and shutil.which("debootstrap"))
-    was_running = subprocess.run([SCRIPT, "status"]).returncode == 0
-    subprocess.run([SCRIPT, "up"], check=True)
+    need_lab()
+    was_running = call_script("", "status").returncode == 0
+    call_script("", "up", check=True)
     yield Lab()
     if not was_running:
-        subprocess.run([SCRIPT, "down"], check=True)
+        call_script("", "down", check=True)
 
 
 @pytest.fixture
 def lab(running_lab):
     yield running_lab
     running_lab.clear()
+
+
+@contextmanager
+def _turn_at(kind):
+    """Test runs that go on side by side share one lab of each profile, and take turns at it."""
+    name = f"gpu-portal-lab-{kind}-{os.environ.get('SLURM_LAB_SHIFT', '0')}.lock"
+    with Path(tempfile.gettempdir(), name).open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.fixture(scope="session")
+def use_profile():
+    """Start a profile's lab when a test first needs it, and stop it when the run ends."""
+    need_lab()
+    started = set()
+
+    @contextmanager
+    def use(kind):
+        with _turn_at(kind):
+            if call_script(kind, "status").returncode:
+                started.add(kind)
+                call_script(kind, "up", check=True)
+            yield (lab := Lab(kind))
+            lab.clear()
+
+    yield use
+    for kind in started:
+        with _turn_at(kind):
+            call_script(kind, "down", check=True)
+
+
+@pytest.fixture
+def campus_lab(use_profile):
+    with use_profile("campus") as lab:
+        yield lab
+
+
+@pytest.fixture
+def bare_lab(use_profile):
+    with use_profile("bare") as lab:
+        yield lab
