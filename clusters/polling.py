@@ -21,7 +21,7 @@ from core.dispatch import enqueue
 from core.live import topics
 from schedulers.backend import Backend
 from schedulers.errors import SchedulerError
-from schedulers.types import JobStatus, Node
+from schedulers.types import Catalog, JobStatus, Node
 
 logger = logging.getLogger(__name__)
 
@@ -125,14 +125,9 @@ class Turn:
         retry_at = timezone.now() + CATALOG_RETRY
         self._save(catalog_due_at=retry_at)
         catalog, before = self.backend.catalog(), snapshots.catalog(self.cluster)
-        if catalog.associations is None:  # While accounting is down, they cannot change.
-            catalog = replace(catalog, associations=before.associations, hidden_from_poller=before.hidden_from_poller)
-            if before.associations is not None:
-                catalog = replace(catalog, is_history_private=before.is_history_private)
-        if isinstance(self.cluster, PersonalCluster):  # The poller is the only person here, and sees what is theirs.
-            catalog = replace(catalog, hidden_from_poller=[])
-        if "users" in catalog.hidden_from_poller:  # An empty list would say that nobody may run jobs.
-            catalog = replace(catalog, associations=None)
+        catalog = _to_store(self.cluster, catalog, before)
+        if "jobs" in before.hidden_from_poller and "jobs" not in catalog.hidden_from_poller:
+            self._save(recheck_until=self.state.history_until)  # What was read until now lacks other people's jobs.
         self._save(catalog=snapshots.CATALOG.dump_python(catalog, mode="json"), catalog_at=timezone.now())
         if catalog != before:
             live.announce(topics.cluster(self.cluster.name))
@@ -163,6 +158,18 @@ class Turn:
         ClusterState.objects.filter(name=self.cluster.name).update(**changes)
         if _condition(self.state) != before:
             live.announce(topics.cluster(self.cluster.name))
+
+
+def _to_store(cluster: Cluster, catalog: Catalog, before: Catalog) -> Catalog:
+    """Return the catalog without what accounting has hidden, and with what it could not be asked for."""
+    if catalog.associations is None:  # While accounting is down, they cannot change.
+        catalog = replace(catalog, associations=before.associations, hidden_from_poller=before.hidden_from_poller)
+        if before.associations is not None:
+            catalog = replace(catalog, is_history_private=before.is_history_private)
+    if isinstance(cluster, PersonalCluster):  # The poller is the only person here, and sees what is theirs.
+        return replace(catalog, hidden_from_poller=[])
+    # The poller's own associations alone would say that nobody else may run jobs.
+    return replace(catalog, associations=None) if "users" in catalog.hidden_from_poller else catalog
 
 
 def _condition(state: ClusterState) -> tuple[object, ...]:

@@ -8,10 +8,10 @@ from django.utils import timezone
 
 from accounts import limits
 from accounts.provisioning import reconciling
-from clusters import connections, polling, snapshots
+from clusters import connections, history, polling, snapshots
 from clusters.ledger import runs
 from clusters.ledger.prices import Prices
-from clusters.models import PastRun
+from clusters.models import ClusterState, PastRun
 from courses.models import Course
 from jobs import submission, tracking
 from jobs.checks.review import Proposal, apply_fix, review
@@ -23,7 +23,7 @@ from operations.probes.cluster import Probe
 from tests.support import eventually
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, configure, member, person
-from tests.support.slurm_settings import advised, shown, slurmdbd_with, slurmrestd_alone
+from tests.support.slurm_settings import accounting_with, advised, shown, slurmdbd_with, slurmrestd_alone
 
 
 def use(app, lab, transport="ssh"):
@@ -58,7 +58,7 @@ def approval_page(app, user):
 
 
 def test_with_no_accounting_a_course_runs_jobs_that_end_truly_and_cost_their_gpus(app, lab):
-    with lab.configured("/^AccountingStor/d; s/ Default=YES//"):
+    with accounting_with(lab, "/^AccountingStor/d; s/ Default=YES//"):
         eventually(lambda: "slurmdbd" not in shown(lab, "AccountingStorageType"))
         use(app, lab)
         course = course_of(app)
@@ -93,7 +93,9 @@ def test_with_no_accounting_a_course_runs_jobs_that_end_truly_and_cost_their_gpu
 
 
 def test_where_slurm_counts_no_gpus_people_get_access_and_the_doctors_lines_mend_it(app, lab):
-    with lab.configured("s|^AccountingStorageTRES.*|AccountingStorageTRES=license/x\\nLicenses=x|; /Enforce=assoc/d"):
+    with accounting_with(
+        lab, "s|^AccountingStorageTRES.*|AccountingStorageTRES=license/x\\nLicenses=x|; /Enforce=assoc/d"
+    ):
         eventually(lambda: "gres" not in shown(lab, "AccountingStorageTRES"))
         use(app, lab, "rest")
         ada = member(app, gpus=2, hours=1)
@@ -107,7 +109,7 @@ def test_where_slurm_counts_no_gpus_people_get_access_and_the_doctors_lines_mend
         lines = advised(doctor(app, "grants"))
         assert advised(doctor(app, "accounting")) == lines[1:]
         assert lines[1].startswith("AccountingStorageTRES=license/x,gres/gpu,gres/gpu:1g.24gb,")
-        with lab.configured(f"/^AccountingStorageTRES/c {lines[0]}\\n{lines[1]}"):
+        with accounting_with(lab, f"/^AccountingStorageTRES/c {lines[0]}\\n{lines[1]}"):
             eventually(lambda: "gres" in shown(lab, "AccountingStorageTRES"))
             assert [doctor(app, check).level for check in ("accounting", "grants")] == ["ok", "ok"]
             reconciling.reconcile(app.cluster)
@@ -140,6 +142,7 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
         seen, lost = (send(alice, "-J secret --gres=gpu:2", f"sleep 2; exit {code}") for code in (3, 0))
         for job in (seen, lost):
             submission.submit(job.pk)
+        from_a_shell = lab.run("sbatch --parsable -o /dev/null --wrap true", "carol")
         first_id = Job.objects.get(pk=lost.pk).remote_id
         long_ago = timezone.now() - tracking.SUBMIT_TIMEOUT
         Job.objects.filter(pk=lost.pk).update(state="submitting", remote_id="", claimed_at=long_ago)
@@ -148,6 +151,8 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
         assert cards_charged(app, app.until(seen, "failed")) == pytest.approx(2 / 4)
         assert "keeps past jobs from the portal" in app.browser(alice).get("/cluster/queue/?show=history").text
 
+        ClusterState.objects.update(history_from=timezone.now() - history.TERM)  # As when the past has been read.
+        assert not PastRun.objects.filter(job_id=from_a_shell).exists()
         finding = doctor(app, "accounting")
         assert (finding.level, finding.text.count("in slurmdbd.conf")) == ("FAIL", 2)
         try:
@@ -159,6 +164,8 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
                 catalog = snapshots.catalog(app.cluster)
                 assert (catalog.hidden_from_poller, catalog.is_history_private) == ([], True)
                 assert "alice" in catalog.by_user
+            assert snapshots.state(app.cluster).recheck_until
+            eventually(lambda: app.tick() or PastRun.objects.filter(job_id=from_a_shell).exists())
         finally:
             lab.run("sacctmgr -i delete user portal")
         bob, run = app.browser("bob"), PastRun.objects.get(job_id=first_id)

@@ -24,16 +24,16 @@ def mixed(lab):
     before = {path: path.read_text() for name in ("slurm", "gres") for path in [lab.root / f"etc/slurm/{name}.conf"]}
     lab.run(f"cd /etc/slurm; sed -i '{SLURM_CONF}' slurm.conf; sed -i '{GRES_CONF}' gres.conf")
     try:
-        _restart(lab)
+        restart(lab)
         yield lab
     finally:
         lab.clear()
         for path, text in before.items():
             path.write_text(text)
-        _restart(lab)
+        restart(lab)
 
 
-def _restart(lab):
+def restart(lab):
     lab.run("""pids=$(cat /lab/state/ctld/pid /run/slurmd-*.pid); kill $pids
         for pid in $pids; do while [ -e /proc/$pid ]; do sleep 0.1; done; done
         rm -f /lab/state/ctld/node_state*; export PATH=$PATH:/usr/sbin; cd /

@@ -1,9 +1,10 @@
 """The lab with the settings of another site."""
 
 import re
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from tests.support import eventually, free_port
+from tests.support.mixed_lab import restart
 
 JOB_SUBMIT = """
 function slurm_job_submit(job)
@@ -30,6 +31,18 @@ function slurm_cli_post_submit() print("77") return slurm.SUCCESS end
 
 def shown(lab, name, program="scontrol"):
     return re.findall(rf"(?m)^{name} *= (.*)", lab.run(f"{program} show config"))[-1]
+
+
+@contextmanager
+def accounting_with(lab, expression):
+    """With slurm.conf changed by a sed expression. 22.05 takes in a change to accounting only when it starts."""
+    with ExitStack() as stack:
+        if lab.release == "22.05":
+            stack.callback(restart, lab)
+        stack.enter_context(lab.configured(expression))
+        if lab.release == "22.05":
+            restart(lab)
+        yield
 
 
 @contextmanager

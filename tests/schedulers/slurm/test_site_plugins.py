@@ -51,7 +51,7 @@ def test_a_notice_changes_neither_the_id_nor_the_reason_for_a_refusal(lab, trans
 def test_a_job_that_sbatch_itself_turns_away_is_refused_and_not_in_doubt(lab):
     slurm = backend(lab, "ssh")
     assert "Its own words" in str(refusal(slurm, "-p cpu -J filtered"))
-    assert "--mem-bind" in refusal(slurm, "-p cpu --mem-bind=map_mem:x").detail
+    assert "Failed to validate number" in refusal(slurm, "-p cpu --mem-bind=map_mem:x").detail
 
 
 def test_a_notice_and_then_a_time_out_leave_the_job_to_be_looked_for(lab):
