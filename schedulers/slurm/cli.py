@@ -181,7 +181,7 @@ class SlurmCli(BatchBackend):
 
     def _with_privacy(self, catalog: Catalog) -> Catalog:
         config = self.accounting_config()
-        private = [name for name in ("jobs", "users") if name in cli_output.private_data(config)]
+        private = [name for name in cli_output.private_data(config) if name in ("jobs", "users")]
         hidden = [] if not private or self.is_exempt(config) else private
         return replace(catalog, is_history_private="jobs" in private, hidden_from_poller=hidden)
 
