@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from django.conf import settings
@@ -67,20 +68,28 @@ def _make_shell(cluster: Cluster, certify: Certify) -> Shell:
     if not cluster.supports.login_node:
         raise Refused(f"{cluster.label} has no login node, so it has no files and no shell.", field="cluster")
     if isinstance(cluster, PersonalCluster):
-        endpoint, own = openssh.resolve(cluster.target)
-        return SshShell(endpoint, lambda _user: own, service_user=own.user)
+        own_endpoint, own = openssh.resolve(cluster.target)
+        return SshShell(own_endpoint, lambda _user: own, service_user=own.user, is_personal=True)
     if cluster.transport == "local":
         return LocalShell(settings.DATA_DIR / cluster.name)
     ssh = cluster.ssh
     assert ssh
+    sign_in = partial(credential, cluster, certify)
+    return SshShell(
+        endpoint(cluster), sign_in, sudo_from=ssh.sudo_user, min_uid=ssh.min_uid, service_user=cluster.poll_user
+    )
 
-    def credential(user: str) -> Credential:
-        if ssh.sudo_key_file:
-            return Credential(user, key_files=(str(ssh.sudo_key_file),))
-        return Credential(user, key=keys.certified_key(lambda public_key: certify(cluster, user, public_key)))
 
-    endpoint = Endpoint(ssh.host, ssh.port, tuple(ssh.host_keys))
-    return SshShell(endpoint, credential, sudo_from=ssh.sudo_user, min_uid=ssh.min_uid, service_user=cluster.poll_user)
+def endpoint(cluster: Cluster) -> Endpoint:
+    assert cluster.ssh
+    return Endpoint(cluster.ssh.host, cluster.ssh.port, tuple(cluster.ssh.host_keys))
+
+
+def credential(cluster: Cluster, certify: Certify, user: str) -> Credential:
+    assert cluster.ssh
+    if cluster.ssh.sudo_key_file:
+        return Credential(user, key_files=(str(cluster.ssh.sudo_key_file),))
+    return Credential(user, key=keys.certified_key(lambda public_key: certify(cluster, user, public_key)))
 
 
 def _is_admin(login: str) -> bool:

@@ -160,6 +160,7 @@ class Node:
     shards: dict[str, int] = field(default_factory=dict)
     gpus_held: dict[str, float] = field(default_factory=dict)  # Of a type that jobs share: how much of it they hold.
     partitions_down: list[str] | None = None  # Those of its partitions that start no job.
+    address: str = ""  # Slurm's NodeAddr. The node's name need not be a host name.
 
     @property
     def cpus_free(self) -> int:

@@ -1,4 +1,4 @@
-"""This module makes Unix accounts and their homes. Nothing here deletes an account or a file."""
+"""This module makes Unix accounts. Nothing here deletes an account or a file."""
 
 from __future__ import annotations
 
@@ -6,14 +6,13 @@ import grp
 import os
 import pwd
 import re
-import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from . import records
+from . import homes, records
 from .records import Record
 from .system import Failure, Taken, checked, run
 
@@ -27,7 +26,7 @@ _SYSTEM_IDS = range(60_000, 65_536)
 def is_free(name: str) -> bool:
     """Return whether the name is unused. A home or a group left by an earlier holder counts as a use."""
     used = records.find(name) or _lookup_or_none(pwd.getpwnam, name) or _lookup_or_none(grp.getgrnam, name)
-    return not used and not os.path.lexists(_home_root() / name)
+    return not used and not os.path.lexists(home_root() / name)
 
 
 def id_is_free(number: int) -> bool:
@@ -51,7 +50,7 @@ def create(name: str, owner: str, full_name: str) -> None:
     if record.uid is None:  # The mark proves that the account is ours, even if the helper died after useradd.
         if not pwd.getpwnam(name).pw_gecos.endswith(mark):
             raise Taken(f"The name {name} is in use on the cluster.")
-        _make_home(pwd.getpwnam(name))
+        homes.make(pwd.getpwnam(name))
         record.uid = pwd.getpwnam(name).pw_uid
         record.save()
     entry(record)
@@ -67,7 +66,7 @@ def link(name: str, owner: str, uid: int | None) -> None:
         raise Taken(f"The account {name} belongs to another person.")
     user = entry(record)
     if uid is not None and records.find(name) is None:
-        _make_home(user)
+        homes.make(user)
     record.uid = user.pw_uid
     record.save()
 
@@ -114,29 +113,6 @@ def _first_unused_uid() -> int:
     return max([_min_uid(), *(record.uid + 1 for record in records.all_records() if record.made and record.uid)])
 
 
-def _make_home(user: pwd.struct_passwd) -> None:
-    home = Path(user.pw_dir)
-    if os.path.lexists(home):
-        if home.lstat().st_uid != user.pw_uid:
-            raise Taken(f"{home} exists and belongs to someone else.")
-        return
-    if not home.parent.is_dir() or home.name != user.pw_name:
-        raise Failure(f"{home} cannot be made. Check that {home.parent} is mounted.")
-    # The home is filled under another name, where the user cannot yet put a link in root's way.
-    draft = home.with_name(f".{home.name}.new")
-    draft.mkdir(mode=0o700, exist_ok=True)
-    if draft.lstat().st_uid == 0:
-        for source in Path("/etc/skel").glob("*"):
-            run("cp", "-a", "--", str(source), str(draft))
-        for path in [*draft.rglob("*"), draft]:
-            os.lchown(path, user.pw_uid, user.pw_gid)
-    elif draft.lstat().st_uid != user.pw_uid:
-        raise Failure(f"{draft} is in the way. Remove it.")
-    draft.rename(home)
-    if shutil.which("restorecon"):
-        run("restorecon", "-R", str(home))
-
-
 def _run_hook(name: str) -> None:
     if HOOK.exists():
         run(str(HOOK), name)
@@ -149,7 +125,7 @@ def _lookup_or_none(lookup: Callable[[Any], Any], key: str | int) -> Any:
 
 
 @lru_cache
-def _home_root() -> Path:
+def home_root() -> Path:
     return Path(dict(re.findall(r"(\w+)=(.*)", run("useradd", "-D"))).get("HOME", "/home"))
 
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import authorized_keys, groups, records, slurm, unix
+from . import authorized_keys, groups, records, site_settings, slurm, unix
 from .system import Failure, checked
 
 Json = dict[str, Any]
@@ -129,6 +129,7 @@ VERBS: dict[str, Callable[[Json], Any]] = {
     "set-reservations": set_reservations,
     "inspect": inspect,
     "list-users": list_users,
+    "site-settings": site_settings.report,
 }
 
 

@@ -17,7 +17,8 @@ def call(cluster: Cluster, verb: str, **arguments: Any) -> dict[str, Any]:
     assert cluster.provisioning
     helper = shlex.join(["sudo", "-n", cluster.provisioning.helper, verb])
     command = f"printf %s {shlex.quote(json.dumps(arguments))} | {helper}"
-    result = connections.shell(cluster).run(command, as_user=cluster.poll_user, timeout=120)
+    # The helper keeps its records on the login node's own disk.
+    result = connections.shell(cluster).on_one_node().run(command, as_user=cluster.poll_user, timeout=120)
     try:
         answer = json.loads(result.stdout)
     except ValueError:

@@ -65,6 +65,7 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
     if conda or activation:
         name = shlex.quote(f"/{activation.words[2]}" if activation else "/")
         lines.append(software.DEFINE_CONDA_ENVIRONMENTS)
+        lines += [software.FIND_CONDA] * (software.FIND_CONDA in draft.lines)
         lines.append('say conda "$(type -t conda)"; type conda &>/dev/null || unknown=1')
         lines.append(f"""found=$(conda_environments quick)
             [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments)

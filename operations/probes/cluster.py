@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 
 from django.db import DatabaseError
 from paramiko import AuthenticationException
@@ -16,6 +17,7 @@ from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
 from clusters.snapshots import Inventory
 from operations.findings import CheckWarning, Fault, Finding, find, suggest_fix
+from operations.probes import login_node
 from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Result, keys
 from schedulers.shell.connect import Credential, Endpoint, connect
@@ -42,6 +44,7 @@ class Probe:
         for name, check, applies, is_vital in (
             ("certificate", self.certificate, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, True),
             ("login node", self.login_node, is_slurm, True),
+            ("login nodes", partial(login_node.nodes_behind_the_name, cluster), is_slurm and cluster.ssh, False),
             ("acting as a user", self.ordinary_user, is_slurm and self._user, True),
             ("root", self.root, is_slurm and cluster.ssh and cluster.ssh.ca_key_file, False),
             ("clock", self.clock, is_slurm, False),
@@ -64,6 +67,7 @@ class Probe:
                         yield find(f"{cluster.name}: grants", self.grants)
                 if check == self.provisioning and finding.level == "ok":
                     yield find(f"{cluster.name}: owners of accounts", self.owners)
+                    yield from login_node.provisioning_findings(cluster)
 
     def certificate(self) -> str:
         fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."
@@ -75,14 +79,16 @@ class Probe:
         try:
             connections.shell(self.cluster).run("true", as_user=self.cluster.poll_user)
         except SchedulerError as error:
-            raise Fault(str(error), self._sign_in_advice(str(error), self.cluster.poll_user)) from error
+            fix = login_node.sign_in_fix(self.cluster, error)
+            raise Fault(str(error), fix or self._sign_in_advice(str(error), self.cluster.poll_user)) from error
         return f"signed in as {self.cluster.poll_user}"
 
     def ordinary_user(self) -> str:
         try:
             connections.shell(self.cluster).run("true", as_user=self._user)
         except SchedulerError as error:
-            raise Fault(str(error), self._sign_in_advice(str(error), self._user)) from error
+            fix = login_node.sign_in_fix(self.cluster, error)
+            raise Fault(str(error), fix or self._sign_in_advice(str(error), self._user)) from error
         return f"ran a command as {self._user}"
 
     def root(self) -> str:
@@ -103,8 +109,6 @@ class Probe:
         ssh = self.cluster.ssh
         if isinstance(self.cluster, PersonalCluster) or ssh is None:
             return "Make plain ssh to that host work with no password."
-        if "host key" in error:
-            return "If its key was changed on purpose, put /etc/ssh/ssh_host_ed25519_key.pub in ssh.host_keys."
         if "system account" in error:
             return "Name an ordinary user, or lower ssh.min_uid."
         if "sudo" in error:
@@ -154,7 +158,7 @@ class Probe:
         result = self._run("sinfo --version")
         found = re.search(r"(\d+)\.(\d+)\S*", result.text)
         if result.status or not found:
-            fix = f"Put Slurm's commands on the PATH of a login shell, for {self.cluster.poll_user} and all users."
+            fix = login_node.slurm_path_fix(self.cluster)
             raise Fault(f"sinfo did not run: {result.stderr or result.text}", fix)
         if (int(found[1]), int(found[2])) < OLDEST_SLURM:
             raise CheckWarning(f"Slurm {found[0]} is older than any that was tested.", "Upgrade it to 22.05 or later.")

@@ -42,6 +42,7 @@ def run(arguments: Namespace) -> None:
     username = arguments.sign_in
     if isinstance(first, PersonalCluster):
         username = username or first.poll_user
+        _sign_in_now(first)
     elif settings.SITE.is_trial:
         username = username or "trial"
     if arguments.demo:
@@ -86,6 +87,20 @@ def run(arguments: Namespace) -> None:
                 signal.signal(signal.SIGTERM, lambda *_details: sys.exit())
                 cleanup.callback(worker.lanes.close, 3)
             uvicorn.Server(config).run(sockets=[listener])
+
+
+def _sign_in_now(cluster: PersonalCluster) -> None:
+    """Connect while the person is at their terminal, in case the cluster asks for a second factor."""
+    from clusters import connections
+    from schedulers.errors import SchedulerError
+    from schedulers.shell.second_factor import SecondFactorNeeded
+
+    try:
+        connections.shell(cluster).run("true", as_user=cluster.poll_user)
+    except SecondFactorNeeded as error:
+        raise ImproperlyConfigured(f"{error} Run the command again, in a terminal.") from error
+    except SchedulerError as error:
+        print(f"{error} The portal keeps trying.", file=sys.stderr, flush=True)
 
 
 @dataclass

@@ -98,6 +98,9 @@ class LocalShell:
         """Connect to this machine, which is every node of the trial."""
         return tunnels.direct("127.0.0.1", port)
 
+    def on_one_node(self) -> "LocalShell":
+        return self
+
 
 class LocalDisk:
     """A trial user's files. All trial users are one Unix user, so this class keeps each to their own home."""

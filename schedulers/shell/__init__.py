@@ -48,3 +48,6 @@ class Shell(Protocol):
 
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
         """Open a TCP connection from the login node. Raise NotListening if that fails at the far end."""
+
+    def on_one_node(self) -> "Shell":
+        """Return a shell that always reaches the same login node, for what is kept there and not in a home."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from schedulers.errors import Refused
 from schedulers.shell.connect import Credential, Endpoint
+from schedulers.shell.second_factor import Terminal
 
 _TARGET = re.compile(r"(?:(?P<user>\w[\w.@-]*)@)?(?P<host>\w[\w.-]*)(?::(?P<port>\d{1,5}))?")
 _KEY_TYPES = ("ssh-ed25519", "ecdsa-sha2-", "ssh-rsa")
@@ -43,7 +44,8 @@ def resolve(target: str) -> tuple[Endpoint, Credential]:
         raise Refused(f"The host key of {host} is not in your known_hosts. Run `{command}` once and check it.")
     identities = [Path(expand(name)).expanduser() for name in settings.get("identityfile", [])]
     key_files = tuple(str(path) for path in identities if path.is_file())
-    return Endpoint(host, port, host_keys, proxy), Credential(user, key_files=key_files, use_agent=True)
+    credential = Credential(user, key_files=key_files, use_agent=True, terminal=Terminal())
+    return Endpoint(host, port, host_keys, proxy), credential
 
 
 def _known_keys(name: str, files: list[str]) -> tuple[str, ...]:

@@ -38,8 +38,13 @@ class _Link:
 
 class Pool:
     def __init__(
-        self, credential_for: Callable[[str], Credential], connect: Callable[[Credential], paramiko.Transport]
+        self,
+        credential_for: Callable[[str], Credential],
+        connect: Callable[[Credential], paramiko.Transport],
+        *,
+        keeps_connections: bool = False,
     ) -> None:
+        self._keeps_connections = keeps_connections
         self._credential_for = credential_for
         self._connect = connect
         self._links: dict[str, _Link] = {}
@@ -72,7 +77,8 @@ class Pool:
     def _link(self, login: str) -> Iterator[_Link]:
         with self._lock:
             now = time.monotonic()
-            surplus = [self._links.pop(name) for name, link in list(self._links.items()) if link.is_due(now)]
+            due = [name for name, link in self._links.items() if link.is_due(now) and not self._keeps_connections]
+            surplus = [self._links.pop(name) for name in due]
             link = self._links.setdefault(login, _Link())
             link.users += 1
             idle = sorted((other.used_at, name) for name, other in self._links.items() if not other.users)

@@ -1,6 +1,7 @@
 """A user's files over SFTP."""
 
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,21 @@ from paramiko import sftp as wire
 from schedulers.shell.disk import PIECE_BYTES, Entry, real, shown
 
 _PACKET = 32_768
+_VERSION_HEADER = re.compile(rb"\0\0..\x02\0\0\0\x03", re.DOTALL)  # The packet's length, its type, and version 3.
+_MAX_BANNER_BYTES = 2**17
+
+
+class _Client(paramiko.SFTPClient):
+    def _send_version(self: Any) -> int:
+        """Greet the server, and skip what the user's start-up files print before it answers."""
+        self._send_packet(wire.CMD_INIT, paramiko.Message().add_int(3))
+        header = self._read_all(9)
+        for _ in range(_MAX_BANNER_BYTES):
+            if _VERSION_HEADER.fullmatch(header):
+                self._read_all(int.from_bytes(header[:4]) - 5)
+                return 3
+            header = header[1:] + self._read_all(1)
+        raise paramiko.SFTPError("it printed text without end")
 
 
 class _Answers:
@@ -25,7 +41,7 @@ class SftpDisk:
     """Implements `Disk`. It lists and resolves paths itself, because paramiko fails on a name that is not UTF-8."""
 
     def __init__(self, channel: paramiko.Channel) -> None:
-        self._client: Any = paramiko.SFTPClient(channel)
+        self._client: Any = _Client(channel)
         self.home = self.resolve(".")
 
     def entries(self, path: str) -> Iterator[Entry]:

@@ -10,21 +10,32 @@ from schedulers.shell import Shell
 
 # Lmod and Environment Modules both take this, and both answer on standard error.
 LIST_MODULES = "type module &>/dev/null && module -t avail 2>&1 | head -n 20000"
+# `conda init` writes to the end of ~/.bashrc, which a job does not read, or leaves early.
+FIND_CONDA = (
+    "type conda &>/dev/null || PATH+=$(printf :%s/condabin ~/{miniconda3,anaconda3,miniforge3} "
+    "$(grep -sv /envs/ ~/.conda/environments.txt))  # your own conda"
+)
 # Asking conda takes a second or more, so `conda_environments quick` looks only in the usual places.
 DEFINE_CONDA_ENVIRONMENTS = r"""
+    conda_root() {
+        local program=$(type -P conda)
+        [[ -z $program ]] || dirname "$(dirname "$(readlink -f "$program")")"
+    }
     conda_environments() {
-        local path program=$(type -P conda)
+        local path root=$(conda_root)
         {
             cat ~/.conda/environments.txt
             printf '%s\n' ~/{.conda,miniconda3,anaconda3,miniforge3,micromamba,.local/share/mamba}/envs/*
-            [[ -z $program ]] || printf '%s\n' "$(dirname "$(dirname "$(readlink -f "$program")")")"/envs/*
+            [[ -z $root ]] || printf '%s\n' "$root"/envs/*
             [[ $1 == quick ]] || timeout 15 conda env list | sed -n 's|^[^#/]*/|/|p'
         } 2>/dev/null | sort -u | while IFS= read -r path; do [[ ! -d $path/conda-meta ]] || echo "$path"; done
     }
 """
 _SURVEY = rf"""
     {DEFINE_CONDA_ENVIRONMENTS}
+    {FIND_CONDA}
     {LIST_MODULES}; printf '\0'
+    printf '%s\n' ~/.conda/envs "$(conda_root)/envs"; printf '\0'
     conda_environments; printf '\0'
     timeout 8 find ~/ -maxdepth 4 \( -name '.*' ! -name .venv ! -name .virtualenvs -o -name data -o -name node_modules \
         -o -name lib -o -name pkgs \) -prune -o \( -name pyvenv.cfg -o -name '*.sif' \) -print 2>/dev/null | head -n 500
@@ -40,6 +51,7 @@ class Environment:
     kind: str  # conda or venv
     path: str
     has_kernel: bool
+    is_found_by_name: bool = False  # conda looks for a name only in its own folders, not in another conda's.
 
     @property
     def name(self) -> str:
@@ -49,7 +61,7 @@ class Environment:
     @property
     def reference(self) -> str:
         """Return the name or path that activates the environment."""
-        return self.name if self.kind == "conda" and self.path.endswith(f"/envs/{self.name}") else self.path
+        return self.name if self.is_found_by_name and self.path.endswith(f"/envs/{self.name}") else self.path
 
 
 @dataclass(frozen=True)
@@ -69,7 +81,7 @@ class Software:
 
 def survey(shell: Shell, *, as_user: str) -> Software:
     text = shell.run(_SURVEY, as_user=as_user, login=True, timeout=45).text
-    modules, conda, found, programs, *kernels = [*text.split("\0"), "", "", ""]
+    modules, searched, conda, found, programs, *kernels = [*text.split("\0"), "", "", "", ""]
     with_kernel = set()
     for kernel in kernels:
         with suppress(ValueError, LookupError, TypeError):
@@ -77,7 +89,8 @@ def survey(shell: Shell, *, as_user: str) -> Software:
     paths = sorted(posixpath.normpath(path) for path in found.splitlines())
     kinds = dict.fromkeys(conda.splitlines(), "conda")
     kinds |= {posixpath.dirname(path): "venv" for path in paths if path.endswith("/pyvenv.cfg")}
-    environments = [Environment(kind, path, path in with_kernel) for path, kind in kinds.items()]
+    by_name = {path for path in conda.splitlines() if posixpath.dirname(path) in searched.splitlines()}
+    environments = [Environment(kind, path, path in with_kernel, path in by_name) for path, kind in kinds.items()]
     return Software(
         module_names(modules), environments, [path for path in paths if path.endswith(".sif")], programs.split()
     )

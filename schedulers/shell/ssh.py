@@ -15,7 +15,7 @@ import paramiko
 
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.shell import MAX_OUTPUT_BYTES, QUIET_SECONDS, Result, logins, tunnels
-from schedulers.shell.connect import SSH_ERRORS, Credential, Endpoint, connect
+from schedulers.shell.connect import SSH_ERRORS, Credential, Endpoint, connect, connect_to_last_node
 from schedulers.shell.disk import Disk
 from schedulers.shell.logins import Login
 from schedulers.shell.pool import Pool, close_quietly
@@ -47,7 +47,10 @@ _IS_ORDINARY = '((EUID >= %d)) && ! { ((EUID >= 60000 && EUID < 65536)) && grep 
 
 
 class SshShell:
-    """Signs in as each user with `credential_for(user)`, or, with `sudo_from`, as that account and then uses sudo."""
+    """Signs in as each user with `credential_for(user)`, or, with `sudo_from`, as that account and then uses sudo.
+
+    A person's own shell (`is_personal`) keeps one connection for everything, so a second factor is asked for once.
+    """
 
     def __init__(
         self,
@@ -57,11 +60,25 @@ class SshShell:
         sudo_from: str = "",
         min_uid: int = 1000,
         service_user: str = "",
+        is_personal: bool = False,
+        connector: Callable[[Endpoint, Credential], paramiko.Transport] = connect,
     ) -> None:
+        reach = partial(connector, endpoint)
         # With sudo too each user has a connection of their own, because sshd limits the sessions on one.
-        self._pool = Pool(lambda user: credential_for(sudo_from or user), partial(connect, endpoint))
+        self._pool = Pool(lambda user: credential_for(sudo_from or user), reach, keeps_connections=is_personal)
         # Apart, because a tunnel may keep its connection for hours.
-        self._tunnels = Pool(credential_for, lambda credential: tunnels.without_delay(connect(endpoint, credential)))
+        apart = Pool(credential_for, lambda credential: tunnels.without_delay(reach(credential)))
+        self._tunnels = self._pool if is_personal else apart
+        self._one_node = self
+        if endpoint.has_several_nodes and not is_personal and connector is connect:
+            self._one_node = SshShell(
+                endpoint,
+                credential_for,
+                sudo_from=sudo_from,
+                min_uid=min_uid,
+                service_user=service_user,
+                connector=connect_to_last_node,
+            )
         self._sudo_from = sudo_from
         self._min_uid = min_uid
         self._service_user = service_user
@@ -144,7 +161,7 @@ class SshShell:
             except TimeoutError as error:
                 raise attempt.hung() from error
             except (*SSH_ERRORS, paramiko.SFTPError) as error:
-                advice = "If your ~/.bashrc prints anything, make it keep quiet when there is no terminal."
+                advice = "Something in your shell's start-up file, such as ~/.bashrc, may read its input or end it."
                 raise Unavailable(f"SFTP did not start on the login node ({error}). {advice}") from error
             try:
                 yield disk
@@ -156,9 +173,13 @@ class SshShell:
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
         return tunnels.through(self._tunnels, self._sudo_from or as_user, host, port)
 
+    def on_one_node(self) -> "SshShell":
+        return self._one_node
+
     def close(self) -> None:
-        self._pool.close()
-        self._tunnels.close()
+        for shell in {self, self._one_node}:
+            shell._pool.close()
+            shell._tunnels.close()
 
     def _attempt(self, user: str, *, reads_profile: bool = False) -> AbstractContextManager[Login]:
         """Count logins that read the profile apart, so that files can still be edited if only that profile hangs."""

@@ -21,7 +21,7 @@ SACCT = (
 )
 SINFO = (
     "NodeList", "Partition", "StateComplete", "CPUsState", "Memory", "AllocMem", "Gres", "GresUsed", "Reason",
-    "Available",
+    "Available", "NodeAddr",
 )
 ASSOCIATIONS = (
     "User", "Account", "ParentName", "Partition", "QOS", "DefaultQOS", "MaxTRES", "GrpTRES", "MaxWall", "MaxSubmitJobs",
@@ -122,6 +122,7 @@ def nodes(text: str, separator: str) -> list[Node]:
                 memory_used_mib=_number(row["AllocMem"]) or 0,
                 **node_gpus(row["Gres"], row["GresUsed"]),
                 reason=row["Reason"],
+                address=row["NodeAddr"],
             )
         found[name].partitions.append(row["Partition"].rstrip("*"))
         found[name].partitions.sort()

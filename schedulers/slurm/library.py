@@ -142,6 +142,7 @@ def _node(row: Row, node: Any) -> Node:
         partitions=sorted(node.partitions),
         state=state,
         usable=usable,
+        address=row["address"] or "",
         cpus=row["cpus"],
         cpus_used=row["alloc_cpus"],
         memory_mib=row["real_memory"],

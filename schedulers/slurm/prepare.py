@@ -11,11 +11,12 @@ from schedulers.types import JobSpec
 _NO_FOLDER = 46
 
 # sbatch lets these variables overrule a script's directives, and a job inherits the rest.
-# The ones kept say where Slurm is and how to sign in to it.
+# The ones kept say where Slurm is and how to sign in to it. Some sites leave it to each user to load Slurm's module.
 CLEAN_ENVIRONMENT = """
     for name in ${!SBATCH_*} ${!SLURM_*} ${!SQUEUE_*} ${!SINFO_*} ${!SACCT_*} ${!SCANCEL_*}; do
         case $name in SLURM_CONF | SLURM_CONF_SERVER | SLURM_MPI_TYPE) ;; *) unset "$name" ;; esac
     done
+    type sbatch &>/dev/null || module load slurm &>/dev/null
 """
 
 # These make sbatch do something other than queue one job here and print its id.

@@ -4,6 +4,7 @@ import math
 import shlex
 from dataclasses import dataclass
 
+from schedulers.shell.software import FIND_CONDA
 from schedulers.slurm.directives import quote
 from schedulers.slurm.values import format_mib, format_minutes
 
@@ -96,7 +97,7 @@ def body(recipe: Recipe, *, preamble: bool = True) -> str:
     if recipe.modules:
         lines.append(f"module load {shlex.join(recipe.modules)} || exit")
     if recipe.conda:
-        lines += [CONDA_HOOK, f"conda activate {shell_path(recipe.conda)} || exit"]
+        lines += [FIND_CONDA, CONDA_HOOK, f"conda activate {shell_path(recipe.conda)} || exit"]
     if recipe.venv:
         lines.append(f"source {shell_path(recipe.venv.rstrip('/') + '/bin/activate')} || exit")
     for index, (name, values) in enumerate(recipe.grid):

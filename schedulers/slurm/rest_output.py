@@ -84,6 +84,7 @@ def node(entry: Json) -> Node:
         partitions=sorted(entry.get("partitions", [])),
         state=state,
         usable=usable,
+        address=entry.get("address", ""),
         cpus=entry["cpus"],
         cpus_used=entry["alloc_cpus"],
         memory_mib=entry["real_memory"],

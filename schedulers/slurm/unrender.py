@@ -4,6 +4,7 @@ import re
 import shlex
 from dataclasses import replace
 
+from schedulers.shell.software import FIND_CONDA
 from schedulers.slurm import editing, render
 from schedulers.slurm.directives import read_header
 from schedulers.slurm.editing import Changes
@@ -14,6 +15,7 @@ _GRID_LINE = re.compile(r"^_values=\((.*)\); export (\w+)=\$\{_values\[SLURM_ARR
 _SET_UP = re.compile(
     rf"(?:{re.escape(render.PREAMBLE)}\n)?(?P<sampled>{re.escape(render.SAMPLER)}\n)?"
     rf"(?:module load (?P<modules>.+) \|\| exit\n)?"
+    rf"(?:{re.escape(FIND_CONDA)}\n)?"
     rf"(?:{re.escape(render.CONDA_HOOK)}\nconda activate (?P<conda>.+) \|\| exit\n)?"
     r"(?:source (?P<venv>.+) \|\| exit\n)?(?P<grid>(?:_values=.*\n)*+)\n?"
 )
@@ -60,6 +62,8 @@ def read_body(body: str) -> Recipe:
     if recipe.conda and recipe.venv:  # The form has one field for the two.
         return plain(body)
     written = render.body(recipe, preamble=body.startswith(render.PREAMBLE))
+    if FIND_CONDA not in body:  # Release 0.1.0 did not write that line.
+        written = written.replace(f"{FIND_CONDA}\n", "")
     return recipe if written.rstrip("\n") == body.rstrip("\n") else plain(body)
 
 

@@ -1,11 +1,14 @@
 """The Slurm lab, as tests see it."""
 
+import base64
 import fcntl
+import hmac
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+import time
 import tomllib
 from contextlib import contextmanager
 from functools import cached_property
@@ -101,6 +104,15 @@ class Lab:
             self.run("until sacctmgr -n show cluster; do sleep 0.2; done")
 
     @contextmanager
+    def with_operator(self):
+        """With the poller let past the campus's PrivateData, as the doctor advises."""
+        self.run("sacctmgr -i modify user portal set adminlevel=operator")
+        try:
+            yield
+        finally:
+            self.run("sacctmgr -i modify user portal set adminlevel=none")
+
+    @contextmanager
     def profile(self, user, line, name=".bashrc"):
         """With this line at the top of one of the user's start-up files."""
         path = self.home(user) / name
@@ -122,6 +134,13 @@ class Lab:
         finally:
             path.write_text(before)
             self.run("scontrol reconfigure")
+
+
+def second_factor_code():
+    """Work out the campus's current code, as a phone does by RFC 6238."""
+    secret = base64.b32decode("JBSWY3DPEHPK3PXPJBSWY3DPEH======")
+    digest = hmac.digest(secret, int(time.time() // 30).to_bytes(8), "sha1")
+    return f"{(int.from_bytes(digest[digest[-1] & 15 :][:4]) & 0x7FFFFFFF) % 10**6:06}"
 
 
 def need_lab():

@@ -14,6 +14,7 @@ from django.utils.translation import gettext as _
 from pydantic import BaseModel, Field, ValidationError
 
 from accounts import credentials
+from clusters import snapshots
 from clusters.site import Cluster
 from schedulers.errors import Refused, Unavailable
 from schedulers.shell import Shell, tunnels
@@ -48,14 +49,15 @@ class Target:
     cluster: Cluster
     login: str
     node: str  # This is empty for the login node.
+    address: str  # The login node reaches the node there.
     report: Report
 
     def dial(self, shell: Shell | None = None) -> socket.socket:
         """Return a connection on which TLS has yet to begin. A worker passes its own shell."""
         if self.node and self.cluster.interactive.direct and self.cluster.transport != "local":
-            return tunnels.direct(self.node, self.report.port)
+            return tunnels.direct(self.node if _resolves(self.node) else self.address, self.report.port)
         shell = shell or credentials.web_shell(self.cluster)
-        return shell.connect(self.node or "127.0.0.1", self.report.port, as_user=self.login)
+        return (shell if self.node else shell.on_one_node()).connect(self.address, self.report.port, as_user=self.login)
 
     def tls(self) -> ssl.SSLContext:
         return certificates.trusting_only(self.report.certificate)
@@ -99,7 +101,20 @@ def target_of(session: Session, *, even_if_stopping: bool = False) -> Target | N
     is_up = session.state in ("starting", "ready") or (even_if_stopping and session.state == "stopping")
     if not (is_up and session.config and session.report and session.report.get("certificate") and nodes):
         return None
-    return Target(session.config, session.login, nodes[0], Report.model_validate(session.report))
+    address = _address_of(nodes[0], session.config) if nodes[0] else "127.0.0.1"
+    return Target(session.config, session.login, nodes[0], address, Report.model_validate(session.report))
+
+
+def _address_of(name: str, cluster: Cluster) -> str:
+    return next((node.address for node in snapshots.inventory(cluster).nodes if node.name == name), "") or name
+
+
+def _resolves(name: str) -> bool:
+    """Return whether the portal's machine knows the name. Slurm's address may be on a network that it cannot reach."""
+    try:
+        return bool(socket.getaddrinfo(name, None))
+    except OSError:
+        return False
 
 
 def read_report(shell: Shell, session: Session) -> dict[str, Any] | None:

@@ -40,7 +40,9 @@ def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:
     words += [JUPYTER if app.name == JUPYTER and app.protocol == "http" else app.protocol]
     if app.protocol == "ssh":
         return replace(recipe, command=" ".join(words), container="")
-    command = "\n".join([*_lookup_lines(app, recipe), app.command.strip() or "exec bash -i"])
+    # The lines of `conda init` in ~/.bashrc would otherwise put each terminal back into the base environment.
+    keep_conda = ["export CONDA_AUTO_ACTIVATE_BASE=false"] if recipe.conda else []
+    command = "\n".join([*_lookup_lines(app, recipe), *keep_conda, app.command.strip() or "exec bash -i"])
     inner = body(Recipe(command, container=recipe.container), preamble=False)
     return replace(recipe, command=f'app() {{\n{inner}}}\n{" ".join(words)} "$(declare -f app); app"', container="")
 

@@ -160,7 +160,7 @@ def _refuse_outsider(user: User, cluster: Cluster) -> None:
 
 
 def _start_agent(session: Session, cluster: Cluster) -> None:
-    shell, name = credentials.web_shell(cluster), session.pk.hex
+    shell, name = credentials.web_shell(cluster).on_one_node(), session.pk.hex
     program = 'exec "${SHELL:-bash}" -l'
     if session.inside:
         program = f'exec srun --jobid={session.inside} --overlap --nodes=1 --ntasks=1 --pty "${{SHELL:-bash}}" -i'

@@ -28,7 +28,7 @@ def directions(session: Session) -> Directions | None:
     common = [f"Host {alias}", f"User {session.login}", f"HostKeyAlias {alias}"]
     login_block = connecting.directions(session.owner, cluster).config
     jump = cluster.target if isinstance(cluster, PersonalCluster) else cluster.name
-    fixed = [*common, f"HostName {target.node}", f"Port {target.report.ssh_port}", f"ProxyJump {jump}"]
+    fixed = [*common, f"HostName {target.address}", f"Port {target.report.ssh_port}", f"ProxyJump {jump}"]
     lasting = [*common, f"ProxyCommand ssh -T {f'ssh://{jump}' if ':' in jump else jump} '{AGENT} jump'"]
     if cluster.transport == "local":  # ssh's own default user is the one who runs the trial.
         fixed, lasting = [common[0], common[2], "HostName 127.0.0.1", f"Port {target.report.ssh_port}"], []

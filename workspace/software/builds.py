@@ -6,7 +6,7 @@ from dataclasses import replace
 from jobs import submission
 from jobs.choices import NO_GPU, Choices
 from jobs.models import Job
-from schedulers.shell.software import Environment, Software
+from schedulers.shell.software import FIND_CONDA, Environment, Software
 from schedulers.slurm.render import CONDA_HOOK, FIND_RUNTIME, Recipe, render, shell_path
 from workspace.files.place import Place
 from workspace.software.dockerfile import Definition
@@ -29,6 +29,7 @@ def environment(name: str, kind: str, python: str, packages: Packages, *, kernel
         ]
     else:
         lines += [
+            FIND_CONDA,
             CONDA_HOOK,
             f'! conda activate {name} 2>/dev/null || {{ echo "{name} exists already." >&2; exit 1; }}',
             f"""trap 'conda deactivate; conda env remove --yes --quiet --name {name}; rm -rf "$work"' EXIT""",

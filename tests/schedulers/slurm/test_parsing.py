@@ -148,7 +148,7 @@ def test_free_gpus_never_go_below_zero_and_untyped_use_counts():
 
 def test_a_long_host_name_keeps_to_its_column():
     name = "a-very-long-host-name-" * 4
-    [node] = cli_output.nodes(f"{name}~p*~idle~0/8/0/8~100~0~gpu:1g.5gb:7~gpu:0~none~up~\n", "~")
+    [node] = cli_output.nodes(f"{name}~p*~idle~0/8/0/8~100~0~gpu:1g.5gb:7~gpu:0~none~up~n1~\n", "~")
     assert (node.name, node.partitions, node.gpus_free) == (name, ["p"], {"1g.5gb": 7})
 
 

@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 from contextlib import suppress
+from typing import Any, Dict
 
 from .wire import in_background
 
@@ -15,7 +16,7 @@ def run(reports: str) -> None:
         try:
             with open(path) as file:
                 report = json.load(file)
-            server = socket.create_connection((report["node"], report["ssh_port"]), 5)
+            server = _connect(report)
         except (OSError, ValueError, KeyError):
             continue
         server.settimeout(None)
@@ -27,6 +28,13 @@ def run(reports: str) -> None:
                 sys.stdout.buffer.flush()
         return
     sys.exit("You have no SSH session running. Start one on the portal's Sessions page.")
+
+
+def _connect(report: Dict[str, Any]) -> socket.socket:
+    try:
+        return socket.create_connection((report["node"], report["ssh_port"]), 5)
+    except socket.gaierror:  # Slurm's name for a node need not be a host name.
+        return socket.create_connection((report["host"], report["ssh_port"]), 5)
 
 
 def _send(server: socket.socket) -> None:

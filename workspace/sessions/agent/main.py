@@ -45,6 +45,7 @@ class Agent:
         if self.sshd:
             node = "127.0.0.1" if self._options.loopback else os.environ["SLURMD_NODENAME"]
             report.update(ssh_port=self._accept(self.sshd.serve), host_key=self.sshd.host_key, node=node)
+            report.update(host=socket.gethostname())
         return report
 
     def wait(self) -> int:
