@@ -119,7 +119,7 @@ def suspension(cluster: Cluster) -> str:
         wanted = ["access_provider = ldap", f"ldap_access_order = {', '.join(dict.fromkeys([*order, 'expire']))}"]
         wanted += ["ldap_account_expire_policy = shadow", "ldap_pwd_policy = shadow"]
         raise Fault("SSSD ignores shadowExpire, so a suspended person can still sign in.", lines(advice, *wanted))
-    return "no SSSD domain ignores it"
+    return "no SSSD domain ignores shadowExpire"
 
 
 def _site_settings(cluster: Cluster) -> dict[str, Any]:

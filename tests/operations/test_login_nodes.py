@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 
+from accounts import keys
 from accounts.provisioning import directory, helper_client
 from clusters import connections
 from operations.findings import find
@@ -17,11 +18,12 @@ from schedulers.shell import pool, software
 from schedulers.shell.connect import Credential, Endpoint
 from schedulers.shell.second_factor import SecondFactorNeeded, Terminal
 from schedulers.shell.ssh import SshShell
+from schedulers.slurm.render import AGENT
 from tests.support import eventually
 from tests.support.lab import second_factor_code
 from tests.support.people import person, surname
 from tests.workspace.sessions.driving import configure, started, type_into
-from workspace.sessions import sessions
+from workspace.sessions import sessions, ssh_access
 
 HELPER = {"accounts": "helper", "slurm_account": "service"}
 
@@ -49,7 +51,12 @@ def test_login_nodes_with_their_own_keys_all_serve_and_the_helper_keeps_to_one(a
     finding = find("", partial(login_node.nodes_behind_the_name, one_key))
     other_key = lines_of(finding).split('"')[1]
     assert finding.level == "FAIL"
-    assert other_key in (campus_lab.root / "etc/ssh/login2_key.pub").read_text()
+    assert other_key in campus_lab.run("ssh-keygen -yf /etc/ssh/login2_key")
+
+    with changed(campus_lab, "/etc/ssh/login2_key", "cp /etc/ssh/{ssh_host_ed25519,login2}_key"):
+        [alike] = site_of(campus_lab, port=2, provisioning=HELPER).clusters
+        finding = find("", partial(login_node.nodes_behind_the_name, alike))
+        assert lines_of(finding) == 'host = "login"\npublic_host = "127.0.0.1"\n'
 
     app.use(site_of(campus_lab, port=2, host_keys=[campus_lab.host_key, other_key], provisioning=HELPER))
     assert login_node.nodes_behind_the_name(app.cluster) == "reached login, login2"
@@ -131,6 +138,9 @@ def test_the_doctors_lines_get_a_new_person_a_home_and_make_sssd_bar_them(app, c
     assert homes.text.startswith("/home refuses root")
     assert suspension.text.startswith("SSSD ignores shadowExpire")
 
+    with changed(campus_lab, "/etc/sssd/sssd.conf", "echo '  access_provider = simple' >>/etc/sssd/sssd.conf"):
+        assert "ldap_access_order = filter, expire" in find("", partial(login_node.suspension, cluster)).fix
+
     user, key = person(), new_key()
     user.cluster_username, user.uid = (name := f"a{surname()}"), 300_000 + int(name, 36) % 10**6
     identity = {"name": name, "owner": user.mark.hex}
@@ -174,14 +184,18 @@ def test_talkative_and_slow_shells_give_clean_output_and_files(campus_lab):
             assert disk.home == f"/home/{name}"
 
 
-def test_a_session_reaches_a_node_whose_name_is_no_host_and_has_the_users_own_conda(app, campus_lab):
+def test_a_session_reaches_a_node_whose_name_is_no_host_and_has_the_users_own_conda(app, campus_lab, new_key):
     app.use(campus_lab.site())
     found = software.survey(connections.shell(app.cluster), as_user="mona")
     assert "thesis" in [environment.reference for environment in found.environments]
     mona = app.browser("mona")
+    keys.add(app.user("mona"), new_key().public)
     with campus_lab.with_operator():
         mona.get("/")
         app.tick()
         session = started(app, mona, "terminal", gpu="none", partition="cpu", environment="thesis")
+        over_ssh = started(app, mona, "ssh", gpu="none", partition="cpu")
+    assert "HostName 127.0.0.1" in ssh_access.directions(over_ssh).config.partition("Host lab-gpu")[2]
+    assert campus_lab.run(f"sleep 1 | {AGENT} jump", "mona").startswith("SSH-2.0")
     assert type_into(session, "echo $SLURMD_NODENAME@$(uname -n)\n", "cpu01@rack-cpu01")
     assert type_into(session, "echo $CONDA_PREFIX\n", "/home/mona/miniconda3/envs/thesis")
