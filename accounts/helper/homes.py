@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import pwd
 import shutil
@@ -37,8 +38,10 @@ def refuses_root(parent: Path) -> bool:
     try:
         with tempfile.TemporaryDirectory(prefix=".gpu-portal-", dir=parent) as folder:
             return os.stat(folder).st_uid != 0
-    except PermissionError:
-        return True
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return True
+        raise
 
 
 def _make_as_root(user: pwd.struct_passwd, home: Path) -> None:

@@ -15,8 +15,12 @@ _ACCESS_KEYS = ("access_provider", "ldap_access_order", "ldap_account_expire_pol
 
 def report(request: dict[str, Any]) -> dict[str, Any]:
     parent = Path(request["home_root"] or unix.home_root())
-    can_make_homes = homes.HOOK.exists() or not homes.refuses_root(parent)
-    return {"home_root": str(parent), "can_make_homes": can_make_homes, "sssd": _sssd_domains()}
+    return {
+        "home_root": str(parent),
+        "is_mounted": parent.is_dir(),
+        "can_make_homes": parent.is_dir() and (homes.HOOK.exists() or not homes.refuses_root(parent)),
+        "sssd": _sssd_domains(),
+    }
 
 
 def _sssd_domains() -> dict[str, dict[str, str]]:

@@ -97,6 +97,9 @@ def provisioning_findings(cluster: Cluster) -> Iterator[Finding]:
 
 def new_homes(cluster: Cluster) -> str:
     found = _site_settings(cluster)
+    if not found["is_mounted"]:
+        fix = "Mount it, or correct home_root in [clusters.provisioning.ldap], or HOME in /etc/default/useradd."
+        raise Fault(f"The login node has no folder {found['home_root']}.", fix)
     if not found["can_make_homes"]:
         advice = f"Have the file server make them. Put its name and its path in {homes.HOOK}, with mode 755:"
         command = 'exec ssh FILE_SERVER install -d -m 700 -o "$2" -g "$3" "EXPORTED_FOLDER/$1"'

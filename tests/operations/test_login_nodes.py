@@ -137,6 +137,8 @@ def test_the_doctors_lines_get_a_new_person_a_home_and_make_sssd_bar_them(app, c
     homes, suspension = login_node.provisioning_findings(cluster)
     assert homes.text.startswith("/home refuses root")
     assert suspension.text.startswith("SSSD ignores shadowExpire")
+    [astray] = site_of(campus_lab, provisioning={"accounts": "ldap", "ldap": ldap | {"home_root": "/absent"}}).clusters
+    assert "no folder /absent" in find("", partial(login_node.new_homes, astray)).text
 
     with changed(campus_lab, "/etc/sssd/sssd.conf", "echo '  access_provider = simple' >>/etc/sssd/sssd.conf"):
         assert "ldap_access_order = filter, expire" in find("", partial(login_node.suspension, cluster)).fix
