@@ -15,7 +15,7 @@ from allauth.core import context, ratelimit
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.mfa.adapter import DefaultMFAAdapter
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
-from allauth.socialaccount.models import SocialApp
+from allauth.socialaccount.models import SocialAccount, SocialApp
 from django.conf import settings
 from django.contrib import messages
 from django.core.exceptions import ImproperlyConfigured, ValidationError
@@ -24,7 +24,7 @@ from django.http import HttpRequest
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 
-from accounts import addresses, audit, mailing
+from accounts import addresses, audit, identities, mailing, residents
 from accounts.models import User
 from clusters.site.people import Oidc, Saml
 
@@ -32,6 +32,7 @@ logger = logging.getLogger(__name__)
 
 FRESH_SECONDS = 600
 _SIGNED_IN_AT = "signed_in_at"
+_CONFIRMING = "confirming_user"
 _SAML_ATTRIBUTES = {
     # These are subject-id, pairwise-id and eduPersonPrincipalName. Without them, the assertion's NameID is used.
     "uid": [
@@ -72,6 +73,14 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     @transaction.atomic
     def confirm_email(self, request: HttpRequest, email_address: EmailAddress) -> bool:
+        # Otherwise someone could give another's address, and get their Unix account when they follow the mail's link.
+        is_own_browser = email_address.user_id in (request.user.pk, request.session.get(_CONFIRMING))
+        if not is_own_browser and identities.is_tied_to_an_account(email_address.email):
+            problem = _(
+                "Open this link in the browser in which you gave this address, or sign in here first and open it "
+                "again. If it was not you who gave it, ignore the mail."
+            )
+            raise ImmediateHttpResponse(render(request, "problem.html", {"problem": problem}, status=403))
         if email_address.can_set_verified():
             addresses.take_from_others(email_address.email, email_address.user)
             addresses.record_change(email_address.user, email_address.email, by=email_address.user)
@@ -79,6 +88,9 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     @transaction.atomic
     def set_password(self, user: User, password: str) -> None:
+        if user.email and not EmailAddress.objects.filter(user=user, verified=True).exists():
+            # The address's owner has reset the password. Whoever gave that address at a provider must not stay in.
+            SocialAccount.objects.filter(user=user).delete()
         super().set_password(user, password)
         audit.record("password.changed", user, user)
 
@@ -91,6 +103,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def post_login(self, request: HttpRequest, user: User, **details: Any) -> Any:
         request.session[_SIGNED_IN_AT] = time.time()
+        residents.admit(user)
         return super().post_login(request, user, **details)
 
     def is_reauthentication_required(self, **details: Any) -> bool:
@@ -126,6 +139,7 @@ class AddressStage(EmailVerificationStage):  # type: ignore[misc]
     def handle(self) -> Any:
         """Confirm the user's address, if they have one. There is no user when a sign-up names a taken address."""
         user = self.login.user
+        self.request.session[_CONFIRMING] = user and user.pk
         if user is None or user.email or self.login.email_verification == "none":
             return super().handle()
         if user.standing_access or user.cluster_username:  # A command on the server gives no address to confirm.

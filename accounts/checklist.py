@@ -40,7 +40,8 @@ class Checklist:
 
     @property
     def is_granted(self) -> bool:
-        return self.user.standing_access or any(grant.is_active for grant in self.grants)
+        is_granted = self.user.standing_access or any(grant.is_active for grant in self.grants)
+        return is_granted or bool(self.clusters)
 
     @property
     def renewing(self) -> set[int | None]:

@@ -8,7 +8,7 @@ from django.db import transaction
 from django.db.models import QuerySet
 
 from accounts import addresses, audit
-from accounts.models import Account, Grant, Role, User
+from accounts.models import Account, Grant, Resident, Role, User
 from clusters.privacy import Viewer
 from clusters.site import Cluster, PersonalCluster
 from schedulers.shell.ssh import USERNAME
@@ -23,6 +23,7 @@ def clusters_for(user: User) -> list[Cluster]:
         return list(settings.SITE.clusters)
     granted = Grant.objects.active().filter(user=user).values("cluster")
     names = set(Account.objects.filter(user=user, is_ready=True, cluster__in=granted).values_list("cluster", flat=True))
+    names.update(Resident.objects.held_by(user).values_list("cluster", flat=True))
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 
@@ -67,17 +68,22 @@ def rename(user: User, name: str) -> None:
 
 @transaction.atomic
 def operator_user(username: str, *, create: bool = False, admin: bool = False, email: str = "") -> User:
-    """Find or create a user for a command on the server. A new one is linked to the Unix account of that name."""
+    """Find or create a user for a command on the server. A new one is linked to the Unix account of that name.
+
+    The holder of an adopted account needs no `create`, and then gets no access but that account's.
+    """
     user = named(username)
     if user is None:
-        if not create:
+        resident = Resident.objects.admitted().filter(username=username).first()
+        if not (create or resident):
             raise ValidationError(f"There is no user {username!r}. Add --create to make one.")
         if not USERNAME.fullmatch(username):
             raise ValidationError(f"{username!r} is not a valid user name. Use letters, digits, and . _ - only.")
-        user = User(username=username, cluster_username=username, account_existed=True, standing_access=True)
+        user = User(username=username, cluster_username=username, account_existed=True, standing_access=create)
+        user.name = resident.name if resident else ""
         user.set_unusable_password()
         user.save()
-        audit.record("person.created", None, user, "By a command on the server, with standing access.")
+        audit.record("person.created", None, user, f"By a command on the server{', with standing access' * create}.")
     if admin and not user.is_admin:
         audit.record("role.changed", None, user, f"{user.role} to admin, by a command on the server.")
         user.role = Role.ADMIN

@@ -1,6 +1,6 @@
 from django.urls import path
 
-from accounts.views import applicant, audit, inbox, keys, own, people, request, sign_in
+from accounts.views import applicant, audit, claim, inbox, keys, own, people, request, sign_in
 
 app_name = "accounts"
 urlpatterns = [
@@ -12,6 +12,7 @@ urlpatterns = [
     path("keys/<int:key_id>/remove/", keys.remove, name="remove_key"),
     path("authorized-keys/<str:cluster_name>/<str:username>", keys.authorized, name="authorized_keys"),
     path("access/", applicant.access, name="access"),
+    path("access/claim/", claim.claim, name="claim"),
     path("access/policy/", applicant.policy, name="policy"),
     path("access/ask/<slug:kind>/", applicant.ask, name="ask"),
     path("connect/", applicant.connect, name="connect"),

@@ -20,10 +20,12 @@ class Kind(StrEnum):
     HISTORY = "history"
     USAGE = "usage"  # This asks about the portal's jobs that have just ended.
     COURSE_USAGE = "course usage"  # This asks about all runs that are charged to a course.
+    PAST_USAGE = "past usage"  # This asks about the runs from before a cluster was adopted.
 
 
 # These kinds take turns in accounting's share. The numbers are the seconds that each may wait between its calls.
 _MAX_WAIT = {Kind.CATALOG: 60, Kind.LOOKUP: 60, Kind.HISTORY: 120, Kind.USAGE: 120, Kind.COURSE_USAGE: 240}
+_MAX_WAIT[Kind.PAST_USAGE] = 180
 
 
 @dataclass

@@ -115,6 +115,8 @@ def set_closed(course: Course, admin: User, is_closed: bool) -> None:
     course = rights.locked(course)
     if course.state != Course.State.APPROVED:
         raise ValidationError(_("Only an approved course or project can be closed or opened again."))
+    if course.handed_back_at:
+        raise ValidationError(_("Its account was handed back. Hand it over again, under Adopt."))
     if is_closed == bool(course.closed_at):
         return
     change(course, admin, {"closed_at": timezone.now() if is_closed else None})

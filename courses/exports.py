@@ -53,7 +53,7 @@ def runs_of(span: Span) -> Iterator[Row]:
     for course in span.courses:
         if course.config is None:
             continue
-        since = datetime.combine(span.first, time(), course.clock)
+        since = max(datetime.combine(span.first, time(), course.clock), course.counts_from)
         until = datetime.combine(span.last, time.max, course.clock)
         runs = PastRun.objects.filter(cluster=course.cluster, account=course.account).order_by("-ended_at", "-pk")
         runs, after, prices = runs.filter(ended_at__gte=since), Q(), span.prices[course.pk]

@@ -29,6 +29,8 @@ class Tally:
     def add(self, course: Course, entry: Entry, first: date = date.min) -> None:
         """Split a run's time over its days, and leave out those before `first`."""
         run = entry.run
+        if run.submitted_at and run.submitted_at < course.counts_from:
+            return
         for index, (day, part) in enumerate(_by_day(course, run)):
             if day < first:
                 continue
@@ -42,7 +44,7 @@ class Tally:
                 row.wait_seconds += entry.wait_seconds
 
     def add_work(self, course: Course, run: JobStatus, cpu_seconds: float) -> None:
-        if run.started_at and (held := charge(run).cpu_seconds):
+        if run.started_at and run.started_at >= course.counts_from and (held := charge(run).cpu_seconds):
             row = self.row(course, run, run.started_at.astimezone(course.clock).date(), min(run.gpus, default=""))
             row.cpu_worked += min(cpu_seconds, held)
             row.cpu_measured += held

@@ -91,7 +91,7 @@ def accept(user: User, member_id: int) -> Course:
     if member is None or not invitations(user).filter(pk=member_id).exists():
         raise ValidationError(_("That invitation is no longer open."))
     applying.accept_policy(user)
-    _enrol(member, user, user)
+    enrol(member, user, user)
     return member.course
 
 
@@ -101,7 +101,7 @@ def join(user: User, course: Course) -> Member:
     course = open_course(course)
     applying.accept_policy(user)
     if invited := invitations(user).filter(course=course).first():
-        return _enrol(invited, user, user)
+        return enrol(invited, user, user)
     member = course.members.filter(user=user).first() or course.members.filter(email=user.email, user=None).first()
     if member and member.state in (State.ACTIVE, State.ASKING):
         return member
@@ -112,7 +112,7 @@ def join(user: User, course: Course) -> Member:
         raise ValidationError(_("Someone else is enrolled under your address. Ask the instructor."))
     member.role = Member.Role.STUDENT
     if is_new and not course.join_needs_approval:
-        return _enrol(member, user, user)
+        return enrol(member, user, user)
     member.user, member.name, member.state = user, member.name or user.name, State.ASKING
     member.save()
     if course.members.filter(state=State.ASKING).count() == 1:  # A whole class that waits causes one mail.
@@ -125,7 +125,7 @@ def admit(course: Course, by: User, chosen: QuerySet[Member]) -> None:
     open_course(course)
     for member in chosen.filter(course=course, state=State.ASKING).select_related("user", "course"):
         assert member.user
-        _enrol(member, member.user, by)
+        enrol(member, member.user, by)
     enqueue("keep_courses")
 
 
@@ -176,7 +176,7 @@ def send_invitations() -> None:
         with transaction.atomic():
             rights.locked(member.course)
             if current := due.filter(pk=member.pk).first():
-                _enrol(current, known[member.email], None)
+                enrol(current, known[member.email], None)
     if unknown := [member.pk for member in batch if member.email not in known]:
         with leases.hold("invitations") as is_held:
             if is_held:
@@ -220,7 +220,7 @@ def _update_grant(member: Member, user: User) -> None:
     provisioning.schedule_provisioning(user)
 
 
-def _enrol(member: Member, user: User, by: User | None) -> Member:
+def enrol(member: Member, user: User, by: User | None) -> Member:
     course = member.course
     # They are listed under an earlier address.
     if other := course.members.filter(user=user).exclude(pk=member.pk).first():

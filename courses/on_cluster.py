@@ -34,7 +34,7 @@ def gpu_minutes(course: Course, hours: float | None) -> dict[str, int]:
 def update(course: Course) -> None:
     """Send the terms when they have changed, and otherwise once an hour, which undoes changes made by hand."""
     cluster, rows = course.config, Course.objects.filter(pk=course.pk)
-    if cluster is None or (state := snapshots.state(cluster)).nodes_at is None or state.error:
+    if cluster is None or course.handed_back_at or (state := snapshots.state(cluster)).nodes_at is None or state.error:
         return
     if not (cluster.provisioning and cluster.provisioning.slurm_account):
         course.is_ready = bool(course.is_ready or rows.update(is_ready=True))

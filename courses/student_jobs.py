@@ -31,11 +31,11 @@ class Output:
 
 def portal_jobs(course: Course) -> JobQuerySet:
     """Return the jobs that the scheduler has charged to the course. One that names it and is refused is not one."""
-    return Job.objects.filter(cluster=course.cluster, account=course.account)
+    return Job.objects.filter(cluster=course.cluster, account=course.account, created_at__gte=course.counts_from)
 
 
 def shell_runs(course: Course) -> QuerySet[PastRun]:
-    runs = PastRun.objects.filter(cluster=course.cluster, account=course.account)
+    runs = PastRun.objects.filter(cluster=course.cluster, account=course.account, ended_at__gte=course.counts_from)
     return runs.exclude(status__comment__icontains=MARKER_PREFIX).order_by("-ended_at")
 
 

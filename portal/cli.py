@@ -72,9 +72,20 @@ def _add_campus_commands(commands: "argparse._SubParsersAction[argparse.Argument
     init.add_argument("--apps-url", help="the address of users' web apps, such as https://*.gpu-apps.example.edu")
     init.add_argument("--domain", help="people with a mail address here may sign up, such as example.edu")
     init.add_argument("--email-url", help="the mail server, such as smtp://mail.example.edu")
-    init.add_argument("--poll-user", default="gpuportal", help="the portal's own account on the cluster")
+    init.add_argument("--link-domain", help="NAME@ this domain is always the holder of the Unix account NAME")
+    init.add_argument("--group", help="this Unix group's members get in, as do all who have an association")
+    init.add_argument("--with-helper", action="store_true", help="also let the portal take requests and write to Slurm")
+    init.add_argument("--poll-user", help="the account that reads the cluster (default: gpuportal, a new one)")
     init.add_argument("--sudo-group", help="act as this Unix group's members through sudo, not with certificates")
     init.add_argument("--run-with", choices=("compose", "systemd"), default="compose")
+
+    adopt = commands.add_parser("adopt", help="let a running cluster's users in; nothing is written to the cluster")
+    adopt.add_argument(
+        "file", nargs="?", help="a ColdFront export, or a table of people and projects; - for standard input"
+    )
+    adopt.add_argument("--cluster", help="only this one")
+    adopt.add_argument("--dry-run", action="store_true", help="only show the people and projects")
+    adopt.add_argument("--json", action="store_true")
 
     doctor = commands.add_parser("doctor", help="try every link, and name the fix for each that is broken")
     doctor.add_argument("--only", metavar="CHECK", action="append", help="such as worker, or a cluster's name")

@@ -11,6 +11,7 @@ pytest_plugins = [
     "tests.support.images",
     "tests.support.running",
     "tests.support.people",
+    "tests.support.adopting",
     "tests.support.ray",
     "tests.support.kubernetes",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.conf import settings
 
-from accounts import credentials, grants, keys, notices, provisioning
+from accounts import credentials, grants, keys, notices, provisioning, residents
 from accounts.provisioning import reconciling, running
 from clusters import logins, polling
 from clusters.site import Cluster
@@ -22,11 +22,13 @@ from jobs.workloads import upkeep as workloads
 from monitor import gpu_use
 from monitor.benchmarks import running as benchmarks
 from operations import upkeep as operations
+from operations.adopting import following, handover, past_usage
 from workspace.sessions import watching
 
 READERS = {
     **poller.READERS,
     Kind.COURSE_USAGE: poller.Reader(lambda cluster, _state: ledger.has_unmeasured(cluster), ledger.measure),
+    Kind.PAST_USAGE: poller.Reader(past_usage.is_wanted, past_usage.import_next),
 }
 
 
@@ -105,6 +107,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "provision": running.run_due,
     "expire": expire,
     "reconcile": reconcile,
+    "keep_adopted": following.queue_due,
+    "follow_adopted": _on_cluster(following.follow),
     "watch_gpus": watch_gpus,
     "run_benchmarks": run_benchmarks,
     "watch_sessions": watching.sweep,
@@ -127,6 +131,11 @@ CALLS: list[WorkerCall[..., Any]] = [
     remote_calls.events,
     remote_calls.delete,
     remote_calls.refresh_log,
+    residents.proof_on_worker,
+    following.adopt_on_worker,
+    handover.show_on_worker,
+    handover.take_on_worker,
+    handover.hand_back_on_worker,
 ]
 # Seconds between runs.
 SCHEDULE = {
@@ -136,6 +145,7 @@ SCHEDULE = {
     "send_webhooks": 5.0,
     "keep_courses": 10.0,
     "keep_workloads": 10.0,
+    "keep_adopted": 5.0,
     "expire": 60.0,
     "watch_gpus": 300.0,
     "reconcile": 3600.0,

@@ -10,7 +10,7 @@ from django.utils import timezone
 from django.utils.translation import gettext_lazy as _
 
 from accounts.forms.fields import DayField, OneLine, prose
-from accounts.models import AccessRequest, Terms, User
+from accounts.models import AccessRequest, Adoption, Terms, User
 from clusters import snapshots
 
 
@@ -71,7 +71,11 @@ class TermsForm(forms.Form):
         cluster = settings.SITE.cluster(terms.cluster)
         if cluster and cluster.provisioning and (default := cluster.provisioning.slurm_account):
             catalog = snapshots.inventory(cluster).catalog
-            accounts = {row.account for row in catalog.associations or []} | {default, terms.slurm_account}
+            is_guest = Adoption.objects.filter(cluster=cluster.name).exists()  # Then the others are not the portal's.
+            accounts = {row.account for row in catalog.associations or [] if not is_guest} | {
+                default,
+                terms.slurm_account,
+            }
             qos = sorted({*catalog.qos, terms.qos} - {""})
             self.fields["slurm_account"] = forms.ChoiceField(
                 label=_("Slurm account"), choices=[(name, name) for name in sorted(accounts - {"", "root"})]

@@ -13,24 +13,25 @@ from .system import Failure, Taken, checked, run
 
 def apply(name: str, owner: str, terms: dict[str, Any]) -> None:
     """Create or update the account. `terms` has parent, gpus (None for no limit) and budget."""
-    owner_file, parent = _owner_file(name), checked(terms["parent"], slurm.WORD, "Slurm account")
+    parent = checked(terms["parent"], slurm.WORD, "Slurm account")
     if not slurm.has_accounting():  # Slurm then takes any name as a job's account, and nobody else can have made it.
-        if not owner_file.exists():
-            owner_file.write_text(owner)
-        _check_owner(name, owner)
+        if not owner_file(name).exists():
+            owner_file(name).write_text(owner)
+        check_owner(name, owner)
         return
     query = ("-nP", "show", "associations", slurm.cluster(), f"accounts={name}", "WOPLimits")
     lines = slurm.sacctmgr(*query, "format=User,GrpTRES,GrpTRESMins").splitlines()
     account_row = next((line.split("|") for line in lines if line.startswith("|")), None)
-    if not owner_file.exists():
+    if not owner_file(name).exists():
         if slurm.sacctmgr("-nP", "show", "accounts", name):
             raise Taken(f"The Slurm account {name} is not the portal's.")
-        owner_file.write_text(owner)
-    _check_owner(name, owner)
+        owner_file(name).write_text(owner)
+    check_owner(name, owner)
     if account_row is None:
         slurm.sacctmgr("-i", "add", "account", name, slurm.cluster(), f"parent={parent}")
         account_row = ["", "", ""]
-    changes = slurm.budget(terms, {"GrpTRESMins": account_row[2]})
+    # Slurm would count an older account's earlier use against a budget, so there the portal alone keeps it.
+    changes = {} if before_file(name).exists() else slurm.budget(terms, {"GrpTRESMins": account_row[2]})
     gpus, present = -1 if terms["gpus"] is None else int(terms["gpus"]), re.search(r"gres/gpu=(\d+)", account_row[1])
     if slurm.counts_gpus() and gpus != (int(present[1]) if present else -1):
         changes["GrpTRES"] = f"gres/gpu={gpus}"
@@ -41,7 +42,7 @@ def apply(name: str, owner: str, terms: dict[str, Any]) -> None:
 
 def reserve(name: str, owner: str, wanted: list[dict[str, Any]]) -> list[str]:
     """Make the reservations and return Slurm's refusals. Each has starts and ends (Unix times), nodes and partition."""
-    _check_owner(name, owner)
+    check_owner(name, owner)
     output = run("scontrol", "--oneliner", "show", "reservation")
     present = set(re.findall(rf"^ReservationName=({re.escape(name)}\.lab\.\S+)", output, re.MULTILINE))
     commands, faults = {}, []
@@ -63,10 +64,15 @@ def reserve(name: str, owner: str, wanted: list[dict[str, Any]]) -> list[str]:
     return faults
 
 
-def _owner_file(name: str) -> Path:
+def owner_file(name: str) -> Path:
     return records.FOLDER / f"{checked(name, slurm.WORD, 'Slurm account')}.account"
 
 
-def _check_owner(name: str, owner: str) -> None:
-    if not _owner_file(name).exists() or _owner_file(name).read_text() != owner:
+def before_file(name: str) -> Path:
+    """Return the file with the account's limits before a hand-over. An account that the portal made has none."""
+    return owner_file(name).with_suffix(".before")
+
+
+def check_owner(name: str, owner: str) -> None:
+    if not owner_file(name).exists() or owner_file(name).read_text() != owner:
         raise Taken(f"The Slurm account {name} was not made for this course.")

@@ -22,6 +22,8 @@ class Record:
     accounts: list[str] = field(default_factory=list)  # The helper made the association in these Slurm accounts.
     # This keeps the limits that other associations had before a suspension, by "ACCOUNT|PARTITION".
     set_aside: dict[str, dict[str, str]] = field(default_factory=dict)
+    # This keeps the limits that associations had before their account was handed over, by account.
+    taken: dict[str, dict[str, str]] = field(default_factory=dict)
 
     def save(self) -> None:
         draft = FOLDER / "draft"

@@ -14,7 +14,7 @@ WORD = r"[a-z0-9_][a-z0-9_.-]{0,63}"
 # A QoS that sets one of these overrides the association's, so closing sets all three.
 _JOB_CAPS = ("MaxSubmitJobs", "GrpSubmitJobs", "GrpJobs")
 _COLUMNS = ("User", "Account", "Partition", "GrpTRES", "GrpTRESMins", "MaxWall", "QOS", "DefaultQOS", *_JOB_CAPS)
-_CLOSED, _OPEN = dict.fromkeys(_JOB_CAPS, "0"), dict.fromkeys(_JOB_CAPS, "-1")
+CLOSED, _OPEN = dict.fromkeys(_JOB_CAPS, "0"), dict.fromkeys(_JOB_CAPS, "-1")
 
 Row = dict[str, str]
 
@@ -27,11 +27,12 @@ class Change:
     is_new: bool = False
 
 
-def associations(*names: str) -> dict[str, list[Row]]:
+def associations(*names: str, account: str = "") -> dict[str, list[Row]]:
     """Return the associations by user, with no inherited limits. With no names, return everyone's."""
     if not has_accounting():
         return {}
     users = [f"users={','.join(names)}"] if names else []
+    users += [f"accounts={account}"] if account else []
     text = sacctmgr("-nP", "show", "associations", cluster(), *users, "WOPLimits", f"format={','.join(_COLUMNS)}")
     found: dict[str, list[Row]] = {}
     for cells in (line.split("|") for line in text.splitlines()):
@@ -45,11 +46,13 @@ def plan(record: Record, rows: list[Row], wanted: dict[str, Any], suspended: boo
     for row in rows:
         account, partition = row["Account"], row["Partition"]
         missing.pop(account, None)
-        if account in record.accounts and not partition:
-            values = _limits(wanted[account]) | budget(wanted[account], row) if account in wanted else _CLOSED
+        if account in record.taken and not partition:
+            values = _limits_of_taken(record.taken[account], wanted[account]) if account in wanted else CLOSED
+        elif account in record.accounts and not partition:
+            values = _limits(wanted[account]) | budget(wanted[account], row) if account in wanted else CLOSED
         else:  # It is not the portal's, so only a suspension closes it, and then it is put back as it was.
-            values = _CLOSED if suspended else record.set_aside.get(f"{account}|{partition}", {})
-        current = _current_limits(row)
+            values = CLOSED if suspended else record.set_aside.get(f"{account}|{partition}", {})
+        current = current_limits(row)
         if differing := {name: value for name, value in values.items() if current.get(name) != value}:
             changes.append(Change(account, partition, differing))
     for account in missing:
@@ -70,7 +73,7 @@ def lacks_own_account(record: Record, rows: list[Row], own: str) -> bool:
     Where Slurm asks for no association, it still charges every job of someone who has just one to that one.
     """
     is_enforced = re.search(r"^AccountingStorageEnforce\s*=.*\bassociations\b", _config(), re.MULTILINE)
-    if is_enforced or not has_accounting():
+    if is_enforced or record.taken or not has_accounting():
         return False
     return bool(own) and all(row["Account"] in set(record.accounts) - {own} for row in rows)
 
@@ -103,7 +106,7 @@ def apply(record: Record, wanted: dict[str, Any], suspended: bool, own: str = ""
         record.save()
     if wanted and set(record.accounts) - set(wanted):  # Else a plain sbatch would be charged to a closed account.
         default = sacctmgr("-nP", "show", "user", *user, "format=DefaultAccount").strip()
-        if default in record.accounts and default not in wanted:
+        if default in record.accounts and default not in (*wanted, *record.taken):
             sacctmgr("-i", "modify", "user", "where", *user, "set", f"DefaultAccount={min(wanted)}")
 
 
@@ -167,7 +170,15 @@ def _limits(terms: dict[str, Any]) -> dict[str, str]:
     return values | {"QOS": qos, "DefaultQOS": qos or "-1"}
 
 
-def _current_limits(row: Row) -> dict[str, str]:
+def _limits_of_taken(before: dict[str, str], terms: dict[str, Any]) -> dict[str, str]:
+    """Return the limits in an account that was handed over. What the project does not set stays as it was."""
+    caps = {name: "-1" if before[name] == "0" else before[name] for name in _JOB_CAPS}
+    longest = str(int(terms["minutes"])) if terms["minutes"] else before["MaxWall"]
+    gpus = {"GrpTRES": f"gres/gpu={int(terms['gpus'])}"} if counts_gpus() else {}
+    return {**caps, **gpus, "MaxWall": longest}
+
+
+def current_limits(row: Row) -> dict[str, str]:
     """Return the row's limits as `_limits` would write them."""
     wall = re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):\d+", row["MaxWall"])
     gpus = re.search(r"gres/gpu=\d+", row["GrpTRES"])

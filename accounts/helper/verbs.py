@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import authorized_keys, groups, records, slurm, unix
+from . import authorized_keys, groups, handover, records, slurm, unix
 from .system import Failure, checked
 
 Json = dict[str, Any]
@@ -39,6 +39,7 @@ def unlink_user(request: Json) -> None:
         return
     if record.made:
         raise Failure(f"The account {record.name} was made for this person, so it stays theirs.")
+    handover.give_back_associations(record)
     if record.accounts or record.set_aside:
         slurm.apply(record, {}, suspended=False)
     user = unix.entry_if_unchanged(record)
@@ -61,6 +62,7 @@ def set_keys(request: Json) -> Json:
 def set_access(request: Json) -> None:
     record = _record(request)
     unix.entry(record)
+    handover.take_associations(record, request["access"])
     slurm.apply(record, request["access"], bool(request["suspended"]), request.get("own_account", ""))
 
 
@@ -71,6 +73,18 @@ def set_group(request: Json) -> Json:
 
 def set_reservations(request: Json) -> Json:
     return {"faults": groups.reserve(request["name"], _owner(request), request["reservations"])}
+
+
+def show_account(request: Json) -> Json:
+    return handover.show(request["name"])
+
+
+def take_account(request: Json) -> None:
+    handover.take(request["name"], _owner(request))
+
+
+def give_back_account(request: Json) -> None:
+    handover.give_back(request["name"], _owner(request))
 
 
 def inspect(request: Json) -> Json:
@@ -127,6 +141,9 @@ VERBS: dict[str, Callable[[Json], Any]] = {
     "set-access": set_access,
     "set-group": set_group,
     "set-reservations": set_reservations,
+    "show-account": show_account,
+    "take-account": take_account,
+    "give-back-account": give_back_account,
     "inspect": inspect,
     "list-users": list_users,
 }
@@ -140,7 +157,7 @@ def main() -> None:
     try:
         request = json.loads(sys.stdin.read(MAX_INPUT))
         with open(records.FOLDER / "lock", "w") as lock:
-            if sys.argv[1] not in ("lookup", "inspect", "list-users"):
+            if sys.argv[1] not in ("lookup", "inspect", "list-users", "show-account"):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             answer = {"result": VERBS[sys.argv[1]](request) or {}}
     except Failure as error:

@@ -6,7 +6,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
-from accounts.models import Grant, User
+from accounts.models import Grant, Resident, User
 from accounts.models.access import Terms
 from clusters.site import Cluster
 from schedulers.errors import Refused
@@ -56,11 +56,15 @@ def account_of(terms: Terms, cluster: Cluster) -> str:
 
 
 def held_by(user: User, cluster: Cluster) -> dict[str, Allowance]:
-    """Return the allowances by account, the person's own first. Standing access has only the cluster's limits."""
+    """Return the allowances by account, the person's own first.
+
+    Standing access, and an account that the cluster has of its own, have only the cluster's limits.
+    """
     grants = Grant.objects.active().filter(user=user, cluster=cluster.name).select_related("member__course")
-    found = {"": Allowance("", _("My own access"))} if user.standing_access else {}
+    has_own = user.standing_access or Resident.objects.held_by(user).filter(cluster=cluster.name).exists()
+    found = {"": Allowance("", _("My own access"))} if has_own else {}
     for grant in grants.order_by("is_enrolment", "pk"):
-        if grant.is_enrolment or not user.standing_access:
+        if grant.is_enrolment or not has_own or (account_of(grant, cluster) and not user.standing_access):
             has_account = cluster.supports.accounts or grant.is_enrolment
             new = _from_grant(grant, account_of(grant, cluster) if has_account else "")
             found[new.account] = _more_generous(found.get(new.account, new), new)

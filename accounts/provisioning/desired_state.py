@@ -4,7 +4,7 @@ from typing import Any
 
 from django.utils import timezone
 
-from accounts.models import User
+from accounts.models import Adoption, Resident, User
 from clusters.site import Cluster
 
 
@@ -32,12 +32,17 @@ def state(user: User, cluster: Cluster) -> dict[str, Any]:
             "qos": terms["qos"] or other["qos"],
             "budget": terms["budget"] and other["budget"],
         }
-    needs_own = user.is_active and user.standing_access and given and all(grant.is_enrolment for grant in given)
+    needs_own = user.is_active and given and all(grant.is_enrolment for grant in given)
+    needs_own = needs_own and (
+        user.standing_access or Resident.objects.held_by(user).filter(cluster=cluster.name).exists()
+    )
+    # A suspension closes even the associations that the portal did not make, but not on a cluster that it has adopted.
+    closes_all = not (user.is_active or cluster.adoption or Adoption.objects.filter(cluster=cluster.name).exists())
     return {
         "name": user.cluster_username,
         "owner": user.mark.hex,
         "login": has_access,
-        "suspended": not user.is_active,
+        "suspended": closes_all,
         "keys": keys if config.write_authorized_keys else None,
         "access": access if config.slurm_account else None,
         "own_account": config.slurm_account if needs_own else "",  # Else a course would pay for all their jobs.

@@ -11,7 +11,7 @@ from django.db import IntegrityError, transaction
 from django.db.models import Max
 
 from accounts import audit, usernames
-from accounts.models import User
+from accounts.models import Resident, User
 from accounts.provisioning import directory, helper_client, ownership
 from clusters.site import Cluster
 from schedulers.errors import Refused, SchedulerError
@@ -30,6 +30,8 @@ def choose_name(user: User, cluster: Cluster) -> None:
     if not cluster.supports.login_node:  # A person has one name, so the rules of the site's login nodes hold.
         config = next((other.provisioning for other in settings.SITE.clusters if other.provisioning), None)
     if config and (name := _existing_name(user, config.link_domain)):
+        if Resident.objects.filter(username=name, is_privileged=True).exists():
+            raise Refused(f"The account {name} has an admin's rights, so it is linked only by proof.")
         if not _reserve(user, {"cluster_username": ""}, cluster_username=name, account_existed=True):
             raise Refused(f"The account {name} is linked to another person in the portal.")
         audit.record("account.linked", None, user, f"{name}, by the verified address at {config.link_domain}")
@@ -53,7 +55,7 @@ def choose_uid(user: User, cluster: Cluster) -> None:
 
 def _link_claimed(user: User, cluster: Cluster) -> None:
     name = user.claimed_username
-    ownership.check_proof(user, cluster)
+    ownership.check_proof(user, cluster, name)
     linked = {"cluster_username": name, "account_existed": True, "claimed_username": ""}
     if name == user.unlinked_username:
         linked["unlinked_username"] = ""
@@ -74,9 +76,11 @@ def _existing_name(user: User, domain: str) -> str:
 def _unused(kind: str, candidates: Iterable[Any], cluster: Cluster) -> Iterable[Any]:
     """Yield the candidates that no person in the portal, no cluster with the helper and no directory has."""
     field, remaining = "cluster_username" if kind == "names" else "uid", iter(candidates)
+    adopted = "username" if kind == "names" else "uid"
     for _ in range(_BATCHES):
         batch = list(islice(remaining, _BATCH))
         held = set(User.objects.filter(**{f"{field}__in": batch}).values_list(field, flat=True))
+        held.update(Resident.objects.filter(**{f"{adopted}__in": batch}).values_list(adopted, flat=True))
         batch = [candidate for candidate in batch if candidate not in held]
         for other in settings.SITE.clusters:
             with ExitStack() as stack:

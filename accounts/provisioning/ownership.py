@@ -14,9 +14,8 @@ def proof_command(user: User) -> str:
     return f"echo {_proof(user)} > {_FILE}"
 
 
-def check_proof(user: User, cluster: Cluster) -> None:
+def check_proof(user: User, cluster: Cluster, name: str) -> None:
     """Check and delete the proof. It must be the account's own file, since others may write in its home."""
-    name = user.claimed_username
     login_cluster = next((other for other in (cluster, *settings.SITE.clusters) if other.supports.login_node), None)
     if login_cluster is None:
         raise Refused(f"There is no login node on which to prove that {name} is this person's.")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from clusters.site.adoption import AdoptionRules
 from clusters.site.api import Api
 from clusters.site.interactive import Interactive
 from clusters.site.people import Access, Help, Provisioning, SignIn
@@ -87,6 +88,7 @@ class Cluster(Section):
     interactive: Interactive = Interactive()
     vpn_note: str = ""
     provisioning: Provisioning | None = None
+    adoption: AdoptionRules | None = None
     ssh: Ssh | None = None
     rest: Rest | None = None
     ray: Ray | None = None
@@ -106,6 +108,14 @@ class Cluster(Section):
         return self.ray or self.kubernetes
 
     @property
+    def can_be_adopted(self) -> bool:
+        return self.supports.direct_use and self.ssh is not None
+
+    @property
+    def adoption_rules(self) -> AdoptionRules:
+        return self.adoption or AdoptionRules()
+
+    @property
     def takes_requests(self) -> bool:
         return self.provisioning is not None or not self.supports.direct_use
 
@@ -117,7 +127,7 @@ class Cluster(Section):
             if (self.transport == kind) != bool(getattr(self, kind)):
                 raise ValueError(f'transport = "{kind}" and a [clusters.{kind}] section go together; give both')
         if self.service:
-            for key in self.model_fields_set & {"ssh", "rest", "provisioning", "interactive", "prometheus"}:
+            for key in self.model_fields_set & {"ssh", "rest", "provisioning", "adoption", "interactive", "prometheus"}:
                 raise ValueError(f"[clusters.{key}] is for Slurm; remove it")
             return self
         if self.transport == "rest" and not self.rest:
@@ -208,6 +218,10 @@ class Site(Section):
     @property
     def takes_requests(self) -> bool:
         return any(cluster.takes_requests for cluster in self.clusters)
+
+    @property
+    def can_adopt(self) -> bool:
+        return any(cluster.can_be_adopted for cluster in self.clusters)
 
     def cluster(self, name: str) -> Cluster | None:
         return next((cluster for cluster in self.clusters if cluster.name == name), None)

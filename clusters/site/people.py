@@ -26,6 +26,8 @@ class Provider(Section):
     title: str
     trust_email: bool = False
     provides_second_factor: bool = False
+    username_claim: str = ""
+    groups_claim: str = ""
 
 
 class Oidc(Provider):

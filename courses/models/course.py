@@ -1,7 +1,7 @@
 """These models store a course or a research project, its people, and their requests for more hours."""
 
 import uuid
-from datetime import date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from django.conf import settings
@@ -49,6 +49,8 @@ class Course(models.Model):
     mark = models.UUIDField(default=uuid.uuid4, unique=True)
     account = models.CharField(max_length=64, unique=True)
     is_ready = models.BooleanField(default=False, help_text="Its Slurm account exists.")
+    handed_over_at = models.DateTimeField(null=True, blank=True, help_text="Its Slurm account is older than this.")
+    handed_back_at = models.DateTimeField(null=True, blank=True)
     sent = models.CharField(max_length=64, blank=True, help_text="The hash of what the cluster was last told.")
     send_at = models.DateTimeField(default=timezone.now, help_text="When to tell it again, though nothing changed.")
     fault = models.TextField(blank=True)
@@ -85,6 +87,11 @@ class Course(models.Model):
     @property
     def today(self) -> date:
         return timezone.localdate(timezone=self.clock)
+
+    @property
+    def counts_from(self) -> datetime:
+        """Return the moment from which its account's jobs are its own."""
+        return self.handed_over_at or datetime(1970, 1, 1, tzinfo=UTC)
 
     @property
     def lapses_on(self) -> date:

@@ -8,7 +8,7 @@ from anyascii import anyascii
 from courses.roster.tables import Rows, Unreadable
 
 # These match headings without their accents, spaces and signs. Of several for one thing, the first here wins.
-_HEADINGS = {
+HEADINGS = {
     "email": r"(student|primary|campus|university|school|uni)?(e?mail|courriel|correo(electronico)?|epost)"
     r"(address|addresses|adresse|adres|id)?|adresse(de)?(e?mail|courriel)|direcciondecorreo.*",
     "login": r"sisloginid login(id|name)? username netid benutzername anmeldename nomdutilisateur usuario userid",
@@ -33,7 +33,7 @@ def find(rows: Rows) -> Header | None:
     found, addresses = [], 0
     for index, (_number, cells) in enumerate(rows[:_HEADER_WITHIN]):
         addresses += any("@" in cell for cell in cells)
-        named = _columns(cells)
+        named = named_columns(cells)
         if not addresses or (addresses == 1 and len(named) > 1):
             found.append(Header(index, named))
     header = max(found, key=lambda candidate: len(candidate.columns), default=None)
@@ -55,12 +55,12 @@ def find(rows: Rows) -> Header | None:
     return Header(header.index, at | {"email": with_addresses[0]})
 
 
-def _columns(cells: list[str]) -> dict[str, int]:
+def named_columns(cells: list[str], headings: dict[str, str] = HEADINGS) -> dict[str, int]:
     if any("@" in cell for cell in cells):
         return {}
     plain = [re.sub("[^a-z]", "", anyascii(cell[:60]).lower()) for cell in cells]
     found = {}
-    for kind, patterns in _HEADINGS.items():
+    for kind, patterns in headings.items():
         places = (
             place for pattern in patterns.split() for place, word in enumerate(plain) if re.fullmatch(pattern, word)
         )

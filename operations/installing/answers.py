@@ -33,7 +33,9 @@ QUESTIONS = {
     "email_url": Question("The mail server, if you know it", "smtp://mail.example.edu", r"smtp(\+tls|\+ssl)?://\S+"),
 }
 OPTIONS = {
-    "poll_user": Question("The portal's own account", "gpuportal", _UNIX_NAME, is_needed=True),
+    "poll_user": Question("The portal's own account", "gpuportal", _UNIX_NAME),
+    "link_domain": Question("The mail domain whose names are the Unix names", "example.edu", _HOST),
+    "group": Question("The group of the cluster's users", "hpc-users", r"\w[\w .@-]{0,255}"),
     "sudo_group": Question("The group of the portal's users", "students", _UNIX_NAME),
 }
 
@@ -46,7 +48,10 @@ class Answers:
     domain: str
     email_url: str
     poll_user: str
+    link_domain: str
+    group: str
     sudo_group: str
+    with_helper: bool
     run_with: str
 
     @property

@@ -7,6 +7,7 @@ from schedulers.errors import Refused
 from schedulers.shell import openssh
 from schedulers.shell.connect import Endpoint
 from schedulers.shell.ssh import SshShell
+from schedulers.slurm import cli_output
 from schedulers.slurm.cli import SlurmCli
 from schedulers.types import Catalog, Node
 
@@ -18,6 +19,9 @@ class Discovery:
     nodes: list[Node]
     catalog: Catalog
     own_account: str  # This is the admin's default Slurm account, if Slurm has accounts.
+    admin: str  # This is the admin's own login.
+    is_operator: bool  # Slurm shows the admin everything.
+    needs_operator: bool  # Slurm's PrivateData hides other people's jobs or associations from an ordinary account.
 
     @property
     def gpus(self) -> dict[str, int]:
@@ -40,10 +44,16 @@ def discover(target: str) -> Discovery:
         config, catalog = slurm.config(), slurm.catalog()
         associations = catalog.associations or []
         defaults = [row.account for row in associations if row.user == credential.user and row.is_default]
+        private = set(catalog.private)
+        if catalog.has_accounting:
+            private.update(cli_output.private_data(slurm.accounting_config()))
         return Discovery(
             endpoint=endpoint,
             config=config,
             nodes=slurm.nodes(),
             catalog=catalog,
             own_account=next((account for account in defaults if account != "root"), ""),
+            admin=credential.user,
+            is_operator=catalog.has_accounting and slurm.admin_level() in ("Operator", "Administrator"),
+            needs_operator=catalog.has_accounting and not private.isdisjoint({"jobs", "users"}),
         )

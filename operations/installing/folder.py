@@ -52,7 +52,7 @@ def write(folder: Path, answers: Answers, cluster: Discovery) -> str:
         "site/site.toml": site_text(answers, cluster),
         "site/sudo_key" if answers.sudo_group else "keys/user_ca": private,
         "login-node/setup.sh": f'#!/bin/sh\nset -e\ncd "$(dirname "$0")"\n{lines}\n',
-        "login-node/gpu-portal-helper": pack(),
+        **({"login-node/gpu-portal-helper": pack()} if answers.with_helper else {}),
         **{f"secrets/{name}": f"{value}\n" for name, value in _secrets(answers).items()},
     }
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
@@ -84,17 +84,36 @@ def _secrets(answers: Answers) -> dict[str, str]:
 
 def _root_commands(answers: Answers, cluster: Discovery, public_key: str) -> str:
     user = answers.poll_user
-    lines = [f"getent passwd {user} || useradd --create-home --shell /bin/bash --password '*' {user}"]
-    rules = [f"{user} ALL=(root) NOPASSWD: {HELPER}"]
+    is_new = user != cluster.admin
+    lines = [f"getent passwd {user} || useradd --create-home --shell /bin/bash --password '*' {user}"] * is_new
+    rules = [f"{user} ALL=(root) NOPASSWD: {HELPER}"] * answers.with_helper
     if answers.sudo_group:
         rules.append(f"{user} ALL=(%{answers.sudo_group}) NOPASSWD: /bin/bash")
         append_key = "umask 077; mkdir -p ~/.ssh; cat >>~/.ssh/authorized_keys"
         lines.append(f"printf '\\n%s\\n' {quote(public_key)} | runuser -u {user} -- sh -c {quote(append_key)}")
     else:
         lines.append(_TRUST_CA_SCRIPT.format(key=quote(public_key), file=_CA_FILE, user=user))
-    lines.append(f"install -m 755 gpu-portal-helper {HELPER}")
+    lines += [f"install -m 755 gpu-portal-helper {HELPER}"] * answers.with_helper
     lines += [f"echo {quote(rule)} >>/etc/sudoers.d/gpu-portal" for rule in rules]
-    lines.append("chmod 440 /etc/sudoers.d/gpu-portal")
-    if "jobs" in cluster.catalog.private and cluster.catalog.requires_association:
-        lines.append(f"sacctmgr -i add user {user} account={quote(cluster.own_account or 'root')} adminlevel=operator")
+    lines += ["chmod 440 /etc/sudoers.d/gpu-portal"] * bool(rules)
     return "\n".join(lines)
+
+
+def poll_user(answers: Answers, cluster: Discovery) -> str:
+    """Return the account that reads the cluster.
+
+    Where only an operator sees everything, a new one would be a change to Slurm. The admin's own account needs none,
+    and gives the portal no more than its certificates do.
+    """
+    is_enough = cluster.needs_operator and cluster.is_operator and cluster.admin != "root"
+    is_borrowed = is_enough and not (answers.sudo_group or answers.with_helper)
+    return answers.poll_user or (cluster.admin if is_borrowed else "gpuportal")
+
+
+def operator_command(answers: Answers, cluster: Discovery) -> str:
+    """Return the command that lets the poller see past PrivateData, if it may need one."""
+    if not cluster.needs_operator or (answers.poll_user == cluster.admin and cluster.is_operator):
+        return ""
+    return (
+        f"sacctmgr -i add user {answers.poll_user} account={quote(cluster.own_account or 'root')} adminlevel=operator"
+    )

@@ -29,18 +29,32 @@ def _gpu_size_lines(kind: str) -> list[str]:
     ]
 
 
+def _provisioning_lines(cluster: Discovery, link_line: str) -> list[str]:
+    has_account = cluster.own_account and re.match(SLURM_NAME, cluster.own_account)
+    return [
+        "",
+        "[clusters.provisioning]",
+        '# "link" gives access to Unix accounts that exist. "helper" and "ldap" make them: see docs/accounts.md.',
+        'accounts = "link"',
+        link_line,
+        "# The Slurm account in which approved people are put, with their limits.",
+        f"slurm_account = {_toml(cluster.own_account)}" if has_account else '# slurm_account = "users"',
+    ]
+
+
 def site_text(answers: Answers, cluster: Discovery) -> str:
     name = re.sub(r"[^A-Za-z0-9._-]", "-", cluster.config.get("ClusterName", "")).lstrip("._-")[:64] or "cluster"
     login_lines = ['ca_key_file = "../keys/user_ca"']
     if answers.sudo_group:
         login_lines = [f"sudo_user = {_toml(answers.poll_user)}", 'sudo_key_file = "sudo_key"']
-    has_account = cluster.own_account and re.match(SLURM_NAME, cluster.own_account)
+    domain = answers.link_domain or answers.domain.removeprefix("*.") or "example.edu"
+    link_line = f"{'' if answers.link_domain else '# '}link_domain = {_toml(domain)}"
     lines = [
         "# docs/site-file.md describes each key. Partitions, limits and accounts are read from Slurm.",
         'name = "GPU Portal"',
         "",
         "[sign_in]",
-        f"allowed_domains = {_toml([answers.domain] if answers.domain else [])}",
+        f"allowed_domains = {_toml(list(filter(None, dict.fromkeys([answers.domain, answers.link_domain]))))}",
         "",
         "[[clusters]]",
         f"name = {_toml(name)}",
@@ -52,13 +66,12 @@ def site_text(answers: Answers, cluster: Discovery) -> str:
         f"host_keys = {_toml(list(dict.fromkeys(cluster.endpoint.host_keys)))}",
         *login_lines,
         "",
-        "[clusters.provisioning]",
-        '# "link" gives access to Unix accounts that exist. "helper" and "ldap" make them: see docs/accounts.md.',
-        'accounts = "link"',
-        "# If NAME@DOMAIN is always the holder of the account NAME, say so. Else an admin links each person.",
-        f"# link_domain = {_toml(answers.domain.removeprefix('*.') or 'example.edu')}",
-        "# The Slurm account in which approved people are put, with their limits.",
-        f"slurm_account = {_toml(cluster.own_account)}" if has_account else '# slurm_account = "users"',
+        "[clusters.adoption]",
+        "# Whoever has an association, or is in one of these Unix groups, needs no request: see docs/adopting.md.",
+        f"groups = {_toml([answers.group] if answers.group else [])}",
+        "# If NAME@DOMAIN is always the holder of the account NAME, say so. Else each person proves it with a command.",
+        link_line,
+        *(_provisioning_lines(cluster, link_line) if answers.with_helper else ()),
     ]
     for kind, count in cluster.gpus.items():
         lines += ["", f"[clusters.gpus.{_toml(kind or UNTYPED)}]  # Slurm has {count}.", '# title = "As users know it"']

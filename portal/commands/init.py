@@ -1,6 +1,7 @@
 import sys
 import textwrap
 from argparse import Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from django.core.exceptions import ValidationError
@@ -16,8 +17,9 @@ def run(arguments: Namespace) -> None:
             raise ValidationError(f"{path} is not empty, and its keys may be in use. Name a new folder.")
         questions = QUESTIONS | OPTIONS
         given = {name: _answer(name, question, getattr(arguments, name)) for name, question in questions.items()}
-        answers = Answers(**given, run_with=arguments.run_with)
+        answers = Answers(**given, run_with=arguments.run_with, with_helper=arguments.with_helper)
         found = discovery.discover(answers.ssh)
+        answers = replace(answers, poll_user=folder.poll_user(answers, found))
         lines = folder.write(path, answers, found)
     except OSError as error:
         raise ValidationError(f"{path} cannot be written: {error.strerror}.") from error
@@ -25,9 +27,16 @@ def run(arguments: Namespace) -> None:
     print(f"{found.summary}\nWrote {path}. Read over site/site.toml in it. Then:\n")
     print(f"1. Copy its login-node/ to {found.endpoint.host}, and run setup.sh there as root. It does this:\n")
     print(textwrap.indent(lines, "     "))
+    if command := folder.operator_command(answers, found):
+        print(f"\n   PrivateData hides people from all but operators. Unless {answers.poll_user} is one, also run:\n")
+        print(f"     {command}")
+    elif answers.poll_user == found.admin:
+        print(f"\n   The portal will read the cluster as {found.admin}, so Slurm needs no new account. See poll_user.")
     print("\n2. Put the portal's certificate in its tls/, as fullchain.pem and privkey.pem, both with mode 644.")
     print(f"3. Start the portal with {start}")
     print("4. Run gpu-portal doctor where the worker runs. docs/install.md has the rest.")
+    if not (found.catalog.has_accounting or answers.group):
+        print("\nSlurm has no associations, so nobody gets in until [clusters.adoption] names their Unix group.")
 
 
 def _answer(name: str, question: Question, given: str | None) -> str:

@@ -3,7 +3,7 @@
 RULES = [
     ("ANYONE", "operations:ready"),
     ("SIGNED_IN", "operations:own_data"),
-    ("ADMINS", "operations:health operations:data"),
+    ("ADMINS", "operations:health operations:data operations:adopt operations:hand_over"),
 ]
 
 

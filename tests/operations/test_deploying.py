@@ -26,6 +26,7 @@ from operations.probes.cluster import Probe
 from tests.operations import campus
 from tests.operations.campus import APPS, HOST, Campus
 from tests.support import ROOT, eventually, free_port, listens, need
+from tests.support.adopting import DUMP
 from tests.support.running import run_job
 
 SSHD = ("etc/ssh/sshd_config", "etc/ssh/sshd_config.d/lab.conf")
@@ -70,8 +71,10 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
     ]
     lab.run(f"sed -i /TrustedUserCAKeys/d /{SSHD[1]}")
     done = portal.command(*admins_ssh, *addresses)
+    dump = lab.run(DUMP)
     assert "5 nodes in 6 partitions. GPUs: 8 × 1g.24gb, 4 × a100" in done.stdout, done.stderr
-    assert "gpuportal ALL=(root) NOPASSWD: /usr/local/sbin/gpu-portal-helper" in done.stdout
+    assert [path.name for path in (config / "login-node").iterdir()] == ["setup.sh"]
+    assert not re.search("sudoers|sacctmgr", done.stdout)
     assert config.stat().st_mode & 0o777 == 0o700
     set_up_login_node(lab, portal)
     portal.env["SSL_CERT_FILE"] = str(certificate := campus.certificate_for(config / "tls", HOST, f"*.{APPS}"))
@@ -99,18 +102,18 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
     assert browser.get("/static/vendor/htmx.min.js").is_success
     session = browser.get("/", headers={"Host": f"{'0' * 32}.{APPS}:{port}"})
     assert "Open this session from the portal" in session.text
-    token = stack.run("web", "gpu-portal", "token", "alice").stdout.split()[-1]
+    eventually(lambda: "People with access" in browser.get("/adopt/").text)
+    token = stack.run("web", "gpu-portal", "token", "carol").stdout.split()[-1]  # Her association lets her in.
     api.base_url, api.headers["Authorization"] = api.base_url.join("/api/v1/"), f"Bearer {token}"
-    assert run_job(api, "#SBATCH --gres=gpu:1\necho $USER $CUDA_VISIBLE_DEVICES") == "alice 0\n"
+    assert run_job(api, "#SBATCH --gres=gpu:1\necho $USER $CUDA_VISIBLE_DEVICES") == "carol 0\n"
+    assert lab.run(DUMP) == dump
 
     assert stack.is_healthy("beat")
     done = stack.run("worker", "gpu-portal", "doctor", "--user", "bob", "--mail-to", "admin@example.edu")
     doubts = re.findall(r"(?m)^(?:warn|FAIL) +((?:lab: )?.*?):", done.stdout)
     # Slurm does not say which card the lab's slices are cut from, and init does not guess.
-    # The lab may also have the accounts of other tests' people.
-    assert [each for each in doubts if "owners" not in each] == ["backup", "lab: GPU shares"], done.stdout + done.stderr
-    assert ("ok    lab: root" in done.stdout, "lab: owners of accounts" in done.stdout) == (True, True)
-    assert all(f"ok    {each}" in done.stdout for each in ("proxy for web apps", "lab: shared home", "lab: provision"))
+    assert doubts == ["backup", "lab: GPU shares"], done.stdout + done.stderr
+    assert all(f"ok    {each}" in done.stdout for each in ("proxy for web apps", "lab: shared home", "lab: root"))
     assert (done.returncode, mailbox.wait_for("admin@example.edu", "A test").get_content().strip()) == (
         0,
         "Mail works.",
@@ -153,7 +156,7 @@ def scraped(portal, port, certificate, token_file):
 def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     near, far = pty.openpty()
     os.write(near, b"gpu.example.edu\nhttps://gpu.example.edu/\n\nexample.edu\n\n")
-    command = [*portal.program, *admins_ssh, *more]
+    command = [*portal.program, *admins_ssh, "--with-helper", *more]
     done = subprocess.run(command, env=portal.env, cwd=portal.folder, stdin=far, capture_output=True, text=True)
     os.close(near), os.close(far)
     assert (done.returncode, done.stdout.count("Write it like https://")) == (0, 1), done.stderr

@@ -38,6 +38,13 @@ WITHOUT_A_KEY = {
     "interactive/warnings.html": "It sets the time of a session's last use to now.",
 }
 NOT_SENT = {"socialaccount/signup.html": "It needs a provider. One address cannot be given to two people."}
+NOT_SENT |= dict.fromkeys(
+    [
+        "accounts/claim.html",
+        *(f"operations/{name}.html" for name in ("adopt", "adopt_preview", "hand_over", "hand_back")),
+    ],
+    "It needs a cluster with users of its own, so tests/operations/adopting sends it twice.",
+)
 SAFE_ON_ENTER = {
     "Save",
     "Save the terms",

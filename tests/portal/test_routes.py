@@ -35,7 +35,7 @@ CLASS = STAFF | {"student"}
 PAGES = [
     (ANYONE, "healthz"),
     (SIGNED_IN, "home jobs:index jobs:cancel_many jobs:report accounts:profile accounts:notices accounts:help"),
-    (SIGNED_IN, "draft_key accounts:keys accounts:access accounts:policy accounts:ask"),
+    (SIGNED_IN, "draft_key accounts:keys accounts:access accounts:policy accounts:ask accounts:claim"),
     (MEMBERS, "jobs:new jobs:paste jobs:preview accounts:connect"),
     (OWNER, "jobs:detail jobs:script jobs:cancel jobs:again jobs:log jobs:log_earlier jobs:log_download"),
     (MEMBERS, "jobs:check jobs:dry_run jobs:templates files:browse files:entry files:edit files:disk_use files:upload"),

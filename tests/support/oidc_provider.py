@@ -40,14 +40,18 @@ django.setup()
 
 
 class Validator(import_module("oauth2_provider.oauth2_validators").OAuth2Validator):
+    oidc_claim_scope = None
+
     def get_additional_claims(self, request):
-        return {"email": request.user.username, "name": "Zoë Ørsted", "preferred_username": "root"}
+        own = {"uid": request.user.username.partition("@")[0], "groups": request.user.last_name.split()}
+        return own | {"email": request.user.username, "name": "Zoë Ørsted", "preferred_username": "root"}
 
 
 def login(request):
     if request.method == "GET":
         return HttpResponse('<form method="post"><label>Campus address <input name="who"></label></form>')
-    auth.login(request, auth.get_user_model().objects.get_or_create(username=request.POST["who"])[0])
+    groups = {"last_name": request.POST.get("groups", "")}
+    auth.login(request, auth.get_user_model().objects.update_or_create(groups, username=request.POST["who"])[0])
     return HttpResponseRedirect(request.GET["next"])
 
 

@@ -1,0 +1,51 @@
+"""This module imports an adopted cluster's past runs, newest first, in accounting's share of the call budget.
+
+A call asks for more days while the answers are small, and for fewer after a failure.
+"""
+
+from datetime import UTC, datetime, timedelta
+
+from django.conf import settings
+from django.utils import timezone
+
+from accounts.models import Adoption
+from clusters import history, polling, snapshots
+from clusters.models import ClusterState
+from clusters.site import Cluster
+from core import live
+from core.live import topics
+from schedulers.errors import SchedulerError
+
+RUNS_PER_CALL = 20_000
+MOST_HOURS = 32 * 24
+_BEFORE_ANY_ACCOUNTING = datetime(2008, 1, 1, tzinfo=UTC)
+
+
+def earliest() -> datetime:
+    """Return how far back to go. Retention would delete anything older as soon as it had been imported."""
+    days = settings.SITE.retention.history_days
+    return timezone.now() - timedelta(days=days - 1) if days else _BEFORE_ANY_ACCOUNTING
+
+
+def is_wanted(cluster: Cluster, state: ClusterState) -> bool:
+    has_more = state.has_accounting and state.history_from and state.history_from > earliest()
+    is_adopted = has_more and Adoption.objects.filter(cluster=cluster.name, read_at__isnull=False).exists()
+    return bool(is_adopted) and "jobs" not in snapshots.catalog(cluster, state).hidden_from_poller
+
+
+def import_next(turn: polling.Turn) -> None:
+    cluster, until = turn.cluster, turn.state.history_from
+    adoption = Adoption.objects.filter(cluster=cluster.name)
+    if until is None or (hours := adoption.values_list("history_hours", flat=True).first()) is None:
+        return
+    since = max(until - timedelta(hours=hours), earliest())
+    try:
+        runs = turn.backend.ended_between(since, until) or []
+    except SchedulerError:
+        adoption.update(history_hours=max(hours // 8, 1))
+        raise
+    history.store(cluster, runs)
+    ClusterState.objects.filter(name=cluster.name, history_from=until).update(history_from=since)
+    adoption.update(history_hours=max(min(hours * RUNS_PER_CALL // (len(runs) + 1), hours * 4, MOST_HOURS), 1))
+    if runs:
+        live.announce(topics.history(cluster.name))
