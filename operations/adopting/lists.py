@@ -27,6 +27,7 @@ _LEFT = re.compile(
     r"removed|denied|expired|revoked|archived|inactive|disabled|deleted|suspended|pending.*", re.IGNORECASE
 )
 _HEADER_WITHIN = 30
+_TOO_MANY = "The list has too many rows. Give each person one, with their Slurm accounts in one cell."
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,10 @@ def read(data: bytes) -> Listing:
         return _listing(_from_api(text))
     if re.search(r"^Cluster - ", text, re.MULTILINE):
         return _listing(_from_dump(text))
-    sheets, guessed_encoding = tables.sheets(data)
+    try:
+        sheets, guessed_encoding = tables.sheets(data)
+    except Unreadable as error:  # A class list can be sent in parts, but here each part would replace the last.
+        raise Unreadable(_TOO_MANY) if error.args == tables.too_many().args else error from None
     found = [entries for rows in sheets.values() if (entries := list(_from_table(rows)))]
     if len(found) > 1:
         raise Unreadable("Several sheets list people. Keep one, and send it again.")
@@ -146,11 +150,15 @@ def _from_api(text: str) -> Iterator[Entry]:
         data = json.loads(text)
         records = data["results"] if isinstance(data, dict) else data
         entries = [entry for number, record in enumerate(records, 1) for entry in _from_record(number, record)]
+    except json.JSONDecodeError as error:
+        raise Unreadable(f"Line {error.lineno} is not valid JSON: {error.msg}. Export the file again.") from None
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         raise Unreadable(
             "This is not a ColdFront export with people in it. Save the answer to /api/projects/?project_users=true, "
             "or to /api/allocations/?allocation_users=true&allocation_attributes=true."
         ) from None
+    if isinstance(data, dict) and data.get("next"):
+        raise Unreadable("This is only one page of ColdFront's answer. Export all of it in one file.")
     return iter(entries)
 
 
@@ -167,6 +175,6 @@ def _from_record(number: int, record: dict[str, Any]) -> Iterator[Entry]:
 
 def _membership(project: str, title: str, is_lead: bool) -> Membership:
     def clean(text: str) -> str:
-        return "".join(filter(str.isprintable, text))[:100]
+        return "".join(filter(str.isprintable, " ".join(text.split())))[:100]
 
     return Membership(clean(project), clean(title), is_lead)

@@ -55,9 +55,12 @@ def test_an_address_in_doubt_and_a_name_that_is_no_username_are_left_out():
         (b'[{"title": "Engines", "status": "Active", "project_users": null}]', "project_users=true"),
         (b"[" * 100_000, "not a ColdFront export"),
         (b'Username,Name\nada,"Ada\nzoe,Zoe\nsam,Sam\n', "opens a quote"),
+        (b'[{"title": "Engines",}]', "Line 1 is not valid JSON"),
+        (b'{"next": "?page=2", "results": []}', "only one page"),
+        (b"Username\n" + b"ada\n" * 20_001, "too many rows"),
         (b"%PDF-1.7", "cannot be read"),
     ],
-    ids=range(6),
+    ids=range(9),
 )
 def test_what_is_no_list_is_refused_with_the_fix(data, words):
     with pytest.raises(Unreadable, match=words):
