@@ -9,7 +9,7 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import audit
-from accounts.models import Grant, Resident, User
+from accounts.models import Adoption, Grant, Resident, User
 from accounts.notices import notify
 from accounts.provisioning import helper_client, schedule_provisioning
 from clusters import polling
@@ -54,6 +54,8 @@ def obstacle(cluster: Cluster, account: str) -> str:
         )
     if account == config.slurm_account:
         return _("This is the site file's slurm_account, in which the portal gives grants already.")
+    if any(row["parent"] == account for row in Adoption.objects.get(cluster=cluster.name).projects):
+        return _("Its limits would also bind its sub-accounts. Hand those over instead, one at a time.")
     if Course.objects.filter(account=account).exists():
         return _("A course or a project in the portal has an account of this name already.")
     return ""
@@ -65,13 +67,14 @@ def project_of(cluster: Cluster, account: str) -> Course | None:
 
 def changes_of_handing_over(cluster: Cluster, account: str, present: Present, terms: dict[str, Any]) -> list[Change]:
     enrolled = {user.cluster_username for user in enrolling.members_of(cluster, account)}
-    admins = set(Resident.objects.filter(cluster=cluster.name, is_privileged=True).values_list("username", flat=True))
+    ordinary = Resident.objects.admitted().filter(cluster=cluster.name, is_privileged=False)
+    managed = set(ordinary.values_list("username", flat=True))
     each, changes = {"MaxWall": str(terms["job_hours"] * 60)} if terms["job_hours"] else {}, []
     if present.counts_gpus:
         each["GrpTRES"] = f"gres/gpu={terms['gpus']}"
         changes = _changes("", present.account, {"GrpTRES": f"gres/gpu={terms['all_gpus'] or -1}"})
     for name, limits in sorted(present.users.items(), key=lambda pair: (pair[0] not in enrolled, pair[0])):
-        if limits["MaxSubmitJobs"] != "0" and name not in admins:
+        if limits["MaxSubmitJobs"] != "0" and name in managed:
             changes += _changes(name, limits, each, is_later=name not in enrolled)
     return changes
 

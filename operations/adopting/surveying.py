@@ -200,7 +200,7 @@ def _limits(row: Association) -> list[str]:
     limits = row.limits
     return [
         *[f"MaxWall={limits.minutes}"] * (limits.minutes is not None),
-        *(f"MaxTRES={name}={amount}" for name, amount in limits.tres.items()),
+        *(f"MaxTRES={name}={most}" for name, most in limits.tres.items() if most != limits.group_tres.get(name)),
         *(f"GrpTRES={name}={amount}" for name, amount in limits.group_tres.items()),
         *[f"QOS={','.join(row.qos)}"] * bool(row.qos),
     ]

@@ -46,6 +46,11 @@ def test_an_account_is_changed_only_as_shown_and_only_until_it_is_handed_back(ap
     with pytest.raises(Refused, match="no account root"):
         helper_client.call(app.cluster, "take-account", name="root", owner="0" * 32)
     assert "gives grants already" in browser.get("/adopt/account/?cluster=lab&account=normal").text
+    lab.run(f"sacctmgr -i add account below parent={old.account}")
+    follow(app)
+    assert "also bind its sub-accounts" in browser.get(url).text
+    lab.run("sacctmgr -i delete account below")
+    follow(app)
 
     preview = Form(browser, url, "Show what would change").send(**TERMS)
     shown = " ".join(re.sub("<[^>]+>", " ", preview.text).split())
