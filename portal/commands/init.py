@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
     print("\n2. Put the portal's certificate in its tls/, as fullchain.pem and privkey.pem, both with mode 644.")
     print(f"3. Start the portal with {start}")
     print("4. Run gpu-portal doctor where the worker runs. docs/install.md has the rest.")
-    if not (found.catalog.has_accounting or answers.group):
+    if not (found.catalog.has_accounting or answers.group or answers.sudo_group):
         print("\nSlurm has no associations, so nobody gets in until [clusters.adoption] names their Unix group.")
 
 

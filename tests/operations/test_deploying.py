@@ -163,6 +163,7 @@ def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     assert "PORTAL_URL=https://gpu.example.edu\n" in (portal.folder / "config/portal.env").read_text()
     site = loading.load(portal.folder / "config/site/site.toml")
     assert (site.sign_in.allowed_domains, site.clusters[0].provisioning.slurm_account) == (["example.edu"], "normal")
+    assert (site.clusters[0].adoption.associations, site.clusters[0].adoption.groups) == (not more, more[1:])
     probe = Probe(site.clusters[0], user="alice")
     assert "did not accept" in find("", probe.login_node).text
     set_up_login_node(lab, portal)

@@ -20,6 +20,11 @@ USERS, ACCOUNTS, FIRST_UID = 5000, 250, 3_000_000
 
 def test_adopting_5000_users(lab, portal):
     names = [f"many{number}" for number in range(USERS)]
+    # The lab's directory has no index, so that each look-up would read all of it.
+    lab.run(f"""set -e; PATH=$PATH:/usr/sbin
+        pid=$(cat /lab/state/ldap/pid); kill $pid; while kill -0 $pid; do sleep 0.1; done
+        echo 'index objectClass,uid,uidNumber eq' | cat /lab/slapd.conf - >/tmp/indexed.conf
+        slapindex -f /tmp/indexed.conf; ulimit -n 1024; slapd -f /tmp/indexed.conf -h {lab.env["LAB_LDAP_URL"]}""")
     directory = ldap3.Connection(lab.env["LAB_LDAP_URL"], "cn=portal,dc=lab", "lab", auto_bind=True)
     lines = ["Cluster - 'lab'", "Parent - 'root'", *(f"Account - 'many{number}'" for number in range(ACCOUNTS))]
     for number in range(ACCOUNTS):

@@ -118,6 +118,16 @@ def test_a_clusters_users_get_in_with_no_request_for_as_long_as_the_cluster_has_
     assert not has_access(others[3])
 
 
+def test_whoever_gave_anothers_address_at_a_provider_is_out_once_its_owner_resets_the_password(app, mailoutbox):
+    user, owner = person(), Client()
+    user.emailaddress_set.update(verified=False)
+    SocialAccount.objects.create(user=user, provider="uni", uid="someone else")
+    owner.post("/accounts/password/reset/", {"email": user.email})
+    form = owner.get(re.search(r"http://\S+reset/key\S+", mailoutbox[-1].body)[0]).url
+    owner.post(form, dict.fromkeys(("password1", "password2"), SIGN_UP["password1"]))
+    assert not SocialAccount.objects.exists()
+
+
 def follow_without_catalog(app):
     Adoption.objects.update(due_at=None, read_at=timezone.now() - following.READ_EVERY)
     following.follow(app.cluster)
