@@ -39,6 +39,13 @@ WITHOUT_A_KEY = {
 }
 NOT_SENT = {"socialaccount/signup.html": "It needs a provider. One address cannot be given to two people."}
 NOT_SENT["monitor/outcomes.html"] = "It needs a slow cluster. tests/monitor/test_many_jobs.py sends it twice."
+NOT_SENT |= dict.fromkeys(
+    [
+        "accounts/claim.html",
+        *(f"operations/{name}.html" for name in ("adopt", "adopt_preview", "hand_over", "hand_back")),
+    ],
+    "It needs a cluster with users of its own, so tests/operations/adopting sends it twice.",
+)
 SAFE_ON_ENTER = {
     "Save",
     "Save the terms",
