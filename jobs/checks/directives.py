@@ -10,31 +10,32 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from jobs import amounts
-from jobs.checks import pasting
-from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
+from jobs.checks import option_names, pasting
+from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem
 from schedulers.slurm import options, values
-from schedulers.slurm.directives import ScriptError
+from schedulers.slurm.directives import ScriptError, Word
 
 _BEFORE_COMMENT = re.compile(r"""#\w+(?:[^#"']|"[^"]*"|'[^']*'|["'])*+""")
 _LOOKALIKE = re.compile(r"(\s*(?:#[ \t!]*)?)([A-Za-z]{5,7}):?(\s+[-–—].*)")
-_LIKELY_OPTIONS = {"gpu": "gpus", "memory": "mem", "cpus": "cpus-per-task", "cpu": "cpus-per-task", "name": "job-name"}
-_LIKELY_OPTIONS |= {"acc": "account", "walltime": "time", "queue": "partition", "email": "mail-user", "tasks": "ntasks"}
-_LIKELY_OPTIONS |= {"workdir": "chdir", "node": "nodes", "par": "partition", "mail": "mail-user"}
 _IN_FILE_NAMES = {"USER": "%u", "SLURM_JOB_ID": "%j", "SLURM_JOBID": "%j", "SLURM_JOB_NAME": "%x"}
 _IN_FILE_NAMES |= {"SLURM_ARRAY_JOB_ID": "%A", "SLURM_ARRAY_TASK_ID": "%a", "HOSTNAME": "%N"}
 _VARIABLE = re.compile(r"\$\{?([A-Za-z_]\w*|\d)\}?|\$\(")
 _VALUE = re.compile(r"(?<!\S)(--time|-t|--mem(?:-per-[cg]pu)?)([= \t]\s*)(\d[^-]*?)(?=\s+-|\s*$)")
 _QUOTED = r""""[^"]*"|'[^']*'|"""  # Quoted text is matched first, so that it is passed over.
 _ONE_HYPHEN = re.compile(_QUOTED + r"(?<!\S)-([a-z-]{3,})(?![^\s=])")
+_LONG_OPTION = re.compile(_QUOTED + r"(?<!\S)--([\w-]+)(?=[= ]([^\s-]\S*)|)")
 _SPACED_EQUALS = re.compile(_QUOTED + r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])")
 _MAX_LINE = 2000
 
 
 def check(draft: Draft) -> Iterator[Problem]:
     refused = {error.line: error for error in draft.errors if error.code not in ("no-shebang", "not-text")}
+    faulty_lines = set()
     for number, line in enumerate(draft.lines[: draft.request.header_lines], start=1):
         if line.startswith(("#SBATCH", "#SLURM")) and (problem := _line_problem(draft, number, refused.get(number))):
+            faulty_lines.add(number)
             yield problem
+    yield from _unknown_options(draft, faulty_lines)
     yield from _ignored_directives(draft)
     yield from _unexpanded_variables(draft)
     memory = draft.request.text("mem")
@@ -88,7 +89,7 @@ def _likely_causes(draft: Draft, line: str, error: ScriptError | None) -> Iterat
     if error:
         message = _capitalise(error.message)
         if error.code == "unknown-option":
-            yield error.code, message, "", re.sub(r"(?<!\S)--([\w-]+)", _known_option, line)
+            yield error.code, message, "", _LONG_OPTION.sub(_full_name, line)
         yield "bad-value", message, "", _VALUE.sub(_slurm_spelling, line)
         spaced = r"""^(#SBATCH\s+(?:--job-name|--comment|-J)[= ])([^\s"']+(?: [^\s"'-][^\s"']*)+)$"""
         yield error.code, message, "", re.sub(spaced, r'\1"\2"', line)
@@ -99,11 +100,25 @@ def _likely_causes(draft: Draft, line: str, error: ScriptError | None) -> Iterat
             yield error.code, message, _("Turn the line off"), f"#{line}" if line.count(" -") == 1 else line
 
 
-def _known_option(found: re.Match[str]) -> str:
-    name = found[1].lower().replace("_", "-")
-    if found[1] in options.ALL or sum(option.startswith(found[1]) for option in options.ALL) == 1:
-        return found[0]
-    return f"--{_LIKELY_OPTIONS.get(name) or nearest(name, sorted(options.ALL)) or found[1]}"
+def _unknown_options(draft: Draft, faulty_lines: set[int]) -> Iterator[Problem]:
+    message = _("The portal does not know --%s. It goes to sbatch as written, and works if this cluster has it.")
+    for directive in (option for option in draft.request.unknown if option.line not in faulty_lines):
+        name, meant = directive.name, option_names.meant_by(directive.name, directive.value)
+        fix = _renaming(draft, directive.words[0], name, meant) if meant else None
+        yield Problem("unknown-option", WARNING, directive.line, message % name[:60], fix, name[:60])
+
+
+def _renaming(draft: Draft, word: Word, name: str, meant: str) -> Fix:
+    def edit() -> str:
+        written = draft.text[word.start : word.end]
+        return draft.text[: word.start] + written.replace(name, meant, 1) + draft.text[word.end :]
+
+    return Fix(_("Change it to %s") % f"--{meant}", edit)
+
+
+def _full_name(found: re.Match[str]) -> str:
+    meant = found[1] and option_names.meant_by(found[1], found[2] or "")
+    return found[0].replace(found[1], meant, 1) if meant else found[0]
 
 
 def _slurm_spelling(found: re.Match[str]) -> str:

@@ -44,8 +44,14 @@ class Review:
 
     @property
     def holds_back(self) -> bool:
-        """Return whether to stop before submitting. Line ends get corrected, and overwriting output is often meant."""
-        return any(problem.code not in ("crlf", "bom", "cr", "output-exists") for problem in self.problems)
+        """Return whether to stop before submitting."""
+        return any(not _may_pass(problem) for problem in self.problems)
+
+
+def _may_pass(problem: Problem) -> bool:
+    """Line ends get corrected, overwriting output is often meant, and sbatch is the judge of an unknown option."""
+    is_for_sbatch = problem.code == "unknown-option" and problem.severity != ERROR
+    return is_for_sbatch or problem.code in ("crlf", "bom", "cr", "output-exists")
 
 
 def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) -> Review:
@@ -65,7 +71,7 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
         is_partial = True
     has_slices = bool(fit.gpu_types) and all(gpu_type.is_slice for gpu_type in fit.gpu_types)
     problems = list(offline.check_text(proposal.script, draft))
-    unrelated = ("crlf", "bom", "no-shebang", "conda-hook")
+    unrelated = ("crlf", "bom", "no-shebang", "conda-hook", "unknown-option")
     faulty_lines = {problem.line for problem in problems if problem.code not in unrelated}
     further = [*resources.check(draft, fit, knows_groups=bool(home)), *found.problems, *_check_transport(fit, draft)]
     problems += [problem for problem in further if problem.line not in faulty_lines]
@@ -95,7 +101,7 @@ def apply_fix(proposal: Proposal, key: str) -> str:
 def _check_transport(fit: Fit, draft: Draft) -> list[Problem]:
     try:
         prepare.refuse_unsupported_options(draft.request)
-        if fit.cluster.transport == "rest":
+        if fit.cluster.transport == "rest" and not draft.request.unknown:
             rest_job.refuse_unsupported(draft.request)
     except ScriptError as error:
         return [Problem("not-from-the-portal", ERROR, error.line, error.message)]

@@ -16,7 +16,7 @@ MAX_ARRAY_SIZE = 101
 
 def check(request: script.Request, cpus: int, memory: int) -> None:
     prepare.refuse_unsupported_options(request)
-    for name in (name for name in _NEEDS_SLURM if name in request):
+    for name in [*(name for name in _NEEDS_SLURM if name in request), *(option.name for option in request.unknown)]:
         raise Refused(f"--{name} needs a real Slurm cluster. Remove it to run the script in the trial.", field="script")
     faults = {
         "Invalid job array specification": not _array_fits(request.text("array") or "0"),

@@ -1,6 +1,7 @@
 """Splits a script's #SBATCH lines into options, by sbatch's rules, which are not the shell's."""
 
 import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from schedulers.slurm import options
 _SPACE = " \t\r\v\f"
 _PREFIX = re.compile(r"#SBATCH|#SLURM")
 _COMPONENTS = ("hetjob", "packjob")
+_NAME = re.compile(r"[A-Za-z][\w-]*", re.ASCII)
 
 
 class Word(NamedTuple):
@@ -31,9 +33,13 @@ class ScriptError(Refused):
 @dataclass(frozen=True)
 class Directive:
     line: int
-    name: str  # The long name, in full.
+    name: str  # The long name, in full. That of an unknown option is as it was typed.
     value: str  # Empty for a flag.
     words: tuple[Word, ...]  # One, or two where a space comes before the value. Short flags may share theirs.
+
+    @property
+    def is_known(self) -> bool:
+        return self.name in options.ALL
 
 
 @dataclass
@@ -62,7 +68,7 @@ def read_header(script: str) -> Header:
         elif line.lstrip(_SPACE)[:1] not in ("", "#"):
             break
         header.lines, offset = number, offset + len(line) + 1
-    header.components = [list(_options(iter(words), header.errors)) for words in components]
+    header.components = [list(_options(deque(words), header.errors)) for words in components]
     return header
 
 
@@ -102,10 +108,11 @@ def _words(text: str, line: int, offset: int) -> Iterator[Word]:
             word.append(char)
 
 
-def _options(words: Iterator[Word], errors: list[ScriptError]) -> Iterator[Directive]:
+def _options(words: deque[Word], errors: list[ScriptError]) -> Iterator[Directive]:
     """Read options as getopt_long does: a long name may be cut short, and short flags may be run together."""
     ended = False
-    for word in words:
+    while words:
+        word = words.popleft()
         try:
             if ended or not word.text.startswith("-") or word.text == "-":
                 hint = "Write --name=value with no space around the =, and put quotes around a value with spaces."
@@ -120,17 +127,19 @@ def _options(words: Iterator[Word], errors: list[ScriptError]) -> Iterator[Direc
             errors.append(error)
 
 
-def _long_option(word: Word, words: Iterator[Word]) -> Directive:
+def _long_option(word: Word, words: deque[Word]) -> Directive:
     typed, has_value, value = word.text[2:].partition("=")
     name = _long_name(typed, word.line)
     if has_value and name in options.FLAGS:
         raise ScriptError(word.line, f"--{name} takes no value. Remove the = and what follows it.")
-    if not has_value and name in options.REQUIRED:
+    # Only sbatch knows whether an unknown option takes a value. A plain word after it can be nothing else.
+    seems_to_take_one = name not in options.ALL and words and words[0].line == word.line and words[0].text[0] != "-"
+    if not has_value and (name in options.REQUIRED or seems_to_take_one):
         return _option_with_next_word(word, words, options.ALIASES.get(name, name))
     return Directive(word.line, options.ALIASES.get(name, name), value, (word,))
 
 
-def _short_options(word: Word, words: Iterator[Word]) -> Iterator[Directive]:
+def _short_options(word: Word, words: deque[Word]) -> Iterator[Directive]:
     for position, letter in enumerate(word.text[1:], start=2):
         name = options.SHORT.get(letter)
         if name is None:
@@ -153,13 +162,13 @@ def _long_name(typed: str, line: int) -> str:
     if len({options.ALIASES.get(name, name) for name in candidates}) > 1:
         names = ", ".join(f"--{name}" for name in candidates[:6])
         raise ScriptError(line, f"--{typed} could mean any of {names}. Write the name in full.", "unknown-option")
-    if not candidates:
+    if not candidates and not _NAME.fullmatch(typed):
         raise ScriptError(line, f"sbatch has no option --{typed[:60]}. Check its spelling.", "unknown-option")
-    return candidates[0]
+    return candidates[0] if candidates else typed
 
 
-def _option_with_next_word(word: Word, words: Iterator[Word], name: str) -> Directive:
-    following = next(words, None)
-    if following is None:
+def _option_with_next_word(word: Word, words: deque[Word], name: str) -> Directive:
+    if not words:
         raise ScriptError(word.line, f"--{name} needs a value. Write --{name}=VALUE.", "bad-value")
+    following = words.popleft()
     return Directive(word.line, name, following.text, (word, following))

@@ -1,4 +1,4 @@
-"""The options that sbatch 24.11 knows."""
+"""The options that sbatch 24.11 knows. A site's plugins and later releases have more."""
 
 REQUIRED = frozenset(
     """account acctg-freq array autocomplete batch bb bbf begin chdir cluster cluster-constraint clusters comment

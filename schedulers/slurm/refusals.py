@@ -18,6 +18,7 @@ _NO_ANSWER = re.compile(
 
 # (phrase, form field, plain words). The first match wins, so causes stand before their summaries.
 _REFUSALS = [
+    ("unrecognized option", "", "This cluster's sbatch does not have that option. Check its spelling, or remove it."),
     ("invalid partition|no partition specified", "partition", "This cluster has no such partition. Choose another."),
     ("group not permitted|access/permission denied", "partition", "You may not use this partition. Choose another."),
     ("partition.*not available", "partition", "This partition takes no jobs right now. Choose another."),

@@ -28,6 +28,8 @@ class SlurmRest(SlurmCli):
 
     def submit(self, spec: JobSpec, *, as_user: str, marker: str) -> str:
         request = script.parse(spec.script)
+        if request.unknown:  # Only sbatch can read them.
+            return super().submit(spec, as_user=as_user, marker=marker)
         prepare.refuse_unsupported_options(request)
         folder, environment = self._login(spec, request, as_user)
         if "mail-type" in request and self._client.release(as_user) >= "25.05":  # Earlier, sbatch added them up.

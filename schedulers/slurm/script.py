@@ -25,6 +25,7 @@ class Request:
     header_lines: int
     foreign_line: int | None  # The first #PBS or #BSUB line. sbatch translates those; the portal does not.
     later: tuple["Request", ...] = ()  # The other components of a heterogeneous job.
+    unknown: tuple[Directive, ...] = ()  # In any component. A plugin or a later sbatch may know them.
 
     def __contains__(self, name: str) -> bool:
         return name in self.directives
@@ -134,7 +135,8 @@ def scan(script: str) -> tuple[Request, list[ScriptError]]:
         Request(passed_on | {option.name: option for option in filter(option_rules.is_valid, part)}, events, 1, 0, None)
         for part in header.components[1:]
     )
-    return Request(latest, events, len(header.components), header.lines, foreign_line, later), errors
+    unknown = tuple(directive for component in header.components for directive in component if not directive.is_known)
+    return Request(latest, events, len(header.components), header.lines, foreign_line, later, unknown), errors
 
 
 def parse(script: str) -> Request:

@@ -39,7 +39,29 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
         (TOP + "#SBATCH\u00a0-c 2\n", "odd-space", "error", 2, TOP + "#SBATCH -c 2\n"),
         (TOP + "#SBATCH --time = 5\n", "spaces-around-equals", "error", 2, TOP + "#SBATCH --time=5\n"),
         (TOP + "#SBATCH -partition=a\n", "one-hyphen", "warning", 2, TOP + "#SBATCH --partition=a\n"),
-        (TOP + "#SBATCH --cpus_per_taks=2\n", "unknown-option", "error", 2, TOP + "#SBATCH --cpus-per-task=2\n"),
+        (TOP + "#SBATCH --cpus_per_taks=2\n", "unknown-option", "warning", 2, TOP + "#SBATCH --cpus-per-task=2\n"),
+        (
+            TOP + "#SBATCH -J partiton --partiton a\n",
+            "unknown-option",
+            "warning",
+            2,
+            TOP + "#SBATCH -J partiton --partition a\n",
+        ),
+        (TOP + "#SBATCH --share\n", "unknown-option", "warning", 2, TOP + "#SBATCH --oversubscribe\n"),
+        *(
+            (f"{TOP}#SBATCH {option}\n", "unknown-option", "warning", 2, None)
+            for option in (
+                "--container-image=/images/fit.sqsh",
+                "--container-mounts /sets:/sets -t 5",
+                "--no-container-mount-home -t 5",
+                "--cpus-per-node=4",
+                "--cpu-bind=cores",
+                "--ntasks-per-cpu=1",
+                "--email=ALL",
+            )
+        ),
+        (TOP + "#SBATCH --node=gen-1\n", "unknown-option", "error", 2, None),
+        (TOP + "#SBATCH --gres:gpu:1\n", "unknown-option", "error", 2, None),
         (TOP + "#SBATCH --gpu=2\n", "unknown-option", "error", 2, TOP + "#SBATCH --gpus=2\n"),
         (TOP + "#SBATCH --mem=1.5G\n", "bad-value", "error", 2, TOP + "#SBATCH --mem=1536M\n"),
         (TOP + "#SBATCH --mem=16 GB\n", "bad-value", "error", 2, TOP + "#SBATCH --mem=16G\n"),
@@ -170,6 +192,14 @@ def test_the_command(encoding):
     }
     is_wide = encoding == "utf-16"
     assert (done.returncode, [each["code"] for each in answer["problems"]]) == (is_wide, ["encoding"] * is_wide)
+
+
+def test_the_command_passes_a_plugins_option_and_reads_those_beside_it():
+    done = run("-", "--json", input=f"{TOP}#SBATCH --container-image a.sqsh --container-writable -t 5\nls\n".encode())
+    answer = json.loads(done.stdout)
+    assert done.returncode == 0
+    assert answer["request"]["time_limit_minutes"] == 5
+    assert [problem["severity"] for problem in answer["problems"]] == ["warning", "warning"]
 
 
 def test_the_command_names_a_file_that_is_missing_or_too_large(tmp_path):

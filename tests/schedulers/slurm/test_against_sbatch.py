@@ -158,7 +158,7 @@ def differences(text, listed, said):
             {} if re.match(LEFT_TO_THE_CONTROLLER, errors[0].message) and "to start at" not in said else {"ok": errors}
         )
     if listed is None:
-        return {} if errors else {"refused": said}
+        return {} if errors or request.unknown else {"refused": said}
     ours = {name: request.text(name) for name in SHOWN_AS_TYPED if name != "job-name" or name in request}
     theirs = {name: listed.get(name, "") for name in ours}
     ours |= {"time": request.minutes, "cpus": request.count("cpus-per-task")}
