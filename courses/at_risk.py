@@ -26,7 +26,7 @@ class Needs:
     never_started: list[Member]
     failing: list[tuple[Member, int, int]]  # The numbers count failures and jobs.
     idle: list[tuple[Member, float]]  # The number is in GPU hours.
-    causes: list[tuple[str, int]]  # These cover only the jobs sent through the portal, which it diagnoses.
+    causes: list[tuple[str, int]]  # A job from a shell is diagnosed only once it has been opened.
 
     @property
     def count(self) -> int:
@@ -69,7 +69,7 @@ def needs_of(courses: Sequence[Course]) -> dict[Course, Needs]:
     for student in sorted(idle.keys() & people, key=lambda key: (-idle[key], key)):
         found[student[0]].idle.append((people[student], idle[student]))
 
-    diagnosed = Job.objects.filter(account__in=accounts, ended_at__gt=since, diagnosis__isnull=False)
+    diagnosed = Job.with_shell.filter(account__in=accounts, ended_at__gt=since, diagnosis__isnull=False)
     causes = diagnosed.values_list("cluster", "account", "diagnosis__title").annotate(count=Count("pk"))
     for cluster, name, title, count in causes.order_by("-count"):
         if (course := by_account.get((cluster, name))) and len(found[course.pk].causes) < MAX_CAUSES:

@@ -4,7 +4,7 @@ import posixpath
 from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext as _
 
 from accounts import people
@@ -14,6 +14,7 @@ from clusters.models import PastRun
 from courses.models import Course
 from jobs import logs, retrying, terminal
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
+from jobs.shell import opening
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm import filenames, script
 from schedulers.types import JobStatus
@@ -29,9 +30,9 @@ class Output:
     problem: str = ""
 
 
-def portal_jobs(course: Course) -> JobQuerySet:
+def charged_jobs(course: Course) -> JobQuerySet:
     """Return the jobs that the scheduler has charged to the course. One that names it and is refused is not one."""
-    return Job.objects.filter(cluster=course.cluster, account=course.account)
+    return Job.with_shell.filter(cluster=course.cluster, account=course.account)
 
 
 def shell_runs(course: Course) -> QuerySet[PastRun]:
@@ -41,6 +42,7 @@ def shell_runs(course: Course) -> QuerySet[PastRun]:
 
 def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
     """Return what staff see of a job. Of a sweep that is the task asked for, or else the one that was diagnosed."""
+    job = opening.opened(job)
     task = logs.task_to_show(job, task)
     diagnosis = job.task_diagnoses.get(task, job.diagnosis)
     quoted = logs.logs_of(job, diagnosis.get("task", "")).values() if diagnosis else ()
@@ -79,7 +81,7 @@ def _may_hold_other_output(course: Course, log: logs.Log) -> bool:
     """Say whether a job that is not the course's may have written to the same file, which staff must not read."""
     if log.is_fixed and log.is_appended:  # It may go on from what any earlier job wrote.
         return True
-    others = log.job.owner.jobs.filter(cluster=log.job.cluster).exclude(account=course.account)
+    others = _jobs_outside(course, log.job).with_known_logs()
     later = others.filter(started_at__gte=log.job.started_at).order_by("started_at")[:50]
     if log.path in {other.path for job in later for other in logs.logs_of(job).values()}:
         return True
@@ -87,7 +89,16 @@ def _may_hold_other_output(course: Course, log: logs.Log) -> bool:
 
 
 def _is_shared_outside(course: Course, log: logs.Log) -> bool:
+    if log.job.from_shell and log.is_fixed and log.run:  # Where an unopened job beside it writes is not known.
+        beside = Q(ended_at=None) | Q(ended_at__gt=log.run.started_at)
+        unopened = _jobs_outside(course, log.job).filter(from_shell=True, origin__isnull=True)
+        if unopened.filter(beside, started_at__lte=logs.last_write(log.run)).exists():
+            return True
     return any(run.account != course.account for run in log.other_writers())
+
+
+def _jobs_outside(course: Course, job: Job) -> JobQuerySet:
+    return Job.with_shell.filter(owner=job.owner_id, cluster=job.cluster).exclude(account=course.account)
 
 
 def _read_log(log: logs.Log) -> Output:

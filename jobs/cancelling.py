@@ -6,6 +6,8 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
+from accounts import people
+from accounts.models import User
 from clusters import connections, polling
 from clusters.models import PastRun
 from core import live
@@ -32,7 +34,7 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
     for job in unfinished:
         now = timezone.now()
         asked = {"cancel_asked_at": now, "retry_at": now, "cancel_note": why, "cancel_if_waiting": if_waiting}
-        if not Job.objects.filter(is_new, pk=job.pk).update(**asked):
+        if not Job.with_shell.filter(is_new, pk=job.pk).update(**asked):
             continue
         if not job.cancel_asked_at:
             record_event(job, "cancel_asked")
@@ -41,9 +43,14 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
         if job.state == State.NEW and move(job, State.CANCELLED, note=""):
             continue
         if job.remote_id:
-            Job.objects.filter(pk=job.pk).update(retry_at=now + REPEAT_AFTER)
+            Job.with_shell.filter(pk=job.pk).update(retry_at=now + REPEAT_AFTER)
             enqueue("cancel_job", job.pk, lane=(job.cluster, job.login))
     return len(unfinished)
+
+
+def cancel_all(user: User, *, if_waiting: bool, with_shell: bool) -> int:
+    """Ask to cancel the user's jobs, and return how many. Those from a shell are spared unless they are asked for."""
+    return ask_to_cancel((Job.with_shell if with_shell else Job.objects).visible_to(user), if_waiting=if_waiting)
 
 
 def canceller(job: Job) -> str:
@@ -59,14 +66,14 @@ def canceller(job: Job) -> str:
 
 def cancel(job_id: str) -> None:
     # A job that is missing from the queue has ended, and its id may by now be another job's.
-    listed = Job.objects.live().filter(pk=job_id, missing_since=None)
+    listed = Job.with_shell.live().filter(pk=job_id, missing_since=None)
     job = listed.exclude(remote_id="").exclude(cancel_asked_at=None).first()
-    if job and job.config:
+    if job and job.config and (not job.from_shell or people.login_name(job.owner, job.config) == job.login):
         error = ""
         try:
             connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=job.cancel_if_waiting)
         except SchedulerError as failure:
             error = str(failure)[:1000]
-        if Job.objects.filter(pk=job.pk).exclude(cancel_error=error).update(cancel_error=error):
+        if Job.with_shell.filter(pk=job.pk).exclude(cancel_error=error).update(cancel_error=error):
             live.announce(topics.jobs(job.owner_id))
         polling.poll_soon(job.cluster)

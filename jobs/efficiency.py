@@ -13,7 +13,8 @@ from core import live
 from core.live import topics
 from jobs import amounts, timing
 from jobs.models import Job, JobQuerySet
-from schedulers.slurm import script, values
+from jobs.shell import options
+from schedulers.slurm import values
 from schedulers.types import JobStatus, State, Usage
 
 SETTLE = timedelta(seconds=3)  # Accounting needs this long to hear of the last step.
@@ -40,8 +41,8 @@ class Report:
 def unread(cluster: Cluster) -> JobQuerySet:
     """Return the jobs that have lately ended and whose use accounting has yet to be asked for."""
     now = timezone.now()
-    ended = Job.objects.filter(cluster=cluster.name, ended_at__range=(now - GIVE_UP, now - SETTLE), missing_since=None)
-    return ended.filter(usage__isnull=True, started_at__isnull=False)
+    ended = Job.with_shell.with_known_logs().filter(cluster=cluster.name, ended_at__range=(now - GIVE_UP, now - SETTLE))
+    return ended.filter(missing_since=None, usage__isnull=True, started_at__isnull=False)
 
 
 def collect(turn: polling.Turn) -> None:
@@ -54,7 +55,7 @@ def collect(turn: polling.Turn) -> None:
     asked = [record_id for ids in wanted.values() for record_id in ids]
     found = {reading.record_id: reading for reading in turn.backend.usage(asked)} if asked else {}
     for job, ids in wanted.items():
-        Job.objects.filter(pk=job.pk).update(usage=[asdict(found[key]) for key in ids if key in found])
+        Job.with_shell.filter(pk=job.pk).update(usage=[asdict(found[key]) for key in ids if key in found])
     live.announce(*(topics.jobs(job.owner_id) for job in wanted))
 
 
@@ -71,7 +72,7 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
         default=None,
     )
     peak = max((used.peak_mib for _record, used in pairs if used.peak_mib), default=None)
-    request = script.scan(job.script)[0]
+    request = options.request_of(job)
     # The peak is that of one task, so it says nothing of the total where several share the memory.
     counts = (request.count("ntasks"), request.count("ntasks-per-node"), request.nodes)
     is_single = all((count or 1) == 1 for count in counts)

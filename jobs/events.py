@@ -7,4 +7,6 @@ from jobs.webhooks import sending
 
 
 def record_event(job: Job, kind: str, **details: Any) -> None:
-    sending.queue_deliveries(JobEvent.objects.create(job=job, kind=kind, **details))
+    event = JobEvent.objects.create(job=job, kind=kind, **details)
+    if not job.from_shell:
+        sending.queue_deliveries(event)

@@ -16,6 +16,7 @@ from clusters import connections
 from clusters.site import Cluster
 from jobs import remote_calls
 from jobs.models import Job
+from jobs.shell import options
 from jobs.workloads import log_reading
 from schedulers.backend import Backend
 from schedulers.errors import Refused
@@ -129,10 +130,12 @@ def logs_of(job: Job, task: str = "") -> dict[str, Log]:
         has_log = job.started_at or (job.remote_id and job.state in (State.FAILED, State.UNKNOWN))
         return {"stdout": Log(job, "stdout", f"job-{job.remote_id}.log")} if has_log else {}
     status = next((run for run in started_tasks(job) if task in ("", run.task)), None)
-    return logs_of_run(job, status, script.scan(job.script)[0]) if status else {}
+    return logs_of_run(job, status, options.request_of(job)) if status else {}
 
 
 def logs_of_run(job: Job, run: JobStatus, request: script.Request) -> dict[str, Log]:
+    if job.from_shell and not (job.origin and job.origin["is_batch"]):
+        return {}
     stdout, stderr = filenames.output_paths(request, run)
     paths = {"stdout": stdout} if stdout == stderr else {"stdout": stdout, "stderr": stderr}
     neighbours = [replace(run, job_id="0", record_id="0")]
@@ -149,11 +152,12 @@ def logs_of_run(job: Job, run: JobStatus, request: script.Request) -> dict[str, 
 def writers_around(job: Job) -> Writers:
     """Return the output files of this job, and of its owner's others that ran beside it or just after it."""
     until = (job.ended_at or timezone.now()) + LATE_WRITES + STOPPING
-    others = Job.objects.filter(owner=job.owner_id, cluster=job.cluster, started_at__lte=until).exclude(pk=job.pk)
-    others = others.filter(Q(ended_at=None) | Q(ended_at__gte=job.started_at or until)).only("script", "records")
+    others = Job.with_shell.with_known_logs().filter(owner=job.owner_id, cluster=job.cluster).exclude(pk=job.pk)
+    others = others.filter(Q(ended_at=None) | Q(ended_at__gte=job.started_at or until), started_at__lte=until)
+    others = others.only("script", "records", "origin", "folder", "task_counts")
     writers: Writers = defaultdict(list)
     for writer in [job, *others.order_by("-started_at")[:MAX_OVERLAPPING]]:
-        request = script.scan(writer.script)[0]
+        request = options.request_of(writer)
         for run in started_tasks(writer):
             for path in set(filenames.output_paths(request, run)):
                 writers[path].append(run)

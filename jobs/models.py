@@ -11,6 +11,7 @@ from accounts.models import User
 from clusters.site import Cluster
 from clusters.snapshots import STATUS
 from schedulers.capabilities import BY_KIND, Capabilities, JobKind
+from schedulers.errors import SchedulerError
 from schedulers.types import LIVE_STATES, JobStatus, State
 
 MARKER_PREFIX = "gpu-portal:"
@@ -35,10 +36,27 @@ class JobQuerySet(models.QuerySet["Job"]):
         return self.filter(state__in=(State.NEW, State.SUBMITTING))
 
     def for_lists(self) -> "JobQuerySet":
-        return self.defer("script", "typed", "records", "usage", "earlier_runs", "task_diagnoses")
+        return self.defer("script", "typed", "records", "usage", "earlier_runs", "task_diagnoses", "origin")
+
+    def with_known_logs(self) -> "JobQuerySet":
+        """Leave out the jobs from a shell that nobody has opened."""
+        return self.exclude(from_shell=True, origin__isnull=True)
+
+
+_JobManager = models.Manager.from_queryset(JobQuerySet)
+
+
+class PortalJobManager(_JobManager["Job"]):
+    def get_queryset(self) -> JobQuerySet:
+        return JobQuerySet(self.model, using=self._db).filter(from_shell=False)
 
 
 class Job(models.Model):
+    """`Job.objects` and `user.jobs` hold the jobs that the portal sent, and `Job.with_shell` also those from a shell.
+
+    So nothing that sends, limits or stops jobs reaches one from a shell unless it asks to.
+    """
+
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     owner = models.ForeignKey(User, on_delete=models.PROTECT, related_name="jobs")
     request_key = models.CharField(max_length=64)
@@ -84,6 +102,11 @@ class Job(models.Model):
     usage = models.JSONField(null=True, help_text="What accounting says that each record used. Null until read.")
     examine_at = models.DateTimeField(null=True, db_index=True, help_text="Set until its log has been read.")
 
+    from_shell = models.BooleanField(default=False, help_text="It was sent without the portal, which only shows it.")
+    origin = models.JSONField(null=True, help_text="What Slurm says of how it was sent. Null until it is opened.")
+    is_examined = models.BooleanField(default=False, help_text="It is from a shell, and was opened after its end.")
+    queue_digest = models.CharField(max_length=32, blank=True, help_text="Set while one from a shell is in the queue.")
+
     # Lists show the time used without reading `records`. An array is timed by its longest task.
     is_suspended = models.BooleanField(default=False)
     uncounted_seconds = models.FloatField(default=0, help_text="Since started_at: paused, or before that task began.")
@@ -102,7 +125,10 @@ class Job(models.Model):
     cancel_asked_at = models.DateTimeField(null=True)
     retry_at = models.DateTimeField(default=timezone.now)
 
-    objects = JobQuerySet.as_manager()
+    objects = PortalJobManager()
+    with_shell = _JobManager()
+
+    opening_error: SchedulerError | None = None  # Why Slurm could not be asked about it for this request.
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "request_key"], name="one_job_per_request")]
@@ -112,6 +138,8 @@ class Job(models.Model):
             models.Index(fields=["ended_at"]),
             models.Index(fields=["account", "ended_at"]),
             models.Index(fields=["purpose"], name="jobs_by_purpose"),
+            models.Index(fields=["cluster", "remote_id"], name="jobs_by_remote_id"),
+            models.Index(fields=["cluster"], condition=~models.Q(queue_digest=""), name="shell_jobs_in_the_queue"),
         ]
         ordering = ["-created_at"]
 
@@ -128,6 +156,10 @@ class Job(models.Model):
     @property
     def is_final(self) -> bool:
         return State(self.state).is_final
+
+    @property
+    def awaits_diagnosis(self) -> bool:
+        return self.from_shell and self.is_final and not self.is_examined
 
     @property
     def config(self) -> Cluster | None:
@@ -195,6 +227,21 @@ class JobEvent(models.Model):
 
     def __str__(self) -> str:
         return self.kind
+
+
+class ShellCursor(models.Model):
+    """This says that a person's jobs from a shell are listed, and how far into a cluster's history."""
+
+    owner = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
+    cluster = models.CharField(max_length=64)
+    login = models.CharField(max_length=64)
+    run_number = models.BigIntegerField(default=0, help_text="That of the last past run that has been taken in.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["cluster", "login"], name="one_shell_cursor_per_login")]
+
+    def __str__(self) -> str:
+        return f"{self.login}@{self.cluster}"
 
 
 class JobTemplate(models.Model):

@@ -15,6 +15,7 @@ from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
 from jobs.fitting import Fit
 from jobs.models import Job
+from jobs.shell import options
 from schedulers.errors import Refused
 from schedulers.slurm import editing, values
 from schedulers.slurm.render import grid_point
@@ -50,8 +51,9 @@ def unchanged(job: Job) -> str:
 
     Slurm soon forgets a job that has ended, and a condition that such a job did not meet can never be met.
     """
+    script = options.script_to_copy(job)
     if not (asked := _dependency(job)):
-        return job.script
+        return script
     ended, kept = ended_dependencies(job), []
     for condition in re.split("[,?]", asked):
         kind, *jobs = condition.split(":")
@@ -59,11 +61,11 @@ def unchanged(job: Job) -> str:
         if live or not jobs:  # "singleton" names no job.
             kept.append(":".join([kind, *live]))
     left = ("?" if "?" in asked else ",").join(kept)
-    return editing.set_options(job.script, {"dependency": left or None}) if ended else job.script
+    return editing.set_options(script, {"dependency": left or None}) if ended else script
 
 
 def _dependency(job: Job) -> str:
-    return Draft(job.script).request.text("dependency") if job.supports.batch_scripts else ""
+    return options.request_of(job).text("dependency") if job.supports.batch_scripts else ""
 
 
 def ended_dependencies(job: Job) -> list[str]:
@@ -95,6 +97,8 @@ def locks(job: Job) -> tuple[str, ...]:
 @transaction.atomic
 def run_again(job: Job, how: str, key: str) -> Job:
     """Send the job once more: `corrected`, with only its `failed` tasks, or else as it was. Raises Refused."""
+    if job.from_shell:
+        raise Refused(_("It was sent from a shell, whose arguments and variables the portal lacks. Edit a copy."))
     script, typed = unchanged(job), typed_again(job) or None
     if make_retry := {"corrected": corrected, "failed": failed_tasks}.get(how):
         if (retry := make_retry(job)) is None:
@@ -131,7 +135,7 @@ def tasks(job: Job) -> list[Task]:
 def failed_tasks(job: Job) -> Retry | None:
     """Return a retry of an array's failed tasks. One whose output shows an error failed, whatever its exit code."""
     failed = [task.index for task in tasks(job) if task.state is not State.COMPLETED or task.diagnosis]
-    if not (job.is_final and failed):
+    if job.from_shell or not (job.is_final and failed):
         return None
     _indices, percent, at_once = Draft(job.script).request.text("array").partition("%")
     script = editing.set_options(unchanged(job), {"array": ",".join(map(str, failed)) + percent + at_once})
@@ -152,14 +156,14 @@ def barring_locks(job: Job) -> list[str]:
     return [str(presets.LOCKS[lock][0]) for remedy in _remedies(job)[:1] for lock in locked if lock in remedy.changes]
 
 
-def locks_on(options: Iterable[str]) -> frozenset[str]:
+def locks_on(names: Iterable[str]) -> frozenset[str]:
     """Return the locks that cover these sbatch options. Those that the table does not name are about GPUs."""
-    return frozenset(_LOCK_OF.get(name, "gpu") for name in options)
+    return frozenset(_LOCK_OF.get(name, "gpu") for name in names)
 
 
 def _remedies(job: Job) -> list[Retry]:
     """Return the retries that fit the owner's limits, the best first."""
-    if not (job.diagnosis and job.config and job.supports.batch_scripts):
+    if job.from_shell or not (job.diagnosis and job.config and job.supports.batch_scripts):
         return []
     only_failed = failed_tasks(job)
     draft = Draft(only_failed.script if only_failed else unchanged(job))

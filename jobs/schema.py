@@ -17,6 +17,7 @@ class JobOut(Schema):
     name: str
     cluster: str
     remote_id: str = Field(description="The scheduler's id. Empty until it has accepted the job.")
+    from_shell: bool = Field(description="It was sent without the portal, as with sbatch.")
     refused: bool = Field(description="The job failed because the scheduler would not take it.")
     message: str = Field(description="The state in plain words.")
     reason: str = Field(description="The scheduler's own words.")
@@ -54,7 +55,7 @@ class DiagnosisOut(Schema):
 
 
 class JobDetail(JobOut):
-    script: str
+    script: str = Field(description="For a job from a shell, empty where Slurm does not have it.")
     place: int | None = Field(description="In its partition's queue, from 1.")
     diagnosis: DiagnosisOut | None = Field(description="Null for a healthy job, and for a moment after a job ends.")
     task_diagnoses: list[DiagnosisOut] = Field(description="For an array, one for each task that went wrong.")

@@ -5,6 +5,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from django.utils import timezone
+
 from clusters.snapshots import STATUS
 from jobs import timing
 from jobs.models import Job
@@ -41,6 +43,16 @@ def merge(known: list[JobStatus], fresh: list[JobStatus]) -> list[JobStatus]:
     named = {record.record_id: record.task for record in [*known, *fresh] if record.task}
     merged = (record if record.task else replace(record, task=named.get(key, "")) for key, record in latest.items())
     return sorted(merged, key=lambda record: (len(record.task), record.task, int(record.record_id)))
+
+
+def as_lost(job: Job) -> list[JobStatus]:
+    """Return the records of a job that its cluster has lost. What was running has ended when it was last seen."""
+    ended_at, records = job.ended_at or timezone.now(), []
+    for record in job.statuses:
+        started_at = None if record.state is State.QUEUED else record.started_at
+        lost = replace(record, state=State.UNKNOWN, reason="", started_at=started_at, ended_at=ended_at)
+        records.append(record if record.state.is_final else lost)
+    return records
 
 
 def summarise(records: list[JobStatus]) -> tuple[State, dict[str, Any]]:

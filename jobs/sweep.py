@@ -22,7 +22,7 @@ def sweep() -> None:
     now = timezone.now()
     down = ClusterState.objects.exclude(error="").values("name")
     known = [cluster.name for cluster in settings.SITE.clusters]
-    reachable = Job.objects.live().filter(cluster__in=known).exclude(cluster__in=down)
+    reachable = Job.with_shell.live().filter(cluster__in=known).exclude(cluster__in=down)
     for task, wanted, pause in (
         ("submit_job", _UNSENT, submission.RETRY_AFTER),
         ("cancel_job", _UNCANCELLED, cancelling.REPEAT_AFTER),
@@ -32,7 +32,7 @@ def sweep() -> None:
             if due.filter(pk=job_id).update(retry_at=now + pause):
                 enqueue(task, job_id, lane=lane)
     is_stale = Q(examine_at__lte=now - examining.RETRY_AFTER) | Q(examine_at__gt=now + examining.RETRY_AFTER)
-    unexamined = Job.objects.filter(is_stale)
+    unexamined = Job.with_shell.filter(is_stale)
     for job_id, *lane in list(unexamined.values_list("pk", "cluster", "login")[:500]):
         if unexamined.filter(pk=job_id).update(examine_at=now):
             enqueue("examine_job", job_id, lane=lane)

@@ -2,7 +2,6 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.db.models import Q
@@ -17,6 +16,7 @@ from core import clock, leases
 from core.dispatch import enqueue
 from jobs import submission, summary
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
+from jobs.shell import listing
 from jobs.transitions import move
 from schedulers.slurm import script
 from schedulers.slurm.records import CLOCK_SKEW, QUEUE_MEMORY
@@ -65,6 +65,7 @@ def poll_queue(cluster: Cluster) -> None:
                 _note_absence(job, found, last_read, is_sure=sees_all or job.login == cluster.poll_user)
         if turn.backend.advance(records):
             polling.poll_soon(cluster.name)
+        listing.update(cluster, records, places)
 
 
 def poller_sees_all(cluster: Cluster) -> bool:
@@ -110,13 +111,8 @@ def send_again(job: Job) -> None:
 
 
 def give_up(job: Job, note: str, found: list[JobStatus] | None = None) -> None:
-    """Close a job that its cluster has lost. What was running counts as having ended when it was last seen."""
-    ended_at, known = job.ended_at or timezone.now(), []
-    for record in job.statuses:
-        started_at = None if record.state is State.QUEUED else record.started_at
-        lost = replace(record, state=State.UNKNOWN, reason="", started_at=started_at, ended_at=ended_at)
-        known.append(record if record.state.is_final else lost)
-    records = summary.merge(known, found or [])
+    """Close a job that its cluster has lost."""
+    records = summary.merge(summary.as_lost(job), found or [])
     fields = summary.summarise(records)[1] if records else {}
     move(job, State.UNKNOWN, **fields | {"note": note, "reason": "", "place": None, "retry_at": timezone.now()})
 

@@ -26,10 +26,12 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         changes["ended_at"] = timezone.now()
     if before.is_final and state is not before:  # The cluster has told of a job that was given up as lost.
         changes |= {"diagnosis": None, "task_diagnoses": {}, "examine_at": None}
-    is_examined = state.is_final and state is not before and _has_output_to_examine(job, state, changes)
+    has_ended = state.is_final and state is not before
+    # A job from a shell is examined when it is opened.
+    is_examined = has_ended and not job.from_shell and has_output_to_examine(job, state, changes)
     if is_examined:  # Its mail waits for the diagnosis.
         changes["examine_at"] = timezone.now()
-    if not Job.objects.filter(pk=job.pk, state=before, claimed_at=job.claimed_at).update(state=state, **changes):
+    if not Job.with_shell.filter(pk=job.pk, state=before, claimed_at=job.claimed_at).update(state=state, **changes):
         return False
     vars(job).update(changes, state=state.value)
     vars(job).pop("statuses", None)
@@ -50,7 +52,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
         # A job seen to start and end in one poll gets one mail, if one about its end is wanted.
         ending = _mail_triggers(state) if state.is_final else set()
         _record(job, "started", job.started_at, mail_on=set() if ending & set(job.mail_events) else {"BEGIN"})
-    if state.is_final and state is not before:
+    if has_ended:
         once.allow_again(job.get_absolute_url(), if_arrived=True)
         _record(job, _ending(job), job.ended_at)
         if is_examined:
@@ -60,7 +62,7 @@ def move(job: Job, state: State, **changes: Any) -> bool:
     return True
 
 
-def _has_output_to_examine(job: Job, state: State, changes: dict[str, Any]) -> bool:
+def has_output_to_examine(job: Job, state: State, changes: dict[str, Any]) -> bool:
     """Return whether to diagnose the job. If it was cancelled, only the tasks that had finished may be blamed."""
     has_finished_tasks = State.COMPLETED in changes.get("task_counts", job.task_counts)
     return bool(changes.get("started_at", job.started_at)) and (state is not State.CANCELLED or has_finished_tasks)
@@ -70,7 +72,7 @@ def _call_off_cancel(job: Job) -> None:
     """Call off a cancel that was meant for a waiting job."""
     if job.cancel_if_waiting:
         called_off = {"cancel_asked_at": None, "cancel_if_waiting": False, "cancel_note": ""}
-        if Job.objects.filter(pk=job.pk, cancel_if_waiting=True).update(**called_off):
+        if Job.with_shell.filter(pk=job.pk, cancel_if_waiting=True).update(**called_off):
             _record(job, "spared", None)
 
 

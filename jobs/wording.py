@@ -110,7 +110,7 @@ def _ending(job: Job) -> str:
         return gettext("%(faulty)d of its %(all)d runs failed.") % counts
     if job.state == State.COMPLETED and found:
         return gettext("It ended with exit code 0, but its output shows an error.")
-    if job.state == State.COMPLETED and (job.examine_at or job.note):
+    if job.state == State.COMPLETED and (job.examine_at or job.note or job.awaits_diagnosis):
         return gettext("It ended with exit code 0.")
     if job.was_cut_short:
         return gettext("Slurm ended it before its time limit, so more time would not help.")

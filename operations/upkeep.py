@@ -30,7 +30,7 @@ def daily() -> None:
 
 def _expired_rows() -> Iterator[QuerySet[Any]]:
     retention, now = settings.SITE.retention, timezone.now()
-    yield Job.objects.exclude(state__in=LIVE_STATES).filter(ended_at__lt=_cutoff(retention.jobs_days))
+    yield Job.with_shell.exclude(state__in=LIVE_STATES).filter(ended_at__lt=_cutoff(retention.jobs_days))
     yield Session.objects.filter(job=None, ended_at__lt=_cutoff(retention.jobs_days))
     yield PastRun.objects.filter(ended_at__lt=_cutoff(retention.history_days))
     yield IdleSpell.objects.filter(until__lt=_cutoff(retention.history_days))

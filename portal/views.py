@@ -33,7 +33,7 @@ def home(request: Request) -> HttpResponse:
     clusters = [] if part == "latest-jobs" else people.clusters_for(user)
     user.open_clusters = clusters or None
     context = {
-        "jobs": Job.objects.visible_to(user).for_lists()[:6],
+        "jobs": Job.with_shell.visible_to(user).for_lists()[:6],
         "clusters": clusters,
         "offered": [Choices(user, {"cluster": cluster.name}, any_kind=True) for cluster in clusters],
         "news_topics": [topics.cluster(cluster.name) for cluster in clusters] + [topics.DESK] * user.is_reviewer,

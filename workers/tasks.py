@@ -16,6 +16,7 @@ from core.worker_calls import WorkerCall
 from courses import ledger, upkeep
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
+from jobs.shell import opening
 from jobs.webhooks import sending as webhooks
 from jobs.workloads import log_copying, waiting_line
 from jobs.workloads import upkeep as workloads
@@ -127,6 +128,7 @@ CALLS: list[WorkerCall[..., Any]] = [
     remote_calls.events,
     remote_calls.delete,
     remote_calls.refresh_log,
+    opening.open_job,
 ]
 # Seconds between runs.
 SCHEDULE = {

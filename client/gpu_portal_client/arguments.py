@@ -79,8 +79,9 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
 
     cancel = add("cancel", "cancel jobs")
     cancel.add_argument("job", nargs="*", help=_JOB_HELP)
-    cancel.add_argument("--all", action="store_true", help="all of yours")
-    cancel.add_argument("--waiting", action="store_true", help="all of yours that have not started")
+    cancel.add_argument("--all", action="store_true", help="all that you sent through the portal")
+    cancel.add_argument("--waiting", action="store_true", help="those of them that have not started")
+    cancel.add_argument("--with-shell", action="store_true", help="with either, also those that you sent with sbatch")
 
     fetch = add("fetch", "download the files that a job wrote")
     fetch.add_argument("job", help=_JOB_HELP)

@@ -70,7 +70,7 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
     rows: Any = (
         student_jobs.shell_runs(seat.course)
         if is_shell
-        else student_jobs.portal_jobs(seat.course).for_lists().select_related("owner")
+        else student_jobs.charged_jobs(seat.course).for_lists().select_related("owner")
     )
     rows = rows.filter(**{"user" if is_shell else "login": login}) if login else rows
     return course_page(request, seat, "courses/jobs.html", page=page_of(request, rows), login=login, is_shell=is_shell)
@@ -79,7 +79,7 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
 @require_GET
 def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
     seat = rights.seat(request.user, course_id, "is_staff")
-    found = get_object_or_404(student_jobs.portal_jobs(seat.course), pk=job_id)
+    found = get_object_or_404(student_jobs.charged_jobs(seat.course), pk=job_id)
     context = student_jobs.job_page(seat.course, found, query(request, "task"))
     return course_page(request, seat, "courses/job.html", **context)
 

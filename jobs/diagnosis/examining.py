@@ -19,9 +19,9 @@ from core.live import topics
 from jobs import logs, timing, transitions
 from jobs.diagnosis import engine, log_excerpts, rules
 from jobs.models import Job, is_short_of
+from jobs.shell import options
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
-from schedulers.slurm import script
 from schedulers.types import JobStatus, State
 
 RETRY_AFTER = timedelta(seconds=30)
@@ -43,13 +43,16 @@ Output = tuple[JobStatus, str | None]  # It pairs a run with its output, or with
 
 
 def examine(job_id: str) -> None:
-    due = Job.objects.filter(pk=job_id, examine_at__isnull=False)
+    due = Job.with_shell.filter(pk=job_id, examine_at__isnull=False)
     job = due.select_related("owner").first()
     if job is None:
         return
     try:
         findings, unread = _findings(job, _outputs(job))
     except SchedulerError as error:
+        if job.from_shell and not isinstance(error, Refused):  # It is tried again when it is next opened.
+            due.update(examine_at=None, is_examined=False)
+            return
         if not isinstance(error, Refused) and timezone.now() - (job.ended_at or job.created_at) < PATIENCE:
             return
         findings, unread = _findings(job, ((run, None) for run in _runs(job)))
@@ -80,7 +83,7 @@ def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Ruleb
     is_early = is_short_of(timing.run_time(run, timezone.now()), run.time_limit_minutes)
     if cause == "time-limit" and run.state is State.TIMEOUT and job.supports.accounts and is_early:
         # Slurm writes "DUE TO TIME LIMIT" all the same, which would only mislead as evidence.
-        cause = "reservation-ended" if "reservation" in script.scan(job.script)[0] else "budget-used-up"
+        cause = "reservation-ended" if "reservation" in options.request_of(job) else "budget-used-up"
         found = replace(found, evidence=[])
     return replace(found, cause=cause, title=book.causes[cause].title, advice=book.causes[cause].advice)
 
@@ -135,7 +138,7 @@ def _outputs(job: Job) -> Iterator[Output]:
 
 
 def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator[Output]:
-    request = script.scan(job.script)[0]
+    request = options.request_of(job)
     wanted = [(run, list(logs.logs_of_run(job, run, request).values())) for run in runs]
     shares = Counter(log.path for _run, found in wanted for log in found)
     writers = logs.writers_around(job) if any(log.is_fixed for _run, found in wanted[:1] for log in found) else {}
@@ -154,7 +157,7 @@ def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator
             in_order = reversed(own) if run.state is State.COMPLETED else own
             yield run, b"\n".join(in_order).decode(errors="replace") if own else None
         # The sweep must not take a long examination for a lost one.
-        Job.objects.filter(pk=job.pk, examine_at__isnull=False).update(examine_at=timezone.now())
+        Job.with_shell.filter(pk=job.pk, examine_at__isnull=False).update(examine_at=timezone.now())
 
 
 def _is_own(log: logs.Log, excerpt: log_excerpts.Excerpt, writers: logs.Writers) -> bool:

@@ -6,7 +6,8 @@ from uuid import UUID
 from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.core.paginator import Paginator
-from django.http import HttpResponse, HttpResponseBadRequest
+from django.db.models import Count, Q
+from django.http import Http404, HttpResponse, HttpResponseBadRequest
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils import timezone
@@ -21,7 +22,7 @@ from core import once
 from jobs import cancelling, efficiency, logs, remote_calls, retrying
 from jobs.models import Job
 from jobs.views.compose import script_download
-from jobs.views.lookup import own_job
+from jobs.views.lookup import own_job, stored_job
 from schedulers.errors import Refused, SchedulerError
 from schedulers.types import LIVE_STATES, State
 
@@ -30,7 +31,7 @@ PAGE_SIZE = 25
 
 @require_GET
 def index(request: Request) -> HttpResponse:
-    mine = Job.objects.visible_to(request.user).for_lists()
+    mine = Job.with_shell.visible_to(request.user).for_lists()
     views = {
         "all": (_("All"), mine),
         "running": (_("Running"), mine.filter(state=State.RUNNING)),
@@ -38,13 +39,17 @@ def index(request: Request) -> HttpResponse:
         "ended": (_("Ended"), mine.exclude(state__in=LIVE_STATES)),
     }
     show = request.GET.get("show", "") if request.GET.get("show") in views else "all"
+    counts = mine.live().aggregate(
+        live=Count("pk", filter=Q(from_shell=False)),
+        waiting=Count("pk", filter=Q(from_shell=False) & ~Q(state=State.RUNNING)),
+        live_from_shell=Count("pk", filter=Q(from_shell=True)),
+    )
     context = {
         "page": Paginator(views[show][1], PAGE_SIZE).get_page(request.GET.get("page")),
         "tabs": {key: label for key, (label, _jobs) in views.items()},
         "show": show,
         "clusters": people.clusters_for(request.user),
-        "live": len(states := list(mine.live().values_list("state", flat=True))),
-        "waiting": len(states) - states.count(State.RUNNING),
+        **counts,
     }
     return render(request, "jobs/list.html" if request.htmx else "jobs/index.html", context)
 
@@ -94,22 +99,24 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
 @require_GET
 def script(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
+    if job.from_shell and not job.script:
+        raise Http404
     return script_download(job.script, job.name, is_yaml=not job.supports.batch_scripts)
 
 
 @require_POST
 def cancel(request: Request, job_id: UUID) -> HttpResponse:
-    job = own_job(request, job_id)
-    if not cancelling.ask_to_cancel(Job.objects.filter(pk=job.pk)):
+    job = stored_job(request, job_id)
+    if not cancelling.ask_to_cancel(Job.with_shell.filter(pk=job.pk)):
         messages.info(request, _("The job had already ended."))
     return redirect(job)
 
 
 @require_POST
 def cancel_many(request: Request) -> HttpResponse:
-    if (which := request.POST.get("which")) not in ("all", "waiting"):
-        return HttpResponseBadRequest("`which` must be all or waiting.")
-    count = cancelling.ask_to_cancel(Job.objects.visible_to(request.user), if_waiting=which == "waiting")
+    if (which := request.POST.get("which")) not in ("all", "waiting", "with-shell"):
+        return HttpResponseBadRequest("`which` must be all, waiting or with-shell.")
+    count = cancelling.cancel_all(request.user, if_waiting=which == "waiting", with_shell=which == "with-shell")
     messages.success(request, ngettext("Cancelling %d job.", "Cancelling %d jobs.", count) % count)
     return redirect("jobs:index")
 

@@ -28,7 +28,7 @@ def report(request: Request) -> HttpResponse:
             made = problems.report(request.user, form.cleaned_data["text"], **(_attachments(job) if job else {}))
             messages.success(request, _("Your report is with the admins. You will be told when they answer."))
             return redirect(made)
-    recent = list(Job.objects.visible_to(request.user).for_lists()[:20])
+    recent = list(Job.with_shell.visible_to(request.user).for_lists()[:20])
     jobs = recent if job is None or job in recent else [job, *recent]
     return form_page(request, "jobs/report.html", form=form, picked=job, jobs=jobs)
 

@@ -46,6 +46,7 @@ RULES: dict[str, Rule | None] = {
     "benchmarks.Schedule.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),
     "jobs.JobEvent.actor": Rule("keep", only=("at", "kind", "reason")),
+    "jobs.ShellCursor.owner": Rule(),
     "jobs.JobTemplate.owner": Rule(),
     "monitor.IdleSpell.user": Rule(),
     "clusters.Login.username": Rule(),
@@ -74,6 +75,7 @@ RULES: dict[str, Rule | None] = {
     "account.EmailAddress.email": None,
     "interactive.Session.login": None,
     "jobs.Job.login": None,
+    "jobs.ShellCursor.login": None,
 }
 
 

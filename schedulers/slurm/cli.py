@@ -19,6 +19,8 @@ from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Partitio
 SBATCH_SECONDS = 40
 _TIMED_OUT = 124
 _IDS_PER_CALL = 500
+# sbatch says this of an option or of a plugin's value, and exits with 255 before it has sent anything.
+_BAD_OPTION = re.compile(r'^Try "sbatch --help"|^sbatch: error: Invalid --', re.MULTILINE)
 
 
 class SlurmCli(BatchBackend):
@@ -33,7 +35,8 @@ class SlurmCli(BatchBackend):
         result = self._sbatch(spec, as_user, "--parsable", f"--comment={comment}")
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;.*)?$", result.text, re.MULTILINE)):
             return str(ids[-1])
-        if result.status == 0 or result.status == _TIMED_OUT or result.status > 127:
+        was_killed = result.status > 127 and not _BAD_OPTION.search(result.stderr)
+        if result.status == 0 or result.status == _TIMED_OUT or was_killed:
             raise OutcomeUnknown(f"sbatch gave no job id: {result.stderr}")
         raise refusals.classify(result.stderr)
 

@@ -19,11 +19,11 @@ CLEAN_ENVIRONMENT = """
 """
 
 # These make sbatch do something other than queue one job here and print its id.
-_UNSUPPORTED_OPTIONS = ("wait", "test-only", "help", "usage", "version", "autocomplete", "wrap", "quiet", "clusters")
+UNSUPPORTED_OPTIONS = ("wait", "test-only", "help", "usage", "version", "autocomplete", "wrap", "quiet", "clusters")
 
 
 def refuse_unsupported_options(request: Request) -> None:
-    for name in _UNSUPPORTED_OPTIONS:
+    for name in UNSUPPORTED_OPTIONS:
         if name in request:
             line = request.directives[name].line
             raise ScriptError(line, f"--{name} cannot be used through the portal. Remove it.")

@@ -1,7 +1,7 @@
 from argparse import Namespace
 
 from gpu_portal_client import following, output
-from gpu_portal_client.connection import Portal
+from gpu_portal_client.connection import Json, Portal
 from gpu_portal_client.errors import Failure
 
 
@@ -10,7 +10,10 @@ def run(arguments: Namespace) -> None:
         raise Failure("Name the jobs, or give one of --all and --waiting.")
     portal, count = Portal(), 0
     if not arguments.job:
-        count = portal.post("jobs/cancel", {"which": "all" if arguments.all else "waiting"})["count"]
+        body: Json = {"which": "all" if arguments.all else "waiting"}
+        if arguments.with_shell:  # An older portal refuses the key.
+            body["with_shell"] = True
+        count = portal.post("jobs/cancel", body)["count"]
     for job in [following.find(portal, text) for text in arguments.job]:
         if job["state"] in following.LIVE:
             portal.post(f"jobs/{job['id']}/cancel")

@@ -11,7 +11,7 @@ from jobs.checks.review import Proposal, Review, review
 from jobs.fields import under_home
 from jobs.models import Job, JobEvent, JobQuerySet
 from jobs.schema import JobDetail, JobOut
-from jobs.views.lookup import own_job
+from jobs.views.lookup import own_job, stored_job
 from portal.api.common import IDEMPOTENCY_KEY, Input, Line, area, paged, place_of, request_key
 from schedulers.types import LIVE_STATES, State
 
@@ -27,6 +27,7 @@ class JobIn(Schema):
 
 class CancelIn(Input):
     which: Literal["all", "waiting"]
+    with_shell: bool = Field(False, description="Also those that were sent from a shell.")
 
 
 class CancelledOut(Schema):
@@ -59,13 +60,20 @@ class CheckOut(Schema):
 @router.get("jobs", response=list[JobOut])
 @paged
 def list_jobs(
-    request: Request, state: State | None = None, live: bool | None = None, cluster: Line = "", search: Line = ""
+    request: Request,
+    state: State | None = None,
+    live: bool | None = None,
+    cluster: Line = "",
+    search: Line = "",
+    from_shell: bool | None = None,
 ) -> JobQuerySet:
     """Yours, newest first. search takes the scheduler's id, or the first 8 or more characters of the portal's."""
-    jobs = Job.objects.visible_to(request.user).for_lists()
+    jobs = Job.with_shell.visible_to(request.user).for_lists()
     jobs = jobs.filter(**{name: value for name, value in (("state", state), ("cluster", cluster)) if value})
     if live is not None:
         jobs = jobs.live() if live else jobs.exclude(state__in=LIVE_STATES)
+    if from_shell is not None:
+        jobs = jobs.filter(from_shell=from_shell)
     if search:
         by_prefix = Q(pk__istartswith=search) if len(search.replace("-", "")) >= SHORTEST_PREFIX else Q()
         jobs = jobs.filter(Q(remote_id=search) | by_prefix)
@@ -92,9 +100,8 @@ def check_script(request: Request, body: JobIn) -> Review:
 
 @router.post("jobs/cancel", response=CancelledOut)
 def cancel_jobs(request: Request, body: CancelIn) -> dict[str, int]:
-    """All of yours, or those that have not started."""
-    mine = Job.objects.visible_to(request.user)
-    return {"count": cancelling.ask_to_cancel(mine, if_waiting=body.which != "all")}
+    """All that you sent through the portal, or those of them that have not started."""
+    return {"count": cancelling.cancel_all(request.user, if_waiting=body.which != "all", with_shell=body.with_shell)}
 
 
 @router.get("jobs/{job_id}", response=JobDetail)
@@ -111,14 +118,17 @@ def get_log(
     task: str = "",
 ) -> HttpResponseBase:
     """The output from byte offset on. Empty until the job has written something. task is an array's index."""
-    log = logs.logs_of(own_job(request, job_id), task).get(stream)
+    job = own_job(request, job_id)
+    if job.opening_error and not job.origin:
+        raise job.opening_error
+    log = logs.logs_of(job, task).get(stream)
     return (log and log.response(offset)) or HttpResponse(content_type="text/plain; charset=utf-8")
 
 
 @router.get("jobs/{job_id}/events", response=list[EventOut])
 @paged
 def list_job_events(request: Request, job_id: str) -> QuerySet[JobEvent]:
-    return own_job(request, job_id).events.all()
+    return stored_job(request, job_id).events.all()
 
 
 @router.get("jobs/{job_id}/files", response=list[WrittenOut])
@@ -135,5 +145,5 @@ def list_job_files(request: Request, response: HttpResponse, job_id: str) -> lis
 
 @router.post("jobs/{job_id}/cancel", response=JobOut)
 def cancel_job(request: Request, job_id: str) -> Job:
-    cancelling.ask_to_cancel(Job.objects.filter(pk=own_job(request, job_id).pk))
-    return own_job(request, job_id)
+    cancelling.ask_to_cancel(Job.with_shell.filter(pk=stored_job(request, job_id).pk))
+    return stored_job(request, job_id)

@@ -138,8 +138,8 @@ def remove_lab(request: Request, course_id: Id, lab_id: Id) -> None:
 @router.get("/{course_id}/jobs", response=list[CourseJobOut])
 @paged
 def list_course_jobs(request: Request, course_id: Id) -> JobQuerySet:
-    """For its staff: the portal's jobs that were charged to it."""
-    return student_jobs.portal_jobs(rights.seat(request.user, course_id, "is_staff").course).for_lists()
+    """For its staff: the jobs that were charged to it, also those from a shell."""
+    return student_jobs.charged_jobs(rights.seat(request.user, course_id, "is_staff").course).for_lists()
 
 
 def _assignments(seat: rights.Seat) -> QuerySet[Assignment]:

@@ -1,0 +1,1 @@
+"""Shows the jobs that people send without the portal, as with sbatch, beside its own."""

@@ -1,0 +1,47 @@
+"""Fetches the script, the output files' names and the diagnosis of a job from a shell, when someone looks at it."""
+
+from dataclasses import asdict
+
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from clusters import connections, snapshots
+from core import live
+from core.live import topics
+from core.worker_calls import WorkerCall
+from jobs import logs, transitions
+from jobs.diagnosis import examining
+from jobs.models import Job
+from schedulers.errors import SchedulerError, Unavailable
+from schedulers.slurm import origin
+from schedulers.types import State
+
+
+def opened(job: Job) -> Job:
+    """Return the job with all that its page shows. If Slurm cannot be asked now, `opening_error` says why."""
+    if not job.from_shell or (job.origin and not job.awaits_diagnosis):
+        return job
+    try:
+        if snapshots.state(logs.cluster_of(job)).error:
+            raise Unavailable(_("The cluster is not answering."))
+        open_job(job.cluster, job.login, str(job.pk))
+    except SchedulerError as error:
+        job.opening_error = error
+        return job
+    return Job.with_shell.filter(pk=job.pk).first() or job
+
+
+@WorkerCall
+def open_job(_cluster_name: str, _login: str, job_id: str) -> None:
+    rows = Job.with_shell.filter(pk=job_id)
+    if (job := rows.first()) is None:
+        return
+    if job.origin is None:
+        shell, ended_at = connections.shell(logs.cluster_of(job)), job.ended_at
+        text, found = origin.read(shell, job.remote_id, as_user=job.login, ended_at=ended_at)
+        rows.update(script=text, origin=asdict(found))
+        live.announce(topics.jobs(job.owner_id))
+    if job.awaits_diagnosis:
+        examine_at = timezone.now() if transitions.has_output_to_examine(job, State(job.state), {}) else None
+        if rows.filter(state=job.state, is_examined=False).update(is_examined=True, examine_at=examine_at):
+            examining.examine(job_id)

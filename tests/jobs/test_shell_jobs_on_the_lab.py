@@ -1,0 +1,106 @@
+"""Jobs that are sent with plain sbatch, on real Slurm."""
+
+from datetime import timedelta
+
+from django.core import mail
+
+from accounts.models import Notice
+from clusters import connections
+from jobs.models import Job
+from jobs.webhooks import sending
+from jobs.webhooks.models import Delivery
+from schedulers.slurm import origin, script
+from tests.support import eventually
+from tests.support.courses import course_of, enrol
+from tests.support.people import configure
+
+CRASH = "#!/bin/bash\n#SBATCH -o unused.log -t 5\n[[ $SLURM_ARRAY_TASK_ID != 2 ]] || python3 -c 'import absent'\n"
+SLEEP = "#!/bin/bash\n#SBATCH --mail-type=ALL -t 5\necho awake\nsleep 300\n"
+
+
+def sbatch(lab, user, options, text):
+    command = f"mkdir -p by-hand && cd by-hand && cat >job.sh && sbatch --parsable -p cpu {options} job.sh"
+    return lab.run(command, user, stdin=text)
+
+
+def listed(app, number, state):
+    return eventually(lambda: app.tick() or Job.with_shell.filter(remote_id=number, state=state).first())
+
+
+def test_a_job_from_a_shell_is_followed_read_copied_and_cancelled(app, lab):
+    app.use(lab.site())
+    configure(app, api={"webhook_hosts": ["hooks.invalid"]})
+    browser, api, stranger = app.browser("bob"), app.api("bob"), app.browser("carol")
+    sending.add(app.user("bob"), "https://hooks.invalid/")  # Nothing is sent, since that task is not run.
+    array = sbatch(lab, "bob", "-a 1-3 -c 2 -o 'task %a.log'", CRASH)
+    numbers = [sbatch(lab, "bob", options, SLEEP) for options in ("-J up --mem=99M", "--hold")]
+    crashed, running, held = map(listed, [app] * 3, [array, *numbers], ["failed", "running", "queued"])
+
+    assert not Job.with_shell.filter(origin__isnull=False).exists()
+    assert not Job.with_shell.exclude(script="", examine_at=None, diagnosis__isnull=True).exists()
+    page = browser.get("/jobs/").text
+    assert all(str(job.pk) in page for job in (crashed, running, held))
+    assert [job["from_shell"] for job in api.get(f"/api/v1/jobs?search={array}").json()["items"]] == [True]
+    assert api.get("/api/v1/jobs?from_shell=false").json()["count"] == 0
+    assert stranger.get(crashed.get_absolute_url()).status_code == 404
+
+    detail = api.get(f"/api/v1/jobs/{crashed.pk}").json()
+    assert detail["script"] == CRASH
+    assert (detail["diagnosis"]["cause"], detail["diagnosis"]["task"]) == ("python-module-missing", "2")
+    assert "No module named" in browser.get(f"/jobs/{crashed.pk}/log/stdout/?task=2").text
+    assert eventually(lambda: "awake" in browser.get(f"/jobs/{running.pk}/log/stdout/").text)
+    assert browser.post(f"/jobs/{crashed.pk}/again/").status_code == 302
+    assert not Job.objects.exists()
+
+    form = browser.get(f"/jobs/paste/?from={crashed.pk}").context["form"]
+    assert form.is_valid()
+    copy = script.parse(form.cleaned_data["script"])
+    asked = {name: copy.text(name) for name in ("array", "cpus-per-task", "partition", "output")}
+    assert asked == {
+        "array": "1-3",
+        "cpus-per-task": "2",
+        "partition": "cpu",
+        "output": f"{crashed.folder}/task %a.log",
+    }
+    assert form.cleaned_data["folder"] == "/home/bob/by-hand"
+
+    assert api.post("/api/v1/jobs/cancel", {"which": "all"}, "application/json").json() == {"count": 0}
+    browser.post("/jobs/cancel/", {"which": "all"})
+    assert not Job.with_shell.exclude(cancel_asked_at=None).exists()
+    body = {"which": "waiting", "with_shell": True}
+    assert api.post("/api/v1/jobs/cancel", body, "application/json").json() == {"count": 1}
+    listed(app, held.remote_id, "cancelled")
+    assert lab.job(running.remote_id)["JobState"] == "RUNNING"
+    browser.post(f"/jobs/{running.pk}/cancel/")
+    ended = listed(app, running.remote_id, "cancelled")
+    assert [event.kind for event in ended.events.all()] == ["created", "started", "cancel_asked", "cancelled"]
+    assert (Delivery.objects.count(), Notice.objects.count(), mail.outbox) == (0, 0, [])
+    assert Job.with_shell.filter(remote_id__in=[array, *numbers]).count() == 3
+
+
+def test_a_job_that_only_accounting_knows_is_shown_to_its_owner_and_the_courses_staff(app, lab):
+    app.use(lab.site())
+    configure(app, access={"require_ssh_key": False})
+    course = course_of(app)
+    student = enrol(app, course).user
+    login, shell = student.cluster_username, connections.shell(app.cluster)
+    with lab.configured("s/^AccountingStoreFlags=.*/AccountingStoreFlags=job_script\\nMinJobAge=2\\nPrivateData=jobs/"):
+        number = sbatch(lab, login, f"-A {course.account} -a 2 -o own.log", CRASH)
+        private = sbatch(lab, "bob", "", CRASH)
+        eventually(lambda: not lab.run(f"squeue -h -t all -o %F | grep -x -e {number} -e {private} || true"), 120)
+        owner, staff = app.browser(student), app.browser(course.lead)
+        job = listed(app, number, "failed")
+
+        assert list(staff.get(f"/courses/{course.pk}/jobs/").context["page"]) == [job]
+        page = staff.get(f"/courses/{course.pk}/jobs/{job.pk}/")
+        assert page.context["job"].script == CRASH
+        assert page.context["diagnosis"]["cause"] == "python-module-missing"
+        assert "sbatch --parsable" not in page.text
+        assert "sbatch --parsable" in owner.get(job.get_absolute_url()).text
+        if lab.release >= "24.05":
+            assert page.context["job"].origin["output"].endswith("by-hand/own.log")
+        assert "No module named" in page.context["outputs"][0].html
+
+        nothing = ("", origin.Origin())
+        assert origin.read(shell, number, as_user=login, ended_at=job.ended_at - timedelta(days=30)) == nothing
+        assert origin.read(shell, private, as_user=login, ended_at=job.ended_at) == nothing
