@@ -9,7 +9,7 @@ from django.test.utils import CaptureQueriesContext
 
 from accounts.models import User
 from clusters import history
-from clusters.models import PastRun
+from clusters.models import ClusterState, PastRun
 from jobs import retrying, summary, sweep
 from jobs.models import Job
 from jobs.shell import listing, rows
@@ -87,6 +87,21 @@ def test_a_job_that_vanishes_waits_for_accounting(app, alice):
     poll(app)
     job = Job.with_shell.get()
     assert (job.state, job.note, job.ended_at) == ("out_of_memory", "", began + timedelta(hours=1))
+
+
+def test_its_page_says_why_there_is_no_script(app, alice):
+    poll(app, record(1, State.RUNNING, ago(hours=1)))
+    address = Job.with_shell.get().get_absolute_url()
+    ClusterState.objects.update(error="It is down.")
+    assert "Reload the page to try again. The cluster is not answering." in alice.get(address).text
+    assert app.api("alice").get(f"/api/v1{address}log").status_code == 503
+    for is_batch, words in ((True, "Slurm no longer has this script"), (False, "srun or salloc")):
+        Job.with_shell.update(origin={"is_batch": is_batch})
+        page = alice.get(address)
+        assert words in page.text
+        assert "Edit a copy" not in page.text
+        assert len(page.context["logs"]) == is_batch
+    assert alice.get(f"{address}script/").status_code == 404
 
 
 def test_the_portals_own_job_is_not_listed_twice_where_accounting_lacks_its_marker(app, alice):

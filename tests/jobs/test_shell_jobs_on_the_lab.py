@@ -101,6 +101,10 @@ def test_a_job_that_only_accounting_knows_is_shown_to_its_owner_and_the_courses_
             assert page.context["job"].origin["output"].endswith("by-hand/own.log")
         assert "No module named" in page.context["outputs"][0].html
 
+        times = {"started_at": job.started_at, "ended_at": job.ended_at + timedelta(seconds=1)}
+        Job.with_shell.create(owner=student, cluster="lab", account="thesis", from_shell=True, **times)
+        assert "may hold what another job wrote" in staff.get(f"/courses/{course.pk}/jobs/{job.pk}/").text
+
         nothing = ("", origin.Origin())
         assert origin.read(shell, number, as_user=login, ended_at=job.ended_at - timedelta(days=30)) == nothing
         assert origin.read(shell, private, as_user=login, ended_at=job.ended_at) == nothing

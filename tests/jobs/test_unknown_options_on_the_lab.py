@@ -33,6 +33,11 @@ def plugin(lab):
     entry.unlink(missing_ok=True)
 
 
+def test_the_trial_does_not_run_a_job_without_its_option(app):
+    refused = app.until(app.request("#SBATCH --container-image=a.sqsh"), "failed")
+    assert "--container-image needs a real Slurm cluster" in refused.note
+
+
 @pytest.mark.parametrize("transport", ["ssh", "rest"])
 def test_sbatch_has_the_last_word(app, lab, plugin, transport):
     app.use(lab.site(transport))
