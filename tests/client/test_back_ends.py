@@ -39,7 +39,8 @@ def test_the_same_folder_runs_on_slurm_and_on_ray(lab, ray, portal, tmp_path):
     runs = {(kind, code): run(laptop, names[kind], code) for kind in ("slurm", "ray") for code in (0, 3)}
     for (_kind, code), process in runs.items():
         assert PRINTED in laptop.finish(process, code).stdout
-    done = {each["cluster"]: each for each in laptop.json("jobs") if each["state"] == "completed"}
+    sent = [each for each in laptop.json("jobs") if not each["from_shell"]]
+    done = {each["cluster"]: each for each in sent if each["state"] == "completed"}
     on_slurm, on_ray = done[names["slurm"]], done[names["ray"]]
     assert lab.job(on_slurm["remote_id"])["UserId"].startswith("alice(")
     laptop("fetch", on_slurm["id"], "--to", "results")
