@@ -57,6 +57,7 @@ def test_on_campus_with_celery(request, lab, portal, redis_url, mailbox, page, t
     portal.env |= portal.write_site(site) | {"PORTAL_BROKER_URL": redis_url, "PORTAL_EMAIL_URL": mailbox.url}
     if database == "postgresql":
         portal.env["PORTAL_DATABASE_URL"] = request.getfixturevalue("postgres_url")
+    by_hand = lab.sbatch("alice", "--parsable --hold -p cpu")
     portal.worker()
     portal.serve(env=portal.write_site(site.replace(str(lab.root), "/keys/are/not/here"), "web.toml"))
     page.goto(portal.last_line("link", "alice", "--create", "--email", "alice@example.edu"))
@@ -65,6 +66,8 @@ def test_on_campus_with_celery(request, lab, portal, redis_url, mailbox, page, t
     run_on_two_slices(page, lab.root / "home/alice", "campus")
     mailbox.wait_for("alice@example.edu", "two slices: Started")
     assert f"{portal.url}/jobs/" in mailbox.wait_for("alice@example.edu", "two slices: Completed").get_content()
+    page.locator("tbody tr").filter(has=page.get_by_text(f"#{by_hand}", exact=True)).get_by_role("link").click()
+    expect(page.locator("#script")).to_contain_text("created by sbatch --wrap")  # A worker has fetched it.
     portal.stop()
 
 
