@@ -22,6 +22,7 @@ _CAUSE = re.compile(r"sbatch: error: ((QOS|Assoc|Max)\w+|.* can not be satisfied
 
 # (phrase, form field, plain words). The first match wins, so causes stand before their summaries.
 _REFUSALS = [
+    ("unrecognized option", "", "This cluster's sbatch does not have that option. Check its spelling, or remove it."),
     ("invalid partition", "partition", "This cluster has no such partition. Choose another."),
     ("no partition specified", "partition", "This cluster has no default partition. Name one with --partition."),
     ("group not permitted|access/permission denied", "partition", "You may not use this partition. Choose another."),

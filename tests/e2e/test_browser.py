@@ -47,7 +47,7 @@ def run_on_two_slices(page, home, name):
         page.get_by_role("link", name="Download", exact=True).click()
     assert download.value.path().read_bytes().endswith(b"100%\nCUDA_VISIBLE_DEVICES=0,1\nfinished\n")
     page.get_by_role("link", name="My jobs").click()
-    expect(page.locator("tbody tr")).to_have_count(1)
+    expect(page.locator("tbody tr", has_not_text="from a shell")).to_have_count(1)
     look(page, f"{name}-jobs")
 
 
@@ -57,6 +57,7 @@ def test_on_campus_with_celery(request, lab, portal, redis_url, mailbox, page, t
     portal.env |= portal.write_site(site) | {"PORTAL_BROKER_URL": redis_url, "PORTAL_EMAIL_URL": mailbox.url}
     if database == "postgresql":
         portal.env["PORTAL_DATABASE_URL"] = request.getfixturevalue("postgres_url")
+    by_hand = lab.sbatch("alice", "--parsable --hold -p cpu")
     portal.worker()
     portal.serve(env=portal.write_site(site.replace(str(lab.root), "/keys/are/not/here"), "web.toml"))
     page.goto(portal.last_line("link", "alice", "--create", "--email", "alice@example.edu"))
@@ -65,6 +66,8 @@ def test_on_campus_with_celery(request, lab, portal, redis_url, mailbox, page, t
     run_on_two_slices(page, lab.root / "home/alice", "campus")
     mailbox.wait_for("alice@example.edu", "two slices: Started")
     assert f"{portal.url}/jobs/" in mailbox.wait_for("alice@example.edu", "two slices: Completed").get_content()
+    page.locator("tbody tr").filter(has=page.get_by_text(f"#{by_hand}", exact=True)).get_by_role("link").click()
+    expect(page.locator("#script")).to_contain_text("created by sbatch --wrap")  # A worker has fetched it.
     portal.stop()
 
 
