@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import islice
 from typing import IO, Any
@@ -16,7 +16,7 @@ from django.contrib.sessions.models import Session as SignIn
 from django.core.exceptions import ValidationError
 from django.core.management import call_command
 from django.db import DatabaseError, DataError, IntegrityError, connection, transaction
-from django.db.migrations.executor import MigrationExecutor
+from django.db.migrations.recorder import MigrationRecorder
 from django.db.models import F, Model
 
 from accounts.models import SignInLink, User
@@ -44,8 +44,9 @@ def restore(
             _refuse_unsafe(manifest, replace)
             later = ([], []) if as_it_was else _read_revocations(manifest)
             with connection.constraint_checks_disabled(), transaction.atomic():
-                _recreate_tables(manifest)
-                for name, model in backups.models_after(manifest.migrations).items():
+                models = backups.models_after(manifest.migrations)
+                _recreate_tables(models.values(), manifest.migrations)
+                for name, model in models.items():
                     _load_table(archive, model, manifest.tables[name], seal)
                 connection.check_constraints()
     except (BadZipFile, LookupError, ValueError, EOFError, zlib.error, IntegrityError) as error:
@@ -107,25 +108,23 @@ def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:
                 raise ValidationError("The database is in use. Stop the web server, the workers and beat first.")
 
 
-def _recreate_tables(manifest: Manifest) -> None:
-    """Drop every table, and create the tables as they were when the backup was made."""
+def _recreate_tables(models: Iterable[type[Model]], migrations: list[schema.Migration]) -> None:
+    """Drop every table, and create them as they were in the backup. Running its migrations would take seconds."""
     cascade = " CASCADE" if connection.vendor == "postgresql" else ""
-    with connection.cursor() as cursor:
+    with connection.schema_editor() as editor:
         for name in connection.introspection.table_names():
-            cursor.execute(f"DROP TABLE {connection.ops.quote_name(name)}{cascade}")
-    executor = MigrationExecutor(connection)
-    graph = executor.loader.graph
-    wanted = [migration for migration in manifest.migrations if migration in graph.nodes]
-    in_order = dict.fromkeys(step for migration in wanted for step in graph.forwards_plan(migration))
-    executor.migrate(wanted, plan=[(graph.nodes[migration], False) for migration in in_order])
+            editor.execute(f"DROP TABLE {editor.quote_name(name)}{cascade}", None)
+        for model in models:
+            if not model._meta.auto_created:  # Such a table comes with the model that has the field.
+                editor.create_model(model)
+    for migration in migrations:
+        MigrationRecorder(connection).record_applied(*migration)
 
 
 def _load_table(archive: ZipFile, model: type[Model], table: Table, seal: Seal) -> None:
     name = model._meta.db_table
     if table.columns != backups.columns_of(model):
         raise ValueError(f"the columns of {name} are not those of its migrations")
-    with connection.cursor() as cursor:
-        cursor.execute(f"DELETE FROM {connection.ops.quote_name(name)}")  # A migration may have added rows.
     rows = _read_rows(archive, model, table, seal)
     try:
         while batch := list(islice(rows, 200)):

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import subprocess
 from zipfile import ZipFile
 
@@ -7,7 +8,8 @@ import psycopg
 import pytest
 from django.apps import apps
 from django.core.exceptions import ValidationError
-from django.db import DatabaseError, transaction
+from django.core.management import call_command
+from django.db import DatabaseError, connection, transaction
 
 from accounts.models import AccessRequest, AuditEvent, Notice, User
 from accounts.notices import notify
@@ -58,6 +60,32 @@ def test_what_a_release_stored_opens_whole(app, path):
     assert all(job.statuses for job in Job.objects.filter(state="completed"))
     sample = User.objects.get(email="asample@example.edu")
     assert "echo sample" in app.browser(sample).get(sample.jobs.filter(session=None)[0].get_absolute_url()).text
+
+
+def shape():
+    """Each table's columns, keys, constraints and indexes."""
+    look, found = connection.introspection, set()
+    with connection.cursor() as cursor:
+        for table in look.table_names():
+            found |= {(table, column) for column in look.get_table_description(cursor, table)}
+            for name, kind in look.get_constraints(cursor, table).items():
+                found.add((table, re.sub(r"^(fk|__unnamed_constraint)_\d+", "", name), str(kind)))  # SQLite has none.
+    return found
+
+
+def test_a_restore_and_the_tests_make_the_tables_that_the_migrations_make(app):
+    """Both make them from models, so they would miss what a migration does in SQL of its own."""
+    for_tests = shape()
+    with connection.schema_editor() as editor:
+        for table in connection.introspection.table_names():
+            editor.execute(editor.sql_delete_table % {"table": table})
+    call_command("migrate", verbosity=0)
+    migrated = shape()
+    # Django's own migration gives this unused table a wider id than its model does.
+    assert {table for table, *_details in for_tests ^ migrated} <= {"auth_group_permissions"}
+    for data in (backup(), RELEASES[0].read_bytes()):
+        restoring.restore(io.BytesIO(data), replace=True)
+        assert shape() == migrated
 
 
 def test_the_commands_move_everything_to_postgresql_and_back(portal, postgres_url):
