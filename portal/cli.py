@@ -1,6 +1,7 @@
 """This is the gpu-portal command. Django is loaded only once a command needs it."""
 
 import argparse
+import gc
 import os
 import sys
 from pkgutil import resolve_name
@@ -122,6 +123,7 @@ def _is_for_the_client(command: str) -> bool:
 
 def _run_on_the_server(arguments: argparse.Namespace) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "portal.settings"
+    gc.set_threshold(10_000)  # What is imported stays, so there is little to collect.
     from django.core.exceptions import ImproperlyConfigured, ValidationError
     from django.db import OperationalError
 

@@ -1,5 +1,7 @@
 """These are the server's commands, which portal/cli.py parses and calls. Importing this package loads no Django."""
 
+import atexit
+import gc
 import io
 import os
 import stat
@@ -39,6 +41,8 @@ def start_django() -> None:
 
     os.umask(0o077)
     django.setup()
+    atexit.register(gc.freeze)  # Collecting every loaded module on the way out takes a quarter of a command's time.
+    atexit.register(connection.close)
     with open(settings.DATA_DIR / "migrate.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         executor = MigrationExecutor(connection)
