@@ -21,4 +21,6 @@ if os.environ.get("TEST_DATABASE") == "postgresql":  # A fixture starts the serv
 else:
     DATABASES["default"]["TEST"] = {"NAME": f"{folder}/test.sqlite3"}  # A file, so that threads share it.
     DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
+# The tables are made from the models. test_backups.py shows that the migrations make the same.
+DATABASES["default"].setdefault("TEST", {})["MIGRATE"] = False
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -6,6 +6,7 @@ from uuid import uuid4
 import pytest
 from django.contrib.contenttypes.management import create_contenttypes
 from django.core.cache import cache
+from django.core.management import call_command
 from django.db import connection
 from django.db.models.signals import post_migrate
 from django.test import Client
@@ -71,8 +72,10 @@ class App:
 
 
 @pytest.fixture(scope="session")
-def django_db_setup(django_db_setup):
-    """The portal uses neither of these tables, and filling them again after each test takes longer than most tests."""
+def django_db_setup(django_db_setup, django_db_blocker):
+    with django_db_blocker.unblock():  # The tables were made from the models, and a backup names its migrations.
+        call_command("migrate", fake=True, verbosity=0)
+    # The portal uses neither of these tables, and filling them again after each test takes longer than most tests.
     post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
     post_migrate.disconnect(create_contenttypes)
 

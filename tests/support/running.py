@@ -15,6 +15,15 @@ from tests.support import ROOT, axe, eventually, free_port, listens, need
 expect.set_options(timeout=60_000)
 # The first is the same engine with no window around it, which loads a page with half the work.
 BROWSERS = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
+# As for the test database, the tables are made from the models, in a fraction of the time that the migrations take.
+MAKE_TABLES = """
+from django.apps import apps
+from django.core.management import call_command
+from django.test import override_settings
+with override_settings(MIGRATION_MODULES=dict.fromkeys(apps.app_configs)):
+    call_command("migrate", run_syncdb=True)
+call_command("migrate", fake=True)
+"""
 
 
 class Portal:
@@ -97,14 +106,14 @@ def run_job(api, body):
 @pytest.fixture(scope="session")
 def new_data_folder(tmp_path_factory):
     first = Portal(tmp_path_factory.mktemp("first"))
-    first.last_line("manage", "migrate")
+    first.last_line("manage", "shell", "-c", MAKE_TABLES)
     (first.folder / "data/secret-key").unlink()
     return first.folder / "data"
 
 
 @pytest.fixture
 def portal(tmp_path, new_data_folder):
-    """Its SQLite database is migrated already, which saves seconds. Remove data/ for a true first start."""
+    """Its SQLite database has its tables already, which saves seconds. Remove data/ for a true first start."""
     portal = Portal(tmp_path)
     shutil.copytree(new_data_folder, tmp_path / "data")
     yield portal
