@@ -23,4 +23,5 @@ else:
     DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
 # The tables are made from the models. test_backups.py shows that the migrations make the same.
 DATABASES["default"].setdefault("TEST", {})["MIGRATE"] = False
+WHITENOISE_AUTOREFRESH = True  # Or each test client would begin by listing every static file.
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

@@ -52,7 +52,9 @@ def test_a_field_drawn_for_one_student_shows_another_nothing_of_theirs(app, alic
     assert re.findall("secret|thesis", app.browser("bob").get("/jobs/new/").text) == []
 
 
-def test_a_static_file_is_kept_only_under_the_digest_of_its_content(alice):
+def test_a_static_file_is_kept_only_under_the_digest_of_its_content(app, settings):
+    del settings.WHITENOISE_AUTOREFRESH  # As shipped.
+    alice = app.browser("alice")
     [address] = re.findall(r'"(/static/css/base.css[^"]*)"', alice.get("/").text)
     asked = [address, address + "0", "/static/css/base.css"]
     assert ["immutable" in alice.get(each)["Cache-Control"] for each in asked] == [True, False, False]
