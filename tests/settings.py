@@ -21,4 +21,7 @@ if os.environ.get("TEST_DATABASE") == "postgresql":  # A fixture starts the serv
 else:
     DATABASES["default"]["TEST"] = {"NAME": f"{folder}/test.sqlite3"}  # A file, so that threads share it.
     DATABASES["default"]["OPTIONS"]["init_command"] += "; PRAGMA synchronous=OFF"
+# The tables are made from the models. test_backups.py shows that the migrations make the same.
+DATABASES["default"].setdefault("TEST", {})["MIGRATE"] = False
+WHITENOISE_AUTOREFRESH = True  # Or each test client would begin by listing every static file.
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
