@@ -57,7 +57,7 @@ def of(users: QuerySet[User], cluster: Cluster) -> dict[int, Identity]:
 def sign_in_groups(users: QuerySet[User], cluster: Cluster) -> dict[int, set[str]]:
     """Return by user id those of the cluster's sign-in groups that a provider has lately said they are in."""
     claims = {provider.id: provider.groups_claim for provider in settings.SITE.sign_in.providers}
-    named, found = set(cluster.adoption_rules.sign_in_groups), defaultdict(set)
+    named, found = set(cluster.adoption_rules.sign_in_groups), defaultdict[int, set[str]](set)
     recent = SocialAccount.objects.filter(last_login__gt=timezone.now() - GROUPS_HOLD_FOR, provider__in=claims)
     for sign_in in recent.filter(user__in=users) if named else ():
         found[sign_in.user_id] |= named.intersection(_claimed(sign_in, claims[sign_in.provider]))
@@ -82,5 +82,5 @@ def _claimed(sign_in: SocialAccount, claim: str) -> list[str]:
     """Return a claim's values. allauth stores SAML's attributes as they are, and OpenID Connect's in two parts."""
     data: dict[str, Any] = sign_in.extra_data
     parts = [data[part] for part in ("userinfo", "id_token") if isinstance(data.get(part), dict)] or [data]
-    value = next((part[claim] for part in parts if claim and claim in part), [])
+    value: Any = next((part[claim] for part in parts if claim and claim in part), [])
     return [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
