@@ -25,7 +25,7 @@ class Kind(StrEnum):
 
 # These kinds take turns in accounting's share. The numbers are the seconds that each may wait between its calls.
 _MAX_WAIT = {Kind.CATALOG: 60, Kind.LOOKUP: 60, Kind.HISTORY: 120, Kind.USAGE: 120, Kind.COURSE_USAGE: 240}
-_MAX_WAIT[Kind.PAST_USAGE] = 180
+_MAX_WAIT[Kind.PAST_USAGE] = 240
 
 
 @dataclass

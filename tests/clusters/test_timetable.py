@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from clusters.timetable import Calls, Kind, Timetable
 
-ACCOUNTING = [Kind.CATALOG, Kind.LOOKUP, Kind.HISTORY, Kind.USAGE, Kind.COURSE_USAGE]
+ACCOUNTING = [Kind.CATALOG, Kind.LOOKUP, Kind.HISTORY, Kind.USAGE, Kind.COURSE_USAGE, Kind.PAST_USAGE]
 
 
 def run(budget, rng, *, impatience, clock=lambda second: second, seconds=900):
