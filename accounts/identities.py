@@ -82,5 +82,5 @@ def _claimed(sign_in: SocialAccount, claim: str) -> list[str]:
     """Return a claim's values. allauth stores SAML's attributes as they are, and OpenID Connect's in two parts."""
     data: dict[str, Any] = sign_in.extra_data
     parts = [data[part] for part in ("userinfo", "id_token") if isinstance(data.get(part), dict)] or [data]
-    value: object = next((part[claim] for part in parts if claim and claim in part), [])
+    value: Any = next((part[claim] for part in parts if claim and claim in part), [])
     return [text for text in (value if isinstance(value, list) else [value]) if isinstance(text, str)]
