@@ -247,6 +247,8 @@ def test_reading_accounting_again_corrects_figures_and_undoes_no_erasure(app, st
 
 @pytest.mark.parametrize(("kind", "written"), [("1g.6gb", ['"1/4"']), ("1g.24gb", []), ("a100", []), ("", [])])
 def test_init_writes_a_share_only_where_it_is_sure(kind, written):
-    found = Discovery(SimpleNamespace(host="h", port=22, host_keys=[]), {}, [node("n", {kind: 4})], Catalog(), "")
-    text = site_text(SimpleNamespace(sudo_group="", poll_user="portal", domain="example.edu"), found)
+    endpoint, nodes = SimpleNamespace(host="h", port=22, host_keys=[]), [node("n", {kind: 4})]
+    found = Discovery(endpoint, {}, nodes, Catalog(), "", admin="ada", is_operator=False, needs_operator=False)
+    unanswered = dict.fromkeys(("sudo_group", "group", "link_domain", "with_helper"), "")
+    text = site_text(SimpleNamespace(poll_user="portal", domain="example.edu", **unanswered), found)
     assert re.findall(r"share = (\S+)", text) == written
