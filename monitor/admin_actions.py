@@ -246,7 +246,7 @@ def _record(by: User, target: _Target, action: Action, seen: str, reason: str, t
     if by.is_admin:
         detail = f"{target.number} of {job.user} on {cluster.name} ({seen}): {reason}"
         audit.record(f"job.{action}", by, owner or by, detail)
-    sent = Job.objects.filter(cluster=cluster.name, login=job.user, remote_id=job.job_id).first()
+    sent = Job.with_shell.filter(cluster=cluster.name, login=job.user, remote_id=job.job_id).first()
     if sent and sent.marker not in job.comment and sent.is_final:  # It only had the same id once.
         sent = None
     if sent:
@@ -260,7 +260,7 @@ def _record(by: User, target: _Target, action: Action, seen: str, reason: str, t
                 if is_one_task
                 else _("An admin cancelled it: %(reason)s")
             )
-            Job.objects.filter(pk=sent.pk).update(cancel_note=note % {"task": job.task, "reason": reason})
+            Job.with_shell.filter(pk=sent.pk).update(cancel_note=note % {"task": job.task, "reason": reason})
     if owner and tell_owner and not is_own:
         subject = _("An admin has changed your job %(number)s: %(seen)s") % {"number": target.number, "seen": seen}
         path = sent.get_absolute_url() if sent else f"{reverse('monitor:queue')}?cluster={cluster.name}&show=mine"

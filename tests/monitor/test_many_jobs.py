@@ -5,6 +5,7 @@ from lxml import html
 from accounts.models import Notice
 from clusters.models import QueueEntry
 from jobs import remote_calls
+from jobs.models import Job
 from monitor import many_jobs
 from schedulers.errors import Unavailable
 from tests.accounts.test_many_people import report
@@ -16,6 +17,7 @@ PAGE = "/cluster/queue/many/"
 
 
 def test_on_slurm_each_job_is_changed_once_and_its_owner_gets_one_notice(app, lab, carol):  # noqa: F811
+    owner = app.browser("bob")
     running, ended = sbatch(lab, "-t 10"), sbatch(lab, "-t 10 --begin=now+1hour")
     waiting, array = sbatch(lab, "-t 10 --begin=now+1hour"), sbatch(lab, "-a 0-2%1 -t 10")
     others = lab.run("sbatch --parsable -o /dev/null -t 10 --begin=now+1hour --wrap true", "alice")
@@ -43,6 +45,9 @@ def test_on_slurm_each_job_is_changed_once_and_its_owner_gets_one_notice(app, la
     assert lab.run("squeue -h -r -u bob -o %l").split() == ["40:00"] * 5
     assert list(act("Cancel the jobs")["done"])[-1] == running
     eventually(lambda: lab.run("squeue -h -o %i") == others)
+    stopped = eventually(lambda: app.tick() or Job.with_shell.filter(remote_id=running, state="cancelled").first())
+    assert "An admin cancelled it: Exam week" in owner.get(stopped.get_absolute_url()).text
+    assert [event.kind for event in stopped.events.filter(actor=carol)] == ["extended", "cancel_asked"]
 
 
 def test_jobs_that_were_not_tried_are_named_and_one_click_goes_on_with_them(app, monkeypatch):
