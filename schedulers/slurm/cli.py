@@ -19,7 +19,6 @@ from schedulers.types import Action, Catalog, JobSpec, JobStatus, Node, Partitio
 # Ended on the login node, so that no sbatch is still trying when the portal looks for the job's marker.
 SBATCH_SECONDS = 40
 _TIMED_OUT = 124
-_KILLED = range(128, 255)  # 255 is no signal's: sbatch ends so at an option that it cannot read.
 _IDS_PER_CALL = 500
 
 
@@ -35,7 +34,9 @@ class SlurmCli(BatchBackend):
         result = self._sbatch(spec, as_user, "--parsable", f"--comment={comment}")
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;.*)?$", result.text, re.MULTILINE)):
             return str(ids[-1])
-        if result.status == 0 or result.status == _TIMED_OUT or result.status in _KILLED:
+        # sbatch ends with 255 at an option that it cannot read. So does ssh, in a site's wrapper, when it is cut off.
+        is_bad_option = result.status == 255 and "sbatch" in result.stderr.rpartition("\n")[2]
+        if result.status in (0, _TIMED_OUT) or (result.status > 127 and not is_bad_option):
             raise OutcomeUnknown(f"sbatch gave no job id: {result.stderr}")
         raise refusals.classify(result.stderr)
 

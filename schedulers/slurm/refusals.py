@@ -13,7 +13,7 @@ _UNAVAILABLE = re.compile(
 )
 _NO_ANSWER = re.compile(
     r"timed out|zero bytes|receive failure|send failure|shutdown failure|communication|connection reset"
-    r"|unable to contact|unexpected missing socket",
+    r"|unable to contact|unexpected missing socket|unexpected message|insane message length|header lengths",
     re.IGNORECASE,
 )
 # The last line of a refusal by the controller, and the lines in which the controller gives a cause just before it.

@@ -47,7 +47,8 @@ class SlurmRest(SlurmCli):
         if not reply.get("job_id"):
             if not errors:
                 raise OutcomeUnknown("slurmrestd gave no job id.")
-            raise Refused(_DROPPED, detail=describe(dropped)) if dropped else self._refusal(errors, spec, as_user)
+            refusal = self._refusal(errors, spec, as_user)
+            raise Refused(_DROPPED, detail=describe(dropped)) if dropped and isinstance(refusal, Refused) else refusal
         # With an id the job is in the queue, as after sbatch. An error beside it only says why it must wait.
         job_id = str(reply["job_id"])
         if dropped:

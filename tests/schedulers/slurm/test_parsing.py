@@ -158,6 +158,7 @@ def test_a_long_host_name_keeps_to_its_column():
         ("Batch job submission failed: Unable to contact slurm controller (connect failure)", Unavailable),
         ("Batch job submission failed: Socket timed out on send/recv operation", OutcomeUnknown),
         ("Batch job submission failed: Zero Bytes were transmitted or received", OutcomeUnknown),
+        ("Batch job submission failed: Unexpected message received", OutcomeUnknown),
         ("This site demands a project code", Refused),
     ],
 )

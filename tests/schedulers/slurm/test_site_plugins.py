@@ -1,5 +1,6 @@
 """A site's plugins print notices, and it has no default partition. Slurm's own verdict is still what counts."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 from uuid import uuid4
 
@@ -52,6 +53,28 @@ def test_a_job_that_sbatch_itself_turns_away_is_refused_and_not_in_doubt(lab):
     slurm = backend(lab, "ssh")
     assert "Its own words" in str(refusal(slurm, "-p cpu -J filtered"))
     assert "Failed to validate number" in refusal(slurm, "-p cpu --mem-bind=map_mem:x").detail
+
+
+def test_a_sites_wrapper_that_is_cut_off_leaves_the_job_to_be_looked_for(lab):
+    after = ">/dev/null; echo Connection to head closed by remote host. >&2; exit 255"
+    slurm, marker = backend(lab, "ssh"), f"test-{uuid4().hex}"
+    wrapper = f'#!/bin/sh\n{lab.run("command -v sbatch")} "$@" {after}\n'
+    folder = lab.run("cd $(mktemp -d -p ~) && cat >sbatch && chmod +x sbatch && pwd", "alice", stdin=wrapper)
+    with pytest.raises(OutcomeUnknown):
+        slurm.submit(replace(spec("-p cpu"), setup=f"PATH={folder}:$PATH"), as_user="alice", marker=marker)
+    assert len(lab.ids_with(marker)) == 1
+
+
+def test_a_time_out_beside_an_ignored_field_is_no_refusal(lab, monkeypatch):
+    slurm = backend(lab, "rest")
+    reply = {
+        "errors": [{"error": "Socket timed out on send/recv operation"}],
+        "warnings": [{"description": "Ignoring unknown field"}],
+    }
+    call = slurm._client.call
+    monkeypatch.setattr(slurm._client, "call", lambda *args, **more: reply if "POST" in args else call(*args, **more))
+    with pytest.raises(OutcomeUnknown):
+        slurm.submit(spec("-p cpu"), as_user="alice", marker="test-unanswered")
 
 
 def test_a_notice_and_then_a_time_out_leave_the_job_to_be_looked_for(lab):
