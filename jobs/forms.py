@@ -155,7 +155,7 @@ class JobForm(SubmitForm):
         return any(self.data.get(name) for name in ADVANCED_FIELDS)
 
     def _earlier_jobs(self, picked: str) -> list[tuple[str, Any]]:
-        live = Job.objects.live().filter(owner=self.user, cluster=self.choices.cluster.name).exclude(remote_id="")
+        live = Job.with_shell.live().filter(owner=self.user, cluster=self.choices.cluster.name).exclude(remote_id="")
         jobs = {number: f"{name} #{number}" for number, name in live.values_list("remote_id", "name")[:50]}
         if re.fullmatch("[0-9]{1,10}", picked):  # It may have ended while the form was open.
             jobs.setdefault(picked, f"#{picked}")

@@ -71,8 +71,13 @@ class Row:
 
     @property
     def portal_url(self) -> str:
-        found = re.search(rf"{MARKER_PREFIX}([0-9a-f]{{32}})", self.status.comment)
-        return reverse("jobs:detail", args=[UUID(found[1])]) if found and self.is_own else ""
+        if not self.is_own:
+            return ""
+        if found := re.search(rf"{MARKER_PREFIX}([0-9a-f]{{32}})", self.status.comment):
+            return reverse("jobs:detail", args=[UUID(found[1])])
+        same = {"cluster": self.record.cluster, "login": self.record.user, "remote_id": self.status.job_id}
+        sent = Job.with_shell.filter(**same, created_at__lte=self.status.submitted_at or timezone.now())
+        return job.get_absolute_url() if (job := sent.only("pk").first()) else ""
 
     @property
     def state_words(self) -> str:
