@@ -37,8 +37,11 @@ def open_job(_cluster_name: str, _login: str, job_id: str) -> None:
     if (job := rows.first()) is None:
         return
     if job.origin is None:
-        shell, ended_at = connections.shell(logs.cluster_of(job)), job.ended_at
-        text, found = origin.read(shell, job.remote_id, as_user=job.login, ended_at=ended_at)
+        # A job that has vanished is dated by when it was missed, which can be long after its end.
+        is_lost = job.missing_since or job.state == State.UNKNOWN
+        alive_at = (job.started_at or job.submitted_at) if is_lost else job.ended_at
+        shell = connections.shell(logs.cluster_of(job))
+        text, found = origin.read(shell, job.remote_id, as_user=job.login, alive_at=alive_at)
         rows.update(script=text, origin=asdict(found))
         live.announce(topics.jobs(job.owner_id))
     if job.awaits_diagnosis:

@@ -40,10 +40,10 @@ class Origin:
     is_batch: bool = True  # A job of srun or salloc has no script, and writes to a terminal.
 
 
-def read(shell: Shell, job_id: str, *, as_user: str, ended_at: datetime | None) -> tuple[str, Origin]:
-    """Return the script and the origin of the user's job. Its end tells it from others that have had its id."""
+def read(shell: Shell, job_id: str, *, as_user: str, alive_at: datetime | None) -> tuple[str, Origin]:
+    """Return the script and the origin of the user's job. `alive_at` tells it from others that have had its id."""
     field, part, failed = (f"@{secrets.token_hex(6)}@" for _mark in range(3))
-    moment = ended_at or datetime.now(UTC)
+    moment = alive_at or datetime.now(UTC)
     command = _COMMAND.format(
         id=int(job_id),
         since=int((moment - CLOCK_SKEW).timestamp()),
