@@ -154,7 +154,7 @@ def writers_around(job: Job) -> Writers:
     until = (job.ended_at or timezone.now()) + LATE_WRITES + STOPPING
     others = Job.with_shell.with_known_logs().filter(owner=job.owner_id, cluster=job.cluster).exclude(pk=job.pk)
     others = others.filter(Q(ended_at=None) | Q(ended_at__gte=job.started_at or until), started_at__lte=until)
-    others = others.only("script", "records", "origin", "folder", "task_counts")
+    others = others.only("name", "script", "records", "origin", "folder", "task_counts")
     writers: Writers = defaultdict(list)
     for writer in [job, *others.order_by("-started_at")[:MAX_OVERLAPPING]]:
         request = options.request_of(writer)

@@ -13,6 +13,7 @@ from schedulers.slurm.origin import Origin
 
 _DEFAULT_OUTPUT = re.compile(r"slurm-(%j|%A_%a|[0-9]+(_[0-9]+)?)\.out")
 _NOT_COPIED = (*prepare.UNSUPPORTED_OPTIONS, "parsable")
+_WRAPPED = "# This script was created by sbatch --wrap.\n\n"
 _MAX_LINE = 2000
 
 
@@ -21,7 +22,7 @@ def script_to_copy(job: Job) -> str:
     if not (job.origin and job.script):
         return job.script
     origin = Origin(**job.origin)
-    changes: dict[str, str | None] = dict(_command_line(origin))
+    changes: dict[str, str | None] = dict(_command_line(job, origin))
     if not origin.submit_line:
         minutes = job.time_limit_minutes and values.format_minutes(job.time_limit_minutes)
         given = {"account": job.account, "partition": job.partition, "time": minutes}
@@ -43,7 +44,7 @@ def request_of(job: Job) -> script.Request:
     if not job.origin:
         return request
     origin = Origin(**job.origin)
-    given = _command_line(origin) | _files(job, origin)
+    given = _command_line(job, origin) | _files(job, origin)
     if job.is_array:
         given.setdefault("array", request.text("array"))
     directives = (Directive(0, name, value, ()) for name, value in given.items())
@@ -57,9 +58,17 @@ def _files(job: Job, origin: Origin) -> dict[str, str]:
     return {"output": "" if is_default else origin.output, "error": origin.error} if origin.output else {}
 
 
-def _command_line(origin: Origin) -> dict[str, str]:
+def _command_line(job: Job, origin: Origin) -> dict[str, str]:
     """Return the valid options before the first word that is none: the script's name, or the rest of a value."""
-    words = origin.submit_line[:_MAX_LINE].split()[1:]
+    line, wrapped = origin.submit_line, job.script.partition(_WRAPPED)[2].removesuffix("\n")
+    # Slurm keeps these two values whole elsewhere, so their spaces need not hide the options after them.
+    for spellings, value in (
+        (("--wrap=", "--wrap "), wrapped),
+        (("--job-name=", "--job-name ", "-J ", "-J"), job.name),
+    ):
+        for spelling in spellings if value else ():
+            line = f"{line} ".replace(f" {spelling}{value} ", " ", 1)
+    words = line[:_MAX_LINE].split()[1:]
     line = " ".join(["#SBATCH", *map(quote, words)])
     found, position = {}, len("#SBATCH")
     for option in read_header(line).components[0]:

@@ -155,6 +155,7 @@ def test_a_long_queue_costs_no_more_queries_and_holds_up_nobody(app, alice, monk
     [
         ("sbatch -t 9 --gres gpu:2 -D sub --wait job.sh --mem 1", {"time": "9", "gres": "gpu:2"}),
         ("sbatch --container-image=a.sqsh --container-writable job.sh", {"time": "5", "container-image": "a.sqsh"}),
+        ("sbatch -J my fit -A ml --gres=gpu:1 job.sh", {"time": "5", "account": "ml", "gres": "gpu:1"}),
         ("sbatch --wrap=ls -n 3", {"time": "5"}),
         ("sbatch -t soon -d afterok:1 job.sh $(reboot)\nreboot", {"time": "5"}),
         ("", {"time": "00:30:00", "account": "lab", "partition": "cpu"}),

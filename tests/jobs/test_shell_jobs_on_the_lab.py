@@ -42,6 +42,8 @@ def test_a_job_from_a_shell_is_followed_read_copied_and_cancelled(app, lab):
     assert all(str(job.pk) in page for job in (crashed, running, held))
     assert [job["from_shell"] for job in api.get(f"/api/v1/jobs?search={array}").json()["items"]] == [True]
     assert api.get("/api/v1/jobs?from_shell=false").json()["count"] == 0
+    assert running.get_absolute_url() in browser.get(f"/cluster/queue/{running.remote_id}/").text
+    assert f"up #{running.remote_id}" in browser.get("/jobs/new/").text
     assert stranger.get(crashed.get_absolute_url()).status_code == 404
 
     detail = api.get(f"/api/v1/jobs/{crashed.pk}").json()
@@ -63,6 +65,12 @@ def test_a_job_from_a_shell_is_followed_read_copied_and_cancelled(app, lab):
         "output": f"{crashed.folder}/task %a.log",
     }
     assert form.cleaned_data["folder"] == "/home/bob/by-hand"
+
+    wrapped = listed(app, lab.run("sbatch --parsable --wrap 'echo -t 4' -J 'a b' -p cpu -c 2", "bob"), "completed")
+    form = browser.get(f"/jobs/paste/?from={wrapped.pk}").context["form"]
+    assert form.is_valid()
+    copy = script.parse(form.cleaned_data["script"])
+    assert [copy.text(name) for name in ("job-name", "partition", "cpus-per-task", "time")] == ["a b", "cpu", "2", ""]
 
     assert api.post("/api/v1/jobs/cancel", {"which": "all"}, "application/json").json() == {"count": 0}
     browser.post("/jobs/cancel/", {"which": "all"})
@@ -105,6 +113,11 @@ def test_a_job_that_only_accounting_knows_is_shown_to_its_owner_and_the_courses_
         Job.with_shell.create(owner=student, cluster="lab", account="thesis", from_shell=True, **times)
         assert "may hold what another job wrote" in staff.get(f"/courses/{course.pk}/jobs/{job.pk}/").text
 
+        noticed = job.ended_at + timedelta(hours=8)  # The portal was down when it ended.
+        lost = {"state": "running", "missing_since": noticed, "ended_at": noticed, "origin": None, "script": ""}
+        Job.with_shell.filter(pk=job.pk).update(**lost)
+        assert owner.get(job.get_absolute_url()).context["job"].script == CRASH
+
         nothing = ("", origin.Origin())
-        assert origin.read(shell, number, as_user=login, ended_at=job.ended_at - timedelta(days=30)) == nothing
-        assert origin.read(shell, private, as_user=login, ended_at=job.ended_at) == nothing
+        assert origin.read(shell, number, as_user=login, alive_at=job.ended_at - timedelta(days=30)) == nothing
+        assert origin.read(shell, private, as_user=login, alive_at=job.ended_at) == nothing
