@@ -76,9 +76,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     @transaction.atomic
     def set_password(self, user: User, password: str) -> None:
-        if user.email and not EmailAddress.objects.filter(user=user, verified=True).exists():
-            # The address's owner has reset the password. Whoever gave that address at a provider must not stay in.
-            SocialAccount.objects.filter(user=user).delete()
+        _shut_out_unconfirmed(user)
         super().set_password(user, password)
         audit.record("password.changed", user, user)
 
@@ -151,7 +149,9 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def authenticate_by_email(self, sociallogin: Any) -> Any:
         for address in sociallogin.email_addresses:
             addresses.drop_pending_changes(address.email)
-        return super().authenticate_by_email(sociallogin)
+        if found := super().authenticate_by_email(sociallogin):
+            _shut_out_unconfirmed(found[0])
+        return found
 
     def save_user(self, request: HttpRequest, sociallogin: Any, form: Any = None) -> Any:
         with _handle_duplicate_sign_up():
@@ -187,6 +187,12 @@ def _handle_duplicate_sign_up() -> Iterator[None]:
             yield
     except IntegrityError as error:
         raise ImmediateHttpResponse(redirect("account_email_verification_sent")) from error
+
+
+def _shut_out_unconfirmed(user: User) -> None:
+    """An address's owner has come, by a reset or a trusted provider. Whoever gave it at a provider must not stay in."""
+    if user.email and not EmailAddress.objects.filter(user=user, verified=True).exists():
+        SocialAccount.objects.filter(user=user).delete()
 
 
 def _domain_error() -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from allauth.account.models import EmailAddress
 from allauth.socialaccount.models import SocialAccount
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from accounts.models import Adoption, ListedPerson, User
@@ -47,7 +47,9 @@ def of(users: QuerySet[User], cluster: Cluster) -> dict[int, Identity]:
         elif name := _name_at(email, domain):
             found[user_id] = Identity(name, f"by their confirmed address at {domain}")
     claims = {provider.id: provider.username_claim for provider in settings.SITE.sign_in.providers}
-    for sign_in in SocialAccount.objects.filter(user__in=users, provider__in=claims).order_by("last_login"):
+    # A user whose address is not confirmed may yet pass to that address's owner, who must not get this account.
+    settled = users.filter(Q(email="") | Q(emailaddress__verified=True))
+    for sign_in in SocialAccount.objects.filter(user__in=settled, provider__in=claims).order_by("last_login"):
         values = _claimed(sign_in, claims[sign_in.provider])
         if len(values) == 1 and (name := _name_at(values[0], domain) or values[0]):
             found[sign_in.user_id] = Identity(name, f"by the claim {claims[sign_in.provider]} of {sign_in.provider}")

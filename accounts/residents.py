@@ -30,7 +30,8 @@ def unlinked() -> QuerySet[User]:
 def link_known(users: QuerySet[User], cluster: Cluster) -> None:
     """Link those whose sign-in says who they are. An account with an admin's rights is linked only by proof."""
     found = identities.of(users, cluster)
-    ordinary = Resident.objects.admitted().filter(cluster=cluster.name, is_privileged=False)
+    privileged = Resident.objects.filter(is_privileged=True).values("username")  # A link holds on every cluster.
+    ordinary = Resident.objects.admitted().filter(cluster=cluster.name).exclude(username__in=privileged)
     for user_id, identity in found.items():
         user = User.objects.exclude(unlinked_username=identity.username).filter(pk=user_id).first()
         if user and (resident := ordinary.filter(username=identity.username).first()):

@@ -77,7 +77,12 @@ def test_a_clusters_users_get_in_with_no_request_for_as_long_as_the_cluster_has_
     # Nor does one that its owner confirms for somebody else.
     Client().post("/accounts/signup/", SIGN_UP | {"email": f"{old.pi}@example.edu"})
     assert Client().post(confirmation(mailoutbox)).status_code == 403
+    # Nor one that has an admin's rights on another of the portal's clusters.
+    Resident.objects.create(cluster="other", username=old.absent, is_privileged=True)
+    elsewhere = person(email=f"{old.absent}@example.edu")
     follow(app)
+    elsewhere.emailaddress_set.all().delete()
+    Resident.objects.filter(cluster="other").delete()
     assert set(User.objects.exclude(cluster_username="")) == {member, guest}
 
     wheel = app.browser(others[3])
@@ -175,6 +180,13 @@ def test_a_providers_claims_give_the_account_and_the_groups(app, lab, old, tmp_p
     callback = "http://localhost/accounts/oidc/uni/login/callback/"
     program = [sys.executable, "-P", ROOT / "tests/support/oidc_provider.py", str(port), tmp_path, callback]
     with daemon(program, port, env={}):
+        # Someone has given the PI's address, unconfirmed, with a sign-in that stands for another account.
+        squatter = person(email=f"{old.pi}@example.edu")
+        squatter.emailaddress_set.update(verified=False)
+        SocialAccount.objects.create(user=squatter, provider="uni", uid="other", extra_data={"uid": old.member})
+        follow(app)
+        assert (sign_in(old.pi).cluster_username, SocialAccount.objects.filter(uid="other").count()) == ("", 0)
+        squatter.emailaddress_set.update(verified=True)
         assert sign_in(old.pi).cluster_username == old.pi
         assert Adoption.objects.get().due_at > timezone.now()
         users = [sign_in(old.outsider, "gpu-users"), sign_in(old.guest, "other"), sign_in(old.daemon, "gpu-users")]
