@@ -29,6 +29,10 @@ MAX_MEMBERS = 10_000
 
 
 def what_staff_see(course: Course) -> str:
+    if course.handed_over_at:
+        return _("The staff of %s can see your use, and list the jobs that you charge to it. ") % course + _(
+            "They see none of your scripts, output or files."
+        )
     return (
         _("The staff of %s can see your use, and the scripts and output of the jobs that you charge to it. ") % course
     ) + _("They see none of your other jobs or files.")

@@ -23,6 +23,11 @@ class Seat:
         return bool(self.member and self.member.is_staff)
 
     @property
+    def reads_work(self) -> bool:
+        """Say whether they may read scripts and output. Those in an account that was handed over never chose to join."""
+        return self.is_staff and not self.course.handed_over_at
+
+    @property
     def oversees(self) -> bool:
         return self.is_staff or self.user.is_admin
 

@@ -78,7 +78,7 @@ def jobs(request: Request, course_id: int) -> HttpResponse:
 
 @require_GET
 def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
-    seat = rights.seat(request.user, course_id, "is_staff")
+    seat = rights.seat(request.user, course_id, "reads_work")
     found = get_object_or_404(student_jobs.charged_jobs(seat.course), pk=job_id)
     context = student_jobs.job_page(seat.course, found, query(request, "task"))
     return course_page(request, seat, "courses/job.html", **context)
@@ -86,7 +86,7 @@ def job(request: Request, course_id: int, job_id: UUID) -> HttpResponse:
 
 @require_GET
 def run(request: Request, course_id: int, run_id: int) -> HttpResponse:
-    seat = rights.seat(request.user, course_id, "is_staff")
+    seat = rights.seat(request.user, course_id, "reads_work")
     found = get_object_or_404(student_jobs.shell_runs(seat.course), pk=run_id)
     outputs = student_jobs.output_of_run(seat.course, found)
     return course_page(request, seat, "courses/job.html", run=found, outputs=outputs)

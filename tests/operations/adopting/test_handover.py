@@ -2,12 +2,14 @@ import re
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.urls import reverse
 
 from accounts import administering, limits, people
 from accounts.forms.access import TermsForm
 from accounts.provisioning import helper_client, reconciling
 from courses import approval, members, upkeep
 from courses.models import Course
+from jobs import submission
 from operations.adopting import following
 from schedulers.errors import Refused
 from tests.support import eventually
@@ -70,6 +72,16 @@ def test_an_account_is_changed_only_as_shown_and_only_until_it_is_handed_back(ap
     assert [limits_of(name) for name in (old.absent, old.wheel)] == ["||||"] * 2
     assert limits.of(member, app.cluster).allowance(old.account).gpus == 2
     assert reconciling.reconcile(app.cluster, mend=False) == []
+
+    # Its members never chose to join, so the lead sees that they have run a job, and not what is in it.
+    script = "#!/bin/bash\n#SBATCH -J thesis\necho private"
+    job = app.until(submission.request_job(user=member, cluster_name="lab", script=script, key="1"), "completed")
+    leads, jobs = app.browser(pi), reverse("courses:jobs", args=[course.pk])
+    assert ("thesis" in leads.get(jobs).text, str(job.pk) in leads.get(jobs).text) == (True, False)
+    pages = [reverse("courses:job", args=[course.pk, job.pk]), reverse("courses:run", args=[course.pk, 1])]
+    assert [leads.get(page).status_code for page in pages] == [403, 403]
+    listed = app.api(old.pi).get(f"/api/v1/courses/{course.pk}/jobs").text
+    assert ("thesis" in listed, "private" in listed) == (True, False)
 
     late, guest = people.operator_user(old.absent), people.operator_user(old.guest, email="guest@example.edu")
     members.add(course, pi, guest.email, "student")
