@@ -48,7 +48,8 @@ def next_step(state: ClusterState, now: datetime, pace: timedelta) -> Step | Non
         until = min(since + WINDOW, now)
         return Step(since - OVERLAP, until + OVERLAP, {"history_until": until})
     if state.history_from > now - TERM:
-        return Step(state.history_from - WINDOW, state.history_from, {"history_from": state.history_from - WINDOW})
+        since = max(state.history_from - WINDOW, now - TERM)
+        return Step(since, state.history_from, {"history_from": since})
     if state.recheck_until:
         # Retention may have deleted what is older than the term, and it would then be counted a second time.
         oldest = min(now - TERM + timedelta(days=1), state.recheck_until)

@@ -91,7 +91,7 @@ def follow(cluster: Cluster) -> None:
             return
         Adoption.objects.update_or_create(cluster=cluster.name, defaults={"due_at": timezone.now() + RETRY_AFTER})
         try:
-            _store(cluster, survey(cluster, catalog, _last_list(cluster)), None)
+            _store(cluster, survey(cluster, catalog, _last_list(cluster), is_unattended=True), None)
         except SchedulerError as error:
             Adoption.objects.filter(cluster=cluster.name).update(error=str(error)[:1000])
 

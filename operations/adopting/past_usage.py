@@ -28,7 +28,7 @@ def earliest() -> datetime:
 
 
 def is_wanted(cluster: Cluster, state: ClusterState) -> bool:
-    has_more = state.has_accounting and state.history_from and state.history_from > earliest()
+    has_more = state.has_accounting and state.history_from and (state.history_from > earliest() or state.recheck_until)
     is_adopted = has_more and Adoption.objects.filter(cluster=cluster.name, read_at__isnull=False).exists()
     return bool(is_adopted) and "jobs" not in snapshots.catalog(cluster, state).hidden_from_poller
 
@@ -38,6 +38,10 @@ def import_next(turn: polling.Turn) -> None:
     adoption = Adoption.objects.filter(cluster=cluster.name)
     if until is None or (hours := adoption.values_list("history_hours", flat=True).first()) is None:
         return
+    if recheck_until := turn.state.recheck_until:
+        # Such as after the poller has become an operator. The poller itself would go back only a term, and slowly.
+        until = max(until, recheck_until)
+        ClusterState.objects.filter(name=cluster.name).update(history_from=until, recheck_until=None)
     since = max(until - timedelta(hours=hours), earliest())
     try:
         runs = turn.backend.ended_between(since, until) or []

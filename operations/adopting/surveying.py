@@ -18,6 +18,7 @@ from schedulers.types import Association, Catalog
 
 NO_ACCESS = "It has no open association, and is in no named group."
 REUSED = "The name now stands for another Unix account. An admin must undo the link to it."
+_FEW = 5
 
 
 @dataclass
@@ -59,7 +60,7 @@ class Survey:
         return [person for person in self.people if person.obstacle]
 
 
-def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed]) -> Survey:
+def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed], *, is_unattended: bool = False) -> Survey:
     """Read the login node, or raise a SchedulerError. Half an answer would take access from the other half."""
     rules, granted = cluster.adoption_rules, _granted(cluster)
     node = LoginNode(connections.shell(cluster), cluster.poll_user, cluster.ssh.min_uid if cluster.ssh else 1000)
@@ -71,7 +72,10 @@ def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed]) -> Survey:
     names = {*catalog.by_user, *by_sign_in, *by_list, *(name for group in named.values() for name in group.members)}
     # A group does not list those whose primary group it is, so whoever has signed in is looked up too.
     signed_in = {identity.username for identity in identities.of(residents.unlinked(), cluster).values()} | linked
-    unix = node.accounts(filter(USERNAME.fullmatch, names | signed_in), with_all_listed=bool(named))
+    had_access = set(Resident.objects.admitted().filter(cluster=cluster.name).values_list("username", flat=True))
+    unix = node.accounts(filter(USERNAME.fullmatch, names | signed_in | had_access), with_all_listed=bool(named))
+    if is_unattended:
+        _check_directory(had_access, unix)
     names |= {name for name, account in unix.items() if any(group.has(name, account) for group in named.values())}
     before = dict(Resident.objects.filter(cluster=cluster.name).values_list("username", "uid"))
     pinned = {name: uid for name, uid in before.items() if name in linked}
@@ -103,6 +107,15 @@ def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed]) -> Survey:
     warnings = [f"The login node has no group {name}." for name in rules.groups if name not in groups]
     warnings += _warnings(cluster, catalog, people)
     return Survey(cluster.name, people, _projects(catalog, roles, people, listed), warnings)
+
+
+def _check_directory(had_access: set[str], unix: dict[str, UnixAccount]) -> None:
+    """Raise if most accounts seem to be gone. getent answers alike for an unknown name and a directory that is down."""
+    if (gone := len(had_access - unix.keys())) > max(len(had_access) // 2, _FEW):
+        raise Unavailable(
+            f"The login node no longer knows {gone} of the {len(had_access)} people, so its directory may be down. "
+            "If their accounts were deleted, adopt the cluster again."
+        )
 
 
 def _roles(cluster: Cluster, catalog: Catalog, node: LoginNode) -> Roles:

@@ -114,6 +114,9 @@ def operator_command(answers: Answers, cluster: Discovery) -> str:
     """Return the command that lets the poller see past PrivateData, if it may need one."""
     if not cluster.needs_operator or (answers.poll_user == cluster.admin and cluster.is_operator):
         return ""
+    # For a user whom Slurm knows, `add` would give another association and leave the level as it is.
+    user, account = answers.poll_user, quote(cluster.own_account or "root")
     return (
-        f"sacctmgr -i add user {answers.poll_user} account={quote(cluster.own_account or 'root')} adminlevel=operator"
+        f"sacctmgr -i modify user {user} set adminlevel=operator || "
+        f"sacctmgr -i add user {user} account={account} adminlevel=operator"
     )
