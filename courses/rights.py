@@ -24,7 +24,7 @@ class Seat:
 
     @property
     def reads_work(self) -> bool:
-        """Say whether they may read scripts and output. Those in an account that was handed over never chose to join."""
+        """Say whether they may read scripts and output. The members of a handed-over account never chose to join."""
         return self.is_staff and not self.course.handed_over_at
 
     @property

@@ -11,12 +11,14 @@ import ssl
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 from pathlib import Path
 
 import httpx
 import pytest
 import uvicorn
 import yaml
+from playwright.sync_api import expect
 from websockets.sync.client import connect
 
 from clusters.site import loading
@@ -27,13 +29,13 @@ from tests.operations import campus
 from tests.operations.campus import APPS, HOST, Campus
 from tests.support import ROOT, eventually, free_port, listens, need
 from tests.support.adopting import DUMP
-from tests.support.running import run_job
+from tests.support.running import click, look, menu, run_job
 
 SSHD = ("etc/ssh/sshd_config", "etc/ssh/sshd_config.d/lab.conf")
 
 
-@pytest.fixture
-def admins_ssh(lab, portal):
+@contextmanager
+def init_as(admin, lab, portal):
     """The arguments for init. Afterwards the lab's sshd and sudoers are as they were."""
     folder = portal.folder / "home/.ssh"
     folder.mkdir(parents=True)
@@ -42,11 +44,26 @@ def admins_ssh(lab, portal):
     portal.env["HOME"] = str(folder.parent)
     portal.env.pop("SSH_AUTH_SOCK", None)
     before = {lab.root / each: (lab.root / each).read_text() for each in (*SSHD, "lab/user_ca.pub")}
-    yield ["init", "--ssh", f"bob@127.0.0.1:{lab.ssh_port}"]
+    yield ["init", "--ssh", f"{admin}@127.0.0.1:{lab.ssh_port}"]
     for path, text in before.items():
         path.write_text(text)
     lab.run("rm -rf /etc/sudoers.d/gpu-portal /tmp/login-node; kill -HUP $(cat /run/sshd.pid)")
     eventually(lambda: listens(lab.ssh_port))
+
+
+@pytest.fixture
+def admins_ssh(lab, portal):
+    with init_as("bob", lab, portal) as arguments:
+        yield arguments
+
+
+@pytest.fixture
+def operators_ssh(campus_lab, portal):
+    """The campus's admin is u005, who is an operator in Slurm."""
+    campus_lab.run("sacctmgr -i modify user u005 set adminlevel=operator")
+    with init_as("u005", campus_lab, portal) as arguments:
+        yield arguments
+    campus_lab.run("sacctmgr -i modify user u005 set adminlevel=none")
 
 
 def set_up_login_node(lab, portal):
@@ -59,7 +76,9 @@ def set_up_login_node(lab, portal):
     return said
 
 
-def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mailbox):
+def test_a_campus_from_init_to_a_job(campus_lab, portal, operators_ssh, postgres_url, mailbox, new_page):
+    """The steps of docs/install.md, on a cluster that has users already."""
+    lab, dump_command = campus_lab, DUMP.replace("dump lab", "dump campus")
     port, redis_port, config = free_port(), free_port(), portal.folder / "config"
     addresses = [
         "--url",
@@ -70,9 +89,10 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
         mailbox.url,
     ]
     lab.run(f"sed -i /TrustedUserCAKeys/d /{SSHD[1]}")
-    done = portal.command(*admins_ssh, *addresses)
-    dump = lab.run(DUMP)
-    assert "5 nodes in 6 partitions. GPUs: 8 × 1g.24gb, 4 × a100" in done.stdout, done.stderr
+    dump = lab.run(dump_command)
+    assert "User - 'tina'" in dump
+    done = portal.command(*operators_ssh, *addresses, "--link-domain", "example.edu")
+    assert "4 nodes in 5 partitions. GPUs: 2 × 1g.10gb, 1 × 3g.40gb, 5 × A100" in done.stdout, done.stderr
     assert [path.name for path in (config / "login-node").iterdir()] == ["setup.sh"]
     assert not re.search("sudoers|sacctmgr", done.stdout)
     assert config.stat().st_mode & 0o777 == 0o700
@@ -81,6 +101,9 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
     (config / "secrets/database_url").write_text(postgres_url)
     broker = config / "secrets/broker_url"
     broker.write_text(broker.read_text().replace("broker:6379", f"127.0.0.1:{redis_port}"))
+
+    site = config / "site/site.toml"  # On the default budget of calls, last month's jobs take minutes to come.
+    site.write_text(site.read_text().replace("poll_user", "status_calls_per_minute = 600\npoll_user"))
 
     stack = Campus(portal)
     assert [name for name in stack.services if list(stack.root(name).rglob("user_ca"))] == ["worker"]
@@ -95,35 +118,50 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
     variables = stack.services["proxy"]["environment"] | campus.proxy_variables(port, portal.port)
     campus.start_proxy(portal, stack.root("proxy"), variables)
 
-    browser, api = campus.client_of(port, certificate), campus.client_of(port, certificate)
-    link = stack.run("web", "gpu-portal", "link", "alice", "--create", "--admin").stdout.split()[-1]
-    home = browser.get(link, follow_redirects=True)
-    assert ("Sign out" in home.text, "Strict-Transport-Security" in home.headers) == (True, True)
-    assert browser.get("/static/vendor/htmx.min.js").is_success
-    session = browser.get("/", headers={"Host": f"{'0' * 32}.{APPS}:{port}"})
-    assert "Open this session from the portal" in session.text
-    eventually(lambda: "People with access" in browser.get("/adopt/").text)
-    token = stack.run("web", "gpu-portal", "token", "carol").stdout.split()[-1]  # Her association lets her in.
-    api.base_url, api.headers["Authorization"] = api.base_url.join("/api/v1/"), f"Bearer {token}"
-    assert run_job(api, "#SBATCH --gres=gpu:1\necho $USER $CUDA_VISIBLE_DEVICES") == "carol 0\n"
-    assert lab.run(DUMP) == dump
-
-    assert stack.is_healthy("beat")
-    done = stack.run("worker", "gpu-portal", "doctor", "--user", "bob", "--mail-to", "admin@example.edu")
-    doubts = re.findall(r"(?m)^(?:warn|FAIL) +((?:lab: )?.*?):", done.stdout)
-    # Slurm does not say which card the lab's slices are cut from, and init does not guess.
-    assert doubts == ["backup", "lab: GPU shares"], done.stdout + done.stderr
-    assert all(f"ok    {each}" in done.stdout for each in ("proxy for web apps", "lab: shared home", "lab: root"))
+    options = ["--user", "u005", "--partition", "cpu", "--mail-to", "admin@example.edu"]
+    done = stack.run("worker", "gpu-portal", "doctor", *options)
+    doubts = re.findall(r"(?m)^(?:warn|FAIL) +((?:campus: )?.*?):", done.stdout)
+    # The campus's accounting does not record which kind of GPU a job had.
+    assert doubts == ["backup", "campus: GPU shares"], done.stdout + done.stderr
+    assert all(f"ok    {each}" in done.stdout for each in ("proxy for web apps", "campus: shared home", "campus: root"))
     assert (done.returncode, mailbox.wait_for("admin@example.edu", "A test").get_content().strip()) == (
         0,
         "Mail works.",
     )
+    done = stack.run("worker", "gpu-portal", "adopt")
+    assert "campus: 480 people" in done.stdout, done.stderr
+
+    browser, api = campus.client_of(port, certificate), campus.client_of(port, certificate)
+    done = stack.run("web", "gpu-portal", "link", "u005", "--create", "--admin", "--email", "u005@example.edu")
+    home = browser.get(link := done.stdout.split()[-1], follow_redirects=True)
+    assert ("Sign out" in home.text, "Strict-Transport-Security" in home.headers) == (True, True)
+    assert browser.get("/static/vendor/htmx.min.js").is_success
+    session = browser.get("/", headers={"Host": f"{'0' * 32}.{APPS}:{port}"})
+    assert "Open this session from the portal" in session.text
+    assert "People with access" in browser.get("/adopt/").text
+
+    tina = new_page(ignore_https_errors=True)
+    tina.goto(f"https://{HOST}:{port}")
+    sign_up_and_run_a_job(tina, mailbox)
+    menu(tina, "My jobs")
+    second_page = f"{tina.url}?page=2"
+    eventually(lambda: tina.goto(second_page) and tina.get_by_text("train-600").count())  # It is 31 days old.
+    look(tina, "moved-in-jobs")
+    token = stack.run("web", "gpu-portal", "token", "zoe").stdout.split()[-1]  # Her association lets her in.
+    api.base_url, api.headers["Authorization"] = api.base_url.join("/api/v1/"), f"Bearer {token}"
+    assert run_job(api, "#SBATCH -p gpu --gres=gpu:1\necho $USER $CUDA_VISIBLE_DEVICES") == "zoe 0\n"
+    assert lab.run(dump_command) == dump
+    assert stack.is_healthy("beat")
 
     for _ in range(40):  # New connections, so that both processes get some.
         assert httpx.get(f"{portal.url}/metrics", trust_env=False).status_code == 401
     found = scraped(portal, port, certificate, config / "secrets/metrics_token")
     assert (found('gpu_portal_requests_total{status="401"}'), found("gpu_portal_cluster_up")) == ("40", "1")
 
+    for each in reversed(together):  # Before the broker, whose loss they would log.
+        each.terminate()
+    for each in together:
+        each.wait(30)
     portal.stop()
     output, access = portal.log.read_text(), (stack.root("proxy") / "access.log").read_text()
     for log in (output, access):
@@ -132,6 +170,24 @@ def test_a_campus_from_init_to_a_job(lab, portal, admins_ssh, postgres_url, mail
             ["200"],
         )
         assert [each for each in (link.split("/")[-2], token, *secrets) if each in log] == []
+
+
+def sign_up_and_run_a_job(page, mailbox):
+    click(page, "Sign up", "link")
+    page.get_by_label("Full name").fill("Tina Tcsh")
+    page.get_by_label("Email").fill("tina@example.edu")
+    page.get_by_label("Password").fill("correct horse battery")
+    click(page, "Sign Up")
+    mail = mailbox.wait_for("tina@example.edu", "Confirm").get_content()
+    page.goto(re.search(r"https://\S+confirm-email\S+", mail)[0])
+    click(page, "Confirm")
+    look(page, "moved-in-home")
+    menu(page, "New job")
+    page.get_by_label("Command").fill('echo "$USER has $SHELL and GPU $CUDA_VISIBLE_DEVICES"')
+    look(page, "moved-in-new-job")
+    click(page, "Submit job")
+    expect(page.locator("#state")).to_have_text("Completed")
+    expect(page.get_by_role("region", name="Output")).to_contain_text("tina has /bin/tcsh and GPU ")
 
 
 def scraped(portal, port, certificate, token_file):
