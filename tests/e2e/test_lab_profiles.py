@@ -56,7 +56,8 @@ def test_personal_mode_asks_for_the_second_factor_once(campus_lab, portal):
         api = portal.api("zoe")
         script = "#!/bin/bash\n#SBATCH -p mig --gres=gpu:3g.40gb:1 -o personal.out\necho $USER\n"
         api.post("jobs", json={"cluster": "127.0.0.1", "script": script}).raise_for_status()
-        eventually(lambda: api.get("files/content", params={"path": "personal.out"}).text == "zoe\n")
+        alone = {"Connection": "close"}  # The cut may come as this download closes its file, and ends its connection.
+        eventually(lambda: api.get("files/content", params={"path": "personal.out"}, headers=alone).text == "zoe\n")
         relay.cut()
         relay.open()
         eventually(lambda: "start it again" in api.get("files").text)
