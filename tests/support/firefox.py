@@ -62,7 +62,7 @@ class Firefox:
     def _send(self, method, **parameters):
         self._socket.send(json.dumps({"id": 1, "method": method, "params": parameters}))
         while (message := json.loads(self._socket.recv(60)))["type"] == "event":
-            if message["params"]["level"] == "error":
+            if message["params"]["type"] == "javascript":  # htmx also logs each request that a newer one replaces.
                 self.errors.append(message["params"]["text"])
         return message
 
