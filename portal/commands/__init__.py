@@ -21,6 +21,13 @@ def opened(path: str) -> BinaryIO:
         sys.exit(2)
 
 
+def warn_if_encoding_guessed(encoding: str) -> None:
+    """Tell whoever gave a list of people that its encoding had to be guessed. It is empty if it was certain."""
+    if encoding:
+        advice = "If names look wrong, save it as CSV UTF-8 or as .xlsx."
+        print(f"The file is not UTF-8, and was read as {encoding}. {advice}", file=sys.stderr)
+
+
 def keep_output_private() -> None:
     """Make the file of `>FILE` private, since a shell makes it readable by all. Behind a pipe it is out of reach."""
     descriptor = sys.stdout.fileno()

@@ -1,12 +1,11 @@
 import json
-import sys
 from argparse import Namespace
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 from django.core.exceptions import ValidationError
 
-from portal.commands import opened, start_django
+from portal.commands import opened, start_django, warn_if_encoding_guessed
 
 if TYPE_CHECKING:
     from operations.adopting.lists import Listing
@@ -46,9 +45,7 @@ def _read(path: str) -> "Listing":
             listing = lists.read(file.read(roster.MAX_BYTES + 1))
         except roster.Unreadable as error:
             raise ValidationError(str(error)) from None
-    if listing.guessed_encoding:
-        advice = "If names look wrong, save it as CSV UTF-8 or as .xlsx."
-        print(f"The file is not UTF-8, and was read as {listing.guessed_encoding}. {advice}", file=sys.stderr)
+    warn_if_encoding_guessed(listing.guessed_encoding)
     return listing
 
 

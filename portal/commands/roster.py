@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import asdict
 
 from courses import roster
-from portal.commands import opened
+from portal.commands import opened, warn_if_encoding_guessed
 
 
 def run(arguments: Namespace) -> None:
@@ -14,9 +14,7 @@ def run(arguments: Namespace) -> None:
         found = roster.read(data, arguments.domain)
     except roster.Unreadable as error:
         sys.exit(f"gpu-portal: {error}")
-    if found.guessed_encoding:
-        advice = "If names look wrong, save it as CSV UTF-8 or as .xlsx."
-        print(f"The file is not UTF-8, and was read as {found.guessed_encoding}. {advice}", file=sys.stderr)
+    warn_if_encoding_guessed(found.guessed_encoding)
     if arguments.json:
         print(json.dumps(asdict(found), indent=2))
         return
