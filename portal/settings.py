@@ -74,6 +74,7 @@ INSTALLED_APPS = [
     "monitor",
     "monitor.benchmarks",
     "workspace.sessions",
+    "workspace.spaces",
     "courses",
     "jobs.workloads",
     "portal.api",

@@ -1,5 +1,23 @@
 from courses.models.course import Course, Member, TopUp
+from courses.models.grading import Grader, GradingRun
+from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
 from courses.models.teaching import Assignment, HandOut, LabHour, StarterFile
 from courses.models.use import DailyUse, Ledger
 
-__all__ = ["Assignment", "Course", "DailyUse", "HandOut", "LabHour", "Ledger", "Member", "StarterFile", "TopUp"]
+__all__ = [
+    "Assignment",
+    "Course",
+    "DailyUse",
+    "FrozenCopy",
+    "Grader",
+    "GradingRun",
+    "HandInRules",
+    "HandOut",
+    "LabHour",
+    "Ledger",
+    "Member",
+    "StarterFile",
+    "Submission",
+    "Team",
+    "TopUp",
+]

@@ -54,6 +54,8 @@ class Course(models.Model):
     sent = models.CharField(max_length=64, blank=True, help_text="The hash of what the cluster was last told.")
     send_at = models.DateTimeField(default=timezone.now, help_text="When to tell it again, though nothing changed.")
     fault = models.TextField(blank=True)
+    space = models.OneToOneField("spaces.Space", null=True, blank=True, on_delete=models.PROTECT, related_name="+")
+    grader_login = models.CharField(max_length=64, blank=True, help_text="The Unix account that its grading runs as.")
 
     used_hours = models.FloatField(default=0)
     counted = models.CharField(max_length=64, blank=True, help_text="The hash of what its use was last counted from.")

@@ -1,0 +1,1 @@
+"""A Slurm job grades each hand-in, under an identity of its own."""

@@ -1,0 +1,1 @@
+"""Students hand in work, alone or in teams, under the rules of an assignment."""

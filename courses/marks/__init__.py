@@ -1,0 +1,1 @@
+"""Staff adjust, release and export marks, and students compare figures on leaderboards."""
