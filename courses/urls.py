@@ -14,6 +14,7 @@ _course_patterns = [
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
     path("labs/", teaching.labs, name="labs"),
+    path("", include("courses.space_urls")),
     path("report/", reports.report, name="report"),
     path("jobs/", reports.jobs, name="jobs"),
     path("jobs/<uuid:job_id>/", reports.job, name="job"),

@@ -284,6 +284,7 @@ class JobForm(SubmitForm):
             conda="" if is_venv else environment,
             venv=environment if is_venv else "",
             container=given.get("container", ""),
+            bind=choices.cluster.spaces_root,
             grid=given.get("grid", ()),
             sampled=given.get("sampled", False),
             at_once=given.get("at_once"),

@@ -76,6 +76,7 @@ def _add_campus_commands(commands: "argparse._SubParsersAction[argparse.Argument
     init.add_argument("--link-domain", help="NAME@ this domain is always the holder of the Unix account NAME")
     init.add_argument("--group", help="this Unix group's members get in, as do all who have an association")
     init.add_argument("--with-helper", action="store_true", help="also let the portal take requests and write to Slurm")
+    init.add_argument("--spaces-root", help="with the helper: where courses get their folders, such as /srv/spaces")
     init.add_argument("--poll-user", help="the account that reads the cluster (default: gpuportal, a new one)")
     init.add_argument("--sudo-group", help="act as this Unix group's members through sudo, not with certificates")
     init.add_argument("--run-with", choices=("compose", "systemd"), default="compose")

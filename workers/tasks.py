@@ -13,7 +13,7 @@ from clusters.timetable import Kind
 from core import leases, once
 from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
-from courses import ledger, upkeep
+from courses import ledger, spaces, upkeep
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.shell import opening
@@ -25,6 +25,7 @@ from monitor.benchmarks import running as benchmarks
 from operations import upkeep as operations
 from operations.adopting import following, handover, past_usage
 from workspace.sessions import watching
+from workspace.spaces import tending
 
 READERS = {
     **poller.READERS,
@@ -117,6 +118,9 @@ TASKS: dict[str, Callable[..., None]] = {
     "watch_sessions": watching.sweep,
     "look_at_session": watching.look,
     "keep_courses": upkeep.run,
+    "keep_spaces": spaces.queue_clusters,
+    "keep_spaces_of": _on_cluster(spaces.keep),
+    "tend_spaces": _on_cluster(tending.tend),
     "keep_workloads": workloads.run,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
@@ -150,6 +154,7 @@ SCHEDULE = {
     "keep_courses": 10.0,
     "keep_workloads": 10.0,
     "keep_adopted": 5.0,
+    "keep_spaces": 5.0,
     "expire": 60.0,
     "watch_gpus": 300.0,
     "reconcile": 3600.0,

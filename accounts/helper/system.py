@@ -30,12 +30,12 @@ def checked(value: object, pattern: str, what: str) -> str:
     return value
 
 
-def run(*command: str, user: pwd.struct_passwd | None = None) -> str:
+def run(*command: str, user: pwd.struct_passwd | None = None, text: str = "") -> str:
     is_elsewhere = command[0] in _SLURM_PROGRAMS and not shutil.which(command[0], path=PATH)
     try:
         result = subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=text,
             capture_output=True,
             encoding="utf-8",
             errors="replace",

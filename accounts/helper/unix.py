@@ -54,7 +54,7 @@ def create(name: str, owner: str, full_name: str) -> None:
         record.uid = pwd.getpwnam(name).pw_uid
         record.save()
     entry(record)
-    _run_hook(name)
+    run_hook(name)
 
 
 def link(name: str, owner: str, uid: int | None) -> None:
@@ -105,7 +105,7 @@ def set_login(record: Record, allowed: bool) -> None:
     entry(record)
     if record.made and allowed == (record.name in locked_names()):
         run("usermod", "--expiredate", "" if allowed else "1", "--", record.name)
-        _run_hook(record.name)
+        run_hook(record.name)
 
 
 def _first_unused_uid() -> int:
@@ -113,7 +113,7 @@ def _first_unused_uid() -> int:
     return max([_min_uid(), *(record.uid + 1 for record in records.all_records() if record.made and record.uid)])
 
 
-def _run_hook(name: str) -> None:
+def run_hook(name: str) -> None:
     if HOOK.exists():
         run(str(HOOK), name)
 

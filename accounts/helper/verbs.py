@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import authorized_keys, groups, handover, records, site_settings, slurm, unix
+from . import authorized_keys, groups, handover, records, site_settings, slurm, spaces, unix
 from .system import Failure, checked
 
 Json = dict[str, Any]
@@ -147,7 +147,13 @@ VERBS: dict[str, Callable[[Json], Any]] = {
     "inspect": inspect,
     "list-users": list_users,
     "site-settings": site_settings.report,
+    "check-spaces": spaces.check,
+    "set-spaces": spaces.set_spaces,
+    "tend-spaces": spaces.tend,
+    "serve-spaces": spaces.serve,
 }
+# These change nothing, or take turns by a lock of their own.
+_UNLOCKED = ("lookup", "inspect", "list-users", "show-account", "check-spaces", "tend-spaces", "serve-spaces")
 
 
 def main() -> None:
@@ -158,7 +164,7 @@ def main() -> None:
     try:
         request = json.loads(sys.stdin.read(MAX_INPUT))
         with open(records.FOLDER / "lock", "w") as lock:
-            if sys.argv[1] not in ("lookup", "inspect", "list-users", "show-account"):
+            if sys.argv[1] not in _UNLOCKED:
                 fcntl.flock(lock, fcntl.LOCK_EX)
             answer = {"result": VERBS[sys.argv[1]](request) or {}}
     except Failure as error:

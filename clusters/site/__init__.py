@@ -119,6 +119,11 @@ class Cluster(Section):
     def takes_requests(self) -> bool:
         return self.provisioning is not None or not self.supports.direct_use
 
+    @property
+    def spaces_root(self) -> str:
+        """Return the folder in which the helper makes spaces, or nothing if it makes none."""
+        return self.provisioning.spaces_root if self.provisioning and self.provisioning.helper else ""
+
     @model_validator(mode="after")
     def _can_connect(self) -> Self:
         if isinstance(self, PersonalCluster):

@@ -1,5 +1,6 @@
 """These sections of the site file cover signing in, asking for access, making accounts, and help."""
 
+import re
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
@@ -9,12 +10,19 @@ from clusters.site.types import File, Section, WebAddress
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 SLURM_NAME = r"^([a-z0-9_][a-z0-9_.-]{0,63})?$"
+PLAIN_FOLDER = r"(/[\w@+-][\w.@+-]*)+/?"
 
 
 def _encrypted(url: str) -> str:
     if url.startswith("http:") and urlsplit(url).hostname not in _LOOPBACK:
         raise ValueError("use an https:// address")
     return url
+
+
+def _plain_folder(path: str) -> str:
+    if path and not re.fullmatch(PLAIN_FOLDER, path, re.ASCII):
+        raise ValueError("write a full path with no blanks, such as /srv/spaces")
+    return path.rstrip("/")
 
 
 Domain = Annotated[str, StringConstraints(to_lower=True, pattern=r"^(\*|(\*\.)?[A-Za-z0-9][A-Za-z0-9.-]*)$")]
@@ -120,6 +128,7 @@ class Provisioning(Section):
     write_authorized_keys: bool = True
     keys_token_file: File | None = None
     ldap: Ldap | None = None
+    spaces_root: Annotated[str, AfterValidator(_plain_folder)] = ""
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_http_methods
 from accounts import people
 from accounts.web import Request, show_validation_errors, submitted
 from core import once
-from courses import assignments, lab_hours, rights
+from courses import assignments, lab_hours, publishing, rights
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.models import Assignment
 from courses.views.overview import course_page, number
@@ -64,6 +64,7 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
         source = presets.find(request.user, form.cleaned_data["source"])
         with show_validation_errors(request, form):
             typed = assignments.job_from(seat.course, source) if source else None
+            publishing.check(task, request.user, form.cleaned_data, typed)
             saved = deepcopy(task)  # A refusal leaves the page's own as it was.
             change = assignments.save(saved, form.cleaned_data, typed)
             if change.added or change.replaced or change.removed:

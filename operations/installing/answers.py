@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from clusters.site.people import PLAIN_FOLDER
+
 _HOST = r"[a-z0-9]([a-z0-9.-]{0,200}[a-z0-9])?"
 _PORT = r"(:[1-9][0-9]{0,3}|:[1-5][0-9]{4})?"
 _UNIX_NAME = r"(?!root$)[a-z_][a-z0-9_-]{0,31}"
@@ -32,6 +34,10 @@ QUESTIONS = {
     "domain": Question("The mail domain of people who may sign up, if any", "example.edu", rf"(\*\.)?{_HOST}"),
     "email_url": Question("The mail server, if you know it", "smtp://mail.example.edu", r"smtp(\+tls|\+ssl)?://\S+"),
 }
+# This is asked only with --with-helper.
+SPACES_ROOT = Question(
+    "The folder for courses' shared spaces, which every node mounts, if any", "/srv/spaces", PLAIN_FOLDER
+)
 OPTIONS = {
     "poll_user": Question("The portal's own account", "gpuportal", _UNIX_NAME),
     "link_domain": Question("The mail domain whose names are the Unix names", "example.edu", _HOST),
@@ -53,6 +59,7 @@ class Answers:
     sudo_group: str
     with_helper: bool
     run_with: str
+    spaces_root: str = ""
 
     @property
     def variables(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from shlex import quote
 from cryptography.hazmat.primitives import serialization as ser
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from accounts.helper import space_folders
 from accounts.helper_archive import pack
 from clusters.site import loading
 from operations.installing.answers import Answers
@@ -94,6 +95,9 @@ def _root_commands(answers: Answers, cluster: Discovery, public_key: str) -> str
     else:
         lines.append(_TRUST_CA_SCRIPT.format(key=quote(public_key), file=_CA_FILE, user=user))
     lines += [f"install -m 755 gpu-portal-helper {HELPER}"] * answers.with_helper
+    if root := answers.spaces_root.rstrip("/"):
+        advice = f"{root} could not be set up. See gpu-portal doctor."
+        lines.append(f"(umask 022; mkdir -p {root}/{space_folders.RECORDS}) || echo {quote(advice)} >&2")
     lines += [f"echo {quote(rule)} >>/etc/sudoers.d/gpu-portal" for rule in rules]
     lines += ["chmod 440 /etc/sudoers.d/gpu-portal"] * bool(rules)
     return "\n".join(lines)

@@ -29,7 +29,7 @@ def _gpu_size_lines(kind: str) -> list[str]:
     ]
 
 
-def _provisioning_lines(cluster: Discovery, link_line: str) -> list[str]:
+def _provisioning_lines(cluster: Discovery, link_line: str, spaces_root: str) -> list[str]:
     has_account = cluster.own_account and re.match(SLURM_NAME, cluster.own_account)
     return [
         "",
@@ -39,6 +39,8 @@ def _provisioning_lines(cluster: Discovery, link_line: str) -> list[str]:
         link_line,
         "# The Slurm account in which approved people are put, with their limits.",
         f"slurm_account = {_toml(cluster.own_account)}" if has_account else '# slurm_account = "users"',
+        "# Courses, projects and teams get their folders here. Every node must mount it: see docs/spaces.md.",
+        f"spaces_root = {_toml(spaces_root)}" if spaces_root else '# spaces_root = "/srv/spaces"',
     ]
 
 
@@ -72,7 +74,7 @@ def site_text(answers: Answers, cluster: Discovery) -> str:
         *["associations = false  # sudo lets the portal act only for its group."] * bool(answers.sudo_group),
         "# If NAME@DOMAIN is always the holder of the account NAME, say so. Else each person proves it with a command.",
         link_line,
-        *(_provisioning_lines(cluster, link_line) if answers.with_helper else ()),
+        *(_provisioning_lines(cluster, link_line, answers.spaces_root) if answers.with_helper else ()),
     ]
     for kind, count in cluster.gpus.items():
         lines += ["", f"[clusters.gpus.{_toml(kind or UNTYPED)}]  # Slurm has {count}.", '# title = "As users know it"']

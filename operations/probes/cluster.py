@@ -16,7 +16,7 @@ from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
 from clusters.snapshots import Inventory
 from operations.findings import CheckWarning, Fault, Finding, find, suggest_fix
-from operations.probes import login_node, slurm_settings
+from operations.probes import login_node, slurm_settings, spaces
 from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Result, keys
 from schedulers.shell.connect import Credential, Endpoint, connect
@@ -70,6 +70,8 @@ class Probe:
                 if check == self.provisioning and finding.level == "ok":
                     yield find(f"{cluster.name}: owners of accounts", self.owners)
                     yield from login_node.provisioning_findings(cluster)
+                    if cluster.spaces_root:
+                        yield find(f"{cluster.name}: spaces", partial(spaces.check, cluster))
 
     def certificate(self) -> str:
         fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."

@@ -7,7 +7,7 @@ from pathlib import Path
 from django.core.exceptions import ValidationError
 
 from operations.installing import discovery, folder
-from operations.installing.answers import OPTIONS, QUESTIONS, Answers, Question
+from operations.installing.answers import OPTIONS, QUESTIONS, SPACES_ROOT, Answers, Question
 
 
 def run(arguments: Namespace) -> None:
@@ -15,7 +15,9 @@ def run(arguments: Namespace) -> None:
     try:
         if path.exists() and any(path.iterdir()):
             raise ValidationError(f"{path} is not empty, and its keys may be in use. Name a new folder.")
-        questions = QUESTIONS | OPTIONS
+        if arguments.spaces_root and not arguments.with_helper:
+            raise ValidationError("The helper makes the spaces, so --spaces-root needs --with-helper.")
+        questions = QUESTIONS | ({"spaces_root": SPACES_ROOT} if arguments.with_helper else {}) | OPTIONS
         given = {name: _answer(name, question, getattr(arguments, name)) for name, question in questions.items()}
         answers = Answers(**given, run_with=arguments.run_with, with_helper=arguments.with_helper)
         found = discovery.discover(answers.ssh)
@@ -35,13 +37,15 @@ def run(arguments: Namespace) -> None:
     print("\n2. Put the portal's certificate in its tls/, as fullchain.pem and privkey.pem, both with mode 644.")
     print(f"3. Start the portal with {start}")
     print("4. Run gpu-portal doctor where the worker runs. docs/install.md has the rest.")
+    if answers.with_helper and not answers.spaces_root:
+        print("\nCourses get no shared folders until the site file has spaces_root. It proposes one.")
     if not (found.catalog.has_accounting or answers.group or answers.sudo_group):
         print("\nSlurm has no associations, so nobody gets in until [clusters.adoption] names their Unix group.")
 
 
 def _answer(name: str, question: Question, given: str | None) -> str:
     """Return a valid answer. Ask until it is right, unless it came as an option or there is no terminal."""
-    while given is None and name in QUESTIONS and sys.stdin.isatty():
+    while given is None and name not in OPTIONS and sys.stdin.isatty():
         try:
             typed = input(f"{question.words} (such as {question.example}): ").strip()
         except EOFError:

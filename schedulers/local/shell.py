@@ -15,6 +15,7 @@ from schedulers.shell import QUIET_SECONDS, Result, tunnels
 from schedulers.shell.disk import PIECE_BYTES, Disk, Entry, real, shown
 from schedulers.shell.ssh import USERNAME
 
+SPACES, PEOPLE = "spaces", ".people"  # Each space of the trial has a file that lists its people, one on a line.
 _PASSED_ON = ("LANG", "LC_ALL", "TZ", "TMPDIR")  # The portal's own settings and secrets stay behind.
 _LAUNCHER = 'c=$PORTAL_COMMAND; unset PORTAL_COMMAND; eval "$c"'  # `ps` would show an argument to every user.
 _SRUN = """#!/bin/bash
@@ -92,7 +93,7 @@ class LocalShell:
             yield iter(read, None)
 
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]:
-        return nullcontext(LocalDisk(self.environment(as_user)["HOME"]))
+        return nullcontext(LocalDisk(self.environment(as_user)["HOME"], self._root / SPACES, as_user))
 
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
         """Connect to this machine, which is every node of the trial."""
@@ -103,10 +104,11 @@ class LocalShell:
 
 
 class LocalDisk:
-    """A trial user's files. All trial users are one Unix user, so this class keeps each to their own home."""
+    """A trial user's files. All trial users are one Unix user, so this class keeps each to their home and spaces."""
 
-    def __init__(self, home: str) -> None:
+    def __init__(self, home: str, spaces: Path, user: str) -> None:
         self.home = os.path.realpath(home)
+        self._spaces, self._user = spaces.resolve(), user
 
     def entries(self, path: str) -> Iterator[Entry]:
         with os.scandir(self._confine_to_home(path)) as found:
@@ -146,9 +148,14 @@ class LocalDisk:
     def _confine_to_home(self, path: str, *, follow: bool = True) -> str:
         folder, name = (real(path), "") if follow else os.path.split(real(path))
         folder = os.path.realpath(folder)
-        if os.path.commonpath([folder, self.home]) != self.home:
+        if os.path.commonpath([folder, self.home]) != self.home and not self._is_in_own_space(Path(folder)):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
         return os.path.join(folder, name) if name else folder
+
+    def _is_in_own_space(self, path: Path) -> bool:
+        lists = [folder / PEOPLE for folder in (path, *path.parents) if self._spaces in folder.parents]
+        found = [file.read_text(errors="replace").split() for file in lists if os.path.isfile(file)]
+        return bool(found) and all(self._user in names for names in found)
 
 
 def _entry(name: str, found: os.stat_result) -> Entry:

@@ -28,6 +28,7 @@ IN_CONTAINER = f"""
 binds=(-B "$PWD")
 for name in code data results; do [[ -d $name ]] && binds+=(-B "$PWD/$name:/$name"); done
 "$runtime" exec --nv "${{binds[@]}}" """
+BIND = "$(test ! -d {0} || echo -B {0}) "  # A node that lacks the folder would otherwise start no container.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Recipe:
     conda: str = ""
     venv: str = ""
     container: str = ""
+    bind: str = ""  # The container also sees this folder, whose path has no blanks.
     grid: Grid = ()
     at_once: int | None = None
     dependency: str = ""
@@ -105,7 +107,8 @@ def body(recipe: Recipe, *, preamble: bool = True) -> str:
         lines.append(f"_values=({shlex.join(values)}); export {name}=${{_values[{place}]}}")
     command = recipe.command.strip("\n")
     if recipe.container:
-        command = f"{CONTAINER_START}{command}{IN_CONTAINER}{shell_path(recipe.container)}{CONTAINER_END}"
+        bind = BIND.format(shlex.quote(recipe.bind)) if recipe.bind else ""
+        command = f"{CONTAINER_START}{command}{IN_CONTAINER}{bind}{shell_path(recipe.container)}{CONTAINER_END}"
     return "\n".join([*lines, *([""] if lines else []), command, ""])
 
 

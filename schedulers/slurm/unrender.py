@@ -12,6 +12,7 @@ from schedulers.slurm.render import Grid, Recipe
 from schedulers.slurm.script import Request, scan
 
 _GRID_LINE = re.compile(r"^_values=\((.*)\); export (\w+)=\$\{_values\[SLURM_ARRAY_TASK_ID / \d+ % \d+\]\}\n", re.M)
+_BIND = re.compile(re.escape(render.BIND).replace(re.escape("{0}"), r"(\S+)"))
 _SET_UP = re.compile(
     rf"(?:{re.escape(render.PREAMBLE)}\n)?(?P<sampled>{re.escape(render.SAMPLER)}\n)?"
     rf"(?:module load (?P<modules>.+) \|\| exit\n)?"
@@ -54,6 +55,8 @@ def read_body(body: str) -> Recipe:
         )
         inner, is_contained, image = recipe.command.removesuffix(render.CONTAINER_END).rpartition(render.IN_CONTAINER)
         if is_contained and len(image) < 1000:
+            if bind := _BIND.match(image):
+                recipe, image = replace(recipe, bind=bind[1]), image[bind.end() :]
             recipe = replace(
                 recipe, container="".join(shlex.split(image)), command=inner.removeprefix(render.CONTAINER_START)
             )

@@ -36,3 +36,17 @@ document.addEventListener("htmx:beforeSwap", (event) => {
     else if (atEnd) log.scrollTop = log.scrollHeight;
   });
 });
+
+// An environment or an image from a shared space is chosen by one click, on the cluster that has it.
+document.addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-choose]");
+  for (const [name, value] of new URLSearchParams(button?.dataset.choose)) {
+    button.form.elements[name].value = value;
+    button.form.elements[name].dispatchEvent(new Event("input", { bubbles: true }));
+  }
+});
+
+document.addEventListener("input", ({ target }) => {
+  if (target.name !== "cluster") return;
+  for (const offers of document.querySelectorAll("[data-space-on]")) offers.hidden = offers.dataset.spaceOn !== target.value;
+});

@@ -23,7 +23,7 @@ from websockets.sync.client import connect
 
 from clusters.site import loading
 from operations.findings import find
-from operations.probes import services
+from operations.probes import services, spaces
 from operations.probes.cluster import Probe
 from tests.operations import campus
 from tests.operations.campus import APPS, HOST, Campus
@@ -211,7 +211,7 @@ def scraped(portal, port, certificate, token_file):
 @pytest.mark.parametrize("more", [[], ["--sudo-group", "vision"]], ids=["beside another authority", "with sudo"])
 def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     near, far = pty.openpty()
-    os.write(near, b"gpu.example.edu\nhttps://gpu.example.edu/\n\nexample.edu\n\n")
+    os.write(near, b"gpu.example.edu\nhttps://gpu.example.edu/\n\nexample.edu\n\n/srv/taught\n")
     command = [*portal.program, *admins_ssh, "--with-helper", *more]
     done = subprocess.run(command, env=portal.env, cwd=portal.folder, stdin=far, capture_output=True, text=True)
     os.close(near), os.close(far)
@@ -224,6 +224,7 @@ def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     assert "did not accept" in find("", probe.login_node).text
     set_up_login_node(lab, portal)
     assert [find("", each).level for each in (probe.ordinary_user, probe.files, probe.provisioning)] == ["ok"] * 3
+    assert "/srv/taught names" in spaces.check(site.clusters[0])
     sites_own = Probe(lab.site().clusters[0])
     assert find("", sites_own.login_node).level == "ok"
     if not more:  # The lab's own authority is trusted for root, and must stay so.

@@ -29,6 +29,7 @@ from tests.support import ROOT
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
 from tests.support.people import ask, configure, day, member, person
+from tests.support.spaces import keep as keep_spaces
 from workspace.sessions.models import Session
 
 ON_SQLITE_ONLY = True  # tests/core/test_once.py has the mechanism on both.
@@ -142,6 +143,8 @@ def cases(s):
         Case("lead", f"{course}/roster/", "Apply", {}, ADDS, ("Preview", roster)),
         Case("lead", f"{course}/assignments/new/", "Save", {"title": "Two", "source": "gpu-check"}, ADDS),
         Case("lead", f"{course}/assignments/{s['task']}/edit/", "Save", {"instructions": "Corrected"}, {}),
+        Case("lead", f"{course}/space/", "Download it", {"model": "gpt2"}, ADDS),
+        Case("lead", f"{course}/space/", "Look again", {}, ADDS),
         Case("lead", f"{course}/labs/", "Add the lab hour", {"starts": "10:00"}, SAME),
         Case("boss", f"{asked}/", "Approve", {}, SAME),
         Case("boss", f"{asked}/", "Decline", {"answer": "No"}, SAME),
@@ -189,6 +192,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
     boss, ada = app.user("boss", admin=True), member(app, gpus=4, ends_on=day(3))
     course = course_of(app, lab_nodes=1, lab_hours=1)
     student, other = enrol(app, course), enrol(app, course)
+    keep_spaces(app)
     who = {"boss": boss, "ada": ada, "lead": course.lead, "student": student.user, "invited": person()}
     who |= {"claimant": person(), "newcomer": User.objects.create(username="new", email="new-here@example.edu")}
     suspended = person()

@@ -21,7 +21,9 @@ from tests.operations import routes as operations
 from tests.portal.api import routes as api
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
+from tests.support.spaces import keep as keep_spaces
 from tests.workspace.sessions import routes as interactive
+from workspace.spaces.models import Space
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
 # In the course, "owner" is the lead, "instructor" a teaching assistant and "student" a student.
@@ -55,6 +57,7 @@ PAGES = [
     (SIGNED_IN, "courses:index courses:ask"),
     ({"newcomer"}, "courses:accept"),
     (OWNER | ADMINS | {"instructor", "student"}, "courses:home courses:top_up courses:assignment"),
+    (OWNER | ADMINS | {"instructor", "student"}, "courses:space"),
     (OWNER | ADMINS | {"instructor"}, "courses:people courses:report"),
     (OWNER | ADMINS, "courses:settings courses:roster courses:new_assignment courses:edit_assignment courses:labs"),
     (OWNER | {"instructor"}, "courses:jobs courses:job courses:run"),
@@ -146,6 +149,8 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     }
     values |= interactive.values(app, owner) | workloads.values(app, owner)
     values |= api.values(owner, course)
+    keep_spaces(app)
+    values["space_id"] = Space.objects.get().pk
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))

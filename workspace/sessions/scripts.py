@@ -43,7 +43,7 @@ def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:
     # The lines of `conda init` in ~/.bashrc would otherwise put each terminal back into the base environment.
     keep_conda = ["export CONDA_AUTO_ACTIVATE_BASE=false"] if recipe.conda else []
     command = "\n".join([*_lookup_lines(app, recipe), *keep_conda, app.command.strip() or "exec bash -i"])
-    inner = body(Recipe(command, container=recipe.container), preamble=False)
+    inner = body(Recipe(command, container=recipe.container, bind=recipe.bind), preamble=False)
     return replace(recipe, command=f'app() {{\n{inner}}}\n{" ".join(words)} "$(declare -f app); app"', container="")
 
 

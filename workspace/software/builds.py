@@ -14,29 +14,41 @@ from workspace.software.packages import Packages
 
 FOLDER = "gpu-portal-builds"  # This is in the home folder, and holds the builds' logs.
 _SCRATCH = "work=$(mktemp -d)"
+_WITHOUT_OWN_PYTHON = (
+    """PATH=$(tr : '\\n' <<<"$PATH" | grep -vF "$HOME/" | paste -sd:)  # others cannot run a Python in your home"""
+)
 
 
-def environment(name: str, kind: str, python: str, packages: Packages, *, kernel: bool, has: Software) -> Recipe:
-    """Return a recipe that makes an environment. One that fails half made is removed, so that the name stays free."""
+def environment(
+    name: str, kind: str, python: str, packages: Packages, *, kernel: bool, has: Software, shared_in: str = ""
+) -> Recipe:
+    """Return a recipe that makes an environment. One that fails half made is removed, so that the name stays free.
+
+    With `shared_in` it is made in that folder, for others to use. `kernel` then adds JupyterLab, which they cannot.
+    """
     lines = ["set -e", _SCRATCH]
-    if kind == "venv":
+    if kind == "venv" or shared_in:
         lines += [
-            f"place=~/venvs/{name}",
+            f"place={shlex.quote(shared_in) if shared_in else '~/venvs'}/{name}",
             '[[ ! -e $place ]] || { echo "$place exists already. Choose another name." >&2; exit 1; }',
             """trap 'rm -rf "$place" "$work"' EXIT""",
-            'python3 -m venv "$place"',
-            'source "$place/bin/activate"',
         ]
+    if kind == "venv":
+        lines += [_WITHOUT_OWN_PYTHON] if shared_in else []
+        lines += ['python3 -m venv "$place"', 'source "$place/bin/activate"']
     else:
-        lines += [
-            FIND_CONDA,
-            CONDA_HOOK,
-            f'! conda activate {name} 2>/dev/null || {{ echo "{name} exists already." >&2; exit 1; }}',
-            f"""trap 'conda deactivate; conda env remove --yes --quiet --name {name}; rm -rf "$work"' EXIT""",
-        ]
+        lines += [FIND_CONDA, CONDA_HOOK]
+        target = '--prefix "$place"' if shared_in else f"--name {name}"
+        if shared_in:
+            lines += ["export CONDA_ALWAYS_COPY=true  # a link would lead into your home"]
+        else:
+            lines += [
+                f'! conda activate {name} 2>/dev/null || {{ echo "{name} exists already." >&2; exit 1; }}',
+                f"""trap 'conda deactivate; conda env remove --yes --quiet --name {name}; rm -rf "$work"' EXIT""",
+            ]
         if packages.kind == "yaml":
             lines += [_file("environment.yml", "\n".join(packages.lines))]
-            lines += [f'conda env create --quiet --name {name} --file "$work/environment.yml"']
+            lines += [f'conda env create --quiet {target} --file "$work/environment.yml"']
         else:
             from_conda = packages.lines if kind == "conda" and packages.kind == "list" else ()
             wanted = [
@@ -45,12 +57,15 @@ def environment(name: str, kind: str, python: str, packages: Packages, *, kernel
                 "pip",
                 *from_conda,
             ]
-            lines += [f"conda create --yes --quiet --name {name} {shlex.join(wanted)}"]
-        lines += [f"conda activate {name}"]
+            lines += [f"conda create --yes --quiet {target} {shlex.join(wanted)}"]
+        lines += ['conda activate "$place"' if shared_in else f"conda activate {name}"]
+    if shared_in:
+        lines += ["export PYTHONNOUSERSITE=1; unset PYTHONPATH  # pip must not count on what only you have"]
     if packages.lines and (packages.kind == "requirements" or (packages.kind == "list" and kind != "conda")):
         lines += [_file("requirements.txt", packages.for_pip)]
         lines += ['python -m pip install --progress-bar off --no-cache-dir -r "$work/requirements.txt"']
-    lines += _kernel_lines(name) if kernel else []
+    if kernel:
+        lines += ["python -m pip install --quiet --no-cache-dir jupyterlab"] if shared_in else _kernel_lines(name)
     lines += ["""trap 'rm -rf "$work"' EXIT""", f'echo "The environment {name} is ready."']
     return Recipe("\n".join(lines), name=f"make-{name}", modules=() if kind == "venv" else has.modules_for("conda"))
 
@@ -63,9 +78,10 @@ def kernel(chosen: Environment, has: Software) -> Recipe:
     return replace(recipe, conda=chosen.path, modules=has.modules_for("conda"))
 
 
-def image(name: str, definition: Definition, archive: str, has: Software) -> Recipe:
+def image(name: str, definition: Definition, archive: str, has: Software, shared_in: str = "") -> Recipe:
     """Return a recipe that builds an image under another name, so an older image stays whole until the new one is."""
-    lines = ["set -e", FIND_RUNTIME, "mkdir -p ~/containers", _SCRATCH, f"draft=~/containers/.{name}.$SLURM_JOB_ID"]
+    folder = shlex.quote(shared_in) if shared_in else "~/containers"
+    lines = ["set -e", FIND_RUNTIME, f"mkdir -p {folder}", _SCRATCH, f"draft={folder}/.{name}.$SLURM_JOB_ID"]
     lines += ["""trap 'rm -rf "$work" "$draft"' EXIT"""]
     lines += ["export APPTAINER_CACHEDIR=$work/cache SINGULARITY_CACHEDIR=$work/cache  # not under your quota"]
     transport, source = ("docker-archive", "image.tar") if archive else ("docker", definition.image)
@@ -81,7 +97,7 @@ def image(name: str, definition: Definition, archive: str, has: Software) -> Rec
         lines += [_file("image.def", "\n".join(sections)), '"$runtime" build --fakeroot "$draft" image.def']
     else:
         lines += [f'"$runtime" build "$draft" {shlex.quote(f"{transport}://{source}")}']
-    lines += [f'mv "$draft" ~/containers/{name}.sif', f'echo "The image ~/containers/{name}.sif is ready."']
+    lines += [f'mv "$draft" {folder}/{name}.sif', f'echo "The image {folder}/{name}.sif is ready."']
     return Recipe("\n".join(lines), name=f"build-{name}", modules=has.modules_for("apptainer"))
 
 

@@ -12,6 +12,7 @@ from jobs.fields import CODE, LineField, PathField
 from schedulers.shell.software import Software
 from schedulers.slurm.render import Recipe
 from workspace.software import builds, dockerfile, packages
+from workspace.spaces.models import Space
 
 # Tags are the year and month of NVIDIA's release. Any other can be typed.
 SUGGESTED_IMAGES = (
@@ -34,9 +35,10 @@ class BuildForm(forms.Form):
         error_messages={"invalid": _("Use letters, digits, and . _ - only, such as my-course.")},
     )
 
-    def __init__(self, software: Software, *arguments: Any) -> None:
+    def __init__(self, software: Software, *arguments: Any, space: Space | None = None) -> None:
+        """With `space`, the build goes into its materials and not into the user's home."""
         super().__init__(*arguments)
-        self.software = software
+        self.software, self.space = software, space
         if (upload := self.files.get("upload")) and (upload.size or 0) <= packages.MAX_BYTES:
             assert isinstance(self.data, QueryDict)
             self.data = self.data.copy()
@@ -44,6 +46,9 @@ class BuildForm(forms.Form):
 
     def recipe(self) -> Recipe:
         raise NotImplementedError
+
+    def _shared_in(self, folder: str) -> str:
+        return f"{self.space.materials}/{folder}" if self.space else ""
 
     def clean_upload(self) -> None:
         if (upload := self.cleaned_data["upload"]) and upload.size > packages.MAX_BYTES:
@@ -79,9 +84,18 @@ class EnvironmentForm(BuildForm):
     upload_into = "packages"
     kernel = forms.BooleanField(label=_("Make it a Jupyter kernel too"), required=False)
 
+    def __init__(self, software: Software, *arguments: Any, space: Space | None = None) -> None:
+        super().__init__(software, *arguments, space=space)
+        if space:
+            self.fields["kernel"].label = _("Add JupyterLab, which a notebook in this environment needs")
+            self.fields["kernel"].initial = True
+
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
-        if name in ("base", "root", *(environment.name for environment in self.software.environments)):
+        present = (
+            [item for item in self.space.items if item.is_environment] if self.space else self.software.environments
+        )
+        if name in ("base", "root", *(environment.name for environment in present)):
             raise ValidationError(_("There is an environment of this name already. Choose another."))
         return name
 
@@ -105,7 +119,13 @@ class EnvironmentForm(BuildForm):
     def recipe(self) -> Recipe:
         given = self.cleaned_data
         return builds.environment(
-            given["name"], given["kind"], given["python"], given["packages"], kernel=given["kernel"], has=self.software
+            given["name"],
+            given["kind"],
+            given["python"],
+            given["packages"],
+            kernel=given["kernel"],
+            has=self.software,
+            shared_in=self._shared_in("environments"),
         )
 
 
@@ -127,8 +147,8 @@ class ContainerForm(BuildForm):
     upload = forms.FileField(label=_("Or choose the Dockerfile"), required=False, widget=forms.FileInput)
     upload_into = "dockerfile"
 
-    def __init__(self, software: Software, *arguments: Any) -> None:
-        super().__init__(software, *arguments)
+    def __init__(self, software: Software, *arguments: Any, space: Space | None = None) -> None:
+        super().__init__(software, *arguments, space=space)
         self.fields["image"].widget.attrs["list"] = "suggested-images"
 
     def clean_image(self) -> str:
@@ -162,4 +182,4 @@ class ContainerForm(BuildForm):
         definition.image = given["image"] or definition.image
         if wanted := given["packages"].for_pip.split():
             definition.steps.append(f"python3 -m pip install --no-cache-dir {shlex.join(wanted)}")
-        return builds.image(given["name"], definition, given["archive"], self.software)
+        return builds.image(given["name"], definition, given["archive"], self.software, self._shared_in("images"))

@@ -1,8 +1,9 @@
+import re
 from typing import Any
 
 from django.contrib import messages
 from django.core.cache import cache
-from django.http import HttpResponse
+from django.http import Http404, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
@@ -17,6 +18,8 @@ from workspace.files.place import Place
 from workspace.files.views.browse import place_of, upload_limits
 from workspace.software import builds
 from workspace.software.forms import SUGGESTED_IMAGES, BuildForm, ContainerForm, EnvironmentForm
+from workspace.spaces import filling
+from workspace.spaces.models import Space
 
 KEEP_SECONDS = 300
 
@@ -54,24 +57,36 @@ def container(request: Request) -> HttpResponse:
 @needs_shell
 def suggestions(request: Request) -> HttpResponse:
     """Suggest software for the job form's fields."""
+    place = place_of(request)
     try:
-        return render(request, "software/suggestions.html", {"has": _software(place_of(request))})
+        return render(request, "software/suggestions.html", {"has": _software(place), "place": place})
     except SchedulerError:
         return HttpResponse()
 
 
 def _build(request: Request, form_class: type[BuildForm], template: str, **context: Any) -> HttpResponse:
-    place, nothing = place_of(request), Software([], [], [], [])
+    space = _space_of(request)
+    place, nothing = Place.of(request.user, space.cluster) if space else place_of(request), Software([], [], [], [])
     if request.method == "GET":
-        return form_page(request, template, form=form_class(nothing), place=place, **context)
+        return form_page(request, template, form=form_class(nothing, space=space), place=place, **context)
     try:
-        form = form_class(_software(place, fresh=True), request.POST, request.FILES)
+        form = form_class(_software(place, fresh=True), request.POST, request.FILES, space=space)
         if form.is_valid():
+            if space:
+                return redirect(filling.start(request.user, space, form.recipe(), once.key(request)))
             return redirect(builds.start(place, form.recipe(), once.key(request)))
     except SchedulerError as error:
-        form = form_class(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES)
+        form = form_class(Software([], [], [], ["conda", "apptainer"]), request.POST, request.FILES, space=space)
         form.add_error(None, str(error))
     return form_page(request, template, form=form, place=place, **context)
+
+
+def _space_of(request: Request) -> Space | None:
+    """Return the space that the address asks to build in."""
+    key = request.GET.get("space", "")
+    if key and not re.fullmatch("[0-9]{1,15}", key):
+        raise Http404
+    return filling.target(request.user, int(key)) if key else None
 
 
 def _software(place: Place, *, fresh: bool = False) -> Software:

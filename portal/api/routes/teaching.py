@@ -12,7 +12,7 @@ from pydantic import Base64Bytes
 
 from accounts.notices import notify
 from accounts.web import Request
-from courses import assignments, lab_hours, rights, student_jobs
+from courses import assignments, lab_hours, publishing, rights, student_jobs
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.models import Assignment, LabHour, StarterFile
 from jobs import presets
@@ -151,5 +151,7 @@ def _save_assignment(request: Request, task: Assignment, data: dict[str, object]
     files: dict[str, list[object]] = {"starters": [SimpleUploadedFile("starters.zip", starters)]} if starters else {}
     given = cleaned(AssignmentForm(request.user, data, MultiValueDict(files), initial={}, task=task))
     source = presets.find(request.user, given["source"])
-    assignments.save(task, given, assignments.job_from(task.course, source) if source else None)
+    typed = assignments.job_from(task.course, source) if source else None
+    publishing.check(task, request.user, given, typed)
+    assignments.save(task, given, typed)
     return task

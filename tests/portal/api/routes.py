@@ -33,12 +33,20 @@ _OPERATIONS = {
     "NOBODY": "withdraw_course",  # It is approved.
 }
 RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, names in _OPERATIONS.items()]
+RULES += [
+    ("MEMBERS", "api:list_spaces"),
+    ("CLASS", "api:get_space api:refresh_space"),
+    ("STAFF", "api:add_space_model api:add_space_environment api:add_space_image"),
+]
 
 # Input is judged before rights are, so an operation whose rule is narrower than its area's needs some that passes.
 _BODIES = {
     **{name: {"text": "Why?"} for name in ("answer_request", "question_request", "answer_problem", "decline_course")},
     "change_request_terms": {"ends_on": str(day(9))},
     "vote_on_request": {"approves": True, "version": 1},
+    "add_space_model": {"model": ""},
+    "add_space_environment": {"name": ""},
+    "add_space_image": {"name": ""},
     "start_benchmark": {"gpu_type": "none such"},
     "ask_for_top_up": {"hours": 1},
     "answer_top_up": {"grants": True},

@@ -22,6 +22,7 @@ from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.disk import Disk
 from workspace.files import changing, reading, uploading
 from workspace.files.place import Place, absolute, find
+from workspace.spaces import tending
 
 PAGE_SIZE = 200
 Change = Callable[[Place, str, str], str]
@@ -127,6 +128,7 @@ def _change(request: Request, place: Place, path: str, changes: dict[str, Change
         result = changes[action](place, path, name.strip())
     except SchedulerError as error:
         return {"trouble": error, "typed": {action: name}}
+    tending.note_change(place.cluster, result)
     return redirect(place.url("files:edit" if action == "file" else "files:browse", result))
 
 

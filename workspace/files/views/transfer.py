@@ -13,6 +13,7 @@ from schedulers.errors import Refused, SchedulerError
 from workspace.files import downloading, reading, uploading
 from workspace.files.place import Place, absolute, checked_name
 from workspace.files.views.browse import at_path
+from workspace.spaces import tending
 
 
 class PieceForm(forms.Form):
@@ -47,6 +48,8 @@ def upload(request: Request, place: Place, folder: str) -> HttpResponse:
                 uploading.abandon(disk, sent)
             else:
                 uploading.receive(disk, sent, given["offset"], data, replace=given["replace"])
+        if given["offset"] + len(data) == given["size"]:
+            tending.note_change(place.cluster, sent.path)
     except SchedulerError as error:
         status = 409 if isinstance(error, uploading.Exists) else 400 if isinstance(error, Refused) else 503
         return JsonResponse({"message": str(error)}, status=status)
