@@ -1,6 +1,6 @@
 from django.urls import include, path
 
-from courses.views import overview, people, reports, teaching
+from courses.views import overview, people, reports, space, teaching
 
 _course_patterns = [
     path("", overview.home, name="home"),
@@ -14,7 +14,7 @@ _course_patterns = [
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
     path("labs/", teaching.labs, name="labs"),
-    path("", include("courses.space_urls")),
+    path("space/", space.space, name="space"),
     path("report/", reports.report, name="report"),
     path("jobs/", reports.jobs, name="jobs"),
     path("jobs/<uuid:job_id>/", reports.job, name="job"),

@@ -33,8 +33,7 @@ def space(request: Request, course_id: int) -> HttpResponse:
     access = course.space.accesses.filter(user=request.user).first() if course.space else None
     if request.method == "POST" and not form.is_bound:
         if course.space and (access or seat.oversees):
-            for each in (course.space, *([] if seat.oversees else teams)):
-                tending.ask(each)
+            tending.ask(course.space, *teams)
             messages.success(request, _("The portal is looking. This page shows the result when it has one."))
         return redirect(request.path)
     if form.is_bound:

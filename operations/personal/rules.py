@@ -80,6 +80,7 @@ RULES: dict[str, Rule | None] = {
     "interactive.Session.login": None,
     "jobs.Job.login": None,
     "jobs.ShellCursor.login": None,
+    "courses.Course.grader_login": None,  # This account is nobody's.
 }
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from django.db import DatabaseError
 from paramiko import AuthenticationException
 
+from accounts.helper.space_folders import RECORDS
 from accounts.provisioning import directory, helper_client, ownerless
 from clusters import connections, gpus
 from clusters.site import Cluster, PersonalCluster
@@ -71,7 +72,7 @@ class Probe:
                     yield find(f"{cluster.name}: owners of accounts", self.owners)
                     yield from login_node.provisioning_findings(cluster)
                     if cluster.spaces_root:
-                        yield find(f"{cluster.name}: spaces", partial(spaces.check, cluster))
+                        yield find(f"{cluster.name}: spaces", self.spaces)
 
     def certificate(self) -> str:
         fix = "Run the doctor where the worker runs. ssh.ca_key_file must be an SSH private key with no passphrase."
@@ -205,6 +206,16 @@ class Probe:
                 fix = "The cluster has no default partition. Add --partition NAME."
             raise CheckWarning(f"The job did not run: {result.stderr[-300:]}", fix)
         return "a job saw a file from the login node"
+
+    def spaces(self) -> str:
+        """Try their root and, with --user, whether a node sees it. `shared_home` reports a job that cannot run."""
+        found, root = spaces.check(self.cluster), self.cluster.spaces_root
+        partition = shlex.quote(f"--partition={self._partition}") if self._partition else ""
+        look = f"sh -c '[ -d {root}/{RECORDS} ] || echo apart'"
+        job = f"srun --job-name=gpu-portal-doctor --time=1 --immediate=20 {partition} {look}"
+        if self._user and "apart" in self._run(job, user=self._user).text.split():
+            raise Fault(f"A job did not see {root}.", "Mount it on every node, at the same path.")
+        return found
 
     def jwt(self) -> str:
         rest = self.cluster.rest

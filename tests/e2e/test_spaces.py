@@ -9,13 +9,14 @@ from tests.support.running import click, look, menu
 def test_from_an_upload_to_a_students_job_form(portal, new_page, tmp_path):
     portal.serve()
     teacher, student = new_page(), new_page()
-    teacher.goto(portal.last_line("link", "tess", "--create", "--admin", "--email", "tess@example.edu"))
+    teacher.goto(portal.last_line("link", "tess", "--create", "--email", "tess@example.edu"))
     student.goto(portal.last_line("link", "sam", "--create", "--email", "sam@example.edu"))
     api = portal.api("tess")
-    api.post("policy", json={"version": api.get("policy").json()["version"]}).raise_for_status()
+    api.post("policy/accept", json={"version": api.get("policy").json()["version"]}).raise_for_status()
     terms = {"kind": "course", "title": "ML 101", "term": "Spring", "cluster": "trial", "gpu_hours": 10}
     course = api.post("courses", json=terms | {"starts_on": str(day(0)), "ends_on": str(day(30))}).json()["id"]
-    api.post(f"courses/{course}/approve", json={}).raise_for_status()
+    portal.last_line("link", "chair", "--create", "--admin")
+    portal.api("chair").post(f"courses/{course}/approve", json={}).raise_for_status()
     api.post(f"courses/{course}/members", json={"email": "sam@example.edu"}).raise_for_status()
     teacher.goto(f"{portal.url}/courses/{course}/space/")
     menu(student, "Courses")

@@ -15,7 +15,7 @@ _NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}", re.ASCII)
 
 class ModelForm(forms.Form):
     model = LineField(label=_("A model from Hugging Face"), required=True, placeholder="distilbert/distilgpt2")
-    files = LineField(
+    only = LineField(
         label=_("Only these files"),
         placeholder="*.json *.gguf",
         help_text=_("Leave empty for all, less other formats of weights that it also has as safetensors."),
@@ -28,4 +28,4 @@ class ModelForm(forms.Form):
         return name
 
     def recipe(self, space: Space) -> Recipe:
-        return filling.model(space, self.cleaned_data["model"], self.cleaned_data["files"].replace(",", " ").split())
+        return filling.model(space, self.cleaned_data["model"], self.cleaned_data["only"].replace(",", " ").split())

@@ -21,8 +21,9 @@ PAUSE_PER_SECOND = 60  # A space with many files is walked less often.
 BATCH = 50
 
 
-def ask(space: Space) -> None:
-    Space.objects.filter(pk=space.pk).update(tend_at=timezone.now())
+def ask(space: Space, *more: Space) -> None:
+    """Have spaces of one cluster tended now."""
+    Space.objects.filter(pk__in=[each.pk for each in (space, *more)]).update(tend_at=timezone.now())
     enqueue("tend_spaces", space.cluster)
 
 

@@ -50,7 +50,7 @@ class SpaceOut(Schema):
 
 class SpaceModelIn(Input):
     model: Line = Field(description="Its name at Hugging Face, such as distilbert/distilgpt2.")
-    files: Line = Field("", description="Only the files that match these patterns, with blanks between them.")
+    only: Line = Field("", description="Only the files that match these patterns, with blanks between them.")
 
 
 class SpaceEnvironmentIn(Input):

@@ -282,7 +282,7 @@ def test_what_staff_add_once_runs_for_a_student(app, lab, course, docker_archive
     settings = " ".join([*hub, "SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt"])
     assert shell_of(app, course.lead)(f"chmod 700 ~; echo 'umask 077; export {settings}' >>.profile")
     api = Client(headers={"Authorization": f"Bearer {tokens.issue_token(course.lead)}"})
-    model = {"model": "https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2", "files": "config.json"}
+    model = {"model": "https://huggingface.co/sentence-transformers/all-MiniLM-L6-v2", "only": "config.json"}
     lab.run("chmod 644 /tmp/small.tar")
     image = api.post(
         f"/api/v1/spaces/{space.pk}/images", {"name": "os", "archive": "/tmp/small.tar"}, "application/json"

@@ -1,7 +1,0 @@
-from django.urls import path
-
-from courses.views import space
-
-urlpatterns = [
-    path("space/", space.space, name="space"),
-]
