@@ -72,7 +72,7 @@ def _mend(file: str, status: os.stat_result, rule: Rule) -> None:
     has_other_names = not is_folder and status.st_nlink > 1
     # By a hard link or a rename, a member could bring in someone else's private file, to have root open it up.
     is_members = owner in rule.known and (not has_other_names or _hard_links_are_protected())
-    if not is_members and (has_other_names or not mode & stat.S_IROTH):
+    if not (is_members or (mode & stat.S_IROTH and (mode & stat.S_IWOTH or not has_other_names))):
         return
     if is_members and owner not in rule.owners:  # An owner could change the permissions back.
         os.chown(file, 0, 0)

@@ -224,7 +224,7 @@ def test_inits_lines_open_the_other_ways_in(lab, portal, admins_ssh, more):
     assert "did not accept" in find("", probe.login_node).text
     set_up_login_node(lab, portal)
     assert [find("", each).level for each in (probe.ordinary_user, probe.files, probe.provisioning)] == ["ok"] * 3
-    assert "/srv/taught names" in spaces.check(site.clusters[0])
+    assert "/srv/taught names" in find("", lambda: spaces.check(site.clusters[0])).text
     sites_own = Probe(lab.site().clusters[0])
     assert find("", sites_own.login_node).level == "ok"
     if not more:  # The lab's own authority is trusted for root, and must stay so.

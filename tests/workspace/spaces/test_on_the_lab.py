@@ -1,23 +1,27 @@
 """Spaces under real Unix permissions, tried as their people."""
 
+import itertools
 import json
 import os
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 from django.test import Client
 
 from accounts import administering, tokens
+from accounts.helper import space_folders
 from accounts.provisioning import helper_client
 from clusters import connections
 from clusters.site import Site
-from courses import approval, members
-from courses.models import Course, Member
+from courses import approval, members, publishing
+from courses.models import Assignment, Course, Member
+from jobs import presets
 from jobs.models import Job
 from operations.findings import find
 from operations.probes import spaces as probe
 from schedulers.errors import Refused
-from tests.support import eventually
+from tests.support import eventually, need
 from tests.support.courses import enrol
 from tests.support.people import surname
 from tests.support.spaces import course_with_space, keep, publish, tended
@@ -125,6 +129,10 @@ def test_permissions_follow_membership(app, lab, course):
     assert assistant(f"find {materials} -writable | wc -l") == "0"
     assert ben(f"cat {shared}/ada/notes").split() == ["8", "10"]
 
+    assert ben(f"ln {shared}/ada/notes notes")  # It is root's by now. A name outside the space must not keep it open.
+    tended(app, space)
+    assert not ben("echo 12 >>notes")
+
     chief = app.user("chief", admin=True)
     administering.suspend(second.user, "Why", by=chief)
     keep(app)
@@ -210,6 +218,28 @@ def test_the_helper_keeps_to_a_root_that_was_set_up_and_to_its_own_folders(app, 
     assert "install -d -o root -m 755 /srv/absent " in find("", lambda: probe.check(app.cluster)).fix
 
 
+def test_a_walk_that_runs_out_of_time_goes_on_where_it_stopped(tmp_path, monkeypatch):
+    need("root, to own a space's folders", os.geteuid() == 0)
+    (tmp_path / space_folders.RECORDS).mkdir(mode=0o700)
+    tmp_path.chmod(0o755)
+    space = {"name": "cs", "owner": MARK, "staff": [5000], "members": [], "readers": []}
+    request = {"root": str(tmp_path), "spaces": [space]}
+    space_folders.serve(request | {"action": "set"})
+    files = [tmp_path / "cs" / name for name in ("materials/data/a", "materials/data.csv", "shared/b/c", "shared/d")]
+    for file in files:
+        file.parent.mkdir(exist_ok=True)
+        file.write_text("1")
+        file.chmod(0o600)
+        os.chown(file, 5000, 5000)
+    monkeypatch.setattr(space_folders, "time", SimpleNamespace(monotonic=itertools.count(step=3).__next__))
+    sizes = []
+    while not any(sizes) and len(sizes) < 20:
+        sizes.append(space_folders.serve(request | {"action": "tend"})["spaces"]["cs"]["bytes"])
+    assert len(sizes) > 2
+    assert sizes[-1] == sum(path.lstat().st_blocks * 512 for path in tmp_path.glob("cs/*/**/*"))
+    assert [file.stat().st_mode & 0o7 for file in files] == [4, 4, 6, 6]
+
+
 def test_where_root_is_refused_the_doctor_names_the_hook_that_works(app, campus_lab):
     lab = campus_lab
     cluster = dict(lab.site().clusters[0]) | {"provisioning": {"accounts": "link", "spaces_root": "/home/spaces"}}
@@ -242,6 +272,8 @@ def test_publishing_checks_what_a_student_can_read_with_none_enrolled(app, lab_s
         cd {materials}; ~/bin/python3 -m venv --without-pip linked; cp -a ~/venvs/mine moved
         python3 -m venv --without-pip good; cp -a good editable; echo ~/bin >$(echo editable/lib/*/site-packages)/a.pth
         ln -s ~/data.csv data/linked.csv; touch plain.csv""")
+    for preset in presets.shipped().values():
+        publishing.check(Assignment(course=course), course.lead, {"is_published": True, "starters": []}, preset.typed)
     venv = {"environment_kind": "venv"}
     for typed, words in [
         (venv | {"environment": f"{home}/venvs/mine"}, f"because {home} is closed to them. Make it on the course's"),
