@@ -94,7 +94,7 @@ class AccountAdapter(DefaultAccountAdapter):  # type: ignore[misc]
 
     def is_reauthentication_required(self, **details: Any) -> bool:
         """Exempt someone who has just signed in, or who has no password, address or second factor to show."""
-        is_fresh = time.time() - context.request.session.get(_SIGNED_IN_AT, 0) < FRESH_SECONDS
+        is_fresh = time.time() - signed_in_at(context.request) < FRESH_SECONDS
         if is_fresh or not self.get_reauthentication_methods(context.request.user):
             return False
         return bool(super().is_reauthentication_required(**details))
@@ -177,6 +177,10 @@ class SocialAdapter(DefaultSocialAccountAdapter):  # type: ignore[misc]
 class MfaAdapter(DefaultMFAAdapter):  # type: ignore[misc]
     def _get_site_name(self) -> str:
         return settings.SITE.name
+
+
+def signed_in_at(request: HttpRequest) -> float:
+    return float(request.session.get(_SIGNED_IN_AT, 0))
 
 
 @contextmanager

@@ -26,19 +26,26 @@ def is_required(user: User) -> bool:
 
 class SecondFactorRequired(MiddlewareMixin):
     def process_view(self, request: HttpRequest, view: Callable[..., Any], *_arguments: Any) -> HttpResponse | None:
-        user = request.user
-        if not getattr(view, "login_required", True) or not isinstance(user, User) or not is_required(user):
+        if not getattr(view, "login_required", True):
             return None
-        records = get_authentication_records(request, user)
-        trusted_ids = {provider.id for provider in settings.SITE.sign_in.providers if provider.provides_second_factor}
-        if any(record.get("provider") in trusted_ids for record in records):
-            return None
-        if not is_mfa_enabled(user):
-            return None if view.__module__.startswith(_SET_UP_MODULES) else _redirect(request, "mfa_index")
-        if request.session.get(_SET_UP_HERE) or any(record["method"] == "mfa" for record in records):
-            return None
-        logout(request)  # The factor was set up elsewhere, after this session began.
-        return _redirect(request, "account_login")
+        return demand(request, is_setting_up=view.__module__.startswith(_SET_UP_MODULES))
+
+
+def demand(request: HttpRequest, *, is_setting_up: bool = False) -> HttpResponse | None:
+    """Return where to send a signed-in user who has yet to show the second factor that their role needs."""
+    user = request.user
+    if not isinstance(user, User) or not is_required(user):
+        return None
+    records = get_authentication_records(request, user)
+    trusted_ids = {provider.id for provider in settings.SITE.sign_in.providers if provider.provides_second_factor}
+    if any(record.get("provider") in trusted_ids for record in records):
+        return None
+    if not is_mfa_enabled(user):
+        return None if is_setting_up else _redirect(request, "mfa_index")
+    if request.session.get(_SET_UP_HERE) or any(record["method"] == "mfa" for record in records):
+        return None
+    logout(request)  # The factor was set up elsewhere, after this session began.
+    return _redirect(request, "account_login")
 
 
 def _redirect(request: HttpRequest, view: str) -> HttpResponse:

@@ -56,7 +56,7 @@ def difference(course: Course, roster: Roster) -> Difference:
 
 
 @transaction.atomic
-def apply(course: Course, by: User, roster: Roster, drop: set[int]) -> Difference:
+def apply(course: Course, by: User | None, roster: Roster, drop: set[int]) -> Difference:
     """Enrol the roster. `drop` holds those whom the instructor saw in the preview, and chose to drop."""
     found = difference(members.open_course(course), roster)
     new = [member for member in found.added if member.pk is None]
@@ -70,6 +70,8 @@ def apply(course: Course, by: User, roster: Roster, drop: set[int]) -> Differenc
     Member.objects.bulk_create(new, batch_size=500)
     found.absent = [member for member in found.absent if member.pk in drop]
     members.drop(course, by, course.members.filter(pk__in=[member.pk for member in found.absent]))
-    audit.record("course.roster", by, by, f"{course}: {len(found.added)} added, {len(found.changed)} changed")
+    audit.record(
+        "course.roster", by, by or course.lead, f"{course}: {len(found.added)} added, {len(found.changed)} changed"
+    )
     enqueue("keep_courses")
     return found

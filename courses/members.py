@@ -134,11 +134,11 @@ def admit(course: Course, by: User, chosen: QuerySet[Member]) -> None:
 
 
 @transaction.atomic
-def drop(course: Course, by: User, chosen: QuerySet[Member]) -> None:
+def drop(course: Course, by: User | None, chosen: QuerySet[Member]) -> None:
     rights.locked(course)
     chosen = chosen.filter(course=course).exclude(user=course.lead_id).exclude(state=State.DROPPED)
     if addresses := list(chosen.values_list("email", flat=True)):
-        audit.record("course.dropped", by, by, f"From {course}: {', '.join(addresses)}")
+        audit.record("course.dropped", by, by or course.lead, f"From {course}: {', '.join(addresses)}")
         course.top_ups.filter(member__in=chosen).delete()
         chosen.update(state=State.DROPPED, is_due=True, invite_at=None)
         enqueue("keep_courses")

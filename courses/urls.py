@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from courses.lti import urls as lti
 from courses.views import overview, people, reports, teaching
 
 _course_patterns = [
@@ -10,6 +11,7 @@ _course_patterns = [
     path("top-up/", overview.top_up, name="top_up"),
     path("people/", people.people, name="people"),
     path("roster/", people.roster, name="roster"),
+    *lti.course_patterns,
     path("assignments/new/", teaching.edit_assignment, name="new_assignment"),
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),

@@ -24,7 +24,7 @@ from operations.sealing import SECRETS, Seal
 
 MANIFEST = "manifest.json"
 # These hold sign-ins, short-lived certificates and locks, none of which should outlive the running portal.
-LEFT_OUT = ("django_session", "core_lease", "core_topic")
+LEFT_OUT = ("django_session", "core_lease", "core_topic", "lti_launch", "lti_registrationlink")
 
 
 class Table(BaseModel):

@@ -22,7 +22,7 @@ from django.db.models import F, Model
 from accounts.models import SignInLink, User
 from accounts.tokens import LINK_LIFETIME
 from jobs.models import Job
-from operations import backups, course_revocations, revocations, schema
+from operations import backups, course_revocations, lti_revocations, revocations, schema
 from operations.backups import Manifest, Table
 from operations.sealing import SECRETS, Seal
 from schedulers.types import State
@@ -30,7 +30,9 @@ from schedulers.types import State
 logger = logging.getLogger(__name__)
 
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")  # SQLite takes these, and PostgreSQL does not.
-_Revocations = tuple[list[revocations.PersonSnapshot], list[course_revocations.CourseSnapshot]]
+_Revocations = tuple[
+    list[revocations.PersonSnapshot], list[course_revocations.CourseSnapshot], lti_revocations.Snapshot | None
+]
 
 
 def restore(
@@ -42,7 +44,7 @@ def restore(
         with ZipFile(file) as archive:
             manifest = Manifest.model_validate_json(archive.read(backups.MANIFEST))
             _refuse_unsafe(manifest, replace)
-            later = ([], []) if as_it_was else _read_revocations(manifest)
+            later = ([], [], None) if as_it_was else _read_revocations(manifest)
             with connection.constraint_checks_disabled(), transaction.atomic():
                 models = backups.models_after(manifest.migrations)
                 _recreate_tables(models.values(), manifest.migrations)
@@ -77,17 +79,21 @@ def _read_revocations(manifest: Manifest) -> _Revocations | None:
     since = datetime.fromisoformat(manifest.made_at)
     try:
         with transaction.atomic():
-            return (revocations.read(since), course_revocations.read(since)) if User.objects.exists() else None
+            if not User.objects.exists():
+                return None
+            return revocations.read(since), course_revocations.read(since), lti_revocations.read(since)
     except DatabaseError:
         return None
 
 
 def _repeat_revocations(later: _Revocations, warn: Callable[[str], None]) -> None:
-    people, courses = later
+    people, courses, platforms = later
     if count := revocations.repeat(people):
         warn(f"People who keep a later suspension, erasure or other loss of access: {count}. See the audit trail.")
     if count := course_revocations.repeat(courses):
         warn(f"Courses and projects that keep a later closing, drop or other limit: {count}. See the audit trail.")
+    if count := lti_revocations.repeat(platforms):
+        warn(f"Learning platforms, links and connections that stay removed or turned off: {count}.")
 
 
 def _refuse_unsafe(manifest: Manifest, replace: bool) -> None:

@@ -30,6 +30,7 @@ SECRETS = {
         lambda: f"whsec_{base64.b64encode(secrets.token_bytes(24)).decode()}", "webhooks, which must be made again"
     ),
     ("courses_course", "join_secret"): Secret(lambda: secrets.token_urlsafe(18), "links to join by, which are new"),
+    ("lti_toolkey", "pem"): Secret(str, "LTI keys, which learning platforms must read again"),
     ("saml_keys_keypair", "pem"): Secret(str, "SAML keys, so each provider must load the portal's metadata again"),
     ("interactive_session", "report"): Secret(lambda: None, "live sessions, which the portal looks up again"),
 }

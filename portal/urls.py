@@ -17,6 +17,7 @@ urlpatterns = [
     path("benchmarks/", include("monitor.benchmarks.urls")),
     path("sessions/", include("workspace.sessions.urls")),
     path("courses/", include("courses.urls")),
+    path("lti/", include("courses.lti.urls")),
     path("workloads/", include("jobs.workloads.urls")),
     path("", include("operations.urls")),
     path("", include("portal.api.urls")),

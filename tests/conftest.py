@@ -14,6 +14,7 @@ pytest_plugins = [
     "tests.support.adopting",
     "tests.support.ray",
     "tests.support.kubernetes",
+    "tests.support.lti_platform",
 ]
 
 gc.set_threshold(10_000)  # As in a web process.

@@ -14,6 +14,7 @@ from core import leases, once
 from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
 from courses import ledger, upkeep
+from courses.lti import syncing as lti
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.shell import opening
@@ -48,6 +49,7 @@ def expire() -> None:
     keys.expire_due()
     leases.drop_abandoned()
     once.forget_old()
+    lti.forget_old()
 
 
 def reconcile() -> None:
@@ -105,6 +107,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "examine_job": examining.examine,
     "send_mail": notices.send_due_mail,
     "send_webhooks": webhooks.send_due,
+    "keep_lti": lti.queue_due,
+    "sync_lti": lti.sync,
     "provision": running.run_due,
     "expire": expire,
     "reconcile": reconcile,
@@ -147,6 +151,7 @@ SCHEDULE = {
     "watch_sessions": 1.0,
     "run_benchmarks": 5.0,
     "send_webhooks": 5.0,
+    "keep_lti": 5.0,
     "keep_courses": 10.0,
     "keep_workloads": 10.0,
     "keep_adopted": 5.0,

@@ -48,6 +48,11 @@ def benchmarks(cluster_name: str) -> str:
     return f"benchmarks:{cluster_name}"
 
 
+def lti(course_id: int) -> str:
+    """Name a course's link to a learning platform, with its roster and the marks that are sent."""
+    return f"lti:{course_id}"
+
+
 def time_read(cluster_name: str, source: str) -> str:
     """Name the moment when the queue or the nodes were last read. A page is sent that moment, and fetches nothing."""
     return f"{TIME_PREFIX}{source}:{cluster_name}"

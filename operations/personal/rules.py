@@ -38,7 +38,7 @@ RULES: dict[str, Rule | None] = {
     "api.Webhook.owner": Rule(parts=("deliveries",)),
     "workloads.Code.owner": Rule(withheld=("archive",)),
     "courses.TopUp.asker": Rule(),
-    "courses.Member.user": Rule(),
+    "courses.Member.user": Rule(parts=("lti_enrolments", "sent_marks")),
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
@@ -72,6 +72,8 @@ RULES: dict[str, Rule | None] = {
     "accounts.User_groups.user": Rule(),
     "accounts.User_user_permissions.user": Rule(),
     "account.EmailAddress.user": Rule(),
+    "lti.Identity.user": Rule(),
+    "lti.RegistrationLink.maker": Rule(),
     "socialaccount.SocialAccount.user": Rule(),
     "mfa.Authenticator.user": Rule(withheld=("data",)),
     # These repeat a key in the same row, whose rule covers them.

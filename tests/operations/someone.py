@@ -16,6 +16,7 @@ from jobs.webhooks.models import Webhook
 from jobs.workloads.models import Code
 from monitor.benchmarks.models import Run
 from monitor.models import IdleSpell
+from tests.courses.lti import routes as lti
 from tests.support.courses import course_of, enrol, run_of, settle
 from tests.support.people import member, person
 from workspace.sessions.models import Session
@@ -50,5 +51,6 @@ def someone(app, name):
     Authenticator.objects.create(user=user, type="recovery_codes", data={"seed": SECRET, "used_mask": 0})
     Webhook.objects.create(owner=user, url=f"https://{name}.example.edu/", secret=SECRET, events=["never"])
     Code.objects.create(owner=user, digest=name, archive=bytes(range(256)), size=256)
+    lti.values(course, user, sub=name)
     settle(app)
     return user

@@ -25,6 +25,7 @@ from jobs import presets
 from jobs.webhooks import sending as webhooks
 from monitor.benchmarks.models import Run
 from monitor.models import Announcement
+from tests.courses.lti import routes as lti
 from tests.support import ROOT
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
@@ -34,6 +35,7 @@ from workspace.sessions.models import Session
 ON_SQLITE_ONLY = True  # tests/core/test_once.py has the mechanism on both.
 WITHOUT_A_KEY = {
     "account/login.html": "Signing in twice is signing in.",
+    "lti/arrive_return.html": "It is sent to a learning platform.",
     "menu.html": "Signing out twice is signing out.",
     "interactive/warnings.html": "It sets the time of a session's last use to now.",
 }
@@ -45,6 +47,10 @@ NOT_SENT |= dict.fromkeys(
         *(f"operations/{name}.html" for name in ("adopt", "adopt_preview", "hand_over", "hand_back")),
     ],
     "It needs a cluster with users of its own, so tests/operations/adopting sends it twice.",
+)
+NOT_SENT |= dict.fromkeys(
+    [f"lti/arrive_{step}.html" for step in ("sign_up", "switch", "confirm", "course", "assignment")],
+    "It needs a launch from a learning platform, so tests/courses/lti sends it twice.",
 )
 SAFE_ON_ENTER = {
     "Save",
@@ -164,6 +170,15 @@ def cases(s):
         Case("boss", f"/people/{s['suspended']}/", "Restore", {}, SAME),
         Case("boss", f"/people/{s['suspended']}/data/", "Erase their data", {"confirm": s["suspended_name"]}, SAME),
         Case("boss", f"/people/many/?picked={s['unlinked']}", "Grant access", {"title": "Thesis"}, SAME),
+        Case("boss", "/lti/platforms/", "Make a link", {"link-name": "LMS", "link-hosts": "lms.example.edu"}, ADDS),
+        Case("boss", "/lti/platforms/", "Revoke", {}, SAME),
+        Case("boss", "/lti/platforms/", "Register", lti.BY_HAND | {"client_id": "another"}, SAME),
+        Case("boss", f"/lti/platforms/{s['platform_id']}/", "Save", {"name": "Renamed"}, {}),
+        Case("boss", f"/lti/platforms/{s['platform_id']}/", "Remove the platform", {}, SAME),
+        Case("lead", f"{course}/lti/", "Undo the link", {}, SAME),
+        Case("lead", f"{course}/lti/", "Stop following it", {}, SAME),
+        Case("lead", f"{course}/lti/", "Forget", {}, SAME),
+        Case("student", "/profile/", "Disconnect", {}, SAME),
         Case("boss", "/look/", "Save", {"colour": "#8c1515"}, {}),
         Case("boss", "/cluster/queue/many/", "Extend", {"reason": "Why", "time": "1h", "picked": s["entry"]}, ADDS),
         Case("boss", "/people/accounts/", "Check now", {}, READS),
@@ -249,6 +264,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
         "task": course.assignments.get().pk,
         "template": presets.save(ada, "Mine", {}).pk,
     }
+    values |= lti.values(course, student.user)
     app.use(Site.model_validate(dict(app.settings.SITE) | {"clusters": [app.cluster, away]}))
     ClusterState.objects.create(name="away", error="It is away, so nothing is sent to it.")
     monkeypatch.setattr(Site, "is_trial", False)  # The trial does not offer to link accounts.

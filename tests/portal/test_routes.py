@@ -16,6 +16,7 @@ from courses import assignments
 from courses.models import Assignment
 from jobs import presets
 from monitor.benchmarks.models import Run
+from tests.courses.lti import routes as lti
 from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
 from tests.portal.api import routes as api
@@ -80,6 +81,9 @@ saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login
 accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
+ON_POST |= {"courses:lti": OWNER | ADMINS}
+PAGES += [(ANYONE, "lti:jwks lti:relay"), (SIGNED_IN, "lti:disconnect"), (ADMINS, "lti:platforms lti:platform")]
+PAGES += [(STAFF | ADMINS, "courses:lti"), (NOBODY, "lti:login lti:launch lti:arrive lti:register")]
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
 API = [(set().union(*map(globals().get, who.split())), names) for who, names in api.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
@@ -146,6 +150,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     }
     values |= interactive.values(app, owner) | workloads.values(app, owner)
     values |= api.values(owner, course)
+    values |= lti.values(course, cast["student"])
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))
