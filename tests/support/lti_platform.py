@@ -110,6 +110,10 @@ class LtiPlatform:
     def register(self, link):
         httpx.get(self.registration_address(link), trust_env=False, timeout=60).raise_for_status()
 
+    def registration_page(self, link):
+        """Return a page that registers in a frame. Its title becomes the message that the portal sends at the end."""
+        return f"{self.url}/add-tool?{urlencode({'link': link})}"
+
     def page_of(self, person):
         return f"{self.url}/course?{urlencode({'as': person.sub})}"
 
@@ -168,6 +172,9 @@ class LtiPlatform:
                 return self.tool_keys
             case "GET", "/course":
                 return self._course_page(query)
+            case "GET", "/add-tool":
+                closes = "<script>onmessage = (event) => { document.title = event.data.subject; }</script>"
+                return f'{closes}<iframe src="{escape(self.registration_address(query["link"]))}"></iframe>'
             case "GET", "/auth":
                 fields = (f'<input type=hidden name={k} value="{escape(v)}">' for k, v in self.sign(query).items())
                 form = f'<form method=post action="{escape(query["redirect_uri"])}">{"".join(fields)}</form>'
