@@ -1,4 +1,4 @@
-"""An assignment is a job template with locks and starter files, which a student starts in one click."""
+"""An assignment is a batch job or a notebook, with starter files, which a student starts in one click."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +10,8 @@ from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
 from accounts import people
-from courses import budgets, members, rights, starters
+from accounts.models import User
+from courses import budgets, corrections, handing_out, members, notebooks, rights, starters
 from courses.models import Assignment, Course, Member
 from jobs import importing, submission
 from jobs.choices import Choices
@@ -19,18 +20,29 @@ from jobs.models import Job, JobTemplate
 from jobs.presets import Preset
 from schedulers.errors import Refused
 from workspace.files.place import Place
+from workspace.sessions.forms import SessionForm
+from workspace.sessions.models import Session
+
+WAIT_SECONDS = 30  # A click waits this long for another, or for a correction, to finish with the folder.
+
+
+def choices_of(course: Course) -> Choices | None:
+    """Return what the job form offers the lead in the course's account, or None while their account is not ready."""
+    lead = course.members.filter(user=course.lead).first()
+    cluster = people.cluster_for(course.lead, course.cluster)
+    if lead is None or cluster is None or not cluster.supports.login_node or members.is_setting_up(lead):
+        return None
+    return Choices(course.lead, {"cluster": course.cluster, "account": course.account})
 
 
 def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
     """Return the job form's values. A template that needs whole cards gets them, since students cannot pick."""
     if not preset.wants_cards:
         return preset.typed
-    lead = course.members.filter(user=course.lead).first()
-    if lead is None or members.is_setting_up(lead) or not people.cluster_for(course.lead, course.cluster):
+    if (choices := choices_of(course)) is None:
         raise ValidationError(_("The lead's account is not ready, so the course's GPUs are not known. Try again soon."))
     count = int(preset.typed["gpus"][0])
-    offers = Choices(course.lead, {"cluster": course.cluster, "account": course.account}).offers
-    cards = [key for key, offer in offers.items() if not offer.stock.type.is_slice and offer.most >= count]
+    cards = [key for key, offer in choices.offers.items() if not offer.stock.type.is_slice and offer.most >= count]
     if not cards or course.gpus < count:
         message = _(
             "“%(title)s” needs %(count)d whole cards at once, which this course cannot use. Slices cannot work "
@@ -41,8 +53,13 @@ def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
 
 
 @transaction.atomic
-def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[str]] | None) -> starters.Change:
-    """Save `given`: title, instructions, locked, is_published, starters and maybe remove. None keeps the typed job."""
+def save(
+    assignment: Assignment, given: dict[str, Any], typed: dict[str, list[str]] | None, by: User | None = None
+) -> starters.Change:
+    """Save `given`: title, instructions, locked, is_published, starters, and maybe remove, kind, notebook and note.
+
+    `typed` has the values of the job form or, for a notebook, of the session form. None keeps them.
+    """
     course = rights.locked(assignment.course)
     template = assignment.template if assignment.pk else JobTemplate(owner=course.lead, account=course.account)
     if not assignment.pk:
@@ -56,13 +73,24 @@ def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[st
     template.locked = sorted({*given["locked"], "place", "folder"})
     template.save()
     assignment.template, assignment.instructions = template, given["instructions"]
+    assignment.kind = given.get("kind") or assignment.kind
+    before = Assignment.objects.filter(pk=assignment.pk).first()
+    assignment.revision = before.revision if before else 0
     assignment.save()
-    return starters.change(assignment, given["starters"], given.get("remove", ()))
+    change = starters.change(assignment, given["starters"], given.get("remove", ()))
+    wanted = given.get("notebook", assignment.notebook)
+    assignment.notebook = notebooks.pick(assignment, wanted) if assignment.is_notebook else ""
+    assignment.save(update_fields=["notebook"])
+    if before:
+        has_new_text = before.instructions.split() != assignment.instructions.split()
+        corrections.issue(assignment, change, given.get("note", ""), has_new_text, by)
+    return change
 
 
 def copy(old: Assignment, course: Course) -> None:
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
-    save(Assignment(course=course), given | {"starters": list(old.files.all())}, old.template.typed)
+    given |= {"kind": old.kind, "notebook": old.notebook, "starters": list(old.files.all())}
+    save(Assignment(course=course), given, old.template.typed)
 
 
 @transaction.atomic
@@ -73,33 +101,39 @@ def delete(assignment: Assignment) -> None:
 
 def form_of(assignment: Assignment, member: Member) -> JobForm:
     assert member.user
+    if assignment.is_notebook:
+        return notebooks.session_form(member.user, assignment.course, assignment.template.typed)
     typed = DEFAULTS | {"sampled": ""} | assignment.template.typed
     return JobForm(member.user, importing.form_data(typed), is_assigned=True)
 
 
 def hand_out(assignment: Assignment, member: Member, notify: Callable[[str], object]) -> Place:
     """Copy the starter files to the person's folder. `notify` gets a sentence on each change to what was there."""
-    cluster = people.cluster_for(member.user, assignment.course.cluster) if member.user else None
-    if not (assignment.course.is_open and member.user and cluster and member.grant and member.grant.is_active):
-        message = _("Your account is still being set up. Try again in a moment.")
-        raise Refused(message if assignment.course.is_open else _("This course has ended."))
-    place = Place(member.user, cluster)
-    with place.open(assignment.folder) as disk:
-        starters.copy_to(disk, assignment, member, notify)
+    place = _place(assignment, member)
+    with handing_out.turn(assignment, member, wait_seconds=WAIT_SECONDS):
+        _copy_files(assignment, member, place, notify)
     return place
 
 
-def start(assignment: Assignment, member: Member, key: str, notify: Callable[[str], object]) -> Job:
-    """Hand out the starter files and request the job, or raise a SchedulerError that says what is in the way."""
-    if assignment.template.typed.get("gpu") != ["none"]:
-        budgets.refuse_if_spent(member)
-    place = hand_out(assignment, member, notify)
-    form = form_of(assignment, member)
-    if "account" in form.errors:
-        raise Refused(_("Your account is still being set up. Try again in a moment."))
-    if form.errors:
-        problems = " ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items())
-        raise Refused(_("This assignment does not fit the course's limits. Tell your instructor. %s") % problems)
+def start(assignment: Assignment, member: Member, key: str, notify: Callable[[str], object]) -> Job | Session:
+    """Hand out the starter files and start the job or the session, or raise a SchedulerError that says why not.
+
+    A notebook that the member has running is not started again.
+    """
+    if assignment.kind == Assignment.Kind.FILES:
+        raise Refused(_("This assignment has nothing to run. Fetch its files, and work on those."))
+    place = _place(assignment, member)
+    with handing_out.turn(assignment, member, wait_seconds=WAIT_SECONDS):
+        if assignment.is_notebook and (session := notebooks.running(assignment, member)):
+            return session
+        if assignment.is_notebook and (reason := notebooks.why_not_offered(assignment.course)):
+            raise Refused(reason)
+        if assignment.template.typed.get("gpu") != ["none"]:
+            budgets.refuse_if_spent(member)
+        _copy_files(assignment, member, place, notify)
+        form = _valid_form(assignment, member)
+        if isinstance(form, SessionForm):
+            return form.start(key, notebooks.opening(assignment))
     proposal = importing.proposal_of(form)
     return submission.request_job(
         user=place.user,
@@ -109,3 +143,33 @@ def start(assignment: Assignment, member: Member, key: str, notify: Callable[[st
         folder=proposal.folder,
         typed=form.typed() | {"template": [str(assignment.template_id)]},
     )
+
+
+def _place(assignment: Assignment, member: Member) -> Place:
+    cluster = people.cluster_for(member.user, assignment.course.cluster) if member.user else None
+    if not (assignment.course.is_open and member.user and cluster and member.grant and member.grant.is_active):
+        message = _("Your account is still being set up. Try again in a moment.")
+        raise Refused(message if assignment.course.is_open else _("This course has ended."))
+    return Place(member.user, cluster)
+
+
+def _copy_files(assignment: Assignment, member: Member, place: Place, notify: Callable[[str], object]) -> None:
+    try:
+        with place.open(assignment.folder) as disk:
+            delivery = handing_out.copy_to(disk, assignment, member)
+    except handing_out.HandInWaits as error:
+        notify(str(error))
+        return
+    corrections.finish(assignment, member, delivery)
+    for sentence in delivery.sentences:
+        notify(sentence)
+
+
+def _valid_form(assignment: Assignment, member: Member) -> JobForm:
+    form = form_of(assignment, member)
+    if "account" in form.errors:
+        raise Refused(_("Your account is still being set up. Try again in a moment."))
+    if form.errors:
+        problems = " ".join(f"{form[name].label}: {errors[0]}" for name, errors in form.errors.items())
+        raise Refused(_("This assignment does not fit the course's limits. Tell your instructor. %s") % problems)
+    return form

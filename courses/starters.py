@@ -1,24 +1,22 @@
-"""Read an assignment's starter files from uploads, change them one by one, and copy them to each person's folder."""
+"""Read an assignment's starter files from uploads, and change them one by one."""
 
 import hashlib
-import posixpath
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
 
 from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import UploadedFile
-from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from courses.models import Assignment, HandOut, Member, StarterFile
+from courses.models import Assignment, StarterFile
+from gpu_portal_client import text
 from schedulers import zips
 from schedulers.errors import Refused
-from schedulers.shell.disk import Disk
-from workspace.files import reading, uploading
-from workspace.files.place import checked_name, find
+from workspace.files.place import checked_name
 
 MAX_FILES, MAX_BYTES = 200, 10 * 2**20
 MAX_ZIP_ENTRIES = 10_000  # This includes those that are passed over, such as a repository's.
@@ -34,7 +32,15 @@ class Change:
     kept: list[str]
 
     def __str__(self) -> str:
-        parts = {_("Added"): self.added, _("Replaced"): self.replaced, _("Removed"): self.removed, _("Kept"): self.kept}
+        return f"{self.summary} {_('Kept')}: {_list_briefly(self.kept)}.".strip() if self.kept else self.summary
+
+    @property
+    def changes_files(self) -> bool:
+        return bool(self.added or self.replaced or self.removed)
+
+    @property
+    def summary(self) -> str:
+        parts = {_("Added"): self.added, _("Replaced"): self.replaced, _("Removed"): self.removed}
         return " ".join(f"{verb}: {_list_briefly(paths)}." for verb, paths in parts.items() if paths)
 
 
@@ -51,6 +57,7 @@ def read_uploads(uploads: Iterable["UploadedFile[bytes]"], present: Collection[s
                 checked_name(path.removesuffix("/"), nested=True)
                 if len(path) > 1000:
                     raise Refused(_("The name “%s…” is too long. Shorten it.") % path[:40])
+                content = _as_utf8(content) if path.endswith(".ipynb") else content
                 found[path] = StarterFile(path=path, content=content, is_program=content.startswith(b"#!"))
                 size += len(content)
                 if len(found) > MAX_FILES or size > MAX_BYTES:
@@ -78,52 +85,15 @@ def change(assignment: Assignment, uploaded: list[StarterFile], remove: Collecti
     for file in uploaded:
         before = old.get(file.path)
         file.pk, file.assignment = None, assignment
-        file.first_digest = (before.first_digest or _digest(bytes(before.content))) if before else ""
+        file.first_digest = (before.first_digest or digest(bytes(before.content))) if before else ""
     StarterFile.objects.bulk_create(uploaded)
+    replaced = [path for path in new if path in old and bytes(old[path].content) != bytes(new[path].content)]
     return Change(
         added=[path for path in new if path not in old],
-        replaced=[path for path in new if path in old],
+        replaced=replaced,
         removed=[path for path in old if path not in files],
-        kept=[path for path in files if path not in new],
+        kept=[path for path in files if path in old and path not in replaced],
     )
-
-
-def copy_to(disk: Disk, assignment: Assignment, member: Member, notify: Callable[[str], object]) -> None:
-    """Bring a person's folder up to date. What they have changed is never overwritten or deleted."""
-    folder, files = posixpath.join(disk.home, assignment.folder), list(assignment.files.all())
-    digests = {file.path: _digest(bytes(file.content)) for file in files}
-    earlier = assignment.hand_outs.filter(member=member).first()
-    handed: dict[str, str] = earlier.digests if earlier else {}
-    # Staff run an assignment to learn whether it works for a student, who has nothing but the present files.
-    if member.is_staff and handed != digests and find(disk, folder) and any(disk.entries(folder)):
-        suffix = f".before-{timezone.now():%Y%m%d-%H%M%S}"
-        disk.replace(folder, folder + suffix)
-        message = _("The starter files have changed, so you start afresh. Your earlier folder is now ~/%s.")
-        notify(message % (assignment.folder + suffix))
-    uploading.make_folders(disk, folder)
-    for file in files:
-        path, mode = posixpath.join(folder, file.path), 0o755 if file.is_program else None
-        if file.path.endswith("/"):
-            uploading.make_folders(disk, path.removesuffix("/"))
-        elif (theirs := find(disk, path)) is None:
-            uploading.save(disk, path, bytes(file.content), mode)
-        elif (given := handed.get(file.path)) != digests[file.path]:  # Release 0.1.0 did not note what it gave.
-            own = _digest(reading.read_head(disk, path, MAX_BYTES + 1)) if theirs.is_file else ""
-            if own == digests[file.path]:
-                continue
-            if own and own == (given or file.first_digest) and theirs.mode & 0o200:
-                uploading.save(disk, path, bytes(file.content), mode)
-                notify(_("Your instructor has changed %s, and you now have the new one.") % file.path)
-            else:
-                uploading.save(disk, f"{path}.new", bytes(file.content), mode)
-                message = _("Your instructor has changed %(path)s. Your copy stays, and the new one is %(path)s.new.")
-                if not (given or file.first_digest):
-                    message = _(
-                        "Your %(path)s differs from your instructor's. Yours stays, and theirs is %(path)s.new."
-                    )
-                notify(message % {"path": file.path})
-    if handed != digests:
-        HandOut.objects.update_or_create(assignment=assignment, member=member, defaults={"digests": digests})
 
 
 def _unzipped(data: bytes, present: Collection[str]) -> Iterator[tuple[str, bytes]]:
@@ -143,7 +113,15 @@ def _unzipped(data: bytes, present: Collection[str]) -> Iterator[tuple[str, byte
         yield name.partition("/")[2] if is_wrapped else name, zips.read_entry(archive, entry)
 
 
-def _digest(content: bytes) -> str:
+def _as_utf8(notebook: bytes) -> bytes:
+    """Return a notebook in the one encoding that Jupyter opens: UTF-8 with no byte-order mark."""
+    with suppress(UnicodeDecodeError):
+        if notebook.decode().lstrip().startswith("{") and b"\0" not in notebook:
+            return notebook
+    return text.decode(notebook).encode()
+
+
+def digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 

@@ -25,6 +25,7 @@ from operations.sealing import SECRETS, Seal
 MANIFEST = "manifest.json"
 # These hold sign-ins, short-lived certificates and locks, none of which should outlive the running portal.
 LEFT_OUT = ("django_session", "core_lease", "core_topic")
+LEFT_OUT += ("interactive_invitation",)  # A restore must not let staff back into a session.
 
 
 class Table(BaseModel):

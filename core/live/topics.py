@@ -20,6 +20,11 @@ def jobs(owner_id: int) -> str:
     return f"jobs:{owner_id}"
 
 
+def corrections(course_id: int) -> str:
+    """Name the corrections to a course's assignments, and who has got them."""
+    return f"corrections:{course_id}"
+
+
 def cluster(name: str) -> str:
     """Name whether a cluster answers, its partitions and limits, and its announcements."""
     return f"cluster:{name}"

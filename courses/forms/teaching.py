@@ -1,5 +1,6 @@
 """These forms edit rosters, staff, assignments and lab hours."""
 
+from copy import deepcopy
 from typing import Any
 
 from django import forms
@@ -7,12 +8,19 @@ from django.core.exceptions import ValidationError
 from django.utils.dates import WEEKDAYS
 from django.utils.translation import gettext_lazy as _
 
+from accounts import people
 from accounts.forms.fields import OneLine, prose
 from accounts.models import User
 from clusters import snapshots
-from courses import roster, starters
+from courses import assignments, notebooks, roster, starters
 from courses.models import Assignment, Course, Member, StarterFile
 from jobs import amounts, presets
+from jobs.choices import NO_GPU
+from jobs.fields import LineField
+from jobs.forms import JobForm
+from workspace.sessions import sessions
+
+MAX_INSTRUCTIONS = 20_000
 
 
 class RosterForm(forms.Form):
@@ -57,9 +65,25 @@ class _ManyFiles(forms.FileInput):
 
 class AssignmentForm(forms.Form):
     title = OneLine(label=_("Title"), max_length=100)
-    instructions = prose(_("Instructions"), required=False)
+    instructions = forms.CharField(
+        label=_("Instructions"),
+        required=False,
+        max_length=MAX_INSTRUCTIONS,
+        widget=forms.Textarea({"rows": 8}),
+        help_text=_("In Markdown: # headings, **bold**, `code`, lists, tables and links."),
+    )
+    kind = forms.ChoiceField(
+        label=_("Start runs"), required=False, choices=Assignment.Kind.choices, widget=forms.RadioSelect
+    )
+    notebook = LineField(
+        label=_("Notebook to open"),
+        max_length=1000,
+        help_text=_("A starter file, such as lab.ipynb. Leave this empty if there is only one notebook."),
+    )
     source = forms.ChoiceField(
-        label=_("The job"), help_text=_("To make your own, fill in New job and choose “Save as a template”.")
+        label=_("The job"),
+        required=False,
+        help_text=_("To make your own, fill in New job and choose “Save as a template”."),
     )
     starters = forms.Field(
         label=_("Starter files"),
@@ -76,10 +100,20 @@ class AssignmentForm(forms.Form):
         widget=forms.CheckboxSelectMultiple,
         choices=[(key, label) for key, (label, _fields) in presets.LOCKS.items() if key not in ("place", "folder")],
     )
+    note = prose(
+        _("Note to those who have started"),
+        rows=2,
+        required=False,
+        help_text=_("They are sent changed starter files and a notice, which has this note. A note alone is sent too."),
+    )
     is_published = forms.BooleanField(label=_("Published: students can start it"), required=False)
 
     def __init__(self, user: User, data: Any, files: Any, *, initial: dict[str, Any], task: Assignment) -> None:
-        super().__init__(data, files, initial=initial)
+        own = {"kind": task.kind, "notebook": task.notebook}
+        super().__init__(data, files, initial=notebooks.settings_of(task) | own | initial)
+        self._user, self._task = user, task
+        self.typed: dict[str, list[str]] | None = None  # Once the form is valid, this is for `assignments.save`.
+        self._add_notebook_settings()
         is_new, remove = not task.pk, self.fields["remove"]
         self._paths = [] if is_new else list(task.files.values_list("path", flat=True))
         assert isinstance(remove, forms.ChoiceField)
@@ -90,7 +124,62 @@ class AssignmentForm(forms.Form):
         offered = [*saved, *((key, preset.title) for key, preset in presets.shipped().items())]
         source = self.fields["source"]
         assert isinstance(source, forms.ChoiceField)
-        source.required, source.choices = is_new, offered if is_new else [("", _("Keep it as it is")), *offered]
+        self._has_job = not is_new and task.kind == Assignment.Kind.JOB
+        source.choices = [("", _("Keep it as it is")), *offered] if self._has_job else offered
+
+    def _add_notebook_settings(self) -> None:
+        """Add the session form's fields. They are checked by that form, and only for a notebook."""
+        choices = assignments.choices_of(self._task.course)
+        self.knows_cluster = choices is not None
+        for name in notebooks.SETTINGS:
+            model = JobForm.base_fields[name]
+            widget = forms.TextInput if name == "gpus" else deepcopy(model.widget)
+            self.fields[name] = forms.CharField(
+                label=model.label, help_text=model.help_text, widget=widget, required=False, max_length=500
+            )
+        for name in ("modules", "environment", "container"):
+            self.fields[name].widget.attrs["list"] = f"known-{name}"
+        gpus = {key: offer.stock.type.title for key, offer in choices.offers.items()} if choices else {}
+        gpus[NO_GPU] = str(_("No GPU"))
+        if present := self.initial["gpu"]:  # It must not turn into another unseen, if it is no longer on offer.
+            gpus.setdefault(present, present)
+        self.fields["gpu"].widget = forms.Select(choices=list(gpus.items()))
+        self.fields["environment"].help_text = _("It needs ipykernel, and students must be able to read it.")
+        self.fields["container"].help_text = _("It needs JupyterLab, which runs inside it.")
+
+    def clean_kind(self) -> str:
+        return str(self.cleaned_data["kind"] or self._task.kind)
+
+    def clean(self) -> None:
+        given, kind = self.cleaned_data, self.cleaned_data.get("kind")
+        if self.errors:
+            return
+        if kind == Assignment.Kind.NOTEBOOK:
+            self._clean_notebook_settings()
+        elif kind == Assignment.Kind.FILES:
+            self.typed = {}
+        elif source := presets.find(self._user, given["source"]):
+            self.typed = assignments.job_from(self._task.course, source)
+        elif not self._has_job:
+            self.add_error("source", _("Choose the job that students run."))
+
+    def _clean_notebook_settings(self) -> None:
+        course, given = self._task.course, self.cleaned_data
+        if reason := notebooks.why_not_offered(course):
+            raise ValidationError(reason)
+        if not self.knows_cluster:
+            raise ValidationError(
+                _("The lead's account is not ready, so the course's GPUs are not known. Try again soon.")
+            )
+        chosen = {name: given[name] or notebooks.USUAL[name] for name in notebooks.SETTINGS}
+        form = notebooks.session_form(course.lead, course, chosen)
+        for name, errors in form.errors.items():
+            self.add_error(name if name in notebooks.SETTINGS else None, str(errors[0]))
+        self.typed = {name: values for name, values in form.typed().items() if name in notebooks.SETTINGS}
+        is_checked = given["is_published"] and not form.errors and people.cluster_for(self._user, course.cluster)
+        if is_checked and sessions.lacks_kernel(self._user, form.choices.cluster, form.recipe()):
+            message = _("It cannot run a notebook. Activate it in a terminal, and run “pip install ipykernel”.")
+            self.add_error("environment", message)
 
     def clean_starters(self) -> list[StarterFile]:
         return starters.read_uploads(self.cleaned_data["starters"] or [], self._paths)

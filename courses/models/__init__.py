@@ -1,13 +1,15 @@
 from courses.models.course import Course, Member, TopUp
 from courses.models.grading import Grader, GradingRun
 from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
-from courses.models.teaching import Assignment, HandOut, LabHour, StarterFile
+from courses.models.teaching import Assignment, Correction, Evening, HandOut, LabHour, ShortSessions, StarterFile
 from courses.models.use import DailyUse, Ledger
 
 __all__ = [
     "Assignment",
+    "Correction",
     "Course",
     "DailyUse",
+    "Evening",
     "FrozenCopy",
     "Grader",
     "GradingRun",
@@ -16,6 +18,7 @@ __all__ = [
     "LabHour",
     "Ledger",
     "Member",
+    "ShortSessions",
     "StarterFile",
     "Submission",
     "Team",

@@ -9,44 +9,52 @@ from django.core.exceptions import PermissionDenied
 from django.http import Http404, HttpResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import reverse
-from django.views.decorators.http import require_http_methods
+from django.views.decorators.http import require_GET, require_http_methods
 
 from accounts import people
 from accounts.web import Request, show_validation_errors, submitted
 from core import once
-from courses import assignments, lab_hours, rights
+from courses import assignments, corrections, lab_hours, notebooks, rights
 from courses.forms.teaching import AssignmentForm, LabForm
-from courses.models import Assignment
+from courses.models import Assignment, Member
 from courses.views.overview import course_page, number
-from jobs import importing, presets
+from jobs import importing
+from jobs.checks.review import Proposal
 from schedulers.errors import SchedulerError
 from schedulers.slurm import script
+from workspace.sessions.forms import SessionForm
+from workspace.sessions.models import Session
 
 
 @require_http_methods(["GET", "POST"])
 def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id)
-    open_ones = seat.course.assignments.filter(**{} if seat.oversees else {"template__is_published": True})
-    task = get_object_or_404(open_ones, pk=assignment_id)
+    task = _visible(seat, assignment_id)
     if request.method == "POST":
         if seat.member is None:
             raise PermissionDenied
         notify = partial(messages.warning, request)
         try:
-            if "files" in request.POST:
+            if "files" in request.POST or task.kind == Assignment.Kind.FILES:
                 return redirect(assignments.hand_out(task, seat.member, notify).url("files:browse", task.folder))
-            if "form" in request.POST:
+            if "form" in request.POST and not task.is_notebook:
                 assignments.hand_out(task, seat.member, notify)
                 return redirect(f"{reverse('jobs:new')}?template={task.template_id}")
-            return redirect(assignments.start(task, seat.member, once.key(request), notify))
+            started = assignments.start(task, seat.member, once.key(request), notify)
+            return redirect(started.opening_url if isinstance(started, Session) else started)
         except SchedulerError as error:
             messages.error(request, str(error))
     context: dict[str, Any] = {"task": task, "files": task.files.values_list("path", flat=True)}
     if seat.member and seat.course.supports.login_node and people.cluster_for(request.user, seat.course.cluster):
-        form = assignments.form_of(task, seat.member)
-        proposal = importing.proposal_of(form)
-        context |= {"script": proposal.script, "job_form": form, "fit": proposal.fit(script.scan(proposal.script)[0])}
-    return course_page(request, seat, "courses/assignment.html", **context)
+        context |= _what_runs(task, seat.member)
+    return course_page(request, seat, "courses/assignment.html", **context, **_corrections(seat, task))
+
+
+@require_GET
+def assignment_corrections(request: Request, course_id: int, assignment_id: int) -> HttpResponse:
+    seat = rights.seat(request.user, course_id)
+    task = _visible(seat, assignment_id)
+    return course_page(request, seat, "courses/corrections.html", task=task, **_corrections(seat, task))
 
 
 @require_http_methods(["GET", "POST"])
@@ -61,12 +69,10 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
             return redirect(seat.course)
     form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, task=task)
     if form.is_valid():
-        source = presets.find(request.user, form.cleaned_data["source"])
         with show_validation_errors(request, form):
-            typed = assignments.job_from(seat.course, source) if source else None
             saved = deepcopy(task)  # A refusal leaves the page's own as it was.
-            change = assignments.save(saved, form.cleaned_data, typed)
-            if change.added or change.replaced or change.removed:
+            change = assignments.save(saved, form.cleaned_data, form.typed, request.user)
+            if change.changes_files:
                 messages.success(request, str(change))
             return redirect("courses:assignment", course_id, saved.pk)
     return course_page(request, seat, "courses/edit_assignment.html", form=form, task=task)
@@ -84,6 +90,34 @@ def labs(request: Request, course_id: int) -> HttpResponse:
             lab_hours.add(course, request.user, **form.cleaned_data)
             return redirect(request.path)
     return course_page(request, seat, "courses/labs.html", form=form, allowed=list(lab_hours.allowed(course)))
+
+
+def _visible(seat: rights.Seat, assignment_id: int) -> Assignment:
+    open_ones = seat.course.assignments.filter(**{} if seat.oversees else {"template__is_published": True})
+    return get_object_or_404(open_ones, pk=assignment_id)
+
+
+def _what_runs(task: Assignment, member: Member) -> dict[str, Any]:
+    if task.kind == Assignment.Kind.FILES or (task.is_notebook and notebooks.why_not_offered(task.course)):
+        return {}
+    form, context = assignments.form_of(task, member), {}
+    if isinstance(form, SessionForm):
+        proposal = Proposal(form.user, form.choices.cluster, form.script(notebooks.opening(task)))
+        recipe, offer = form.recipe(), form.choices.offer
+        gpu_words = offer.stock.type.count_of(recipe.gpus) if offer else ""
+        context = {"recipe": recipe, "gpu_words": gpu_words, "session": notebooks.running(task, member)}
+    else:
+        proposal = importing.proposal_of(form)
+    return context | {"script": proposal.script, "job_form": form, "fit": proposal.fit(script.scan(proposal.script)[0])}
+
+
+def _corrections(seat: rights.Seat, task: Assignment) -> dict[str, Any]:
+    if not task.revision:
+        return {}
+    if seat.oversees:
+        return {"corrections": task.corrections.all(), "progress": corrections.progress(task)}
+    is_behind = task.hand_outs.filter(member=seat.member, revision__lt=task.revision).exists()
+    return {"corrections": task.corrections.all(), "is_behind": is_behind}
 
 
 def _lead_with_shell(request: Request, course_id: int) -> rights.Seat:

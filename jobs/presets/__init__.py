@@ -70,7 +70,8 @@ def find(user: User, key: str) -> Preset | None:
     except ValueError:
         return shipped().get(key)
     accounts = Grant.objects.active().filter(user=user, is_enrolment=True).values("slurm_account")
-    assigned = JobTemplate.objects.filter(account__in=accounts, is_published=True)
+    # An assignment of another kind, such as a notebook, has no command for the job form.
+    assigned = JobTemplate.objects.filter(account__in=accounts, is_published=True, assignment__kind="job")
     row = (open_to(user) | assigned).filter(pk=saved).first()
     # Admins are not held by the locks, or none could change a template.
     locks: Iterable[str] = row.locked if row and not user.is_admin else ()

@@ -38,11 +38,12 @@ RULES: dict[str, Rule | None] = {
     "api.Webhook.owner": Rule(parts=("deliveries",)),
     "workloads.Code.owner": Rule(withheld=("archive",)),
     "courses.TopUp.asker": Rule(),
-    "courses.Member.user": Rule(),
+    "courses.Member.user": Rule(parts=("hand_outs",)),
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
-    "interactive.Session.owner": Rule(withheld=("report",)),
+    "interactive.Session.owner": Rule(withheld=("report",), parts=("invitations",)),
+    "interactive.Visit.visitor": Rule(only=("entered_at", "seen_at")),
     "benchmarks.Schedule.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),
     "jobs.JobEvent.actor": Rule("keep", only=("at", "kind", "reason")),
@@ -79,6 +80,7 @@ RULES: dict[str, Rule | None] = {
     "interactive.Session.login": None,
     "jobs.Job.login": None,
     "jobs.ShellCursor.login": None,
+    "courses.Course.grader_login": None,  # It is no person's.
 }
 
 

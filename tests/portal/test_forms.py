@@ -22,6 +22,7 @@ from clusters.site import Site
 from courses import approval, assignments, budgets, members, rights
 from courses.models import Assignment
 from jobs import presets
+from jobs.models import Job
 from jobs.webhooks import sending as webhooks
 from monitor.benchmarks.models import Run
 from monitor.models import Announcement
@@ -45,6 +46,10 @@ NOT_SENT |= dict.fromkeys(
         *(f"operations/{name}.html" for name in ("adopt", "adopt_preview", "hand_over", "hand_back")),
     ],
     "It needs a cluster with users of its own, so tests/operations/adopting sends it twice.",
+)
+NOT_SENT |= dict.fromkeys(
+    ["interactive/let_staff_in.html", "interactive/staff_inside.html", "courses/sessions/reserve.html"],
+    "It needs a session that is up, or the helper, so tests/courses/test_deadline_night.py sends it twice.",
 )
 SAFE_ON_ENTER = {
     "Save",
@@ -143,6 +148,9 @@ def cases(s):
         Case("lead", f"{course}/assignments/new/", "Save", {"title": "Two", "source": "gpu-check"}, ADDS),
         Case("lead", f"{course}/assignments/{s['task']}/edit/", "Save", {"instructions": "Corrected"}, {}),
         Case("lead", f"{course}/labs/", "Add the lab hour", {"starts": "10:00"}, SAME),
+        Case("lead", f"{course}/sessions/", "Shorten sessions", s["period"], SAME),
+        Case("lead", f"{course}/sessions/", "Lift it", {}, SAME),
+        Case("lead", f"{course}/sessions/{s['charged']}/stop/", "Stop it", {"reason": "Why"}, SAME),
         Case("boss", f"{asked}/", "Approve", {}, SAME),
         Case("boss", f"{asked}/", "Decline", {"answer": "No"}, SAME),
         Case("boss", f"{course}/terms/", "Save the terms", {"gpu_hours": "500"}, {}),
@@ -249,6 +257,10 @@ def scene(app, new_key, monkeypatch, tmp_path):
         "task": course.assignments.get().pk,
         "template": presets.save(ada, "Mine", {}).pk,
     }
+    course.short_sessions.create(starts_at=timezone.now(), ends_at=timezone.now() + timedelta(days=1), minutes=30)
+    charged = Job.objects.create(owner=other.user, cluster="trial", account=course.account, state="queued")
+    values["charged"] = Session.objects.create(owner=other.user, job=charged, cluster="trial").pk
+    values["period"] = {"starts_at": f"{day(1)}T18:00", "ends_at": f"{day(1)}T23:00"}
     app.use(Site.model_validate(dict(app.settings.SITE) | {"clusters": [app.cluster, away]}))
     ClusterState.objects.create(name="away", error="It is away, so nothing is sent to it.")
     monkeypatch.setattr(Site, "is_trial", False)  # The trial does not offer to link accounts.

@@ -58,6 +58,8 @@ PAGES = [
     (OWNER | ADMINS | {"instructor"}, "courses:people courses:report"),
     (OWNER | ADMINS, "courses:settings courses:roster courses:new_assignment courses:edit_assignment courses:labs"),
     (OWNER | {"instructor"}, "courses:jobs courses:job courses:run"),
+    (CLASS | ADMINS, "courses:corrections"),
+    (STAFF | ADMINS, "courses:sessions courses:stop_session"),
     (ADMINS, "courses:terms courses:overall"),
     (set(), "courses:withdraw"),  # It is approved.
     (
@@ -152,6 +154,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     columns |= {"account": course.account, "status": columns["status"] | {"comment": ""}}
     PastRun.objects.create(pk=1, **columns, ended_at=timezone.now())
     owner.jobs.update(account=course.account)
+    owner.sessions.update(job=values["job_id"])
     wrong = {}
     for name, pattern in (each for each in routes() if each[0] in RULES):
         url = "/" + re.sub(r"<(?:\w+:)?(\w+)>", lambda part: str(values[part[1]]), pattern)

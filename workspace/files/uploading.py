@@ -71,8 +71,8 @@ def abandon(disk: Disk, upload: Upload) -> None:
         disk.remove(_paths(disk, upload)[1])
 
 
-def save(disk: Disk, path: str, data: bytes, mode: int | None = None) -> None:
-    receive(disk, Upload(path, len(data), secrets.token_hex(16), mode), 0, data, replace=True)
+def save(disk: Disk, path: str, data: bytes, mode: int | None = None, *, replace: bool = True) -> None:
+    receive(disk, Upload(path, len(data), secrets.token_hex(16), mode), 0, data, replace=replace)
 
 
 def make_folders(disk: Disk, path: str) -> None:

@@ -51,6 +51,7 @@ class Target:
     node: str  # This is empty for the login node.
     address: str  # The login node reaches the node there.
     report: Report
+    is_for_visitor: bool = False  # The app's token and cookies are then kept from the browser.
 
     def dial(self, shell: Shell | None = None) -> socket.socket:
         """Return a connection on which TLS has yet to begin. A worker passes its own shell."""

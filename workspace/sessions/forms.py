@@ -1,11 +1,13 @@
 """These are the job form, less what a session has no use for. Its choices, limits and checks all apply."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from django.core.exceptions import ValidationError
 from django.http import QueryDict
 from django.utils.translation import gettext_lazy as _
 
+from accounts.limits.course_limits import session_cap
 from accounts.models import User
 from clusters.site.interactive import App
 from jobs import amounts, submission
@@ -13,7 +15,7 @@ from jobs.fields import PathField
 from jobs.forms import JobForm
 from jobs.models import Job
 from schedulers.errors import Refused
-from schedulers.slurm.render import render, shell_path
+from schedulers.slurm.render import Recipe, render, shell_path
 from workspace.files.place import Place
 from workspace.sessions import catalog, scripts, sessions
 from workspace.sessions.models import Session
@@ -42,6 +44,7 @@ class SessionForm(_FixedCommandForm):
         self.app: App | None = catalog.offered(self.choices.cluster).get(app_name)
         clusters = [cluster for cluster in self.choices.clusters if app_name in catalog.offered(cluster)]
         self.offer("cluster", [(cluster.name, cluster.label) for cluster in clusters])
+        self.cap = session_cap(self.choices.cluster, self.choices.account)
         self.fields["folder"].help_text = _("Where it opens.")
         self.fields["nodelist"].label = _("Node")
         self.fields["nodelist"].widget.attrs["list"] = "known-nodes"
@@ -56,15 +59,26 @@ class SessionForm(_FixedCommandForm):
             raise ValidationError(message % amounts.format_duration(timedelta(minutes=longest)))
         return super().clean_time()
 
-    def script(self) -> str:
-        assert self.app
-        return sessions.script_of(self.recipe(), self.app, self.choices.cluster)
+    def recipe(self) -> Recipe:
+        """Return the recipe, with less time while the course that is charged keeps its sessions short."""
+        asked = super().recipe()
+        return replace(asked, minutes=min(asked.minutes, self.cap.minutes)) if self.cap and asked.minutes else asked
 
-    def start(self, key: str) -> Session:
+    def script(self, opening: scripts.Opening | None = None) -> str:
+        assert self.app
+        return sessions.script_of(self.recipe(), self.app, self.choices.cluster, opening)
+
+    def start(self, key: str, opening: scripts.Opening | None = None) -> Session:
         assert self.app
         cluster, recipe = self.choices.cluster, self.recipe()
         return sessions.start(
-            user=self.user, cluster=cluster, app_name=self.app.name, recipe=recipe, key=key, typed=self.typed()
+            user=self.user,
+            cluster=cluster,
+            app_name=self.app.name,
+            recipe=recipe,
+            key=key,
+            typed=self.typed(),
+            opening=opening,
         )
 
 

@@ -14,6 +14,8 @@ from schedulers.types import LIVE_STATES, State
 from workspace.sessions import catalog
 
 WARN_BEFORE = timedelta(minutes=10)
+QUIET_AFTER = timedelta(minutes=5)
+GONE_AFTER = timedelta(seconds=25)  # The proxy notes every ten seconds that a visitor is still connected.
 
 
 class SessionQuerySet(models.QuerySet["Session"]):
@@ -37,6 +39,8 @@ class Session(models.Model):
     title = models.CharField(max_length=200)
     protocol = models.CharField(max_length=16)
     typed = models.JSONField(null=True, help_text="The form as it was filled in.")
+    notebook = models.CharField(max_length=1000, blank=True, help_text="The one that it opens, below its folder.")
+    started_from = models.CharField(max_length=200, blank=True, help_text="The page that chose all of its settings.")
 
     report = models.JSONField(null=True, help_text="The agent's port and secrets. Null once it has ended.")
     has_agent = models.BooleanField(default=False, help_text="This release's agent has been put in the home folder.")
@@ -46,6 +50,8 @@ class Session(models.Model):
 
     created_at = models.DateTimeField(default=timezone.now)
     kept_at = models.DateTimeField(default=timezone.now, help_text="When its owner last said that it is in use.")
+    active_at = models.DateTimeField(null=True, help_text="When it was last used. Null if its agent does not say.")
+    cut_at = models.DateTimeField(null=True, help_text="Its early end, while its course keeps sessions short.")
     idle_ends_at = models.DateTimeField(null=True, help_text="The end of the countdown, while there is one.")
     was_idle = models.BooleanField(default=False, help_text="It was ended for that.")
     warned_limit = models.PositiveBigIntegerField(null=True, help_text="The time limit that its owner was warned of.")
@@ -68,6 +74,11 @@ class Session(models.Model):
 
     def get_absolute_url(self) -> str:
         return reverse("interactive:detail", args=[self.pk])
+
+    @property
+    def opening_url(self) -> str:
+        """Return the address of its page that goes on into the app as soon as that is ready."""
+        return f"{self.get_absolute_url()}?open=1"
 
     @property
     def config(self) -> Cluster | None:
@@ -94,14 +105,77 @@ class Session(models.Model):
         return "ready" if self.is_ready and self.report else "starting"
 
     @property
+    def time_left(self) -> timedelta | None:
+        """Return the time until its job's limit, or until its early end."""
+        if self.job and self.cut_at and not self.job.is_final:
+            return max(self.cut_at - timezone.now(), timedelta())
+        return self.job.time_left if self.job else None
+
+    @property
+    def quiet_for(self) -> timedelta | None:
+        """Return how long nobody has typed and no kernel has worked, once that is more than a pause."""
+        span = timezone.now() - self.active_at if self.active_at and self.state == "ready" else timedelta()
+        return span if span >= QUIET_AFTER else None
+
+    @property
     def is_nearly_over(self) -> bool:
         """Say whether the time limit is near. A session of a few minutes is not warned from its start."""
-        left, limit = (self.job.time_left, self.job.time_limit) if self.job else (None, None)
-        return left is not None and limit is not None and left <= min(WARN_BEFORE, limit / 2)
+        left, used = self.time_left, self.job.run_time if self.job else None
+        return left is not None and used is not None and left <= min(WARN_BEFORE, used)
 
     @property
     def countdown(self) -> timedelta | None:
         return max(self.idle_ends_at - timezone.now(), timedelta()) if self.idle_ends_at else None
+
+
+class InvitationQuerySet(models.QuerySet["Invitation"]):
+    def open(self) -> "InvitationQuerySet":
+        return self.filter(ended_at=None, ends_at__gt=timezone.now())
+
+
+class Invitation(models.Model):
+    """With an invitation, a session's owner lets in the staff of the course that it is charged to."""
+
+    session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="invitations")
+    created_at = models.DateTimeField(default=timezone.now)
+    ends_at = models.DateTimeField(help_text="As its owner chose.")
+    ended_at = models.DateTimeField(null=True)
+
+    objects = InvitationQuerySet.as_manager()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["session"], condition=models.Q(ended_at=None), name="one_open_invitation")
+        ]
+
+    def __str__(self) -> str:
+        return f"Invitation to {self.session_id}"
+
+    @property
+    def time_left(self) -> timedelta:
+        return max(self.ends_at - timezone.now(), timedelta())
+
+    @property
+    def is_open(self) -> bool:
+        return self.ended_at is None and bool(self.time_left)
+
+
+class Visit(models.Model):
+    invitation = models.ForeignKey(Invitation, on_delete=models.CASCADE, related_name="visits")
+    visitor = models.ForeignKey(User, on_delete=models.CASCADE, related_name="+")
+    entered_at = models.DateTimeField(default=timezone.now)
+    seen_at = models.DateTimeField(default=timezone.now, help_text="When the proxy last carried their traffic.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["invitation", "visitor"], name="one_visit_per_invitation")]
+        ordering = ["pk"]
+
+    def __str__(self) -> str:
+        return f"Visit by {self.visitor}"
+
+    @property
+    def is_present(self) -> bool:
+        return timezone.now() - self.seen_at < GONE_AFTER
 
 
 class Pass(models.Model):
@@ -109,6 +183,7 @@ class Pass(models.Model):
 
     session = models.ForeignKey(Session, on_delete=models.CASCADE, related_name="passes")
     sign_in = models.ForeignKey(SignIn, on_delete=models.CASCADE, related_name="+")
+    visit = models.ForeignKey(Visit, null=True, on_delete=models.CASCADE, help_text="Null for the owner's own.")
     ticket = models.CharField(max_length=64, blank=True, db_index=True, help_text="Swapped, once, for the cookie.")
     browser = models.CharField(max_length=64, blank=True, help_text="The mark of the browser that the ticket is for.")
     cookie = models.CharField(max_length=64, blank=True, db_index=True)

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import secrets
+from dataclasses import replace
 from datetime import timedelta
 from urllib.parse import urlencode, urlsplit
 from uuid import UUID
@@ -14,8 +15,8 @@ from django.utils import timezone
 from django.utils.crypto import constant_time_compare
 
 from accounts import people
-from workspace.sessions import agent_client, catalog
-from workspace.sessions.models import Pass, Session
+from workspace.sessions import agent_client, catalog, staff_access
+from workspace.sessions.models import Pass, Session, Visit
 
 ENTRANCE = "/_gpu-portal/enter"
 TICKET_LIFETIME = timedelta(seconds=30)
@@ -32,10 +33,10 @@ def session_at(host: str) -> UUID | None:
     return UUID(found[1]) if found else None
 
 
-def admit(session: Session, sign_in_key: str) -> None:
+def admit(session: Session, sign_in_key: str, visit: Visit | None = None) -> None:
     """Give a sign-in a pass to a terminal or a desktop, whose page is the portal's own."""
-    if not session.passes.filter(sign_in=sign_in_key).exists():
-        session.passes.create(sign_in_id=sign_in_key)
+    if not session.passes.filter(sign_in=sign_in_key, visit=visit).exists():
+        session.passes.create(sign_in_id=sign_in_key, visit=visit)
 
 
 def digest(secret: str) -> str:
@@ -43,13 +44,13 @@ def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
-def entrance_url(session: Session, sign_in_key: str, path: str, mark: str) -> str:
+def entrance_url(session: Session, sign_in_key: str, path: str, mark: str, visit: Visit | None = None) -> str:
     """Return an address that works once, briefly, for the browser with that mark. One with none is first given one."""
     query = {"next": path}
     if re.fullmatch("[0-9a-f]{64}", mark):
         query["ticket"] = secrets.token_urlsafe(32)
         session.passes.exclude(ticket="").exclude(_is_fresh()).delete()
-        session.passes.create(sign_in_id=sign_in_key, ticket=digest(query["ticket"]), browser=mark)
+        session.passes.create(sign_in_id=sign_in_key, ticket=digest(query["ticket"]), browser=mark, visit=visit)
     return f"{origin_of(session.pk)}{ENTRANCE}?{urlencode(query)}"
 
 
@@ -66,30 +67,35 @@ def redeem(session_id: UUID, ticket: str, browser_secret: str) -> str | None:
 
 
 def target_for(session_id: UUID, *, cookie: str | None = None, sign_in_key: str = "") -> agent_client.Target | None:
-    """Return the target if the session is up, and the holder is its owner, signed in and allowed on the cluster."""
+    """Return the target if the session is up, its owner may use it, and the holder is signed in as them or a guest."""
     if cookie is None and not sign_in_key.isalnum():
         return None
     held = {"sign_in": sign_in_key} if cookie is None else {"cookie": digest(cookie)}
     found = (
         Pass.objects.filter(session=session_id, sign_in__expire_date__gt=timezone.now(), **held)
-        .select_related("sign_in", "session__owner", "session__job")
+        .select_related("sign_in", "session__owner", "session__job", "visit__invitation", "visit__visitor")
         .defer("session__job__script", "session__job__typed", "session__job__records")
+        .order_by("-pk")
         .first()
     )
     if found is None:
         return None
     session, signed = found.session, found.sign_in.get_decoded()
-    owner = session.owner
-    is_owner = signed.get(SESSION_KEY) == str(owner.pk)
+    owner, visit = session.owner, found.visit
+    holder = visit.visitor if visit else owner
+    is_holder = signed.get(SESSION_KEY) == str(holder.pk)
     # A new password signs other browsers out.
-    if not (is_owner and constant_time_compare(signed.get(HASH_SESSION_KEY, ""), owner.get_session_auth_hash())):
+    if not (is_holder and constant_time_compare(signed.get(HASH_SESSION_KEY, ""), holder.get_session_auth_hash())):
         return None
     cluster = session.config
     if cluster is None or not people.may_act_as(owner, cluster.name, session.login):
         return None
     if not (session.job or session.inside or catalog.allows_login_shell(cluster)):
         return None
-    return agent_client.target_of(session) if session.state == "ready" else None
+    target = agent_client.target_of(session) if session.state == "ready" else None
+    if target and visit:
+        return replace(target, is_for_visitor=True) if staff_access.continue_visit(session, visit) else None
+    return target
 
 
 def _is_fresh() -> Q:

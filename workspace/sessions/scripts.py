@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from clusters.site import Cluster
 from clusters.site.interactive import App
@@ -11,6 +11,7 @@ from workspace.sessions.catalog import JUPYTER
 
 LOGS = ".gpu-portal/logs"
 MISSING = 127  # The shell exits with this for a program that it cannot find.
+NO_KERNEL = 96  # A notebook's session exits with this if its environment has no ipykernel.
 _OWN_COPY = "~/.gpu-portal/apps/%s"
 # nbconvert's own command saves nothing once a cell fails, and lets any user of the node read the kernel's ports.
 _RUN_NOTEBOOK = f"""type jupyter-nbconvert >/dev/null || exit {MISSING}
@@ -30,6 +31,41 @@ with tempfile.TemporaryDirectory(dir="/tmp") as private:
         nbclient.execute(book, cwd=os.path.dirname(os.path.abspath(path)), config=config)
     finally:
         nbformat.write(book, f"{{path[:-6]}}-{{number}}.ipynb")' "$notebook" "$SLURM_JOB_ID\""""
+
+
+# JupyterLab would otherwise ask which kernel to use for a notebook that names none, or one that is not here.
+_START_KERNEL_UNASKED = """mkdir -p "$PRIVATE/opening/labconfig" || exit
+echo '{"@jupyterlab/notebook-extension:tracker": {"autoStartDefaultKernel": true}}' \\
+    >"$PRIVATE/opening/labconfig/default_setting_overrides.json"
+export JUPYTER_CONFIG_PATH=$PRIVATE/opening${JUPYTER_CONFIG_PATH:+:$JUPYTER_CONFIG_PATH}
+export JUPYTER_PATH=$PRIVATE/share/jupyter${JUPYTER_PATH:+:$JUPYTER_PATH}"""
+
+
+@dataclass(frozen=True)
+class Opening:
+    """This makes a JupyterLab session open one notebook, on a kernel of the session's software."""
+
+    title: str
+    notebook: str
+    kernel: str  # The Python kernel that the notebook names. It is empty for a notebook in another language.
+    started_from: str
+
+
+def with_kernel(app: App, recipe: Recipe, kernel: str) -> App:
+    """Return JupyterLab with the recipe's Python as its default kernel and as `kernel`, wherever it is installed."""
+    lines, has_own_python = [_START_KERNEL_UNASKED], bool(recipe.conda or recipe.venv or recipe.container)
+    if kernel and (has_own_python or recipe.modules):
+        install = '(cd "$PRIVATE" && python3 -m ipykernel install --prefix . --display-name "Python (assignment)")'
+        lines.append(f"{install} || exit {NO_KERNEL}" if has_own_python else install)
+        if kernel != "python3":
+            lines.append(f'(cd "$PRIVATE/share/jupyter/kernels" && cp -R python3 ./{shlex.quote(kernel)})')
+    return app.model_copy(update={"command": "\n".join([*lines, app.command.strip()])})
+
+
+def kernel_check(recipe: Recipe) -> str:
+    """Return a script that exits with NO_KERNEL if the recipe's environment has no ipykernel."""
+    program = f"import importlib.util, sys; sys.exit(0 if importlib.util.find_spec('ipykernel') else {NO_KERNEL})"
+    return body(_software(recipe, f"python3 -c {shlex.quote(program)}"))
 
 
 def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:

@@ -25,7 +25,7 @@ from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
 from schedulers.slurm.render import AGENT, Recipe, render
 from schedulers.types import State
 from workspace.files.place import Place
-from workspace.sessions import agent_client, catalog, scripts
+from workspace.sessions import agent_client, catalog, scripts, staff_access
 from workspace.sessions.models import Session
 from workspace.software import builds
 
@@ -33,7 +33,14 @@ UNWATCHED_SECONDS = 1800  # A shell with no job of its own ends after this long 
 
 
 def start(
-    *, user: User, cluster: Cluster, app_name: str, recipe: Recipe, key: str, typed: dict[str, Any] | None = None
+    *,
+    user: User,
+    cluster: Cluster,
+    app_name: str,
+    recipe: Recipe,
+    key: str,
+    typed: dict[str, Any] | None = None,
+    opening: scripts.Opening | None = None,
 ) -> Session:
     """Start a session with `recipe`'s resources and software, or raise SchedulerError. One `key` gives one session."""
     _refuse_outsider(user, cluster)
@@ -46,12 +53,16 @@ def start(
         raise Refused(_("A session needs a time limit of at most %s minutes.") % longest, field="time")
     agent_client.install(credentials.web_shell(cluster), people.login_name(user, cluster))
     with transaction.atomic():
-        script = script_of(recipe, app, cluster)
+        script = script_of(recipe, app, cluster, opening)
         job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key)
-        return adopt(job, app, typed, has_agent=True)
+        session = adopt(job, app, typed, has_agent=True)
+        if opening:
+            save(session, title=opening.title, notebook=opening.notebook, started_from=opening.started_from)
+        return session
 
 
-def script_of(recipe: Recipe, app: App, cluster: Cluster) -> str:
+def script_of(recipe: Recipe, app: App, cluster: Cluster, opening: scripts.Opening | None = None) -> str:
+    app = scripts.with_kernel(app, recipe, opening.kernel) if opening else app
     plain = replace(recipe, name=recipe.name or app.name, sampled=True)
     return render(scripts.session(plain, app, cluster))
 
@@ -73,6 +84,15 @@ def is_missing(user: User, cluster: Cluster, app: App, recipe: Recipe) -> bool:
         check = scripts.presence_check(recipe, app)
         result = credentials.web_shell(cluster).run(check, as_user=people.login_name(user, cluster), login=True)
         return result.status == scripts.MISSING and "command not found" not in result.stderr
+    return False
+
+
+def lacks_kernel(user: User, cluster: Cluster, recipe: Recipe) -> bool:
+    """Say whether the login node shows that the environment has no ipykernel. In doubt, the job tells."""
+    if recipe.container or not (recipe.conda or recipe.venv):
+        return False
+    with suppress(SchedulerError):
+        return Place(user, cluster).run(scripts.kernel_check(recipe), login=True).status == scripts.NO_KERNEL
     return False
 
 
@@ -148,6 +168,7 @@ def close(session: Session) -> None:
     ended_at = None if session.job_id else session.ended_at or timezone.now()
     changes = {"report": None, "is_ready": False, "look_at": None, "idle_ends_at": None, "ended_at": ended_at}
     Session.objects.filter(pk=session.pk).update(**changes)
+    staff_access.end(session, None, "the session ended")
     session.passes.all().delete()
     live.announce(topics.jobs(session.owner_id))
 

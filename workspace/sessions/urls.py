@@ -15,5 +15,6 @@ urlpatterns = [
     path("<uuid:session_id>/terminal/", use.view, {"is_terminal": True}, name="terminal"),
     path("<uuid:session_id>/screen/", use.view, {"is_terminal": False}, name="screen"),
     path("<uuid:session_id>/keep/", use.keep, name="keep"),
+    path("<uuid:session_id>/staff/", use.staff, name="staff"),
     path("<uuid:session_id>/stop/", use.stop, name="stop"),
 ]

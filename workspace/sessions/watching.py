@@ -20,7 +20,7 @@ from schedulers.errors import SchedulerError
 from schedulers.shell import Shell
 from schedulers.shell.tunnels import NotListening
 from schedulers.types import Purpose
-from workspace.sessions import agent_client, catalog, idleness, scripts, sessions
+from workspace.sessions import agent_client, catalog, idleness, scripts, sessions, shortening, staff_access
 from workspace.sessions.models import Session
 
 LOST_AFTER = timedelta(seconds=20)  # A look that has not ended by then, as with a killed worker, is asked for again.
@@ -45,7 +45,10 @@ def look(session_id: str) -> None:
     if session.state == "ended" or session.config is None:
         sessions.close(session)
         return
-    _warn_of_the_limit(session)  # This comes first, so that a login that hangs cannot delay it.
+    if session.job:  # These come first, so that a login that hangs cannot delay them.
+        staff_access.expire(session)
+        shortening.apply(session, session.job, session.config)
+        _warn_of_the_limit(session, session.job)
     try:
         trouble = _look(session, session.config)
     except SchedulerError as error:
@@ -100,6 +103,8 @@ def _look(session: Session, cluster: Cluster) -> str:
     if status.is_up and not session.is_ready:
         sessions.save(session, is_ready=True, kept_at=timezone.now())
     if job:
+        active_at = None if status.idle_seconds is None else timezone.now() - timedelta(seconds=status.idle_seconds)
+        Session.objects.filter(pk=session.pk).update(active_at=active_at)
         idleness.update_countdown(session, job, cluster, status.idle_seconds)
     if status.is_up or (not session.is_ready and _is_fresh(session)):
         return ""
@@ -161,18 +166,15 @@ def _pause(session: Session, cluster: Cluster, *, has_just_failed: bool) -> time
     return min(SLOWLY if has_just_failed else ROUTINE, brief)
 
 
-def _warn_of_the_limit(session: Session) -> None:
+def _warn_of_the_limit(session: Session, job: Job) -> None:
     """Warn once of each time limit, so that a session that is extended is warned again."""
-    job = session.job
-    if not (job and job.time_left and session.state in ("ready", "outdated") and session.is_nearly_over):
+    left = session.time_left
+    if not (left and session.state in ("ready", "outdated") and session.is_nearly_over):
         return
     unwarned = Session.objects.filter(pk=session.pk).exclude(warned_limit=job.time_limit_minutes)
     if unwarned.update(warned_limit=job.time_limit_minutes):
         live.announce(topics.jobs(session.owner_id))
-        subject = _("%(title)s ends in %(left)s") % {
-            "title": session.title,
-            "left": amounts.format_duration(job.time_left),
-        }
+        subject = _("%(title)s ends in %(left)s") % {"title": session.title, "left": amounts.format_duration(left)}
         notify(session.owner, subject, _("Its time is nearly up. Save your work."), path=session.get_absolute_url())
 
 

@@ -36,7 +36,7 @@ class SessionIn(Input):
     gpu_type: Line = ""
     cpus: int = 2
     memory: Line = "8G"
-    time: Line = Field("1h", description="The time limit.")
+    time: Line = Field("1h", description="The time limit. A course that keeps its sessions short lowers it.")
     account: Line = ""
     partition: Line = ""
     node: Line = ""
@@ -58,6 +58,12 @@ class SessionOut(Schema):
     url: str = Field(description="Its page, for a browser in which you are signed in.")
     created_at: datetime
     idle_ends_at: datetime | None = Field(description="Set while it is about to be ended for being idle.")
+    time_limit_minutes: int | None = Field(description="What its job was given.")
+    cut_at: datetime | None = Field(description="Set if it ends before that, as its course keeps sessions short.")
+
+    @staticmethod
+    def resolve_time_limit_minutes(session: Session) -> int | None:
+        return session.job.time_limit_minutes if session.job else None
 
     @staticmethod
     def resolve_url(session: Session) -> str:

@@ -1,33 +1,67 @@
 """These routes manage a course's assignments and lab hours, and list its jobs."""
 
+from datetime import datetime
 from functools import partial
+from typing import Any, Literal
+from uuid import UUID
 
-from django.core.exceptions import PermissionDenied
+from django.core.exceptions import PermissionDenied, ValidationError
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.db.models import Prefetch, QuerySet
 from django.shortcuts import get_object_or_404
 from django.utils.datastructures import MultiValueDict
+from django.utils.translation import gettext as _
 from ninja import Field, Schema
 from pydantic import Base64Bytes
 
 from accounts.notices import notify
 from accounts.web import Request
-from courses import assignments, lab_hours, rights, student_jobs
-from courses.forms.teaching import AssignmentForm, LabForm
-from courses.models import Assignment, LabHour, StarterFile
-from jobs import presets
+from courses import assignments, corrections, lab_hours, notebooks, rights, student_jobs
+from courses.forms.teaching import MAX_INSTRUCTIONS, AssignmentForm, LabForm
+from courses.models import Assignment, LabHour, Member, StarterFile
+from jobs.choices import NO_GPU
 from jobs.models import Job, JobQuerySet
 from jobs.schema import JobOut
 from portal.api import guard
 from portal.api.common import IDEMPOTENCY_KEY, Id, Input, Line, Prose, area, cleaned, paged, request_key
 from portal.api.routes.courses import led_course
+from workspace.sessions.models import Session
 
 router = area("courses")
 
 
+class NotebookIn(Input):
+    path: Line = Field("", description="The starter file to open. It may be left out if only one is a notebook.")
+    gpu: Line = Field("", description="A GPU type, or none. By default, the first that the course can use.")
+    gpus: int = 1
+    cpus: int = 2
+    memory: Line = "8 GB"
+    time: Line = "2h"
+    environment_kind: Literal["conda", "venv"] = "conda"
+    environment: Line = ""
+    modules: Line = Field("", description="With spaces between them.")
+    container: Line = ""
+
+
+class NotebookOut(Schema):
+    path: str
+    gpu: str
+    gpus: int
+    cpus: int
+    memory: str
+    time: str
+    environment_kind: str
+    environment: str
+    modules: str
+    container: str
+
+
 class AssignmentIn(Input):
     title: Line = ""
-    instructions: Prose = ""
+    instructions: str = Field("", max_length=MAX_INSTRUCTIONS, pattern=r"^[^\x00]*$", description="In Markdown.")
+    kind: Literal["job", "notebook", "files"] = Field("job", description="With files, there is nothing to run.")
+    notebook: NotebookIn | None = Field(None, description="For the kind notebook. What is left out stays.")
+    note: Prose = Field("", description="Sent, with any changed starter files, to the students who have started.")
     source: Line = Field("", description="The job: a shipped template's name, or the id of a saved one.")
     starters: Base64Bytes = Field(b"", description="A zip of starter files. Each replaces the one of its path.")
     remove: list[Line] = Field([], max_length=200, description="The paths of starter files to remove.")
@@ -39,6 +73,8 @@ class AssignmentOut(Schema):
     id: int
     title: str = Field(alias="template.title")
     instructions: str
+    kind: str = Field(description="job, notebook or files.")
+    notebook: NotebookOut | None
     folder: str = Field(description="In each student's home.")
     is_published: bool = Field(alias="template.is_published")
     starters: list[str] = Field(description="The starter files' paths.")
@@ -46,6 +82,32 @@ class AssignmentOut(Schema):
     @staticmethod
     def resolve_starters(task: Assignment) -> list[str]:
         return [file.path for file in task.files.all()]
+
+    @staticmethod
+    def resolve_notebook(task: Assignment) -> dict[str, Any] | None:
+        chosen = notebooks.settings_of(task)
+        return chosen | {"path": task.notebook, "gpus": chosen["gpus"] or 0} if task.is_notebook else None
+
+
+class CorrectionOut(Schema):
+    revision: int
+    summary: str
+    note: str
+    created_at: datetime
+
+
+class CorrectionsOut(Schema):
+    corrections: list[CorrectionOut] = Field(description="The newest comes first.")
+    started: int = Field(description="How many students have started.")
+    delivered: int = Field(description="How many of them have the newest.")
+
+
+class StartedOut(JobOut):
+    session_id: UUID | None = Field(description="For a notebook, the session that this is the job of.")
+
+    @staticmethod
+    def resolve_session_id(job: Job) -> UUID | None:
+        return Session.objects.filter(job=job).values_list("pk", flat=True).first()
 
 
 class LabIn(Input):
@@ -82,9 +144,9 @@ def list_assignments(request: Request, course_id: Id) -> QuerySet[Assignment]:
 
 @router.post("/{course_id}/assignments", response={201: AssignmentOut})
 def add_assignment(request: Request, course_id: Id, body: AssignmentIn) -> Assignment:
-    """For its instructors. It needs a title and a source."""
+    """For its instructors. It needs a title and, for a job, a source."""
     task = Assignment(course=led_course(request, course_id))
-    return _save_assignment(request, task, dict(body), body.starters)
+    return _save_assignment(request, task, dict(body), body)
 
 
 @router.patch("/{course_id}/assignments/{assignment_id}", response=AssignmentOut)
@@ -94,7 +156,7 @@ def change_assignment(request: Request, course_id: Id, assignment_id: Id, body: 
     changes = body.model_dump(exclude_unset=True, exclude={"starters"})
     locked = [name for name in task.template.locked if name not in ("place", "folder")]  # Those two always are.
     present = vars(task.template) | {"instructions": task.instructions, "locked": locked}
-    return _save_assignment(request, task, present | changes, body.starters)
+    return _save_assignment(request, task, present | changes, body)
 
 
 @router.delete("/{course_id}/assignments/{assignment_id}", response={204: None})
@@ -104,16 +166,35 @@ def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> Non
 
 
 @router.post(
-    "/{course_id}/assignments/{assignment_id}/start", response={201: JobOut}, tags=["jobs"], auth=guard.Token("jobs")
+    "/{course_id}/assignments/{assignment_id}/start",
+    response={201: StartedOut},
+    tags=["jobs"],
+    auth=guard.Token("jobs"),
 )
 def start_assignment(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> Job:
-    """Copies the starter files that you lack or that were corrected, and submits the assignment's job."""
-    seat = rights.seat(request.user, course_id)
-    task = get_object_or_404(_assignments(seat), pk=assignment_id)
-    if seat.member is None:
-        raise PermissionDenied
-    notify_user = partial(notify, request.user, str(task), path=seat.course.get_absolute_url(), mail=False)
-    return assignments.start(task, seat.member, request_key(key), notify_user)
+    """Copies the starter files that you lack or that were corrected, and submits the assignment's job.
+
+    For a notebook that is the job of a session, and of the one that you have already, if it still runs.
+    """
+    task, member, notify_user = _as_member(request, course_id, assignment_id)
+    started = assignments.start(task, member, request_key(key), notify_user)
+    return Job.objects.get(session=started) if isinstance(started, Session) else started
+
+
+@router.post(
+    "/{course_id}/assignments/{assignment_id}/files", response={204: None}, tags=["files"], auth=guard.Token("files")
+)
+def fetch_assignment_files(request: Request, course_id: Id, assignment_id: Id) -> None:
+    """Copies the starter files that you lack or that were corrected to your folder, and starts nothing."""
+    assignments.hand_out(*_as_member(request, course_id, assignment_id))
+
+
+@router.get("/{course_id}/assignments/{assignment_id}/corrections", response=CorrectionsOut)
+def get_corrections(request: Request, course_id: Id, assignment_id: Id) -> dict[str, Any]:
+    """For its staff."""
+    task = get_object_or_404(_assignments(rights.seat(request.user, course_id, "oversees")), pk=assignment_id)
+    progress = corrections.progress(task)
+    return {"corrections": task.corrections.all(), "started": progress.started, "delivered": progress.delivered}
 
 
 @router.get("/{course_id}/labs", response=list[LabOut])
@@ -147,9 +228,24 @@ def _assignments(seat: rights.Seat) -> QuerySet[Assignment]:
     return tasks if seat.oversees else tasks.filter(template__is_published=True)
 
 
-def _save_assignment(request: Request, task: Assignment, data: dict[str, object], starters: bytes) -> Assignment:
-    files: dict[str, list[object]] = {"starters": [SimpleUploadedFile("starters.zip", starters)]} if starters else {}
-    given = cleaned(AssignmentForm(request.user, data, MultiValueDict(files), initial={}, task=task))
-    source = presets.find(request.user, given["source"])
-    assignments.save(task, given, assignments.job_from(task.course, source) if source else None)
+def _as_member(request: Request, course_id: int, assignment_id: int) -> tuple[Assignment, Member, partial[None]]:
+    """Return the assignment, the caller's membership, and a way to tell them what changed in their folder."""
+    seat = rights.seat(request.user, course_id)
+    task = get_object_or_404(_assignments(seat), pk=assignment_id)
+    if seat.member is None:
+        raise PermissionDenied
+    return task, seat.member, partial(notify, request.user, str(task), path=seat.course.get_absolute_url(), mail=False)
+
+
+def _save_assignment(request: Request, task: Assignment, data: dict[str, Any], body: AssignmentIn) -> Assignment:
+    uploads = [SimpleUploadedFile("starters.zip", body.starters)] if body.starters else []
+    chosen = body.notebook.model_dump(exclude_unset=True) if body.notebook else {}
+    if chosen and data.get("kind", task.kind) != Assignment.Kind.NOTEBOOK:
+        raise ValidationError(_("notebook: this is only for an assignment whose kind is notebook."))
+    if chosen.get("gpus") == 0:
+        chosen["gpu"] = NO_GPU
+    data = data | notebooks.settings_of(task) | chosen | {"notebook": chosen.get("path", task.notebook)}
+    form = AssignmentForm(request.user, data, MultiValueDict({"starters": uploads}), initial={}, task=task)
+    given = cleaned(form, {name: f"notebook.{name}" for name in notebooks.SETTINGS})
+    assignments.save(task, given, form.typed, request.user)
     return task

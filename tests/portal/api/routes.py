@@ -24,8 +24,8 @@ _OPERATIONS = {
     "ADMINS": """answer_problem change_course_terms approve_course decline_course report_on_all_courses start_benchmark
         delete_benchmark""",
     "CLASS ADMINS": "get_course list_members list_assignments list_labs ask_for_top_up",
-    "CLASS": "start_assignment",
-    "STAFF ADMINS": "report_on_course",
+    "CLASS": "start_assignment fetch_assignment_files",
+    "STAFF ADMINS": "report_on_course get_corrections",
     "STAFF": "list_course_jobs",
     "OWNER ADMINS": """change_course list_top_ups answer_top_up add_member drop_member admit_member apply_roster
         add_assignment change_assignment delete_assignment add_lab remove_lab""",

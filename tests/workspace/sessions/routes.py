@@ -5,7 +5,7 @@ from workspace.sessions.models import Session
 RULES = [
     ("MEMBERS", "interactive:index interactive:new interactive:notebook interactive:shell"),
     ("OWNER", "interactive:detail interactive:open interactive:terminal interactive:screen"),
-    ("OWNER", "interactive:keep interactive:stop interactive:installing"),
+    ("OWNER", "interactive:keep interactive:staff interactive:stop interactive:installing"),
 ]
 
 

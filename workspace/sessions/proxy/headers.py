@@ -9,6 +9,7 @@ from workspace.sessions.proxy.common import Headers, Scope, header
 
 _ONE_HOP = {b"connection", b"keep-alive", b"proxy-authorization", b"proxy-connection", b"te", b"trailer", b"upgrade"}
 _NOT_INWARD = _ONE_HOP | {b"cookie", b"authorization", b"expect", b"x-forwarded-proto"}
+_NOT_FROM_VISITORS = _NOT_INWARD | {b"accept-encoding"}  # The token could not be masked in a compressed answer.
 # Some of these would act on the whole domain, which the portal may share.
 _NOT_OUTWARD = _ONE_HOP | {b"transfer-encoding", b"date", b"server", b"clear-site-data", b"strict-transport-security"}
 _ADDED = [
@@ -36,7 +37,8 @@ def set_cookie(name: str, value: str) -> tuple[bytes, bytes]:
 
 def inward(scope: Scope, target: Target) -> Headers:
     """Return the headers for the app, which gets its own token and never the pass."""
-    headers = [(name, value) for name, value in scope["headers"] if name not in _NOT_INWARD]
+    dropped = _NOT_FROM_VISITORS if target.is_for_visitor else _NOT_INWARD
+    headers = [(name, value) for name, value in scope["headers"] if name not in dropped]
     cookies = [part.strip() for part in header(scope, b"cookie").split(";")]
     if kept := "; ".join(cookie for cookie in cookies if cookie and not cookie.startswith(cookie_name())):
         headers.append((b"cookie", kept.encode("latin-1")))
@@ -48,9 +50,12 @@ def inward(scope: Scope, target: Target) -> Headers:
     ]
 
 
-def outward(headers: Headers) -> Headers:
+def outward(headers: Headers, target: Target) -> Headers:
     lowered = ((name.lower(), value) for name, value in headers)
     kept = [(name, value) for name, value in lowered if _may_leave(name, value)]
+    if target.is_for_visitor:  # An app's cookie may sign its holder in for weeks.
+        token = target.report.token.encode()
+        kept = [(name, value) for name, value in kept if name != b"set-cookie" and not (token and token in value)]
     named = {name for name, _value in kept} - {b"content-security-policy"}  # Two policies both apply.
     return kept + [added for added in _ADDED if added[0] not in named]
 

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from schedulers.errors import SchedulerError
 from workspace.sessions import watching
 from workspace.sessions.agent_client import Target
-from workspace.sessions.proxy import headers
+from workspace.sessions.proxy import headers, masking
 from workspace.sessions.proxy.common import Browser, Message, first_of, header, open_stream, run_in_db_thread
 from workspace.sessions.proxy.guard import Holder, until_withdrawn
 
@@ -102,10 +102,11 @@ async def to_app(holder: Holder, target: Target, browser: Browser) -> None:
             if not 200 <= reply.status < 600:
                 raise httpcore.RemoteProtocolError(f"It answered with the status {reply.status}.")
             has_begun = True
-            await browser.send(
-                {"type": "http.response.start", "status": reply.status, "headers": headers.outward(reply.headers)}
-            )
-            async for piece in reply.aiter_stream():
+            passed, stream = headers.outward(reply.headers, target), reply.aiter_stream()
+            await browser.send({"type": "http.response.start", "status": reply.status, "headers": passed})
+            if target.is_for_visitor and target.report.token:
+                stream = masking.without(target.report.token.encode(), stream)
+            async for piece in stream:
                 await browser.send({"type": "http.response.body", "body": piece, "more_body": True})
         await browser.send({"type": "http.response.body"})
 

@@ -106,7 +106,9 @@ def _initial_data(request: Request, app_name: str = "") -> QueryDict:
     if app := catalog.offered(cluster).get(app_name):
         typed |= {} if app.wants_gpu else {"gpu": NO_GPU}
         typed |= {"time": f"{longest}m"} if (longest := catalog.longest_minutes(cluster) or 120) < 120 else {}
-    last = request.user.sessions.filter(cluster=cluster.name, app=app_name, typed__isnull=False).first()
+    last = request.user.sessions.filter(
+        cluster=cluster.name, app=app_name, typed__isnull=False, started_from=""
+    ).first()
     if earlier := own_session(request, request.GET["from"]) if "from" in request.GET else last:
         typed |= earlier.typed or {}
     typed |= {name: request.GET[name] for name in _LINKED if name in request.GET}

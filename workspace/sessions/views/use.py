@@ -1,6 +1,7 @@
 """These views follow a session, and go into it."""
 
 from typing import Any
+from urllib.parse import quote
 from uuid import UUID
 
 from django.conf import settings
@@ -10,16 +11,17 @@ from django.shortcuts import redirect, render
 from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_GET, require_POST
+from django_htmx.http import HttpResponseClientRefresh
 
 from accounts import people
-from accounts.web import Request
+from accounts.web import Request, show_validation_errors
 from core import once
 from jobs.views.guards import needs_shell
 from schedulers.errors import SchedulerError
-from workspace.sessions import catalog, passes, scripts, sessions, ssh_access, watching
+from workspace.sessions import catalog, passes, scripts, sessions, ssh_access, staff_access, watching
 from workspace.sessions.agent import wire
-from workspace.sessions.models import Session
-from workspace.sessions.views.lookup import own_session
+from workspace.sessions.models import Invitation, Session
+from workspace.sessions.views.lookup import own_session, usable_session
 
 
 @require_GET
@@ -37,7 +39,8 @@ def index(request: Request) -> HttpResponse:
     ]
     earlier = mine.exclude(job=None).filter(job__ended_at__isnull=False)[:5]
     queues = [people.as_viewer(request.user, cluster).queue_topic(only_own=True) for cluster in clusters]
-    context = {"places": places, "live": mine.live(), "earlier": earlier, "queue_topics": queues}
+    invited = set(Invitation.objects.open().filter(session__owner=request.user).values_list("session", flat=True))
+    context = {"invited": invited, "places": places, "live": mine.live(), "earlier": earlier, "queue_topics": queues}
     return render(request, "interactive/list.html" if request.htmx else "interactive/index.html", context)
 
 
@@ -46,41 +49,65 @@ def detail(request: Request, session_id: UUID) -> HttpResponse:
     session = own_session(request, session_id)
     if session.job and session.job.is_final:
         once.allow_again(session.get_absolute_url())
-    context = _context(session) | {"ssh": ssh_access.directions(session)}
+        once.allow_again(session.opening_url)
+    opens_when_ready = "open" in request.GET and session.protocol == "http"
+    if opens_when_ready and session.state == "ready":  # After a reload, Back from the app skips this page.
+        return HttpResponseClientRefresh() if request.htmx else redirect("interactive:open", session.pk)
+    query = f"?was={session.state}{'&open=1' * opens_when_ready}"
+    context = _context(session) | {"ssh": ssh_access.directions(session), "access": staff_access.access_to(session)}
+    context |= {"opens_when_ready": opens_when_ready, "update_url": request.path + query}
     return render(request, "interactive/detail_update.html" if request.htmx else "interactive/detail.html", context)
 
 
 @require_GET
 @never_cache
 def enter(request: Request, session_id: UUID) -> HttpResponse:
-    session = own_session(request, session_id)
+    if (found := usable_session(request, session_id)) is None:
+        return _turn_away(request)
+    session, visit = found
+    page = redirect("interactive:terminal", session.pk) if visit else redirect(session)
     if session.protocol != "http" or session.state != "ready":
-        return redirect(session)
-    if not people.may_act_as(request.user, session.cluster, session.login):
+        return page
+    if not people.may_act_as(session.owner, session.cluster, session.login):
         messages.error(request, _("You no longer have access to this cluster."))
     elif not settings.APPS_URL:
         messages.error(request, _("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))
     else:
         sessions.keep_alive(session)
-        path, mark = request.GET.get("next", "/")[:2000], request.GET.get("browser", "")
-        return redirect(passes.entrance_url(session, request.session.session_key or "", path, mark))
-    return redirect(session)
+        path, mark = request.GET.get("next", _first_path(session, bool(visit)))[:2000], request.GET.get("browser", "")
+        return redirect(passes.entrance_url(session, request.session.session_key or "", path, mark, visit))
+    return page
 
 
 @require_GET
 def view(request: Request, session_id: UUID, is_terminal: bool) -> HttpResponse:
-    session = own_session(request, session_id)
+    if (found := usable_session(request, session_id)) is None:
+        return _turn_away(request)
+    session, visit = found
     if not is_terminal and session.protocol != "vnc":
-        return redirect(session)
+        return redirect(staff_access.entrance(session) if visit else session)
     if session.state != "ended":
-        passes.admit(session, request.session.session_key or "")
+        passes.admit(session, request.session.session_key or "", visit)
     if request.htmx and "closed" in request.GET:  # The shell may have ended.
         watching.look_soon(session.pk)
     return render(
         request,
         "interactive/view_status.html" if request.htmx else "interactive/view.html",
-        _context(session) | {"is_terminal": is_terminal},
+        _context(session) | {"is_terminal": is_terminal, "visit": visit, "access": staff_access.access_to(session)},
     )
+
+
+@require_POST
+def staff(request: Request, session_id: UUID) -> HttpResponse:
+    session = own_session(request, session_id)
+    with show_validation_errors(request):
+        if "end" in request.POST:
+            staff_access.end(session, request.user, "its owner ended it")
+            messages.success(request, _("The staff can no longer come in."))
+        else:
+            offered = {str(minutes): minutes for minutes in staff_access.MINUTES}
+            staff_access.invite(session, offered.get(request.POST.get("minutes", ""), 0))
+    return redirect(session)
 
 
 @require_POST
@@ -100,8 +127,24 @@ def stop(request: Request, session_id: UUID) -> HttpResponse:
     return redirect(session if session.job else "interactive:index")
 
 
+def _turn_away(request: Request) -> HttpResponse:
+    if request.htmx:
+        return HttpResponseClientRefresh()
+    messages.info(request, _("You can no longer come into that session. Its owner can let you in again."))
+    return redirect("home")
+
+
+def _first_path(session: Session, is_visitor: bool) -> str:
+    """Return where the app opens. A visitor gets a workspace of their own, so that the owner's tabs stay put."""
+    if session.app != catalog.JUPYTER or not (is_visitor or session.notebook):
+        return "/"
+    return f"/lab{'/workspaces/staff' * is_visitor}{f'/tree/{quote(session.notebook)}' if session.notebook else ''}"
+
+
 def _context(session: Session) -> dict[str, Any]:
     job, app = session.job, catalog.offered(session.config).get(session.app) if session.config else None
     is_missing = bool(job and job.exit_code == scripts.MISSING)
     is_not_private = bool(job and job.exit_code == wire.NOT_PRIVATE and session.protocol in ("http", "vnc"))
-    return {"session": session, "job": job, "app": app, "is_missing": is_missing, "is_not_private": is_not_private}
+    lacks_kernel = bool(job and job.exit_code == scripts.NO_KERNEL and session.notebook)
+    faults = {"is_missing": is_missing, "is_not_private": is_not_private, "lacks_kernel": lacks_kernel}
+    return {"session": session, "job": job, "app": app, **faults}
