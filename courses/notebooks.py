@@ -9,7 +9,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from accounts.models import User
-from courses.models import Assignment, Course, Member
+from courses.models import Assignment, Course, Member, StarterFile
 from jobs import importing
 from jobs.forms import DEFAULTS
 from workspace.sessions import catalog
@@ -51,13 +51,20 @@ def pick(assignment: Assignment, wanted: str) -> str:
     if path not in paths:
         message = _("Name the notebook to open, as one of these starter files: %s. Choose any new files again.")
         raise ValidationError(message % ", ".join(paths[:12]))
-    if _read(assignment, path) is None:
+    if _parse(assignment.files.get(path=path)) is None:
         raise ValidationError(_("%s cannot be read as a notebook. Save it from Jupyter, and upload it again.") % path)
     return path
 
 
+def any_in_python(assignment: Assignment, uploaded: list[StarterFile]) -> bool:
+    """Say whether a notebook among the starter files, or among those about to be saved, needs a Python kernel."""
+    stored = assignment.files.filter(path__endswith=".ipynb") if assignment.pk else ()
+    books = (_parse(file) for file in (*uploaded, *stored) if file.path.endswith(".ipynb"))
+    return any(book and _python_kernel(book) for book in books)
+
+
 def opening(assignment: Assignment) -> Opening:
-    kernel = _python_kernel(_read(assignment, assignment.notebook) or {})
+    kernel = _python_kernel(_parse(assignment.files.filter(path=assignment.notebook).first()) or {})
     return Opening(str(assignment), assignment.notebook, kernel, assignment.get_absolute_url())
 
 
@@ -67,8 +74,7 @@ def running(assignment: Assignment, member: Member) -> Session | None:
     return own.filter(job__cancel_asked_at=None).select_related("job").first()
 
 
-def _read(assignment: Assignment, path: str) -> dict[str, Any] | None:
-    file = assignment.files.filter(path=path).first()
+def _parse(file: StarterFile | None) -> dict[str, Any] | None:
     try:
         book = json.loads(bytes(file.content)) if file else None
     except (ValueError, RecursionError):

@@ -24,8 +24,8 @@ from operations.sealing import SECRETS, Seal
 
 MANIFEST = "manifest.json"
 # These hold sign-ins, short-lived certificates and locks, none of which should outlive the running portal.
-LEFT_OUT = ("django_session", "core_lease", "core_topic")
-LEFT_OUT += ("interactive_invitation",)  # A restore must not let staff back into a session.
+# Nor may a restore let staff back into a session.
+LEFT_OUT = ("django_session", "core_lease", "core_topic", "interactive_invitation")
 
 
 class Table(BaseModel):

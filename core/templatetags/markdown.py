@@ -15,7 +15,9 @@ from markdown_it.token import Token
 
 register = template.Library()
 # These are meant as they are typed: the rest of a bare address, a name such as __init__, and the star in 2*3.
-_VERBATIM = re.compile(r"(?:(?<=http)|(?<=https))://[^\s<>\[\]`]*[^\s<>\[\]`*_~]|__[a-z_]{1,30}__|(?<=\w)\*\*?(?=\w)")
+_VERBATIM = re.compile(
+    r"(?:(?<=http)|(?<=https))://[^\s<>\[\]`]*[^\s<>\[\]`*_~]|__[a-z_]{1,30}__|(?<=\w)\*\*?(?=\w)", re.ASCII
+)
 _SCHEME = re.compile(r"\s*([a-z][a-z0-9+.-]*):", re.IGNORECASE)
 _TOP_HEADING = 3  # A page has its own first and second level.
 

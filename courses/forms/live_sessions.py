@@ -1,5 +1,6 @@
 """These forms stop a session, reserve nodes once, and keep sessions short."""
 
+from datetime import datetime
 from typing import Any
 
 from django import forms
@@ -24,7 +25,7 @@ class StopForm(forms.Form):
 
 
 class ShortenForm(forms.Form):
-    starts_at = MomentField(label=_("From"), required=False, help_text=_("Empty for now."))
+    starts_at = MomentField(label=_("From"), required=False, help_text=_("Leave this empty to start now."))
     ends_at = MomentField(label=_("Until"))
     minutes = OneLine(label=_("A session gets at most"), max_length=60, initial="45 min")
 
@@ -36,7 +37,7 @@ class ShortenForm(forms.Form):
         with timezone.override(self._clock):
             super().full_clean()
 
-    def clean_starts_at(self) -> Any:
+    def clean_starts_at(self) -> datetime:
         return self.cleaned_data["starts_at"] or timezone.now().replace(second=0, microsecond=0)
 
     def clean_minutes(self) -> int:

@@ -139,7 +139,8 @@ class AssignmentForm(forms.Form):
             )
         for name in ("modules", "environment", "container"):
             self.fields[name].widget.attrs["list"] = f"known-{name}"
-        gpus = {key: offer.stock.type.title for key, offer in choices.offers.items()} if choices else {}
+        types = [offer.stock.type for offer in choices.offers.values()] if choices else []
+        gpus = {kind.key: f"{kind.title}: {kind.count_of(1)}" if kind.is_slice else kind.title for kind in types}
         gpus[NO_GPU] = str(_("No GPU"))
         if present := self.initial["gpu"]:  # It must not turn into another unseen, if it is no longer on offer.
             gpus.setdefault(present, present)
@@ -177,6 +178,7 @@ class AssignmentForm(forms.Form):
             self.add_error(name if name in notebooks.SETTINGS else None, str(errors[0]))
         self.typed = {name: values for name, values in form.typed().items() if name in notebooks.SETTINGS}
         is_checked = given["is_published"] and not form.errors and people.cluster_for(self._user, course.cluster)
+        is_checked = is_checked and notebooks.any_in_python(self._task, given["starters"])
         if is_checked and sessions.lacks_kernel(self._user, form.choices.cluster, form.recipe()):
             message = _("It cannot run a notebook. Activate it in a terminal, and run “pip install ipykernel”.")
             self.add_error("environment", message)

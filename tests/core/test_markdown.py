@@ -59,6 +59,10 @@ def test_links(text, wanted):
     assert links(text) == wanted
 
 
+def test_emphasis_needs_no_spaces_in_a_script_that_has_none():
+    assert "<strong>重要</strong>" in markdown("这是**重要**的")
+
+
 def test_headings_tables_and_code_fit_the_page():
     page = html.fromstring(
         markdown("## Goal\n#### Hint\n\n| a | b |\n|---|--:|\n| 1 | 2 |\n\n```\nif a < b:\n  c\n```")

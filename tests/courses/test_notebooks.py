@@ -61,7 +61,7 @@ def news(student):
     return list(student.user.notices.filter(subject__contains="correction").order_by("pk"))
 
 
-def test_a_notebook_that_cannot_work_is_refused_with_the_cause(app, room, settings, tmp_path):
+def test_a_notebook_that_cannot_work_is_refused_with_the_cause(app, room, tmp_path):
     one = {"a.ipynb": notebook("1")}
     (tmp_path / "bare/bin").mkdir(parents=True)
     (tmp_path / "bare/bin/activate").write_text('python3() { command python3 -S "$@"; }')
@@ -122,6 +122,7 @@ def test_the_api_has_each_kind_and_a_copy_keeps_it(app, room):
     task = lead(f"POST {route}", {"title": "Lab", "kind": "notebook", "notebook": chosen, "starters": files})
     changed = lead(f"PATCH {route}/{task['id']}", {"notebook": {"time": "1h"}})
     assert changed["notebook"] == task["notebook"] | chosen | {"time": "1h"}
+    assert lead(f"PATCH {route}/{task['id']}", {"notebook": {"gpus": 2}})["notebook"]["gpus"] == 2
     assert "notebook.cpus" in lead.refusal(f"PATCH {route}/{task['id']}", {"notebook": {"cpus": 9999}})
     first, second = (student(f"POST {route}/{task['id']}/start") for _click in range(2))
     assert first["id"] == second["id"] == student(f"GET sessions/{first['session_id']}")["job_id"]
@@ -175,6 +176,19 @@ def test_a_correction_replaces_only_what_is_untouched_and_cannot_be_open(app, ro
         b"mine too",
         newer,
     ]
+
+
+def test_the_staffs_folder_is_not_made_afresh_under_their_open_notebook(room):
+    room.save({"a.ipynb": notebook("1")})
+    url = room.task.get_absolute_url()
+    session_url = room.lead.post(url).url.partition("?")[0]
+    [folder] = room.homes.glob(f"*/{room.task.folder}")
+    room.save({"a.ipynb": notebook("2")})
+    assert "and you start afresh" in room.lead.post(url, {"files": "1"}, follow=True).text
+    assert contents(folder) == {"a.ipynb": notebook("1")}
+    room.lead.post(f"{session_url}stop/")
+    room.lead.post(url)
+    assert contents(folder) == {"a.ipynb": notebook("2")}
 
 
 def test_a_correction_waits_for_the_cluster_a_hand_in_or_a_folder_and_holds_up_nobody(app, room):

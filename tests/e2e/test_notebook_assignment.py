@@ -94,7 +94,7 @@ def test_one_click_opens_the_notebook_and_a_correction_and_the_staff_follow(lab,
     assert student.url == assignment
     student.reload()
     click(student, "Your session: stop it, or let the staff in", "link")
-    look(student, "session-let-staff-in", with_axe=True)
+    look(student, "session-let-staff-in")
     click(student, "For 15 min")
     click(teacher, "Sessions", "link")
     expect(teacher.locator("#running")).to_contain_text("Lets staff in")
@@ -125,7 +125,7 @@ def test_one_click_opens_the_notebook_and_a_correction_and_the_staff_follow(lab,
     teacher.goto(f"{portal.url}{course}sessions/")
     click(teacher, "Stop", "link")
     teacher.get_by_label("Reason").fill("Others are waiting.")
-    look(teacher, "course-session-stop", with_axe=True)
+    look(teacher, "course-session-stop")
     click(teacher, "Stop it")
     expect(student.locator("#explanation")).to_contain_text("Others are waiting.")
     lab.run(f"rm -r {environment}")

@@ -242,9 +242,12 @@ def _save_assignment(request: Request, task: Assignment, data: dict[str, Any], b
     chosen = body.notebook.model_dump(exclude_unset=True) if body.notebook else {}
     if chosen and data.get("kind", task.kind) != Assignment.Kind.NOTEBOOK:
         raise ValidationError(_("notebook: this is only for an assignment whose kind is notebook."))
+    present = notebooks.settings_of(task)
     if chosen.get("gpus") == 0:
         chosen["gpu"] = NO_GPU
-    data = data | notebooks.settings_of(task) | chosen | {"notebook": chosen.get("path", task.notebook)}
+    elif "gpus" in chosen and present["gpu"] == NO_GPU:
+        chosen.setdefault("gpu", "")
+    data = data | present | chosen | {"notebook": chosen.get("path", task.notebook)}
     form = AssignmentForm(request.user, data, MultiValueDict({"starters": uploads}), initial={}, task=task)
     given = cleaned(form, {name: f"notebook.{name}" for name in notebooks.SETTINGS})
     assignments.save(task, given, form.typed, request.user)
