@@ -102,7 +102,7 @@ class CorrectionsOut(Schema):
     delivered: int = Field(description="How many of them have the newest.")
 
 
-class StartedOut(JobOut):
+class AssignmentJobOut(JobOut):
     session_id: UUID | None = Field(description="For a notebook, the session that this is the job of.")
 
     @staticmethod
@@ -167,7 +167,7 @@ def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> Non
 
 @router.post(
     "/{course_id}/assignments/{assignment_id}/start",
-    response={201: StartedOut},
+    response={201: AssignmentJobOut},
     tags=["jobs"],
     auth=guard.Token("jobs"),
 )
