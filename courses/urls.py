@@ -1,9 +1,9 @@
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 
 from courses.lti import urls as lti
 from courses.views import overview, people, reports, space, teaching
 
-_course_patterns = [
+_course_patterns: list[URLPattern | URLResolver] = [
     path("", overview.home, name="home"),
     path("terms/", overview.terms, name="terms"),
     path("withdraw/", overview.withdraw, name="withdraw"),
@@ -15,8 +15,10 @@ _course_patterns = [
     path("assignments/new/", teaching.edit_assignment, name="new_assignment"),
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
+    path("assignments/<int:assignment_id>/corrections/", teaching.assignment_corrections, name="corrections"),
     path("labs/", teaching.labs, name="labs"),
     path("space/", space.space, name="space"),
+    path("sessions/", include("courses.views.live_sessions")),
     path("report/", reports.report, name="report"),
     path("jobs/", reports.jobs, name="jobs"),
     path("jobs/<uuid:job_id>/", reports.job, name="job"),

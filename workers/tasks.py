@@ -13,7 +13,7 @@ from clusters.timetable import Kind
 from core import leases, once
 from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
-from courses import ledger, spaces, upkeep
+from courses import corrections, ledger, spaces, upkeep
 from courses.lti import syncing as lti
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
@@ -125,6 +125,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "keep_spaces": spaces.queue_clusters,
     "keep_spaces_of": _on_cluster(spaces.keep),
     "tend_spaces": _on_cluster(tending.tend),
+    "send_corrections": corrections.sweep,
+    "deliver_correction": corrections.deliver,
     "keep_workloads": workloads.run,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
@@ -157,6 +159,7 @@ SCHEDULE = {
     "send_webhooks": 5.0,
     "keep_lti": 5.0,
     "keep_courses": 10.0,
+    "send_corrections": 5.0,
     "keep_workloads": 10.0,
     "keep_adopted": 5.0,
     "keep_spaces": 5.0,
