@@ -51,11 +51,11 @@ def any_column_contains(columns: Iterable[str], word: str) -> Q:
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    """Return the rows as CSV. A cell that a spreadsheet would take for a formula gets an apostrophe in front."""
+    """Return the rows as CSV. A text that a spreadsheet would take for a formula gets an apostrophe in front."""
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
     for row in rows:
-        writer.writerow(f"'{cell}" if cell.lstrip().startswith(tuple("=+-@")) else cell for cell in map(str, row))
+        writer.writerow(f"'{cell}" if _looks_like_formula(cell) else str(cell) for cell in row)
     return text.getvalue()
 
 
@@ -78,6 +78,10 @@ def protect(using: str, **_details: Any) -> None:
                 f"CREATE TRIGGER IF NOT EXISTS audit_no_{change} BEFORE {change} ON {_TABLE} "
                 f"BEGIN SELECT RAISE(ABORT, '{_REFUSAL}'); END"
             )
+
+
+def _looks_like_formula(cell: object) -> bool:
+    return not isinstance(cell, int | float) and str(cell).lstrip().startswith(tuple("=+-@"))
 
 
 def _label(user: User) -> str:

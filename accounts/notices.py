@@ -20,11 +20,17 @@ GIVE_UP_AFTER = timedelta(days=2)
 
 
 def notify(user: User, subject: str, body: str, *, path: str = "", mail: bool = True) -> None:
-    subject = " ".join(subject.split())[:255]  # It becomes a mail header.
-    due = timezone.now() if user.email and mail else None
-    Notice.objects.create(user=user, subject=subject, body=body, path=path, mail_due_at=due)
-    live.announce(topics.person(user.pk))
-    if due:
+    notify_many([user], subject, body, path=path, mail=mail)
+
+
+def notify_many(users: Iterable[User], subject: str, body: str, *, path: str = "", mail: bool = True) -> None:
+    subject, now = " ".join(subject.split())[:255], timezone.now()  # The subject becomes a mail header.
+    notices = Notice.objects.bulk_create(
+        Notice(user=user, subject=subject, body=body, path=path, mail_due_at=now if user.email and mail else None)
+        for user in users
+    )
+    live.announce(*(topics.person(notice.user_id) for notice in notices))
+    if any(notice.mail_due_at for notice in notices):
         enqueue("send_mail")
 
 

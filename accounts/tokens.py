@@ -17,7 +17,7 @@ from accounts.models import ApiToken, SignInLink, User
 
 LINK_LIFETIME = timedelta(hours=12)
 MAX_TOKENS = 50
-AREAS = ("jobs", "files", "sessions", "keys", "requests", "courses", "reports", "benchmarks", "webhooks")
+AREAS = ("jobs", "files", "sessions", "keys", "requests", "courses", "grades", "reports", "benchmarks", "webhooks")
 SCOPES = tuple(
     f"{area}:{right}" for area in AREAS for right in ("read", "write") if area != "reports" or right == "read"
 )

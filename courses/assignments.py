@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from accounts import people
 from courses import budgets, members, rights, starters
+from courses.marks import marking
 from courses.models import Assignment, Course, Member
 from jobs import importing, submission
 from jobs.choices import Choices
@@ -62,11 +63,13 @@ def save(assignment: Assignment, given: dict[str, Any], typed: dict[str, list[st
 
 def copy(old: Assignment, course: Course) -> None:
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
-    save(Assignment(course=course), given | {"starters": list(old.files.all())}, old.template.typed)
+    save(new := Assignment(course=course), given | {"starters": list(old.files.all())}, old.template.typed)
+    marking.copy_settings(old, new)
 
 
 @transaction.atomic
 def delete(assignment: Assignment) -> None:
+    marking.refuse_deletion(assignment)
     assignment.delete()
     assignment.template.delete()
 

@@ -82,16 +82,20 @@ def as_csv(rows: Iterator[Row]) -> Generator[bytes, None, None]:
 
 
 def as_xlsx(tables: Iterable[Table]) -> Generator[bytes, None, None]:
+    return as_workbook((table.title, rows_of(table)) for table in tables)
+
+
+def as_workbook(sheets: Iterable[tuple[str, Iterable[Row]]]) -> Generator[bytes, None, None]:
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
 
     book = Workbook(write_only=True)
-    for table in tables:
-        sheet = book.create_sheet(table.title[:31])
+    for title, rows in sheets:
+        sheet = book.create_sheet(title[:31])
         sheet.freeze_panes = "A2"
         for letter in "ABCDEFGHIJK":
             sheet.column_dimensions[letter].width = 22
-        for row in rows_of(table):
+        for row in rows:
             cells = [WriteOnlyCell(sheet) for _value in row]
             for cell, value in zip(cells, row, strict=True):
                 if isinstance(value, int | float):

@@ -13,6 +13,8 @@ _course_patterns = [
     path("assignments/new/", teaching.edit_assignment, name="new_assignment"),
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
+    path("", include("courses.marks.urls")),
+    path("questions/", include("courses.help.urls")),
     path("labs/", teaching.labs, name="labs"),
     path("report/", reports.report, name="report"),
     path("jobs/", reports.jobs, name="jobs"),

@@ -1,8 +1,7 @@
 from django.urls import path
 
-from jobs.views import compose, drafts, follow, output, report, templates
+from jobs.views import compose, drafts, follow, output, templates
 
-app_name = "jobs"
 urlpatterns = [
     path("", follow.index, name="index"),
     path("new/", compose.new, name="new"),
@@ -12,7 +11,6 @@ urlpatterns = [
     path("dry-run/", drafts.dry_run, name="dry_run"),
     path("templates/", templates.index, name="templates"),
     path("templates/<uuid:template_id>/", templates.edit, name="template"),
-    path("report/", report.report, name="report"),
     path("cancel/", follow.cancel_many, name="cancel_many"),
     path("<uuid:job_id>/", follow.detail, name="detail"),
     path("<uuid:job_id>/script/", follow.script, name="script"),

@@ -12,6 +12,7 @@ from django.utils import timezone
 from accounts.models import AuditEvent, Drift, Notice, ProblemReport, SignInLink
 from accounts.tokens import LINK_LIFETIME
 from clusters.models import PastRun
+from courses.help import questions
 from jobs.models import Job
 from monitor.models import Announcement, IdleSpell
 from operations.deleting import audit_trail_unlocked, delete_unprotected
@@ -37,6 +38,7 @@ def _expired_rows() -> Iterator[QuerySet[Any]]:
     yield Notice.objects.filter(created_at__lt=_cutoff(retention.notices_days), mail_due_at=None)
     yield Announcement.objects.filter(ends_at__lt=_cutoff(retention.notices_days))
     yield ProblemReport.objects.filter(closed_at__lt=_cutoff(retention.reports_days))
+    yield questions.over_before(_cutoff(retention.reports_days))
     yield Drift.objects.filter(mended_at__lt=_cutoff(retention.reports_days))
     yield SignIn.objects.filter(expire_date__lt=now)
     yield SignInLink.objects.filter(created_at__lt=now - LINK_LIFETIME)

@@ -1,7 +1,8 @@
 from django.urls import include, path
 
 from core import drafts
-from portal import views
+from jobs.urls import urlpatterns as job_patterns
+from portal import reporting, views
 
 urlpatterns = [
     path("", views.home, name="home"),
@@ -10,7 +11,7 @@ urlpatterns = [
     path("", include("accounts.urls")),
     path("accounts/saml/", include("accounts.saml.urls")),
     path("accounts/", include("allauth.urls")),
-    path("jobs/", include("jobs.urls")),
+    path("jobs/", include(([*job_patterns, path("report/", reporting.report, name="report")], "jobs"))),
     path("files/", include("workspace.files.urls")),
     path("software/", include("workspace.software.urls")),
     path("cluster/", include("monitor.urls")),

@@ -20,6 +20,11 @@ def jobs(owner_id: int) -> str:
     return f"jobs:{owner_id}"
 
 
+def assignment(assignment_id: int) -> str:
+    """Name what staff set for an assignment's marks and leaderboard, and the names on that."""
+    return f"assignment:{assignment_id}"
+
+
 def cluster(name: str) -> str:
     """Name whether a cluster answers, its partitions and limits, and its announcements."""
     return f"cluster:{name}"
@@ -46,6 +51,11 @@ def gpus(cluster_name: str) -> str:
 
 def benchmarks(cluster_name: str) -> str:
     return f"benchmarks:{cluster_name}"
+
+
+def grading(course_id: int) -> str:
+    """Name a course's graders and what waits for them."""
+    return f"grading:{course_id}"
 
 
 def time_read(cluster_name: str, source: str) -> str:

@@ -1,6 +1,8 @@
 from courses.models.course import Course, Member, TopUp
 from courses.models.grading import Grader, GradingRun
 from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
+from courses.models.marking import Entrant, Leaderboard, Mark, Marking
+from courses.models.questions import Question, QuestionPost
 from courses.models.teaching import Assignment, HandOut, LabHour, StarterFile
 from courses.models.use import DailyUse, Ledger
 
@@ -8,14 +10,20 @@ __all__ = [
     "Assignment",
     "Course",
     "DailyUse",
+    "Entrant",
     "FrozenCopy",
     "Grader",
     "GradingRun",
     "HandInRules",
     "HandOut",
     "LabHour",
+    "Leaderboard",
     "Ledger",
+    "Mark",
+    "Marking",
     "Member",
+    "Question",
+    "QuestionPost",
     "StarterFile",
     "Submission",
     "Team",

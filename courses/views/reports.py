@@ -103,13 +103,13 @@ def _report(
     span = Span(whole.courses, **form.cleaned_data) if form.is_valid() else whole
     wanted, name = request.GET.get("format") if form.is_valid() else None, f"{name}-{span.first}-{span.last}"
     if wanted == "jobs":
-        return _download(exports.as_csv(exports.runs_of(span)), f"{name}-jobs.csv")
+        return download(exports.as_csv(exports.runs_of(span)), f"{name}-jobs.csv")
     tables = tabulate(span)
     by = request.GET["by"] if request.GET.get("by") in tables else next(iter(tables))
     if wanted == "csv":
-        return _download(exports.as_csv(exports.rows_of(tables[by])), f"{name}-{by}.csv")
+        return download(exports.as_csv(exports.rows_of(tables[by])), f"{name}-{by}.csv")
     if wanted == "xlsx":
-        return _download(exports.as_xlsx(tables.values()), f"{name}.xlsx", XLSX)
+        return download(exports.as_xlsx(tables.values()), f"{name}.xlsx", XLSX)
     page, context = Paginator(tables[by].lines, ROWS).get_page(request.GET.get("page")), extra_context(span)
     weeks = [(line.label, line.gpu_hours) for line in tables["week"].lines[-20:]]
     context["charts"].append(chart(_("Each week"), _("GPU hours"), {_("GPU hours"): weeks}, bars=True))
@@ -120,7 +120,7 @@ def _report(
     return render(request, "courses/report.html", context, status=200 if form.is_valid() else 422)
 
 
-def _download(pieces: Any, name: str, kind: str = "text/csv; charset=utf-8") -> StreamingHttpResponse:
+def download(pieces: Any, name: str, kind: str = "text/csv; charset=utf-8") -> StreamingHttpResponse:
     headers = {"Content-Disposition": content_disposition_header(True, name) or ""}
     return StreamingHttpResponse(iterate_async(pieces), content_type=kind, headers=headers)
 

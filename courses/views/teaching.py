@@ -57,8 +57,10 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
         task = get_object_or_404(seat.course.assignments, pk=assignment_id)
         initial = vars(task.template) | {"instructions": task.instructions}
         if "delete" in request.POST:
-            assignments.delete(task)
-            return redirect(seat.course)
+            with show_validation_errors(request):
+                assignments.delete(task)
+                return redirect(seat.course)
+            return redirect(request.path)
     form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, task=task)
     if form.is_valid():
         source = presets.find(request.user, form.cleaned_data["source"])

@@ -75,6 +75,7 @@ def _erase_mentions(person: User) -> None:
     """Delete notices that others got about them, and remove their addresses from others' audit events."""
     paths = [request.get_absolute_url() for request in person.requests.all()]
     paths += [report.get_absolute_url() for report in person.reports.all()]
+    paths += [question.get_absolute_url() for question in person.questions.all()]
     about = Q(path__in=[*paths, reverse("accounts:person", args=[person.pk])])
     addresses = {*addresses_of(person), *_former_addresses(person)}
     for word in [*addresses, *[person.name] * (" " in person.name)]:  # One word alone may be anything.

@@ -22,7 +22,7 @@ def export(person: User, *, by: User | None) -> Iterator[str]:
     yield f'{{\n"exported_at": "{timezone.now().isoformat()}",\n"person": {_to_json(_values(person, Rule()))}'
     for column, rule, rows in tables:
         yield f',\n"{column.model._meta.label}.{column.name}": ['
-        for index, row in enumerate(rows.prefetch_related(*rule.parts).iterator(50)):
+        for index, row in enumerate(rows.filter(**rule.exported_if).prefetch_related(*rule.parts).iterator(50)):
             yield "," * bool(index) + _to_json(_values(row, rule))
         yield "]"
     yield "\n}\n"

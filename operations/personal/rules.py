@@ -28,6 +28,7 @@ class Rule:
     parts: tuple[str, ...] = ()  # The rows of these relations are exported inside each row.
     only: tuple[str, ...] = ()  # If the rows are about someone else too, only these columns are exported.
     withheld: tuple[str, ...] = ()  # These are not exported: files, and secrets that are not named as such.
+    exported_if: dict[str, Any] = field(default_factory=dict)  # Only the rows that match are exported.
 
 
 _BLANK_JOB: dict[str, Any] = {"name": "erased", "records": [], "typed": None, "diagnosis": None, "refusal": None}
@@ -37,11 +38,17 @@ RULES: dict[str, Rule | None] = {
     "api.CallCount.user": Rule(),
     "api.Webhook.owner": Rule(parts=("deliveries",)),
     "workloads.Code.owner": Rule(withheld=("archive",)),
+    "courses.Mark.student": Rule(exported_if={"assignment__marking__released_at__isnull": False}),
+    "courses.Mark.marker": Rule("keep", only=("assignment_id", "changed_at")),
+    "courses.Entrant.student": Rule(),
+    "courses.Question.asker": Rule(parts=("posts",)),
+    "courses.QuestionPost.author": Rule("keep"),
     "courses.TopUp.asker": Rule(),
     "courses.Member.user": Rule(),
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
+    "courses.Course.grader_login": None,  # This account is the course's, and no person's.
     "interactive.Session.owner": Rule(withheld=("report",)),
     "benchmarks.Schedule.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),

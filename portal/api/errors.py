@@ -63,6 +63,7 @@ def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResp
     if isinstance(error, exceptions.ValidationError):
         detail = " ".join(error.messages)
         status, code = (429, "too_many") if getattr(error, "code", "") == "rate" else (status, code)
+        status, code = (409, "stale") if getattr(error, "code", "") == "stale" else (status, code)
     if code in ("server_error", "database_unavailable"):
         logger.exception("%s %s failed", request.method, request.path)
     return response(status, code, detail or str(error), TRY_AGAIN if code == "database_unavailable" else None)

@@ -16,6 +16,7 @@ _TITLES = {
     "keys": _("SSH keys"),
     "requests": _("Requests"),
     "courses": _("Courses"),
+    "grades": _("Marks and leaderboards"),
     "reports": _("Reports"),
     "benchmarks": _("Benchmarks"),
     "webhooks": _("Webhooks"),

@@ -17,6 +17,7 @@ from jobs.workloads.models import Code
 from monitor.benchmarks.models import Run
 from monitor.models import IdleSpell
 from tests.support.courses import course_of, enrol, run_of, settle
+from tests.support.marking import leave_traces
 from tests.support.people import member, person
 from workspace.sessions.models import Session
 
@@ -37,6 +38,7 @@ def someone(app, name):
     tokens.issue_link(user)
     app.browser(user)
     problems.report(user, f"A report by {name}")
+    leave_traces(seat, name)
     presets.save(user, f"A template of {name}", {"name": [name]})
     jobs = [app.request(f"#SBATCH -J {name}\necho {name}", user.cluster_username) for _ in range(2)]
     first, second = (app.until(each, "completed") for each in jobs)

@@ -25,6 +25,7 @@ from jobs import presets
 from jobs.webhooks import sending as webhooks
 from monitor.benchmarks.models import Run
 from monitor.models import Announcement
+from tests.courses import marks_routes as marks
 from tests.support import ROOT
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
@@ -84,6 +85,7 @@ class Case(NamedTuple):
 
 def cases(s):
     course, asked, ada = f"/courses/{s['course']}", f"/courses/{s['asked']}", f"/people/{s['ada']}"
+    marked = f"{course}/assignments/{s['task']}"
     report, roster = {"text": "Help"}, {"text": "x@example.edu"}
     request = {"title": "Thesis", "sponsor": "A supervisor", "reason": "Training"}
     return [
@@ -143,6 +145,16 @@ def cases(s):
         Case("lead", f"{course}/assignments/new/", "Save", {"title": "Two", "source": "gpu-check"}, ADDS),
         Case("lead", f"{course}/assignments/{s['task']}/edit/", "Save", {"instructions": "Corrected"}, {}),
         Case("lead", f"{course}/labs/", "Add the lab hour", {"starts": "10:00"}, SAME),
+        Case("lead", f"{marked}/marks/", "Save", {"counts": "best"}, {}),
+        Case("lead", f"{marked}/marks/", "Release the marks", {}, SAME),
+        Case("lead", f"{marked}/marks/{s['student_id']}/", "Save", {"by_hand": "5"}, {}),
+        Case("lead", f"{marked}/leaderboard/", "Save", {"ranks_by": "lowest"}, {}),
+        Case("lead", f"{marked}/leaderboard/", "Reset the name", {}, SAME),
+        Case("student", f"{marked}/leaderboard/", "Change the name", {"name": "Another"}, SAME),
+        Case("student", f"{marked}/leaderboard/", "Leave the leaderboard", {}, SAME),
+        Case("student", f"{course}/questions/ask/", "Send to the staff", report, SAME),
+        Case("lead", f"{course}/questions/{s['question_id']}/", "Send the reply", report, ADDS),
+        Case("lead", f"{course}/questions/{s['question_id']}/", "Pass it to the admins", {}, SAME),
         Case("boss", f"{asked}/", "Approve", {}, SAME),
         Case("boss", f"{asked}/", "Decline", {"answer": "No"}, SAME),
         Case("boss", f"{course}/terms/", "Save the terms", {"gpu_hours": "500"}, {}),
@@ -249,6 +261,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
         "task": course.assignments.get().pk,
         "template": presets.save(ada, "Mine", {}).pk,
     }
+    values |= marks.values(course, student)
     app.use(Site.model_validate(dict(app.settings.SITE) | {"clusters": [app.cluster, away]}))
     ClusterState.objects.create(name="away", error="It is away, so nothing is sent to it.")
     monkeypatch.setattr(Site, "is_trial", False)  # The trial does not offer to link accounts.

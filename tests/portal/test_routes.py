@@ -16,6 +16,7 @@ from courses import assignments
 from courses.models import Assignment
 from jobs import presets
 from monitor.benchmarks.models import Run
+from tests.courses import marks_routes as marks
 from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
 from tests.portal.api import routes as api
@@ -31,6 +32,7 @@ ANYONE = SIGNED_IN | {"anonymous", "suspended"}
 OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
 NOBODY, NEWCOMER, STAFF = set(), {"newcomer"}, {"owner", "instructor"}
 CLASS = STAFF | {"student"}
+STUDENT = {"student"}
 
 PAGES = [
     (ANYONE, "healthz"),
@@ -81,6 +83,8 @@ accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
+PAGES += [(set().union(*map(globals().get, who.split())), names) for who, names in marks.RULES]
+ON_POST |= dict.fromkeys(marks.POSTED_BY_OWNER, OWNER)
 API = [(set().union(*map(globals().get, who.split())), names) for who, names in api.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 

@@ -2,6 +2,7 @@
 
 from accounts.models import ApiToken
 from portal.api.root import api
+from tests.courses import marks_routes as marks
 from tests.support.people import day
 
 RULES = [
@@ -41,6 +42,7 @@ _BODIES = {
     "vote_on_request": {"approves": True, "version": 1},
     "start_benchmark": {"gpu_type": "none such"},
     "ask_for_top_up": {"hours": 1},
+    **marks.BODIES,
     "answer_top_up": {"grants": True},
     "add_member": {"email": "new@example.edu"},
     "apply_roster": {"text": "new@example.edu"},
@@ -67,5 +69,6 @@ def values(owner, course):
         "webhook_id": owner.webhooks.create(url="https://hooks.example.edu").pk,
         "lab_id": course.labs.create(weekday=0, starts="9:00", minutes=60, partition="gpu", nodes=1).pk,
         "top_up_id": 0,
+        **marks.values(course),
         "rest": "nowhere",
     }

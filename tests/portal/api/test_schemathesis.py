@@ -51,10 +51,11 @@ def known_values(app, user, new_key):
     course = course_of(app, user)
     task = {"title": "Lab", "instructions": "", "locked": [], "is_published": True, "starters": []}
     assignments.save(Assignment(course=course), task, {})
+    student = enrol(app, course)
     return routes.values(user, course) | {
         "name": "trial",
         "course_id": course.pk,
-        "member_id": enrol(app, course).pk,
+        "member_id": student.pk,
         "assignment_id": course.assignments.get().pk,
         "request_id": ask(app, person()).pk,
         "grant_id": user.grants.first().pk,

@@ -1,0 +1,186 @@
+"""Change marks, choose how they are worked out, and release them."""
+
+import hashlib
+import math
+from typing import Any
+
+from django.core.exceptions import PermissionDenied, ValidationError
+from django.db import transaction
+from django.http import Http404
+from django.urls import reverse
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit
+from accounts.models import User
+from accounts.notices import notify_many
+from core import live
+from core.live import topics
+from courses import rights
+from courses.marks import results, sheet
+from courses.marks.sheet import Line
+from courses.models import Assignment, GradingRun, Leaderboard, Mark, Marking, Member
+from courses.rights import Seat
+
+GIVEN = ("adjustment", "by_hand", "takes_penalty", "comment")
+SETTINGS = ("counts", "full_score", "missing_is_zero")
+STALE = "stale"  # This is the code of the error for a mark that is no longer as its marker saw it.
+
+
+def line_of(task: Assignment, student: Member) -> Line:
+    return sheet.lines([task], [student])[0]
+
+
+def co_authors(line: Line) -> list[Line]:
+    """Return the lines of the other students whose newest hand-in is this student's too."""
+    if line.newest is None or len(line.newest.author_ids) < 2:
+        return []
+    others = results.students_of(line.task.course).filter(pk__in=line.newest.author_ids).exclude(pk=line.member.pk)
+    found = sheet.lines([line.task], list(others))
+    return [other for other in found if other.newest and other.newest.submission == line.newest.submission]
+
+
+def version(line: Line) -> str:
+    """Return a word that changes when staff change this mark, or when its student hands in again."""
+    facts = (line.member.pk, line.newest and line.newest.submission.pk, [getattr(line.mark, name) for name in GIVEN])
+    return hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+
+
+@transaction.atomic
+def give(
+    seat: Seat,
+    task: Assignment,
+    student: Member,
+    changes: dict[str, Any],
+    *,
+    to_team: bool = False,
+    seen: list[str] | None = None,
+) -> None:
+    """Change what `changes` has of GIVEN. `seen`, if given, must have the `version` of each mark that it is for."""
+    if not seat.is_staff:
+        raise PermissionDenied
+    line = line_of(task := _locked(task), student)
+    chosen = [line, *co_authors(line)] if to_team else [line]
+    if seen is not None and any(version(each) not in seen for each in chosen):
+        message = _("Nothing was saved, because the mark has changed or a new hand-in has come since you read it.")
+        raise ValidationError(message, code=STALE)
+    is_judged = bool({"adjustment", "by_hand"} & set(changes))  # A comment alone does not vouch for a newer hand-in.
+    for each in chosen:
+        before = {name: getattr(each.mark, name) for name in GIVEN}
+        after = before | changes
+        _check(each, after)
+        if after == before and not (is_judged and each.status == sheet.Status.OUTDATED):
+            continue
+        stamp: dict[str, Any] = {"marker": seat.user, "changed_at": timezone.now()}
+        if is_judged:
+            stamp["covers_until"] = each.newest and each.newest.submission.handed_in_at
+        Mark.objects.update_or_create(assignment=task, student=each.member.user, defaults=after | stamp)
+        who = each.member.email or f"member {each.member.pk}"
+        record(seat, "mark.changed", task, f"for {who}: {differences(before, after) or 'kept for a new hand-in'}")
+
+
+@transaction.atomic
+def set_up(seat: Seat, task: Assignment, changes: dict[str, Any]) -> None:
+    """Change what `changes` has of SETTINGS."""
+    require_instructor(seat)
+    task = _locked(task)
+    marking = task.marking = sheet.marking_of(task)
+    before = {name: getattr(marking, name) for name in SETTINGS}
+    if changed := differences(before, before | changes):
+        vars(marking).update(changes)
+        if marking.released_at and (doubt := scale_doubt(task)):
+            raise ValidationError(doubt)
+        marking.save()
+        record(seat, "marks.set_up", task, changed)
+
+
+@transaction.atomic
+def set_released(seat: Seat, task: Assignment, is_released: bool) -> None:
+    """Release the marks, or take the release back. Students are told of the first release only."""
+    require_instructor(seat)
+    task = _locked(task)
+    marking = sheet.marking_of(task)
+    if is_released == bool(marking.released_at):
+        return
+    if is_released and not task.template.is_published:
+        raise ValidationError(_("Students cannot see this assignment. Publish it first."))
+    if is_released and (doubt := scale_doubt(task)):
+        raise ValidationError(doubt)
+    students = list(User.objects.filter(pk__in=results.students_of(task.course).values("user"), is_active=True))
+    if not marking.is_announced:
+        subject = _("Marks are out for %(task)s in %(course)s") % {"task": task, "course": task.course}
+        path = reverse("courses:marks", args=[task.course_id, task.pk])
+        notify_many(students, subject, _("Sign in to see yours."), path=path)
+    marking.released_at, marking.is_announced = timezone.now() if is_released else None, True
+    marking.save()
+    record(seat, "marks.released" if is_released else "marks.taken_back", task)
+    live.announce(*(topics.person(student.pk) for student in students))
+
+
+def scale_doubt(task: Assignment) -> str:
+    """Say why the grader's points cannot be taken for the assignment's, if staff have not given its full score."""
+    if sheet.marking_of(task).full_score:
+        return ""
+    runs = GradingRun.objects.filter(submission__assignment=task, state=GradingRun.State.GRADED, score__isnull=False)
+    latest = list(runs.order_by("-pk").values_list("pk", flat=True)[:20])  # Earlier runs may be another grader's.
+    run = runs.filter(pk__in=latest).order_by("-score", "-pk").first()  # The best has got through the most tests.
+    if run is None or run.score is None:
+        return ""
+    tests = (run.results or {}).get("tests") or []
+    total, points = sum(test.get("max_score") or 0 for test in tests), task.rules.points
+    if math.isclose(total, points) if total else run.score <= points:
+        return ""
+    return _(
+        "The grader gives up to %(total)g, but the assignment has %(points)g points. Set the grader's full score: "
+        "%(total)g to scale its scores to the assignment, or %(points)g to take them as they are."
+    ) % {"total": total or run.score, "points": points}
+
+
+def copy_settings(old: Assignment, new: Assignment) -> None:
+    """Copy how an assignment is marked and ranked, but no mark, release or name."""
+    if marking := Marking.objects.filter(assignment=old).values(*SETTINGS).first():
+        Marking.objects.create(assignment=new, **marking)
+    if board := Leaderboard.objects.filter(assignment=old).first():
+        board.assignment = new
+        board.save(force_insert=True)
+
+
+def refuse_deletion(task: Assignment) -> None:
+    if task.marks.exclude(by_hand=None, adjustment=0, comment="").exists():
+        raise ValidationError(_("Students have marks for this, so it stays. To hide it, make it a draft."))
+
+
+def require_instructor(seat: Seat) -> None:
+    if not (seat.is_staff and seat.leads):
+        raise PermissionDenied
+
+
+def record(seat: Seat, action: str, task: Assignment, detail: str = "") -> None:
+    """Audit a change and tell open pages. It is filed under its maker, as a student can export what is under them."""
+    audit.record(action, seat.user, seat.user, f"{task} in {task.course} {detail}".strip())
+    live.announce(topics.assignment(task.pk))
+
+
+def differences(before: dict[str, Any], after: dict[str, Any]) -> str:
+    changed = [name for name in before if before[name] != after[name]]
+    return ", ".join(name if name == "comment" else f"{name} from {before[name]} to {after[name]}" for name in changed)
+
+
+def _locked(task: Assignment) -> Assignment:
+    """Wait for the course's other changes, and return the assignment as it then is."""
+    found = sheet.marked_tasks(rights.locked(task.course)).filter(pk=task.pk).first()
+    if found is None:
+        raise Http404
+    return found
+
+
+def _check(line: Line, given: dict[str, Any]) -> None:
+    by_hand, adjustment, most = given["by_hand"], given["adjustment"], 2 * line.out_of
+    if by_hand is not None and adjustment:
+        raise ValidationError(_("Give an adjustment or a mark by hand, but not both."))
+    if adjustment and not (line.hand_ins and (results.has_grader(line.task) or line.score is not None)):
+        raise ValidationError(_("There is no score from a grader to adjust. Give a mark by hand."))
+    if by_hand is not None and not 0 <= by_hand <= most:
+        raise ValidationError(_("A mark by hand must be from 0 to %g, which is twice the full mark.") % most)
+    if abs(adjustment) > most:
+        raise ValidationError(_("An adjustment can add or take at most %g, which is twice the full mark.") % most)

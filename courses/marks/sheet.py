@@ -1,0 +1,166 @@
+"""Work out marks. None is stored, so a regrade, an extension or a changed rule shows at once, everywhere."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from django.db import models
+from django.db.models import QuerySet
+from django.utils.functional import cached_property
+from django.utils.translation import gettext_lazy as _
+
+from core.live import topics
+from courses.marks import results
+from courses.marks.results import HandIn
+from courses.models import Assignment, Course, Mark, Marking, Member
+from courses.rights import Seat
+
+FEW = 200  # With more students than this, reading the whole class's rows is quicker than naming each student.
+
+
+class Status(models.TextChoices):
+    MARKED = "marked", _("Marked")
+    WAITING = "waiting", _("Being graded")
+    FAILED = "failed", _("Grading failed")
+    UNMARKED = "unmarked", _("To be marked")
+    OUTDATED = "outdated", _("To be marked again")
+    MISSING = "missing", _("Not handed in")
+
+
+NEED_STAFF = (Status.FAILED, Status.UNMARKED, Status.OUTDATED)
+
+
+@dataclass(frozen=True)
+class Line:
+    """A line is one student's mark for one assignment. It has points only when nothing about it is still open."""
+
+    task: Assignment
+    marking: Marking
+    member: Member
+    hand_ins: list[HandIn]  # The oldest is first.
+    penalties: dict[HandIn, float]
+    mark: Mark
+
+    @property
+    def out_of(self) -> float:
+        return self.task.rules.points
+
+    @property
+    def newest(self) -> HandIn | None:
+        return self.hand_ins[-1] if self.hand_ins else None
+
+    @cached_property
+    def counted(self) -> HandIn | None:
+        """Return the hand-in that counts, or the one that keeps the mark open."""
+        if self.marking.counts == Marking.Counts.LATEST:
+            return self.newest
+        scored = [each for each in self.hand_ins if each.score is not None]
+        best = max(scored, key=self._after_penalty, default=self.newest)
+        if self.mark.by_hand is not None:  # It waits for no grading.
+            return best
+        skips_failed = self.marking.counts == Marking.Counts.BEST_GRADED
+        waiting = [each for each in self.hand_ins if each.is_waiting]
+        unscored = [each for each in self.hand_ins if each.score is None and not (skips_failed and each.has_failed)]
+        return next(reversed(waiting or unscored), best)
+
+    @property
+    def handed_in_at(self) -> datetime | None:
+        return self.counted.submission.handed_in_at if self.counted else None
+
+    @property
+    def score(self) -> float | None:
+        """Return the grader's own score."""
+        return None if self.counted is None or self.counted.is_waiting else self.counted.score
+
+    @property
+    def scaled(self) -> float | None:
+        """Return the grader's score in the assignment's points."""
+        return None if self.score is None else self._scale(self.score)
+
+    @property
+    def penalty(self) -> float:
+        """Return the part of the mark, from 0 to 1, that lateness takes."""
+        is_waived = self.mark.by_hand is not None and not self.mark.takes_penalty
+        return 0 if self.counted is None or is_waived else self.penalties[self.counted]
+
+    @cached_property
+    def status(self) -> Status:
+        if self.mark.by_hand is not None:
+            return Status.OUTDATED if self._came_after_marking(self.newest) else Status.MARKED
+        if self.counted is None:
+            return Status.MARKED if self.marking.missing_is_zero else Status.MISSING
+        if self.counted.is_waiting:
+            return Status.WAITING if results.has_grader(self.task) else Status.UNMARKED
+        if self.score is None:
+            return Status.FAILED if self.counted.has_failed else Status.UNMARKED
+        return Status.OUTDATED if self.mark.adjustment and self._came_after_marking(self.counted) else Status.MARKED
+
+    @cached_property
+    def points(self) -> float | None:
+        if self.status != Status.MARKED:
+            return None
+        earned = self.scaled if self.mark.by_hand is None else self.mark.by_hand
+        return round(max((earned or 0) * (1 - self.penalty) + self.mark.adjustment, 0.0), 2)
+
+    @property
+    def own_topics(self) -> list[str]:
+        """Return what the student's page follows. It is not fetched for each of their classmates' hand-ins."""
+        return results.topics_of(self.task) if self.status == Status.WAITING else [topics.assignment(self.task.pk)]
+
+    def _scale(self, score: float) -> float:
+        full = self.marking.full_score
+        return max(score * self.out_of / full if full else score, 0)
+
+    def _after_penalty(self, hand_in: HandIn) -> float:
+        return self._scale(hand_in.score or 0) * (1 - self.penalties[hand_in])
+
+    def _came_after_marking(self, hand_in: HandIn | None) -> bool:
+        until = self.mark.covers_until
+        return hand_in is not None and (until is None or hand_in.submission.handed_in_at > until)
+
+
+def marked_tasks(course: Course) -> QuerySet[Assignment]:
+    return course.assignments.filter(rules__isnull=False).select_related("template", "rules", "marking", "grader")
+
+
+def tasks_open_to(seat: Seat) -> QuerySet[Assignment]:
+    tasks = seat.course.assignments.select_related("template", "rules", "marking", "grader", "leaderboard")
+    return tasks if seat.oversees else tasks.filter(template__is_published=True)
+
+
+def marking_of(task: Assignment) -> Marking:
+    return getattr(task, "marking", None) or Marking(assignment_id=task.pk)
+
+
+def lines(tasks: Collection[Assignment], students: Collection[Member]) -> list[Line]:
+    """Return a line for each student and each of these assignments, which must have rules, student by student."""
+    is_few, markings = len(students) <= FEW, {task.pk: marking_of(task) for task in tasks}
+    own: dict[tuple[int, int], list[HandIn]] = defaultdict(list)
+    for hand_in in results.hand_ins(tasks, students if is_few else None):
+        for author_id in hand_in.author_ids:
+            own[hand_in.submission.assignment_id, author_id].append(hand_in)
+    may_count = {
+        key: found[-1:] if markings[key[0]].counts == Marking.Counts.LATEST else found for key, found in own.items()
+    }
+    lost = results.penalties(hand_in for found in may_count.values() for hand_in in found)
+    given = Mark.objects.filter(assignment__in=tasks)
+    given = given.filter(student__in=[student.user_id for student in students]) if is_few else given
+    marks: dict[tuple[int, int | None], Mark] = {(mark.assignment_id, mark.student_id): mark for mark in given}
+    untouched = Mark()
+    return [
+        Line(
+            task,
+            markings[task.pk],
+            student,
+            own.get((task.pk, student.pk), []),
+            {each: lost[each.submission.pk, student.pk] for each in may_count.get((task.pk, student.pk), [])},
+            marks.get((task.pk, student.user_id), untouched),
+        )
+        for student in students
+        for task in tasks
+    ]
+
+
+def of_class(task: Assignment) -> list[Line]:
+    return lines([task], list(results.students_of(task.course)))

@@ -1,0 +1,79 @@
+"""TEST_DATABASE=postgresql scripts/test -s tests/speed/bench_marks.py
+
+The pages of marks for 1,000 made-up students, with 10 assignments that each has handed in three times.
+"""
+
+import random
+import statistics
+import time
+from datetime import timedelta
+
+import pytest
+from django.db import connection
+from django.utils import timezone
+
+from accounts.models import User
+from courses.marks import marking, released
+from courses.models import Entrant, GradingRun, Leaderboard, Member, Submission
+from tests.support.marking import plain_course, seat_of, task_of
+
+pytestmark = pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+
+
+def fill(course):
+    pick, now, links = random.Random(1), timezone.now(), Submission.authors.through
+    users = User.objects.bulk_create(User(username=f"s{n}", email=f"s{n}@example.edu") for n in range(1000))
+    students = Member.objects.bulk_create(
+        Member(course=course, user=user, name=user.username, email=user.email, state="active") for user in users
+    )
+    for number in range(10):
+        task = task_of(course, f"Lab {number}", due_at=now - timedelta(hours=2))
+        made = Submission.objects.bulk_create(
+            Submission(assignment=task, sender=each, handed_in_at=now - timedelta(days=pick.random()), frozen_at=now)
+            for each in students * 3
+        )
+        links.objects.bulk_create(links(submission=each, member=each.sender) for each in made)
+        GradingRun.objects.bulk_create(
+            GradingRun(submission=each, state="graded", score=pick.randrange(101), figure=pick.random())
+            for each in made
+        )
+    Leaderboard.objects.create(assignment=task, ranks_by="highest")
+    Entrant.objects.bulk_create(Entrant(assignment=task, student=user, name=f"N{user.pk}") for user in users)
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE")
+    return task, users[0]
+
+
+def test_a_class_of_a_thousand(app):
+    task, student = fill(course := plain_course())
+    lead, learner, book = app.browser(course.lead), app.browser(student), f"/courses/{course.pk}/gradebook/"
+    base = f"/courses/{course.pk}/assignments/{task.pk}/"
+
+    def fetch(browser, url, **headers):
+        response = browser.get(url, headers=headers)
+        assert response.status_code == 200
+        return b"".join(response)
+
+    def timed(name, act, rounds=5):
+        spans = []
+        for _round in range(rounds):
+            began, used = time.perf_counter(), time.process_time()
+            act()
+            spans.append((time.perf_counter() - began, time.process_time() - used))
+        took, cpu = map(statistics.median, zip(*spans, strict=True))
+        print(f"        {name}: median {took * 1000:.0f} ms of {rounds}, {cpu * 1000:.0f} ms of Python's CPU time")
+        return took
+
+    print(f"\n        {Submission.objects.count():,} hand-ins, on {connection.vendor}")
+    timed("the release", lambda: marking.set_released(seat_of(course), task, True), 1)
+    timed("marks_of", lambda: released.marks_of(task))
+    timed("the gradebook as CSV", lambda: fetch(lead, f"{book}?format=csv"), 1)
+    pages = [
+        timed("an assignment's marks", lambda: fetch(lead, f"{base}marks/")),
+        timed("the gradebook", lambda: fetch(lead, book)),
+        timed("a student's own marks", lambda: fetch(learner, book)),
+        timed("the leaderboard", lambda: fetch(learner, f"{base}leaderboard/")),
+        timed("its refresh", lambda: fetch(learner, f"{base}leaderboard/", hx_request="true")),
+    ]
+    assert len(released.marks_of(task)) == 1000
+    assert max(pages) < 1
