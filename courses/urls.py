@@ -1,8 +1,8 @@
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 
 from courses.views import overview, people, reports, teaching
 
-_course_patterns = [
+_course_patterns: list[URLPattern | URLResolver] = [
     path("", overview.home, name="home"),
     path("terms/", overview.terms, name="terms"),
     path("withdraw/", overview.withdraw, name="withdraw"),

@@ -53,6 +53,16 @@ def benchmarks(cluster_name: str) -> str:
     return f"benchmarks:{cluster_name}"
 
 
+def deadlines(course_id: int) -> str:
+    """Name a course's rules for handing in, its extensions and its teams."""
+    return f"deadlines:{course_id}"
+
+
+def hand_ins(course_id: int) -> str:
+    """Name what a course's staff see of its hand-ins."""
+    return f"hand_ins:{course_id}"
+
+
 def grading(course_id: int) -> str:
     """Name a course's graders and what waits for them."""
     return f"grading:{course_id}"

@@ -13,7 +13,7 @@ RECENT_JOBS = 20
 
 
 class _JobField(forms.ModelChoiceField):  # type: ignore[type-arg]
-    def label_from_instance(self, job: Job) -> str:  # type: ignore[override]
+    def label_from_instance(self, job: Job) -> str:
         return f"{job.name} #{job.remote_id} ({wording.state_label(job)})"
 
 

@@ -88,8 +88,8 @@ def set_up(seat: Seat, task: Assignment, changes: dict[str, Any]) -> None:
     before = {name: getattr(marking, name) for name in SETTINGS}
     if changed := differences(before, before | changes):
         vars(marking).update(changes)
-        if marking.released_at and (doubt := scale_doubt(task)):
-            raise ValidationError(doubt)
+        if marking.released_at:
+            _check_scale(task)
         marking.save()
         record(seat, "marks.set_up", task, changed)
 
@@ -104,17 +104,16 @@ def set_released(seat: Seat, task: Assignment, is_released: bool) -> None:
         return
     if is_released and not task.template.is_published:
         raise ValidationError(_("Students cannot see this assignment. Publish it first."))
-    if is_released and (doubt := scale_doubt(task)):
-        raise ValidationError(doubt)
-    students = list(User.objects.filter(pk__in=results.students_of(task.course).values("user"), is_active=True))
+    if is_released:
+        _check_scale(task)
     if not marking.is_announced:
+        students = User.objects.filter(pk__in=results.students_of(task.course).values("user"), is_active=True)
         subject = _("Marks are out for %(task)s in %(course)s") % {"task": task, "course": task.course}
         path = reverse("courses:marks", args=[task.course_id, task.pk])
         notify_many(students, subject, _("Sign in to see yours."), path=path)
     marking.released_at, marking.is_announced = timezone.now() if is_released else None, True
     marking.save()
     record(seat, "marks.released" if is_released else "marks.taken_back", task)
-    live.announce(*(topics.person(student.pk) for student in students))
 
 
 def scale_doubt(task: Assignment) -> str:
@@ -172,6 +171,15 @@ def _locked(task: Assignment) -> Assignment:
     if found is None:
         raise Http404
     return found
+
+
+def _check_scale(task: Assignment) -> None:
+    """Let no mark out while a score of 9 could mean 9 of 10 as well as 9 of 100."""
+    if doubt := scale_doubt(task):
+        raise ValidationError(doubt)
+    is_known = sheet.marking_of(task).full_score or task.submissions.filter(runs__state="graded").exists()
+    if results.has_grader(task) and not is_known:
+        raise ValidationError(_("Nothing is graded yet, so the grader's scale is not known. Set its full score first."))
 
 
 def _check(line: Line, given: dict[str, Any]) -> None:

@@ -51,7 +51,13 @@ def students_of(course: Course) -> QuerySet[Member]:
 
 def topics_of(task: Assignment) -> list[str]:
     """Return every topic under which a change to the assignment's marks or ranks is announced."""
-    return [topics.assignment(task.pk), topics.grading(task.course_id), topics.ACCOUNTS]
+    of_course = (topics.deadlines, topics.hand_ins, topics.grading)
+    return [topics.assignment(task.pk), topics.ACCOUNTS, *(topic(task.course_id) for topic in of_course)]
+
+
+def own_topics(task: Assignment) -> list[str]:
+    """Return what a student's own mark follows. Each hand-in of theirs, and its grading, is announced to them."""
+    return [topics.assignment(task.pk), topics.deadlines(task.course_id)]
 
 
 def has_grader(task: Assignment) -> bool:

@@ -10,7 +10,6 @@ from django.db.models import QuerySet
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
-from core.live import topics
 from courses.marks import results
 from courses.marks.results import HandIn
 from courses.models import Assignment, Course, Mark, Marking, Member
@@ -102,11 +101,6 @@ class Line:
             return None
         earned = self.scaled if self.mark.by_hand is None else self.mark.by_hand
         return round(max((earned or 0) * (1 - self.penalty) + self.mark.adjustment, 0.0), 2)
-
-    @property
-    def own_topics(self) -> list[str]:
-        """Return what the student's page follows. It is not fetched for each of their classmates' hand-ins."""
-        return results.topics_of(self.task) if self.status == Status.WAITING else [topics.assignment(self.task.pk)]
 
     def _scale(self, score: float) -> float:
         full = self.marking.full_score

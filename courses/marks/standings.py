@@ -2,11 +2,13 @@
 
 import math
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import lru_cache
+from typing import NamedTuple
 
+from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from core.live import topics
@@ -61,6 +63,16 @@ class Standings:
 
 
 Ranking = tuple[str, dict[int, Party], list[Party]]  # The GPU type, each student's party, and the parties in order.
+
+
+class _Kept(NamedTuple):
+    began_at: float
+    announced: object
+    ranking: Ranking
+
+
+KEPT_SECONDS = 60
+_KEPT: dict[int, _Kept] = {}
 _RANKING = threading.Lock()
 
 
@@ -76,7 +88,8 @@ def parties(task: Assignment) -> dict[int, Party]:
     """Return each enrolled student's party, by the student's id. Agreeing to a name holds for one team only."""
     links = Team.members.through.objects.filter(team__course=task.course_id)
     team_of = dict(links.values_list("member", "team")) if task.rules.by_team else {}
-    agreed = {(user, team): name for user, team, name in task.entrants.values_list("student", "team", "name")}
+    entrants = task.entrants.values_list("student", "team", "name")
+    agreed: dict[tuple[int | None, int | None], str] = {(user, team): name for user, team, name in entrants}
     teams: dict[int, Party] = {}
     found = {}
     for student in results.students_of(task.course).only("course", "name", "email", "user"):
@@ -88,18 +101,9 @@ def parties(task: Assignment) -> dict[int, Party]:
     return found
 
 
-def standings(seat: Seat, task: Assignment, *, is_refresh: bool = False) -> Standings:
-    """Return those who are listed, best first. Staff also get those who are not, with no rank.
-
-    A whole class's open pages ask for a refresh after each announcement, so they share one ranking of it.
-    """
-    if is_refresh:
-        news = Topic.objects.filter(name__in=[topics.RESTART, *results.topics_of(task)]).order_by("-version")
-        announced = news.values_list("version", "announced_at").first()
-        with _RANKING:
-            gpu_type, party_of, ranked = _rank_once(task, announced)
-    else:
-        gpu_type, party_of, ranked = _rank(task)
+def standings(seat: Seat, task: Assignment) -> Standings:
+    """Return those who are listed, best first. Staff also get those who are not, with no rank."""
+    gpu_type, party_of, ranked = _shared_ranking(task)
     own = party_of.get(seat.member.pk) if seat.member else None
     if seat.is_staff:  # A name can need a reset before it has a figure.
         ranked = [*ranked, *(party for party in dict.fromkeys(party_of.values()) if party.names and not party.best)]
@@ -119,6 +123,25 @@ def standings(seat: Seat, task: Assignment, *, is_refresh: bool = False) -> Stan
     return Standings(gpu_type, rows, own)
 
 
+def _shared_ranking(task: Assignment) -> Ranking:
+    """Rank the class once for all the pages that an announcement has reached, however fast the announcements come."""
+    asked_at, announced = time.monotonic(), _last_announcement(task)
+    with _RANKING:
+        for key in [key for key, kept in _KEPT.items() if asked_at - kept.began_at > KEPT_SECONDS]:
+            del _KEPT[key]
+        kept = _KEPT.get(task.pk)
+        if kept is None or (kept.announced != announced and kept.began_at < asked_at):
+            began_at, announced = time.monotonic(), _last_announcement(task)
+            current = get_object_or_404(Assignment, pk=task.pk)  # The caller's may be older than that announcement.
+            kept = _KEPT[task.pk] = _Kept(began_at, announced, _rank(current))
+        return kept.ranking
+
+
+def _last_announcement(task: Assignment) -> object:
+    news = Topic.objects.filter(name__in=[topics.RESTART, *results.topics_of(task)]).order_by("-version")
+    return news.values_list("version", "announced_at").first() or object()
+
+
 def _rank(task: Assignment) -> Ranking:
     board, party_of = board_of(task), parties(task)
     entered = _entered(task, party_of)
@@ -130,11 +153,6 @@ def _rank(task: Assignment) -> Ranking:
         party.rank = rank = rank if party.figure == previous else place
         previous = party.figure
     return gpu_type if board.is_timed else "", party_of, ranked
-
-
-@lru_cache(maxsize=4)
-def _rank_once(task: Assignment, _announced: object) -> Ranking:
-    return _rank(Assignment.objects.get(pk=task.pk))  # The caller's may have been read before the announcement.
 
 
 def _entered(task: Assignment, party_of: dict[int, Party]) -> dict[HandIn, Party]:

@@ -16,8 +16,9 @@ class StudentRow(NamedTuple):
     lines: list[Line]
 
     @property
-    def total(self) -> float:
-        return round(sum(line.points or 0 for line in self.lines), 2)
+    def total(self) -> float | None:
+        given = [line.points for line in self.lines if line.points is not None]
+        return round(sum(given), 2) if given else None
 
     @property
     def still_open(self) -> int:
@@ -33,7 +34,7 @@ def gradebook_rows(tasks: list[Assignment], rows: list[StudentRow]) -> Iterator[
     titles = [f"{task} ({task.rules.points:g})" for task in tasks]
     yield [*_person_headings(), *titles, _("Total so far"), _("Without a mark")]
     for row in rows:
-        yield [*_person(row.member), *map(_mark, row.lines), row.total, row.still_open]
+        yield [*_person(row.member), *map(_mark, row.lines), "" if row.total is None else row.total, row.still_open]
 
 
 def assignment_rows(lines: list[Line]) -> Iterator[Row]:

@@ -106,9 +106,10 @@ def gradebook(request: Request, course_id: int) -> HttpResponseBase:
         if wanted:
             raise PermissionDenied
         own = {line.task: line for line in released.own_lines(seat.member)}
+        shown = [(task, own.get(task)) for task in tasks if task.template.is_published]
         context: dict[str, Any] = {
-            "own": [(task, own.get(task)) for task in tasks if task.template.is_published],
-            "topics": [name for line in own.values() for name in line.own_topics],
+            "own": shown,
+            "topics": [name for task, _line in shown for name in results.own_topics(task)],
         }
     elif wanted in FORMATS:
         rows = tables.gradebook_rows(tasks, tables.by_student(tasks, list(results.students_of(seat.course))))

@@ -48,7 +48,6 @@ RULES: dict[str, Rule | None] = {
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
-    "courses.Course.grader_login": None,  # This account is the course's, and no person's.
     "interactive.Session.owner": Rule(withheld=("report",)),
     "benchmarks.Schedule.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),
@@ -86,6 +85,7 @@ RULES: dict[str, Rule | None] = {
     "interactive.Session.login": None,
     "jobs.Job.login": None,
     "jobs.ShellCursor.login": None,
+    "courses.Course.grader_login": None,  # It is no person's.
 }
 
 

@@ -1,7 +1,7 @@
 """The part of marks, leaderboards and questions in tests/portal/test_routes.py."""
 
 from courses.help import questions
-from courses.models import Entrant, Grader, HandInRules, Leaderboard
+from courses.models import Entrant, Grader, HandInRules, Leaderboard, Marking
 from tests.support.marking import seat_of
 
 RULES = [
@@ -24,6 +24,7 @@ def values(course, student=None):
     task, student = course.assignments.first(), student or course.members.get(role="student", state="active")
     HandInRules.objects.get_or_create(assignment=task)
     Grader.objects.get_or_create(assignment=task)
+    Marking.objects.create(assignment=task, full_score=10)
     Leaderboard.objects.create(assignment=task, ranks_by="highest")
     Entrant.objects.create(assignment=task, student=student.user, name="Owl")
     return {"student_id": student.pk, "question_id": questions.ask(seat_of(student), "Why does it fail?").pk}

@@ -35,6 +35,7 @@ class Board:
         return student, hand_in(self.task, student, **run)
 
     def ranks(self):
+        live.announce(topics.grading(self.course.pk))  # These tests change runs and teams with no service.
         rows = standings.standings(self.lead, self.task).rows
         return [(row.rank, row.name, row.figure) for row in rows if row.rank]
 
@@ -152,8 +153,9 @@ def test_open_pages_share_one_ranking_of_each_announcement(app, board, monkeypat
     assert "You are number 1, as Fox" in refreshed(fox)
     assert len(calls) == 1
     hand_in(board.task, owl, figure=3.5)
-    live.announce(topics.grading(board.course.pk))
     assert "You are number 2, as Fox" in refreshed(fox)
+    members.drop(board.course, board.course.lead, board.course.members.filter(pk=owl.pk))
+    assert "You are number 1, as Fox" in refreshed(fox)
 
 
 def test_the_api_sets_it_up_and_takes_names(board):

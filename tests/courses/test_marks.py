@@ -93,7 +93,7 @@ def test_the_best_is_the_best_after_its_penalty(task, ada, lead, late):
 
 @pytest.mark.parametrize("counts", ["latest", "best"])
 def test_a_hand_in_with_no_result_keeps_the_mark_open(task, ada, lead, counts):
-    marking.set_up(lead, task, {"counts": counts})
+    marking.set_up(lead, task, {"counts": counts, "full_score": 100.0})
     marking.set_released(lead, task, True)
     assert (mark(task, ada), sent(task)) == ("missing", {})
     hand_in(task, ada, score=40)
@@ -164,6 +164,8 @@ def test_a_mark_that_makes_no_sense_is_refused(course, task, ada, lead):
 
 
 def test_a_grader_on_another_scale_holds_up_the_release(task, ada, lead):
+    with pytest.raises(ValidationError, match="scale is not known"):
+        marking.set_released(lead, task, True)
     hand_in(task, ada, score=7, results={"tests": [{"score": 4, "max_score": 4}, {"score": 3, "max_score": 6}]})
     with pytest.raises(ValidationError, match="gives up to 10, but the assignment has 100 points"):
         marking.set_released(lead, task, True)

@@ -7,7 +7,7 @@ from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from accounts import problems
-from accounts.models import Notice, ProblemReport
+from accounts.models import Notice, ProblemReport, User
 from courses import members
 from courses.help import questions
 from courses.models import Course, Member, Question
@@ -35,11 +35,11 @@ def test_a_job_from_a_shell_goes_to_the_staff_and_on_to_the_admins(app, lab):
     course = course_of(app)
     student, task = enrol(app, course), task_of(course, grader=False)
     eventually(lambda: settle(app) or student.user.accounts.filter(is_ready=True, due_at=None).exists())
-    login = student.user.accounts.get().user.cluster_username
+    asker, lead = app.browser(student.user), app.browser(course.lead)  # Shell jobs are listed from the first sign-in.
+    student.user.refresh_from_db()
     send = f"sbatch -A {course.account} -p cpu -t 1 --wrap 'echo Bus error on the node; exit 1'"
-    lab.run(f'su - {login} -c "mkdir -p {task.folder} && cd {task.folder} && {send}"')
-    job = eventually(lambda: app.tick() or Job.with_shell.filter(owner=student.user, state="failed").first(), 90)
-    asker, lead = app.browser(student.user), app.browser(course.lead)
+    lab.run(f"mkdir -p ~/{task.folder} && cd ~/{task.folder} && {send}", student.user.cluster_username)
+    job = eventually(lambda: app.tick() or Job.with_shell.filter(owner=student.user, state="failed").first())
 
     url = Form(asker, f"/jobs/report/?job={job.pk}", "Send").send(text="Why did it crash?").url
     question = Question.objects.get()
@@ -71,7 +71,7 @@ def test_any_other_job_still_goes_to_the_admins(app, case):
         "project": (Course.objects, {"kind": "project"}),
         "closed": (Course.objects, {"closed_at": timezone.now()}),
         "handed over": (Course.objects, {"handed_over_at": timezone.now() - timedelta(days=1)}),
-        "no staff": (type(course.lead).objects.filter(pk=course.lead_id), {"is_active": False}),
+        "no staff": (User.objects.filter(pk=course.lead_id), {"is_active": False}),
     }[case]
     rows.update(**change)
     Form(app.browser(student.user), f"/jobs/report/?job={job.pk}", "Send to the admins").send(text="Help")

@@ -13,6 +13,8 @@ from django.db import connection
 from django.utils import timezone
 
 from accounts.models import User
+from core import live
+from core.live import topics
 from courses.marks import marking, released
 from courses.models import Entrant, GradingRun, Leaderboard, Member, Submission
 from tests.support.marking import plain_course, seat_of, task_of
@@ -49,8 +51,11 @@ def test_a_class_of_a_thousand(app):
     lead, learner, book = app.browser(course.lead), app.browser(student), f"/courses/{course.pk}/gradebook/"
     base = f"/courses/{course.pk}/assignments/{task.pk}/"
 
-    def fetch(browser, url, **headers):
-        response = browser.get(url, headers=headers)
+    def announce():
+        live.announce(topics.grading(course.pk))
+
+    def fetch(browser, url):
+        response = browser.get(url)
         assert response.status_code == 200
         return b"".join(response)
 
@@ -72,8 +77,8 @@ def test_a_class_of_a_thousand(app):
         timed("an assignment's marks", lambda: fetch(lead, f"{base}marks/")),
         timed("the gradebook", lambda: fetch(lead, book)),
         timed("a student's own marks", lambda: fetch(learner, book)),
-        timed("the leaderboard", lambda: fetch(learner, f"{base}leaderboard/")),
-        timed("its refresh", lambda: fetch(learner, f"{base}leaderboard/", hx_request="true")),
+        timed("the leaderboard, first after a change", lambda: announce() or fetch(learner, f"{base}leaderboard/")),
+        timed("the leaderboard, for everyone after", lambda: fetch(learner, f"{base}leaderboard/")),
     ]
     assert len(released.marks_of(task)) == 1000
     assert max(pages) < 1

@@ -5,6 +5,8 @@ from itertools import count
 
 from django.utils import timezone
 
+from core import live
+from core.live import topics
 from courses import assignments, rights
 from courses.help import questions
 from courses.marks import leaderboards, marking
@@ -48,6 +50,7 @@ def hand_in(task, *authors, team=None, at=None, **run):
     made.authors.set(authors)
     if run:
         made.runs.create(**{"state": "graded"} | run)
+    live.announce(topics.hand_ins(task.course_id))
     return made
 
 
@@ -55,6 +58,7 @@ def leave_traces(member, word):
     """Give them a released mark, a name on a leaderboard and an answered question, each with `word` in it."""
     task, lead = task_of(member.course), seat_of(member.course)
     marking.give(lead, task, member, {"by_hand": 5.0, "comment": f"Well done, {word}"})
+    marking.set_up(lead, task, {"full_score": 100.0})
     marking.set_released(lead, task, True)
     leaderboards.set_up(lead, task, {"ranks_by": "highest"})
     leaderboards.choose_name(seat_of(member), Assignment.objects.get(pk=task.pk), f"The {word}")
