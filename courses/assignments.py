@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from accounts import people
 from accounts.models import User
 from courses import budgets, corrections, handing_out, members, notebooks, rights, starters
+from courses.marks import marking
 from courses.models import Assignment, Course, Member
 from jobs import importing, submission
 from jobs.choices import Choices
@@ -90,11 +91,13 @@ def save(
 def copy(old: Assignment, course: Course) -> None:
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
     given |= {"kind": old.kind, "notebook": old.notebook, "starters": list(old.files.all())}
-    save(Assignment(course=course), given, old.template.typed)
+    save(new := Assignment(course=course), given, old.template.typed)
+    marking.copy_settings(old, new)
 
 
 @transaction.atomic
 def delete(assignment: Assignment) -> None:
+    marking.refuse_deletion(assignment)
     assignment.delete()
     assignment.template.delete()
 

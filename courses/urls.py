@@ -16,6 +16,8 @@ _course_patterns: list[URLPattern | URLResolver] = [
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
     path("assignments/<int:assignment_id>/corrections/", teaching.assignment_corrections, name="corrections"),
+    path("", include("courses.marks.urls")),
+    path("questions/", include("courses.help.urls")),
     path("labs/", teaching.labs, name="labs"),
     path("space/", space.space, name="space"),
     path("sessions/", include("courses.views.live_sessions")),

@@ -25,6 +25,11 @@ def corrections(course_id: int) -> str:
     return f"corrections:{course_id}"
 
 
+def assignment(assignment_id: int) -> str:
+    """Name what staff set for an assignment's marks and leaderboard, and the names on that."""
+    return f"assignment:{assignment_id}"
+
+
 def cluster(name: str) -> str:
     """Name whether a cluster answers, its partitions and limits, and its announcements."""
     return f"cluster:{name}"
@@ -61,6 +66,21 @@ def spaces(cluster_name: str) -> str:
 def lti(course_id: int) -> str:
     """Name a course's link to a learning platform, with its roster and the marks that are sent."""
     return f"lti:{course_id}"
+
+
+def deadlines(course_id: int) -> str:
+    """Name a course's rules for handing in, its extensions and its teams."""
+    return f"deadlines:{course_id}"
+
+
+def hand_ins(course_id: int) -> str:
+    """Name what a course's staff see of its hand-ins."""
+    return f"hand_ins:{course_id}"
+
+
+def grading(course_id: int) -> str:
+    """Name a course's graders and what waits for them."""
+    return f"grading:{course_id}"
 
 
 def time_read(cluster_name: str, source: str) -> str:

@@ -1,6 +1,8 @@
 from courses.models.course import Course, Member, TopUp
 from courses.models.grading import Grader, GradingRun
 from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
+from courses.models.marking import Entrant, Leaderboard, Mark, Marking
+from courses.models.questions import Question, QuestionPost
 from courses.models.teaching import Assignment, Correction, Evening, HandOut, LabHour, ShortSessions, StarterFile
 from courses.models.use import DailyUse, Ledger
 
@@ -10,15 +12,21 @@ __all__ = [
     "Course",
     "DailyUse",
     "Evening",
+    "Entrant",
     "FrozenCopy",
     "Grader",
     "GradingRun",
     "HandInRules",
     "HandOut",
     "LabHour",
+    "Leaderboard",
     "Ledger",
+    "Mark",
+    "Marking",
     "Member",
     "ShortSessions",
+    "Question",
+    "QuestionPost",
     "StarterFile",
     "Submission",
     "Team",

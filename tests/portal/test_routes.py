@@ -17,6 +17,7 @@ from courses.models import Assignment
 from jobs import presets
 from monitor.benchmarks.models import Run
 from tests.courses.lti import routes as lti
+from tests.courses import marks_routes as marks
 from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
 from tests.portal.api import routes as api
@@ -34,6 +35,7 @@ ANYONE = SIGNED_IN | {"anonymous", "suspended"}
 OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
 NOBODY, NEWCOMER, STAFF = set(), {"newcomer"}, {"owner", "instructor"}
 CLASS = STAFF | {"student"}
+STUDENT = {"student"}
 
 PAGES = [
     (ANYONE, "healthz"),
@@ -90,6 +92,8 @@ ON_POST |= {"courses:lti": OWNER | ADMINS}
 PAGES += [(ANYONE, "lti:jwks lti:relay"), (SIGNED_IN, "lti:disconnect"), (ADMINS, "lti:platforms lti:platform")]
 PAGES += [(STAFF | ADMINS, "courses:lti"), (NOBODY, "lti:login lti:launch lti:arrive lti:register")]
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
+PAGES += [(set().union(*map(globals().get, who.split())), names) for who, names in marks.RULES]
+ON_POST |= dict.fromkeys(marks.POSTED_BY_OWNER, OWNER)
 API = [(set().union(*map(globals().get, who.split())), names) for who, names in api.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
 
