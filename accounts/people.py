@@ -22,8 +22,9 @@ def clusters_for(user: User) -> list[Cluster]:
     if user.standing_access:
         return list(settings.SITE.clusters)
     granted = Grant.objects.active().filter(user=user).values("cluster")
-    names = set(Account.objects.filter(user=user, is_ready=True, cluster__in=granted).values_list("cluster", flat=True))
-    names.update(Resident.objects.held_by(user).values_list("cluster", flat=True))
+    ready = Account.objects.filter(user=user, is_ready=True, cluster__in=granted).order_by()
+    adopted = Resident.objects.held_by(user).order_by()
+    names = set(ready.values_list("cluster", flat=True).union(adopted.values_list("cluster", flat=True)))
     return [cluster for cluster in settings.SITE.clusters if cluster.name in names]
 
 

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, identities, people
 from accounts.models import Adoption, Resident, User
 from accounts.provisioning import ownership, schedule_provisioning
+from clusters import connections
 from clusters.site import Cluster
 from core.worker_calls import WorkerCall
 from schedulers.errors import Refused
@@ -72,8 +73,7 @@ def link_by_proof(user: User, username: str) -> None:
 
 
 def _has_proof(cluster_name: str, username: str, user_id: int) -> bool:
-    cluster = settings.SITE.cluster(cluster_name)
-    assert cluster
+    cluster = connections.cluster_named(cluster_name)
     try:
         ownership.check_proof(User.objects.get(pk=user_id), cluster, username)
     except Refused:

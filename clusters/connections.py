@@ -7,11 +7,12 @@ from typing import Any, TypeVar
 
 from django.conf import settings
 from django.contrib.auth import get_user_model
+from django.utils.translation import gettext as _
 
 from clusters.site import Cluster, PersonalCluster
 from core.waiting import release_db_connection
 from schedulers.backend import Backend
-from schedulers.errors import Refused
+from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.kubernetes.backend import KubernetesBackend
 from schedulers.local.runner import LocalRunner
 from schedulers.local.shell import LocalShell
@@ -31,6 +32,14 @@ Certify = Callable[[Cluster, str, str], str]  # This makes a certificate from a 
 _READERS = {backend.supports.kind: backend.describe for backend in (SlurmCli, RayBackend, KubernetesBackend)}
 _instances: dict[tuple[object, ...], tuple[Cluster, Any]] = {}
 _lock = threading.RLock()
+
+
+def cluster_named(name: str, failure: type[SchedulerError] = Unavailable) -> Cluster:
+    """Return the cluster that a page asks a worker about. The worker may have read an older site file than the page."""
+    cluster: Cluster | None = settings.SITE.cluster(name)
+    if cluster is None:
+        raise failure(_("The worker does not know this cluster. Tell an admin to restart it."))
+    return cluster
 
 
 def sign(cluster: Cluster, user: str, public_key: str) -> str:

@@ -5,9 +5,6 @@ Where there is a login node, it makes them itself in the user's name. Elsewhere 
 
 from functools import partial
 
-from django.conf import settings
-from django.utils.translation import gettext as _
-
 from accounts import credentials, people
 from accounts.models import User
 from clusters import connections
@@ -16,7 +13,6 @@ from core.worker_calls import WorkerCall
 from jobs.models import Job
 from jobs.workloads import admission, log_copying
 from schedulers.backend import Backend
-from schedulers.errors import Unavailable
 from schedulers.slurm.cli import SlurmCli
 from schedulers.types import Action, Event, JobStatus
 
@@ -56,7 +52,7 @@ def operate_there(cluster_name: str, login: str, action: str, target: str, reaso
 @WorkerCall
 def dry_run(cluster_name: str, user_id: int, script: str, account: str | None) -> None:
     """Raise Refused where sending this YAML would."""
-    user, cluster = User.objects.get(pk=user_id), _cluster(cluster_name)
+    user, cluster = User.objects.get(pk=user_id), connections.cluster_named(cluster_name)
     spec = admission.spec_of(user, cluster, script, account)
     connections.backend(cluster).dry_run(spec, as_user=people.login_name(user, cluster))
 
@@ -79,11 +75,4 @@ def refresh_log(_cluster_name: str, _login: str, job_id: str) -> None:
 
 
 def _backend(cluster_name: str) -> Backend:
-    return connections.backend(_cluster(cluster_name))
-
-
-def _cluster(name: str) -> Cluster:
-    cluster: Cluster | None = settings.SITE.cluster(name)
-    if cluster is None:
-        raise Unavailable(_("The worker does not know this cluster. Tell an admin to restart it."))
-    return cluster
+    return connections.backend(connections.cluster_named(cluster_name))

@@ -40,6 +40,11 @@ def find(name: str, check: Check) -> Finding:
         return Finding(name, fault.level, without_secrets(" ".join(str(fault).split())), fault.fix)
 
 
+def with_lines(advice: str, *lines: str) -> str:
+    """Return a fix that ends in lines to copy."""
+    return "\n    ".join([advice, *lines])
+
+
 @contextmanager
 def suggest_fix(fix: str, *kinds: type[Exception]) -> Iterator[None]:
     try:

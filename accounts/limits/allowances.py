@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
+from django.db.models import Exists
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
@@ -61,9 +62,11 @@ def held_by(user: User, cluster: Cluster) -> dict[str, Allowance]:
     Standing access, and an account that the cluster has of its own, have only the cluster's limits.
     """
     grants = Grant.objects.active().filter(user=user, cluster=cluster.name).select_related("member__course")
-    has_own = user.standing_access or Resident.objects.held_by(user).filter(cluster=cluster.name).exists()
+    adopted = Resident.objects.held_by(user).filter(cluster=cluster.name)
+    in_order = list(grants.annotate(is_resident=Exists(adopted)).order_by("is_enrolment", "pk"))
+    has_own = user.standing_access or (in_order[0].is_resident if in_order else adopted.exists())
     found = {"": Allowance("", _("My own access"))} if has_own else {}
-    for grant in grants.order_by("is_enrolment", "pk"):
+    for grant in in_order:
         if grant.is_enrolment or not has_own or (account_of(grant, cluster) and not user.standing_access):
             has_account = cluster.supports.accounts or grant.is_enrolment
             new = _from_grant(grant, account_of(grant, cluster) if has_account else "")

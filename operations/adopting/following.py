@@ -20,7 +20,7 @@ from core.worker_calls import WorkerCall
 from operations.adopting import enrolling
 from operations.adopting.lists import Listed
 from operations.adopting.surveying import REUSED, Person, Survey, survey
-from schedulers.errors import Refused, SchedulerError, Unavailable
+from schedulers.errors import SchedulerError, Unavailable
 from schedulers.types import Catalog
 
 READ_EVERY = timedelta(minutes=5)
@@ -50,9 +50,7 @@ def adopt(cluster: Cluster, listed: list[Listed] | None = None, *, is_dry_run: b
 
 def _adopt_from_page(cluster_name: str, admin_id: int, listed: list[dict[str, Any]] | None, is_dry_run: bool) -> Survey:
     """Adopt for an admin's page. Its list sets no address, or an admin could give themselves anyone's account."""
-    cluster, people = settings.SITE.cluster(cluster_name), None
-    if cluster is None:
-        raise Refused("The worker's site file has no such cluster. Restart the worker.")
+    cluster, people = connections.cluster_named(cluster_name), None
     if listed is not None:
         known = {person.username: person.email for person in _last_list(cluster)}
         people = [replace(person, email=known.get(person.username, "")) for person in LISTED.validate_python(listed)]

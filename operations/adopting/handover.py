@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 from django.utils.translation import gettext as _
@@ -12,7 +11,7 @@ from accounts import audit
 from accounts.models import Adoption, Grant, Resident, User
 from accounts.notices import notify
 from accounts.provisioning import helper_client, schedule_provisioning
-from clusters import polling
+from clusters import connections, polling
 from clusters.site import Cluster
 from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
@@ -156,8 +155,8 @@ def _hand_back(cluster_name: str, account: str, admin_id: int) -> None:
 
 
 def _cluster(name: str) -> Cluster:
-    cluster = settings.SITE.cluster(name)
-    if not (cluster and cluster.provisioning and cluster.provisioning.helper):
+    cluster = connections.cluster_named(name, Refused)  # `hand_over` takes back its project only at a refusal.
+    if not (cluster.provisioning and cluster.provisioning.helper):
         raise Refused("The site file names no helper for this cluster.")
     return cluster
 

@@ -17,6 +17,7 @@ from clusters.site import loading
 from operations.installing.answers import Answers
 from operations.installing.discovery import Discovery
 from operations.installing.site_text import site_text
+from schedulers.slurm.cli import operator_commands
 
 HELPER = "/usr/local/sbin/gpu-portal-helper"
 _CA_FILE = "/etc/ssh/gpu_portal_ca.pub"
@@ -114,9 +115,4 @@ def operator_command(answers: Answers, cluster: Discovery) -> str:
     """Return the command that lets the poller see past PrivateData, if it may need one."""
     if not cluster.needs_operator or (answers.poll_user == cluster.admin and cluster.is_operator):
         return ""
-    # For a user whom Slurm knows, `add` would give another association and leave the level as it is.
-    user, account = answers.poll_user, quote(cluster.own_account or "root")
-    return (
-        f"sacctmgr -i modify user {user} set adminlevel=operator || "
-        f"sacctmgr -i add user {user} account={account} adminlevel=operator"
-    )
+    return " || ".join(operator_commands(answers.poll_user, cluster.own_account))

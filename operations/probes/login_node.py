@@ -14,7 +14,7 @@ from accounts.helper import homes, records
 from accounts.provisioning import helper_client
 from clusters import connections
 from clusters.site import Cluster
-from operations.findings import CheckWarning, Fault, Finding, find, suggest_fix
+from operations.findings import CheckWarning, Fault, Finding, find, suggest_fix, with_lines
 from schedulers.errors import SchedulerError
 from schedulers.shell import software
 from schedulers.shell.connect import UnknownHostKey, addresses
@@ -22,11 +22,6 @@ from schedulers.shell.second_factor import SecondFactorNeeded
 from schedulers.shell.ssh import SshShell
 
 SIGN_INS = 4  # A load balancer does not say how many nodes it has, so it is tried this often.
-
-
-def lines(advice: str, *text: str) -> str:
-    """Return a fix that ends in lines to copy."""
-    return "\n        ".join([advice, *text])
 
 
 def sign_in_fix(cluster: Cluster, error: SchedulerError) -> str:
@@ -45,12 +40,12 @@ def _second_factor_fix(cluster: Cluster, error: SecondFactorNeeded) -> str:
         match = [f"Match Address {error.own_address} User {ssh.sudo_user}"]
     else:  # Users' own keys must not get past the second factor from the portal's machine.
         match = [f"Match Address {error.own_address}", "    AuthorizedKeysFile none", "    AuthorizedKeysCommand none"]
-    return lines(advice, *match, "    AuthenticationMethods publickey")
+    return with_lines(advice, *match, "    AuthenticationMethods publickey")
 
 
 def _host_key_fix(keys: set[str]) -> str:
     advice = "Compare with `ssh-keygen -lf` of each node's key in /etc/ssh. If it is theirs, add to ssh.host_keys:"
-    return lines(advice, *(f'"{key}",  # {key_formats.fingerprint(key)}' for key in sorted(keys)))
+    return with_lines(advice, *(f'"{key}",  # {key_formats.fingerprint(key)}' for key in sorted(keys)))
 
 
 def slurm_path_fix(cluster: Cluster) -> str:
@@ -58,7 +53,7 @@ def slurm_path_fix(cluster: Cluster) -> str:
         listing = connections.shell(cluster).run(software.LIST_MODULES, as_user=cluster.poll_user, login=True).text
     if found := [name for name in software.module_names(listing) if re.search(r"(^|/)slurm", name, re.IGNORECASE)]:
         advice = "Slurm is in a module that logins do not load. On every node, put in /etc/profile.d/zz-slurm.sh:"
-        return lines(advice, f"module load {found[-1]}")
+        return with_lines(advice, f"module load {found[-1]}")
     return f"Put Slurm's commands on the PATH of a login shell, for {cluster.poll_user} and all users."
 
 
@@ -82,7 +77,7 @@ def nodes_behind_the_name(cluster: Cluster) -> str:
     if len(names) > 1 and not endpoint.has_several_nodes and (has_helper or cluster.interactive.login_shell):
         text = f"{' and '.join(sorted(names))} have one host key, so the portal cannot keep to one of them."
         advice = f"The helper's records in {records.FOLDER}, and login shells, need that. In [clusters.ssh]:"
-        raise CheckWarning(text, lines(advice, f'host = "{min(names)}"', f'public_host = "{endpoint.host}"'))
+        raise CheckWarning(text, with_lines(advice, f'host = "{min(names)}"', f'public_host = "{endpoint.host}"'))
     return f"reached {', '.join(sorted(names))}"
 
 
@@ -104,7 +99,7 @@ def new_homes(cluster: Cluster) -> str:
         advice = f"Have the file server make them. Put its name and its path in {homes.HOOK}, with mode 755:"
         command = 'exec ssh FILE_SERVER install -d -m 700 -o "$2" -g "$3" "EXPORTED_FOLDER/$1"'
         text = f"{found['home_root']} refuses root, as NFS does by default, so the helper cannot make a home."
-        raise Fault(text, lines(advice, "#!/bin/sh", command))
+        raise Fault(text, with_lines(advice, "#!/bin/sh", command))
     return f"the helper can make them in {found['home_root']}"
 
 
@@ -121,7 +116,7 @@ def suspension(cluster: Cluster) -> str:
             order = ["filter"]
         wanted = ["access_provider = ldap", f"ldap_access_order = {', '.join(dict.fromkeys([*order, 'expire']))}"]
         wanted += ["ldap_account_expire_policy = shadow", "ldap_pwd_policy = shadow"]
-        raise Fault("SSSD ignores shadowExpire, so a suspended person can still sign in.", lines(advice, *wanted))
+        raise Fault("SSSD ignores shadowExpire, so a suspended person can still sign in.", with_lines(advice, *wanted))
     return "no SSSD domain ignores shadowExpire"
 
 

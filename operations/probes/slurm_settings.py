@@ -4,9 +4,9 @@ from accounts.limits import enforcement
 from clusters import gpus, history
 from clusters.site import Cluster
 from clusters.snapshots import Inventory
-from operations.findings import CheckWarning, Fault
+from operations.findings import CheckWarning, Fault, with_lines
 from schedulers.slurm import cli_output
-from schedulers.slurm.cli import SlurmCli
+from schedulers.slurm.cli import SlurmCli, operator_commands
 from schedulers.slurm.values import parse_minutes
 
 SHORTEST_MIN_JOB_AGE = 60  # The queue is read every 12 seconds, and a few readings may fail.
@@ -16,12 +16,16 @@ _SLURMDBD = ["AccountingStorageType=accounting_storage/slurmdbd", "AccountingSto
 def no_accounting(config: dict[str, str], poll_user: str) -> Fault:
     if "jobs" in cli_output.private_data(config):
         text = f"PrivateData in slurm.conf hides other people's jobs from {poll_user}, and there is no accounting."
-        return Fault(text, _lines("Set up slurmdbd, which can make it an operator. Then put in slurm.conf:", _SLURMDBD))
+        return Fault(
+            text, with_lines("Set up slurmdbd, which can make it an operator. Then put in slurm.conf:", *_SLURMDBD)
+        )
     text = (
         "Slurm has no accounting. Jobs run, but history and GPU hours have only the jobs that the portal saw, "
         "and no limit holds for jobs from a shell."
     )
-    return CheckWarning(text, _lines("Set up slurmdbd, put these in slurm.conf, and restart slurmctld:", _SLURMDBD))
+    return CheckWarning(
+        text, with_lines("Set up slurmdbd, put these in slurm.conf, and restart slurmctld:", *_SLURMDBD)
+    )
 
 
 def require_sight(cluster: Cluster, slurm: SlurmCli, config: dict[str, str]) -> None:
@@ -29,12 +33,8 @@ def require_sight(cluster: Cluster, slurm: SlurmCli, config: dict[str, str]) -> 
     user, of_slurmdbd = cluster.poll_user, slurm.accounting_config()
     if slurm.is_exempt(of_slurmdbd):
         return
-    if slurm.admin_level():
-        command = f"sacctmgr -i modify user {user} set adminlevel=operator"
-    else:
-        account = (cluster.provisioning and cluster.provisioning.slurm_account) or "root"
-        command = f"sacctmgr -i add user {user} account={account} adminlevel=operator"
-    fix = _lines("As root on the cluster, run:", [command])
+    modify, add = operator_commands(user, cluster.provisioning.slurm_account if cluster.provisioning else "")
+    fix = with_lines("As root on the cluster, run:", modify if slurm.admin_level() else add)
     private = {"slurm.conf": cli_output.private_data(config), "slurmdbd.conf": cli_output.private_data(of_slurmdbd)}
     hidden = [
         f"PrivateData={word} in {file} hides {what} from {user}."
@@ -108,7 +108,7 @@ def grants(cluster: Cluster, inventory: Inventory) -> str:
             for qos, names in enforcement.overriding_qos(catalog, account).items()
         ]
         if commands:
-            fixes.append(_lines("Grant another QoS, or lift the limit for everyone who has this one:", commands))
+            fixes.append(with_lines("Grant another QoS, or lift the limit for everyone who has this one:", *commands))
     raise CheckWarning(" ".join(gaps), "\n".join(fixes))
 
 
@@ -121,8 +121,4 @@ def _tres_line(inventory: Inventory) -> str:
 
 
 def _in_slurm_conf(lines: list[str]) -> str:
-    return _lines("Put this in slurm.conf, in place of any such line, and restart slurmctld:", lines)
-
-
-def _lines(words: str, lines: list[str]) -> str:
-    return "\n    ".join([words, *lines])
+    return with_lines("Put this in slurm.conf, in place of any such line, and restart slurmctld:", *lines)

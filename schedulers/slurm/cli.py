@@ -241,6 +241,17 @@ class SlurmCli(BatchBackend):
         return self.shell.run(line, as_user=user, login=True)
 
 
+def operator_commands(user: str, account: str) -> tuple[str, str]:
+    """Return the commands that make an operator of a user whom Slurm knows, and of one whom it does not.
+
+    For a user whom Slurm knows, `add` would give another association and leave the level as it is.
+    """
+    return (
+        f"sacctmgr -i modify user {user} set adminlevel=operator",
+        f"sacctmgr -i add user {user} account={shlex.quote(account or 'root')} adminlevel=operator",
+    )
+
+
 def _text(result: Result, program: str) -> str:
     if result.status:
         raise Unavailable(f"{program} failed: {result.stderr or result.text}")

@@ -1,4 +1,6 @@
 from django import template
+from django.db.models import Window
+from django.db.models.functions import RowNumber
 from django.utils.translation import gettext as _
 
 from clusters.gpus import GpuType
@@ -19,7 +21,8 @@ def figure(value: float) -> str:
 def measured_speeds(cluster: Cluster) -> dict[str, float]:
     """Return the latest FP16 speed of each GPU type, as the portal's own job measured it with a correct result."""
     own = Result.objects.filter(run__cluster=cluster.name, run__on_gpu=True, run__job__isnull=False)
-    results = own.filter(metric="fp16", is_correct=True).order_by("run__measured_at")
+    age = Window(RowNumber(), partition_by="run__gpu_type", order_by=("-run__measured_at", "-pk"))
+    results = own.filter(metric="fp16", is_correct=True).annotate(age=age).filter(age=1)
     return dict(results.values_list("run__gpu_type", "median"))
 
 

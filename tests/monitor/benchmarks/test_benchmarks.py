@@ -14,6 +14,7 @@ from clusters.site import Site
 from jobs.models import Job
 from monitor.benchmarks import comparing, parsing, running
 from monitor.benchmarks.models import Run, Schedule
+from monitor.benchmarks.templatetags.speeds import measured_speeds
 from tests.support import eventually
 
 NBODY = """> Compute 8.0 CUDA device: [NVIDIA A100]
@@ -99,6 +100,9 @@ def test_a_slice_is_set_against_its_card_and_the_picker_shows_only_a_gpus_correc
         ("CPU only, on 24 GB slice nodes", 3, None, None),
     ]
     assert "Measured: 60 TFLOPS in FP16" in admin.get("/jobs/new/").text
+    measured(app, 50)
+    measured(app, 70, correct=False)
+    assert measured_speeds(app.cluster) == {"1g.24gb": 50, "card": 300}
 
 
 def test_a_node_is_flagged_behind_its_peers_or_its_past_or_when_wrong(app, admin):
