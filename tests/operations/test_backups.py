@@ -88,13 +88,13 @@ def test_a_restore_and_the_tests_make_the_tables_that_the_migrations_make(app):
         assert shape() == migrated
 
 
-def test_the_commands_move_everything_to_postgresql_and_back(portal, postgres_url):
+def test_the_commands_move_everything_to_postgresql_and_back(portal, empty_postgres_url):
     def run(*arguments, stdin=b"", **env):
         options = {"env": portal.env | env, "cwd": portal.folder, "input": stdin, "capture_output": True}
         return subprocess.run([*portal.program, *arguments], **options)
 
-    stored, there = RELEASES[-1], {"PORTAL_DATABASE_URL": postgres_url}
-    with psycopg.connect(postgres_url):
+    stored, there = RELEASES[-1], {"PORTAL_DATABASE_URL": empty_postgres_url}
+    with psycopg.connect(empty_postgres_url):
         assert b"Stop the web server" in run("restore", stored, **there).stderr
     assert (done := run("restore", "-", stdin=stored.read_bytes(), **there)).returncode == 0, done.stderr
     assert run("backup", "moved.zip", **there).returncode == 0
@@ -109,7 +109,7 @@ def test_the_commands_move_everything_to_postgresql_and_back(portal, postgres_ur
     assert {name for name in direct if direct[name] != there_and_back[name]} <= may_differ
     assert {name: len(rows) for name, rows in direct.items()} == {n: len(rows) for n, rows in there_and_back.items()}
     assert direct["jobs_job.jsonl"] != []
-    with psycopg.connect(postgres_url) as connection:
+    with psycopg.connect(empty_postgres_url) as connection:
         assert connection.execute("SELECT count(*) FROM operations_backup").fetchone() == (1,)
 
 

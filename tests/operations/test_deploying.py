@@ -76,7 +76,7 @@ def set_up_login_node(lab, portal):
     return said
 
 
-def test_a_campus_from_init_to_a_job(campus_lab, portal, operators_ssh, postgres_url, mailbox, new_page):
+def test_a_campus_from_init_to_a_job(campus_lab, portal, operators_ssh, empty_postgres_url, mailbox, new_page):
     """The steps of docs/install.md, on a cluster that has users already."""
     lab, dump_command = campus_lab, DUMP.replace("dump lab", "dump campus")
     port, redis_port, config = free_port(), free_port(), portal.folder / "config"
@@ -98,7 +98,7 @@ def test_a_campus_from_init_to_a_job(campus_lab, portal, operators_ssh, postgres
     assert config.stat().st_mode & 0o777 == 0o700
     set_up_login_node(lab, portal)
     portal.env["SSL_CERT_FILE"] = str(certificate := campus.certificate_for(config / "tls", HOST, f"*.{APPS}"))
-    (config / "secrets/database_url").write_text(postgres_url)
+    (config / "secrets/database_url").write_text(empty_postgres_url)
     broker = config / "secrets/broker_url"
     broker.write_text(broker.read_text().replace("broker:6379", f"127.0.0.1:{redis_port}"))
 

@@ -78,6 +78,14 @@ def django_db_setup(django_db_setup, django_db_blocker):
     # The portal uses neither of these tables, and filling them again after each test takes longer than most tests.
     post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")
     post_migrate.disconnect(create_contenttypes)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("django.db.backends.postgresql.operations.DatabaseOperations.sql_flush", _delete_rows)
+        yield
+
+
+def _delete_rows(operations, _style, tables, **_options):
+    """Empty the tables after a test. TRUNCATE makes each table's and index's files anew, which is far slower."""
+    return ["; ".join(f"DELETE FROM {operations.quote_name(table)}" for table in tables)] if tables else []
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support import ROOT, axe, eventually, free_port, listens, need
+from tests.support.services import new_database
 
 expect.set_options(timeout=60_000)
 # The first is the same engine with no window around it, which loads a page with half the work.
@@ -109,6 +110,20 @@ def new_data_folder(tmp_path_factory):
     first.last_line("manage", "shell", "-c", MAKE_TABLES)
     (first.folder / "data/secret-key").unlink()
     return first.folder / "data"
+
+
+@pytest.fixture(scope="session")
+def postgres_template(postgres_port, tmp_path_factory):
+    first, url = Portal(tmp_path_factory.mktemp("template")), new_database(postgres_port)
+    first.env["PORTAL_DATABASE_URL"] = url
+    first.last_line("manage", "shell", "-c", MAKE_TABLES)
+    return url.rpartition("/")[2]
+
+
+@pytest.fixture
+def postgres_url(postgres_port, postgres_template):
+    """A database of its own for the test's processes, with its tables made."""
+    return new_database(postgres_port, postgres_template)
 
 
 @pytest.fixture

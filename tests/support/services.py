@@ -49,12 +49,18 @@ def postgres_port():
             yield port
 
 
-@pytest.fixture
-def postgres_url(postgres_port):
-    server, name = f"postgresql://portal@127.0.0.1:{postgres_port}", f"db_{uuid4().hex}"
+def new_database(port, template="template1"):
+    """Return the URL of a new copy of the template."""
+    server, name = f"postgresql://portal@127.0.0.1:{port}", f"db_{uuid4().hex}"
     with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-        connection.execute(f"CREATE DATABASE {name}")
+        connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     return f"{server}/{name}"
+
+
+@pytest.fixture
+def empty_postgres_url(postgres_port):
+    """For a true first start. `postgres_url` has its tables already."""
+    return new_database(postgres_port)
 
 
 @pytest.fixture(scope="session")
