@@ -26,6 +26,7 @@ GROUPS_HOLD_FOR = timedelta(days=14)
 class Identity:
     username: str
     evidence: str
+    is_listed: bool = False  # The site has named this very account. Otherwise only the names are alike.
 
 
 def link_domain(cluster: Cluster) -> str:
@@ -43,7 +44,7 @@ def of(users: QuerySet[User], cluster: Cluster) -> dict[int, Identity]:
     domain, found = link_domain(cluster), {}
     for user_id, email in addresses.values_list("user", "email"):
         if email in listed:
-            found[user_id] = Identity(listed[email], "by their confirmed address, which the list has for it")
+            found[user_id] = Identity(listed[email], "by their confirmed address, which the list has for it", True)
         elif name := _name_at(email, domain):
             found[user_id] = Identity(name, f"by their confirmed address at {domain}")
     claims = {provider.id: provider.username_claim for provider in settings.SITE.sign_in.providers}

@@ -29,13 +29,18 @@ def unlinked() -> QuerySet[User]:
 
 
 def link_known(users: QuerySet[User], cluster: Cluster) -> None:
-    """Link those whose sign-in says who they are. An account with an admin's rights is linked only by proof."""
+    """Link those whose sign-in says who they are. An account with an admin's rights is linked only by proof.
+
+    So is one that is in doubt, unless the site's list names its holder.
+    """
     found = identities.of(users, cluster)
     privileged = Resident.objects.filter(is_privileged=True).values("username")  # A link holds on every cluster.
     ordinary = Resident.objects.admitted().filter(cluster=cluster.name).exclude(username__in=privileged)
+    beyond_doubt = ordinary.exclude(username__in=Resident.objects.exclude(doubt="").values("username"))
     for user_id, identity in found.items():
+        linkable = ordinary if identity.is_listed else beyond_doubt
         user = User.objects.exclude(unlinked_username=identity.username).filter(pk=user_id).first()
-        if user and (resident := ordinary.filter(username=identity.username).first()):
+        if user and (resident := linkable.filter(username=identity.username).first()):
             _link(user, resident, identity.evidence)
 
 

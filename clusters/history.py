@@ -1,10 +1,12 @@
 """Copy ended runs from accounting, a window at a time, and from the queue until accounting has them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -24,6 +26,8 @@ OVERLAP = timedelta(minutes=10)  # This allows for the two clocks to differ, and
 REREAD_EVERY = timedelta(hours=6)
 # A provisional run stands as it is once accounting has been read this far past its end.
 CONFIRM_AFTER = timedelta(hours=1)
+SHORTEST_SPAN = timedelta(minutes=30)  # With less for each call, the default budget would not keep up with the clock.
+_BEFORE_ANY_ACCOUNTING = datetime(2008, 1, 1, tzinfo=UTC)
 
 
 @dataclass(frozen=True)
@@ -33,33 +37,56 @@ class Step:
     marks: dict[str, datetime | None]  # The cluster's state records these once the window is stored.
 
 
-def next_step(state: ClusterState, now: datetime, pace: timedelta) -> Step | None:
+def longest_span(cluster: Cluster, state: ClusterState) -> timedelta:
+    """Return the most that one call can ask accounting about. The back end would split a longer span into many."""
+    seconds = snapshots.catalog(cluster, state).longest_query_seconds
+    return max(timedelta(seconds=seconds), SHORTEST_SPAN) if seconds else timedelta.max
+
+
+def earliest() -> datetime:
+    """Return how far back an adopted cluster is read. Retention would delete anything older once it was imported."""
+    days = settings.SITE.retention.history_days
+    return timezone.now() - timedelta(days=days - 1) if days else _BEFORE_ANY_ACCOUNTING
+
+
+def next_step(state: ClusterState, now: datetime, pace: timedelta, longest: timedelta = timedelta.max) -> Step | None:
     """Return the next window to read. What is new comes first, and then takes turns with the term's earlier days."""
+    overlap = min(OVERLAP, longest / 4)
+    window = min(WINDOW, longest - 2 * overlap)
     since_last = abs(now - state.history_read_at) if state.history_read_at else TERM
     if since_last < (pace / 2 if state.has_accounting else REREAD_EVERY):
         return None
     if state.history_from is None or state.history_until is None:
-        since = now - WINDOW
-        return Step(since, now + OVERLAP, {"history_from": since, "history_until": now, "history_reread_at": now})
+        since = now - window
+        return Step(since, now + overlap, {"history_from": since, "history_until": now, "history_reread_at": now})
     has_past = state.history_from > now - TERM or state.recheck_until is not None
     is_the_pasts_turn = state.history_until == state.history_read_at and has_past
     if abs(now - state.history_until) >= pace and not is_the_pasts_turn:
         since = min(state.history_until, now)  # The clock may have been set back.
-        until = min(since + WINDOW, now)
-        return Step(since - OVERLAP, until + OVERLAP, {"history_until": until})
+        until = min(since + window, now)
+        return Step(since - overlap, until + overlap, {"history_until": until})
     if state.history_from > now - TERM:
-        since = max(state.history_from - WINDOW, now - TERM)
+        since = max(state.history_from - window, now - TERM)
         return Step(since, state.history_from, {"history_from": since})
     if state.recheck_until:
         # Retention may have deleted what is older than the term, and it would then be counted a second time.
         oldest = min(now - TERM + timedelta(days=1), state.recheck_until)
-        since = max(state.recheck_until - WINDOW, oldest)
+        since = max(state.recheck_until - window, oldest)
         if oldest == state.recheck_until:
-            return Step(now - OVERLAP, now, {"recheck_until": None})
+            return Step(now - overlap, now, {"recheck_until": None})
         return Step(since, state.recheck_until, {"recheck_until": since if since > oldest else None})
-    if state.history_reread_at is None or abs(now - state.history_reread_at) > REREAD_EVERY:
-        return Step(now - WINDOW, now, {"history_reread_at": now})
-    return None
+    return _rereading(state.history_reread_at, now, window)
+
+
+def _rereading(last: datetime | None, now: datetime, window: timedelta) -> Step | None:
+    """Return the piece of the last WINDOW that is due. Where one call cannot read it all, the pieces take turns."""
+    pieces = math.ceil(WINDOW / window)
+    pause = REREAD_EVERY / pieces
+    if last and abs(now - last) <= pause:
+        return None
+    due = last + pause if last and pieces > 1 and timedelta() < now - last < REREAD_EVERY else now
+    until = now - window * (int(due.timestamp() // pause.total_seconds()) % pieces)
+    return Step(until - window, until, {"history_reread_at": due})
 
 
 def store(cluster: Cluster, records: Iterable[JobStatus], *, provisional: bool = False) -> None:
@@ -219,6 +246,7 @@ def _with_gpus_of(known: JobStatus, run: JobStatus) -> JobStatus:
     """Fill in, from the queue, the GPUs and types that accounting may leave out."""
     if run.gpus:
         return replace(run, gpus=with_types(run.gpus, known.gpus))
+    run = replace(run, has_whole_nodes=run.has_whole_nodes or known.has_whole_nodes)
     return replace(run, gpus=known.gpus, gpu_fraction=known.gpu_fraction, shards=run.shards or known.shards)
 
 

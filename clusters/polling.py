@@ -61,7 +61,7 @@ def wants_catalog(state: ClusterState) -> bool:
 
 def history_step(cluster: Cluster, state: ClusterState, now: datetime) -> history.Step | None:
     pace = timedelta(seconds=HISTORY_PAUSES_APART * timetable(cluster, state).pause(Kind.HISTORY))
-    return history.next_step(state, now, pace)
+    return history.next_step(state, now, pace, history.longest_span(cluster, state))
 
 
 def _is_awaited(state: ClusterState, kind: Kind) -> bool:
@@ -164,6 +164,7 @@ def _to_store(cluster: Cluster, catalog: Catalog, before: Catalog) -> Catalog:
     """Return the catalog without what accounting has hidden, and with what it could not be asked for."""
     if catalog.associations is None:  # While accounting is down, they cannot change.
         catalog = replace(catalog, associations=before.associations, hidden_from_poller=before.hidden_from_poller)
+        catalog = replace(catalog, longest_query_seconds=catalog.longest_query_seconds or before.longest_query_seconds)
         if before.associations is not None:
             catalog = replace(catalog, is_history_private=before.is_history_private)
     if isinstance(cluster, PersonalCluster):  # The poller is the only person here, and sees what is theirs.

@@ -97,8 +97,10 @@ def locks(job: Job) -> tuple[str, ...]:
 @transaction.atomic
 def run_again(job: Job, how: str, key: str) -> Job:
     """Send the job once more: `corrected`, with only its `failed` tasks, or else as it was. Raises Refused."""
-    if job.from_shell:
-        raise Refused(_("It was sent from a shell, whose arguments and variables the portal lacks. Edit a copy."))
+    if not options.can_run_again(job):
+        raise Refused(
+            _("It was sent from a shell, with arguments or options that the portal cannot repeat. Edit a copy.")
+        )
     script, typed = unchanged(job), typed_again(job) or None
     if make_retry := {"corrected": corrected, "failed": failed_tasks}.get(how):
         if (retry := make_retry(job)) is None:

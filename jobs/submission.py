@@ -2,6 +2,8 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 from uuid import UUID
@@ -21,7 +23,7 @@ from core.waiting import release_db_connection
 from jobs import grant_limits
 from jobs.checks.review import Proposal, review
 from jobs.events import record_event
-from jobs.models import Job
+from jobs.models import Job, JobEvent
 from jobs.transitions import move
 from jobs.workloads import admission, sharing
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
@@ -32,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 RETRY_AFTER = timedelta(seconds=10)
 MAX_UNSENT = 200
+MAX_NOTICE = 2000
 LEASE_PREFIX = "send job "
 CHECKS = "checks"  # A refusal names this field when the worker's checks found problems.
 
@@ -136,8 +139,9 @@ def submit(job_id: UUID | str) -> None:
                 _submit_claimed(job, job.config)
 
 
-def _send(job: Job, cluster: Cluster) -> str:
+def _send(job: Job, cluster: Cluster, on_notice: Callable[[str], None]) -> str:
     spec = _batch_spec(job, cluster) if cluster.supports.batch_scripts else admission.spec_to_send(job, cluster)
+    spec = replace(spec, on_notice=on_notice)
     remote_id = connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
     if spec.is_trusted:
         detail = f"{job.name} ({remote_id}) on {cluster.name} adds capabilities"
@@ -172,10 +176,11 @@ def _check(job: Job, cluster: Cluster) -> None:
 
 
 def _submit_claimed(job: Job, cluster: Cluster) -> None:
+    notices: list[str] = []
     try:
         if not people.may_act_as(job.owner, job.cluster, job.login):
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
-        remote_id = _send(job, cluster)
+        remote_id = _send(job, cluster, notices.append)
     except Unavailable as error:
         move(job, State.NEW, note=str(error), retry_at=timezone.now() + RETRY_AFTER)
         return
@@ -188,4 +193,12 @@ def _submit_claimed(job: Job, cluster: Cluster) -> None:
     else:
         now = timezone.now()
         move(job, State.QUEUED, remote_id=remote_id, submitted_at=now, retry_at=now, note="")
+        _keep_notice(job, "".join(notices))
     polling.poll_soon(job.cluster)
+
+
+def _keep_notice(job: Job, text: str) -> None:
+    """Put what the cluster said as it took the job on that line of the timeline."""
+    if text := text.replace("\0", "").strip()[:MAX_NOTICE]:
+        JobEvent.objects.filter(job=job, kind="queued").update(reason=text)
+        live.announce(topics.jobs(job.owner_id))

@@ -90,6 +90,8 @@ class JobSpec:
     setup: str = field(default="", repr=False)
     # Called just before a step that can go on after this process has died. It may raise Unavailable to call it off.
     before_handover: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
+    # Called with what the scheduler had to say to the user as it took the job, if anything.
+    on_notice: Callable[[str], None] = field(default=lambda _text: None, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,7 @@ class JobStatus:
     suspended_seconds: int = 0  # For how much of the time since its start it has been paused.
     cancelled_by: str = ""  # The user or uid that the scheduler names.
     shards: dict[str, int] = field(default_factory=dict)  # By GPU type. Slurm shares a GPU out as shards, or by MPS.
+    has_whole_nodes: bool = False  # It holds every GPU of its nodes, whatever it asked for. Only the queue says so.
 
 
 @dataclass(frozen=True)
@@ -268,6 +271,7 @@ class Catalog:
     # past jobs, and with `users` only its own associations, and no error either time.
     hidden_from_poller: list[str] = field(default_factory=list)
     needs_partition: bool = False  # There is no default partition, and no plugin that might choose one.
+    longest_query_seconds: int | None = None  # slurmdbd's MaxQueryTimeRange, where it binds the poller.
 
     @property
     def requires_association(self) -> bool:

@@ -7,6 +7,7 @@ from hypothesis import settings
 pytest_plugins = [
     "tests.support.services",
     "tests.support.lab",
+    "tests.support.pyslurm",
     "tests.support.app",
     "tests.support.images",
     "tests.support.running",
@@ -40,7 +41,7 @@ ON_BOTH = (
 def pytest_collection_modifyitems(items):
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if "lab" in item.fixturenames or any(each in ("ssh", "sudo", "rest") for each in parameters):
+        if "lab" in item.fixturenames or any(each in ("ssh", "sudo", "rest", "pyslurm") for each in parameters):
             item.add_marker("lab")
         if "e2e" in item.path.parts:
             item.add_marker("e2e")

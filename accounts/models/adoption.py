@@ -44,6 +44,7 @@ class Resident(models.Model):
     reasons = models.JSONField(default=list, help_text="What gives it access.")
     obstacle = models.CharField(max_length=200, blank=True, help_text="Why it has no access.")
     is_privileged = models.BooleanField(default=False, help_text="It has an admin's rights, in Unix or in Slurm.")
+    doubt = models.CharField(max_length=200, blank=True, help_text="Why a like name does not show whose it is.")
 
     objects = ResidentQuerySet.as_manager()
 

@@ -32,6 +32,10 @@ def choose_name(user: User, cluster: Cluster) -> None:
     if config and (name := _existing_name(user, config.link_domain)):
         if Resident.objects.filter(username=name, is_privileged=True).exists():
             raise Refused(f"The account {name} has an admin's rights, so it is linked only by proof.")
+        if doubted := Resident.objects.filter(username=name).exclude(doubt="").first():
+            raise Refused(f"The account {name} is linked only by proof. {doubted.doubt}")
+        if any(name in other.own_accounts for other in settings.SITE.clusters):
+            raise Refused(f"The portal reads a cluster through the account {name}, so it is linked only by proof.")
         if not _reserve(user, {"cluster_username": ""}, cluster_username=name, account_existed=True):
             raise Refused(f"The account {name} is linked to another person in the portal.")
         audit.record("account.linked", None, user, f"{name}, by the verified address at {config.link_domain}")

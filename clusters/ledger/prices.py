@@ -16,7 +16,7 @@ from clusters import gpus, snapshots
 from clusters.site import Cluster
 from schedulers.slurm.gres import shards_per_gpu
 from schedulers.slurm.values import expand_hosts
-from schedulers.types import JobStatus, Node, State
+from schedulers.types import Catalog, JobStatus, Node, State
 
 MAX_TYPE_LENGTH = 200  # The daily sums store no longer name.
 
@@ -72,8 +72,12 @@ class Prices:
     def identify(self, run: JobStatus) -> JobStatus:
         """Give a run's GPUs the types that its nodes have, and turn its shards into a part of a GPU.
 
-        Accounting writes types in lower case, and leaves out those that AccountingStorageTRES does not name.
+        Accounting writes types in lower case, and leaves out those that AccountingStorageTRES does not name. Where it
+        names no GPUs at all, a run with whole nodes gets those that the nodes have now.
         """
+        if run.has_whole_nodes and not self._catalog.counts_gpus and (nodes := self._nodes_of(run)):
+            held = dict(sum((Counter(node.gpus) for node in nodes), Counter[str]()))
+            run = replace(run, gpus=held, gpu_fraction=1, shards={}, has_whole_nodes=False)
         if run.shards and not run.gpus:
             run = self._with_shards_as_gpus(run)
         named: Counter[str] = Counter()
@@ -94,8 +98,8 @@ class Prices:
         return {kind.lower(): kind for kind in self.kinds}
 
     @cached_property
-    def _counted(self) -> list[str]:
-        return snapshots.catalog(self.cluster).counted_types if self.cluster else []
+    def _catalog(self) -> Catalog:
+        return snapshots.catalog(self.cluster) if self.cluster else Catalog()
 
     def _nodes_of(self, run: JobStatus) -> list[Node]:
         try:
@@ -105,7 +109,7 @@ class Prices:
 
     def _untyped(self, run: JobStatus) -> str:
         kinds = {kind for node in self._nodes_of(run) for kind in node.gpus}
-        name = gpus.either({kind for kind in kinds if kind.lower() not in self._counted} or kinds)
+        name = gpus.either({kind for kind in kinds if kind.lower() not in self._catalog.counted_types} or kinds)
         return name if len(name) <= MAX_TYPE_LENGTH else ""
 
     def _with_shards_as_gpus(self, run: JobStatus) -> JobStatus:

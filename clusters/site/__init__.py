@@ -108,6 +108,11 @@ class Cluster(Section):
         return self.ray or self.kubernetes
 
     @property
+    def own_accounts(self) -> set[str]:
+        """Return the Unix accounts through which the portal itself works."""
+        return {self.poll_user, self.ssh.sudo_user if self.ssh else ""} - {""}
+
+    @property
     def can_be_adopted(self) -> bool:
         return self.supports.direct_use and self.ssh is not None
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from django.db import transaction
 from django.db.models import Exists, F, OuterRef, Q
+from django.utils import timezone
 
 from accounts import people
-from accounts.models import ApiToken, User
-from clusters import snapshots
+from accounts.models import Adoption, ApiToken, User
+from clusters import history, snapshots
 from clusters.models import PastRun
 from clusters.site import Cluster
 from core import live
@@ -47,6 +48,25 @@ def advance(cluster: Cluster, most: int) -> Iterator[set[tuple[str, str]]]:
         batch = list(runs.order_by("number").values_list("user", "job_id", "number")[:most])
         yield {(login, str(job_id)) for login, job_id, _number in batch}
         level.update(run_number=batch[-1][2] if len(batch) == most else last)
+
+
+def is_behind(user: User) -> bool:
+    """Say whether the user may have past jobs that are not listed yet. An account that the portal made has none."""
+    clusters = people.clusters_for(user) if user.account_existed else []
+    return any(_is_behind_on(user, cluster) for cluster in clusters if cluster.supports.direct_use)
+
+
+def _is_behind_on(user: User, cluster: Cluster) -> bool:
+    state = snapshots.state(cluster)
+    if not state.has_accounting or "jobs" in snapshots.catalog(cluster, state).hidden_from_poller:
+        return False
+    is_adopted = Adoption.objects.filter(cluster=cluster.name, read_at__isnull=False).exists()
+    wanted_from = history.earliest() if is_adopted else timezone.now() - history.TERM
+    if state.history_from is None or state.history_from > wanted_from or state.recheck_until:
+        return True
+    cursor = ShellCursor.objects.filter(cluster=cluster.name, owner=user).first()
+    runs = PastRun.objects.filter(cluster=cluster.name, user=people.login_name(user, cluster))
+    return runs.filter(number__gt=cursor.run_number if cursor else 0).exists()
 
 
 @transaction.atomic

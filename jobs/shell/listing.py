@@ -6,7 +6,8 @@ It makes no call, and writes only for the jobs that have changed. Only the polle
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 
 from clusters import snapshots
 from clusters.models import PastRun
@@ -86,9 +87,8 @@ class _Listing:
             if (key := (job.login, job.remote_id)) in found:
                 found[key].append(_Holder(job, rows.known_records(job)))
         past = defaultdict(list)
-        for status in PastRun.objects.filter(cluster=name, job_id__in=ids).values_list("status", flat=True):
-            if _may_be_from_a_shell(run := snapshots.STATUS.validate_python(status)):
-                past[run.user, run.job_id].append(run)
+        for run in self._past_runs(ids, [holder.job for holders in found.values() for holder in holders if holder.job]):
+            past[run.user, run.job_id].append(run)
         for key, holders in found.items():
             for record in self._listed.get(key, []):
                 _holder_of(record, holders).listed.append(record)
@@ -96,6 +96,23 @@ class _Listing:
             for run in sorted(past[key], key=lambda run: run.submitted_at or 0, reverse=True):
                 _holder_of(run, holders).past.insert(0, run)
         return found
+
+    def _past_runs(self, ids: set[str], jobs: list[Job]) -> list[JobStatus]:
+        """Return the past runs under these ids, and those of these jobs' components.
+
+        Accounting has each component of a heterogeneous job that never started as a job of its own, so the
+        queue's records say whose it is.
+        """
+        name = self._cluster.name
+        rows = PastRun.objects.filter(cluster=name, job_id__in=ids | {part.record_id for part in _components(jobs)})
+        runs = [snapshots.STATUS.validate_python(status) for status in rows.values_list("status", flat=True)]
+        runs = list(filter(_may_be_from_a_shell, runs))
+        sent = {run.submitted_at for run in runs if run.submitted_at and not run.started_at}
+        moments = sent | {moment - timedelta(seconds=1) for moment in sent}
+        owners = {self._owners.get(run.user) for run in runs}
+        beside = Job.with_shell.filter(cluster=name, owner__in=owners, created_at__in=moments).only("records")
+        leads = {(part.user, part.record_id, part.submitted_at): part.job_id for part in _components([*jobs, *beside])}
+        return [replace(run, job_id=leads.get((run.user, run.record_id, run.submitted_at), run.job_id)) for run in runs]
 
     def _digest(self, records: list[JobStatus], *, is_open: bool) -> str:
         """Sum up what pages show. Only an open job has its place and expected start, which keep changing."""
@@ -108,6 +125,11 @@ class _Listing:
             shown += [job.record_id, job.task, job.state.value, job.reason, job.name, job.account, job.partition]
             shown += [job.nodes, job.gpus, job.cpus, job.memory_mib, job.time_limit_minutes, job.suspended_seconds]
         return hashlib.blake2b(ascii(shown).encode(), digest_size=16).hexdigest()
+
+
+def _components(jobs: list[Job]) -> list[JobStatus]:
+    """Return the records of heterogeneous jobs, but for the first of each."""
+    return [record for job in jobs for record in job.statuses if record.record_id != record.job_id and not record.task]
 
 
 def _may_be_from_a_shell(record: JobStatus) -> bool:

@@ -9,11 +9,13 @@ from accounts import people
 from accounts.models import User
 from jobs import amounts, usage, wording
 from jobs.models import Job
+from jobs.shell import cursors
 from schedulers.types import State
 
 register = template.Library()
 register.filter("state_label", wording.state_label)
 register.filter("explanation", wording.explanation)
+register.filter("awaits_history", cursors.is_behind)
 register.filter("memory", amounts.format_memory)
 
 

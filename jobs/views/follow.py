@@ -1,5 +1,6 @@
 """Shows a user's jobs, and cancels or repeats them."""
 
+from itertools import islice
 from urllib.parse import urlencode
 from uuid import UUID
 
@@ -21,6 +22,7 @@ from accounts.web import Request, limit_rate
 from core import once
 from jobs import cancelling, efficiency, logs, remote_calls, retrying
 from jobs.models import Job
+from jobs.shell import options
 from jobs.views.compose import script_download
 from jobs.views.lookup import own_job, stored_job
 from schedulers.errors import Refused, SchedulerError
@@ -80,10 +82,12 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
         "events": job.events.select_related("actor"),
         "edit_url": edit_url,
         "logs": found.values(),
+        "overwritten": next((log for log in islice(found.values(), 1) if log.is_fixed and not log.is_appended), None),
         "task": task,
         "tasks": retrying.tasks(job),
         "diagnosis": diagnosis,
         "retry": retry if diagnosis and job.diagnosis and diagnosis["cause"] == job.diagnosis["cause"] else None,
+        "can_run_again": job.is_final and options.can_run_again(job),
         "barring_locks": [] if retry else retrying.barring_locks(job),
         "canceller": cancelling.canceller(job),
         "failed_tasks": retrying.failed_tasks(job),

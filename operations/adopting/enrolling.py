@@ -9,11 +9,18 @@ from courses import members, rights
 from courses.models import Course, Member
 
 
-def members_of(cluster: Cluster, account: str) -> list[User]:
-    """Return the people in the portal whom Slurm has in the account. The helper manages no admin's account."""
+def members_by_account(cluster: Cluster) -> dict[str, list[User]]:
+    """Return the people in the portal whom Slurm has in each account. The helper manages no admin's account."""
     rows = Resident.objects.admitted().filter(cluster=cluster.name, is_privileged=False)
-    names = {name for name, accounts in rows.values_list("username", "accounts") if account in accounts}
-    return [user for user in User.objects.filter(is_active=True, account_existed=True) if user.own_username in names]
+    accounts_of, found = dict(rows.values_list("username", "accounts")), dict[str, list[User]]()
+    for user in User.objects.filter(is_active=True, account_existed=True):
+        for account in accounts_of.get(user.own_username, ()):
+            found.setdefault(account, []).append(user)
+    return found
+
+
+def members_of(cluster: Cluster, account: str) -> list[User]:
+    return members_by_account(cluster).get(account, [])
 
 
 def enrol_newcomers(cluster: Cluster) -> None:

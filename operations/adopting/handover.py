@@ -1,5 +1,6 @@
 """An admin hands one of the cluster's Slurm accounts over to the portal, as a project, and can hand it back."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,20 +45,35 @@ class Change:
     is_later: bool = False  # It is made once that person has signed in.
 
 
-def obstacle(cluster: Cluster, account: str) -> str:
+def why_read_only(cluster: Cluster) -> str:
     config = cluster.provisioning
-    if not (config and config.helper and config.slurm_account):
-        return _(
-            "The portal only reads this cluster. To hand an account over, install the helper, and give the site file "
-            "a [clusters.provisioning] section with a slurm_account. docs/adopting.md has the steps."
-        )
-    if account == config.slurm_account:
-        return _("This is the site file's slurm_account, in which the portal gives grants already.")
-    if any(row["parent"] == account for row in Adoption.objects.get(cluster=cluster.name).projects):
-        return _("Its limits would also bind its sub-accounts. Hand those over instead, one at a time.")
-    if Course.objects.filter(account=account).exists():
-        return _("A course or a project in the portal has an account of this name already.")
-    return ""
+    if config and config.helper and config.slurm_account:
+        return ""
+    return _(
+        "The portal only reads this cluster. To hand an account over, install the helper, and give the site file "
+        "a [clusters.provisioning] section with a slurm_account. docs/adopting.md has the steps."
+    )
+
+
+def obstacles(cluster: Cluster, accounts: Collection[str]) -> dict[str, str]:
+    """Say why these accounts cannot be handed over, on a cluster where some can. The others are left out."""
+    parents = {row["parent"] for row in Adoption.objects.get(cluster=cluster.name).projects}
+    in_use = set(Course.objects.filter(account__in=accounts).values_list("account", flat=True))
+    members_by_account, found = enrolling.members_by_account(cluster), {}
+    for account in accounts:
+        if cluster.provisioning and account == cluster.provisioning.slurm_account:
+            found[account] = _("This is the site file's slurm_account, in which the portal gives grants already.")
+        elif account in parents:
+            found[account] = _("Its limits would also bind its sub-accounts. Hand those over instead, one at a time.")
+        elif account in in_use:
+            found[account] = _("A course or a project in the portal has an account of this name already.")
+        elif account not in members_by_account:
+            found[account] = _("None of its members has signed in yet. One must, to lead the project.")
+    return found
+
+
+def obstacle(cluster: Cluster, account: str) -> str:
+    return why_read_only(cluster) or obstacles(cluster, [account]).get(account, "")
 
 
 def project_of(cluster: Cluster, account: str) -> Course | None:

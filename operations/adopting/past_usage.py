@@ -3,10 +3,7 @@
 A call asks for more days while the answers are small, and for fewer after a failure.
 """
 
-from datetime import UTC, datetime, timedelta
-
-from django.conf import settings
-from django.utils import timezone
+from datetime import timedelta
 
 from accounts.models import Adoption
 from clusters import history, polling, snapshots
@@ -18,17 +15,11 @@ from schedulers.errors import SchedulerError
 
 RUNS_PER_CALL = 20_000
 MOST_HOURS = 32 * 24
-_BEFORE_ANY_ACCOUNTING = datetime(2008, 1, 1, tzinfo=UTC)
-
-
-def earliest() -> datetime:
-    """Return how far back to go. Retention would delete anything older as soon as it had been imported."""
-    days = settings.SITE.retention.history_days
-    return timezone.now() - timedelta(days=days - 1) if days else _BEFORE_ANY_ACCOUNTING
 
 
 def is_wanted(cluster: Cluster, state: ClusterState) -> bool:
-    has_more = state.has_accounting and state.history_from and (state.history_from > earliest() or state.recheck_until)
+    since = state.history_from
+    has_more = state.has_accounting and since and (since > history.earliest() or state.recheck_until)
     is_adopted = has_more and Adoption.objects.filter(cluster=cluster.name, read_at__isnull=False).exists()
     return bool(is_adopted) and "jobs" not in snapshots.catalog(cluster, state).hidden_from_poller
 
@@ -42,7 +33,7 @@ def import_next(turn: polling.Turn) -> None:
         # Such as after the poller has become an operator. The poller itself would go back only a term, and slowly.
         until = max(until, recheck_until)
         ClusterState.objects.filter(name=cluster.name).update(history_from=until, recheck_until=None)
-    since = max(until - timedelta(hours=hours), earliest())
+    since = max(until - min(timedelta(hours=hours), history.longest_span(cluster, turn.state)), history.earliest())
     try:
         runs = turn.backend.ended_between(since, until) or []
     except SchedulerError:

@@ -20,6 +20,8 @@ class UnixAccount:
     gid: int
     full_name: str
     is_system: bool
+    is_local: bool  # It is in the login node's /etc/passwd, and not in a directory.
+    home: str
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,14 @@ class LoginNode:
         local = set(self._run("cut -d: -f1 /etc/passwd").split())
         return {
             name: UnixAccount(
-                int(uid), int(gid), gecos.partition(",")[0], self._is_system(int(uid), shell, is_local=name in local)
+                int(uid),
+                int(gid),
+                gecos.partition(",")[0],
+                is_system=self._is_system(int(uid), shell, is_local=name in local),
+                is_local=name in local,
+                home=home,
             )
-            for name, _password, uid, gid, gecos, _home, shell in _table(text, ":", 7)
+            for name, _password, uid, gid, gecos, home, shell in _table(text, ":", 7)
             if uid.isdecimal() and gid.isdecimal()
         }
 

@@ -1,6 +1,8 @@
 """This module works out the people and projects that a cluster's users and accounts become. It stores nothing."""
 
+import re
 from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from django.db.models import Q
@@ -18,6 +20,8 @@ from schedulers.types import Association, Catalog
 
 NO_ACCESS = "It has no open association, and is in no named group."
 REUSED = "The name now stands for another Unix account. An admin must undo the link to it."
+HAD_ANOTHER_UID = "Its name has stood for another Unix account."
+_SERVICE_HOMES = re.compile(r"/(?:$|(?:var/(?:lib|spool|www|run)|opt|srv|usr/(?:local|share)|run|nonexistent)(?:/|$))")
 _FEW = 5
 
 
@@ -32,6 +36,7 @@ class Person:
     reasons: list[str]
     obstacle: str
     is_privileged: bool
+    doubt: str
 
 
 @dataclass
@@ -73,16 +78,21 @@ def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed], *, is_unatt
     # A group does not list those whose primary group it is, so whoever has signed in is looked up too.
     signed_in = {identity.username for identity in identities.of(residents.unlinked(), cluster).values()} | linked
     had_access = set(Resident.objects.admitted().filter(cluster=cluster.name).values_list("username", flat=True))
-    unix = node.accounts(filter(USERNAME.fullmatch, names | signed_in | had_access), with_all_listed=bool(named))
+    known = Resident.objects.filter(cluster=cluster.name)
+    before = dict(known.exclude(uid=None).values_list("username", "uid"))
+    asked = filter(USERNAME.fullmatch, names | signed_in | had_access | before.keys())
+    unix = node.accounts(asked, with_all_listed=bool(named))
     if is_unattended:
         _check_directory(had_access, unix)
     names |= {name for name, account in unix.items() if any(group.has(name, account) for group in named.values())}
-    before = dict(Resident.objects.filter(cluster=cluster.name).values_list("username", "uid"))
-    pinned = {name: uid for name, uid in before.items() if name in linked}
+    pinned = {name: uid for name, uid in known.values_list("username", "uid") if name in linked}
+    # These have no access, and are kept with their uids, so that it shows if such a name passes to someone else.
+    watched = (before.keys() | (signed_in & unix.keys())) - names - pinned.keys()
+    doubts = _doubts(unix, before) | dict(known.filter(doubt=HAD_ANOTHER_UID).values_list("username", "doubt"))
     granted |= _granted(cluster)  # One may have been given while the cluster was read.
 
     people = []
-    for name in sorted(filter(USERNAME.fullmatch, names | set(pinned))):
+    for name in sorted(filter(USERNAME.fullmatch, names | set(pinned) | watched)):
         account, entry = unix.get(name), by_list.get(name)
         accounts = sorted({row.account for row in catalog.by_user.get(name, []) if not row.is_closed})
         reasons = ["association"] * (rules.associations and any((name, own) not in granted for own in accounts))
@@ -102,11 +112,29 @@ def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed], *, is_unatt
                 obstacle=_obstacle(cluster, name, account, uid)
                 or ("" if reasons else _why_not(accounts, rules.associations)),
                 is_privileged=is_admin or name in roles.operators,
+                doubt=doubts.get(name, ""),
             )
         )
     warnings = [f"The login node has no group {name}." for name in rules.groups if name not in groups]
     warnings += _warnings(cluster, catalog, people)
     return Survey(cluster.name, people, _projects(catalog, roles, people, listed), warnings)
+
+
+def _doubts(unix: dict[str, UnixAccount], uids_before: Mapping[str, int | None]) -> dict[str, str]:
+    """Say of which accounts a like name shows nothing. A service's address is often a list that many people read."""
+    ordinary = [account for account in unix.values() if not account.is_system]
+    signs: tuple[Callable[[UnixAccount], bool], ...] = (
+        lambda account: account.is_local,
+        lambda account: bool(_SERVICE_HOMES.match(account.home)),
+    )
+    telling = [sign for sign in signs if 2 * sum(map(sign, ordinary)) < len(ordinary)]  # Most accounts are people's.
+    found = {}
+    for name, account in unix.items():
+        if uids_before.get(name, account.uid) != account.uid:
+            found[name] = HAD_ANOTHER_UID
+        elif account.is_system or any(sign(account) for sign in telling):
+            found[name] = "It looks like a service's account."
+    return found
 
 
 def _check_directory(had_access: set[str], unix: dict[str, UnixAccount]) -> None:
@@ -159,7 +187,7 @@ def _obstacle(cluster: Cluster, name: str, account: UnixAccount | None, uid: int
         return "The login node has no such account."
     if account.is_system:
         return "It is a system account."
-    if name in (cluster.poll_user, cluster.ssh and cluster.ssh.sudo_user):
+    if name in cluster.own_accounts:
         return "The portal reads the cluster through this account."
     return "" if uid == account.uid else REUSED
 

@@ -49,17 +49,15 @@ def require_sight(cluster: Cluster, slurm: SlurmCli, config: dict[str, str]) -> 
         raise Fault(" ".join(hidden), fix)
     longest = of_slurmdbd.get("MaxQueryTimeRange", "UNLIMITED")
     if (minutes := parse_minutes(longest)) and minutes * 60 < history.WINDOW.total_seconds():
-        text = (
-            f"MaxQueryTimeRange in slurmdbd.conf is {longest} for {user}, so history takes many more queries to read."
-        )
+        text = f"MaxQueryTimeRange in slurmdbd.conf is {longest} for {user}, so history takes much longer to read."
         raise CheckWarning(text, fix)
 
 
 def require_gpus_counted(inventory: Inventory) -> None:
     if not inventory.catalog.counts_gpus and any(node.gpus for node in inventory.nodes):
         text = (
-            "AccountingStorageTRES lacks gres/gpu. Slurm cannot limit GPUs, and GPU hours have only what the portal "
-            "saw jobs ask for."
+            "AccountingStorageTRES lacks gres/gpu. Slurm cannot limit GPUs, and GPU hours have only the jobs that "
+            "the portal saw in the queue."
         )
         raise CheckWarning(text, _in_slurm_conf([_tres_line(inventory)]))
 

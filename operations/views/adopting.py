@@ -70,10 +70,12 @@ def _as_adopted(request: Request, cluster: Cluster) -> dict[str, Any]:
         courses = {course.account: course for course in Course.objects.filter(cluster=cluster.name)}
         matching = (row for row in adoption.projects if word.lower() in f"{row['account']} {row['title']}".lower())
         projects = [row | {"course": courses.get(row["account"])} for row in matching]
-        return context | {
-            "shows_projects": True,
-            "page": Paginator(projects, PAGE_SIZE).get_page(request.GET.get("page")),
-        }
+        shown = Paginator(projects, PAGE_SIZE).get_page(request.GET.get("page"))
+        read_only = handover.why_read_only(cluster)
+        obstacles = {} if read_only else handover.obstacles(cluster, [row["account"] for row in shown])
+        for project in shown:
+            project["obstacle"] = obstacles.get(project["account"])
+        return context | {"shows_projects": True, "page": shown, "read_only": read_only}
     page = page_of(request, everyone.filter(audit.any_column_contains(("username", "name"), word)))
     linked = User.objects.filter(account_existed=True, cluster_username__in=[row.username for row in page])
     holders = {user.cluster_username: user for user in linked}
@@ -107,9 +109,6 @@ def account(request: Request) -> HttpResponse:
 def _hand_over(request: Request, cluster: Cluster, project: dict[str, Any], context: dict[str, Any]) -> HttpResponse:
     name = project["account"]
     present, members = handover.show_on_worker(cluster.name, name), enrolling.members_of(cluster, name)
-    if not members:
-        problem = _("None of its members has signed in yet. One must, to lead the project.")
-        return form_page(request, "operations/hand_over.html", problem=problem, **context)
     together = int(present.account["GrpTRES"].rpartition("=")[2])
     initial = {
         "title": project["title"],

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from schedulers.capabilities import SLURM
-from schedulers.errors import OutcomeUnknown, Refused, Unavailable
+from schedulers.errors import OutcomeUnknown, Refused, SchedulerError, Unavailable
 from schedulers.shell import Result, Shell
 from schedulers.slurm import cli_output, prepare, records, refusals, script, time_ranges, usage
 from schedulers.slurm.batch import BatchBackend
@@ -33,12 +33,26 @@ class SlurmCli(BatchBackend):
         comment = records.comment(marker, script.parse(spec.script).text("comment"))
         result = self._sbatch(spec, as_user, "--parsable", f"--comment={comment}")
         if result.status == 0 and (ids := re.findall(r"^(\d+)(?:;.*)?$", result.text, re.MULTILINE)):
+            spec.on_notice(refusals.notice(result.stderr))
             return str(ids[-1])
         # sbatch ends with 255 at an option that it cannot read. So does ssh, in a site's wrapper, when it is cut off.
         is_bad_option = result.status == 255 and "sbatch" in result.stderr.rpartition("\n")[2]
         if result.status in (0, _TIMED_OUT) or (result.status > 127 and not is_bad_option):
             raise OutcomeUnknown(f"sbatch gave no job id: {result.stderr}")
-        raise refusals.classify(result.stderr)
+        error = refusals.classify(result.stderr)
+        if is_bad_option or isinstance(error, OutcomeUnknown) or refusals.has_verdict(result.stderr):
+            raise error
+        # These words may be those of a site's wrapper, which can fail after sbatch has queued the job.
+        try:
+            queued = records.marked(self._own_queue(as_user), marker)
+        except SchedulerError as failure:
+            if isinstance(error, Unavailable) and not re.search("[0-9]", result.text):  # Slurm is down or missing.
+                raise error from failure
+            raise OutcomeUnknown(f"sbatch failed, and may have queued the job: {result.stderr}") from failure
+        if not queued:
+            raise error
+        spec.on_notice(refusals.notice(result.stderr))
+        return queued[0].job_id
 
     def dry_run(self, spec: JobSpec, *, as_user: str) -> timedelta | None:
         # The wait is counted on the cluster's own clock.
@@ -183,8 +197,11 @@ class SlurmCli(BatchBackend):
     def _with_privacy(self, catalog: Catalog) -> Catalog:
         config = self.accounting_config()
         private = [name for name in cli_output.private_data(config) if name in ("jobs", "users")]
-        hidden = [] if not private or self.is_exempt(config) else private
-        return replace(catalog, is_history_private="jobs" in private, hidden_from_poller=hidden)
+        longest = cli_output.parse_seconds(config.get("MaxQueryTimeRange", ""))
+        catalog = replace(catalog, is_history_private="jobs" in private)
+        if not (private or longest) or self.is_exempt(config):
+            return catalog
+        return replace(catalog, hidden_from_poller=private, longest_query_seconds=int(longest) if longest else None)
 
     def _sbatch(self, spec: JobSpec, user: str, *options: str, then: str = "true") -> Result:
         request = script.parse(spec.script)

@@ -15,7 +15,7 @@ SQUEUE = (
     "JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "Name", "UserName", "Account", "Partition", "State", "Reason",
     "NodeList", "tres-alloc", "tres-per-node", "tres-per-job", "SubmitTime", "StartTime", "EndTime", "TimeLimit",
     "exit_code", "WorkDir", "Comment", "PriorityLong", "EligibleTime", "TimeUsed", "tres-per-task",
-    "NumTasks",
+    "NumTasks", "OverSubscribe",
 )
 SACCT = (
     "JobIDRaw", "JobID", "JobName", "User", "Account", "Partition", "State", "NodeList", "AllocTRES", "ReqTRES",
@@ -69,6 +69,7 @@ def queue(text: str, separator: str) -> list[JobStatus]:
             priority=_number(row["PriorityLong"]),
             eligible_at=from_epoch(_number(row["EligibleTime"])),
             suspended_seconds=_paused_seconds(row),
+            has_whole_nodes=row["OverSubscribe"] == "NO",
             **_exit(row["exit_code"]),
         )
         for row in rows(text, SQUEUE, separator)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from functools import lru_cache
 from typing import Any
 
 MIG_PROFILE = re.compile(r"(?:^|[^a-z0-9])\dg\.(\d+)gb", re.IGNORECASE)
@@ -16,12 +17,12 @@ def count_gpus(text: str) -> dict[str, int]:
 
     A MIG slice is one GPU. Shards, MPS and usage readings such as gpumem are not GPUs.
     """
-    return _count(text, ("gpu",))
+    return dict(_count(text, ("gpu",)))
 
 
 def count_shards(text: str) -> dict[str, int]:
     """Count shards by GPU type. MPS divides a GPU in the same way, and a GPU is never shared by both."""
-    return _count(text, _SHARED)
+    return dict(_count(text, _SHARED))
 
 
 def shards_per_gpu(gpus: dict[str, int], shards: dict[str, int], kind: str) -> float | None:
@@ -48,6 +49,7 @@ def node_gpus(gres: str, gres_used: str) -> dict[str, Any]:
     return {"gpus": gpus, "gpus_used": dict(used), "shards": shards, "gpus_held": held}
 
 
+@lru_cache(maxsize=4096)  # A long queue has few different requests, and is read every few seconds.
 def _count(text: str, resources: tuple[str, ...]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     total = 0

@@ -83,6 +83,7 @@ def _queue_entry(job: Row) -> JobStatus:
         comment=job["comment"] or "",
         priority=job["priority"],
         eligible_at=from_epoch(job["eligible_time"]),
+        has_whole_nodes=job["shared"] == "0",
         exit_code=int(code) if has_exited else 0,
         signal=None if has_exited else int(signal) or None,
     )

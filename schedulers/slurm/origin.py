@@ -6,16 +6,18 @@ line, from release 24.05 the files, and the script where AccountingStoreFlags ha
 
 import re
 import secrets
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from typing import Any
 
 from schedulers.errors import Refused, Unavailable
 from schedulers.shell import Shell
 from schedulers.slurm import cli_output, prepare, script
 from schedulers.slurm.records import CLOCK_SKEW
 
-_SQUEUE = ("JobID", "UserName", "SubmitTime", "BatchFlag", "STDOUT", "STDERR")
+_SQUEUE = ("JobID", "UserName", "SubmitTime", "BatchFlag", "STDOUT", "STDERR", "Command")
 _HEADING = re.compile(r"^Batch Script for \S+\n-{20,}\n", re.MULTILINE)  # sacct writes one for each task.
+_NO_ACCOUNTING = "accounting storage is disabled"
 # All in one command, since each sign-in runs the user's start-up files.
 _COMMAND = """
     export SLURM_TIME_FORMAT=%s
@@ -24,8 +26,8 @@ _COMMAND = """
     printf {part}; squeue --all --states=all --noheader --jobs={id} --Format='{columns}' 2>&1 || printf {failed}
     printf {part}; scontrol write batch_script {id} - | head -c {most}
     printf {part}; fields SubmitLine 2>&1 && is_up=1 || printf {failed}
-    printf {part}; [[ $is_up ]] && fields StdOut,StdErr
-    printf {part}; [[ $is_up ]] && account --batch-script | head -c {most}
+    printf {part}; [[ $is_up ]] && {{ fields StdOut,StdErr 2>&1 || printf {failed}; }}
+    printf {part}; [[ $is_up ]] && {{ account --batch-script || printf {failed}; }} | head -c {most}
     printf {part}
 """
 
@@ -38,6 +40,14 @@ class Origin:
     output: str = ""  # This and `error` are patterns, as --output takes them.
     error: str = ""
     is_batch: bool = True  # A job of srun or salloc has no script, and writes to a terminal.
+    script_path: str = ""
+    is_partial: bool = False  # A part of Slurm did not answer, or has yet to hear of the job. It is worth asking again.
+
+    def over(self, earlier: "Origin") -> "Origin":
+        """Return this origin, with what Slurm said earlier and no longer says."""
+        texts = ("submit_line", "output", "error", "script_path")
+        kept: dict[str, Any] = {name: getattr(self, name) or getattr(earlier, name) for name in texts}
+        return replace(self, **kept, is_batch=self.is_batch and earlier.is_batch)
 
 
 def read(shell: Shell, job_id: str, *, as_user: str, alive_at: datetime | None) -> tuple[str, Origin]:
@@ -62,14 +72,21 @@ def read(shell: Shell, job_id: str, *, as_user: str, alive_at: datetime | None) 
 
     rows = (row for row in cli_output.rows(queue, _SQUEUE, field) if row["UserName"] == as_user)
     listed = next((row for row in rows if int(row["SubmitTime"]) <= (moment + CLOCK_SKEW).timestamp()), None)
-    for answer, absence in ((queue, "Invalid job id"), (lines, "accounting storage is disabled")):
+    for answer, absence in ((queue, "Invalid job id"), (lines, _NO_ACCOUNTING)):
         if listed is None and failed in answer and absence not in answer:
             raise Unavailable(f"Slurm did not answer. {answer.replace(failed, '')[-500:]}".strip())
     line = next(cli_output.rows(lines, ("JobID", "SubmitLine"), field), {}).get("SubmitLine", "")
     paths = listed or next(cli_output.rows(files, ("JobID", "STDOUT", "STDERR"), field), {})
     is_batch = listed["BatchFlag"] != "0" if listed else not re.match(r"(\S*/)?(srun|salloc)\b", line)
     text = held_script if listed and held_script else "".join(_HEADING.split(stored_scripts)[1:2])
-    return _usable(text), Origin(line, paths.get("STDOUT", ""), paths.get("STDERR", ""), is_batch)
+    if listed:
+        is_partial = (is_batch and not text) or not (line or _NO_ACCOUNTING in lines)
+    else:
+        is_partial = failed in files and "Invalid field" not in files  # Before 24.05, accounting has no such field.
+    if failed in stored_scripts and not (listed and held_script):
+        text, is_partial = "", True
+    named = (paths.get("STDOUT", ""), paths.get("STDERR", ""))
+    return _usable(text), Origin(line, *named, is_batch, paths.get("Command", ""), is_partial)
 
 
 def _usable(text: str) -> str:

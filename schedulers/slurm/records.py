@@ -63,7 +63,9 @@ def job_status(
     if state is not State.CANCELLED:
         fields.update(cancelled_by="")
     if state is State.QUEUED or not fields["started_at"]:
-        fields.update(suspended_seconds=0)
+        fields.update(suspended_seconds=0, has_whole_nodes=False)
+    if count_gpus(tres):  # Then Slurm has counted them.
+        fields.update(has_whole_nodes=False)
     amounts = parse_tres(tres)
 
     def held(count: Callable[[str], dict[str, int]]) -> dict[str, int]:

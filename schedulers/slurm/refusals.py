@@ -75,6 +75,16 @@ def classify(message: str) -> SchedulerError:
     return Refused("Slurm refused the job. Its own words, below, say what to change.", detail=message)
 
 
+def has_verdict(output: str) -> bool:
+    """Say whether sbatch itself has said that the submission failed."""
+    return any(map(_VERDICT.match, output.splitlines()))
+
+
+def notice(output: str) -> str:
+    """Return what a site's plugins said through sbatch, beside a job that was taken."""
+    return "\n".join(re.findall(r"^sbatch: (.*)", output, re.MULTILINE))
+
+
 def _without_notices(output: str) -> str:
     """Return Slurm's own words. Before them, a site's job_submit or cli_filter may have printed anything."""
     lines = output.splitlines()

@@ -57,6 +57,7 @@ class SlurmRest(SlurmCli):
             except Unavailable as error:
                 raise OutcomeUnknown(str(error)) from error
             raise Refused(_DROPPED, detail=describe(dropped))
+        spec.on_notice(reply.get("job_submit_user_msg") or "")
         return job_id
 
     def _refusal(self, errors: list[Json], spec: JobSpec, user: str) -> SchedulerError:

@@ -36,6 +36,7 @@ def queue_entry(job: Json) -> JobStatus:
         comment=job.get("comment", ""),
         priority=_number(job, "priority"),
         eligible_at=from_epoch(_number(job, "eligible_time")),
+        has_whole_nodes=job.get("shared") in ("none", ["none"]),  # It is a list after v0.0.38.
         **_exit(job),
     )
 

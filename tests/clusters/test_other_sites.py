@@ -7,6 +7,7 @@ import pytest
 from django.utils import timezone
 
 from accounts import limits
+from accounts.models import Adoption
 from accounts.provisioning import reconciling
 from clusters import connections, history, polling, snapshots
 from clusters.ledger import runs
@@ -18,6 +19,7 @@ from jobs.checks.review import Proposal, apply_fix, review
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from operations import health
+from operations.adopting import past_usage
 from operations.findings import find
 from operations.probes.cluster import Probe
 from tests.support import eventually
@@ -105,6 +107,11 @@ def test_where_slurm_counts_no_gpus_people_get_access_and_the_doctors_lines_mend
         job = app.until(send(ada, "-p gpu-gen --gres=gpu:rtx6000:2", "sleep 2"), "completed")
         eventually(lambda: app.tick() or PastRun.objects.get(job_id=job.remote_id).number)  # Now it is accounting's.
         assert cards_charged(app, job) == pytest.approx(2)
+        for transport, options in (("ssh", "--gres=gpu:1"), ("rest", "")):
+            use(app, lab, transport)
+            whole = app.until(send(app.user("alice"), f"-p a100 --exclusive {options}", "sleep 1"), "completed")
+            eventually(lambda whole=whole: app.tick() or PastRun.objects.get(job_id=whole.remote_id).number)
+            assert cards_charged(app, whole) == pytest.approx(4)
 
         lines = advised(doctor(app, "grants"))
         assert advised(doctor(app, "accounting")) == lines[1:]
@@ -176,7 +183,7 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
         assert bob.get("/cluster/queue/").context["viewer"].level == "named"  # Slurm shows the queue to everyone.
 
 
-def test_history_is_read_in_pieces_under_max_query_time_range(app, lab):
+def test_history_is_read_in_pieces_under_max_query_time_range(app, lab, monkeypatch):
     marker = f"test-{uuid4().hex}"
     job_id = lab.run(f"sbatch --parsable -o /dev/null --comment={marker} --wrap true", "bob")
     backends, now = [connections.backend(lab.site(name).clusters[0]) for name in ("ssh", "rest")], timezone.now()
@@ -189,6 +196,13 @@ def test_history_is_read_in_pieces_under_max_query_time_range(app, lab):
         for backend in backends:
             assert backend.find("never-sent", as_user="carol", since=now - timedelta(days=1)) == []
         app.use(lab.site())
-        eventually(lambda: app.tick() or snapshots.state(app.cluster).history_from)
+        slurm, calls, queries = connections.backend(app.cluster), [], []
+        for name, noted in (("ended_between", calls), ("_ended", queries)):
+            real = getattr(slurm, name)
+            monkeypatch.setattr(slurm, name, lambda *span, real=real, noted=noted: noted.append(span) or real(*span))
+        eventually(lambda: app.tick() or len(calls) >= 3)
+        Adoption.objects.create(cluster="lab", read_at=now)
+        past_usage.import_next(polling.Turn(app.cluster))
+        assert len(queries) == len(calls) > 3
         assert PastRun.objects.filter(job_id=job_id).exclude(number=None).exists()
         assert "MaxQueryTimeRange" in doctor(app, "accounting").text

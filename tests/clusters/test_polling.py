@@ -51,3 +51,19 @@ def test_the_terms_history_is_read_even_where_calls_come_slowly():
         if step := history.next_step(state, now, pace):
             vars(state).update(step.marks, history_read_at=now)
     assert (now - state.history_from >= history.TERM, now - state.history_until <= 3 * pace) == (True, True)
+
+
+def test_under_max_query_time_range_each_call_fits_and_the_last_days_are_still_read_again():
+    now, pace, longest = timezone.now(), timedelta(minutes=2), timedelta(hours=1)
+    state = ClusterState(history_from=now - history.TERM, history_until=now, history_reread_at=now)
+    began, steps = now, []
+    while now < began + 2 * history.REREAD_EVERY + pace:
+        now += pace / 2
+        if step := history.next_step(state, now, pace, longest):
+            vars(state).update(step.marks, history_read_at=now)
+            steps.append(step)
+    assert max(step.until - step.since for step in steps) <= longest
+    assert now - state.history_until <= 2 * pace
+    for minutes in range(0, 36 * 60, 7):
+        moment = began - timedelta(minutes=minutes + 15)
+        assert any(step.since <= moment <= step.until for step in steps)

@@ -7,12 +7,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from accounts.models import User
+from accounts.models import Adoption, User
 from clusters import history
 from clusters.models import ClusterState, PastRun
 from jobs import retrying, summary, sweep
 from jobs.models import Job
-from jobs.shell import listing, rows
+from jobs.shell import listing, options, rows
 from schedulers.slurm import script
 from schedulers.types import JobStatus, State
 from tests.support.ledger import ago, see_queue
@@ -150,6 +150,11 @@ def test_a_long_queue_costs_no_more_queries_and_holds_up_nobody(app, alice, monk
     assert all(query.startswith("SELECT") for query in asked)
 
 
+def sent_by(line, text="#!/bin/sh\n#SBATCH -t 5 -D sub\nls\n", **fields):
+    origin = {"submit_line": line, "script_path": "/home/alice/train"}
+    return Job(name="my fit", script=text, origin=origin, from_shell=True, **fields)
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -157,17 +162,68 @@ def test_a_long_queue_costs_no_more_queries_and_holds_up_nobody(app, alice, monk
         ("sbatch --container-image=a.sqsh --container-writable job.sh", {"time": "5", "container-image": "a.sqsh"}),
         ("sbatch -J my fit -A ml --gres=gpu:1 job.sh", {"time": "5", "account": "ml", "gres": "gpu:1"}),
         ("sbatch --wrap=ls -n 3", {"time": "5"}),
+        ("sbatch --comment a long note -c 2 job.sh", {"time": "5", "comment": "a long note", "cpus-per-task": "2"}),
+        ("sbatch -D my data --export=A=b c -c2 ./train -n 4", {"time": "5", "export": "A=b c", "cpus-per-task": "2"}),
+        ("sbatch --comment note other -c 2 data", {"time": "5", "comment": "note"}),
         ("sbatch -t soon -d afterok:1 job.sh $(reboot)\nreboot", {"time": "5"}),
-        ("", {"time": "00:30:00", "account": "lab", "partition": "cpu"}),
+        ("", {"time": "5"}),
     ],
 )
 def test_a_copy_carries_the_options_of_the_command_line(app, line, expected):
-    job = Job(
-        name="my fit", script="#!/bin/sh\n#SBATCH -t 5 -D sub\nls\n", origin={"submit_line": line}, from_shell=True
-    )
-    vars(job).update(account="lab", partition="cpu", time_limit_minutes=30)
-    copy = retrying.unchanged(job)
+    copy = retrying.unchanged(sent_by(line, time_limit_minutes=5))
     assert {name: option.value for name, option in script.parse(copy).directives.items()} == expected | {
         "job-name": "my fit"
     }
     assert [line for line in copy.splitlines() if not line.startswith("#")] == ["ls"]
+
+
+@pytest.mark.parametrize(("line", "account"), [("", "lab"), ("sbatch job.sh", "lab"), ("sbatch -A ml job.sh", "ml")])
+def test_a_copy_asks_for_what_the_job_got_by_a_variable(app, line, account):
+    job = sent_by(line, "#!/bin/sh\n#SBATCH -t 5 -A other\n", account="lab", partition="cpu", time_limit_minutes=30)
+    copy = script.parse(retrying.unchanged(job))
+    assert (copy.text("account"), copy.text("partition"), copy.minutes) == (account, "cpu", 30)
+
+
+@pytest.mark.parametrize(
+    ("line", "gpus", "is_offered"),
+    [
+        ("sbatch job.sh", {}, True),
+        ("sbatch --parsable -Hc2 --comment a b --gres gpu:1 job.sh", {"a100": 1}, True),
+        ("sbatch job.sh", {"a100": 1}, False),
+        ("sbatch job.sh 0.01", {}, False),
+        ("sbatch -c 2 job.sh -n 4", {}, False),
+        ("sbatch --comment note other data", {}, False),
+        ("sbatch --site-option value job.sh", {}, False),
+        ("", {}, False),
+    ],
+)
+def test_it_can_run_again_only_where_the_whole_command_line_can_be_repeated(line, gpus, is_offered):
+    assert options.can_run_again(sent_by(line, gpus=gpus)) is is_offered
+
+
+def test_a_heterogeneous_job_that_is_cancelled_as_it_waits_stays_one_job(app, alice):
+    began = ago(hours=2)
+    waiting = [record(1, State.QUEUED, began, record_id=number, started_at=None) for number in "12"]
+    poll(app, *waiting)
+    for number in (2, 1, 3):  # Accounting has each component under its own id. The third is another job.
+        history.store(app.cluster, [record(number, State.CANCELLED, began, started_at=None)])
+        poll(app)
+    assert sorted(Job.with_shell.values_list("remote_id", "state")) == [("1", "cancelled"), ("3", "cancelled")]
+
+
+def test_no_page_says_that_there_are_no_jobs_while_history_is_still_read(app, alice):
+    def says_none():
+        home, listed = ("No jobs yet" in alice.get(path).text for path in ("/", "/jobs/"))
+        assert home == listed
+        return home
+
+    poll(app)
+    assert not says_none()
+    ClusterState.objects.update(history_from=ago(days=121))
+    assert says_none()
+    Adoption.objects.create(cluster=app.cluster.name, read_at=ago(seconds=0))
+    assert not says_none()
+    ClusterState.objects.update(history_from=history.earliest())
+    assert says_none()
+    history.store(app.cluster, [record(1, State.COMPLETED, ago(days=30))])
+    assert "still reading" in alice.get("/").text

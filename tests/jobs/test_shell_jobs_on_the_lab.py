@@ -6,7 +6,8 @@ from django.core import mail
 
 from accounts.models import Notice
 from clusters import connections
-from jobs.models import Job
+from clusters.models import PastRun
+from jobs.models import Job, ShellCursor
 from jobs.webhooks import sending
 from jobs.webhooks.models import Delivery
 from schedulers.slurm import origin, script
@@ -51,8 +52,6 @@ def test_a_job_from_a_shell_is_followed_read_copied_and_cancelled(app, lab):
     assert (detail["diagnosis"]["cause"], detail["diagnosis"]["task"]) == ("python-module-missing", "2")
     assert "No module named" in browser.get(f"/jobs/{crashed.pk}/log/stdout/?task=2").text
     assert eventually(lambda: "awake" in browser.get(f"/jobs/{running.pk}/log/stdout/").text)
-    assert browser.post(f"/jobs/{crashed.pk}/again/").status_code == 302
-    assert not Job.objects.exists()
 
     form = browser.get(f"/jobs/paste/?from={crashed.pk}").context["form"]
     assert form.is_valid()
@@ -70,7 +69,12 @@ def test_a_job_from_a_shell_is_followed_read_copied_and_cancelled(app, lab):
     form = browser.get(f"/jobs/paste/?from={wrapped.pk}").context["form"]
     assert form.is_valid()
     copy = script.parse(form.cleaned_data["script"])
-    assert [copy.text(name) for name in ("job-name", "partition", "cpus-per-task", "time")] == ["a b", "cpu", "2", ""]
+    assert [copy.text(name) for name in ("job-name", "partition", "cpus-per-task", "time")] == [
+        "a b",
+        "cpu",
+        "2",
+        "01:00:00",
+    ]
 
     assert api.post("/api/v1/jobs/cancel", {"which": "all"}, "application/json").json() == {"count": 0}
     browser.post("/jobs/cancel/", {"which": "all"})
@@ -121,3 +125,36 @@ def test_a_job_that_only_accounting_knows_is_shown_to_its_owner_and_the_courses_
         nothing = ("", origin.Origin())
         assert origin.read(shell, number, as_user=login, alive_at=job.ended_at - timedelta(days=30)) == nothing
         assert origin.read(shell, private, as_user=login, alive_at=job.ended_at) == nothing
+
+
+def test_a_job_is_asked_about_until_slurm_has_said_all_and_can_then_run_again(app, lab):
+    app.use(lab.site())
+    browser, send = app.browser("alice"), "SBATCH_ACCOUNT=course sbatch --parsable -p cpu --comment 'a note' -c 2"
+    lab.run("mkdir -p by-hand; cat >by-hand/fit", "alice", stdin="#!/bin/bash\n#SBATCH -t 5 -A normal\ntrue\n")
+    numbers = [lab.run(f"cd by-hand; {send} fit {arguments}", "alice") for arguments in ("", "0.01")]
+    job, with_arguments = (listed(app, number, "completed") for number in numbers)
+    parts = "#!/bin/bash\n#SBATCH -p cpu --hold\n#SBATCH hetjob\n#SBATCH -p cpu\ntrue\n"
+    lab.run(f"scancel {listed(app, het := lab.run('sbatch --parsable', 'alice', stdin=parts), 'queued').remote_id}")
+
+    with lab.profile("alice", "scontrol() { return 1; }; export -f scontrol", ".profile"):
+        assert "Reload the page to try again" in browser.get(job.get_absolute_url()).text
+    page = browser.get(job.get_absolute_url())
+    assert "#SBATCH -t 5 -A normal" in page.context["job"].script
+    assert "none of the variables" in page.text
+
+    browser.post(f"/jobs/{job.pk}/again/")
+    again = lab.job(app.until(Job.objects.get(), "completed").remote_id)
+    assert [again[name] for name in ("Account", "CPUs/Task", "WorkDir")] == ["course", "2", "/home/alice/by-hand"]
+    assert "Run again" not in browser.get(with_arguments.get_absolute_url()).text
+    assert browser.post(f"/jobs/{with_arguments.pk}/again/").status_code == 302
+    assert Job.objects.count() == 1
+
+    second = int(het) + 1
+    eventually(lambda: app.tick() or PastRun.objects.filter(record_id=second, number__isnull=False).exists())
+    eventually(
+        lambda: (
+            app.tick()
+            or ShellCursor.objects.get(login="alice").run_number >= PastRun.objects.get(record_id=second).number
+        )
+    )
+    assert [job.state for job in Job.with_shell.filter(remote_id__in=[het, second])] == ["cancelled"]

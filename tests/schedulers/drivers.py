@@ -10,9 +10,9 @@ from schedulers.ray import code
 from schedulers.ray import request as ray_request
 from schedulers.slurm import directives, filenames, script
 from schedulers.types import JobSpec, Quota
-from tests.support import eventually
+from tests.support import eventually, pyslurm
 
-SLURM_TRANSPORTS = ["ssh", "sudo", "rest", "local"]
+SLURM_TRANSPORTS = ["ssh", "sudo", "rest", *["pyslurm"] * bool(pyslurm.PYTHON), "local"]
 WEEK = 7 * 1440
 
 
@@ -63,7 +63,10 @@ class Slurm(Driver):
 @contextmanager
 def slurm(request):
     folder = request.getfixturevalue("settings").DATA_DIR = request.getfixturevalue("tmp_path")
-    site = loading.trial() if request.param == "local" else request.getfixturevalue("lab").site(request.param)
+    if request.param == "pyslurm":
+        site = request.getfixturevalue("pyslurm_site")
+    else:
+        site = loading.trial() if request.param == "local" else request.getfixturevalue("lab").site(request.param)
     yield Slurm(site.clusters[0])
     for job in folder.glob("trial/jobs/*"):
         (job / "cancel").touch()

@@ -12,10 +12,13 @@ from django.utils import timezone
 
 from accounts import administering, people
 from accounts.models import Adoption, ListedPerson, Resident, User
+from accounts.provisioning import naming
 from clusters import polling, snapshots
 from clusters.models import ClusterState, PastRun
 from jobs import poller, submission
-from operations.adopting import following, lists, past_usage
+from operations.adopting import following, lists, past_usage, surveying
+from operations.adopting.reading import UnixAccount
+from schedulers.errors import Refused
 from tests.support import ROOT, eventually, free_port
 from tests.support.adopting import follow, site_of
 from tests.support.forms import Form
@@ -223,3 +226,69 @@ def test_past_usage_is_imported_in_few_calls_as_far_back_as_retention_keeps_it(a
     assert list(PastRun.objects.values_list("job_id", flat=True)) == [int(ids[0])]
     assert len(asked) == 13
     assert polling.timetable(app.cluster, state).calls.accounting
+
+
+def test_an_address_gives_neither_a_services_account_nor_one_whose_name_has_passed_on(app, lab, old):
+    app.use(
+        site_of(
+            lab,
+            adoption={"link_domain": "example.edu"},
+            provisioning={"accounts": "link", "link_domain": "example.edu"},
+        )
+    )
+    configure(app, access={"require_ssh_key": False})
+    lab.run(f"usermod -d /var/lib/{old.absent} {old.absent}")
+    names = (old.member, old.absent, old.outsider, "portal")
+    ordinary, on_the_list, namesake, stranger = (person(email=f"{name}@example.edu") for name in names)
+    follow(app)
+    assert list(map(has_access, (ordinary, on_the_list, namesake))) == [True, False, False]
+
+    # The account is deleted, and later its name is given to someone who has an association.
+    lab.run(f"userdel -r {old.outsider}")
+    follow(app)
+    lab.run(f"""useradd -l -m -s /bin/bash -p '*' -u {old.spare_uid} {old.outsider}
+        sacctmgr -i add user {old.outsider} account={old.account}""")
+    for _twice in range(2):
+        follow(app)
+        assert Resident.objects.admitted().filter(username=old.outsider).exists()
+        assert not has_access(namesake)
+    page = app.browser(person(role="admin")).get(f"/adopt/?q={old.outsider}").text
+    assert "has stood for another Unix account" in page
+    for user in (on_the_list, namesake, stranger):
+        with pytest.raises(Refused, match="linked only by proof"):
+            naming.choose_name(user, app.cluster)
+
+    following.adopt(app.cluster, lists.read(f"Username,Email\n{old.absent},{on_the_list.email}".encode()).people)
+    assert has_access(on_the_list)
+
+
+def test_a_local_account_is_in_doubt_only_where_most_are_in_a_directory():
+    def doubted(*are_local):
+        unix = {
+            str(n): UnixAccount(n, n, "", False, is_local, f"/srv/home/{n}") for n, is_local in enumerate(are_local)
+        }
+        return list(surveying._doubts(unix, {}))
+
+    assert doubted(True, False, False) == ["0"]
+    assert doubted(True, True, False) == []
+
+
+def test_adopt_offers_only_what_it_can_do_and_shows_the_access_of_an_admin_who_polls(app, lab, old):
+    def shown(query):
+        return " ".join(re.sub("<[^>]+>", " ", browser.get(f"/adopt/?{query}").text).split())
+
+    app.use(site_of(lab, poll_user=old.wheel))
+    following.adopt(app.cluster)
+    browser = app.browser(person(role="admin"))
+    assert "Only by a command on the server" in shown(f"q={old.wheel}")
+    app.user(old.wheel, admin=True)
+    assert "Standing access Linked" in shown(f"q={old.wheel}")
+    assert "The portal only reads this cluster" in shown("show=projects")
+    assert "Hand over" not in shown("show=projects")
+
+    app.use(site_of(lab, provisioning={"accounts": "link", "slurm_account": "normal"}))
+    assert "None of its members has signed in" in shown(f"show=projects&q={old.account}")
+    assert "Hand over" not in shown("show=projects")
+    people.operator_user(old.pi), people.operator_user("alice")
+    assert f"Hand over {old.account}" in shown("show=projects")
+    assert "Hand over normal" not in shown("show=projects")

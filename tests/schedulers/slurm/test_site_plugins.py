@@ -55,14 +55,37 @@ def test_a_job_that_sbatch_itself_turns_away_is_refused_and_not_in_doubt(lab):
     assert "Failed to validate number" in refusal(slurm, "-p cpu --mem-bind=map_mem:x").detail
 
 
-def test_a_sites_wrapper_that_is_cut_off_leaves_the_job_to_be_looked_for(lab):
-    after = ">/dev/null; echo Connection to head closed by remote host. >&2; exit 255"
-    slurm, marker = backend(lab, "ssh"), f"test-{uuid4().hex}"
-    wrapper = f'#!/bin/sh\n{lab.run("command -v sbatch")} "$@" {after}\n'
+def through_wrapper(lab, body, marker):
+    wrapper = f"#!/bin/sh\nreal={lab.run('command -v sbatch')}\n{body}\n"
     folder = lab.run("cd $(mktemp -d -p ~) && cat >sbatch && chmod +x sbatch && pwd", "alice", stdin=wrapper)
+    wrapped = replace(spec("-p cpu"), setup=f"PATH={folder}:$PATH")
+    return backend(lab, "ssh").submit(wrapped, as_user="alice", marker=marker)
+
+
+def test_a_sites_wrapper_that_is_cut_off_leaves_the_job_to_be_looked_for(lab):
+    body = '$real "$@" >/dev/null; echo Connection to head closed by remote host. >&2; exit 255'
     with pytest.raises(OutcomeUnknown):
-        slurm.submit(replace(spec("-p cpu"), setup=f"PATH={folder}:$PATH"), as_user="alice", marker=marker)
+        through_wrapper(lab, body, marker := f"test-{uuid4().hex}")
     assert len(lab.ids_with(marker)) == 1
+
+
+def test_a_sites_wrapper_that_fails_has_refused_only_if_there_is_no_job(lab):
+    for after in ("; exit 1", ">/dev/null 2>&1; echo The audit log: connection refused >&2; exit 1"):
+        job_id = through_wrapper(lab, f'$real "$@" {after}', marker := f"test-{uuid4().hex}")
+        assert lab.ids_with(marker) == [job_id]
+    with pytest.raises(Refused) as raised:
+        through_wrapper(lab, "echo Give a project code. >&2; exit 1", f"test-{uuid4().hex}")
+    assert raised.value.detail == "Give a project code."
+
+
+@pytest.mark.parametrize("transport", ["ssh", "rest"])
+def test_the_page_of_a_job_that_was_taken_shows_the_plugins_notice(app, lab, transport):
+    app.use(lab.site(transport))
+    job = app.request("#SBATCH -p cpu --hold")
+    app.work()
+    page = app.browser("alice").get(job.get_absolute_url()).text
+    assert "A reservation for maintenance starts on Friday." in page
+    assert "sbatch:" not in page
 
 
 def test_a_time_out_beside_an_ignored_field_is_no_refusal(lab, monkeypatch):
