@@ -40,7 +40,7 @@ def _is_partial(job: Job) -> bool:
 
 def _may_ask_again(job: Job) -> bool:
     """An open page fetches its parts many times, and each try may wait for a slurmdbd that is down."""
-    return _is_partial(job) and cache.add(f"open job {job.pk}", True, ASK_AGAIN_SECONDS)
+    return _is_partial(job) and cache.add(f"open-job:{job.pk}", True, ASK_AGAIN_SECONDS)
 
 
 @WorkerCall

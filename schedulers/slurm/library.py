@@ -53,9 +53,8 @@ def _pyslurm() -> Iterator[Any]:
 
 
 def _queue_entry(job: Row) -> JobStatus:
-    code, _, signal = job["exit_code"].partition(":")
-    # Of these two, pyslurm leaves the one that does not apply as it was for the job before.
-    has_exited = job["job_state"] == "COMPLETED" or job["state_reason"] == "NonZeroExitCode"
+    # pyslurm puts underscores for the spaces in a reason. After a colon they may be part of a node's name.
+    words, colon, names = (job["state_reason"] or "").partition(":")
     task = job["array_task_str"] or job["array_task_id"]
     # pyslurm gives the time run so far, and not how much of it came before the last pause.
     is_open = job["job_state"] in ("RUNNING", "SUSPENDED")
@@ -66,7 +65,7 @@ def _queue_entry(job: Row) -> JobStatus:
         per_job=job["tres_per_job"] or records.for_each_task(job["tres_per_task"] or "", job["num_tasks"]),
         per_node=job["tres_per_node"] or "",
         suspended_seconds=max(until - job["start_time"] - int(job["run_time"]), 0) if job["suspend_time"] else 0,
-        reason=job["state_reason"] or "",
+        reason=words.replace("_", " ") + colon + names,
         job_id=str(job["het_job_id"] or job["array_job_id"] or job["job_id"]),
         record_id=str(job["job_id"]),
         task="" if task in (None, _UNSET) else str(task),
@@ -84,9 +83,18 @@ def _queue_entry(job: Row) -> JobStatus:
         priority=job["priority"],
         eligible_at=from_epoch(job["eligible_time"]),
         has_whole_nodes=job["shared"] == "0",
-        exit_code=int(code) if has_exited else 0,
-        signal=None if has_exited else int(signal) or None,
+        **_exit(job),
     )
+
+
+def _exit(job: Row) -> Row:
+    """Return the exit code or the signal. pyslurm leaves the one that does not apply as it was in `derived_ec`."""
+    code, signal = map(int, job["exit_code"].split(":"))
+    is_new_code = code != int(job["derived_ec"].partition(":")[0])
+    has_exited = (
+        is_new_code or not signal or job["job_state"] == "COMPLETED" or job["state_reason"] == "NonZeroExitCode"
+    )
+    return {"exit_code": code, "signal": None} if has_exited else {"exit_code": 0, "signal": signal}
 
 
 def _node(row: Row, node: Any) -> Node:

@@ -80,7 +80,7 @@ def read(shell: Shell, job_id: str, *, as_user: str, alive_at: datetime | None) 
     is_batch = listed["BatchFlag"] != "0" if listed else not re.match(r"(\S*/)?(srun|salloc)\b", line)
     text = held_script if listed and held_script else "".join(_HEADING.split(stored_scripts)[1:2])
     if listed:
-        is_partial = (is_batch and not text) or not (line or _NO_ACCOUNTING in lines)
+        is_partial = (is_batch and not (held_script or _usable(text))) or not (line or _NO_ACCOUNTING in lines)
     else:
         is_partial = failed in files and "Invalid field" not in files  # Before 24.05, accounting has no such field.
     if failed in stored_scripts and not (listed and held_script):

@@ -15,6 +15,7 @@ from tests.support.slurm_settings import accounting_with, shown
 pytestmark = pytest.mark.skipif(not pyslurm.PYTHON, reason="left out: needs pyslurm in TEST_PYSLURM_PYTHON")
 
 HETEROGENEOUS = "#!/bin/bash\n#SBATCH -p cpu\n#SBATCH hetjob\n#SBATCH -p a100 --gres=gpu:1\nsleep 300\n"
+TIDIES_UP = "#!/bin/bash\ntrap 'exit 5' TERM\nsleep 300 & wait\nexit 5\n"
 ENDING = [
     "--wrap true",
     "--gres=gpu:1 --wrap 'exit 3'",
@@ -24,6 +25,7 @@ ENDING = [
 LASTING = [
     "-p gpu-gen --gres=gpu:rtx6000:1 --comment='a | b'",
     "-n 2 --gpus-per-task=1",
+    "-p gpu-gen --gres=gpu:gtx1080ti:1 -w gen-1 --exclusive",
     "-p cpu -a 0-5%1",
     "-p cpu -a 1,3,7 --hold",
     "-J 'é $(id)' --hold --gpus=2 -t 2-0",
@@ -60,7 +62,14 @@ def assert_same_queue(library, commands, ids):
 
     found, expected = eventually(steady_readings)
     assert {job["job_id"] for job in expected.values()} == set(ids)
-    assert found == expected
+    assert found.keys() == expected.keys()
+    differences = [
+        (job["record_id"], job["state"], name, found[key][name], value)
+        for key, job in expected.items()
+        for name, value in job.items()
+        if found[key][name] != value
+    ]
+    assert not differences, "\n".join(map(str, differences))
 
 
 def test_the_queue_the_nodes_and_the_history_are_those_of_the_other_transports(lab, backends):
@@ -68,10 +77,11 @@ def test_the_queue_the_nodes_and_the_history_are_those_of_the_other_transports(l
     ended = [lab.run(f"sbatch --parsable -o /dev/null {options}", "bob") for options in ENDING]
     lasting = [lab.run(f"sbatch --parsable -o /dev/null {options} --wrap 'sleep 300'", "bob") for options in LASTING]
     lasting.append(lab.run("sbatch --parsable -o /dev/null", "bob", stdin=HETEROGENEOUS))
+    lasting.append(lab.run("sbatch --parsable -o /dev/null -p cpu", "bob", stdin=TIDIES_UP))
     requeued, paused, cancelled = (start(lab, "--gres=gpu:1") for _job in range(3))
     lab.run(f"scontrol requeuehold {requeued}; scontrol suspend {paused}; scancel {cancelled}")
     wait_for(lab, cancelled, "CANCELLED")
-    wait_for(lab, lasting[-1], "RUNNING")
+    wait_for(lab, lasting[-2], "RUNNING\nRUNNING")
     ids = [*ended, *lasting, requeued, paused, cancelled]
     lab.run("scontrol update nodename=gen-1 state=drain reason='fan | broken'; scontrol update part=a100 state=down")
     try:
