@@ -63,7 +63,7 @@ def held_by(user: User, cluster: Cluster) -> dict[str, Allowance]:
     """
     grants = Grant.objects.active().filter(user=user, cluster=cluster.name).select_related("member__course")
     adopted = Resident.objects.held_by(user).filter(cluster=cluster.name)
-    in_order = list(grants.annotate(is_resident=Exists(adopted)).order_by("is_enrolment", "pk"))
+    in_order: list[Any] = list(grants.annotate(is_resident=Exists(adopted)).order_by("is_enrolment", "pk"))
     has_own = user.standing_access or (in_order[0].is_resident if in_order else adopted.exists())
     found = {"": Allowance("", _("My own access"))} if has_own else {}
     for grant in in_order:

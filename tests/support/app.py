@@ -1,6 +1,5 @@
 """The portal inside the test's own process. Tasks run only when the test says so."""
 
-import time
 import tomllib
 from uuid import uuid4
 
@@ -19,8 +18,6 @@ from jobs import submission
 from jobs.models import Job
 from tests.support import eventually
 from workers.tasks import TASKS
-
-TICK_SECONDS = 1.5
 
 
 class App:
@@ -67,26 +64,11 @@ class App:
         )
 
     def until(self, job, *states, seconds=90):
-        """Between two ticks only the queue is read, which takes a third of the work and shows most changes."""
-        next_tick = 0
-
         def check():
-            nonlocal next_tick
-            if is_tick := time.monotonic() >= next_tick:
-                self.tick()
-                next_tick = time.monotonic() + TICK_SECONDS
-            else:
-                self._poll(job.cluster, "poll_cluster")
-            found = Job.objects.filter(pk=job.pk, state__in=states).first()
-            if found and not is_tick:
-                self._poll(job.cluster, "poll_nodes", "poll_accounting")
-            return found
+            self.tick()
+            return Job.objects.filter(pk=job.pk, state__in=states).first()
 
         return eventually(check, seconds)
-
-    def _poll(self, cluster_name, *tasks):
-        self.tasks += [(name, (cluster_name,)) for name in tasks]
-        self.work()
 
 
 @pytest.fixture(scope="session")
