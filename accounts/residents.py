@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, identities, people
 from accounts.models import Adoption, Resident, User
 from accounts.provisioning import ownership, schedule_provisioning
+from clusters import connections
 from clusters.site import Cluster
 from core.worker_calls import WorkerCall
 from schedulers.errors import Refused
@@ -28,13 +29,18 @@ def unlinked() -> QuerySet[User]:
 
 
 def link_known(users: QuerySet[User], cluster: Cluster) -> None:
-    """Link those whose sign-in says who they are. An account with an admin's rights is linked only by proof."""
+    """Link those whose sign-in says who they are. An account with an admin's rights is linked only by proof.
+
+    So is one that is in doubt, unless the site's list names its holder.
+    """
     found = identities.of(users, cluster)
     privileged = Resident.objects.filter(is_privileged=True).values("username")  # A link holds on every cluster.
     ordinary = Resident.objects.admitted().filter(cluster=cluster.name).exclude(username__in=privileged)
+    beyond_doubt = ordinary.exclude(username__in=Resident.objects.exclude(doubt="").values("username"))
     for user_id, identity in found.items():
+        linkable = ordinary if identity.is_listed else beyond_doubt
         user = User.objects.exclude(unlinked_username=identity.username).filter(pk=user_id).first()
-        if user and (resident := ordinary.filter(username=identity.username).first()):
+        if user and (resident := linkable.filter(username=identity.username).first()):
             _link(user, resident, identity.evidence)
 
 
@@ -72,8 +78,7 @@ def link_by_proof(user: User, username: str) -> None:
 
 
 def _has_proof(cluster_name: str, username: str, user_id: int) -> bool:
-    cluster = settings.SITE.cluster(cluster_name)
-    assert cluster
+    cluster = connections.cluster_named(cluster_name)
     try:
         ownership.check_proof(User.objects.get(pk=user_id), cluster, username)
     except Refused:
