@@ -114,5 +114,5 @@ def _validate_link(person: User, username: str) -> None:
         raise ValidationError(_("They already have the account %s.") % person.cluster_username)
     if not USERNAME.fullmatch(username):
         raise ValidationError(_("That is not a Unix user name. Use letters, digits, and . _ - only."))
-    if User.objects.filter(cluster_username=username).exclude(pk=person.pk).exists():
+    if User.with_services.filter(cluster_username=username).exclude(pk=person.pk).exists():
         raise ValidationError(_("The account %s is linked to another person.") % username)

@@ -79,6 +79,8 @@ def operator_user(username: str, *, create: bool = False, admin: bool = False, e
             raise ValidationError(f"There is no user {username!r}. Add --create to make one.")
         if not USERNAME.fullmatch(username):
             raise ValidationError(f"{username!r} is not a valid user name. Use letters, digits, and . _ - only.")
+        if User.services.filter(cluster_username=username).exists():
+            raise ValidationError(f"The portal itself runs jobs as {username!r}. Choose another name.")
         user = User(username=username, cluster_username=username, account_existed=True, standing_access=create)
         user.name = resident.name if resident else ""
         user.set_unusable_password()

@@ -161,6 +161,8 @@ def of_course(span: Span) -> dict[str, Table]:
         if line or (role == Member.Role.STUDENT and state in (Member.State.ACTIVE, Member.State.INVITED)):
             place = section if role == Member.Role.STUDENT else _("Staff")
             students.append(_label(line or Line(""), name or email, email, login or "", place, key=key))
+    if grading := by_login.pop(course.grader_login, None) if course.grader_login else None:
+        students.append(_label(grading, _("Grading"), "", "", _("Grading")))
     # These were added in Slurm by hand.
     students += [_label(line, login, "", login, "") for login, line in by_login.items()]
     for line in students:

@@ -17,7 +17,7 @@ from jobs.models import MARKER_PREFIX, Job, JobQuerySet
 from jobs.shell import opening
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm import filenames, script
-from schedulers.types import JobStatus
+from schedulers.types import JobStatus, Purpose
 from workspace.files.place import Place, find
 
 TAIL_BYTES = 64 * 1024
@@ -32,7 +32,8 @@ class Output:
 
 def charged_jobs(course: Course) -> JobQuerySet:
     """Return the jobs that the scheduler has charged to the course. One that names it and is refused is not one."""
-    return Job.with_shell.filter(cluster=course.cluster, account=course.account, created_at__gte=course.counts_from)
+    jobs = Job.with_shell.exclude(purpose=Purpose.GRADING)  # These are on the page of their grader.
+    return jobs.filter(cluster=course.cluster, account=course.account, created_at__gte=course.counts_from)
 
 
 def shell_runs(course: Course) -> QuerySet[PastRun]:

@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from courses.grading import urls as grading
 from courses.views import overview, people, reports, teaching
 
 _course_patterns = [
@@ -13,6 +14,7 @@ _course_patterns = [
     path("assignments/new/", teaching.edit_assignment, name="new_assignment"),
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
+    *grading.course_patterns,
     path("labs/", teaching.labs, name="labs"),
     path("report/", reports.report, name="report"),
     path("jobs/", reports.jobs, name="jobs"),

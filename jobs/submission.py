@@ -26,7 +26,7 @@ from jobs.transitions import move
 from jobs.workloads import admission, sharing
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.readings import sampling
-from schedulers.types import JobRequest, JobSpec, State
+from schedulers.types import JobRequest, JobSpec, Purpose, State
 
 logger = logging.getLogger(__name__)
 
@@ -106,6 +106,25 @@ def request_job(
     return job
 
 
+def request_as_service(user: User, cluster: Cluster, script: str, folder: str, purpose: Purpose) -> Job:
+    """Store a job of the portal's own, and queue its sending. No grant limits it, so its caller must."""
+    assert user.is_service
+    request = connections.describe(cluster, script, is_admin=False)
+    job = Job.objects.create(
+        **_fields_of(request) | {"purpose": purpose.value},
+        owner=user,
+        request_key=_digest(folder),
+        cluster=cluster.name,
+        login=user.cluster_username,
+        script=request.script,
+        folder=folder,
+        retry_at=timezone.now() + RETRY_AFTER,
+    )
+    record_event(job, "created", at=job.created_at)
+    enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
+    return job
+
+
 def _fields_of(request: JobRequest) -> dict[str, Any]:
     names = ("name", "partition", "gpus", "gpu_fraction", "cpus", "memory_mib", "mail_events")
     fields = {name: getattr(request, name) for name in (*names, "code_digest", "is_sampled")}
@@ -147,7 +166,8 @@ def _send(job: Job, cluster: Cluster) -> str:
 
 
 def _batch_spec(job: Job, cluster: Cluster) -> JobSpec:
-    grant_limits.require_room(job, cluster)
+    if not job.owner.is_service:
+        grant_limits.require_room(job, cluster)
     if job.needs_checks:
         _check(job, cluster)
     setup = sampling.installation() if job.is_sampled else ""
@@ -173,7 +193,7 @@ def _check(job: Job, cluster: Cluster) -> None:
 
 def _submit_claimed(job: Job, cluster: Cluster) -> None:
     try:
-        if not people.may_act_as(job.owner, job.cluster, job.login):
+        if not (job.owner.is_service or people.may_act_as(job.owner, job.cluster, job.login)):
             raise Refused(_("Your access to this cluster has ended."), field="cluster")
         remote_id = _send(job, cluster)
     except Unavailable as error:

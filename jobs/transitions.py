@@ -14,7 +14,7 @@ from core.live import topics
 from jobs import wording
 from jobs.events import record_event
 from jobs.models import Job
-from schedulers.types import State
+from schedulers.types import Purpose, State
 
 
 @transaction.atomic
@@ -64,6 +64,8 @@ def move(job: Job, state: State, **changes: Any) -> bool:
 
 def has_output_to_examine(job: Job, state: State, changes: dict[str, Any]) -> bool:
     """Return whether to diagnose the job. If it was cancelled, only the tasks that had finished may be blamed."""
+    if job.purpose == Purpose.GRADING:  # It leaves a report of its own.
+        return False
     has_finished_tasks = State.COMPLETED in changes.get("task_counts", job.task_counts)
     return bool(changes.get("started_at", job.started_at)) and (state is not State.CANCELLED or has_finished_tasks)
 

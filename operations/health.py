@@ -20,6 +20,7 @@ from clusters.site import Cluster
 from core import clock
 from core.live.topics import STALE_AFTER
 from core.templatetags.live import age
+from courses.grading import backlog
 from jobs.models import Job
 from operations import schema
 from operations.findings import Check, CheckWarning, Fault, suggest_fix
@@ -40,7 +41,7 @@ def checks() -> dict[str, Check]:
     if settings.BROKER_URL:
         found["broker"] = broker
     found |= {"worker": worker, "data folder": data_folder, "outgoing mail": outgoing_mail, "web apps": web_apps}
-    found |= {"backup": backup, "accounts": accounts}
+    found |= {"backup": backup, "accounts": accounts, "grading": grading}
     return found | {f"{cluster.name}: polling": partial(polling, cluster) for cluster in settings.SITE.clusters}
 
 
@@ -132,6 +133,12 @@ def accounts() -> str:
         text = _("Accounts with a failed step: %d.") % failing
         raise CheckWarning(text, _("People, then Cluster accounts, says what failed for each."))
     return _("no step has failed")
+
+
+def grading() -> str:
+    if faults := backlog.faults():
+        raise CheckWarning(" ".join(faults), _("See what grading needs of a cluster, in docs/grading.md."))
+    return _("no fault of a cluster holds up a hand-in")
 
 
 def polling(cluster: Cluster) -> str:

@@ -34,6 +34,7 @@ class Purpose(StrEnum):
     NONE = ""
     SESSION = "session"
     BENCHMARK = "benchmark"
+    GRADING = "grading"
 
 
 @dataclass(frozen=True)

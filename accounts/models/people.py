@@ -1,9 +1,9 @@
 import uuid
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from django.apps import apps
 from django.conf import settings
-from django.contrib.auth.models import AbstractUser
+from django.contrib.auth.models import AbstractUser, UserManager
 from django.db import models
 from django.db.models.functions import Lower
 from django.utils import timezone
@@ -23,6 +23,19 @@ class Role(models.TextChoices):
 
 
 REVIEWING_ROLES = (Role.REVIEWER, Role.ADMIN)
+SERVICE_PREFIX = "service:"  # No name that a person signs in with has a colon.
+
+
+class PeopleManager(UserManager["User"]):
+    use_in_migrations = False
+
+    def get_queryset(self) -> models.QuerySet["User"]:
+        return super().get_queryset().exclude(username__startswith=SERVICE_PREFIX)
+
+
+class ServiceManager(models.Manager["User"]):
+    def get_queryset(self) -> models.QuerySet["User"]:
+        return super().get_queryset().filter(username__startswith=SERVICE_PREFIX)
 
 
 class User(AbstractUser):
@@ -39,6 +52,10 @@ class User(AbstractUser):
     mark = models.UUIDField(default=uuid.uuid4, unique=True, help_text="Put on what is made for them on a cluster.")
     standing_access = models.BooleanField(default=False, help_text="May use every cluster with no grant.")
     accepted_policy = models.CharField(max_length=64, blank=True, help_text="The hash of the text.")
+
+    objects: ClassVar[PeopleManager] = PeopleManager()
+    services = ServiceManager()  # See accounts/provisioning/service_accounts.py.
+    with_services = models.Manager["User"]()
 
     # `needs_cluster` sets these on the user of one request, so that its parts do not each look them up.
     open_clusters: list[Cluster] | None = None
@@ -60,6 +77,10 @@ class User(AbstractUser):
     @property
     def is_admin(self) -> bool:
         return self.role == Role.ADMIN
+
+    @property
+    def is_service(self) -> bool:
+        return self.username.startswith(SERVICE_PREFIX)
 
     @property
     def is_reviewer(self) -> bool:

@@ -47,7 +47,9 @@ def choose_uid(user: User, cluster: Cluster) -> None:
     assert cluster.provisioning
     assert cluster.provisioning.ldap
     if user.uid is None:
-        first = max(cluster.provisioning.ldap.first_uid, (User.objects.aggregate(last=Max("uid"))["last"] or 0) + 1)
+        first = max(
+            cluster.provisioning.ldap.first_uid, (User.with_services.aggregate(last=Max("uid"))["last"] or 0) + 1
+        )
         for number in _unused("ids", count(first), cluster):
             if _reserve(user, {"uid": None}, uid=number):
                 return
@@ -79,7 +81,7 @@ def _unused(kind: str, candidates: Iterable[Any], cluster: Cluster) -> Iterable[
     adopted = "username" if kind == "names" else "uid"
     for _ in range(_BATCHES):
         batch = list(islice(remaining, _BATCH))
-        held = set(User.objects.filter(**{f"{field}__in": batch}).values_list(field, flat=True))
+        held = set(User.with_services.filter(**{f"{field}__in": batch}).values_list(field, flat=True))
         held.update(Resident.objects.filter(**{f"{adopted}__in": batch}).values_list(adopted, flat=True))
         batch = [candidate for candidate in batch if candidate not in held]
         for other in settings.SITE.clusters:
@@ -107,7 +109,7 @@ def _reserve(user: User, unset: dict[str, Any], **values: Any) -> bool:
     """Store the values, or return False if another person has them. Another worker's choice for this one stands."""
     try:
         with transaction.atomic():
-            User.objects.filter(pk=user.pk, **unset).update(**values)
+            User.with_services.filter(pk=user.pk, **unset).update(**values)
     except IntegrityError:
         return False
     user.refresh_from_db()

@@ -46,7 +46,7 @@ def _ownerless_records(cluster: Cluster) -> dict[str, dict[str, Any]]:
         return {}
     records = helper_client.call(cluster, "list-users")
     # This is read second, because a name is reserved here before the helper hears of it.
-    owned = {(name, mark.hex) for name, mark in User.objects.values_list("cluster_username", "mark")}
+    owned = {(name, mark.hex) for name, mark in User.with_services.values_list("cluster_username", "mark")}
     return {name: record for name, record in records.items() if (name, record["owner"]) not in owned}
 
 

@@ -24,7 +24,7 @@ def of(user: User, cluster: Cluster) -> dict[str, Step]:
         return {"name": naming.choose_name}
     if not (config and config.helper):
         return {"name": naming.choose_name, "account": _check_sign_in}
-    steps: dict[str, Step] = {"name": naming.choose_name, "account": _create_or_link}
+    steps: dict[str, Step] = {"name": naming.choose_name, "account": create_or_link}
     if not user.account_existed and config.accounts != "link":
         steps["login"] = _set_login
     if config.slurm_account:
@@ -48,7 +48,7 @@ def _check_sign_in(user: User, cluster: Cluster) -> None:
     files.identity(connections.shell(cluster), as_user=user.cluster_username)
 
 
-def _create_or_link(user: User, cluster: Cluster) -> None:
+def create_or_link(user: User, cluster: Cluster) -> None:
     config, identity = cluster.provisioning, {"name": user.cluster_username, "owner": user.mark.hex}
     assert config
     if user.account_existed:

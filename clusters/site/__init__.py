@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from clusters.site.adoption import AdoptionRules
 from clusters.site.api import Api
+from clusters.site.grading import Grading
 from clusters.site.interactive import Interactive
 from clusters.site.people import Access, Help, Provisioning, SignIn
 from clusters.site.types import File, Section, WebAddress
@@ -86,6 +87,7 @@ class Cluster(Section):
     idle_gpu_minutes: int = Field(30, ge=1)
     prometheus: Prometheus | None = None
     interactive: Interactive = Interactive()
+    grading: Grading = Grading()
     vpn_note: str = ""
     provisioning: Provisioning | None = None
     adoption: AdoptionRules | None = None

@@ -48,6 +48,11 @@ def benchmarks(cluster_name: str) -> str:
     return f"benchmarks:{cluster_name}"
 
 
+def grading(course_id: int) -> str:
+    """Name a course's graders and what waits for them."""
+    return f"grading:{course_id}"
+
+
 def time_read(cluster_name: str, source: str) -> str:
     """Name the moment when the queue or the nodes were last read. A page is sent that moment, and fetches nothing."""
     return f"{TIME_PREFIX}{source}:{cluster_name}"

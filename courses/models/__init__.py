@@ -1,5 +1,5 @@
 from courses.models.course import Course, Member, TopUp
-from courses.models.grading import Grader, GradingRun
+from courses.models.grading import CourseGrading, Grader, GraderZip, GradingRun
 from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
 from courses.models.teaching import Assignment, HandOut, LabHour, StarterFile
 from courses.models.use import DailyUse, Ledger
@@ -7,9 +7,11 @@ from courses.models.use import DailyUse, Ledger
 __all__ = [
     "Assignment",
     "Course",
+    "CourseGrading",
     "DailyUse",
     "FrozenCopy",
     "Grader",
+    "GraderZip",
     "GradingRun",
     "HandInRules",
     "HandOut",

@@ -8,6 +8,7 @@ from django.db.models import Q
 from accounts import identities, residents
 from accounts.limits.allowances import account_of
 from accounts.models import Account, Grant, Resident, User, Withdrawal
+from accounts.provisioning import service_accounts
 from clusters import connections
 from clusters.site import Cluster
 from operations.adopting.lists import Listed
@@ -82,7 +83,7 @@ def survey(cluster: Cluster, catalog: Catalog, listed: list[Listed], *, is_unatt
     granted |= _granted(cluster)  # One may have been given while the cluster was read.
 
     people = []
-    for name in sorted(filter(USERNAME.fullmatch, names | set(pinned))):
+    for name in sorted(filter(USERNAME.fullmatch, (names | set(pinned)) - service_accounts.logins())):
         account, entry = unix.get(name), by_list.get(name)
         accounts = sorted({row.account for row in catalog.by_user.get(name, []) if not row.is_closed})
         reasons = ["association"] * (rules.associations and any((name, own) not in granted for own in accounts))

@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from accounts import audit
 from accounts.models import User
+from courses.grading import showing as grading
 from operations.personal.rules import Rule, rows_of
 
 _SECRET = re.compile("password|secret|token|digest")
@@ -25,6 +26,7 @@ def export(person: User, *, by: User | None) -> Iterator[str]:
         for index, row in enumerate(rows.prefetch_related(*rule.parts).iterator(50)):
             yield "," * bool(index) + _to_json(_values(row, rule))
         yield "]"
+    yield f',\n"courses.GradingRun": [{",".join(map(_to_json, grading.exported(person)))}]'
     yield "\n}\n"
 
 

@@ -46,6 +46,10 @@ NOT_SENT |= dict.fromkeys(
     ],
     "It needs a cluster with users of its own, so tests/operations/adopting sends it twice.",
 )
+NOT_SENT |= dict.fromkeys(
+    ["courses/grading/grader.html", "courses/grading/result.html"],
+    "The trial does not grade, so tests/courses/grading/test_pages.py sends it twice and stale.",
+)
 SAFE_ON_ENTER = {
     "Save",
     "Save the terms",

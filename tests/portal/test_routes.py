@@ -19,6 +19,7 @@ from monitor.benchmarks.models import Run
 from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
 from tests.portal.api import routes as api
+from tests.support import grading
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
 from tests.workspace.sessions import routes as interactive
@@ -58,6 +59,9 @@ PAGES = [
     (OWNER | ADMINS | {"instructor"}, "courses:people courses:report"),
     (OWNER | ADMINS, "courses:settings courses:roster courses:new_assignment courses:edit_assignment courses:labs"),
     (OWNER | {"instructor"}, "courses:jobs courses:job courses:run"),
+    (STAFF | ADMINS, "courses:grader"),
+    (STAFF, "courses:grader_zip"),
+    (CLASS, "courses:result"),  # The hand-in is the student's.
     (ADMINS, "courses:terms courses:overall"),
     (set(), "courses:withdraw"),  # It is approved.
     (
@@ -80,6 +84,7 @@ saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login
 accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
+ON_POST |= {"courses:grader": STAFF, "courses:result": STAFF}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
 API = [(set().union(*map(globals().get, who.split())), names) for who, names in api.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}
@@ -145,6 +150,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "secret": "wrong",
     }
     values |= interactive.values(app, owner) | workloads.values(app, owner)
+    values |= grading.route_values(course, cast["student"])
     values |= api.values(owner, course)
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()

@@ -1,0 +1,87 @@
+"""Decide what a person may see of a run. Every page, route and export takes that from `shown`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from django.utils import timezone
+
+from accounts.models import User
+from courses.grading.results import Claim, Results, Test
+from courses.marks import released
+from courses.models import GradingRun, HandInRules, Submission
+
+
+@dataclass(frozen=True)
+class Shown:
+    state: str
+    reason: str
+    figure: float | None
+    seconds: float | None
+    gpu_type: str
+    entry_reason: str
+    score: float | None = None
+    out_of: float | None = None
+    tests: list[Test] = field(default_factory=list)
+    output: str = ""
+    output_format: str = ""
+    claims: list[Claim] = field(default_factory=list)
+    stdout: str = ""
+    staff_output: str = ""
+    has_hidden: bool = False
+
+
+def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Shown:
+    """Return what an author may see of the run now, or with `for_staff` all of it."""
+    found = Shown(run.state, run.reason, run.figure, run.seconds, run.gpu_type, run.entry_reason)
+    if for_staff:
+        found = replace(found, stdout=run.output, staff_output=run.staff_output)
+    if run.results is None:
+        return replace(found, score=run.score if for_staff or is_released else None)
+    results = Results.model_validate(run.results)
+    is_open = {"visible": True, "after_due_date": is_past_due(run.submission), "after_published": is_released}
+
+    def may_see(visibility: str | None) -> bool:
+        return for_staff or is_open.get(visibility or results.visibility or "visible", False)
+
+    def completed(test: Test, number: int) -> Test:
+        own = {"output_format": test.output_format or results.test_output_format, "number": test.number or str(number)}
+        own["visibility"] = test.visibility or results.visibility or "visible"
+        return test.model_copy(update=own | {"extra_data": None, "tags": None})
+
+    visible = [test for test in results.tests if may_see(test.visibility)]
+    has_hidden = len(visible) < len(results.tests) or not may_see(None)
+    has_score = is_released or not has_hidden
+    most = sum(test.max_score or 0 for test in results.tests)
+    return replace(
+        found,
+        score=run.score if has_score else None,
+        out_of=most if has_score and most and results.score is None else None,
+        tests=[completed(test, number) for number, test in enumerate(visible, 1)],
+        output=results.output if may_see(None) else "",
+        output_format=results.output_format,
+        claims=results.leaderboard if not has_hidden else [],
+        stdout=run.output if may_see(results.stdout_visibility or "hidden") else "",
+        has_hidden=has_hidden,
+    )
+
+
+def is_past_due(submission: Submission) -> bool:
+    """Say whether `after_due_date` has come. As in Gradescope, that is once late work is no longer taken."""
+    rules = HandInRules.objects.filter(assignment=submission.assignment_id).first()
+    last = rules and (rules.closes_at or rules.due_at)
+    return bool(last and last < timezone.now())
+
+
+def is_released(submission: Submission) -> bool:
+    """Say whether the marks of the hand-in's assignment are released."""
+    return bool(released.marks_of(submission.assignment))
+
+
+def exported(person: User) -> Iterator[dict[str, Any]]:
+    """Yield the results of a person's hand-ins, with no more in them than their pages show."""
+    runs = GradingRun.objects.filter(submission__authors__user=person).exclude(state__in=GradingRun.OPEN)
+    for run in runs.select_related("submission__assignment").iterator(20):
+        seen = shown(run, is_released=is_released(run.submission))
+        parts = {"tests": [test.model_dump() for test in seen.tests], "claims": [dict(claim) for claim in seen.claims]}
+        yield {"submission": run.submission_id, "ended_at": run.ended_at, **vars(seen), **parts}
