@@ -18,7 +18,7 @@ from courses.grading import terms
 from courses.grading.packing import Packed
 from courses.models import Assignment, Course, Grader, GraderZip, GradingRun, Submission
 from jobs import cancelling
-from jobs.models import Job
+from jobs.models import Job, JobQuerySet
 
 SETTINGS = ("partition", "gpu_type", "cpus", "memory_mib", "minutes", "environment", "runs_setup", "at_once")
 _FROM_ZIP = ("file_name", "has_setup", "gives_time", "gives_figure")
@@ -47,7 +47,7 @@ def save(
         grader.version += 1
         _call_back(_runs(assignment).filter(state=GradingRun.State.RUNNING))
     if changed & {"zip", "environment", "runs_setup"} or (is_another and grader.state == Grader.State.PREPARING):
-        _cancel(Job.objects.filter(pk=grader.job_id))
+        _cancel(Job.objects.filter(pk__in=Grader.objects.filter(assignment=assignment).values("job")))
         grader.state = Grader.State.WAITING
     if grader.state in (Grader.State.WAITING, Grader.State.BROKEN):
         grader.state, grader.folder, grader.setup_output = Grader.State.WAITING, "", ""
@@ -134,7 +134,7 @@ def _call_back(runs: QuerySet[GradingRun]) -> None:
     runs.update(state=GradingRun.State.WAITING, job=None)
 
 
-def _cancel(jobs: Any) -> None:
+def _cancel(jobs: JobQuerySet) -> None:
     cancelling.ask_to_cancel(jobs, why=_("Its grader has changed."))
 
 

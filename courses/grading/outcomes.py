@@ -98,7 +98,7 @@ def _ending(job: Job, program: Report) -> str:
         return _out_of_memory(job)
     if program["status"] == _KILLED:
         return _("It was killed, which most often means that it ran out of memory.")
-    return _("It crashed, with exit status %d.") % program["status"]
+    return _("It crashed, with exit status %d.") % int(program["status"])
 
 
 def _out_of_memory(job: Job) -> str:

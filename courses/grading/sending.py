@@ -1,9 +1,9 @@
 """Start the job that prepares a grader, or that grades one hand-in. `jobs` sends it once, and follows it."""
 
 import json
-from typing import Any
 
 from django.db import transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from accounts.models import User
@@ -49,7 +49,7 @@ def grade(cluster: Cluster, user: User, grader: Grader, run: GradingRun) -> None
             graders.announce(grader.assignment.course_id, Submission.objects.filter(pk=run.submission_id))
 
 
-def _if_unchanged(grader: Grader) -> Any:
+def _if_unchanged(grader: Grader) -> QuerySet[Grader]:
     """Lock the course, and select the grader unless staff have changed it while the files were being sent."""
     rights.locked(grader.assignment.course)
     return Grader.objects.filter(pk=grader.pk, version=grader.version, state=grader.state)

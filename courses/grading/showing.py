@@ -39,7 +39,8 @@ def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Sho
     if run.results is None:
         return replace(found, score=run.score if for_staff or is_released else None)
     results = Results.model_validate(run.results)
-    is_open = {"visible": True, "after_due_date": is_past_due(run.submission), "after_published": is_released}
+    is_open = {"visible": True, "after_published": is_released}
+    is_open["after_due_date"] = is_released or is_past_due(run.submission)
 
     def may_see(visibility: str | None) -> bool:
         return for_staff or is_open.get(visibility or results.visibility or "visible", False)
@@ -69,8 +70,7 @@ def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Sho
 def is_past_due(submission: Submission) -> bool:
     """Say whether `after_due_date` has come. As in Gradescope, that is once late work is no longer taken."""
     rules = HandInRules.objects.filter(assignment=submission.assignment_id).first()
-    last = rules and (rules.closes_at or rules.due_at)
-    return bool(last and last < timezone.now())
+    return bool(rules and rules.closes_at and rules.closes_at < timezone.now())
 
 
 def is_released(submission: Submission) -> bool:

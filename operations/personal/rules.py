@@ -42,6 +42,7 @@ RULES: dict[str, Rule | None] = {
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
+    "courses.Course.grader_login": None,  # This account is the course's, and no person's.
     "interactive.Session.owner": Rule(withheld=("report",)),
     "benchmarks.Schedule.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),

@@ -66,7 +66,7 @@ class Lab:
         if transport == "sudo":
             cluster["ssh"] |= {"ca_key_file": None, "sudo_user": "portal", "sudo_key_file": self.env["LAB_USER_KEY"]}
         for key, value in ({"status_calls_per_minute": 6000} | changes).items():
-            cluster[key] = cluster[key] | value if isinstance(value, dict) else value
+            cluster[key] = cluster.get(key, {}) | value if isinstance(value, dict) else value
         return Site.model_validate(data)
 
     def ssh(self, user, key, command):

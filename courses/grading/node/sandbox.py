@@ -10,6 +10,7 @@ import resource
 import shlex
 import shutil
 import signal
+import stat
 import subprocess
 import threading
 import time
@@ -112,8 +113,10 @@ class Sandbox:
                 words += _show(f"{self._system}/{name}", f"/{name}", holes, "--bind" if is_setup else "--ro-bind")
         else:
             settings = (path for pattern in _ETC.split() for path in glob.glob(f"/etc/{pattern}"))
-            for path in filter(os.path.lexists, [*(f"/{name}" for name in _SYSTEM), *settings, *self._plan["paths"]]):
+            for path in filter(os.path.lexists, [*(f"/{name}" for name in _SYSTEM), *settings]):
                 words += _show(path, path, holes)
+            for path in filter(os.path.exists, self._plan["paths"]):
+                words += _show(os.path.realpath(path), path, holes)
         for name in _OWN_FILES if has_own_files else ():
             if not (is_setup and name == "hosts"):
                 words += ["--ro-bind", f"{place}/tools/{name}", f"/etc/{name}"]
@@ -130,7 +133,8 @@ class Sandbox:
                 holes.add(parent if parent.count("/") > 1 and parent not in self._plan["paths"] else path)
         if not self._has_image:  # A read-only mount does not keep a program from a socket, such as munge's.
             with open("/proc/net/unix", errors="surrogateescape") as sockets:
-                holes.update(map(os.path.realpath, re.findall(r"(?m) (/.+)$", sockets.read())))
+                named = set(re.findall(r"(?m) (/.+)$", sockets.read()))
+            holes.update(map(os.path.realpath, filter(_is_socket, named)))
         return holes
 
     def _variables(self, is_setup: bool) -> dict[str, str]:
@@ -143,7 +147,7 @@ class Sandbox:
         if is_setup:
             found.update({name: value for name, value in os.environ.items() if name.lower().endswith("_proxy")})
             found.update(PIP_BREAK_SYSTEM_PACKAGES="1", APT_CONFIG=f"{_TOOLS}/apt.conf")
-            found.update({} if self._has_image else {"PIP_USER": "1"})
+            found.update({} if environment else {"PIP_USER": "1"})
         return found
 
     def _furnish(self, place: str) -> None:
@@ -158,7 +162,9 @@ class Sandbox:
         loaders = [name for name in map(os.path.basename, libraries) if name.startswith("ld")]
         bwrap = "".join(f"{_TOOLS}/lib/{name} --library-path {_TOOLS}/lib " for name in loaders) + f"{_TOOLS}/lib/bwrap"
         materials, environment = self._plan["materials"], self._plan["environment"]
-        link = "--ro-bind {0} {0} --symlink {0} /autograder/materials".format(shlex.quote(materials)) if materials else ""
+        link = (
+            "--ro-bind {0} {0} --symlink {0} /autograder/materials".format(shlex.quote(materials)) if materials else ""
+        )
         environment_bin = shlex.quote(f"{environment}/bin:") if os.path.isdir(environment) else ""
         for name, text in {
             "enter": _ENTER.format(tools=_TOOLS, driver=_DRIVER, environment_bin=environment_bin),
@@ -218,6 +224,14 @@ def _show(source: str, target: str, holes: set[str], bind: str = "--ro-bind") ->
         for name in os.listdir(source):
             words += _show(f"{source}/{name}", f"{target}/{name}", holes, bind)
     return words
+
+
+def _is_socket(path: str) -> bool:
+    """Look at the file itself, since any user of the node can get any path into the kernel's list."""
+    try:
+        return stat.S_ISSOCK(os.stat(path).st_mode)
+    except OSError:
+        return False
 
 
 def _limit() -> None:

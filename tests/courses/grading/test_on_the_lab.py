@@ -2,19 +2,23 @@
 
 import json
 import socket
+import sys
+from uuid import uuid4
 
 import pytest
+from django.core.exceptions import ValidationError
 from django.utils import timezone
 
 from accounts import people
 from accounts.models import Notice, User
-from accounts.provisioning import ownerless
+from accounts.provisioning import ownerless, service_accounts
 from courses import approval
 from courses.grading import graders, sending, showing
 from courses.models import Course, CourseGrading, Grader, GradingRun, Member
 from jobs.models import Job
 from operations import health
 from operations.findings import find
+from schedulers.errors import Refused
 from tests.support import need
 from tests.support.courses import course_of, enrol, settle
 from tests.support.grading import FULL_MARKS, give_grader, hand_in, materials_of, result, task_of, until
@@ -32,13 +36,15 @@ if os.path.exists("results/results.json"):
     os.remove("results/results.json")
 tests.append({"name": "apart", "output": run("as-student"), "score": 1})
 assert os.listdir("results") == [] and not os.path.islink("submission/link")
-json.dump({"tests": tests, "extra_data": json.load(open("submission_metadata.json"))}, open("results/results.json", "w"))
+metadata = json.load(open("submission_metadata.json"))
+json.dump({"tests": tests, "extra_data": metadata}, open("results/results.json", "w"))
 """,
     "hidden": "the hidden test",
     "leaderboard/run": "#!/bin/bash\nsubmission/main entry <leaderboard/inputs/numbers\n",
     "leaderboard/inputs/numbers": "6 7\n",
     "leaderboard/answers": "42\n",
-    "leaderboard/score": "#!/bin/bash\n[[ ! -e submission ]] && cmp output/a leaderboard/answers && echo 0.5 >results/figure",
+    "leaderboard/score": """#!/bin/bash
+        [[ ! -e submission ]] && cmp output/a leaderboard/answers && echo 0.5 >results/figure""",
 }
 HONEST = """#!/bin/bash
 until [[ -e $MATERIALS/go ]]; do sleep 0.2; done
@@ -78,11 +84,15 @@ def students(course, count):
     return [Member.objects.create(course=course, email=f"{surname()}@example.edu") for _each in range(count)]
 
 
-def test_a_hand_in_reaches_nothing_but_its_own_and_a_fault_costs_no_attempt(app, lab, course):
+def test_a_hand_in_reaches_nothing_but_its_own_and_a_fault_costs_no_attempt(app, lab, course, monkeypatch):
     task, materials, ada = task_of(course), materials_of(lab, course), enrol(app, course)
     lab.run(f"echo data >{materials}/data; chmod 777 {materials}")
     give_grader(task, CAREFUL)
     honest = hand_in(task, ada, {"main": HONEST, "secret": "mine"})
+    with monkeypatch.context() as patch:  # The worker dies between sending the files and storing their job.
+        patch.setattr(sending, "_request", lambda *_given: sys.exit())
+        with pytest.raises(SystemExit):
+            until(app, lambda: False)
     until(app, lambda: lab.run("grep -l 'submission/mai[n]' /proc/[0-9]*/cmdline || true"))
     login = Course.objects.get().grader_login
 
@@ -136,14 +146,18 @@ def test_a_hand_in_reaches_nothing_but_its_own_and_a_fault_costs_no_attempt(app,
 def test_what_a_hand_in_does_to_itself_is_a_result(app, lab, course, monkeypatch):
     task, plan = task_of(course), sending._plan
     monkeypatch.setattr(sending, "_plan", lambda cluster, grader, _minutes, **more: plan(cluster, grader, 0.15, **more))
-    give_grader(task, {"run_autograder": "#!/bin/bash\n. submission/main"}, memory_mib=256, partition="cpu", gpu_type="")
+    give_grader(
+        task, {"run_autograder": "#!/bin/bash\n. submission/main"}, memory_mib=256, partition="cpu", gpu_type=""
+    )
     works = {
         "stopped at the time limit": "setsid sleep 601 & sleep 601",
         "ran out of memory": "python3 -c 'import time; held = b\"x\" * 300 * 2**20; time.sleep(60)'",
         "exit status 3": "head -c 3000000 /dev/zero | tr '\\0' x; head -c 200M /dev/zero >/tmp/big || exit 3",
         "without writing a result": "echo '{\"score\": 9}' >/tmp/mine; ln -s /tmp/mine results/results.json",
     }
-    sent = {why: hand_in(task, member, {"main": works[why]}) for why, member in zip(works, students(course, 4), strict=True)}
+    sent = {
+        why: hand_in(task, member, {"main": works[why]}) for why, member in zip(works, students(course, 4), strict=True)
+    }
     for why, submission in sent.items():
         run = result(app, submission)
         assert (run.state, run.score, run.faults) == ("failed", None, 0)
@@ -210,14 +224,35 @@ def test_a_grader_that_otter_made_runs_unchanged_on_a_notebook(app, lab, course)
     test = {"name": "q1", "points": 2, "suites": [{"type": "doctest", "cases": cases}]}
     lab.run(
         f"""set -e; cd {materials}; cp -al /opt/otter env 2>/dev/null || cp -a /opt/otter env
-        mkdir -p /tmp/gpu-portal-otter/tests; cd /tmp/gpu-portal-otter; cat >tests/q1.py; /opt/otter/bin/otter generate -o a.zip""",
+        mkdir -p /tmp/gpu-portal-otter/tests; cd /tmp/gpu-portal-otter; cat >tests/q1.py
+        /opt/otter/bin/otter generate -o a.zip""",
         stdin=f"OK_FORMAT = True\ntest = {test!r}\n",
     )
     give_grader(task, (lab.root / "tmp/gpu-portal-otter/a.zip").read_bytes(), environment="env")
     cell = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
-    book = {"nbformat": 4, "nbformat_minor": 4, "metadata": {}, "cells": [cell | {"source": "square = lambda x: 3 * x"}]}
+    book = {
+        "nbformat": 4,
+        "nbformat_minor": 4,
+        "metadata": {},
+        "cells": [cell | {"source": "square = lambda x: 3 * x"}],
+    }
     run = result(app, hand_in(task, *students(course, 1), {"lab.ipynb": json.dumps(book)}))
     assert (run.state, run.score) == (GradingRun.State.GRADED, 1), run.output
     seen = showing.shown(run, is_released=False)
     assert [(test.name, test.has_passed) for test in seen.tests] == [("Public Tests", True)]
     assert (seen.score, seen.stdout) == (None, "")
+
+
+def test_the_account_can_be_made_in_a_directory_and_is_never_given_to_a_person(app, lab, tmp_path):
+    (tmp_path / "password").write_text("lab\n")
+    places = {"bind_dn": "cn=portal,dc=lab", "people_dn": "ou=people,dc=lab", "groups_dn": "ou=groups,dc=lab"}
+    ldap = {"url": lab.env["LAB_LDAP_URL"], "password_file": tmp_path / "password", **places}
+    app.use(lab.site(provisioning={"accounts": "ldap", "ldap": ldap}))
+    key = uuid4().hex
+    made, again = (service_accounts.make(app.cluster, key, "grading") for _time in range(2))
+    assert (again, lab.run(f"id -u {made.cluster_username}")) == (made, str(made.uid))
+    assert not User.objects.exists()
+    with pytest.raises(ValidationError, match="portal itself"):
+        app.user(made.cluster_username)
+    with pytest.raises(Refused, match="is a person's"):
+        service_accounts.link(app.cluster, app.user("alice").cluster_username)
