@@ -83,4 +83,8 @@ def _as_for_unix(name: str, content: bytes) -> bytes:
         if name != SETUP and not content.startswith(b"#!"):
             raise Refused(_("%s must start with a line such as #!/bin/bash. Add one.") % name)
     is_script = content.startswith(b"#!") or name.endswith(".sh")
-    return content.replace(b"\r\n", b"\n") if is_script and b"\0" not in content else content
+    return (
+        content.replace(b"\r\n" if b"\n" in content else b"\r", b"\n")
+        if is_script and b"\0" not in content
+        else content
+    )

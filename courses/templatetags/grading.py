@@ -27,6 +27,7 @@ def result_of(submission: Submission, seat: Seat) -> dict[str, Any]:
     is_released = not seat.reads_work and run is not None and showing.is_released(submission)
     return {
         "has_grader": has_grader,
+        "key": run and run.pk,
         "open": runs.filter(state__in=GradingRun.OPEN).last(),
         "shown": run and showing.shown(run, is_released=is_released, for_staff=seat.reads_work),
     }

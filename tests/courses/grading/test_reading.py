@@ -34,6 +34,7 @@ GRADED = {"main": {"status": 0, "seconds": 1, "output": "", "result": '{"score":
     [
         {"run_autograder": FULL_MARKS.replace("\n", "\r\n").encode("utf-8-sig")},
         {"run_autograder": FULL_MARKS.encode("utf-16")},
+        {"run_autograder": FULL_MARKS.replace("\n", "\r")},
         {"mine/": "", "mine/run_autograder": FULL_MARKS, "__MACOSX/mine/._run_autograder": "junk"},
         {"mine\\run_autograder": f"\n{FULL_MARKS}"},
     ],
