@@ -150,8 +150,8 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "secret": "wrong",
     }
     values |= interactive.values(app, owner) | workloads.values(app, owner)
-    values |= grading.route_values(course, cast["student"])
     values |= api.values(owner, course)
+    values |= grading.route_values(course, cast["student"])
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))

@@ -75,4 +75,5 @@ def result(app, submission):
 def route_values(course, student):
     task = course.assignments.first()
     GraderZip.objects.create(grader=Grader.objects.get_or_create(assignment=task)[0], archive=zipped({}))
-    return {"hand_in_id": hand_in(task, course.members.get(user=student)).pk}
+    # Another route deletes the first assignment, which it could not with a hand-in.
+    return {"hand_in_id": hand_in(task_of(course, "Graded"), course.members.get(user=student)).pk}
