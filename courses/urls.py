@@ -1,6 +1,7 @@
 from django.urls import URLPattern, URLResolver, include, path
 
 from courses.lti import urls as lti
+from courses.grading import urls as grading
 from courses.views import overview, people, reports, space, teaching
 
 _course_patterns: list[URLPattern | URLResolver] = [
@@ -18,6 +19,7 @@ _course_patterns: list[URLPattern | URLResolver] = [
     path("assignments/<int:assignment_id>/corrections/", teaching.assignment_corrections, name="corrections"),
     path("", include("courses.marks.urls")),
     path("questions/", include("courses.help.urls")),
+    *grading.course_patterns,
     path("labs/", teaching.labs, name="labs"),
     path("space/", space.space, name="space"),
     path("sessions/", include("courses.views.live_sessions")),

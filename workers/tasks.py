@@ -15,6 +15,7 @@ from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
 from courses import corrections, ledger, spaces, upkeep
 from courses.lti import syncing as lti
+from courses.grading import working as grading
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.shell import opening
@@ -127,6 +128,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "tend_spaces": _on_cluster(tending.tend),
     "send_corrections": corrections.sweep,
     "deliver_correction": corrections.deliver,
+    "keep_grading": grading.sweep,
+    "grade_course": _on_cluster(grading.work),
     "keep_workloads": workloads.run,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
@@ -160,6 +163,7 @@ SCHEDULE = {
     "keep_lti": 5.0,
     "keep_courses": 10.0,
     "send_corrections": 5.0,
+    "keep_grading": 2.0,
     "keep_workloads": 10.0,
     "keep_adopted": 5.0,
     "keep_spaces": 5.0,

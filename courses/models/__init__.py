@@ -1,5 +1,5 @@
 from courses.models.course import Course, Member, TopUp
-from courses.models.grading import Grader, GradingRun
+from courses.models.grading import CourseGrading, Grader, GraderZip, GradingRun
 from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
 from courses.models.marking import Entrant, Leaderboard, Mark, Marking
 from courses.models.questions import Question, QuestionPost
@@ -10,11 +10,13 @@ __all__ = [
     "Assignment",
     "Correction",
     "Course",
+    "CourseGrading",
     "DailyUse",
     "Evening",
     "Entrant",
     "FrozenCopy",
     "Grader",
+    "GraderZip",
     "GradingRun",
     "HandInRules",
     "HandOut",

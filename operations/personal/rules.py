@@ -49,6 +49,7 @@ RULES: dict[str, Rule | None] = {
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
     "spaces.Access.user": Rule(),
+    "courses.Course.grader_login": None,  # This account is the course's, and no person's.
     "interactive.Session.owner": Rule(withheld=("report",), parts=("invitations",)),
     "interactive.Visit.visitor": Rule(only=("entered_at", "seen_at")),
     "benchmarks.Schedule.owner": Rule(),

@@ -59,6 +59,10 @@ NOT_SENT |= dict.fromkeys(
     ["interactive/let_staff_in.html", "interactive/staff_inside.html", "courses/sessions/reserve.html"],
     "It needs a session that is up, or the helper, so tests/courses/test_deadline_night.py sends it twice.",
 )
+NOT_SENT |= dict.fromkeys(
+    ["courses/grading/grader.html", "courses/grading/result.html"],
+    "The trial does not grade, so tests/courses/grading/test_pages.py sends it twice and stale.",
+)
 SAFE_ON_ENTER = {
     "Save",
     "Save the terms",

@@ -21,6 +21,7 @@ from tests.courses import marks_routes as marks
 from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
 from tests.portal.api import routes as api
+from tests.support import grading
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
 from tests.support.spaces import keep as keep_spaces
@@ -66,6 +67,9 @@ PAGES = [
     (OWNER | {"instructor"}, "courses:jobs courses:job courses:run"),
     (CLASS | ADMINS, "courses:corrections"),
     (STAFF | ADMINS, "courses:sessions courses:stop_session"),
+    (STAFF | ADMINS, "courses:grader"),
+    (STAFF, "courses:grader_zip"),
+    (CLASS, "courses:result"),  # The hand-in is the student's.
     (ADMINS, "courses:terms courses:overall"),
     (set(), "courses:withdraw"),  # It is approved.
     (
@@ -91,6 +95,7 @@ ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"in
 ON_POST |= {"courses:lti": OWNER | ADMINS}
 PAGES += [(ANYONE, "lti:jwks lti:relay"), (SIGNED_IN, "lti:disconnect"), (ADMINS, "lti:platforms lti:platform")]
 PAGES += [(STAFF | ADMINS, "courses:lti"), (NOBODY, "lti:login lti:launch lti:arrive lti:register")]
+ON_POST |= {"courses:grader": STAFF, "courses:result": STAFF}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
 PAGES += [(set().union(*map(globals().get, who.split())), names) for who, names in marks.RULES]
 ON_POST |= dict.fromkeys(marks.POSTED_BY_OWNER, OWNER)
@@ -162,6 +167,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     keep_spaces(app)
     values["space_id"] = Space.objects.get().pk
     values |= lti.values(course, cast["student"])
+    values |= grading.route_values(course, cast["student"])
     Run.objects.create(pk=1, cluster="trial")
     [entry] = QueueEntry.objects.all()
     columns = snapshots.columns(app.cluster, snapshots.STATUS.validate_python(entry.status))
