@@ -18,6 +18,7 @@ from accounts.notices import notify, notify_role
 from clusters.site import Cluster
 from core.dispatch import enqueue
 from courses import assignments, members, rights
+from courses.handin import rules as hand_in_rules
 from courses.models import Course, LabHour, Member
 
 MAX_OPEN = 5
@@ -163,5 +164,6 @@ def _copy(old: Course, new: Course) -> None:
     if new.cluster == old.cluster:
         for assignment in old.assignments.all():
             assignments.copy(assignment, new)
+        hand_in_rules.copy(old, new)
         labs = old.labs.values("weekday", "starts", "minutes", "partition", "nodes")
         LabHour.objects.bulk_create(LabHour(course=new, **lab) for lab in labs)

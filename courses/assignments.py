@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 
 from accounts import people
 from courses import budgets, members, rights, starters
+from courses.handin import rules as hand_in_rules
 from courses.models import Assignment, Course, Member
 from jobs import importing, submission
 from jobs.choices import Choices
@@ -67,6 +68,7 @@ def copy(old: Assignment, course: Course) -> None:
 
 @transaction.atomic
 def delete(assignment: Assignment) -> None:
+    hand_in_rules.delete_trials(assignment)
     assignment.delete()
     assignment.template.delete()
 

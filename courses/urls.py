@@ -1,5 +1,6 @@
 from django.urls import include, path
 
+from courses.handin import urls as hand_in
 from courses.views import overview, people, reports, teaching
 
 _course_patterns = [
@@ -13,6 +14,7 @@ _course_patterns = [
     path("assignments/new/", teaching.edit_assignment, name="new_assignment"),
     path("assignments/<int:assignment_id>/", teaching.assignment, name="assignment"),
     path("assignments/<int:assignment_id>/edit/", teaching.edit_assignment, name="edit_assignment"),
+    *hand_in.patterns,
     path("labs/", teaching.labs, name="labs"),
     path("report/", reports.report, name="report"),
     path("jobs/", reports.jobs, name="jobs"),

@@ -15,7 +15,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from django.db import connection, transaction
 from django.db.migrations.loader import MigrationLoader
-from django.db.models import AutoField, Model
+from django.db.models import AutoField, BinaryField, Model
 from django.utils import timezone
 from pydantic import BaseModel
 
@@ -50,6 +50,11 @@ def columns_of(model: type[Model]) -> list[str]:
     return sorted(field.attname for field in model._meta.local_concrete_fields)
 
 
+def rows_at_once(model: type[Model]) -> int:
+    """Return how many rows to hold in memory. One with a file in it, such as a hand-in's copy, may have 10 MB."""
+    return 2 if any(isinstance(field, BinaryField) for field in model._meta.fields) else 200
+
+
 def write(file: IO[bytes]) -> Manifest:
     with _consistent_snapshot(), ZipFile(file, "w", ZIP_DEFLATED) as archive:
         now = timezone.now().isoformat(timespec="seconds")
@@ -70,7 +75,7 @@ def _rows(model: type[Model], columns: list[str]) -> Iterator[list[Any]]:
     if any(other._meta.db_table in LEFT_OUT for other in (model, *needed) if isinstance(other, type)):
         return
     is_secret = [(name, column) in SECRETS for column in columns]
-    for row in model._base_manager.order_by("pk").values_list(*columns).iterator(200):
+    for row in model._base_manager.order_by("pk").values_list(*columns).iterator(rows_at_once(model)):
         yield [seal.encrypt(value) if secret else value for value, secret in zip(row, is_secret, strict=True)]
 
 

@@ -127,7 +127,7 @@ def _load_table(archive: ZipFile, model: type[Model], table: Table, seal: Seal) 
         raise ValueError(f"the columns of {name} are not those of its migrations")
     rows = _read_rows(archive, model, table, seal)
     try:
-        while batch := list(islice(rows, 200)):
+        while batch := list(islice(rows, backups.rows_at_once(model))):
             model._base_manager.bulk_create(batch)
     except DataError as error:
         raise ValidationError(f"A row of {name} does not fit this database: {error}. Nothing was changed.") from error

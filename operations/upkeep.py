@@ -12,6 +12,7 @@ from django.utils import timezone
 from accounts.models import AuditEvent, Drift, Notice, ProblemReport, SignInLink
 from accounts.tokens import LINK_LIFETIME
 from clusters.models import PastRun
+from courses.models import FrozenCopy
 from jobs.models import Job
 from monitor.models import Announcement, IdleSpell
 from operations.deleting import audit_trail_unlocked, delete_unprotected
@@ -38,6 +39,7 @@ def _expired_rows() -> Iterator[QuerySet[Any]]:
     yield Announcement.objects.filter(ends_at__lt=_cutoff(retention.notices_days))
     yield ProblemReport.objects.filter(closed_at__lt=_cutoff(retention.reports_days))
     yield Drift.objects.filter(mended_at__lt=_cutoff(retention.reports_days))
+    yield FrozenCopy.objects.filter(submission__assignment__course__ends_on__lt=_cutoff(retention.hand_ins_days).date())
     yield SignIn.objects.filter(expire_date__lt=now)
     yield SignInLink.objects.filter(created_at__lt=now - LINK_LIFETIME)
 

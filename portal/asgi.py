@@ -28,6 +28,7 @@ django.setup(set_prefix=False)
 _django = _Handler()
 get_resolver().reverse_dict  # noqa: B018  This loads every view now, and not while the first visitor waits.
 
+from core import arrival  # noqa: E402
 from core.live import hub, sockets  # noqa: E402
 from jobs import log_watching  # noqa: E402
 from portal import callers  # noqa: E402
@@ -53,6 +54,7 @@ async def application(scope: Any, receive: Any, send: Any) -> None:
 
 async def _pages(scope: Any, receive: Any, send: Any) -> None:
     """Call Django within the limits. It stores a whole body unseen, so one that is too large is stopped here."""
+    receive = arrival.stamp(scope, receive)
     limit, received = settings.MAX_REQUEST_BYTES, 0
     declared = dict(scope.get("headers", [])).get(b"content-length", b"0")
 

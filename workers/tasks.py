@@ -14,6 +14,7 @@ from core import leases, once
 from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
 from courses import ledger, upkeep
+from courses.handin import collecting
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.shell import opening
@@ -117,6 +118,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "watch_sessions": watching.sweep,
     "look_at_session": watching.look,
     "keep_courses": upkeep.run,
+    "collect_hand_ins": collecting.sweep,
+    "collect_hand_in": collecting.collect,
     "keep_workloads": workloads.run,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
@@ -148,6 +151,7 @@ SCHEDULE = {
     "run_benchmarks": 5.0,
     "send_webhooks": 5.0,
     "keep_courses": 10.0,
+    "collect_hand_ins": 2.0,
     "keep_workloads": 10.0,
     "keep_adopted": 5.0,
     "expire": 60.0,

@@ -4,7 +4,7 @@ import argparse
 import math
 from typing import Any
 
-COMMANDS = ("login", "logout", "run", "submit", "jobs", "logs", "cancel", "fetch", "resources")
+COMMANDS = ("login", "logout", "run", "submit", "jobs", "logs", "cancel", "fetch", "hand-in", "resources")
 _JOB_HELP = "the start of its id, or the scheduler's number"
 
 
@@ -88,5 +88,10 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     fetch.add_argument("path", nargs="*", help="these files or folders instead, from the job's folder")
     fetch.add_argument("--to", default=".", metavar="FOLDER", help="default: this one")
     fetch.add_argument("--replace", action="store_true", help="overwrite files that are here already")
+
+    hand_in = add("hand-in", "hand in this folder for an assignment, or list the assignments")
+    hand_in.add_argument("assignment", nargs="?", help="its title, or its folder's name on the cluster")
+    hand_in.add_argument("--folder", default=".", help="the folder to hand in (default: this one)")
+    hand_in.add_argument("--dry-run", action="store_true", help="only list the files that would go")
 
     add("resources", "print each node's GPUs, CPUs and memory")

@@ -11,7 +11,8 @@ from gpu_portal_client.errors import Failure
 
 def run(arguments: Namespace) -> int:
     try:
-        status: int | None = import_module(f"gpu_portal_client.commands.{arguments.command}").run(arguments)
+        module = import_module(f"gpu_portal_client.commands.{arguments.command.replace('-', '_')}")
+        status: int | None = module.run(arguments)
         sys.stdout.flush()
         return status or 0
     except Failure as error:

@@ -196,6 +196,7 @@ class Retention(Section):
     logs_days: Days = 90
     notices_days: Days = 180
     reports_days: Days = 730
+    hand_ins_days: Days = 730
     audit_days: Days = 0
 
 

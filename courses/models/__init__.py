@@ -1,6 +1,6 @@
 from courses.models.course import Course, Member, TopUp
 from courses.models.grading import Grader, GradingRun
-from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
+from courses.models.handing_in import Extension, FrozenCopy, HandInPolicy, HandInRules, Submission, Team
 from courses.models.teaching import Assignment, HandOut, LabHour, StarterFile
 from courses.models.use import DailyUse, Ledger
 
@@ -8,9 +8,11 @@ __all__ = [
     "Assignment",
     "Course",
     "DailyUse",
+    "Extension",
     "FrozenCopy",
     "Grader",
     "GradingRun",
+    "HandInPolicy",
     "HandInRules",
     "HandOut",
     "LabHour",

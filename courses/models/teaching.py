@@ -27,6 +27,10 @@ class Assignment(models.Model):
         """Return its folder in a student's home. A job that runs there counts for it, however it was sent."""
         return f"{self.course.account}/{self.slug}"
 
+    @property
+    def takes_hand_ins(self) -> bool:
+        return hasattr(self, "rules")
+
 
 class StarterFile(models.Model):
     assignment = models.ForeignKey(Assignment, on_delete=models.CASCADE, related_name="files")

@@ -18,6 +18,7 @@ from accounts import applying
 from accounts.web import Request, for_admins, form_page, limit_rate, page_of, show_validation_errors, submitted
 from courses import approval, at_risk, budgets, lab_hours, members, rights
 from courses.forms.course import AskForm, SettingsForm, TermsForm, TopUpForm, zones
+from courses.handin.rules import visible_assignments
 from courses.models import Course
 
 
@@ -123,7 +124,6 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
         if request.user.is_admin and course.state == Course.State.ASKED:
             context["form"] = TermsForm(course.kind, None, vars(course))
         return course_page(request, seat, "courses/asked.html", **context)
-    tasks = course.assignments.select_related("template")
     asks_for_all = seat.is_staff and seat.leads
     if member and course.is_open and (asks_for_all or member.budget is not None):
         usual = course.gpu_hours if asks_for_all else course.member_hours or 0
@@ -133,7 +133,7 @@ def _home(request: Request, seat: rights.Seat, asking: TopUpForm | None = None) 
         waiting = course.top_ups.select_related("asker", "member")
         context["top_ups"] = waiting if request.user.is_admin else waiting.exclude(member=None)
     context |= {
-        "assignments": tasks if seat.oversees else tasks.filter(template__is_published=True),
+        "assignments": visible_assignments(seat),
         "labs": lab_hours.coming(course)[:2],
         "needs": at_risk.needs(course) if seat.oversees else None,
         "disclosure": members.what_staff_see(course),

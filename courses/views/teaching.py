@@ -16,6 +16,7 @@ from accounts.web import Request, show_validation_errors, submitted
 from core import once
 from courses import assignments, lab_hours, rights
 from courses.forms.teaching import AssignmentForm, LabForm
+from courses.handin.rules import visible_assignments
 from courses.models import Assignment
 from courses.views.overview import course_page, number
 from jobs import importing, presets
@@ -26,8 +27,7 @@ from schedulers.slurm import script
 @require_http_methods(["GET", "POST"])
 def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResponse:
     seat = rights.seat(request.user, course_id)
-    open_ones = seat.course.assignments.filter(**{} if seat.oversees else {"template__is_published": True})
-    task = get_object_or_404(open_ones, pk=assignment_id)
+    task = get_object_or_404(visible_assignments(seat), pk=assignment_id)
     if request.method == "POST":
         if seat.member is None:
             raise PermissionDenied
@@ -57,8 +57,10 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
         task = get_object_or_404(seat.course.assignments, pk=assignment_id)
         initial = vars(task.template) | {"instructions": task.instructions}
         if "delete" in request.POST:
-            assignments.delete(task)
-            return redirect(seat.course)
+            with show_validation_errors(request):
+                assignments.delete(task)
+                return redirect(seat.course)
+            return redirect(request.path)
     form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, task=task)
     if form.is_valid():
         source = presets.find(request.user, form.cleaned_data["source"])

@@ -10,6 +10,7 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
+from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -71,6 +72,9 @@ def find(user: User, key: str) -> Preset | None:
         return shipped().get(key)
     accounts = Grant.objects.active().filter(user=user, is_enrolment=True).values("slurm_account")
     assigned = JobTemplate.objects.filter(account__in=accounts, is_published=True)
+    # Until an assignment opens, its template is for the course's staff alone.
+    as_student = accounts.filter(member__role="student")
+    assigned = assigned.exclude(account__in=as_student, assignment__rules__opens_at__gt=timezone.now())
     row = (open_to(user) | assigned).filter(pk=saved).first()
     # Admins are not held by the locks, or none could change a template.
     locks: Iterable[str] = row.locked if row and not user.is_admin else ()

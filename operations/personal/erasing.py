@@ -11,6 +11,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, people, signed_in
 from accounts.models import AuditEvent, Notice, User
 from clusters.models import PastRun, QueueEntry
+from courses.handin import erasing as hand_ins
 from operations.deleting import audit_trail_unlocked, delete_unprotected
 from operations.personal.rules import addresses_of, rows_of
 
@@ -50,6 +51,7 @@ def wipe(person: User) -> User:
     with audit_trail_unlocked():
         _erase_mentions(person)
         _blank_runs(person)
+        hand_ins.erase(person)
         for column, rule, rows in list(rows_of(person)):
             if rule.fate == "delete":
                 delete_unprotected(rows)

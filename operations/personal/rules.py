@@ -38,7 +38,7 @@ RULES: dict[str, Rule | None] = {
     "api.Webhook.owner": Rule(parts=("deliveries",)),
     "workloads.Code.owner": Rule(withheld=("archive",)),
     "courses.TopUp.asker": Rule(),
-    "courses.Member.user": Rule(),
+    "courses.Member.user": Rule(parts=("submissions", "extensions", "teams")),
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
@@ -74,6 +74,7 @@ RULES: dict[str, Rule | None] = {
     "account.EmailAddress.user": Rule(),
     "socialaccount.SocialAccount.user": Rule(),
     "mfa.Authenticator.user": Rule(withheld=("data",)),
+    "courses.Course.grader_login": None,  # This account is a course's, and no person's.
     # These repeat a key in the same row, whose rule covers them.
     "account.EmailAddress.email": None,
     "interactive.Session.login": None,

@@ -16,12 +16,13 @@ _TITLES = {
     "keys": _("SSH keys"),
     "requests": _("Requests"),
     "courses": _("Courses"),
+    "submissions": _("Hand-ins"),
     "reports": _("Reports"),
     "benchmarks": _("Benchmarks"),
     "webhooks": _("Webhooks"),
 }
 _RIGHTS = {"read": _("Read"), "write": _("Read and change")}
-_COMMAND_LINE_SCOPES = {"jobs": "jobs:write", "files": "files:read"}
+_COMMAND_LINE_SCOPES = {"jobs": "jobs:write", "files": "files:read", "submissions": "submissions:write"}
 
 
 class TokenForm(forms.Form):

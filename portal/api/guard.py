@@ -16,7 +16,7 @@ from portal.api.errors import Denied
 from portal.api.models import CallCount
 
 # As on the pages, these serve someone who has yet to be given a cluster.
-_NEED_NO_CLUSTER = ("me", "keys", "requests", "courses", "reports")
+_NEED_NO_CLUSTER = ("me", "keys", "requests", "courses", "submissions", "reports")
 
 
 def scope_of(area: str, method: str) -> str:

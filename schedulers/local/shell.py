@@ -91,6 +91,9 @@ class LocalShell:
 
             yield iter(read, None)
 
+    def is_signed_in(self, user: str) -> bool:
+        return True
+
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]:
         return nullcontext(LocalDisk(self.environment(as_user)["HOME"]))
 

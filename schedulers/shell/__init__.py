@@ -44,6 +44,9 @@ class Shell(Protocol):
         The output ends early if the connection is lost, or if another command needs its place.
         """
 
+    def is_signed_in(self, user: str) -> bool:
+        """Say whether a command of this user's can start now, with no new credential."""
+
     def disk(self, *, as_user: str) -> AbstractContextManager[Disk]: ...
 
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:

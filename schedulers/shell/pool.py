@@ -92,6 +92,11 @@ class Pool:
                 link.users -= 1
                 link.used_at = time.monotonic()
 
+    def is_open(self, login: str) -> bool:
+        """Say whether the login has a connection that will not be ended within the next few seconds."""
+        link = self._links.get(login)
+        return bool(link and link.transport and link.transport.is_active() and not link.is_due(time.monotonic() + 5))
+
     def close(self) -> None:
         with self._lock:
             while self._links:

@@ -170,6 +170,9 @@ class SshShell:
                     raise
                 raise Unavailable("The connection to the login node was lost, or it took too long.") from error
 
+    def is_signed_in(self, user: str) -> bool:
+        return self._pool.is_open(user)
+
     def connect(self, host: str, port: int, *, as_user: str) -> socket.socket:
         return tunnels.through(self._tunnels, self._sudo_from or as_user, host, port)
 

@@ -25,7 +25,7 @@ from jobs import presets
 from jobs.webhooks import sending as webhooks
 from monitor.benchmarks.models import Run
 from monitor.models import Announcement
-from tests.support import ROOT
+from tests.support import ROOT, hand_ins
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
 from tests.support.people import ask, configure, day, member, person
@@ -80,6 +80,27 @@ class Case(NamedTuple):
     typed: dict
     stale: object
     first_step: tuple = ()  # The button and the fields that lead from `url` to the form.
+
+
+def hand_in_cases(course, s):
+    task, teams = f"{course}/assignments/{s['task']}", f"{course}/teams/"
+    extension = {"extension-who": f"member-{s['student']}", "extension-extra_attempts": "3"}
+    return [
+        Case("student", f"{task}/", "Hand in my folder", {}, ADDS),
+        Case("student", f"{task}/", "Upload and hand in", {"files": ("a.py", b"new")}, SAME),
+        Case("student", teams, "Invite", {"address": s["classmate"]}, SAME),
+        Case("student", teams, "Leave", {}, SAME),
+        Case("classmate", teams, "Start the team", {"name": "New"}, SAME),
+        Case("guest", teams, "Join the team", {}, SAME),
+        Case("lead", teams, "Save the team", {"name": "New", "addresses": s["classmate"]}, SAME),
+        Case("lead", teams, "Take out", {}, SAME),
+        Case("lead", teams, "Save the size", {"team_size": "5"}, {}),
+        Case("lead", f"{task}/rules/", "Save", {"points": "20"}, {}),
+        Case("lead", f"{task}/rules/", "Give the extension", extension, SAME),
+        Case("lead", f"{task}/rules/", "Take it back", {}, SAME),
+        Case("lead", f"{task}/rules/", "Save the grace days", {"grace_days": "5"}, {}),
+        Case("lead", f"{course}/submissions/{s['submission_id']}/", "Let it count from the click", {}, SAME),
+    ]
 
 
 def cases(s):
@@ -142,6 +163,7 @@ def cases(s):
         Case("lead", f"{course}/roster/", "Apply", {}, ADDS, ("Preview", roster)),
         Case("lead", f"{course}/assignments/new/", "Save", {"title": "Two", "source": "gpu-check"}, ADDS),
         Case("lead", f"{course}/assignments/{s['task']}/edit/", "Save", {"instructions": "Corrected"}, {}),
+        *hand_in_cases(course, s),
         Case("lead", f"{course}/labs/", "Add the lab hour", {"starts": "10:00"}, SAME),
         Case("boss", f"{asked}/", "Approve", {}, SAME),
         Case("boss", f"{asked}/", "Decline", {"answer": "No"}, SAME),
@@ -249,6 +271,11 @@ def scene(app, new_key, monkeypatch, tmp_path):
         "task": course.assignments.get().pk,
         "template": presets.save(ada, "Mine", {}).pk,
     }
+    classmate = enrol(app, course)
+    values |= hand_ins.of_everything(course, student) | {"student": student.pk, "classmate": classmate.email}
+    student.teams.get().invited.add(other)
+    hand_ins.write(app, student, course.assignments.get(), {"b.py": "print()"})
+    who |= {"classmate": classmate.user, "guest": other.user}
     app.use(Site.model_validate(dict(app.settings.SITE) | {"clusters": [app.cluster, away]}))
     ClusterState.objects.create(name="away", error="It is away, so nothing is sent to it.")
     monkeypatch.setattr(Site, "is_trial", False)  # The trial does not offer to link accounts.

@@ -30,7 +30,7 @@ SIGNED_IN = MEMBERS | {"newcomer"}
 ANYONE = SIGNED_IN | {"anonymous", "suspended"}
 OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
 NOBODY, NEWCOMER, STAFF = set(), {"newcomer"}, {"owner", "instructor"}
-CLASS = STAFF | {"student"}
+CLASS = STAFF | (STUDENT := {"student"})
 
 PAGES = [
     (ANYONE, "healthz"),
@@ -58,6 +58,10 @@ PAGES = [
     (OWNER | ADMINS | {"instructor"}, "courses:people courses:report"),
     (OWNER | ADMINS, "courses:settings courses:roster courses:new_assignment courses:edit_assignment courses:labs"),
     (OWNER | {"instructor"}, "courses:jobs courses:job courses:run"),
+    (CLASS, "courses:hand_in courses:hand_in_preview courses:submission courses:submission_files"),
+    (STAFF, "courses:hand_ins courses:hand_ins_zip"),
+    (OWNER | ADMINS, "courses:hand_in_rules"),
+    (CLASS | ADMINS, "courses:teams"),
     (ADMINS, "courses:terms courses:overall"),
     (set(), "courses:withdraw"),  # It is approved.
     (
@@ -80,6 +84,7 @@ saml_acs saml_finish_acs saml_sls saml_metadata saml_login accounts/social/login
 accounts/social/signup/ accounts/social/connections/"""
 ON_POST = dict.fromkeys(("monitor:limits", "benchmarks:index", "benchmarks:run"), ADMINS)
 ON_POST |= {"courses:people": OWNER | ADMINS, "courses:assignment": OWNER | {"instructor", "student"}}
+ON_POST |= {"courses:submission": OWNER}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
 API = [(set().union(*map(globals().get, who.split())), names) for who, names in api.RULES]
 RULES = {name: allowed for allowed, names in PAGES + API for name in names.split()}

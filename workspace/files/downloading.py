@@ -17,7 +17,7 @@ MAX_DEPTH = 50
 _PACKED = (".gz", ".zip", ".xz", ".bz2", ".zst", ".jpg", ".jpeg", ".png", ".mp4", ".sif", ".pt", ".pth", ".safetensors")
 
 
-class _ZipBuffer(io.RawIOBase):
+class ZipBuffer(io.RawIOBase):
     """This buffer cannot seek, so zipfile writes to it in one pass."""
 
     def __init__(self) -> None:
@@ -39,7 +39,7 @@ def file_pieces(place: Place, path: str, size: int) -> Generator[bytes, None, No
 
 def zip_pieces(place: Place, path: str) -> Generator[bytes, None, None]:
     """Yield a folder as a zip. Links are not followed, and what is left out is listed in the archive."""
-    buffer, top, left_out = _ZipBuffer(), posixpath.basename(path) or "root", list[str]()
+    buffer, top, left_out = ZipBuffer(), posixpath.basename(path) or "root", list[str]()
     with place.open(path) as disk, zipfile.ZipFile(buffer, "w") as archive:
         for count, (name, entry) in enumerate(_walk(disk, path, "", left_out)):
             if count >= MAX_ZIP_ENTRIES:

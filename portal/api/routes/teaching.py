@@ -14,6 +14,7 @@ from accounts.notices import notify
 from accounts.web import Request
 from courses import assignments, lab_hours, rights, student_jobs
 from courses.forms.teaching import AssignmentForm, LabForm
+from courses.handin.rules import visible_assignments
 from courses.models import Assignment, LabHour, StarterFile
 from jobs import presets
 from jobs.models import Job, JobQuerySet
@@ -143,8 +144,7 @@ def list_course_jobs(request: Request, course_id: Id) -> JobQuerySet:
 
 
 def _assignments(seat: rights.Seat) -> QuerySet[Assignment]:
-    tasks = seat.course.assignments.select_related("template")
-    return tasks if seat.oversees else tasks.filter(template__is_published=True)
+    return visible_assignments(seat)
 
 
 def _save_assignment(request: Request, task: Assignment, data: dict[str, object], starters: bytes) -> Assignment:

@@ -2,6 +2,7 @@
 
 from accounts.models import ApiToken
 from portal.api.root import api
+from tests.support import hand_ins
 from tests.support.people import day
 
 RULES = [
@@ -32,6 +33,16 @@ _OPERATIONS = {
     "NEWCOMER": "accept_invitation",
     "NOBODY": "withdraw_course",  # It is approved.
 }
+_HANDING_IN = {
+    "SIGNED_IN": "list_due",
+    "CLASS ADMINS": "get_hand_in_rules get_hand_in_policy list_submissions list_teams add_team end_team_invitation",
+    "CLASS": "hand_in_folder hand_in_upload get_submission download_submission",
+    "STAFF ADMINS": "list_extensions remove_teammate",
+    "OWNER ADMINS": "set_hand_in_rules remove_hand_in_rules give_extension end_extension set_hand_in_policy",
+    "OWNER": "excuse_submission",
+    "STUDENT": "invite_teammate join_team",
+}
+RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, names in _HANDING_IN.items()]
 RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, names in _OPERATIONS.items()]
 
 # Input is judged before rights are, so an operation whose rule is narrower than its area's needs some that passes.
@@ -68,4 +79,5 @@ def values(owner, course):
         "lab_id": course.labs.create(weekday=0, starts="9:00", minutes=60, partition="gpu", nodes=1).pk,
         "top_up_id": 0,
         "rest": "nowhere",
+        **hand_ins.of_everything(course),
     }

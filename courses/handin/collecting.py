@@ -1,0 +1,83 @@
+"""Copy the folder of a hand-in that has been stored. Any process may try, and the first copy counts."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import credentials
+from clusters import connections
+from core import clock, live
+from core.dispatch import enqueue
+from core.live import topics
+from courses.handin import copies, folders, receipts
+from courses.models import Submission
+from schedulers.errors import SchedulerError
+
+RETRY_AFTER = timedelta(seconds=15)
+GIVE_UP_AFTER = timedelta(days=7)
+REPEAT_WITHIN = timedelta(minutes=1)
+
+
+def begin(submission: Submission) -> None:
+    """Copy it in the web process if that needs no new certificate, and so no worker. Otherwise ask a worker."""
+    try:
+        cluster, login = folders.account_of(submission.sender)
+    except SchedulerError:
+        return
+    if not settings.BROKER_URL or credentials.web_shell(cluster).is_signed_in(login):
+        collect(str(submission.pk), in_web=True)
+    else:
+        enqueue("collect_hand_in", submission.pk, lane=(cluster.name, str(submission.sender_id)))
+
+
+def sweep() -> None:
+    """Queue the hand-ins that still wait for their copy, whatever became of the last try."""
+    due = receipts.waiting().filter(clock.due("collect_at", RETRY_AFTER))
+    rows = list(due.order_by("collect_at").values_list("pk", "assignment__course__cluster", "sender")[:500])
+    due.filter(pk__in=[row[0] for row in rows]).update(collect_at=timezone.now() + RETRY_AFTER)
+    for key, cluster, sender in rows:
+        enqueue("collect_hand_in", key, lane=(cluster, str(sender)))
+
+
+def collect(submission_id: str, *, in_web: bool = False) -> None:
+    row = receipts.waiting().filter(pk=submission_id)
+    related = ("assignment__rules", "assignment__course", "assignment__template", "sender__user", "sender__course")
+    if (submission := row.select_related(*related).first()) is None:
+        return
+    try:
+        cluster, login = folders.account_of(submission.sender)
+        shell = credentials.web_shell(cluster) if in_web else connections.shell(cluster)
+        reading = folders.read(shell, login, submission.assignment.rules, with_bytes=True)
+    except SchedulerError as error:
+        if timezone.now() - submission.handed_in_at > GIVE_UP_AFTER:
+            receipts.fail(submission, _("The folder could not be copied for a week. %s") % error)
+        elif row.exclude(fault=str(error)).update(fault=str(error)) and submission.sender.user_id:
+            live.announce(topics.person(submission.sender.user_id))
+        return
+    _settle(submission, reading)
+
+
+def repeated(submission: Submission, sha256: str) -> Submission | None:
+    """Return the sender's last hand-in if it had these very files a moment ago, as from a second tab."""
+    recent = submission.assignment.submissions.filter(
+        sender=submission.sender, team=submission.team_id, handed_in_at__gt=submission.handed_in_at - REPEAT_WITHIN
+    )
+    last = recent.filter(failed_at=None).exclude(pk=submission.pk).last()
+    return last if last and last.sha256 == sha256 and last.uses_attempt else None
+
+
+def _settle(submission: Submission, reading: folders.Reading) -> None:
+    listing, changed = reading.listing, reading.changed_after(submission.handed_in_at)
+    if not listing.has_folder:
+        receipts.fail(submission, _("You have no folder ~/%s that can be read.") % submission.assignment.folder)
+    elif not listing.files or (listing.missing and not changed):  # What was removed since the click voids nothing.
+        receipts.fail(submission, copies.lack(listing.missing, listing.left_out))
+    else:
+        gone = dict.fromkeys(listing.missing, _("It is required, and was not there when the folder was copied."))
+        packed = copies.pack(reading.files, gone | listing.left_out)
+        if repeated(submission, packed.sha256):
+            receipts.fail(submission, _("You handed in these very files a moment ago."), is_harmless=True)
+        else:
+            receipts.freeze(submission, packed, changed)

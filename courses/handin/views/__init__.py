@@ -1,0 +1,1 @@
+"""These are the pages for handing in."""
