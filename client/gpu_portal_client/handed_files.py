@@ -82,7 +82,7 @@ def notes(left_out: Reasons) -> Reasons:
     paths = sorted(left_out, key=lambda path: (count[left_out[path]], path))
     listed = {_printable(path): left_out[path] for path in paths[: MAX_NOTES - 1]}
     if len(paths) >= MAX_NOTES:
-        listed["…"] = f"{len(paths) - MAX_NOTES + 1} more were left out."
+        listed["..."] = f"{len(paths) - MAX_NOTES + 1} more were left out."
     return listed
 
 

@@ -1,5 +1,6 @@
 """Copy the folder of a hand-in that has been stored. Any process may try, and the first copy counts."""
 
+from collections.abc import Iterable
 from datetime import timedelta
 
 from django.conf import settings
@@ -11,13 +12,13 @@ from clusters import connections
 from core import clock, live
 from core.dispatch import enqueue
 from core.live import topics
-from courses.handin import copies, folders, receipts
-from courses.models import Submission
+from courses.handin import copies, folders, receipts, standing
+from courses.models import Member, Submission
 from schedulers.errors import SchedulerError
 
 RETRY_AFTER = timedelta(seconds=15)
 GIVE_UP_AFTER = timedelta(days=7)
-REPEAT_WITHIN = timedelta(minutes=1)
+TRIALS_APART = timedelta(seconds=10)  # The staff do hand in the same files again, to try a changed grader.
 
 
 def begin(submission: Submission) -> None:
@@ -59,13 +60,17 @@ def collect(submission_id: str, *, in_web: bool = False) -> None:
     _settle(submission, reading)
 
 
-def repeated(submission: Submission, sha256: str) -> Submission | None:
-    """Return the sender's last hand-in if it had these very files a moment ago, as from a second tab."""
-    recent = submission.assignment.submissions.filter(
-        sender=submission.sender, team=submission.team_id, handed_in_at__gt=submission.handed_in_at - REPEAT_WITHIN
-    )
-    last = recent.filter(failed_at=None).exclude(pk=submission.pk).last()
-    return last if last and last.sha256 == sha256 and last.uses_attempt else None
+def repeated(submission: Submission, authors: Iterable[Member], sha256: str) -> Submission | None:
+    """Return the last hand-in of these authors if it has these very files, as after Back or from a second tab."""
+    theirs = submission.assignment.submissions.filter(authors=submission.sender, failed_at=None)
+    last = theirs.exclude(pk=submission.pk).last()
+    if not (last and last.sha256 == sha256 and last.uses_attempt and set(last.authors.all()) == set(authors)):
+        return None
+    if submission.is_trial:
+        return last if submission.handed_in_at - last.handed_in_at < TRIALS_APART else None
+    now = standing.of(submission.assignment.rules, submission.sender)
+    is_better = last.counts_from > submission.handed_in_at and now.costs_more(last.counts_from, submission)
+    return None if is_better else last  # A click that waited for its copy may be the one that was in time.
 
 
 def _settle(submission: Submission, reading: folders.Reading) -> None:
@@ -77,7 +82,7 @@ def _settle(submission: Submission, reading: folders.Reading) -> None:
     else:
         gone = dict.fromkeys(listing.missing, _("It is required, and was not there when the folder was copied."))
         packed = copies.pack(reading.files, gone | listing.left_out)
-        if repeated(submission, packed.sha256):
-            receipts.fail(submission, _("You handed in these very files a moment ago."), is_harmless=True)
+        if repeated(submission, submission.authors.all(), packed.sha256):
+            receipts.fail(submission, _("These very files are handed in already."), is_superseded=True)
         else:
             receipts.freeze(submission, packed, changed)

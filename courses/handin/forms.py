@@ -92,7 +92,7 @@ class RulesForm(_InZone):
         label=_("Penalty a day, in %"), min_value=0, max_value=100, help_text=_("Of the mark, for each day begun.")
     )
     max_grace_days = forms.IntegerField(
-        label=_("Grace days allowed here"),
+        label=_("Grace days, at most"),
         min_value=0,
         max_value=365,
         required=False,

@@ -66,12 +66,12 @@ def _accept(rules: HandInRules, member: Member, clicked_at: datetime, key: str, 
     now = standing.of(rules, member)
     submission = Submission(assignment=task, sender=member, team=now.team, key=key, handed_in_at=clicked_at)
     submission.is_upload, submission.is_trial = bool(packed), member.is_staff
-    if packed and (earlier := collecting.repeated(submission, packed.sha256)):
+    if packed and (earlier := collecting.repeated(submission, now.authors, packed.sha256)):
         return earlier
     if (spoilt := now.spoilt(clicked_at)) and packed and now.costs_more(clicked_at, spoilt):
         submission.first_click_at = spoilt.handed_in_at
     for earlier in now.replaced(clicked_at):  # A refusal below undoes this.
-        receipts.fail(earlier, _("Your next hand-in took its place."), is_harmless=True)
+        receipts.fail(earlier, _("Your next hand-in took its place."), is_superseded=True)
         now = standing.of(rules, member)
     if not packed and (waiting := [row for row in now.hand_ins if row.is_waiting and row.sender_id == member.pk]):
         return waiting[0]  # That click brings the same folder, at a better time.

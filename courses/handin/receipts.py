@@ -1,6 +1,7 @@
 """Settle a hand-in, with its copy or with the reason why it has none, and tell its authors."""
 
 from datetime import datetime
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -29,7 +30,7 @@ def waiting() -> QuerySet[Submission]:
 def freeze(submission: Submission, packed: Packed, changed: dict[str, datetime]) -> None:
     """Store the copy, unless another process was first. A change to a folder alone is noted, and moves no time."""
     changed_at = max((at for path, at in changed.items() if not path.endswith("/")), default=None)
-    values = {"files": packed.files, "left_out": packed.left_out, "sha256": packed.sha256, "fault": ""}
+    values: dict[str, Any] = {"files": packed.files, "left_out": packed.left_out, "sha256": packed.sha256, "fault": ""}
     values |= {"frozen_at": timezone.now(), "collect_at": None, "changed": sorted(changed), "changed_at": changed_at}
     # The attempt comes back only once, because a student can bring this about at will.
     theirs = submission.assignment.submissions.filter(authors__in=submission.authors.all())
@@ -53,18 +54,19 @@ def freeze(submission: Submission, packed: Packed, changed: dict[str, datetime])
 
 
 @transaction.atomic
-def fail(submission: Submission, reason: str, *, is_harmless: bool = False) -> None:
-    """Give up on a hand-in, and give the attempt back. It is harmless if another has taken its place."""
+def fail(submission: Submission, reason: str, *, is_superseded: bool = False) -> None:
+    """Give up on a hand-in, and give the attempt back. Nobody needs to be told of one that is superseded."""
     values = {"failed_at": timezone.now(), "fault": reason, "collect_at": None, "uses_attempt": False}
+    values["is_superseded"] = is_superseded
     if not waiting().filter(pk=submission.pk).update(**values):
         return
     vars(submission).update(values)
     for user in User.objects.filter(memberships__submissions=submission):
         live.announce(topics.person(user.pk))
-        if not is_harmless:
+        if not is_superseded:
             body = f"{reason}\n\n" + _("No attempt was used. Hand in again, or upload the files on its page.")
             notify(user, _("%s was NOT handed in") % submission.assignment, body, path=submission.get_absolute_url())
-    if not is_harmless:
+    if not is_superseded:
         once.allow_again(submission.get_absolute_url())
     live.announce(topics.hand_ins(submission.assignment.course_id))
 

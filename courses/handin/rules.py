@@ -70,7 +70,7 @@ def delete_trials(assignment: Assignment) -> None:
         raise ValidationError(
             _("Students have handed this in, so it stays. To take no more, set a closing time, or make it a draft.")
         )
-    assignment.submissions.all().delete()
+    assignment.submissions.exclude(is_trial=False, failed_at=None).delete()
 
 
 @transaction.atomic

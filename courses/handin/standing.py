@@ -37,6 +37,10 @@ class Standing:
         return [submission for submission in self.hand_ins if not submission.failed_at]
 
     @property
+    def last(self) -> Submission | None:
+        return next((submission for submission in reversed(self.hand_ins) if not submission.is_superseded), None)
+
+    @property
     def is_closed(self) -> bool:
         return self.times.is_closed(timezone.now())
 
@@ -57,7 +61,7 @@ class Standing:
 
     def spoilt(self, moment: datetime) -> Submission | None:
         """Return their last click if its files could not be copied as they were. An upload may stand in for it."""
-        last = self.hand_ins[-1] if self.hand_ins else None
+        last = self.last
         told_at = last and (last.failed_at or (last.frozen_at if last.is_in_doubt and not last.is_upload else None))
         return last if told_at and moment < told_at + STAND_IN_TIME else None
 

@@ -88,6 +88,7 @@ class Submission(models.Model):
 
     collect_at = models.DateTimeField(null=True, db_index=True, help_text="When a worker next tries to copy it.")
     failed_at = models.DateTimeField(null=True, help_text="Set if it will never have a copy.")
+    is_superseded = models.BooleanField(default=False, help_text="It failed only because another stands for it.")
     fault = models.TextField(blank=True, help_text="Why it has no copy, or none yet.")
 
     files = models.JSONField(default=list, help_text="Each one's path, size, sha256 and is_program.")

@@ -45,7 +45,6 @@ def hand_in_state(seat: rights.Seat, task: Assignment) -> dict[str, Any]:
     return {
         "now": now,
         "hand_ins": [(row, assessed[row, member]) for row in reversed(now.accepted)],
-        "failed": now.hand_ins[-1] if now.hand_ins and now.hand_ins[-1].failed_at else None,
         "refusal": now.refusal(moment, is_upload=False),
         "takes_upload": not now.refusal(moment, is_upload=True),
         "grace_days": lateness.grace_days_for(task_rules, {member})[member.pk],

@@ -1,7 +1,7 @@
 """scripts/test -s tests/speed/hand_in.py
 
 300 students hand in their folders on the lab within a minute, and the due time lies in its middle. The worker is killed
-while it copies, and comes back ten seconds later. Then the database is backed up and restored. BENCH_STUDENTS makes the
+five seconds before that, for ten. Then Redis is killed too, and at last the database is backed up and restored. BENCH_STUDENTS makes the
 class smaller.
 """
 
@@ -145,19 +145,39 @@ def test_a_class_hands_in_across_the_due_time(lab, portal):
             assert len(archive.namelist()) == 2 * STUDENTS + 1
             for row in rows:
                 student, wanted = students[row["name"]], checksums[row["name"]]
-                assert {path: hashlib.sha256(archive.read(f"{row['folder']}/{path}")).hexdigest() for path in wanted} == wanted
+                assert {
+                    path: hashlib.sha256(archive.read(f"{row['folder']}/{path}")).hexdigest() for path in wanted
+                } == wanted
                 assert row["receipt"] in student.receipt
                 assert (row["days_late"], row["changed_after_click"]) == ("1" if student.clicked_at > due else "0", "")
         assert len(copied) == STUDENTS
         times = sorted(student.clicked_at for student in students.values())
-        lags = [datetime.fromisoformat(row["handed_in_at"]).timestamp() - students[row["name"]].clicked_at for row in rows]
+        lags = [
+            datetime.fromisoformat(row["handed_in_at"]).timestamp() - students[row["name"]].clicked_at for row in rows
+        ]
         answers, copied = [student.seconds for student in students.values()], [seconds for (seconds,) in copied]
-        print(f"\n{STUDENTS} clicks in {times[-1] - times[0]:.0f} s, {sum(at < due for at in times)} before the due time")
+        print(
+            f"\n{STUDENTS} clicks in {times[-1] - times[0]:.0f} s, {sum(at < due for at in times)} before the due time"
+        )
         print(f"the worker was killed {due - killed_at:.0f} s before it, while {at_the_kill} waited for their copy")
         for label, seconds in (("timed", lags), ("answered", answers), ("copied", copied)):
             figures = (percentile(seconds, share) / 1000 for share in (0.5, 0.95, 1))
             print("{}: half within {:.2f} s of the click, 95 % {:.2f} s, all {:.2f} s".format(label, *figures))
         assert times[-1] - times[0] <= SECONDS
+
+        # With neither Redis nor a worker, one more click and one upload are taken.
+        campus.query("UPDATE courses_handinrules SET attempts = 2")
+        for name in ("redis", "worker"):
+            campus.services[name].kill(down_for=15)
+        (lab.home(names[0]) / FOLDER / "train.py").write_text("mended")
+        Student(portal.port, sessions[names[0]], page, threads).hand_in(0, time.time() + 1, 1)
+        with httpx.Client(base_url=portal.url, **options | {"cookies": {"sessionid": sessions[names[1]]}}) as browser:
+            browser.get(page)
+            fields = {"csrfmiddlewaretoken": browser.cookies["csrftoken"], "upload": "1"}
+            answer = browser.post(f"{page}hand-in/", data=fields, files={"files": ("train.py", b"mended")})
+            assert "It is handed in." in browser.get(answer.headers["location"]).text
+            print(f"with Redis and the worker down, an upload was answered in {answer.elapsed.total_seconds():.1f} s")
+        eventually(lambda: campus.query("SELECT count(*) FROM courses_frozencopy") == [(STUDENTS + 2,)], 120)
 
         for name in campus.own:
             campus.services.pop(name).stop()
@@ -169,3 +189,7 @@ def test_a_class_hands_in_across_the_due_time(lab, portal):
         assert max(peaks) < 200
     for name in ("all.zip", "backup.zip"):
         (portal.folder / name).unlink()
+    # A traceback in the log fails the run, except for those with which Celery reports that Redis is away.
+    own = re.compile(r'"logger": "(?!celery(?!\.app\.trace)|kombu)|^Traceback')
+    logged = portal.log.read_text().splitlines()
+    portal.log.write_text("".join(f"{line}\n" for line in logged if "Traceback" in line and own.search(line)))

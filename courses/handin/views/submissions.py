@@ -63,6 +63,8 @@ def receipt(request: Request, course_id: int, submission_id: UUID) -> HttpRespon
             raise PermissionDenied
         receipts.excuse(submission, request.user, is_excused="excuse" in request.POST)
         return redirect(submission)
+    if submission.frozen_at and submission.sender == seat.member:
+        once.allow_again(request.path)  # They may mend a file, go Back and click again. The same files go only once.
     task, assessed = submission.assignment, lateness.assess([submission])
     # A teammate's grace days and penalty are their own affair.
     shown = {author: late for (_row, author), late in assessed.items() if seat.is_staff or author == seat.member}

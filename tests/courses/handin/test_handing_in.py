@@ -76,7 +76,7 @@ def test_one_click_freezes_the_folder_and_gives_a_receipt(app, course, sam, kim)
     assert "2 files go" in browser.get(f"{page_of(rules)}hand-in/files/").text
 
     assert form.send().url == form.send().url
-    assert "these very files" in browser.get(Form(browser, page_of(rules), "Hand in my folder").send().url).text
+    assert "These very files" in browser.get(Form(browser, page_of(rules), "Hand in my folder").send().url).text
     (folder / "a.py").write_text("two")
     [submission] = standing.of(rules, sam).accepted
     assert standing.of(rules, sam).attempts_left == 2
@@ -94,6 +94,11 @@ def test_one_click_freezes_the_folder_and_gives_a_receipt(app, course, sam, kim)
         assert checksum in browser.get(submission.get_absolute_url()).text
     assert "Handed in" in browser.get("/").text
     assert app.browser(kim.user).get(f"{submission.get_absolute_url()}files/?path=a.py").status_code == 404
+
+    for _back_and_click in range(2):
+        browser.get(form.send().url)
+    assert [files_of(row)["a.py"] for row in standing.of(rules, sam).accepted] == [b"one", b"two"]
+    assert standing.of(rules, sam).spoilt(timezone.now()) is None
 
 
 def test_a_click_in_an_outage_keeps_its_time_unless_the_files_change(app, course, sam, kim):

@@ -78,7 +78,7 @@ def test_lateness_follows_grace_days_extensions_and_a_new_due_time(course, sam, 
     assert penalty(two, sam) == 1
 
 
-def test_closing_and_attempts_bar_a_hand_in_until_an_extension(course, sam):
+def test_closing_and_attempts_bar_a_hand_in_until_an_extension(app, course, sam):
     limited = rules_in(course, due_at=hours(-3), closes_at=hours(-2), attempts=1)
     with pytest.raises(ValidationError, match="Hand-in closed on"):
         upload(limited, sam)
