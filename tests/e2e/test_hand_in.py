@@ -17,7 +17,8 @@ terms = {"kind": "course", "title": "ML 101", "cluster": "trial", "account": "ml
 terms |= {"starts_on": today, "ends_on": today + timedelta(9), "zone": "Europe/Berlin", "state": "approved"}
 course = Course.objects.create(lead=users[0], **terms)
 for user, role in zip(users, ["instructor", "student", "student", "student"]):
-    course.members.create(user=user, email=user.email, name=user.username.title(), role=role, state="active", is_due=True)
+    name = user.username.title()
+    course.members.create(user=user, email=user.email, name=name, role=role, state="active", is_due=True)
 given = {"title": "Digits", "instructions": "Train it.", "locked": [], "is_published": True, "starters": []}
 assignments.save(Assignment(course=course), given, {"command": ["true"]})
 from accounts import tokens

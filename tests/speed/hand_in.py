@@ -1,8 +1,8 @@
 """scripts/test -s tests/speed/hand_in.py
 
 300 students hand in their folders on the lab within a minute, and the due time lies in its middle. The worker is killed
-five seconds before that, for ten. Then Redis is killed too, and at last the database is backed up and restored. BENCH_STUDENTS makes the
-class smaller.
+five seconds before that, for ten. Then Redis is killed too, and at last the database is backed up and restored.
+BENCH_STUDENTS makes the class smaller.
 """
 
 import csv
