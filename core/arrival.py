@@ -4,11 +4,15 @@ import time
 from datetime import datetime, timedelta
 from typing import Any
 
-from django.http import HttpRequest
+from django.conf import settings
+from django.http import HttpRequest, HttpResponse
 from django.utils import timezone
 
+from core import once
+
 SENDING_SECONDS = 120  # A body that takes longer moves the arrival, or a request could be begun now and filled later.
-_KEY = "portal.arrived_at"
+RESEND_WITHIN = timedelta(minutes=15)
+_KEY, _COOKIE = "portal.arrived_at", "first_sent"
 
 
 def stamp(scope: dict[str, Any], receive: Any) -> Any:
@@ -30,3 +34,27 @@ def stamp(scope: dict[str, Any], receive: Any) -> Any:
 
 def of(request: HttpRequest) -> datetime:
     return getattr(request, "scope", {}).get(_KEY) or timezone.now()
+
+
+def remember(request: HttpRequest, response: HttpResponse) -> HttpResponse:
+    """Have the browser keep the time of a form that could not be stored, since the database did not answer."""
+    if request.method == "POST" and first_of(request) is None:
+        options: dict[str, Any] = {"path": request.path, "secure": settings.SESSION_COOKIE_SECURE, "httponly": True}
+        response.set_signed_cookie(_COOKIE, of(request).isoformat(), _salt(request), max_age=RESEND_WITHIN, **options)
+    return response
+
+
+def first_of(request: HttpRequest) -> datetime | None:
+    """Return when this very form first arrived, if it was turned away then."""
+    kept = request.get_signed_cookie(_COOKIE, None, _salt(request), RESEND_WITHIN)
+    return datetime.fromisoformat(kept) if kept else None
+
+
+def forget(request: HttpRequest, response: HttpResponse) -> HttpResponse:
+    if _COOKIE in request.COOKIES:
+        response.delete_cookie(_COOKIE, request.path)
+    return response
+
+
+def _salt(request: HttpRequest) -> str:
+    return f"{request.path} {request.POST.get(once.FIELD)}"

@@ -18,6 +18,7 @@ from accounts import people
 from accounts.models import User
 from accounts.web import Request
 from clusters.look.models import Look
+from core import arrival
 from core.live import topics
 from jobs.choices import Choices
 from jobs.models import Job
@@ -70,7 +71,8 @@ def server_error(request: HttpRequest) -> HttpResponse:
         "The portal's database is not answering. Jobs on the cluster are not affected. In a moment, reload this page "
         "to send it again: a job that is sent twice runs once."
     )
-    return HttpResponse(render_to_string("problem.html", {"problem": problem}), status=503, headers=errors.TRY_AGAIN)
+    page = render_to_string("problem.html", {"problem": problem})
+    return arrival.remember(request, HttpResponse(page, status=503, headers=errors.TRY_AGAIN))
 
 
 def page_context(request: HttpRequest) -> dict[str, Any]:

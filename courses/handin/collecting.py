@@ -50,12 +50,12 @@ def collect(submission_id: str, *, in_web: bool = False) -> None:
     try:
         cluster, login = folders.account_of(submission.sender)
         shell = credentials.web_shell(cluster) if in_web else connections.shell(cluster)
-        reading = folders.read(shell, login, submission.assignment.rules, with_bytes=True)
+        reading = folders.read(shell, login, submission.assignment.rules)
     except SchedulerError as error:
         if timezone.now() - submission.handed_in_at > GIVE_UP_AFTER:
             receipts.fail(submission, _("The folder could not be copied for a week. %s") % error)
         elif row.exclude(fault=str(error)).update(fault=str(error)) and submission.sender.user_id:
-            live.announce(topics.person(submission.sender.user_id))
+            live.announce(topics.person(submission.sender.user_id), topics.hand_ins(submission.sender.course_id))
         return
     _settle(submission, reading)
 

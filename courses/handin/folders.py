@@ -11,13 +11,13 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 from pydantic import BaseModel, Field, ValidationError
 
-from accounts import people
+from accounts import credentials, people
 from clusters.site import Cluster
 from courses.handin.copies import File
 from courses.models import HandInRules, Member
 from gpu_portal_client import handed_files
 from schedulers.errors import Unavailable
-from schedulers.shell import Shell
+from schedulers.shell import Result, Shell
 
 SECONDS = 60
 _Text = Annotated[str, Field(max_length=1000, pattern=r"^[^\x00]*$")]
@@ -71,13 +71,32 @@ def account_of(member: Member) -> tuple[Cluster, str]:
     return cluster, people.login_name(member.user, cluster)
 
 
-def read(shell: Shell, login: str, rules: HandInRules, *, with_bytes: bool) -> Reading:
+def preview(member: Member, rules: HandInRules) -> Listing:
+    """List what would go. A worker looks, on the connection by which it will soon fetch the copy."""
+    cluster, login = account_of(member)
+    result = credentials.run_once(cluster, _command(rules, with_bytes=False), as_user=login)
+    return _parse(result, rules, with_bytes=False)[0]
+
+
+def read(shell: Shell, login: str, rules: HandInRules) -> Reading:
     """Raise a SchedulerError if the folder could not be read this time."""
+    command, asked_at = _command(rules, with_bytes=True), list[datetime]()
+    result = shell.run(command, as_user=login, timeout=SECONDS, when_ready=lambda: asked_at.append(timezone.now()))
+    listing, body = _parse(result, rules, with_bytes=True)
+    files, start = [], 0
+    for file in listing.files:
+        files.append(File(file.path, body[start : start + file.size], file.is_program))
+        start += file.size
+    return Reading(listing, files, asked_at[0])
+
+
+def _command(rules: HandInRules, *, with_bytes: bool) -> str:
     question = json.dumps([rules.assignment.folder, rules.wanted, rules.required, with_bytes])
     arguments = shlex.join([Path(handed_files.__file__).read_text(), question])
-    command = f"LC_ALL=C.UTF-8 PATH=/usr/bin:/bin:$PATH command python3 -IS -c {arguments}"
-    asked_at: list[datetime] = []
-    result = shell.run(command, as_user=login, timeout=SECONDS, when_ready=lambda: asked_at.append(timezone.now()))
+    return f"LC_ALL=C.UTF-8 PATH=/usr/bin:/bin:$PATH command python3 -IS -c {arguments}"
+
+
+def _parse(result: Result, rules: HandInRules, *, with_bytes: bool) -> tuple[Listing, bytes]:
     if result.status:
         cause = "".join(filter(str.isprintable, result.stderr.strip().rpartition("\n")[2][-200:]))
         raise Unavailable(_("The folder could not be read: %s") % cause)
@@ -91,8 +110,4 @@ def read(shell: Shell, login: str, rules: HandInRules, *, with_bytes: bool) -> R
     is_allowed = len(handed_files.choose(sizes, rules.wanted, rules.required).files) == len(listing.files)
     if not is_allowed or len(body) != listing.size * with_bytes:
         raise odd
-    files, start = [], 0
-    for file in listing.files:
-        files.append(File(file.path, body[start : start + file.size], file.is_program))
-        start += file.size
-    return Reading(listing, files, asked_at[0])
+    return listing, body

@@ -11,8 +11,6 @@ from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import audit
-from core import live
-from core.live import topics
 from courses import rights
 from courses.handin import collecting, receipts, standing
 from courses.handin.copies import Packed
@@ -81,7 +79,6 @@ def _accept(rules: HandInRules, member: Member, clicked_at: datetime, key: str, 
     submission.authors.add(*now.authors)
     assert member.user
     audit.record("hand_in.sent", member.user, member.user, f"{task} in {task.course}, {submission.pk}")
-    live.announce(topics.hand_ins(task.course_id), *(topics.person(a.user_id) for a in now.authors if a.user_id))
     if packed:
         receipts.freeze(submission, packed, {})
     return submission

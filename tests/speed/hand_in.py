@@ -72,20 +72,25 @@ class Student:
     def __init__(self, port, session, page, threads):
         self._port, self._page, self._threads = port, page, threads
         self._cookie = f"sessionid={session}"
+        self.reloads = 0
 
     def ask(self, method, url, body=b""):
         headers, connection = {"Cookie": self._cookie}, Connection(self._port)
         headers["Content-Type"] = "application/x-www-form-urlencoded"
         try:
-            return connection.ask(method, url, headers, body)
+            answer = connection.ask(method, url, headers, body)
         finally:
             connection.close()
+        self._cookie += "".join(f"; {cookie.partition(';')[0]}" for cookie in answer[2])
+        if answer[0] != 503 or url.endswith("/files/"):
+            return answer
+        self.reloads += method == "POST"  # The error page says to reload it.
+        return self.ask(method, url, body)
 
     def hand_in(self, opens_at, clicks_at, clicks):
         """As a browser does, it asks for the list of files when the page has loaded, and does not wait for it."""
         time.sleep(max(opens_at - time.time(), 0))
-        _status, _headers, cookies, page = self.ask("GET", self._page)
-        self._cookie += "".join(f"; {cookie.partition(';')[0]}" for cookie in cookies)
+        page = self.ask("GET", self._page)[-1]
         form = page.decode().partition(f'action="{self._page}hand-in/"')[2].partition("</form>")[0]
         body = urlencode(re.findall(r'type="hidden" name="(\w+)" value="([^"]*)"', form)).encode()
         self._threads.submit(self.ask, "GET", f"{self._page}hand-in/files/")
@@ -163,6 +168,7 @@ def test_a_class_hands_in_across_the_due_time(lab, portal):
         for label, seconds in (("timed", lags), ("answered", answers), ("copied", copied)):
             figures = (percentile(seconds, share) / 1000 for share in (0.5, 0.95, 1))
             print("{}: half within {:.2f} s of the click, 95 % {:.2f} s, all {:.2f} s".format(label, *figures))
+        print(f"{sum(student.reloads for student in students.values())} clicks got an error page, and were sent again")
         assert times[-1] - times[0] <= SECONDS
 
         # With neither Redis nor a worker, one more click and one upload are taken.

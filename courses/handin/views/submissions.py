@@ -12,7 +12,6 @@ from django.utils import timezone
 from django.utils.http import content_disposition_header
 from django.views.decorators.http import require_GET, require_http_methods, require_POST
 
-from accounts import credentials
 from accounts.web import Request, show_validation_errors
 from core import arrival, once
 from courses import rights
@@ -34,11 +33,13 @@ def hand_in(request: Request, course_id: int, assignment_id: int) -> HttpRespons
             return redirect(
                 handing_in.hand_in_upload(task_rules, member, packed, clicked_at=clicked_at, key=once.key(request))
             )
+        # A click that is sent again keeps its first time. That is safe for a folder, whose files have times too.
+        clicked_at = arrival.first_of(request) or clicked_at
         submission = handing_in.hand_in_folder(task_rules, member, clicked_at=clicked_at, key=once.key(request))
         if not submission.failed_at:
-            return redirect(submission)
+            return arrival.forget(request, redirect(submission))
         messages.error(request, submission.fault)
-    return redirect("courses:assignment", course_id, assignment_id)
+    return arrival.forget(request, redirect("courses:assignment", course_id, assignment_id))
 
 
 @require_GET
@@ -47,8 +48,7 @@ def preview(request: Request, course_id: int, assignment_id: int) -> HttpRespons
     task_rules, member = handing_in.rules_for(rights.seat(request.user, course_id), assignment_id)
     context: dict[str, Any] = {"task": task_rules.assignment}
     try:
-        cluster, login = folders.account_of(member)
-        context["listing"] = folders.read(credentials.web_shell(cluster), login, task_rules, with_bytes=False).listing
+        context["listing"] = folders.preview(member, task_rules)
     except SchedulerError as error:
         context["problem"] = str(error)
     return render(request, "courses/handin/preview.html", context)

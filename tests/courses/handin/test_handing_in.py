@@ -16,7 +16,7 @@ from datetime import timedelta
 import pytest
 from django.core import mail
 from django.core.exceptions import ValidationError
-from django.db import connection
+from django.db import OperationalError, connection
 from django.utils import timezone
 
 from core import arrival
@@ -126,6 +126,23 @@ def test_a_click_in_an_outage_keeps_its_time_unless_the_files_change(app, course
     assert late(stand_in, kim).is_after_closing
     Form(app.browser(course.lead), url, "Let it count from the click").send()
     assert late(stand_in, kim) == lateness.Lateness()
+
+
+def test_a_click_that_the_database_turned_away_keeps_its_time_when_it_is_sent_again(app, course, sam, monkeypatch):
+    def fail(*_given):
+        raise OperationalError("couldn't get a connection")
+
+    rules, browser = rules_in(course), app.browser(sam.user)
+    write(app, sam, rules.assignment, {"a.py": "1"})
+    form, browser.raise_request_exception = Form(browser, page_of(rules), "Hand in my folder"), False
+    with monkeypatch.context() as patch:
+        patch.setattr(handing_in, "rules_for", fail)
+        assert form.send().status_code == 503
+        due_at = timezone.now()
+        assert form.send().status_code == 503
+    form.send()
+    assert Submission.objects.get().handed_in_at < due_at
+    assert browser.cookies["first_sent"].value == ""
 
 
 def test_an_upload_takes_the_place_of_a_waiting_click_only_if_it_costs_nothing(app, course, sam):
