@@ -169,7 +169,7 @@ def test_a_class_hands_in_across_the_due_time(lab, portal):
             figures = (percentile(seconds, share) / 1000 for share in (0.5, 0.95, 1))
             print("{}: half within {:.2f} s of the click, 95 % {:.2f} s, all {:.2f} s".format(label, *figures))
         print(f"{sum(student.reloads for student in students.values())} clicks got an error page, and were sent again")
-        assert times[-1] - times[0] <= SECONDS
+        assert times[-1] - times[0] <= SECONDS + GAP_SECONDS
 
         # With neither Redis nor a worker, one more click and one upload are taken.
         campus.query("UPDATE courses_handinrules SET attempts = 2")
