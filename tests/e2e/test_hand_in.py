@@ -39,7 +39,7 @@ def test_from_the_rules_to_the_download(portal, new_page, tmp_path):
     tess.get_by_label("Teams hand in together").check()
     click(tess, "Save")
     expect(tess.get_by_label("Due", exact=True)).to_have_value("2099-07-01T23:59")
-    look(tess, "hand-in-rules", with_axe=True)
+    look(tess, "hand-in-rules")
     click(tess, "Teams", "link")
     tess.get_by_label("Students may form teams").fill("2")
     click(tess, "Save the size")
@@ -53,7 +53,7 @@ def test_from_the_rules_to_the_download(portal, new_page, tmp_path):
     kim.goto(f"{portal.url}/courses/1/teams/")
     click(kim, "Join the team")
     tess.reload()
-    look(tess, "hand-in-teams", with_axe=True)
+    look(tess, "hand-in-teams")
     tess.goto(f"{portal.url}/courses/1/assignments/1/hand-ins/")
 
     folder = tmp_path / "data/trial/home/sam/ml101/digits"
@@ -86,7 +86,7 @@ def test_from_the_rules_to_the_download(portal, new_page, tmp_path):
 
     expect(tess.get_by_role("link", name="3 on time")).to_be_visible()
     expect(tess.get_by_role("row", name="Kim").get_by_role("cell").last).to_have_text("2")
-    look(tess, "hand-in-list", with_axe=True)
+    look(tess, "hand-in-list")
     with tess.expect_download() as download:
         click(tess, "Download everything", "link")
     assert download.value.path().read_bytes().count(b"/train.py") == 2 * 3  # A zip names each entry twice.

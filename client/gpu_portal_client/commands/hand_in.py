@@ -26,7 +26,7 @@ def run(arguments: Namespace) -> None:
     else:
         route = f"courses/{task['course_id']}/assignments/{task['assignment_id']}/submissions/upload"
         body = _pack(folder, choice)
-        headers = {"Content-Type": "application/zip", "Idempotency-Key": secrets.token_hex(16)}
+        headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": secrets.token_hex(16)}
         receipt = retry(lambda: portal.call("POST", route, body=body, headers=headers), 60)
         if arguments.json:
             output.print_json(receipt)

@@ -109,7 +109,9 @@ def hand_in_folder(request: Request, course_id: Id, assignment_id: Id, key: str 
 
 
 @router.post(
-    f"{_OF_ASSIGNMENT}/upload", response={201: SubmissionOut}, openapi_extra={"requestBody": binary("application/zip")}
+    f"{_OF_ASSIGNMENT}/upload",
+    response={201: SubmissionOut},
+    openapi_extra={"requestBody": binary("application/octet-stream")},
 )
 def hand_in_upload(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> dict[str, Any]:
     """Hands in the zip that is the body. Its paths are those below the assignment's folder."""

@@ -247,7 +247,7 @@ def test_the_api_sets_rules_forms_teams_and_hands_in(app, course, sam, kim):
     team = send(sams.post, f"{top}/teams", name="Red")["id"]
     send(sams.post, f"{top}/teams/{team}/invitations", address=kim.email)
     send(kims.post, f"{top}/teams/{team}/accept")
-    options = {"content_type": "application/zip", "headers": {"Idempotency-Key": "k"}}
+    options = {"content_type": "application/octet-stream", "headers": {"Idempotency-Key": "k"}}
     first, again = (sams.post(f"{path}/submissions/upload", zipped({"a.py": "1"}), **options).json() for _ in "12")
     assert first["id"] == again["id"]
     assert {author["member_id"]: author["penalty"] for author in first["authors"]} == {sam.pk: 1, kim.pk: None}
