@@ -19,6 +19,7 @@ from clusters.site import Cluster
 from core.dispatch import enqueue
 from courses import assignments, members, rights
 from courses.grading import graders
+from courses.handin import rules as hand_in_rules
 from courses.models import Course, LabHour, Member
 
 MAX_OPEN = 5
@@ -165,5 +166,6 @@ def _copy(old: Course, new: Course) -> None:
         for assignment in old.assignments.all():
             assignments.copy(assignment, new)
         graders.copy_all(old, new)
+        hand_in_rules.copy(old, new)
         labs = old.labs.values("weekday", "starts", "minutes", "partition", "nodes")
         LabHour.objects.bulk_create(LabHour(course=new, **lab) for lab in labs)

@@ -13,6 +13,7 @@ from accounts import people
 from accounts.models import User
 from courses import budgets, corrections, handing_out, members, notebooks, rights, starters
 from courses.marks import marking
+from courses.handin import rules as hand_in_rules
 from courses.models import Assignment, Course, Member
 from jobs import importing, submission
 from jobs.choices import Choices
@@ -98,6 +99,7 @@ def copy(old: Assignment, course: Course) -> None:
 @transaction.atomic
 def delete(assignment: Assignment) -> None:
     marking.refuse_deletion(assignment)
+    hand_in_rules.delete_trials(assignment)
     assignment.delete()
     assignment.template.delete()
 

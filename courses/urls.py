@@ -2,6 +2,7 @@ from django.urls import URLPattern, URLResolver, include, path
 
 from courses.lti import urls as lti
 from courses.grading import urls as grading
+from courses.handin import urls as hand_in
 from courses.views import overview, people, reports, space, teaching
 
 _course_patterns: list[URLPattern | URLResolver] = [
@@ -20,6 +21,7 @@ _course_patterns: list[URLPattern | URLResolver] = [
     path("", include("courses.marks.urls")),
     path("questions/", include("courses.help.urls")),
     *grading.course_patterns,
+    *hand_in.patterns,
     path("labs/", teaching.labs, name="labs"),
     path("space/", space.space, name="space"),
     path("sessions/", include("courses.views.live_sessions")),

@@ -16,6 +16,7 @@ from core.worker_calls import WorkerCall
 from courses import corrections, ledger, spaces, upkeep
 from courses.lti import syncing as lti
 from courses.grading import working as grading
+from courses.handin import collecting
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.shell import opening
@@ -130,6 +131,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "deliver_correction": corrections.deliver,
     "keep_grading": grading.sweep,
     "grade_course": _on_cluster(grading.work),
+    "collect_hand_ins": collecting.sweep,
+    "collect_hand_in": collecting.collect,
     "keep_workloads": workloads.run,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
@@ -164,6 +167,7 @@ SCHEDULE = {
     "keep_courses": 10.0,
     "send_corrections": 5.0,
     "keep_grading": 2.0,
+    "collect_hand_ins": 2.0,
     "keep_workloads": 10.0,
     "keep_adopted": 5.0,
     "keep_spaces": 5.0,

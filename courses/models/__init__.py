@@ -1,6 +1,6 @@
 from courses.models.course import Course, Member, TopUp
 from courses.models.grading import CourseGrading, Grader, GraderZip, GradingRun
-from courses.models.handing_in import FrozenCopy, HandInRules, Submission, Team
+from courses.models.handing_in import Extension, FrozenCopy, HandInPolicy, HandInRules, Submission, Team
 from courses.models.marking import Entrant, Leaderboard, Mark, Marking
 from courses.models.questions import Question, QuestionPost
 from courses.models.teaching import Assignment, Correction, Evening, HandOut, LabHour, ShortSessions, StarterFile
@@ -14,10 +14,12 @@ __all__ = [
     "DailyUse",
     "Evening",
     "Entrant",
+    "Extension",
     "FrozenCopy",
     "Grader",
     "GraderZip",
     "GradingRun",
+    "HandInPolicy",
     "HandInRules",
     "HandOut",
     "LabHour",

@@ -16,6 +16,7 @@ from accounts.web import Request, show_validation_errors, submitted
 from core import once
 from courses import assignments, corrections, lab_hours, publishing, notebooks, rights
 from courses.forms.teaching import AssignmentForm, LabForm
+from courses.handin.rules import visible_assignments
 from courses.models import Assignment, Member
 from courses.views.overview import course_page, number
 from jobs import importing

@@ -12,6 +12,7 @@ from accounts import audit, people, signed_in
 from accounts.models import AuditEvent, Notice, User
 from clusters.models import PastRun, QueueEntry
 from courses.lti import identities as lti
+from courses.handin import erasing as hand_ins
 from operations.deleting import audit_trail_unlocked, delete_unprotected
 from operations.personal.rules import addresses_of, rows_of
 
@@ -52,6 +53,7 @@ def wipe(person: User) -> User:
         _erase_mentions(person)
         _blank_runs(person)
         lti.forget(person)
+        hand_ins.erase(person)
         for column, rule, rows in list(rows_of(person)):
             if rule.fate == "delete":
                 delete_unprotected(rows)

@@ -44,7 +44,7 @@ RULES: dict[str, Rule | None] = {
     "courses.Question.asker": Rule(parts=("posts",)),
     "courses.QuestionPost.author": Rule("keep"),
     "courses.TopUp.asker": Rule(),
-    "courses.Member.user": Rule(parts=("lti_enrolments", "sent_marks", "hand_outs",)),
+    "courses.Member.user": Rule(parts=("lti_enrolments", "sent_marks", "hand_outs", "submissions", "extensions", "teams")),
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
@@ -85,6 +85,7 @@ RULES: dict[str, Rule | None] = {
     "lti.RegistrationLink.maker": Rule(),
     "socialaccount.SocialAccount.user": Rule(),
     "mfa.Authenticator.user": Rule(withheld=("data",)),
+    "courses.Course.grader_login": None,  # This account is a course's, and no person's.
     # These repeat a key in the same row, whose rule covers them.
     "account.EmailAddress.email": None,
     "interactive.Session.login": None,

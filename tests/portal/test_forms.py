@@ -28,7 +28,7 @@ from monitor.benchmarks.models import Run
 from monitor.models import Announcement
 from tests.courses.lti import routes as lti
 from tests.courses import marks_routes as marks
-from tests.support import ROOT
+from tests.support import ROOT, hand_ins
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
 from tests.support.people import ask, configure, day, member, person
@@ -99,6 +99,27 @@ class Case(NamedTuple):
     first_step: tuple = ()  # The button and the fields that lead from `url` to the form.
 
 
+def hand_in_cases(course, s):
+    task, teams = f"{course}/assignments/{s['task']}", f"{course}/teams/"
+    extension = {"extension-who": f"member-{s['student']}", "extension-extra_attempts": "3"}
+    return [
+        Case("student", f"{task}/", "Hand in my folder", {}, ADDS),
+        Case("student", f"{task}/", "Upload and hand in", {"files": ("a.py", b"new")}, SAME),
+        Case("student", teams, "Invite", {"address": s["classmate"]}, SAME),
+        Case("student", teams, "Leave", {}, SAME),
+        Case("classmate", teams, "Start the team", {"name": "New"}, SAME),
+        Case("guest", teams, "Join the team", {}, SAME),
+        Case("lead", teams, "Save the team", {"name": "New", "addresses": s["classmate"]}, SAME),
+        Case("lead", teams, "Take out", {}, SAME),
+        Case("lead", teams, "Save the size", {"team_size": "5"}, {}),
+        Case("lead", f"{task}/rules/", "Save", {"points": "20"}, {}),
+        Case("lead", f"{task}/rules/", "Give the extension", extension, SAME),
+        Case("lead", f"{task}/rules/", "Take it back", {}, SAME),
+        Case("lead", f"{task}/rules/", "Save the grace days", {"grace_days": "5"}, {}),
+        Case("lead", f"{course}/submissions/{s['submission_id']}/", "Let it count from the click", {}, SAME),
+    ]
+
+
 def cases(s):
     course, asked, ada = f"/courses/{s['course']}", f"/courses/{s['asked']}", f"/people/{s['ada']}"
     marked = f"{course}/assignments/{s['task']}"
@@ -162,6 +183,7 @@ def cases(s):
         Case("lead", f"{course}/assignments/{s['task']}/edit/", "Save", {"instructions": "Corrected"}, {}),
         Case("lead", f"{course}/space/", "Download it", {"model": "gpt2"}, ADDS),
         Case("lead", f"{course}/space/", "Look again", {}, ADDS),
+        *hand_in_cases(course, s),
         Case("lead", f"{course}/labs/", "Add the lab hour", {"starts": "10:00"}, SAME),
         Case("lead", f"{course}/sessions/", "Shorten sessions", s["period"], SAME),
         Case("lead", f"{course}/sessions/", "Lift it", {}, SAME),
@@ -298,6 +320,11 @@ def scene(app, new_key, monkeypatch, tmp_path):
     values["charged"] = Session.objects.create(owner=other.user, job=charged, cluster="trial").pk
     values["period"] = {"starts_at": f"{day(1)}T18:00", "ends_at": f"{day(1)}T23:00"}
     values |= marks.values(course, student)
+    classmate = enrol(app, course)
+    values |= hand_ins.of_everything(course, student) | {"student": student.pk, "classmate": classmate.email}
+    student.teams.get().invited.add(other)
+    hand_ins.write(app, student, course.assignments.get(), {"b.py": "print()"})
+    who |= {"classmate": classmate.user, "guest": other.user}
     app.use(Site.model_validate(dict(app.settings.SITE) | {"clusters": [app.cluster, away]}))
     ClusterState.objects.create(name="away", error="It is away, so nothing is sent to it.")
     monkeypatch.setattr(Site, "is_trial", False)  # The trial does not offer to link accounts.

@@ -35,7 +35,7 @@ SIGNED_IN = MEMBERS | {"newcomer"}
 ANYONE = SIGNED_IN | {"anonymous", "suspended"}
 OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
 NOBODY, NEWCOMER, STAFF = set(), {"newcomer"}, {"owner", "instructor"}
-CLASS = STAFF | {"student"}
+CLASS = STAFF | (STUDENT := {"student"})
 STUDENT = {"student"}
 
 PAGES = [
@@ -70,6 +70,10 @@ PAGES = [
     (STAFF | ADMINS, "courses:grader"),
     (STAFF, "courses:grader_zip"),
     (CLASS, "courses:result"),  # The hand-in is the student's.
+    (CLASS, "courses:hand_in courses:hand_in_preview courses:submission courses:submission_files"),
+    (STAFF, "courses:hand_ins courses:hand_ins_zip"),
+    (OWNER | ADMINS, "courses:hand_in_rules"),
+    (CLASS | ADMINS, "courses:teams"),
     (ADMINS, "courses:terms courses:overall"),
     (set(), "courses:withdraw"),  # It is approved.
     (
@@ -96,6 +100,7 @@ ON_POST |= {"courses:lti": OWNER | ADMINS}
 PAGES += [(ANYONE, "lti:jwks lti:relay"), (SIGNED_IN, "lti:disconnect"), (ADMINS, "lti:platforms lti:platform")]
 PAGES += [(STAFF | ADMINS, "courses:lti"), (NOBODY, "lti:login lti:launch lti:arrive lti:register")]
 ON_POST |= {"courses:grader": STAFF, "courses:result": STAFF}
+ON_POST |= {"courses:submission": OWNER}
 PAGES += [(globals()[who], names) for who, names in interactive.RULES + workloads.RULES + operations.RULES]
 PAGES += [(set().union(*map(globals().get, who.split())), names) for who, names in marks.RULES]
 ON_POST |= dict.fromkeys(marks.POSTED_BY_OWNER, OWNER)

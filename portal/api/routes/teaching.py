@@ -18,6 +18,7 @@ from accounts.notices import notify
 from accounts.web import Request
 from courses import assignments, corrections, lab_hours, publishing, notebooks, rights, student_jobs
 from courses.forms.teaching import MAX_INSTRUCTIONS, AssignmentForm, LabForm
+from courses.handin.rules import visible_assignments
 from courses.models import Assignment, LabHour, Member, StarterFile
 from jobs.choices import NO_GPU
 from jobs.models import Job, JobQuerySet
@@ -224,8 +225,7 @@ def list_course_jobs(request: Request, course_id: Id) -> JobQuerySet:
 
 
 def _assignments(seat: rights.Seat) -> QuerySet[Assignment]:
-    tasks = seat.course.assignments.select_related("template")
-    return tasks if seat.oversees else tasks.filter(template__is_published=True)
+    return visible_assignments(seat)
 
 
 def _as_member(request: Request, course_id: int, assignment_id: int) -> tuple[Assignment, Member, partial[None]]:

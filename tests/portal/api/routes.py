@@ -3,6 +3,7 @@
 from accounts.models import ApiToken
 from portal.api.root import api
 from tests.courses import marks_routes as marks
+from tests.support import hand_ins
 from tests.support.people import day
 
 RULES = [
@@ -33,6 +34,16 @@ _OPERATIONS = {
     "NEWCOMER": "accept_invitation",
     "NOBODY": "withdraw_course",  # It is approved.
 }
+_HANDING_IN = {
+    "SIGNED_IN": "list_due",
+    "CLASS ADMINS": "get_hand_in_rules get_hand_in_policy list_submissions list_teams add_team end_team_invitation",
+    "CLASS": "hand_in_folder hand_in_upload get_submission download_submission",
+    "STAFF ADMINS": "list_extensions remove_teammate",
+    "OWNER ADMINS": "set_hand_in_rules remove_hand_in_rules give_extension end_extension set_hand_in_policy",
+    "OWNER": "excuse_submission",
+    "STUDENT": "invite_teammate join_team",
+}
+RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, names in _HANDING_IN.items()]
 RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, names in _OPERATIONS.items()]
 RULES += [
     ("MEMBERS", "api:list_spaces"),
@@ -79,4 +90,5 @@ def values(owner, course):
         "top_up_id": 0,
         **marks.values(course),
         "rest": "nowhere",
+        **hand_ins.of_everything(course),
     }
