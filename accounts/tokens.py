@@ -17,18 +17,19 @@ from accounts.models import ApiToken, SignInLink, User
 
 LINK_LIFETIME = timedelta(hours=12)
 MAX_TOKENS = 50
-AREAS: tuple[str, ...] = (
+AREAS = (
     "jobs",
     "files",
     "sessions",
     "keys",
     "requests",
     "courses",
-    "grades", "reports",
+    "submissions",
+    "grades",
+    "reports",
     "benchmarks",
     "webhooks",
 )
-AREAS += ("submissions",)
 SCOPES = tuple(
     f"{area}:{right}" for area in AREAS for right in ("read", "write") if area != "reports" or right == "read"
 )

@@ -12,8 +12,8 @@ from django.utils.translation import gettext as _
 from accounts import people
 from accounts.models import User
 from courses import budgets, corrections, handing_out, members, notebooks, rights, starters
-from courses.marks import marking
 from courses.handin import rules as hand_in_rules
+from courses.marks import marking
 from courses.models import Assignment, Course, Member
 from jobs import importing, submission
 from jobs.choices import Choices

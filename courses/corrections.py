@@ -121,7 +121,7 @@ def _of_students() -> QuerySet[HandOut]:
 def _undelivered() -> QuerySet[HandOut]:
     """Return what is to be delivered now. A draft's corrections wait until it is published again."""
     enrolled = _of_students().filter(member__grant__in=Grant.objects.active(), member__course__closed_at=None)
-    return enrolled.filter(revision__lt=F("assignment__revision"), assignment__template__is_published=True)
+    return enrolled.filter(revision__lt=F("assignment__revision"), assignment__in=Assignment.objects.open_to_students())
 
 
 def _note_earlier_starts(assignment: Assignment) -> None:

@@ -42,7 +42,8 @@ def turn(assignment: Assignment, member: Member, *, wait_seconds: float) -> Iter
 
 
 def refuse_if_handing_in(assignment: Assignment, member: Member) -> None:
-    if Submission.objects.filter(Q(sender=member) | Q(authors=member), assignment=assignment, frozen_at=None).exists():
+    waiting = Submission.objects.filter(assignment=assignment, frozen_at=None, failed_at=None)
+    if waiting.filter(Q(sender=member) | Q(authors=member)).exists():
         raise HandInWaits(_("A hand-in has yet to be collected from the folder. The new files come after that."))
 
 

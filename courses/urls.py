@@ -1,8 +1,8 @@
 from django.urls import URLPattern, URLResolver, include, path
 
-from courses.lti import urls as lti
 from courses.grading import urls as grading
 from courses.handin import urls as hand_in
+from courses.lti import urls as lti
 from courses.views import overview, people, reports, space, teaching
 
 _course_patterns: list[URLPattern | URLResolver] = [

@@ -25,7 +25,14 @@ from operations.sealing import SECRETS, Seal
 MANIFEST = "manifest.json"
 # These hold sign-ins, short-lived certificates and locks, none of which should outlive the running portal.
 # Nor may a restore let staff back into a session.
-LEFT_OUT = ("django_session", "core_lease", "core_topic", "lti_launch", "lti_registrationlink", "interactive_invitation")
+LEFT_OUT = (
+    "django_session",
+    "core_lease",
+    "core_topic",
+    "lti_launch",
+    "lti_registrationlink",
+    "interactive_invitation",
+)
 
 
 class Table(BaseModel):

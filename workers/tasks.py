@@ -14,9 +14,9 @@ from core import leases, once
 from core.dispatch import enqueue
 from core.worker_calls import WorkerCall
 from courses import corrections, ledger, spaces, upkeep
-from courses.lti import syncing as lti
 from courses.grading import working as grading
 from courses.handin import collecting
+from courses.lti import syncing as lti
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.diagnosis import examining
 from jobs.shell import opening

@@ -83,21 +83,6 @@ def grading(course_id: int) -> str:
     return f"grading:{course_id}"
 
 
-def grading(course_id: int) -> str:
-    """Name a course's graders and what waits for them."""
-    return f"grading:{course_id}"
-
-
-def deadlines(course_id: int) -> str:
-    """Name a course's rules for handing in, its extensions and its teams."""
-    return f"deadlines:{course_id}"
-
-
-def hand_ins(course_id: int) -> str:
-    """Name what a course's staff see of its hand-ins."""
-    return f"hand_ins:{course_id}"
-
-
 def time_read(cluster_name: str, source: str) -> str:
     """Name the moment when the queue or the nodes were last read. A page is sent that moment, and fetches nothing."""
     return f"{TIME_PREFIX}{source}:{cluster_name}"

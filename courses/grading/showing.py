@@ -8,8 +8,9 @@ from django.utils import timezone
 
 from accounts.models import User
 from courses.grading.results import Claim, Results, Test
+from courses.handin import lateness
 from courses.marks import released
-from courses.models import GradingRun, HandInRules, Submission
+from courses.models import Extension, GradingRun, HandInRules, Submission
 
 
 @dataclass(frozen=True)
@@ -68,14 +69,15 @@ def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Sho
 
 
 def is_past_due(submission: Submission) -> bool:
-    """Say whether `after_due_date` has come. As in Gradescope, that is once late work is no longer taken."""
+    """Say whether `after_due_date` has come. As in Gradescope, that is once nobody can hand in late."""
     rules = HandInRules.objects.filter(assignment=submission.assignment_id).first()
-    return bool(rules and rules.closes_at and rules.closes_at < timezone.now())
+    extensions = Extension.objects.filter(assignment=submission.assignment_id)
+    return bool(rules and lateness.deadlines(rules, extensions).is_closed(timezone.now()))
 
 
 def is_released(submission: Submission) -> bool:
     """Say whether the marks of the hand-in's assignment are released."""
-    return bool(released.marks_of(submission.assignment))
+    return released.is_released(submission.assignment)
 
 
 def exported(person: User) -> Iterator[dict[str, Any]]:

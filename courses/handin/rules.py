@@ -7,7 +7,6 @@ from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import QuerySet
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import audit
@@ -25,9 +24,7 @@ FIELDS = (*TIMES, "points", "by_team", "late_percent", "max_grace_days", "attemp
 def visible_assignments(seat: rights.Seat) -> QuerySet[Assignment]:
     """Start every lookup of an assignment here. A student sees one only when it is published and has opened."""
     tasks = seat.course.assignments.select_related("template")
-    if seat.oversees:
-        return tasks
-    return tasks.filter(template__is_published=True).exclude(rules__opens_at__gt=timezone.now())
+    return tasks if seat.oversees else tasks.open_to_students()
 
 
 def rules_of(assignment: Assignment) -> HandInRules | None:

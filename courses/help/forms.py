@@ -22,7 +22,7 @@ class QuestionForm(forms.Form):
 
     def __init__(self, seat: Seat, data: Any, initial: dict[str, Any]) -> None:
         super().__init__(data, initial=initial)
-        tasks = seat.course.assignments.filter(template__is_published=True).select_related("template")
+        tasks = seat.course.assignments.open_to_students().select_related("template")
         self.fields["assignment"] = forms.ModelChoiceField(
             tasks, label=_("Assignment"), required=False, empty_label=_("None")
         )

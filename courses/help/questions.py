@@ -198,5 +198,5 @@ def _tell_staff(question: Question, subject: str, text: str) -> None:
 def _task_of(course: Course, job: Job) -> Assignment | None:
     """Return the assignment in whose folder the job ran."""
     folder = f"/{job.statuses[0].folder if job.statuses else job.folder}/"
-    tasks = course.assignments.filter(template__is_published=True)
+    tasks = course.assignments.open_to_students()
     return next((task for task in tasks if f"/{task.folder}/" in folder), None)

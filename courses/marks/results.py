@@ -67,7 +67,7 @@ def has_grader(task: Assignment) -> bool:
 def hand_ins(tasks: Collection[Assignment], of: Collection[Member] | None = None) -> list[HandIn]:
     """Return everyone's hand-ins or only some students', oldest first. One that could not be frozen is left out."""
     by_id = {task.pk: task for task in tasks}
-    rows = Submission.objects.filter(assignment__in=by_id).exclude(frozen_at=None, uses_attempt=False)
+    rows = Submission.objects.filter(assignment__in=by_id, is_trial=False, failed_at=None)
     links = Submission.authors.through.objects
     if of is not None:
         rows = rows.filter(pk__in=links.filter(member__in=of).values("submission"))
@@ -89,17 +89,21 @@ def hand_ins(tasks: Collection[Assignment], of: Collection[Member] | None = None
 
 
 def late_ones(chosen: Iterable[HandIn]) -> set[UUID]:
-    return {key for (key, _author_id), part in penalties(chosen).items() if part}
+    return {key for (key, _author_id), found in _lateness(chosen).items() if found.is_late}
 
 
 def penalties(chosen: Iterable[HandIn]) -> dict[tuple[UUID, int], float]:
     """Return the part of the mark that is lost, by the ids of a hand-in and an author."""
+    return {pair: found.penalty for pair, found in _lateness(chosen).items()}
+
+
+def _lateness(chosen: Iterable[HandIn]) -> dict[tuple[UUID, int], lateness.Lateness]:
     by_task: dict[int, list[Submission]] = defaultdict(list)
     for hand_in in dict.fromkeys(chosen):
         by_task[hand_in.submission.assignment_id].append(hand_in.submission)
     prefetch_related_objects([submission for group in by_task.values() for submission in group], "authors")
     return {
-        (submission.pk, author.pk): part
+        (submission.pk, author.pk): found
         for group in by_task.values()
-        for (submission, author), part in lateness.penalties(group).items()
+        for (submission, author), found in lateness.assess(group).items()
     }

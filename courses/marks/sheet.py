@@ -10,6 +10,7 @@ from django.db.models import QuerySet
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
+from courses.handin.rules import visible_assignments
 from courses.marks import results
 from courses.marks.results import HandIn
 from courses.models import Assignment, Course, Mark, Marking, Member
@@ -119,8 +120,7 @@ def marked_tasks(course: Course) -> QuerySet[Assignment]:
 
 
 def tasks_open_to(seat: Seat) -> QuerySet[Assignment]:
-    tasks = seat.course.assignments.select_related("template", "rules", "marking", "grader", "leaderboard")
-    return tasks if seat.oversees else tasks.filter(template__is_published=True)
+    return visible_assignments(seat).select_related("rules", "marking", "grader", "leaderboard")
 
 
 def marking_of(task: Assignment) -> Marking:

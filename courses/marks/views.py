@@ -106,7 +106,7 @@ def gradebook(request: Request, course_id: int) -> HttpResponseBase:
         if wanted:
             raise PermissionDenied
         own = {line.task: line for line in released.own_lines(seat.member)}
-        shown = [(task, own.get(task)) for task in tasks if task.template.is_published]
+        shown = [(task, own.get(task)) for task in sheet.tasks_open_to(seat).filter(rules__isnull=False)]
         context: dict[str, Any] = {
             "own": shown,
             "topics": [name for task, _line in shown for name in results.own_topics(task)],

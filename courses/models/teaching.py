@@ -12,6 +12,11 @@ from courses.models.course import Course, Member
 from jobs.models import JobTemplate
 
 
+class AssignmentQuerySet(models.QuerySet["Assignment"]):
+    def open_to_students(self) -> "AssignmentQuerySet":
+        return self.filter(template__is_published=True).exclude(rules__opens_at__gt=timezone.now())
+
+
 class Assignment(models.Model):
     """An assignment takes its title, form and locks, and whether it is published, from its template."""
 
@@ -27,6 +32,8 @@ class Assignment(models.Model):
     kind = models.CharField(max_length=16, choices=Kind, default=Kind.JOB)
     notebook = models.CharField(max_length=1000, blank=True, help_text="The starter file that a notebook opens.")
     revision = models.PositiveIntegerField(default=0, help_text="That of its latest correction.")
+
+    objects = AssignmentQuerySet.as_manager()
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["course", "slug"], name="one_assignment_per_folder")]

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_GET, require_http_methods
 from accounts import people
 from accounts.web import Request, show_validation_errors, submitted
 from core import once
-from courses import assignments, corrections, lab_hours, publishing, notebooks, rights
+from courses import assignments, corrections, lab_hours, notebooks, publishing, rights
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.handin.rules import visible_assignments
 from courses.models import Assignment, Member
@@ -97,8 +97,7 @@ def labs(request: Request, course_id: int) -> HttpResponse:
 
 
 def _visible(seat: rights.Seat, assignment_id: int) -> Assignment:
-    open_ones = seat.course.assignments.filter(**{} if seat.oversees else {"template__is_published": True})
-    return get_object_or_404(open_ones, pk=assignment_id)
+    return get_object_or_404(visible_assignments(seat), pk=assignment_id)
 
 
 def _what_runs(task: Assignment, member: Member) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from django.utils.translation import gettext as _
 from accounts import audit, people, signed_in
 from accounts.models import AuditEvent, Notice, User
 from clusters.models import PastRun, QueueEntry
-from courses.lti import identities as lti
 from courses.handin import erasing as hand_ins
+from courses.lti import identities as lti
 from operations.deleting import audit_trail_unlocked, delete_unprotected
 from operations.personal.rules import addresses_of, rows_of
 

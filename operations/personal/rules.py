@@ -44,12 +44,13 @@ RULES: dict[str, Rule | None] = {
     "courses.Question.asker": Rule(parts=("posts",)),
     "courses.QuestionPost.author": Rule("keep"),
     "courses.TopUp.asker": Rule(),
-    "courses.Member.user": Rule(parts=("lti_enrolments", "sent_marks", "hand_outs", "submissions", "extensions", "teams")),
+    "courses.Member.user": Rule(
+        parts=("lti_enrolments", "sent_marks", "hand_outs", "submissions", "extensions", "teams")
+    ),
     "courses.Member.email": Rule(),
     "courses.Course.lead": Rule("keep", only=("title", "term", "purpose", "starts_on", "ends_on")),
     "courses.DailyUse.login": Rule("keep"),
     "spaces.Access.user": Rule(),
-    "courses.Course.grader_login": None,  # This account is the course's, and no person's.
     "interactive.Session.owner": Rule(withheld=("report",), parts=("invitations",)),
     "interactive.Visit.visitor": Rule(only=("entered_at", "seen_at")),
     "benchmarks.Schedule.owner": Rule(),
@@ -91,9 +92,6 @@ RULES: dict[str, Rule | None] = {
     "interactive.Session.login": None,
     "jobs.Job.login": None,
     "jobs.ShellCursor.login": None,
-    "courses.Course.grader_login": None,  # This account is nobody's.
-    "courses.Course.grader_login": None,  # It is no person's.
-    "courses.Course.grader_login": None,  # It is no person's.
 }
 
 

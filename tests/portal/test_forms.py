@@ -26,8 +26,8 @@ from jobs.models import Job
 from jobs.webhooks import sending as webhooks
 from monitor.benchmarks.models import Run
 from monitor.models import Announcement
-from tests.courses.lti import routes as lti
 from tests.courses import marks_routes as marks
+from tests.courses.lti import routes as lti
 from tests.support import ROOT, hand_ins
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form

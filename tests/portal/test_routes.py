@@ -16,8 +16,8 @@ from courses import assignments
 from courses.models import Assignment
 from jobs import presets
 from monitor.benchmarks.models import Run
-from tests.courses.lti import routes as lti
 from tests.courses import marks_routes as marks
+from tests.courses.lti import routes as lti
 from tests.jobs.workloads import routes as workloads
 from tests.operations import routes as operations
 from tests.portal.api import routes as api
@@ -35,8 +35,8 @@ SIGNED_IN = MEMBERS | {"newcomer"}
 ANYONE = SIGNED_IN | {"anonymous", "suspended"}
 OWNER, ADMINS, REVIEWERS = {"owner"}, {"admin"}, {"reviewer", "admin"}
 NOBODY, NEWCOMER, STAFF = set(), {"newcomer"}, {"owner", "instructor"}
-CLASS = STAFF | (STUDENT := {"student"})
 STUDENT = {"student"}
+CLASS = STAFF | STUDENT
 
 PAGES = [
     (ANYONE, "healthz"),

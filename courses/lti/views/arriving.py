@@ -146,10 +146,10 @@ class Arrival:
         task = link.course.assignments.filter(slug=slug).select_related("template").first()
         if task and message.resource_link:
             columns.note(link, task, (message.gradebook and message.gradebook.lineitem) or "", message.resource_link.id)
-        if task and (task.template.is_published or member.is_staff):
+        if task and (member.is_staff or link.course.assignments.open_to_students().filter(pk=task.pk).exists()):
             return self._finish(redirect("courses:assignment", link.course_id, task.pk))
         if slug:
-            messages.warning(self.request, _("That link leads to an assignment that is not published, or is gone."))
+            messages.warning(self.request, _("That link leads to an assignment that is not open yet, or is gone."))
         return self._finish(redirect(link.course))
 
     def _page(self, step: str, status: int = 0, **context: Any) -> HttpResponse:

@@ -16,7 +16,7 @@ from pydantic import Base64Bytes
 
 from accounts.notices import notify
 from accounts.web import Request
-from courses import assignments, corrections, lab_hours, publishing, notebooks, rights, student_jobs
+from courses import assignments, corrections, lab_hours, notebooks, publishing, rights, student_jobs
 from courses.forms.teaching import MAX_INSTRUCTIONS, AssignmentForm, LabForm
 from courses.handin.rules import visible_assignments
 from courses.models import Assignment, LabHour, Member, StarterFile

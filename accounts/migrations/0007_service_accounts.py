@@ -5,7 +5,7 @@ from django.db import migrations
 
 class Migration(migrations.Migration):
     dependencies = [
-        ("accounts", "0005_adoption"),
+        ("accounts", "0006_doubted_accounts"),
     ]
 
     operations = [
