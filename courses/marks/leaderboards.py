@@ -93,9 +93,7 @@ def _obstacle(task: Assignment, board: Leaderboard) -> str:
     if not (hasattr(task, "rules") and hasattr(task, "grader")):
         return _("A leaderboard ranks what a grader measures. Give the assignment rules and a grader first.")
     if not (task.grader.gives_time if board.is_timed else task.grader.gives_figure):
-        return _(
-            "The grader does not measure that. Add leaderboard/run to its zip, with leaderboard/score for a figure."
-        )
+        return _("The grader cannot measure it. Its zip needs leaderboard/run, and leaderboard/score for a figure.")
     if board.is_timed and board.least_score is None:
         return _("Give the least score, so that a quick but wrong hand-in cannot win. With 0, every time is ranked.")
     return ""
