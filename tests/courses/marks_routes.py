@@ -23,7 +23,7 @@ BODIES |= {"join_leaderboard": {"name": "Comet"}}
 def values(course, student=None):
     task, student = course.assignments.first(), student or course.members.get(role="student", state="active")
     HandInRules.objects.get_or_create(assignment=task)
-    Grader.objects.get_or_create(assignment=task)
+    Grader.objects.update_or_create(assignment=task, defaults={"gives_time": True, "gives_figure": True})
     Marking.objects.create(assignment=task, full_score=10)
     Leaderboard.objects.create(assignment=task, ranks_by="highest")
     Entrant.objects.create(assignment=task, student=student.user, name="Owl")

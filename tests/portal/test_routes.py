@@ -13,7 +13,7 @@ from accounts.models import Role, User
 from clusters import snapshots
 from clusters.models import PastRun, QueueEntry
 from courses import assignments
-from courses.models import Assignment
+from courses.models import Assignment, Course
 from jobs import presets
 from monitor.benchmarks.models import Run
 from tests.courses import marks_routes as marks
@@ -26,7 +26,6 @@ from tests.support.courses import course_of, enrol
 from tests.support.people import ask, member, person
 from tests.support.spaces import keep as keep_spaces
 from tests.workspace.sessions import routes as interactive
-from workspace.spaces.models import Space
 
 # "owner" owns every object in the addresses. "newcomer" has no access to a cluster; all the others have.
 # In the course, "owner" is the lead, "instructor" a teaching assistant and "student" a student.
@@ -170,7 +169,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
     values |= interactive.values(app, owner) | workloads.values(app, owner)
     values |= api.values(owner, course)
     keep_spaces(app)
-    values["space_id"] = Space.objects.get().pk
+    values["space_id"] = Course.objects.get(pk=course.pk).space_id
     values |= lti.values(course, cast["student"])
     values |= grading.route_values(course, cast["student"])
     Run.objects.create(pk=1, cluster="trial")

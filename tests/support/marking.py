@@ -39,7 +39,7 @@ def task_of(course, title="Lab", *, grader=True, **rules):
     assignments.save(task := Assignment(course=course), given, {})
     HandInRules.objects.create(assignment=task, **rules)
     if grader:
-        Grader.objects.create(assignment=task)
+        Grader.objects.create(assignment=task, gives_time=True, gives_figure=True)
     return task
 
 
