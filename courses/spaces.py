@@ -27,9 +27,9 @@ def queue_clusters() -> None:
             enqueue("keep_spaces_of", cluster.name)
 
 
-def keep(cluster: Cluster) -> None:
+def keep(cluster: Cluster, *, wait_seconds: float = 0) -> None:
     """Bring the cluster's spaces into line. Their people are worked out anew each time, so no change can be missed."""
-    with leases.hold(f"keep-spaces:{cluster.name}") as is_held:
+    with leases.hold(f"keep-spaces:{cluster.name}", wait_seconds=wait_seconds) as is_held:
         if is_held and folders.root(cluster):
             courses = list(Course.objects.filter(cluster=cluster.name, state=Course.State.APPROVED))
             _add_spaces([course for course in courses if course.is_open])
@@ -51,7 +51,8 @@ def _add_spaces(courses: list[Course]) -> None:
         # The random part keeps a later team of the same name out of an earlier one's files.
         name = f"{parent.name}/teams/{slugify(anyascii(team.name))[:18].strip('-_') or 'team'}-{secrets.token_hex(3)}"
         with transaction.atomic():
-            space = Space.objects.create(cluster=parent.cluster, name=name, parent=parent, mark=parent.mark)
+            known = {"title": _title(team.name, team.course), "mark": parent.mark}
+            space = Space.objects.create(cluster=parent.cluster, name=name, parent=parent, **known)
             Team.objects.filter(pk=team.pk).update(space=space)
 
 
@@ -88,7 +89,7 @@ def _people_by_space(cluster: Cluster, courses: list[Course]) -> dict[Space, Peo
         else:  # Only the staff are left in the space of a team that was deleted.
             enrolled, team = students[course.pk], in_team[space.pk]
             wanted[space] = People(staff[course.pk], [enrolled[key] for _name, key in team if key in enrolled])
-            _retitle(space, f"{team[0][0]} ({course})" if team else space.title)
+            _retitle(space, _title(team[0][0], course) if team else space.title)
     return wanted
 
 
@@ -107,6 +108,10 @@ def _members(cluster: Cluster, courses: list[Course]) -> list[tuple[int, int, st
     ).exclude(user__cluster_username=F("user__unlinked_username"))
     rows = members.order_by("pk").values_list("course", "pk", "role", "user", "user__cluster_username", "user__mark")
     return [(course, key, role, Person(user, login, mark.hex)) for course, key, role, user, login, mark in rows]
+
+
+def _title(team: str, course: Course) -> str:
+    return f"{team} ({course})"[:200]
 
 
 def _retitle(space: Space, title: str) -> None:

@@ -38,6 +38,7 @@ def charged_jobs(course: Course) -> JobQuerySet:
 
 def shell_runs(course: Course) -> QuerySet[PastRun]:
     runs = PastRun.objects.filter(cluster=course.cluster, account=course.account, ended_at__gte=course.counts_from)
+    runs = runs.exclude(user=course.grader_login) if course.grader_login else runs  # Slurm may not keep the comment.
     return runs.exclude(status__comment__icontains=MARKER_PREFIX).order_by("-ended_at")
 
 

@@ -79,6 +79,8 @@ def _mend(file: str, status: os.stat_result, rule: Rule) -> None:
         owner = 0
     if owner == 0 and not is_folder and (mode | os.stat(file).st_mode) & (stat.S_ISUID | stat.S_ISGID):
         os.chmod(file, mode & 0o777)
+    if is_folder and (now := os.stat(file)).st_mode & stat.S_ISGID and now.st_gid == 0:
+        os.chmod(file, mode := mode & 0o777)  # Else whatever a member makes in it would be of root's group.
     if is_folder and mode & stat.S_ISVTX:  # Nobody else could remove its files.
         os.chmod(file, mode & 0o2777)
     bits = acl.WRITE if is_folder else mode >> 6 & 7 | 4

@@ -52,6 +52,9 @@ class GraderForm(forms.Form):
         initial |= {"minutes": f"{grader.minutes} min", "memory_mib": _exact(grader.memory_mib)}
         super().__init__(data, files, initial=initial)
         self._materials = course.space.materials if course.space else ""
+        offered = course.space.items if course.space else []
+        self.environments = [item.path.removeprefix(f"{self._materials}/") for item in offered if item.query]
+        self.fields["environment"].widget.attrs["list"] = "course-environments"
         places = {"/".join(place): label for place, label in terms.places(course).items()}
         if grader.pk:
             places.setdefault(initial["place"], gettext("%s, which is not on offer now") % initial["place"])
@@ -87,7 +90,7 @@ class GraderForm(forms.Form):
             return path and checked_name(path, nested=True)
         except Refused:
             message = gettext(
-                "Give a path inside the course's materials, such as envs/torch. The grader sees no other."
+                "Give a path inside the course's materials, such as environments/torch. The grader sees no other."
             )
             raise ValidationError(message) from None
 

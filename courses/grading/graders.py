@@ -82,6 +82,8 @@ def regrade(assignment: Assignment, by: User, only: Submission | None = None, *,
     if not Grader.objects.filter(assignment=assignment).exists():
         raise ValidationError(_("This assignment has no grader. Upload one first."))
     runs = _runs(assignment).filter(**{"submission": only} if only else {})
+    if runs.filter(submission__copy=None).exists() and not (runs := runs.exclude(submission__copy=None)).exists():
+        raise ValidationError(_("The portal no longer keeps the files that were handed in, so the results stay."))
     runs.filter(state=GradingRun.State.WAITING, faults__gt=0).update(retry_at=timezone.now())
     chosen = Submission.objects.filter(pk__in=runs.values("submission"))
     given_back = chosen.filter(uses_attempt=True).update(uses_attempt=False) if gives_back else 0

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from courses.handin import lateness
 from courses.models import GradingRun, HandInRules, Submission
 
 WITH_RESULTS = 10  # Earlier hand-ins beyond this many are listed with their time and score alone.
@@ -12,7 +13,8 @@ def of(submission: Submission) -> dict[str, Any]:
     task = submission.assignment
     rules = HandInRules.objects.filter(assignment=task).first() or HandInRules()
     authors = list(submission.authors.all())
-    dates = {"release_date": rules.opens_at, "due_date": rules.due_at, "late_due_date": rules.closes_at}
+    times = lateness.deadlines(rules, task.extensions.filter(member__in=authors))
+    dates = {"release_date": rules.opens_at, "due_date": times.due_at, "late_due_date": times.closes_at}
     return {
         "id": submission.pk.int >> 75,  # Graders expect a number, and this one is exact in JavaScript too.
         "created_at": _moment(submission.handed_in_at),

@@ -48,6 +48,9 @@ def of_run(job: Job, report: Report | None, log: str, grader: Grader) -> dict[st
         read = results.read(main["result"])
     except results.Unreadable as error:
         return failed | {"reason": _("The grader's result cannot be read."), "staff_output": str(error)}
+    if main.get("notebook"):
+        note = _("This hand-in has several notebooks, and Otter grades one. It got %s.") % main["notebook"]
+        read.output = f"{note}\n\n{read.output}".strip()
     graded = {"state": GradingRun.State.GRADED, "score": read.total, "results": read.model_dump(mode="json")}
     return failed | graded | (_measures(job, report, grader) if "entry" in report else {})
 

@@ -46,7 +46,10 @@ def read(file_name: str, data: bytes) -> Packed:
     except Refused as error:
         raise ValidationError(str(error)) from None
     except zips.TooLarge:
-        message = _("A grader can be 10 MB, or 100 MB and 5,000 files unpacked. Put data in the course's materials.")
+        message = _(
+            "A grader can be 10 MB, or 100 MB and 5,000 files unpacked. "
+            "Put data that students may read in the course's materials."
+        )
         raise ValidationError(message) from None
     except zips.READ_ERRORS:
         message = _("That zip cannot be read. Make it again, with no password and the usual compression.")

@@ -5,13 +5,15 @@ import json
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.translation import gettext as _
 
 from accounts.models import User
 from clusters import gpus
 from clusters.site import Cluster
 from courses import rights
-from courses.grading import folders, graders, metadata, terms
-from courses.models import FrozenCopy, Grader, GraderZip, GradingRun, Submission
+from courses.grading import folders, graders, metadata, otter, terms
+from courses.handin import copies
+from courses.models import Grader, GraderZip, GradingRun, Submission
 from jobs import submission
 from jobs.models import Job
 from schedulers.slurm.render import Recipe, render
@@ -35,9 +37,12 @@ def prepare(cluster: Cluster, user: User, grader: Grader) -> None:
 
 
 def grade(cluster: Cluster, user: User, grader: Grader, run: GradingRun) -> None:
-    archive = FrozenCopy.objects.filter(submission=run.submission_id).values_list("archive", flat=True).first() or b""
-    contents = {"work.zip": bytes(archive), "metadata.json": json.dumps(metadata.of(run.submission)).encode()}
-    contents |= _plan(cluster, grader, grader.minutes, prepared=grader.folder)
+    if (archive := copies.archive_of(run.submission)) is None:
+        _give_up(grader, run)
+        return
+    contents = {"work.zip": archive, "metadata.json": json.dumps(metadata.of(run.submission)).encode()}
+    notebook = otter.notebook_to_grade(grader.assignment, archive)
+    contents |= _plan(cluster, grader, grader.minutes, prepared=grader.folder, notebook=notebook)
     folder = folders.fill(cluster, user.cluster_username, grader.assignment, contents)
     with transaction.atomic():
         waiting = GradingRun.objects.filter(pk=run.pk, state=GradingRun.State.WAITING)
@@ -49,17 +54,27 @@ def grade(cluster: Cluster, user: User, grader: Grader, run: GradingRun) -> None
             graders.announce(grader.assignment.course_id, Submission.objects.filter(pk=run.submission_id))
 
 
+def _give_up(grader: Grader, run: GradingRun) -> None:
+    """End a run whose hand-in has outlived its files. A result that it has already stays."""
+    waiting = GradingRun.objects.filter(pk=run.pk, state=GradingRun.State.WAITING)
+    waiting.filter(is_regrade=True).delete()
+    reason = _("The portal no longer keeps its files.")
+    waiting.update(state=GradingRun.State.FAILED, reason=reason, fault="", ended_at=timezone.now())
+    graders.announce(grader.assignment.course_id, Submission.objects.filter(pk=run.submission_id))
+
+
 def _if_unchanged(grader: Grader) -> QuerySet[Grader]:
     """Lock the course, and select the grader unless staff have changed it while the files were being sent."""
     rights.locked(grader.assignment.course)
     return Grader.objects.filter(pk=grader.pk, version=grader.version, state=grader.state)
 
 
-def _plan(cluster: Cluster, grader: Grader, minutes: int, *, prepared: str) -> dict[str, bytes]:
+def _plan(cluster: Cluster, grader: Grader, minutes: int, *, prepared: str, notebook: str = "") -> dict[str, bytes]:
     space = grader.assignment.course.space
     materials = space.materials if space else ""
     plan = {
         "prepared": prepared,  # With none, the job prepares its own folder.
+        "notebook": notebook,
         "materials": materials,
         "environment": f"{materials or 'materials'}/{grader.environment}" if grader.environment else "",
         "runs_setup": grader.runs_setup,

@@ -7,10 +7,12 @@ from typing import Any
 from django.utils import timezone
 
 from accounts.models import User
+from courses.grading import terms
 from courses.grading.results import Claim, Results, Test
 from courses.handin import lateness
 from courses.marks import released
-from courses.models import Extension, GradingRun, HandInRules, Submission
+from courses.models import Extension, Grader, GradingRun, HandInRules, Submission
+from courses.rights import Seat
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,26 @@ class Shown:
     stdout: str = ""
     staff_output: str = ""
     has_hidden: bool = False
+
+
+@dataclass(frozen=True)
+class Latest:
+    """This is where a hand-in's grading stands."""
+
+    has_grader: bool
+    is_waiting: bool
+    key: int | None  # Of the run that is shown.
+    shown: Shown | None
+    open: GradingRun | None
+
+
+def latest(submission: Submission, seat: Seat) -> Latest:
+    unfinished = submission.runs.filter(state__in=GradingRun.OPEN).last()
+    run = submission.runs.exclude(state__in=GradingRun.OPEN).last()  # Read second, so one that ends now is not missed.
+    has_grader = not terms.why_not(seat.course) and Grader.objects.filter(assignment=submission.assignment_id).exists()
+    is_waiting = has_grader and seat.course.is_open and not submission.failed_at and bool(unfinished or not run)
+    seen = shown(run, is_released=is_released(submission), for_staff=seat.reads_work) if run else None
+    return Latest(has_grader, is_waiting, run.pk if run else None, seen, unfinished)
 
 
 def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Shown:

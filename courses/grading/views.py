@@ -8,8 +8,6 @@ from django.contrib import messages
 from django.core.exceptions import PermissionDenied
 from django.http import FileResponse, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
-from django.urls import reverse
-from django.utils.http import url_has_allowed_host_and_scheme
 from django.utils.translation import gettext as _
 from django.views.decorators.http import require_GET, require_http_methods
 
@@ -17,7 +15,8 @@ from accounts.web import Request, show_validation_errors, submitted
 from courses import rights
 from courses.grading import backlog, graders, terms
 from courses.grading.forms import GraderForm
-from courses.models import Grader, GraderZip, Submission
+from courses.handin import handing_in
+from courses.models import Grader, GraderZip
 from courses.views.overview import course_page
 
 
@@ -61,18 +60,11 @@ def grader_zip(request: Request, course_id: int, assignment_id: int) -> FileResp
 def result(request: Request, course_id: int, hand_in_id: UUID) -> HttpResponse:
     """Give the live part of a hand-in's page, or regrade that hand-in."""
     seat = rights.seat(request.user, course_id)
-    readable = Submission.objects.filter(assignment__course=seat.course)
-    if not seat.reads_work:
-        readable = readable.filter(authors=seat.member) if seat.member else readable.none()
-    submission = get_object_or_404(readable, pk=hand_in_id)
+    submission = get_object_or_404(handing_in.visible_submissions(seat), pk=hand_in_id)
     if request.method == "GET":
-        template = "result.html" if request.htmx else "result_page.html"
-        context = {"seat": seat, "course": seat.course, "submission": submission, "task": submission.assignment}
-        return render(request, f"courses/grading/{template}", context)
+        return render(request, "courses/grading/result.html", {"seat": seat, "submission": submission})
     if not seat.reads_work:
         raise PermissionDenied
     with show_validation_errors(request):
         graders.regrade(submission.assignment, request.user, submission, gives_back="gives_back" in request.POST)
-    page = request.headers.get("Referer", "")
-    is_ours = url_has_allowed_host_and_scheme(page, request.get_host())
-    return redirect(page if is_ours else reverse("courses:result", args=[course_id, hand_in_id]))
+    return redirect(submission)

@@ -12,7 +12,7 @@ from accounts.models import User
 from clusters.site import Cluster
 from core import clock, leases
 from core.dispatch import enqueue
-from courses import rights
+from courses import rights, spaces
 from courses.grading import collecting, folders, graders, identity, sending, terms, turns
 from courses.models import Course, CourseGrading, Grader, GradingRun, Submission
 from jobs.models import Job, JobQuerySet
@@ -20,6 +20,7 @@ from schedulers.errors import SchedulerError
 from schedulers.types import Purpose
 
 LOOK_EVERY, AFTER_A_FAULT, RENEW_EVERY = timedelta(minutes=1), timedelta(seconds=15), timedelta(hours=1)
+SPACE_SECONDS = 30
 
 
 def sweep() -> None:
@@ -61,7 +62,7 @@ def work(cluster: Cluster, course_id: str) -> None:
         CourseGrading.objects.filter(pk=state.pk).update(fault=fault, looked_at=timezone.now())
         if fault != state.fault:
             graders.announce(course.pk)
-        if fault and state.fault:
+        if fault and state.fault and _is_awaited(course):
             collecting.tell_staff(course, fault)
 
 
@@ -79,6 +80,13 @@ def _due_graders() -> QuerySet[Grader]:
 
 def _running(course: Course) -> QuerySet[GradingRun]:
     return GradingRun.objects.filter(submission__assignment__course=course, state=GradingRun.State.RUNNING)
+
+
+def _is_awaited(course: Course) -> bool:
+    """Say whether a hand-in or a grader waits. A fault that holds up only the tidying is not the staff's concern."""
+    runs = GradingRun.objects.filter(submission__assignment__course=course, state__in=GradingRun.OPEN)
+    unprepared = Grader.objects.filter(state__in=(Grader.State.WAITING, Grader.State.PREPARING))
+    return course.is_open and (runs.exists() or unprepared.filter(assignment__course=course).exists())
 
 
 def _add_runs(course: Course) -> None:
@@ -111,6 +119,8 @@ def _advance(cluster: Cluster, course: Course, state: CourseGrading) -> None:
 def _start(cluster: Cluster, course: Course, user: User) -> None:
     room = max(terms.share(course) - live_jobs(course).count(), 0)
     unprepared = list(_due_graders().filter(assignment__course=course).order_by("pk")[:room])
+    if unprepared:  # Its job reads the materials, so the space must exist and have let the account in.
+        spaces.keep(cluster, wait_seconds=SPACE_SECONDS)
     for grader in unprepared:
         sending.prepare(cluster, user, grader)
     for key in turns.next_runs(course, room - len(unprepared)) if room > len(unprepared) else ():

@@ -1,16 +1,13 @@
 """These tags show a hand-in's result, on whichever page includes it."""
 
-from typing import Any
-
 from django import template
 from django.utils.html import format_html
 from django.utils.safestring import mark_safe
 from markdown_it import MarkdownIt
 
 from clusters import gpus
-from courses.grading import showing, terms
-from courses.models import Course, Grader, GradingRun, Submission
-from courses.rights import Seat
+from courses.grading import showing
+from courses.models import Course
 from jobs import terminal
 
 register = template.Library()
@@ -18,19 +15,7 @@ MAX_MARKDOWN = 20_000  # Longer text is shown as it is, since student code may h
 # It has no HTML, images or links: staff read what student code may have written.
 _MARKDOWN = MarkdownIt("js-default").disable(["image", "link", "autolink", "reference", "heading", "lheading"])
 
-
-@register.simple_tag
-def result_of(submission: Submission, seat: Seat) -> dict[str, Any]:
-    runs = submission.runs.select_related("job")
-    run = runs.exclude(state__in=GradingRun.OPEN).last()
-    has_grader = not terms.why_not(seat.course) and Grader.objects.filter(assignment=submission.assignment_id).exists()
-    is_released = not seat.reads_work and run is not None and showing.is_released(submission)
-    return {
-        "has_grader": has_grader,
-        "key": run and run.pk,
-        "open": runs.filter(state__in=GradingRun.OPEN).last(),
-        "shown": run and showing.shown(run, is_released=is_released, for_staff=seat.reads_work),
-    }
+register.simple_tag(showing.latest, name="result_of")
 
 
 @register.filter

@@ -4,6 +4,7 @@ from typing import Any
 
 from django.contrib import messages
 from django.core.exceptions import PermissionDenied
+from django.db.models import Exists, OuterRef
 from django.http import HttpResponse
 from django.shortcuts import redirect
 from django.utils.translation import gettext as _
@@ -47,7 +48,7 @@ def space(request: Request, course_id: int) -> HttpResponse:
         "space": course.space,
         "why_none": folders.why_none(course.config),
         "access": access,
-        "teams": teams.defer("contents"),
+        "teams": teams.defer("contents").annotate(has_team=Exists(course.teams.filter(space=OuterRef("pk")))),
         "place": course.config and Place(request.user, course.config),
         "is_trial": course.config and course.config.transport == "local",
     }

@@ -7,9 +7,8 @@ from django.utils import timezone
 
 from courses import assignments
 from courses.grading import graders, packing, working
-from courses.models import Assignment, Course, FrozenCopy, Grader, GraderZip, GradingRun, Submission
+from courses.models import Assignment, FrozenCopy, Grader, GraderZip, GradingRun, Submission
 from tests.support import eventually
-from workspace.spaces.models import Space
 
 FULL_MARKS = """#!/bin/bash\necho '{"score": 10}' >/autograder/results/results.json\n"""
 
@@ -42,20 +41,12 @@ def give_grader(task, files, **settings):
     return graders.save(task, task.course.lead, {"partition": "mig", "gpu_type": "1g.24gb"} | settings, packed)
 
 
-def materials_of(lab, course):
-    """Give the course a folder on the lab that anyone can read, and return its path."""
-    space = Space.objects.create(cluster=course.cluster, name=course.account, path=f"/tmp/gpu-portal-{course.account}")
-    Course.objects.filter(pk=course.pk).update(space=space)
-    lab.run(f"mkdir -p {space.materials}")
-    return space.materials
-
-
 def until(app, check, seconds=90):
-    """Work as the worker does, but with no pause before another try."""
+    """Work as the worker does, but with no pause before the second and third tries."""
 
     def step():
         for model in (Grader, GradingRun):
-            model.objects.filter(faults=1, state="waiting").update(retry_at=timezone.now())
+            model.objects.filter(faults__in=(1, 2), state="waiting").update(retry_at=timezone.now())
         working.sweep()
         app.tick()
         return check()

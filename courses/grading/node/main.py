@@ -70,6 +70,8 @@ def prepare(plan: Json) -> Json:
         nested = sandbox.run(place, ["as-student", "true"], 120)
     if nested["status"] != 0:
         raise Fault(f"The inner sandbox cannot be made: {nested['output'][-500:]}")
+    if os.path.isdir(environment):
+        _try_environment(sandbox, plan)
     if not plan["runs_setup"]:
         return {}
     os.makedirs("setup-tmp", exist_ok=True)  # Installers unpack more than fits in memory.
@@ -102,7 +104,12 @@ def grade(plan: Json) -> Json:
         shutil.copy("metadata.json", f"{top}/submission_metadata.json")
         os.mkdir(f"{top}/results")
         _unzip(f"{top}/submission")
+        notebook = plan["notebook"] if os.path.exists(f"{source}/run_otter.py") else ""
+        for name in os.listdir(f"{top}/submission") if notebook else ():
+            if name.endswith(".ipynb") and name != notebook and os.path.isfile(f"{top}/submission/{name}"):
+                os.remove(f"{top}/submission/{name}")
         tests = sandbox.run(place, ["/autograder/run_autograder"], plan["seconds"])
+        tests["notebook"] = notebook
         tests["result"] = _read(top, "results/results.json")
     if not os.path.isdir(board) or tests["status"] is None:
         return {"main": tests}
@@ -125,6 +132,21 @@ def _measure(sandbox: Sandbox, plan: Json, board: str) -> Json:
             verdict = sandbox.run(fresh, [f"/autograder/{BOARD}/{judge}"], plan["seconds"], *folders)
             verdict["result"] = _read(f"{fresh}/autograder", "results/figure")
     return {"entry": entry, "judge": verdict}
+
+
+def _try_environment(sandbox: Sandbox, plan: Json) -> None:
+    """Where a link leads out of the sandbox, the node's own Python would stand in unseen, and fail every hand-in."""
+    folder = plan["environment"]
+    command = [f"{folder}/bin/python", "-c", ""] if os.path.lexists(f"{folder}/bin/python") else ["ls", f"{folder}/bin"]
+    with scratch.folder("trial", plan["scratch_mib"]) as place:
+        tried = sandbox.run(place, command, 120)
+    if tried["status"] is None:
+        raise Fault(f"The Python of {folder} did not start within two minutes.")
+    if tried["status"]:
+        raise Broken(
+            f"{folder} does not work in the sandbox, which has only the node's system and the materials. "
+            f"It may link to something outside them, so make it anew on the Space page. {tried['output'][-300:]}".strip()
+        )
 
 
 def _sandbox(plan: Json) -> Sandbox:

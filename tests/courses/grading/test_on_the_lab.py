@@ -21,8 +21,10 @@ from operations.findings import find
 from schedulers.errors import Refused
 from tests.support import need
 from tests.support.courses import course_of, enrol, settle
-from tests.support.grading import FULL_MARKS, give_grader, hand_in, materials_of, result, task_of, until
+from tests.support.grading import FULL_MARKS, give_grader, hand_in, result, task_of, until
+from tests.support.notebooks import notebook
 from tests.support.people import surname
+from tests.support.spaces import course_with_space
 
 # The student's program runs once in the grader's own sandbox, and once apart from it.
 CAREFUL = {
@@ -52,7 +54,7 @@ until [[ -e $MATERIALS/go ]]; do sleep 0.2; done
 """
 PRYING = """#!/bin/bash
 try() { bash -c "$2" &>/dev/null && echo "$1"; }
-try "materials" "cat %(materials)s/data"
+try "materials" "cat %(materials)s/data/set"
 try "gpu" '[[ $CUDA_VISIBLE_DEVICES == [0-3] ]]'
 try "change materials" "touch %(materials)s/mine"
 try "other's work" "ls /home/*/grading/*/*/*/work.zip || ls /proc/*/root/autograder/submission/secret"
@@ -76,7 +78,7 @@ FORGED = json.dumps({"score": 99, "leaderboard": [{"name": "figure", "value": 99
 def course(app, lab):
     need("bubblewrap in the lab", (lab.root / "lab/grading").exists())
     app.use(lab.site())
-    return course_of(app)
+    return course_with_space(app)
 
 
 def students(course, count):
@@ -85,8 +87,8 @@ def students(course, count):
 
 
 def test_a_hand_in_reaches_nothing_but_its_own_and_a_fault_costs_no_attempt(app, lab, course, monkeypatch):
-    task, materials, ada = task_of(course), materials_of(lab, course), enrol(app, course)
-    lab.run(f"echo data >{materials}/data; chmod 777 {materials}")
+    task, materials, ada = task_of(course), course.space.materials, enrol(app, course)
+    lab.run(f"echo data >{materials}/data/set")
     give_grader(task, CAREFUL)
     honest = hand_in(task, ada, {"main": HONEST, "secret": "mine"})
     with monkeypatch.context() as patch:  # The worker dies between sending the files and storing their job.
@@ -95,6 +97,8 @@ def test_a_hand_in_reaches_nothing_but_its_own_and_a_fault_costs_no_attempt(app,
             until(app, lambda: False)
     until(app, lambda: lab.run("grep -l 'submission/mai[n]' /proc/[0-9]*/cmdline || true"))
     login = Course.objects.get().grader_login
+    assert Job.objects.filter(name__startswith="prepare").count() == 1  # The space let the account in beforehand.
+    lab.run(f"chmod 777 {materials}")
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         prying = PRYING % {"materials": materials, "port": server.getsockname()[1], "account": course.account}
@@ -181,8 +185,6 @@ def test_with_no_sandbox_nothing_runs_and_the_cause_is_told(app, lab):
     # This stands in for a node whose kernel refuses the namespaces.
     lab.run("mkdir bin; printf '#!/bin/sh\\necho bwrap: No permissions; exit 1' >bin/bwrap; chmod +x bin/bwrap", login)
     submission = hand_in(task, *students(course, 1))
-    until(app, lambda: submission.runs.filter(faults=2).exists())
-    submission.runs.update(retry_at=timezone.now())
     until(app, lambda: submission.runs.filter(faults=3).exists())
     assert (submission.runs.get().state, submission.runs.get().output) == ("waiting", "")
     assert "No permissions" in find("grading", health.grading).text
@@ -196,11 +198,11 @@ def test_with_no_sandbox_nothing_runs_and_the_cause_is_told(app, lab):
 
 
 def test_setup_runs_once_as_root_with_the_network_and_changes_its_image(app, lab, course, docker_archive):
-    task, materials = task_of(course), materials_of(lab, course)
+    task, materials = task_of(course), course.space.materials
     lab.run(f"""set -e; cd {materials}; apptainer -s build --sandbox root docker-archive:/tmp/small.tar
         for file in /usr/bin/{{chmod,find}} $(ldd /usr/bin/{{chmod,find}} | grep -o '/[^ :]*'); do
             cp -n --parents $file root; done
-        apptainer -s build --mksquashfs-args '-noI -noD -noF' small.sif root; rm -r root""")
+        apptainer -s build --mksquashfs-args '-noI -noD -noF' small.sif root; rm -r root; chmod 644 small.sif""")
     grade = """#!/bin/bash
         [[ ! -e /usr/bin/sbatch && $EUID != 0 && $(as-student cat /usr/made /root/made) == $'0\\n0' ]] || exit
         ! echo >>/usr/made && ! (: >/dev/tcp/127.0.0.1/%d) && echo '{"score": 1}' >results/results.json"""
@@ -218,29 +220,30 @@ def test_setup_runs_once_as_root_with_the_network_and_changes_its_image(app, lab
     assert (run.score, run.reason) == (1, ""), run.output
 
 
-def test_a_grader_that_otter_made_runs_unchanged_on_a_notebook(app, lab, course):
-    task, materials = task_of(course), materials_of(lab, course)
+def test_a_grader_that_otter_made_runs_unchanged_with_the_spaces_environment_and_data(app, lab, course):
+    task, materials, lead = task_of(course), course.space.materials, course.lead.cluster_username
     cases = [{"code": ">>> square(3)\n9", "hidden": False}, {"code": ">>> square(-2)\n4", "hidden": True}]
     test = {"name": "q1", "points": 2, "suites": [{"type": "doctest", "cases": cases}]}
     lab.run(
-        f"""set -e; cd {materials}; cp -al /opt/otter env 2>/dev/null || cp -a /opt/otter env
-        mkdir -p /tmp/gpu-portal-otter/tests; cd /tmp/gpu-portal-otter; cat >tests/q1.py
-        /opt/otter/bin/otter generate -o a.zip""",
+        f"""set -e; umask 077; mkdir tests; cat >tests/q1.py; /opt/otter/bin/otter generate -o a.zip
+        cd {materials}; echo 3 >data/factor; python3 -m venv --without-pip env
+        packages=$(echo /opt/otter/lib/*/site-packages)
+        echo "import site; site.addsitedir('$packages')" >$(echo env/lib/*/site-packages)/otter.pth
+        mkdir -p linked/bin; ln -s /usr/bin/python3 ~/python; ln -s ~/python linked/bin/python""",
+        lead,
         stdin=f"OK_FORMAT = True\ntest = {test!r}\n",
     )
-    give_grader(task, (lab.root / "tmp/gpu-portal-otter/a.zip").read_bytes(), environment="env")
-    cell = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
-    book = {
-        "nbformat": 4,
-        "nbformat_minor": 4,
-        "metadata": {},
-        "cells": [cell | {"source": "square = lambda x: 3 * x"}],
-    }
-    run = result(app, hand_in(task, *students(course, 1), {"lab.ipynb": json.dumps(book)}))
+    give_grader(task, archive := (lab.home(lead) / "a.zip").read_bytes(), environment="linked")
+    assert "linked does not work in the sandbox" in until(app, Grader.objects.filter(state="broken").first).fault
+    give_grader(task, archive, environment="env")
+    task.files.create(path="lab.ipynb", content=(starter := notebook("square = ...")))
+    work = notebook(f"square = lambda x: x * int(open('{materials}/data/factor').read())")
+    run = result(app, hand_in(task, *students(course, 1), {"lab.ipynb": work, "lab-corrected.ipynb": starter}))
     assert (run.state, run.score) == (GradingRun.State.GRADED, 1), run.output
     seen = showing.shown(run, is_released=False)
     assert [(test.name, test.has_passed) for test in seen.tests] == [("Public Tests", True)]
     assert (seen.score, seen.stdout) == (None, "")
+    assert "It got lab.ipynb" in seen.output
 
 
 def test_the_account_can_be_made_in_a_directory_and_is_never_given_to_a_person(app, lab, tmp_path):

@@ -4,15 +4,21 @@ import json
 from datetime import timedelta
 
 import pytest
+from django.core.exceptions import ValidationError
+from django.test import Client
 from django.utils import timezone
 
+from accounts import tokens
+from accounts.models import Notice
 from courses import approval
-from courses.grading import graders, results, showing, terms, turns
-from courses.models import Course, Grader, GradingRun, HandInRules, Member
+from courses.grading import graders, identity, metadata, otter, results, sending, showing, terms, turns, working
+from courses.models import Course, FrozenCopy, Grader, GradingRun, HandInRules, Member
 from operations.personal import exporting
+from schedulers.errors import Unavailable
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
 from tests.support.grading import FULL_MARKS, give_grader, hand_in, task_of, zipped
+from tests.support.notebooks import notebook
 from tests.support.people import day
 
 MARKUP = "<script>alert(1)</script>"
@@ -51,7 +57,10 @@ def test_a_student_sees_each_part_only_at_its_time(app, task):
     rules = HandInRules.objects.create(assignment=task, due_at=timezone.now() - timedelta(days=1))
     url = f"/courses/{task.course_id}/results/{run.submission_id}/"
     page, staff_page = (app.browser(user).get(url).text for user in (ada.user, task.course.lead))
-    for text in (page, "".join(exporting.export(ada.user, by=None))):
+    api = Client(headers={"Authorization": f"Bearer {tokens.issue_token(ada.user)}"})
+    answer = api.get(f"/api/v1/courses/{task.course_id}/submissions/{run.submission_id}/result")
+    assert (answer.json()["is_waiting"], answer.json()["result"]["has_hidden"]) == (False, True)
+    for text in (page, answer.text, "".join(exporting.export(ada.user, by=None))):
         assert "bold" in text
         assert "secret-" not in text
         assert "4445" not in text.replace(str(run.submission_id), "")
@@ -137,6 +146,57 @@ def test_the_staffs_forms_act_once_and_a_stale_one_overwrites_nothing(app, task)
     Form(staff, url, "Remove").send()
     assert list(Grader.objects.all()) == [copied]
     assert list(GradingRun.objects.values_list("state", flat=True)) == ["graded", "graded"]
+
+
+def test_a_hand_in_whose_files_are_no_longer_kept_keeps_its_result(app, task):
+    grader, ada = give_grader(task, {"run_autograder": FULL_MARKS}), task.course.members.create(email="a@example.edu")
+    old, queued, kept = (graded(hand_in(task, ada)).submission for _each in range(3))
+    graders.regrade(task, task.course.lead, queued)
+    never = hand_in(task, ada).runs.create()
+    FrozenCopy.objects.exclude(submission=kept).delete()
+    for run in (queued.runs.last(), never):
+        sending.grade(app.cluster, None, grader, run)
+    with pytest.raises(ValidationError, match="no longer keeps"):
+        graders.regrade(task, task.course.lead, old)
+    assert graders.regrade(task, task.course.lead) == 1
+    assert [[run.state for run in each.runs.all()] for each in (old, queued)] == [["graded"], ["graded"]]
+    assert GradingRun.objects.get(state="failed") == never
+
+
+def test_the_grader_is_told_the_dates_of_an_extension(app, task):
+    ada, due, week = task.course.members.create(email="a@example.edu"), timezone.now(), timedelta(days=7)
+    HandInRules.objects.create(assignment=task, due_at=due)
+    task.extensions.create(member=ada, due_at=due + week)
+    assert metadata.of(hand_in(task, ada))["assignment"]["due_date"] == (due + week).isoformat(timespec="microseconds")
+
+
+def test_otter_gets_the_notebook_that_holds_the_work(app, task):
+    starter, work, more = (notebook(code) for code in ("a = ...", "a = 1", "a = 1\nb = 2"))
+    task.files.create(path="lab.ipynb", content=starter)
+    for others, own, chosen in [
+        ({"old/lab.ipynb": more}, work, ""),
+        ({"lab-corrected.ipynb": starter, "Untitled.ipynb": more, "broken.ipynb": "["}, work, "lab.ipynb"),
+        ({"lab-corrected.ipynb": work}, work, "lab.ipynb"),
+        ({"lab-corrected-2.ipynb": more}, work, "lab-corrected-2.ipynb"),
+        ({"mine.ipynb": work}, starter, "mine.ipynb"),
+    ]:
+        assert otter.notebook_to_grade(task, zipped(others | {"lab.ipynb": own})) == chosen
+
+
+def test_instructors_hear_of_a_fault_only_if_something_waits(app, task, monkeypatch):
+    def fail(*_given):
+        raise Unavailable("The login node is down.")
+
+    give_grader(task, {"run_autograder": FULL_MARKS})
+    Grader.objects.update(state="ready")
+    monkeypatch.setattr(identity, "account", fail)
+    told = Notice.objects.filter(subject__contains="held up")
+    for _round in range(2):
+        working.work(app.cluster, task.course_id)
+    assert not told.exists()
+    hand_in(task, task.course.members.create(email="a@example.edu"))
+    working.work(app.cluster, task.course_id)
+    assert "The login node is down." in told.get().body
 
 
 def test_where_there_is_no_grading_the_page_says_why(app):

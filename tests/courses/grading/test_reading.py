@@ -89,6 +89,11 @@ def test_the_score_is_the_one_at_the_top_or_else_the_sum(text, total):
     assert results.read(text).total == total
 
 
+def test_a_loss_that_is_not_a_number_can_be_stored():
+    read = results.read('{"score": 1, "extra_data": [NaN], "tests": [{"extra_data": {"a": 1e999}, "tags": [NaN]}]}')
+    assert json.loads(json.dumps(read.model_dump(mode="json"), allow_nan=False))["score"] == 1
+
+
 @pytest.mark.parametrize(
     "text", ["", "[]", '{"tests": []}', '{"score": NaN}', "[" * 10**5, " " * 2**20 + '{"score": 1}'], ids=len
 )

@@ -240,6 +240,24 @@ def test_a_walk_that_runs_out_of_time_goes_on_where_it_stopped(tmp_path, monkeyp
     assert [file.stat().st_mode & 0o7 for file in files] == [4, 4, 6, 6]
 
 
+def test_a_leavers_folder_does_not_hand_out_roots_group(tmp_path):
+    need("root, to own a space's folders", os.geteuid() == 0)
+    (tmp_path / space_folders.RECORDS).mkdir(mode=0o700)
+    tmp_path.chmod(0o755)
+
+    def serve(action, *members):
+        space = {"name": "cs", "owner": MARK, "staff": [5000], "members": list(members), "readers": []}
+        space_folders.serve({"action": action, "root": str(tmp_path), "spaces": [space]})
+
+    serve("set", 5001)
+    (folder := tmp_path / "cs/shared/theirs").mkdir()
+    os.chown(folder, 5001, 5001)
+    folder.chmod(0o3777)
+    serve("set")
+    serve("tend")
+    assert (folder.stat().st_gid, folder.stat().st_mode & 0o7777) == (0, 0o777)
+
+
 def test_where_root_is_refused_the_doctor_names_the_hook_that_works(app, campus_lab):
     lab = campus_lab
     cluster = dict(lab.site().clusters[0]) | {"provisioning": {"accounts": "link", "spaces_root": "/home/spaces"}}

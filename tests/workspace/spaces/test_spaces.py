@@ -81,6 +81,7 @@ def test_a_deleted_team_and_an_ended_course_leave_the_files_to_the_staff(app, dj
     team.delete()
     keep(app)
     assert (inside(team.space), Path(team.space.shared).is_dir()) == ({lead}, True)
+    assert app.browser(course.lead).get(f"/courses/{course.pk}/space/").text.count("Former team") == 1
     Course.objects.update(ends_on=day(-20))
     keep(app)
     assert inside(course.space) == {lead}
