@@ -143,9 +143,10 @@ def _try_environment(sandbox: Sandbox, plan: Json) -> None:
     if tried["status"] is None:
         raise Fault(f"The Python of {folder} did not start within two minutes.")
     if tried["status"]:
+        cause = tried["output"][-300:].strip()
         raise Broken(
             f"{folder} does not work in the sandbox, which has only the node's system and the materials. "
-            f"It may link to something outside them, so make it anew on the Space page. {tried['output'][-300:]}".strip()
+            f"It may link to something outside them, so make it anew on the Space page. ({cause})"
         )
 
 
