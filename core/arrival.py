@@ -1,5 +1,6 @@
 """Notes when a request arrived, before it waits for a turn, a thread, a lock or the database."""
 
+import hashlib
 import time
 from datetime import datetime, timedelta
 from typing import Any
@@ -12,7 +13,7 @@ from core import once
 
 SENDING_SECONDS = 120  # A body that takes longer moves the arrival, or a request could be begun now and filled later.
 RESEND_WITHIN = timedelta(minutes=15)
-_KEY, _COOKIE = "portal.arrived_at", "first_sent"
+_KEY, _COOKIE, _BODY = "portal.arrived_at", "first_sent", "whole_body"
 
 
 def stamp(scope: dict[str, Any], receive: Any) -> Any:
@@ -36,8 +37,15 @@ def of(request: HttpRequest) -> datetime:
     return getattr(request, "scope", {}).get(_KEY) or timezone.now()
 
 
+def body_of(request: HttpRequest) -> bytes:
+    """Read a body that may be too large for `request.body`, and keep it in case the request is turned away."""
+    if _BODY not in vars(request):
+        vars(request)[_BODY] = request.read()
+    return bytes(vars(request)[_BODY])
+
+
 def remember(request: HttpRequest, response: HttpResponse) -> HttpResponse:
-    """Have the browser keep the time of a form that could not be stored, since the database did not answer."""
+    """Have the sender keep the time of a request that could not be stored, since the database did not answer."""
     if request.method == "POST" and first_of(request) is None:
         options: dict[str, Any] = {"path": request.path, "secure": settings.SESSION_COOKIE_SECURE, "httponly": True}
         response.set_signed_cookie(_COOKIE, of(request).isoformat(), _salt(request), max_age=RESEND_WITHIN, **options)
@@ -45,7 +53,9 @@ def remember(request: HttpRequest, response: HttpResponse) -> HttpResponse:
 
 
 def first_of(request: HttpRequest) -> datetime | None:
-    """Return when this very form first arrived, if it was turned away then."""
+    """Return when this very request first arrived, with these very files, if it was turned away then."""
+    if _COOKIE not in request.COOKIES:
+        return None
     kept = request.get_signed_cookie(_COOKIE, None, _salt(request), RESEND_WITHIN)
     return datetime.fromisoformat(kept) if kept else None
 
@@ -57,4 +67,7 @@ def forget(request: HttpRequest, response: HttpResponse) -> HttpResponse:
 
 
 def _salt(request: HttpRequest) -> str:
-    return f"{request.path} {request.POST.get(once.FIELD)}"
+    key = request.POST.get(once.FIELD) or request.headers.get("Idempotency-Key")
+    is_plain = request.content_type == "application/octet-stream"
+    files = hashlib.sha256(body_of(request)).digest() if is_plain else once.file_digests(request)
+    return ascii((request.path, key, files))

@@ -97,6 +97,16 @@ def forget_old() -> None:
     SentForm.objects.filter(created_at__lt=timezone.now() - RETENTION).delete()
 
 
+def file_digests(request: HttpRequest) -> list[tuple[str, str | None, bytes]]:
+    found = []
+    for name, uploads in sorted(request.FILES.lists()):
+        for upload in uploads:
+            upload.seek(0)
+            found.append((name, upload.name, hashlib.sha256(upload.read()).digest()))
+            upload.seek(0)
+    return found
+
+
 def _sent_form(request: HttpRequest) -> SentForm | None:
     return vars(request).get("sent_form")
 
@@ -104,12 +114,8 @@ def _sent_form(request: HttpRequest) -> SentForm | None:
 def _digest(request: HttpRequest) -> str:
     """Return a digest of the form. It is keyed, so that a password among the fields cannot be guessed from it."""
     fields = (request.user.pk, request.POST[FIELD], sorted(unchanged.typed(request)))
-    files = []
-    for name, uploads in sorted(request.FILES.lists()):
-        for upload in uploads:
-            files.append((name, upload.name, hashlib.sha256(upload.read()).digest()))
-            upload.seek(0)
-    return salted_hmac("core.once", ascii((request.get_full_path(), fields, files)), algorithm="sha256").hexdigest()
+    sent = (request.get_full_path(), fields, file_digests(request))
+    return salted_hmac("core.once", ascii(sent), algorithm="sha256").hexdigest()
 
 
 def _note_outcome(sent: SentForm, request: HttpRequest, response: HttpResponseBase) -> None:

@@ -18,7 +18,6 @@ from accounts.notices import notify, notify_role
 from clusters.site import Cluster
 from core.dispatch import enqueue
 from courses import assignments, members, rights
-from courses.grading import graders
 from courses.handin import rules as hand_in_rules
 from courses.models import Course, LabHour, Member
 
@@ -89,7 +88,7 @@ def withdraw(course: Course, user: User) -> None:
         raise PermissionDenied
     audit.record("course.withdrawn", user, user, str(course))
     for assignment in course.assignments.all():
-        assignments.delete(assignment)
+        assignments.delete(assignment, user)
     course.delete()
 
 
@@ -162,10 +161,9 @@ def _copy(old: Course, new: Course) -> None:
         Member(course=new, **person)
         for person in staff.exclude(email__in=["", new.lead.email.lower()]).values("email", "name", "role")
     )
+    hand_in_rules.copy_policy(old, new)
     if new.cluster == old.cluster:
         for assignment in old.assignments.all():
             assignments.copy(assignment, new)
-        graders.copy_all(old, new)
-        hand_in_rules.copy(old, new)
         labs = old.labs.values("weekday", "starts", "minutes", "partition", "nodes")
         LabHour.objects.bulk_create(LabHour(course=new, **lab) for lab in labs)

@@ -9,9 +9,10 @@ from django.db import transaction
 from django.utils.text import slugify
 from django.utils.translation import gettext as _
 
-from accounts import people
+from accounts import audit, people
 from accounts.models import User
 from courses import budgets, corrections, handing_out, members, notebooks, rights, starters
+from courses.grading import graders
 from courses.handin import rules as hand_in_rules
 from courses.marks import marking
 from courses.models import Assignment, Course, Member
@@ -90,16 +91,21 @@ def save(
 
 
 def copy(old: Assignment, course: Course) -> None:
+    """Copy it as a draft, with its rules, its grader and how it is marked, and with nothing of a student's."""
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
     given |= {"kind": old.kind, "notebook": old.notebook, "starters": list(old.files.all())}
     save(new := Assignment(course=course), given, old.template.typed)
+    hand_in_rules.copy(old, new)
+    graders.copy(old, new)
     marking.copy_settings(old, new)
 
 
 @transaction.atomic
-def delete(assignment: Assignment) -> None:
-    marking.refuse_deletion(assignment)
+def delete(assignment: Assignment, by: User) -> None:
+    course = rights.locked(assignment.course)
+    graders.remove(assignment, by)  # It ends the jobs that prepare it or grade a trial. A refusal below undoes that.
     hand_in_rules.delete_trials(assignment)
+    audit.record("assignment.deleted", by, course.lead, f"{course}: {assignment}")
     assignment.delete()
     assignment.template.delete()
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from django.db.models import Q
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
@@ -42,8 +41,7 @@ def turn(assignment: Assignment, member: Member, *, wait_seconds: float) -> Iter
 
 
 def refuse_if_handing_in(assignment: Assignment, member: Member) -> None:
-    waiting = Submission.objects.filter(assignment=assignment, frozen_at=None, failed_at=None)
-    if waiting.filter(Q(sender=member) | Q(authors=member)).exists():
+    if Submission.objects.filter(assignment=assignment, sender=member, frozen_at=None, failed_at=None).exists():
         raise HandInWaits(_("A hand-in has yet to be collected from the folder. The new files come after that."))
 
 

@@ -38,6 +38,10 @@ class Portal:
         for handler in handlers:
             self._opener.add_handler(handler)
 
+    def keep_cookies(self) -> None:
+        """Send back what the portal sets, for as long as this command runs."""
+        self._opener.add_handler(urllib.request.HTTPCookieProcessor())
+
     def get(self, route: str, **query: Any) -> Json:
         return self.call("GET", route, query=query)
 

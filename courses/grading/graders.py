@@ -94,12 +94,10 @@ def regrade(assignment: Assignment, by: User, only: Submission | None = None, *,
     return count
 
 
-def copy_all(old: Course, new: Course) -> None:
-    """Give each copied assignment its grader. The copies were made in the order of the originals."""
-    for original, copy in zip(old.assignments.all(), new.assignments.all(), strict=True):
-        for stored in GraderZip.objects.filter(grader__assignment=original).select_related("grader"):
-            kept = {name: getattr(stored.grader, name) for name in (*SETTINGS, *_FROM_ZIP)}
-            GraderZip.objects.create(grader=Grader.objects.create(assignment=copy, **kept), archive=stored.archive)
+def copy(old: Assignment, new: Assignment) -> None:
+    for stored in GraderZip.objects.filter(grader__assignment=old).select_related("grader"):
+        kept = {name: getattr(stored.grader, name) for name in (*SETTINGS, *_FROM_ZIP)}
+        GraderZip.objects.create(grader=Grader.objects.create(assignment=new, **kept), archive=stored.archive)
 
 
 def announce(course_id: int, submissions: QuerySet[Submission] | None = None) -> None:

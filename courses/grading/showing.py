@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from django.utils import timezone
-
 from accounts.models import User
 from courses.grading.results import Claim, Results, Test
 from courses.handin import lateness
+from courses.handin.rules import rules_of
 from courses.marks import released
-from courses.models import Extension, GradingRun, HandInRules, Submission
+from courses.models import GradingRun, Submission
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,8 @@ def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Sho
     if run.results is None:
         return replace(found, score=run.score if for_staff or is_released else None)
     results = Results.model_validate(run.results)
-    is_open = {"visible": True, "after_published": is_released}
-    is_open["after_due_date"] = is_released or is_past_due(run.submission)
+    is_over = not for_staff and _is_over(run.submission)
+    is_open = {"visible": True, "after_due_date": is_over, "after_published": is_over and is_released}
 
     def may_see(visibility: str | None) -> bool:
         return for_staff or is_open.get(visibility or results.visibility or "visible", False)
@@ -68,11 +67,10 @@ def shown(run: GradingRun, *, is_released: bool, for_staff: bool = False) -> Sho
     )
 
 
-def is_past_due(submission: Submission) -> bool:
-    """Say whether `after_due_date` has come. As in Gradescope, that is once nobody can hand in late."""
-    rules = HandInRules.objects.filter(assignment=submission.assignment_id).first()
-    extensions = Extension.objects.filter(assignment=submission.assignment_id)
-    return bool(rules and lateness.deadlines(rules, extensions).is_closed(timezone.now()))
+def _is_over(submission: Submission) -> bool:
+    """A hidden test that one student has seen is known to all, so none is shown while anyone can hand in."""
+    rules = rules_of(submission.assignment)
+    return bool(rules and lateness.is_over(rules))
 
 
 def is_released(submission: Submission) -> bool:
@@ -83,7 +81,7 @@ def is_released(submission: Submission) -> bool:
 def exported(person: User) -> Iterator[dict[str, Any]]:
     """Yield the results of a person's hand-ins, with no more in them than their pages show."""
     runs = GradingRun.objects.filter(submission__authors__user=person).exclude(state__in=GradingRun.OPEN)
-    for run in runs.select_related("submission__assignment").iterator(20):
+    for run in runs.select_related("submission__assignment__course").iterator(20):
         seen = shown(run, is_released=is_released(run.submission))
         parts = {"tests": [test.model_dump() for test in seen.tests], "claims": [dict(claim) for claim in seen.claims]}
         yield {"submission": run.submission_id, "ended_at": run.ended_at, **vars(seen), **parts}

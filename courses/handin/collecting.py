@@ -1,18 +1,20 @@
 """Copy the folder of a hand-in that has been stored. Any process may try, and the first copy counts."""
 
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
+from typing import Any
 
 from django.conf import settings
 from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from accounts import credentials
+from accounts.notices import notify
 from clusters import connections
 from core import clock, live
 from core.dispatch import enqueue
 from core.live import topics
-from courses.handin import copies, folders, receipts, standing
+from courses.handin import copies, folders, lateness, receipts, standing
 from courses.models import Member, Submission
 from schedulers.errors import SchedulerError
 
@@ -50,14 +52,15 @@ def collect(submission_id: str, *, in_web: bool = False) -> None:
     try:
         cluster, login = folders.account_of(submission.sender)
         shell = credentials.web_shell(cluster) if in_web else connections.shell(cluster)
+    except SchedulerError as error:
+        _note_fault(submission, str(error), was_let_in=False)
+        return
+    try:
         reading = folders.read(shell, login, submission.assignment.rules)
     except SchedulerError as error:
-        if timezone.now() - submission.handed_in_at > GIVE_UP_AFTER:
-            receipts.fail(submission, _("The folder could not be copied for a week. %s") % error)
-        elif row.exclude(fault=str(error)).update(fault=str(error)) and submission.sender.user_id:
-            live.announce(topics.person(submission.sender.user_id), topics.hand_ins(submission.sender.course_id))
-        return
-    _settle(submission, reading)
+        _note_fault(submission, str(error), was_let_in=not in_web and shell.is_signed_in(login))
+    else:
+        _settle(submission, reading)
 
 
 def repeated(submission: Submission, authors: Iterable[Member], sha256: str) -> Submission | None:
@@ -71,6 +74,40 @@ def repeated(submission: Submission, authors: Iterable[Member], sha256: str) -> 
     now = standing.of(submission.assignment.rules, submission.sender)
     is_better = last.counts_from > submission.handed_in_at and now.costs_more(last.counts_from, submission)
     return None if is_better else last  # A click that waited for its copy may be the one that was in time.
+
+
+def _note_fault(submission: Submission, cause: str, *, was_let_in: bool) -> None:
+    """Note why it still waits. While only its sender's login is in the way, the hand-in's time runs on.
+
+    Start-up files can both hold the copy up and falsify the files' ages, so no age is believed after that. They
+    run only once sshd has let the sender in, which a worker says with `was_let_in`.
+    """
+    now, own = timezone.now(), _("The cluster works, but your own login does not.")
+    if now - submission.handed_in_at > GIVE_UP_AFTER:
+        receipts.fail(submission, _("The folder could not be copied for a week. %s") % cause)
+        return
+    values: dict[str, Any] = {"fault": cause}
+    if was_let_in and _works_for_the_lead(submission, now):
+        values["fault"] = f"{own} {cause}"
+        if submission.fault.startswith(own):  # Once may be chance, such as the last moment of an outage.
+            values["changed_at"] = now
+    is_news = receipts.waiting().filter(pk=submission.pk).exclude(**values).update(**values)
+    if is_news and (sender := submission.sender).user:
+        live.announce(topics.person(sender.user.pk), topics.hand_ins(sender.course_id))
+        if "changed_at" in values and not submission.changed_at:
+            subject = _("Your login holds up your hand-in of %s") % submission.assignment
+            body = _("It counts from when that is mended, unless an instructor excuses it.")
+            notify(sender.user, subject, f"{values['fault']} {body}", path=submission.get_absolute_url())
+
+
+def _works_for_the_lead(submission: Submission, now: datetime) -> bool:
+    """Try the same as the course's lead, but only once the wait could be worth something to the student."""
+    rules, course = submission.assignment.rules, submission.assignment.course
+    moment = now - lateness.COPIED_AT_ONCE
+    if submission.is_trial or not standing.of(rules, submission.sender).costs_more(moment, submission):
+        return False
+    lead = course.members.filter(user=course.lead_id).first()
+    return bool(lead and folders.can_be_read(lead, rules))
 
 
 def _settle(submission: Submission, reading: folders.Reading) -> None:

@@ -12,11 +12,12 @@ from django.utils.translation import gettext as _
 from pydantic import BaseModel, Field, ValidationError
 
 from accounts import credentials, people
+from clusters import connections
 from clusters.site import Cluster
 from courses.handin.copies import File
 from courses.models import HandInRules, Member
 from gpu_portal_client import handed_files
-from schedulers.errors import Unavailable
+from schedulers.errors import SchedulerError, Unavailable
 from schedulers.shell import Result, Shell
 
 SECONDS = 60
@@ -74,13 +75,13 @@ def account_of(member: Member) -> tuple[Cluster, str]:
 def preview(member: Member, rules: HandInRules) -> Listing:
     """List what would go. A worker looks, on the connection by which it will soon fetch the copy."""
     cluster, login = account_of(member)
-    result = credentials.run_once(cluster, _command(rules, with_bytes=False), as_user=login)
+    result = credentials.run_once(cluster, _command(rules.assignment.folder, rules, with_bytes=False), as_user=login)
     return _parse(result, rules, with_bytes=False)[0]
 
 
 def read(shell: Shell, login: str, rules: HandInRules) -> Reading:
     """Raise a SchedulerError if the folder could not be read this time."""
-    command, asked_at = _command(rules, with_bytes=True), list[datetime]()
+    command, asked_at = _command(rules.assignment.folder, rules, with_bytes=True), list[datetime]()
     result = shell.run(command, as_user=login, timeout=SECONDS, when_ready=lambda: asked_at.append(timezone.now()))
     listing, body = _parse(result, rules, with_bytes=True)
     files, start = [], 0
@@ -90,8 +91,19 @@ def read(shell: Shell, login: str, rules: HandInRules) -> Reading:
     return Reading(listing, files, asked_at[0])
 
 
-def _command(rules: HandInRules, *, with_bytes: bool) -> str:
-    question = json.dumps([rules.assignment.folder, rules.wanted, rules.required, with_bytes])
+def can_be_read(member: Member, rules: HandInRules) -> bool:
+    """Say whether the program that reads folders runs in this member's name just now. It is shown none of theirs."""
+    try:
+        cluster, login = account_of(member)
+        command = _command("/dev/null", rules, with_bytes=True)
+        _parse(connections.shell(cluster).run(command, as_user=login, timeout=SECONDS), rules, with_bytes=True)
+    except SchedulerError:
+        return False
+    return True
+
+
+def _command(folder: str, rules: HandInRules, *, with_bytes: bool) -> str:
+    question = json.dumps([folder, rules.wanted, rules.required, with_bytes])
     arguments = shlex.join([Path(handed_files.__file__).read_text(), question])
     return f"LC_ALL=C.UTF-8 PATH=/usr/bin:/bin:$PATH command python3 -IS -c {arguments}"
 

@@ -16,6 +16,7 @@ from courses.handin import collecting, receipts, standing
 from courses.handin.copies import Packed
 from courses.handin.rules import rules_of, visible_assignments
 from courses.models import HandInRules, Member, Submission, Team
+from jobs.submission import KeyReused
 
 TEAMMATES_APART = timedelta(seconds=30)
 MOST_IN_AN_HOUR = 30
@@ -60,6 +61,8 @@ def _accept(rules: HandInRules, member: Member, clicked_at: datetime, key: str, 
     list(Team.objects.select_for_update(no_key=True, of=["self"]).filter(members=member))
     task, key = rules.assignment, hashlib.sha256(key.encode(errors="replace")).hexdigest()
     if earlier := task.submissions.filter(sender=member, key=key).first():
+        if earlier.is_upload != bool(packed) or (packed and packed.sha256 != earlier.sha256):
+            raise KeyReused(_("This Idempotency-Key was used for a different hand-in. Send a new key."))
         return earlier
     now = standing.of(rules, member)
     submission = Submission(assignment=task, sender=member, team=now.team, key=key, handed_in_at=clicked_at)

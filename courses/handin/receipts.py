@@ -29,19 +29,20 @@ def waiting() -> QuerySet[Submission]:
 @transaction.atomic
 def freeze(submission: Submission, packed: Packed, changed: dict[str, datetime]) -> None:
     """Store the copy, unless another process was first. A change to a folder alone is noted, and moves no time."""
-    changed_at = max((at for path, at in changed.items() if not path.endswith("/")), default=None)
+    moments = [at for path, at in changed.items() if not path.endswith("/")]
+    changed_at = max(filter(None, [*moments, submission.changed_at]), default=None)
     values: dict[str, Any] = {"files": packed.files, "left_out": packed.left_out, "sha256": packed.sha256, "fault": ""}
     values |= {"frozen_at": timezone.now(), "collect_at": None, "changed": sorted(changed), "changed_at": changed_at}
     # The attempt comes back only once, because a student can bring this about at will.
     theirs = submission.assignment.submissions.filter(authors__in=submission.authors.all())
-    if changed_at and not theirs.exclude(changed_at=None).exists():
+    if changed_at and not theirs.exclude(changed_at=None).exclude(pk=submission.pk).exists():
         values["uses_attempt"] = False
     if not waiting().filter(pk=submission.pk).update(**values):
         return
     FrozenCopy.objects.create(submission_id=submission.pk, archive=packed.archive)
     vars(submission).update(values)
     assessed, course = lateness.assess([submission]), submission.assignment.course
-    subject = _("Your files changed after you handed in %s") if changed_at else _("Your receipt for %s")
+    subject = _("Your files changed after you handed in %s") if moments else _("Your receipt for %s")
     for (_submission, author), late in assessed.items():
         if author.user:
             body = _receipt(submission, late)
@@ -89,10 +90,12 @@ def _receipt(submission: Submission, late: lateness.Lateness) -> str:
     course = submission.assignment.course
     lines = [_("Handed in on %s.") % on_clock(course, submission.handed_in_at)]
     if submission.changed_at:
-        names = ", ".join([path for path in submission.changed if not path.endswith("/")][:10])
+        names = ", ".join(submission.changed_files[:10])
         lines += [
-            _("These changed before the portal could copy them: %s.") % names,
-            _("The copy has the changes, and counts from %s.") % on_clock(course, submission.changed_at),
+            _("These changed before the portal could copy them: %s.") % names
+            if names
+            else _("Your login kept the portal from copying the files."),
+            _("The copy counts from %s.") % on_clock(course, submission.changed_at),
             _("You can upload the files as they were, on the assignment's page, within two days."),
         ]
         lines += [] if submission.uses_attempt else [_("No attempt was used.")]

@@ -1,6 +1,6 @@
 """Set an assignment's rules and extensions, and say which assignments a person may see."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -62,11 +62,13 @@ def remove(assignment: Assignment, by: User) -> None:
 
 
 def delete_trials(assignment: Assignment) -> None:
-    """Clear the way for deleting an assignment or its rules, unless students have handed it in."""
+    """Clear the way for deleting an assignment or its rules, unless students have handed it in or have marks."""
     if assignment.submissions.filter(is_trial=False, failed_at=None).exists():
         raise ValidationError(
             _("Students have handed this in, so it stays. To take no more, set a closing time, or make it a draft.")
         )
+    if assignment.marks.exclude(by_hand=None, adjustment=0, comment="").exists():
+        raise ValidationError(_("Students have marks for this, so it stays. To hide it, make it a draft."))
     assignment.submissions.exclude(is_trial=False, failed_at=None).delete()
 
 
@@ -108,17 +110,18 @@ def end_extension(extension: Extension, by: User) -> None:
         _note_extension(assignment, by, extension.member, subject, _("The assignment's own rules apply to you."))
 
 
-def copy(old: Course, new: Course) -> None:
-    """Copy the policy, and the rules of the assignments that were just copied. Times keep their day of the term."""
-    policy, shift = HandInPolicy.of(old), timedelta(days=(new.starts_on - old.starts_on).days)
-    if policy.pk:
+def copy(old: Assignment, new: Assignment) -> None:
+    """Copy the rules. Their times keep their day of the term, and their hour on the course's clock."""
+    if rules := rules_of(old):
+        values, shift = {name: getattr(rules, name) for name in FIELDS}, new.course.starts_on - old.course.starts_on
+        for name in (name for name in TIMES if values[name]):
+            values[name] = (values[name].astimezone(old.course.clock) + shift).replace(tzinfo=new.course.clock)
+        HandInRules.objects.create(assignment=new, **values)
+
+
+def copy_policy(old: Course, new: Course) -> None:
+    if (policy := HandInPolicy.of(old)).pk:
         HandInPolicy.objects.create(course=new, grace_days=policy.grace_days, team_size=policy.team_size)
-    for source, target in zip(old.assignments.all(), new.assignments.all(), strict=False):
-        if rules := rules_of(source):
-            values = {name: getattr(rules, name) for name in FIELDS}
-            for name in (name for name in TIMES if values[name]):
-                values[name] = (values[name].astimezone(old.clock) + shift).replace(tzinfo=new.clock)
-            HandInRules.objects.create(assignment=target, **values)
 
 
 def _note_extension(assignment: Assignment, by: User, member: Member, subject: str, terms: str) -> None:

@@ -43,6 +43,7 @@ def leaderboard(request: Request, course_id: int, assignment_id: int) -> HttpRes
                 leaderboards.set_up(seat, task, form.cleaned_data)
                 return redirect(request.path)
     if context["is_on"]:
+        context["obstacle"] = seat.is_staff and leaderboards.obstacle(task, context["board"])
         found = context["standings"] = standings.standings(seat, task)
         context["page"] = Paginator(found.rows, PAGE_SIZE).get_page(request.GET.get("page"))
         if found.own and seat.member:

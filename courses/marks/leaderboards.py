@@ -36,7 +36,7 @@ def set_up(seat: Seat, task: Assignment, changes: dict[str, Any]) -> None:
     board = Leaderboard.objects.filter(assignment=task).first() or Leaderboard(assignment_id=task.pk)
     before = {name: getattr(board, name) for name in SETTINGS}
     vars(board).update(changes)
-    if board.is_on and (problem := _obstacle(task, board)):
+    if board.is_on and (problem := obstacle(task, board)):
         raise ValidationError(problem)
     if changed := marking.differences(before, before | changes):
         board.save()
@@ -89,7 +89,8 @@ def reset_name(seat: Seat, task: Assignment, student: Member) -> None:
     live.announce(topics.assignment(task.pk))
 
 
-def _obstacle(task: Assignment, board: Leaderboard) -> str:
+def obstacle(task: Assignment, board: Leaderboard) -> str:
+    """Say why the leaderboard can rank no new hand-in, or return nothing."""
     if not (hasattr(task, "rules") and hasattr(task, "grader")):
         return _("A leaderboard ranks what a grader measures. Give the assignment rules and a grader first.")
     if not (task.grader.gives_time if board.is_timed else task.grader.gives_figure):

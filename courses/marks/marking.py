@@ -6,6 +6,7 @@ from typing import Any
 
 from django.core.exceptions import PermissionDenied, ValidationError
 from django.db import transaction
+from django.db.models import Max
 from django.http import Http404
 from django.urls import reverse
 from django.utils import timezone
@@ -102,8 +103,8 @@ def set_released(seat: Seat, task: Assignment, is_released: bool) -> None:
     marking = sheet.marking_of(task)
     if is_released == bool(marking.released_at):
         return
-    if is_released and not task.template.is_published:
-        raise ValidationError(_("Students cannot see this assignment. Publish it first."))
+    if is_released and not task.course.assignments.open_to_students().filter(pk=task.pk).exists():
+        raise ValidationError(_("Students cannot see this assignment. It must be published and have opened first."))
     if is_released:
         _check_scale(task)
     if not marking.is_announced:
@@ -120,19 +121,16 @@ def scale_doubt(task: Assignment) -> str:
     """Say why the grader's points cannot be taken for the assignment's, if staff have not given its full score."""
     if sheet.marking_of(task).full_score:
         return ""
-    runs = GradingRun.objects.filter(submission__assignment=task, state=GradingRun.State.GRADED, score__isnull=False)
-    latest = list(runs.order_by("-pk").values_list("pk", flat=True)[:20])  # Earlier runs may be another grader's.
-    run = runs.filter(pk__in=latest).order_by("-score", "-pk").first()  # The best has got through the most tests.
-    if run is None or run.score is None:
-        return ""
-    tests = (run.results or {}).get("tests") or []
-    total, points = sum(test.get("max_score") or 0 for test in tests), task.rules.points
-    if math.isclose(total, points) if total else run.score <= points:
-        return ""
-    return _(
-        "The grader gives up to %(total)g, but the assignment has %(points)g points. Set the grader's full score: "
-        "%(total)g to scale its scores to the assignment, or %(points)g to take them as they are."
-    ) % {"total": total or run.score, "points": points}
+    points = task.rules.points
+    for run in _best_runs(task):
+        total = sum(test.get("max_score") or 0 for test in (run.results or {}).get("tests") or [])
+        if not (math.isclose(total, points) if total else (run.score or 0) <= points):
+            return _(
+                "The grader gives up to %(total)g, but the assignment has %(points)g points. Set the grader's full "
+                "score: %(total)g to scale its scores to the assignment, or %(points)g to take them as they are. If "
+                "the grader has changed since, regrade all hand-ins instead."
+            ) % {"total": total or run.score, "points": points}
+    return ""
 
 
 def copy_settings(old: Assignment, new: Assignment) -> None:
@@ -142,11 +140,6 @@ def copy_settings(old: Assignment, new: Assignment) -> None:
     if board := Leaderboard.objects.filter(assignment=old).first():
         board.assignment = new
         board.save(force_insert=True)
-
-
-def refuse_deletion(task: Assignment) -> None:
-    if task.marks.exclude(by_hand=None, adjustment=0, comment="").exists():
-        raise ValidationError(_("Students have marks for this, so it stays. To hide it, make it a draft."))
 
 
 def require_instructor(seat: Seat) -> None:
@@ -173,12 +166,27 @@ def _locked(task: Assignment) -> Assignment:
     return found
 
 
+def _best_runs(task: Assignment) -> list[GradingRun]:
+    """Return the best run of each version of the grader that marks rest on. It has got through the most tests.
+
+    A trial shows a version's scale as well as any hand-in does. With no student's result, the present version counts.
+    """
+    runs = GradingRun.objects.filter(submission__assignment=task).exclude(state__in=GradingRun.OPEN)
+    scored = runs.filter(state=GradingRun.State.GRADED, score__isnull=False)
+    latest = runs.filter(submission__is_trial=False).order_by().values("submission").annotate(last=Max("pk"))
+    used = scored.filter(pk__in=latest.values("last")).order_by("grader_version")
+    versions = list(used.values_list("grader_version", flat=True).distinct())
+    if not versions and results.has_grader(task):
+        versions = [task.grader.version]
+    best = (scored.filter(grader_version=version).order_by("-score", "-pk").first() for version in versions)
+    return [run for run in best if run]
+
+
 def _check_scale(task: Assignment) -> None:
     """Let no mark out while a score of 9 could mean 9 of 10 as well as 9 of 100."""
     if doubt := scale_doubt(task):
         raise ValidationError(doubt)
-    is_known = sheet.marking_of(task).full_score or task.submissions.filter(runs__state="graded").exists()
-    if results.has_grader(task) and not is_known:
+    if results.has_grader(task) and not (sheet.marking_of(task).full_score or _best_runs(task)):
         raise ValidationError(_("Nothing is graded yet, so the grader's scale is not known. Set its full score first."))
 
 

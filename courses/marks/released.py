@@ -34,6 +34,6 @@ def marks_of(assignment: Assignment) -> list[ReleasedMark]:
 
 
 def own_lines(member: Member) -> list[sheet.Line]:
-    """Return a student's lines for the published assignments whose marks are released."""
-    tasks = sheet.marked_tasks(member.course).filter(template__is_published=True, marking__released_at__isnull=False)
+    """Return a student's lines for the assignments that they can see and whose marks are released."""
+    tasks = sheet.marked_tasks(member.course).open_to_students().filter(marking__released_at__isnull=False)
     return [] if member.is_staff else sheet.lines(list(tasks), [member])

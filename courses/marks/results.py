@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from uuid import UUID
 
-from django.db.models import JSONField, QuerySet, prefetch_related_objects
+from django.db.models import QuerySet
 
 from core.live import topics
 from courses.handin import lateness
@@ -14,7 +14,6 @@ from courses.models import Assignment, Course, GradingRun, Member, Submission
 
 _UNDER_WAY = (GradingRun.State.WAITING, GradingRun.State.RUNNING)
 _SETTLED = (GradingRun.State.GRADED, GradingRun.State.FAILED)
-_LARGE = [column.name for column in Submission._meta.fields if isinstance(column, JSONField)]
 
 
 class Result(NamedTuple):
@@ -72,7 +71,7 @@ def hand_ins(tasks: Collection[Assignment], of: Collection[Member] | None = None
     if of is not None:
         rows = rows.filter(pk__in=links.filter(member__in=of).values("submission"))
     found: dict[UUID, HandIn] = {}
-    for submission in rows.defer(*_LARGE).order_by("handed_in_at", "pk"):
+    for submission in rows.only("team", *lateness.TIMED_BY).order_by("handed_in_at", "pk"):
         submission.assignment = task = by_id[submission.assignment_id]
         found[submission.pk] = HandIn(submission, [], is_waiting=has_grader(task) or submission.frozen_at is None)
     # A hand-in that arrives between these queries is left for the next reading.
@@ -88,22 +87,13 @@ def hand_ins(tasks: Collection[Assignment], of: Collection[Member] | None = None
     return list(found.values())
 
 
-def late_ones(chosen: Iterable[HandIn]) -> set[UUID]:
-    return {key for (key, _author_id), found in _lateness(chosen).items() if found.is_late}
-
-
-def penalties(chosen: Iterable[HandIn]) -> dict[tuple[UUID, int], float]:
-    """Return the part of the mark that is lost, by the ids of a hand-in and an author."""
-    return {pair: found.penalty for pair, found in _lateness(chosen).items()}
-
-
-def _lateness(chosen: Iterable[HandIn]) -> dict[tuple[UUID, int], lateness.Lateness]:
-    by_task: dict[int, list[Submission]] = defaultdict(list)
-    for hand_in in dict.fromkeys(chosen):
-        by_task[hand_in.submission.assignment_id].append(hand_in.submission)
-    prefetch_related_objects([submission for group in by_task.values() for submission in group], "authors")
+def lateness_of(chosen: Iterable[HandIn]) -> dict[tuple[UUID, int], lateness.Lateness]:
+    """Return how late each is, by the ids of the hand-in and an author."""
+    by_task: dict[Assignment, dict[Submission, list[int]]] = defaultdict(dict)
+    for hand_in in chosen:
+        by_task[hand_in.submission.assignment][hand_in.submission] = hand_in.author_ids
     return {
-        (submission.pk, author.pk): found
-        for group in by_task.values()
-        for (submission, author), found in lateness.assess(group).items()
+        pair: found
+        for task, group in by_task.items()
+        for pair, found in lateness.assess_by_id(task.rules, group).items()
     }

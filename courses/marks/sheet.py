@@ -10,10 +10,12 @@ from django.db.models import QuerySet
 from django.utils.functional import cached_property
 from django.utils.translation import gettext_lazy as _
 
+from courses.handin import lateness
 from courses.handin.rules import visible_assignments
 from courses.marks import results
 from courses.marks.results import HandIn
 from courses.models import Assignment, Course, Mark, Marking, Member
+from courses.models.teaching import AssignmentQuerySet
 from courses.rights import Seat
 
 FEW = 200  # With more students than this, reading the whole class's rows is quicker than naming each student.
@@ -39,8 +41,9 @@ class Line:
     marking: Marking
     member: Member
     hand_ins: list[HandIn]  # The oldest is first.
-    penalties: dict[HandIn, float]
+    penalties: dict[HandIn, float]  # It has those that may count, in the same order.
     mark: Mark
+    has_time_left: bool  # It is worked out only where a missing hand-in gives 0.
 
     @property
     def out_of(self) -> float:
@@ -53,15 +56,16 @@ class Line:
     @cached_property
     def counted(self) -> HandIn | None:
         """Return the hand-in that counts, or the one that keeps the mark open."""
+        latest = next(reversed(self.penalties), None)
         if self.marking.counts == Marking.Counts.LATEST:
-            return self.newest
-        scored = [each for each in self.hand_ins if each.score is not None]
-        best = max(scored, key=self._after_penalty, default=self.newest)
+            return latest
+        scored = [each for each in self.penalties if each.score is not None]
+        best = max(scored, key=self._after_penalty, default=latest)
         if self.mark.by_hand is not None:  # It waits for no grading.
             return best
         skips_failed = self.marking.counts == Marking.Counts.BEST_GRADED
-        waiting = [each for each in self.hand_ins if each.is_waiting]
-        unscored = [each for each in self.hand_ins if each.score is None and not (skips_failed and each.has_failed)]
+        waiting = [each for each in self.penalties if each.is_waiting]
+        unscored = [each for each in self.penalties if each.score is None and not (skips_failed and each.has_failed)]
         return next(reversed(waiting or unscored), best)
 
     @property
@@ -89,7 +93,7 @@ class Line:
         if self.mark.by_hand is not None:
             return Status.OUTDATED if self._came_after_marking(self.newest) else Status.MARKED
         if self.counted is None:
-            return Status.MARKED if self.marking.missing_is_zero else Status.MISSING
+            return Status.MARKED if self.marking.missing_is_zero and not self.has_time_left else Status.MISSING
         if self.counted.is_waiting:
             return Status.WAITING if results.has_grader(self.task) else Status.UNMARKED
         if self.score is None:
@@ -115,7 +119,7 @@ class Line:
         return hand_in is not None and (until is None or hand_in.submission.handed_in_at > until)
 
 
-def marked_tasks(course: Course) -> QuerySet[Assignment]:
+def marked_tasks(course: Course) -> AssignmentQuerySet:
     return course.assignments.filter(rules__isnull=False).select_related("template", "rules", "marking", "grader")
 
 
@@ -134,10 +138,16 @@ def lines(tasks: Collection[Assignment], students: Collection[Member]) -> list[L
     for hand_in in results.hand_ins(tasks, students if is_few else None):
         for author_id in hand_in.author_ids:
             own[hand_in.submission.assignment_id, author_id].append(hand_in)
-    may_count = {
-        key: found[-1:] if markings[key[0]].counts == Marking.Counts.LATEST else found for key, found in own.items()
-    }
-    lost = results.penalties(hand_in for found in may_count.values() for hand_in in found)
+    may_count = {key: _may_count(markings[key[0]], found) for key, found in own.items()}
+    assessed = results.lateness_of(hand_in for found in may_count.values() for hand_in in found)
+    not_due = {task.pk: lateness.with_time_left(task.rules) for task in tasks if markings[task.pk].missing_is_zero}
+
+    def penalties(task: Assignment, student: Member) -> dict[HandIn, float]:
+        """One from after the closing time earns nothing, so it takes no other's place."""
+        late = {each: assessed[each.submission.pk, student.pk] for each in may_count.get((task.pk, student.pk), [])}
+        in_time = {each: found for each, found in late.items() if not found.is_after_closing}
+        return {each: found.penalty for each, found in (in_time or late).items()}
+
     given = Mark.objects.filter(assignment__in=tasks)
     given = given.filter(student__in=[student.user_id for student in students]) if is_few else given
     marks: dict[tuple[int, int | None], Mark] = {(mark.assignment_id, mark.student_id): mark for mark in given}
@@ -148,8 +158,9 @@ def lines(tasks: Collection[Assignment], students: Collection[Member]) -> list[L
             markings[task.pk],
             student,
             own.get((task.pk, student.pk), []),
-            {each: lost[each.submission.pk, student.pk] for each in may_count.get((task.pk, student.pk), [])},
+            penalties(task, student),
             marks.get((task.pk, student.user_id), untouched),
+            student.pk in not_due.get(task.pk, ()),
         )
         for student in students
         for task in tasks
@@ -158,3 +169,7 @@ def lines(tasks: Collection[Assignment], students: Collection[Member]) -> list[L
 
 def of_class(task: Assignment) -> list[Line]:
     return lines([task], list(results.students_of(task.course)))
+
+
+def _may_count(marking: Marking, found: list[HandIn]) -> list[HandIn]:
+    return found[-1:] if marking.counts == Marking.Counts.LATEST and not found[-1].submission.is_in_doubt else found

@@ -173,7 +173,10 @@ def _entered(task: Assignment, party_of: dict[int, Party]) -> dict[HandIn, Party
 def _choose_best(board: Leaderboard, gpu_type: str, entered: dict[HandIn, Party]) -> list[Party]:
     """Give each party its best hand-in, and return those that have one in order. Of equals the earlier is first."""
     sign = -1 if board.ranks_by == Leaderboard.RanksBy.HIGHEST else 1
-    late = set() if board.takes_late else results.late_ones(entered)
+    assessed = results.lateness_of(entered).items()
+    late = {
+        key for (key, _author), found in assessed if found.is_after_closing or (found.days and not board.takes_late)
+    }
     eligible = []
     for hand_in, party in entered.items():
         party.left_out = _("It was late.") if hand_in.submission.pk in late else _obstacle(board, gpu_type, hand_in)

@@ -18,6 +18,7 @@ from accounts import audit
 from accounts.web import PAGE_SIZE, Request, page_of, query, show_validation_errors, submitted
 from courses import exports, rights
 from courses.exports import Row
+from courses.handin import lateness
 from courses.marks import marking, released, results, sheet, tables
 from courses.marks.forms import MarkForm, MarkingForm
 from courses.marks.sheet import Line, Status
@@ -55,6 +56,8 @@ def marks(request: Request, course_id: int, assignment_id: int) -> HttpResponseB
         "marking": settings,
         "form": form,
         "doubt": marking.scale_doubt(task),
+        "hides_tests": results.has_grader(task) and not lateness.is_over(task.rules),
+        "last_closing": lateness.last_deadlines(task.rules).closes_at,
         "counts": [(status, counts[status]) for status in Status if counts[status]],
         "still_open": len(lines) - counts[Status.MARKED],
         "page": Paginator(_matching(request, seat, lines), PAGE_SIZE).get_page(request.GET.get("page")),

@@ -119,6 +119,11 @@ class Submission(models.Model):
         return not (self.frozen_at or self.failed_at)
 
     @property
+    def changed_files(self) -> list[str]:
+        """With none of these, `changed_at` is when the sender's own login last held up the copy."""
+        return [path for path in self.changed if not path.endswith("/")]
+
+    @property
     def is_in_doubt(self) -> bool:
         """Say whether its files may be newer than the click that the student made."""
         return bool(self.changed_at or self.first_click_at) and not self.is_excused

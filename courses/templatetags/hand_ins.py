@@ -47,7 +47,7 @@ def hand_in_state(seat: rights.Seat, task: Assignment) -> dict[str, Any]:
         "hand_ins": [(row, assessed[row, member]) for row in reversed(now.accepted)],
         "refusal": now.refusal(moment, is_upload=False),
         "takes_upload": not now.refusal(moment, is_upload=True),
-        "grace_days": lateness.grace_days_for(task_rules, {member})[member.pk],
+        "grace_days": lateness.grace_days_for(task_rules, {member.pk})[member.pk],
     }
 
 

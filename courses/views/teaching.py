@@ -67,7 +67,7 @@ def edit_assignment(request: Request, course_id: int, assignment_id: int | None 
         initial = vars(task.template) | {"instructions": task.instructions}
         if "delete" in request.POST:
             with show_validation_errors(request):
-                assignments.delete(task)
+                assignments.delete(task, request.user)
                 return redirect(seat.course)
             return redirect(request.path)
     form = AssignmentForm(request.user, submitted(request), request.FILES or None, initial=initial, task=task)

@@ -9,6 +9,7 @@ from django.http.multipartparser import MultiPartParserError
 from ninja import Field, Schema
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
+from core import arrival
 from jobs.submission import KeyReused
 from schedulers.errors import Refused, SchedulerError
 from workspace.files.uploading import Exists
@@ -66,7 +67,9 @@ def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResp
         status, code = (409, "stale") if getattr(error, "code", "") == "stale" else (status, code)
     if code in ("server_error", "database_unavailable"):
         logger.exception("%s %s failed", request.method, request.path)
-    return response(status, code, detail or str(error), TRY_AGAIN if code == "database_unavailable" else None)
+    if code == "database_unavailable":
+        return arrival.remember(request, response(status, code, detail, TRY_AGAIN))
+    return response(status, code, detail or str(error))
 
 
 def response(status: int, code: str, detail: str, headers: dict[str, str] | None = None) -> HttpResponse:

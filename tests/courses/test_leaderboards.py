@@ -1,5 +1,7 @@
 """Who is on a leaderboard, in which place, and under which name."""
 
+from datetime import timedelta
+
 import pytest
 from django.core.exceptions import ValidationError
 
@@ -7,10 +9,11 @@ from accounts.models import Notice
 from core import live
 from core.live import topics
 from courses import members
-from courses.marks import leaderboards, results, sheet, standings
-from courses.models import HandInRules, Team
+from courses.marks import leaderboards, sheet, standings
+from courses.models import Grader, HandInRules, Team
 from tests.portal.api.calling import Caller
 from tests.support.forms import Form
+from tests.support.hand_ins import hours
 from tests.support.marking import hand_in, join, plain_course, seat_of, task_of
 
 
@@ -71,7 +74,7 @@ def test_times_are_compared_on_one_gpu_type_and_only_if_the_work_is_right(board)
     assert board.ranks() == [(1, "Fox", 1)]
 
 
-def test_regrades_late_hand_ins_and_dropped_students(board, monkeypatch):
+def test_regrades_late_hand_ins_and_dropped_students(board):
     owl, made = board.entrant("Owl", figure=5)
     regrade = made.runs.create(state="running")
     [row] = standings.standings(board.lead, board.task).rows
@@ -81,13 +84,31 @@ def test_regrades_late_hand_ins_and_dropped_students(board, monkeypatch):
     made.runs.create(state="failed")
     assert board.ranks() == []
 
-    late = hand_in(board.task, owl, figure=9)
-    monkeypatch.setattr(results, "late_ones", lambda _chosen: {late.pk})
+    HandInRules.objects.update(due_at=hours(-5), closes_at=hours(-2))
+    hand_in(board.task, owl, at=hours(-4), figure=9)  # It is late, though that costs nothing here.
+    hand_in(
+        board.task, owl, at=hours(-3), row={"changed_at": hours(-1)}, figure=99
+    )  # Its files are from after closing.
     assert board.ranks() == []
+    extension = board.task.extensions.create(member=owl, due_at=hours(-4) + timedelta(minutes=1))
+    HandInRules.objects.update(closes_at=hours(-3.5))
+    assert board.ranks() == [(1, "Owl", 9)]
+    extension.delete()
     board.set(takes_late=True)
     assert board.ranks() == [(1, "Owl", 9)]
     members.drop(board.course, board.course.lead, board.course.members.filter(pk=owl.pk))
     assert board.ranks() == []
+
+
+def test_staff_and_students_are_told_when_the_grader_measures_nothing(app, board):
+    Grader.objects.update(gives_time=False, gives_figure=False)
+    owl, _made = board.entrant("Owl", score=10)
+    assert "The grader cannot measure it" in app.browser(board.course.lead).get(board.url).text
+    assert "Its grading gave no figure" in app.browser(owl.user).get(board.url).text
+    board.set(ranks_by="nothing")
+    for ranks_by in ("lowest", "time"):
+        with pytest.raises(ValidationError, match="cannot measure it"):
+            board.set(ranks_by=ranks_by, least_score=0.0)
 
 
 def test_nobody_is_listed_unasked_and_only_staff_see_who_is_who(app, board):

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from datetime import timedelta
 
 import pytest
 from django.core.exceptions import PermissionDenied, ValidationError
@@ -12,12 +13,12 @@ from openpyxl import load_workbook
 
 from accounts.models import AuditEvent, Notice
 from courses import assignments, members
-from courses.handin import lateness
 from courses.marks import marking, released, sheet
-from courses.models import Assignment, Leaderboard, Mark, Submission
+from courses.models import Assignment, HandInPolicy, HandInRules, Leaderboard, Mark
 from operations.personal import exporting
 from tests.portal.api.calling import Caller
 from tests.support.forms import Form
+from tests.support.hand_ins import hours
 from tests.support.marking import hand_in, join, plain_course, seat_of, task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
@@ -44,13 +45,10 @@ def lead(course):
 
 
 @pytest.fixture
-def late(monkeypatch):
-    """By hand-in, or by hand-in and author, the part that is lost. The rules for that have tests of their own."""
-    parts, real = {}, lateness.penalties
-    monkeypatch.setattr(
-        lateness, "penalties", lambda chosen: {pair: parts.get(pair, parts.get(pair[0], 0)) for pair in real(chosen)}
-    )
-    return parts
+def late(task):
+    """Give the time that is so many days late. Each costs 10 %."""
+    HandInRules.objects.filter(assignment=task).update(due_at=(due_at := hours(-240)), late_percent=10)
+    return lambda days: due_at + timedelta(days=days - 0.5)
 
 
 def mark(task, student):
@@ -69,7 +67,7 @@ def page(task, rest=""):
 
 def test_the_score_is_scaled_then_penalised_then_adjusted(task, ada, lead, late):
     hand_in(task, ada, score=19)
-    late[hand_in(task, ada, score=15)] = 0.2
+    hand_in(task, ada, at=late(2), score=15)
     assert mark(task, ada) == 12
     marking.set_up(lead, task, {"full_score": 20.0})
     assert mark(task, ada) == 60
@@ -86,8 +84,8 @@ def test_the_score_is_scaled_then_penalised_then_adjusted(task, ada, lead, late)
 def test_the_best_is_the_best_after_its_penalty(task, ada, lead, late):
     marking.set_up(lead, task, {"counts": "best"})
     hand_in(task, ada, score=70)
-    late[hand_in(task, ada, score=100)] = 0.5
-    hand_in(task, ada, score=10)
+    hand_in(task, ada, at=late(5), score=100)
+    hand_in(task, ada, at=late(6), score=10)
     assert mark(task, ada) == 70
 
 
@@ -125,7 +123,7 @@ def test_trials_lost_hand_ins_and_dropped_students_count_nowhere(course, task, a
     bob = join(course, "Bob")
     for each in (ada, bob, lead.member):
         hand_in(task, each, score=50)
-    Submission.objects.filter(pk=hand_in(task, ada).pk).update(frozen_at=None, uses_attempt=False)
+    hand_in(task, ada, row={"frozen_at": None, "failed_at": hours(0)})
     marking.set_released(lead, task, True)
     members.drop(course, course.lead, course.members.filter(pk=bob.pk))
     assert sent(task) == {"Ada Lovelace": 50}
@@ -178,7 +176,9 @@ def test_a_grader_on_another_scale_holds_up_the_release(task, ada, lead):
 
 def test_a_team_is_marked_together_or_one_by_one(app, course, task, ada, late):
     bob, helper = join(course, "Bob"), app.browser(join(course, "Tom", "assistant").user)
-    late[hand_in(task, ada, bob, score=80), bob] = 0.5
+    HandInPolicy.objects.create(course=course, grace_days=5)
+    hand_in(task_of(course, due_at=late(-9), late_percent=1), bob, at=late(0))  # It takes all of Bob's grace days.
+    hand_in(task, ada, bob, at=late(5), score=80)
     Form(helper, page(task, f"{ada.pk}/"), "Save").send(adjustment="10")
     assert [mark(task, each) for each in (ada, bob)] == [90, 50]
     Form(helper, page(task, f"{bob.pk}/"), "Save").send(adjustment="", to_team=[])
@@ -306,7 +306,7 @@ def test_the_next_term_gets_the_settings_and_no_mark(course, task, ada, lead):
     assert (copy.marking.counts, copy.marking.full_score, copy.leaderboard.ranks_by) == ("best", 10, "lowest")
     assert (released.is_released(copy), copy.marking.is_announced, copy.marks.count()) == (False, False, 0)
     with pytest.raises(ValidationError, match="have marks for this"):
-        assignments.delete(task)
+        assignments.delete(task, course.lead)
 
 
 def test_the_api_reads_adjusts_and_releases(course, task, ada):

@@ -1,6 +1,7 @@
 """TEST_DATABASE=postgresql scripts/test -s tests/speed/bench_marks.py
 
 The pages of marks for 1,000 made-up students, with 10 assignments that each has handed in three times.
+Late days have a price, everyone has grace days, and one student in fifty has an extension.
 """
 
 import random
@@ -15,8 +16,8 @@ from django.utils import timezone
 from accounts.models import User
 from core import live
 from core.live import topics
-from courses.marks import marking, released
-from courses.models import Entrant, GradingRun, Leaderboard, Member, Submission
+from courses.marks import marking, released, sheet
+from courses.models import Entrant, Extension, GradingRun, HandInPolicy, Leaderboard, Member, Submission
 from tests.support.marking import plain_course, seat_of, task_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
@@ -28,11 +29,17 @@ def fill(course):
     students = Member.objects.bulk_create(
         Member(course=course, user=user, name=user.username, email=user.email, state="active") for user in users
     )
+    HandInPolicy.objects.create(course=course, grace_days=2)
     for number in range(10):
-        task = task_of(course, f"Lab {number}", due_at=now - timedelta(hours=2))
+        due_at = now - timedelta(weeks=10 - number)
+        task = task_of(course, f"Lab {number}", due_at=due_at, late_percent=10)
+        Extension.objects.bulk_create(
+            Extension(assignment=task, member=each, due_at=due_at + timedelta(2)) for each in pick.sample(students, 20)
+        )
+        moments = (due_at + timedelta(days=pick.uniform(-18, 2)) for _each in students * 3)  # One in ten is late.
         made = Submission.objects.bulk_create(
-            Submission(assignment=task, sender=each, handed_in_at=now - timedelta(days=pick.random()), frozen_at=now)
-            for each in students * 3
+            Submission(assignment=task, sender=each, handed_in_at=at, frozen_at=at)
+            for each, at in zip(students * 3, moments, strict=True)
         )
         links.objects.bulk_create(links(submission=each, member=each.sender) for each in made)
         GradingRun.objects.bulk_create(
@@ -81,4 +88,5 @@ def test_a_class_of_a_thousand(app):
         timed("the leaderboard, for everyone after", lambda: fetch(learner, f"{base}leaderboard/")),
     ]
     assert len(released.marks_of(task)) == 1000
+    assert any(line.penalty for line in sheet.of_class(task))
     assert max(pages) < 1

@@ -43,13 +43,15 @@ def task_of(course, title="Lab", *, grader=True, **rules):
     return task
 
 
-def hand_in(task, *authors, team=None, at=None, **run):
-    """Each is later than the one before. Any other keyword makes a run, which is graded unless it says otherwise."""
+def hand_in(task, *authors, team=None, at=None, row=None, **run):
+    """Each is later than the one before. `row` has more of its columns. Any other keyword makes a graded run."""
+    row = {"is_trial": authors[0].is_staff} | (row or {})
     at = at or timezone.now() - timedelta(days=20) + timedelta(minutes=next(_MINUTES))
-    made = Submission.objects.create(assignment=task, sender=authors[0], team=team, handed_in_at=at, frozen_at=at)
+    times = {"handed_in_at": at, "frozen_at": at}
+    made = Submission.objects.create(assignment=task, sender=authors[0], team=team, **times | row)
     made.authors.set(authors)
     if run:
-        made.runs.create(**{"state": "graded"} | run)
+        made.runs.create(**{"state": "graded", "grader_version": 1} | run)
     live.announce(topics.hand_ins(task.course_id))
     return made
 

@@ -9,6 +9,8 @@ from gpu_portal_client import handed_files, output
 from gpu_portal_client.connection import Json, Portal, retry
 from gpu_portal_client.errors import Failure
 
+RESEND_SECONDS = 15 * 60  # The portal honours the time of the first try for this long.
+
 
 def run(arguments: Namespace) -> None:
     portal = Portal()
@@ -27,7 +29,8 @@ def run(arguments: Namespace) -> None:
         route = f"courses/{task['course_id']}/assignments/{task['assignment_id']}/submissions/upload"
         body = _pack(folder, choice)
         headers = {"Content-Type": "application/octet-stream", "Idempotency-Key": secrets.token_hex(16)}
-        receipt = retry(lambda: portal.call("POST", route, body=body, headers=headers), 60)
+        portal.keep_cookies()  # One holds the time of a try that the database could not store.
+        receipt = retry(lambda: portal.call("POST", route, body=body, headers=headers), RESEND_SECONDS)
         if arguments.json:
             output.print_json(receipt)
         else:
@@ -80,7 +83,9 @@ def _pack(folder: Path, choice: handed_files.Choice) -> bytes:
 def _print_receipt(task: Json, receipt: Json) -> None:
     output.print_table(("SHA-256", "BYTES", "FILE"), ((f["sha256"], f["size"], f["path"]) for f in receipt["files"]))
     days = max((author["days_late"] for author in receipt["authors"]), default=0)
-    timing = f"{days} day{'s' * (days != 1)} late" if days else "on time"
+    lost = max((author["penalty"] or 0 for author in receipt["authors"]), default=0)
+    timing = f"{days} day{'s' * (days != 1)} late" if days else "too late" if lost else "on time"
+    timing += f", which costs {100 * lost:g} % of the mark" * bool(lost)
     print(output.plain(f"Handed in {task['title']} at {_local(receipt['handed_in_at'])}, {timing}: {receipt['url']}"))
 
 

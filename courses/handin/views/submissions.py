@@ -25,17 +25,15 @@ DOWNLOAD_HEADERS = {"Content-Security-Policy": "sandbox; default-src 'none'", "C
 
 @require_POST
 def hand_in(request: Request, course_id: int, assignment_id: int) -> HttpResponse:
-    clicked_at = arrival.of(request)
+    # What is sent again keeps its first time. An upload must be the same, and a folder's files have times of their own.
+    clicked_at, key = arrival.first_of(request) or arrival.of(request), once.key(request)
     task_rules, member = handing_in.rules_for(rights.seat(request.user, course_id), assignment_id)
     with show_validation_errors(request):
         if "upload" in request.POST:
             packed = copies.from_uploads(request.FILES.getlist("files"), task_rules)
-            return redirect(
-                handing_in.hand_in_upload(task_rules, member, packed, clicked_at=clicked_at, key=once.key(request))
-            )
-        # A click that is sent again keeps its first time. That is safe for a folder, whose files have times too.
-        clicked_at = arrival.first_of(request) or clicked_at
-        submission = handing_in.hand_in_folder(task_rules, member, clicked_at=clicked_at, key=once.key(request))
+            submission = handing_in.hand_in_upload(task_rules, member, packed, clicked_at=clicked_at, key=key)
+        else:
+            submission = handing_in.hand_in_folder(task_rules, member, clicked_at=clicked_at, key=key)
         if not submission.failed_at:
             return arrival.forget(request, redirect(submission))
         messages.error(request, submission.fault)
@@ -59,7 +57,7 @@ def receipt(request: Request, course_id: int, submission_id: UUID) -> HttpRespon
     seat = rights.seat(request.user, course_id)
     submission = get_object_or_404(handing_in.visible_submissions(seat), pk=submission_id)
     if request.method == "POST":
-        if not seat.leads:
+        if not (seat.is_staff and seat.leads):
             raise PermissionDenied
         receipts.excuse(submission, request.user, is_excused="excuse" in request.POST)
         return redirect(submission)

@@ -115,7 +115,7 @@ def change_marking(request: Request, course_id: Id, assignment_id: Id, body: Mar
 
 @router.put(ASSIGNMENT + "/release", response=MarkingOut)
 def release_grades(request: Request, course_id: Id, assignment_id: Id) -> Marking:
-    """For its instructors. Students then see their marks and the hidden tests."""
+    """For its instructors. Students then see their marks and, once nobody can hand in, the hidden tests."""
     marking.set_released(*_staff_task(request, course_id, assignment_id), True)
     return get_marking(request, course_id, assignment_id)
 

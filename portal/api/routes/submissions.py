@@ -100,7 +100,7 @@ def list_submissions(request: Request, course_id: Id, assignment_id: Id) -> list
 @router.post(_OF_ASSIGNMENT, response={201: SubmissionOut})
 def hand_in_folder(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> dict[str, Any]:
     """Hands in your assignment folder on the cluster. While the state is `waiting`, change none of its files."""
-    clicked_at, seat = arrival.of(request), rights.seat(request.user, course_id)
+    clicked_at, seat = arrival.first_of(request) or arrival.of(request), rights.seat(request.user, course_id)
     task_rules, member = handing_in.rules_for(seat, assignment_id)
     submission = handing_in.hand_in_folder(task_rules, member, clicked_at=clicked_at, key=request_key(key))
     if submission.failed_at:
@@ -115,9 +115,9 @@ def hand_in_folder(request: Request, course_id: Id, assignment_id: Id, key: str 
 )
 def hand_in_upload(request: Request, course_id: Id, assignment_id: Id, key: str = IDEMPOTENCY_KEY) -> dict[str, Any]:
     """Hands in the zip that is the body. Its paths are those below the assignment's folder."""
-    clicked_at, seat = arrival.of(request), rights.seat(request.user, course_id)
+    clicked_at, seat = arrival.first_of(request) or arrival.of(request), rights.seat(request.user, course_id)
     task_rules, member = handing_in.rules_for(seat, assignment_id)
-    packed = copies.from_zip(request.read(), task_rules)
+    packed = copies.from_zip(arrival.body_of(request), task_rules)
     submission = handing_in.hand_in_upload(task_rules, member, packed, clicked_at=clicked_at, key=request_key(key))
     return _describe(seat, [submission])[0]
 

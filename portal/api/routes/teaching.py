@@ -163,7 +163,8 @@ def change_assignment(request: Request, course_id: Id, assignment_id: Id, body: 
 @router.delete("/{course_id}/assignments/{assignment_id}", response={204: None})
 def delete_assignment(request: Request, course_id: Id, assignment_id: Id) -> None:
     """For its instructors."""
-    assignments.delete(get_object_or_404(_assignments(rights.seat(request.user, course_id, "leads")), pk=assignment_id))
+    task = get_object_or_404(_assignments(rights.seat(request.user, course_id, "leads")), pk=assignment_id)
+    assignments.delete(task, request.user)
 
 
 @router.post(

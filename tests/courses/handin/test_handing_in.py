@@ -20,6 +20,7 @@ from django.db import OperationalError, connection
 from django.utils import timezone
 
 from core import arrival
+from courses import handing_out
 from courses.handin import collecting, copies, handing_in, lateness, standing, teams
 from courses.models import Course, FrozenCopy, HandInRules, Member, Submission
 from operations import backups, upkeep
@@ -128,21 +129,67 @@ def test_a_click_in_an_outage_keeps_its_time_unless_the_files_change(app, course
     assert late(stand_in, kim) == lateness.Lateness()
 
 
-def test_a_click_that_the_database_turned_away_keeps_its_time_when_it_is_sent_again(app, course, sam, monkeypatch):
+@contextmanager
+def database_down(monkeypatch):
     def fail(*_given):
         raise OperationalError("couldn't get a connection")
 
+    with monkeypatch.context() as patch:
+        patch.setattr(handing_in, "_accept", fail)
+        yield
+
+
+@pytest.mark.parametrize(
+    ("button", "first", "second", "keeps_its_time"),
+    [
+        ("Hand in my folder", {}, {}, True),
+        ("Upload and hand in", {"files": ("a.py", b"1")}, {"files": ("a.py", b"1")}, True),
+        ("Upload and hand in", {"files": ("a.py", b"1")}, {"files": ("a.py", b"2")}, False),
+    ],
+)
+def test_what_the_database_turned_away_keeps_its_time_if_the_same_is_sent_again(
+    app, course, sam, monkeypatch, button, first, second, keeps_its_time
+):
     rules, browser = rules_in(course), app.browser(sam.user)
     write(app, sam, rules.assignment, {"a.py": "1"})
-    form, browser.raise_request_exception = Form(browser, page_of(rules), "Hand in my folder"), False
-    with monkeypatch.context() as patch:
-        patch.setattr(handing_in, "rules_for", fail)
-        assert form.send().status_code == 503
+    form, browser.raise_request_exception = Form(browser, page_of(rules), button), False
+    with database_down(monkeypatch):
+        assert form.send(**first).status_code == 503
         due_at = timezone.now()
-        assert form.send().status_code == 503
-    form.send()
-    assert Submission.objects.get().handed_in_at < due_at
+        assert form.send(**first).status_code == 503
+    form.send(**second)
+    assert (Submission.objects.get().handed_in_at < due_at) == keeps_its_time
     assert browser.cookies["first_sent"].value == ""
+
+
+def test_an_upload_by_the_api_keeps_its_time_too_and_its_key_names_no_other(app, course, sam, monkeypatch):
+    rules, api, (one, two) = rules_in(course), app.api(sam.user.username), (zipped({"a.py": text}) for text in "12")
+
+    def send(body):
+        options = {"content_type": "application/octet-stream", "headers": {"Idempotency-Key": "k"}}
+        return api.post(f"/api/v1{page_of(rules)}submissions/upload", body, **options).status_code
+
+    for again, keeps_its_time in ((two, False), (one, True)):
+        Submission.objects.all().delete()
+        with database_down(monkeypatch):
+            assert send(one) == 503
+        due_at = timezone.now()
+        assert send(again) == 201
+        assert (Submission.objects.get().handed_in_at < due_at) == keeps_its_time
+    assert send(two) == 409
+
+
+def test_a_waiting_hand_in_holds_up_new_files_for_its_sender_alone_and_a_failed_one_for_nobody(app, course, sam, kim):
+    teams.put(course, course.lead, "Red", [sam, kim])
+    rules = rules_in(course, by_team=True)
+    with account_closed(sam):
+        click(app, rules, sam)
+    handing_out.refuse_if_handing_in(rules.assignment, kim)
+    with pytest.raises(handing_out.HandInWaits):
+        handing_out.refuse_if_handing_in(rules.assignment, sam)
+    sweep(app)
+    assert "You have no folder" in Submission.objects.get().fault
+    handing_out.refuse_if_handing_in(rules.assignment, sam)
 
 
 def test_an_upload_takes_the_place_of_a_waiting_click_only_if_it_costs_nothing(app, course, sam):
@@ -290,7 +337,7 @@ def test_a_backup_holds_few_copies_in_memory(course, sam):
     assert peak < total / 4
 
 
-def test_on_the_lab_a_worker_collects_once_the_login_node_answers(app, lab):
+def test_on_the_lab_a_worker_collects_once_the_login_node_answers(app, lab, monkeypatch):
     app.use(lab.site())
     course = course_of(app)
     sam, rules = enrol(app, course), rules_in(course, due_at=hours(1))
@@ -307,3 +354,22 @@ def test_on_the_lab_a_worker_collects_once_the_login_node_answers(app, lab):
     submission.refresh_from_db()
     assert (files_of(submission), submission.changed) == ({"café.py": b"1"}, [])
     assert set(submission.left_out) == {"link", "locked"}
+
+    # A wait that the lead would have too costs nothing. One that the student's own start-up file causes does.
+    monkeypatch.setattr(lateness, "COPIED_AT_ONCE", timedelta())
+    course.lead.refresh_from_db()
+    lab.run(f"printf 2 >~/{folder}/café.py", login)
+    with lab.profile(login, "exit"):
+        held = click(app, rules, sam)
+        HandInRules.objects.update(due_at=timezone.now())
+        with lab.profile(course.lead.cluster_username, "exit"):
+            sweep(app)
+            sweep(app)
+        sweep(app)
+        assert not late(held, sam).is_late
+        sweep(app)
+    sweep(app)
+    assert (files_of(held), late(held, sam).days) == ({"café.py": b"2"}, 1)
+    assert any("Your login holds up" in message.subject for message in mail.outbox)
+    Form(app.browser(course.lead), held.get_absolute_url(), "Let it count from the click").send()
+    assert not late(held, sam).is_late

@@ -20,7 +20,7 @@ NEW_YORK = ZoneInfo("America/New_York")
 
 
 def penalty(submission, member):
-    return lateness.penalties([submission])[submission, member]
+    return lateness.assess([submission])[submission, member].penalty
 
 
 @pytest.mark.parametrize(
