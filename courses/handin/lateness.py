@@ -146,7 +146,7 @@ def _late_days_before(rules: HandInRules, member_ids: Collection[int]) -> dict[t
     authors: dict[UUID, list[int]] = defaultdict(list)
     for key, member_id in links.filter(submission__in=late).values_list("submission", "member"):
         authors[key].append(member_id)
-    timer, days = _Timer(course), {}
+    timer, days = _Timer(course), dict[tuple[HandInRules, int], int]()
     for submission in late.only(*TIMED_BY).order_by(due, "assignment", "handed_in_at"):
         theirs, ids = earlier[submission.assignment_id], authors[submission.pk]
         if not (found := timer.time(theirs, submission, ids)).is_after_closing:
