@@ -40,7 +40,9 @@ class MarkingForm(forms.Form):
         max_value=MAX_SCORE,
         help_text=_("This score earns all the points. If it is empty, a point from the grader is a point of the mark."),
     )
-    missing_is_zero = forms.BooleanField(label=_("Whoever has handed in nothing gets 0, once it is due"), required=False)
+    missing_is_zero = forms.BooleanField(
+        label=_("Whoever has handed in nothing gets 0, once it is due"), required=False
+    )
 
 
 class LeaderboardForm(forms.Form):
