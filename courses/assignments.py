@@ -65,7 +65,7 @@ def save(
     course = rights.locked(assignment.course)
     template = assignment.template if assignment.pk else JobTemplate(owner=course.lead, account=course.account)
     if not assignment.pk:
-        stem = slugify(anyascii(given["title"]))[:40] or "task"
+        stem = assignment.slug or slugify(anyascii(given["title"]))[:40] or "task"
         taken = set(course.assignments.values_list("slug", flat=True))
         names = [stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2))]
         assignment.slug = next(name for name in names if name not in taken)
@@ -92,7 +92,8 @@ def save(
 def copy(old: Assignment, course: Course) -> None:
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
     given |= {"kind": old.kind, "notebook": old.notebook, "starters": list(old.files.all())}
-    save(new := Assignment(course=course), given, old.template.typed)
+    # The folder keeps its name, whatever the title has become. A learning platform's copied links go by it.
+    save(new := Assignment(course=course, slug=old.slug), given, old.template.typed)
     marking.copy_settings(old, new)
 
 

@@ -30,6 +30,7 @@ AT_ONCE = 40  # Each is a sign-in at the login node, so a large class gets its t
 class Progress:
     started: int
     behind: list[HandOut]
+    is_held: bool  # Nothing is delivered while students cannot open the assignment.
 
     @property
     def delivered(self) -> int:
@@ -58,7 +59,8 @@ def issue(assignment: Assignment, change: starters.Change, note: str, has_new_te
 def progress(assignment: Assignment) -> Progress:
     started = _of_students().filter(assignment=assignment)
     behind = started.filter(revision__lt=assignment.revision).select_related("member__user").defer("digests")
-    return Progress(started.count(), list(behind.order_by("member__name", "pk")))
+    is_open = Assignment.objects.open_to_students().filter(pk=assignment.pk, course__closed_at=None).exists()
+    return Progress(started.count(), list(behind.order_by("member__name", "pk")), is_held=not is_open)
 
 
 def sweep() -> None:
@@ -119,7 +121,7 @@ def _of_students() -> QuerySet[HandOut]:
 
 
 def _undelivered() -> QuerySet[HandOut]:
-    """Return what is to be delivered now. A draft's corrections wait until it is published again."""
+    """Return what is to be delivered now. Corrections wait while an assignment is a draft or has not opened."""
     enrolled = _of_students().filter(member__grant__in=Grant.objects.active(), member__course__closed_at=None)
     return enrolled.filter(revision__lt=F("assignment__revision"), assignment__in=Assignment.objects.open_to_students())
 

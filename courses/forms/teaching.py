@@ -146,6 +146,7 @@ class AssignmentForm(forms.Form):
             gpus.setdefault(present, present)
         self.fields["gpu"].widget = forms.Select(choices=list(gpus.items()))
         self.fields["environment"].help_text = _("It needs ipykernel, and students must be able to read it.")
+        self.fields["container"].widget.attrs.pop("placeholder", None)  # Its example is a path in one's own home.
         self.fields["container"].help_text = _("It needs JupyterLab, which runs inside it.")
 
     def clean_kind(self) -> str:
@@ -177,11 +178,10 @@ class AssignmentForm(forms.Form):
         for name, errors in form.errors.items():
             self.add_error(name if name in notebooks.SETTINGS else None, str(errors[0]))
         self.typed = {name: values for name, values in form.typed().items() if name in notebooks.SETTINGS}
-        is_checked = given["is_published"] and not form.errors and people.cluster_for(self._user, course.cluster)
-        is_checked = is_checked and notebooks.any_in_python(self._task, given["starters"])
-        if is_checked and sessions.lacks_kernel(self._user, form.choices.cluster, form.recipe()):
-            message = _("It cannot run a notebook. Activate it in a terminal, and run “pip install ipykernel”.")
-            self.add_error("environment", message)
+        if given["is_published"] and not form.errors and (cluster := people.cluster_for(self._user, course.cluster)):
+            in_python = notebooks.any_in_python(self._task, given["starters"])
+            if fault := sessions.environment_fault(self._user, cluster, form.recipe(), needs_kernel=in_python):
+                self.add_error("environment", fault)
 
     def clean_starters(self) -> list[StarterFile]:
         return starters.read_uploads(self.cleaned_data["starters"] or [], self._paths)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.utils import timezone
 from django.utils.translation import gettext as _
 from pylti1p3.grade import Grade
@@ -15,10 +15,11 @@ from core import clock
 from courses import rights
 from courses.lti import calls, columns
 from courses.lti.models import Column, Identity, Link, SentMark
-from courses.marks import released
+from courses.marks import released, sheet
 from courses.models import Member
 
 State = SentMark.State
+Scores = dict[tuple[int, str], dict[str, Any]]  # Each is under a member's id and their id on the platform.
 FIRST_PAUSE, LONGEST_PAUSE = timedelta(seconds=30), timedelta(hours=1)
 COLUMN_PAUSE = timedelta(minutes=10)
 TURN_SECONDS = 30  # The platform's other courses then get their turn.
@@ -26,6 +27,12 @@ TURN_SECONDS = 30  # The platform's other courses then get their turn.
 
 def pause_after(failures: int) -> timedelta:
     return min(FIRST_PAUSE * (1 << min(failures, 20)), LONGEST_PAUSE)
+
+
+def unsent(link: Link) -> QuerySet[SentMark]:
+    """Return what the platform has yet to take. Nothing more is sent for a student who has been dropped."""
+    enrolled = SentMark.objects.filter(column__link=link, member__state=Member.State.ACTIVE)
+    return enrolled.exclude(state=State.SENT)
 
 
 def compare(link: Link) -> bool:
@@ -37,7 +44,7 @@ def compare(link: Link) -> bool:
     for column in link.columns.select_related("assignment"):
         marks = released.marks_of(column.assignment)
         wanted = {(mark.member.pk, subs.get(mark.member.pk, "")): _score(mark) for mark in marks}
-        has_changed |= _store(column, link, wanted)
+        has_changed |= _store(column, link, _being_regraded(column, link, wanted) | wanted)
     return has_changed
 
 
@@ -46,11 +53,9 @@ def send(link: Link, connector: calls.Connector) -> bool:
     deadline = time.monotonic() + TURN_SECONDS
     for column in link.columns.filter(clock.due("retry_at", COLUMN_PAUSE)).select_related("assignment__template"):
         _prepare(column, connector)
-    unsent = (
-        SentMark.objects.filter(column__link=link).exclude(state=State.SENT).exclude(sub="").exclude(column__url="")
-    )
+    ready = unsent(link).exclude(sub="").exclude(column__url="").select_related("column")
     # A mark that the platform chokes on comes last, so that it does not keep the others back.
-    for mark in unsent.filter(clock.due("retry_at", LONGEST_PAUSE)).select_related("column").order_by("failures", "pk"):
+    for mark in ready.filter(clock.due("retry_at", LONGEST_PAUSE)).order_by("failures", "pk"):
         if time.monotonic() > deadline:
             return False
         _send_one(mark, link, connector)
@@ -62,8 +67,21 @@ def _score(mark: released.ReleasedMark) -> dict[str, Any]:
     return {"points": max(mark.points, 0), "out_of": mark.out_of, "comment": mark.comment, "at": handed_in_at}
 
 
+def _being_regraded(column: Column, link: Link, wanted: Scores) -> Scores:
+    """Return the scores that stand while a grading is under way. A regrade would otherwise empty the column."""
+    marked = {member_id for member_id, _sub in wanted}
+    given = column.marks.filter(was_tried=True, score__isnull=False, member__state=Member.State.ACTIVE)
+    rows = [row for row in given.select_related("member") if row.member_id not in marked and not row.member.is_staff]
+    if not (rows and released.is_released(column.assignment)):
+        return {}
+    tasks = list(sheet.marked_tasks(link.course).filter(pk=column.assignment_id))
+    under_way = (sheet.Status.WAITING, sheet.Status.MARKED)  # The grading may have ended since the marks were read.
+    kept = {line.member.pk for line in sheet.lines(tasks, [row.member for row in rows]) if line.status in under_way}
+    return {(row.member_id, row.sub): row.score for row in rows if row.member_id in kept and row.score}
+
+
 @transaction.atomic
-def _store(column: Column, link: Link, wanted: dict[tuple[int, str], dict[str, Any]]) -> bool:
+def _store(column: Column, link: Link, wanted: Scores) -> bool:
     rights.locked(link.course)
     if not Column.objects.filter(pk=column.pk).exists():
         return False

@@ -7,6 +7,7 @@ from django.conf import settings
 from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
+from django.utils.text import Truncator
 from django.utils.translation import gettext as _
 from pylti1p3.names_roles import NamesRolesProvisioningService
 
@@ -62,7 +63,7 @@ def apply(link: Link, people: list[Listed]) -> str:
         was_dropped=False, is_from_platform=False
     )
     invited, left_out = _invite(link, students)
-    rows = list(link.enrolments.all())
+    rows, missed_before = list(link.enrolments.all()), set(missing(link).values_list("pk", flat=True))
     for row in rows:
         row.missing_since = None if row.sub in active else row.missing_since or timezone.now()
     Enrolment.objects.bulk_update(rows, ["missing_since"], batch_size=500)
@@ -70,6 +71,8 @@ def apply(link: Link, people: list[Listed]) -> str:
     size = course.members.filter(state__in=_ENROLLED, role=Member.Role.STUDENT).count()
     is_few = bool(students) and missing(link).count() <= max(size // DROPS_ONE_IN, 1)
     dropped = drop_missing(link, gone, by=None) if is_few else 0
+    if newly_missing := missing(link).exclude(pk__in=missed_before).select_related("member").order_by("member"):
+        _tell_instructors(link, [row.member for row in newly_missing], is_few)
     counts = {"listed": len(students), "invited": invited, "dropped": dropped}
     report = _("Students listed: %(listed)d. Newly invited: %(invited)d. Dropped: %(dropped)d.") % counts
     if left_out:
@@ -91,6 +94,17 @@ def drop_missing(link: Link, enrolment_ids: list[int], by: User | None) -> int:
     members.drop(link.course, by, Member.objects.filter(pk__in=leaving))
     live.announce(topics.lti(link.course_id))
     return len(leaving)
+
+
+def _tell_instructors(link: Link, absent: list[Member], is_few: bool) -> None:
+    """Name those who have just gone from the list, since a drop takes them out of the gradebook."""
+    names = Truncator(", ".join(map(str, absent))).chars(1000)
+    outcome = _("They are too many to be dropped unasked. If they have left, choose “Drop them”.")
+    if is_few:
+        outcome = _("They are dropped if a later reading lacks them too. Their hand-ins and marks are kept.")
+    subject = _("%(platform)s no longer lists some students of %(course)s")
+    values = {"platform": link.platform, "course": link.course}
+    members.notify_instructors(link.course, subject % values, f"{names}\n\n{outcome}", "courses:lti")
 
 
 def _invite(link: Link, students: list[Listed]) -> tuple[int, int]:

@@ -29,11 +29,9 @@ def forget_old() -> None:
     RegistrationLink.objects.filter(created_at__lt=timezone.now() - platforms.LINK_LIFETIME).delete()
 
 
-def marks_changed(course_id: int) -> None:
-    """Compare the course's marks now, and not within the minute. A platform that is failing keeps its pause."""
-    for link in Link.objects.filter(course=course_id, marks_failures=0):
-        Link.objects.filter(pk=link.pk).update(marks_due_at=timezone.now())
-        _queue(link)
+def marks_changed(course_id: str) -> None:
+    """Have the next sweep compare the course's marks, even if it has ended. A failing platform keeps its pause."""
+    Link.objects.filter(course=int(course_id), marks_failures=0).update(marks_due_at=timezone.now())
 
 
 def read_roster_now(link: Link) -> None:
@@ -119,6 +117,5 @@ def _sync_marks(link: Link, connector: calls.Connector) -> None:
 
 def _progress(link: Link) -> list[object]:
     """Return what the link's page shows of the sending, so that the page is told only of a change."""
-    unsent = SentMark.objects.filter(column__link=link).exclude(state=SentMark.State.SENT).order_by("pk")
     faults = Link.objects.filter(pk=link.pk).values_list("marks_failures", "columns__fault").order_by("columns")
-    return [*unsent.values_list("pk", "failures"), *faults]
+    return [*marks.unsent(link).order_by("pk").values_list("pk", "failures"), *faults]

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from clusters.models import ClusterState
 from courses import assignments, corrections, live_sessions, members
-from courses.models import Assignment, HandOut, Submission
+from courses.models import Assignment, HandInRules, HandOut, Submission
 from jobs.models import Job
 from tests.courses.test_changes import zipped
 from tests.portal.api.calling import Caller
@@ -72,6 +72,8 @@ def test_a_notebook_that_cannot_work_is_refused_with_the_cause(app, room, tmp_pa
         (one, {"gpus": "3"}, "errorlist"),
         (one, {"time": "soon"}, "Write a time such as"),
         (one, {"environment_kind": "venv", "environment": tmp_path / "bare"}, "pip install ipykernel"),
+        (one, {"environment_kind": "conda", "environment": tmp_path / "bare"}, "choose Python venv"),
+        (one, {"environment_kind": "venv", "environment": tmp_path / "bare/bin"}, "choose Conda"),
         (one, {"kind": "job"}, "Choose the job"),
     ]:
         answer = room.save(files, **fields)
@@ -176,6 +178,18 @@ def test_a_correction_replaces_only_what_is_untouched_and_cannot_be_open(app, ro
         b"mine too",
         newer,
     ]
+
+
+def test_a_correction_waits_until_the_assignment_opens_and_the_staff_are_told_so(room):
+    room.save({"a.ipynb": notebook("1")})
+    student, folder = room.student()
+    HandInRules.objects.create(assignment=room.task, opens_at=timezone.now() + timedelta(days=1))
+    assert "when students can open the assignment" in room.save({"a.ipynb": notebook("2")}).text
+    room.deliver()
+    assert (contents(folder), news(student)) == ({"a.ipynb": notebook("1")}, [])
+    HandInRules.objects.update(opens_at=timezone.now())
+    room.deliver()
+    assert (contents(folder), len(news(student))) == ({"a.ipynb": notebook("2")}, 1)
 
 
 def test_the_staffs_folder_is_not_made_afresh_under_their_open_notebook(room):

@@ -12,6 +12,7 @@ from workspace.sessions.catalog import JUPYTER
 LOGS = ".gpu-portal/logs"
 MISSING = 127  # The shell exits with this for a program that it cannot find.
 NO_KERNEL = 96  # A notebook's session exits with this if its environment has no ipykernel.
+OTHER_KIND = 95  # The check of an environment exits with this for a folder that is not of the chosen kind.
 _OWN_COPY = "~/.gpu-portal/apps/%s"
 # nbconvert's own command saves nothing once a cell fails, and lets any user of the node read the kernel's ports.
 _RUN_NOTEBOOK = f"""type jupyter-nbconvert >/dev/null || exit {MISSING}
@@ -62,10 +63,12 @@ def with_kernel(app: App, recipe: Recipe, kernel: str) -> App:
     return app.model_copy(update={"command": "\n".join([*lines, app.command.strip()])})
 
 
-def kernel_check(recipe: Recipe) -> str:
-    """Return a script that exits with NO_KERNEL if the recipe's environment has no ipykernel."""
+def environment_check(recipe: Recipe) -> str:
+    """Return a script that exits with OTHER_KIND, or with NO_KERNEL if the recipe's environment has no ipykernel."""
+    place, sign = (recipe.conda, "conda-meta") if recipe.conda else (recipe.venv, "bin/activate")
+    is_other = f"[[ -d {shell_path(place)} && ! -e {shell_path(place)}/{sign} ]] && exit {OTHER_KIND}\n"
     program = f"import importlib.util, sys; sys.exit(0 if importlib.util.find_spec('ipykernel') else {NO_KERNEL})"
-    return body(_software(recipe, f"python3 -c {shlex.quote(program)}"))
+    return is_other * ("/" in place) + body(_software(recipe, f"python3 -c {shlex.quote(program)}"))
 
 
 def session(recipe: Recipe, app: App, cluster: Cluster) -> Recipe:

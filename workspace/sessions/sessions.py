@@ -87,13 +87,19 @@ def is_missing(user: User, cluster: Cluster, app: App, recipe: Recipe) -> bool:
     return False
 
 
-def lacks_kernel(user: User, cluster: Cluster, recipe: Recipe) -> bool:
-    """Say whether the login node shows that the environment has no ipykernel. In doubt, the job tells."""
-    if recipe.container or not (recipe.conda or recipe.venv):
-        return False
+def environment_fault(user: User, cluster: Cluster, recipe: Recipe, *, needs_kernel: bool) -> str:
+    """Say what the login node shows to be wrong with a notebook's environment. In doubt, the job tells."""
+    if not (recipe.conda or recipe.venv):
+        return ""
     with suppress(SchedulerError):
-        return Place(user, cluster).run(scripts.kernel_check(recipe), login=True).status == scripts.NO_KERNEL
-    return False
+        status = Place(user, cluster).run(scripts.environment_check(recipe), login=True).status
+        if status == scripts.OTHER_KIND and recipe.conda:
+            return _("That folder is not a conda environment. If it is a venv, choose Python venv.")
+        if status == scripts.OTHER_KIND:
+            return _("That folder is not a venv. If it is a conda environment, choose Conda.")
+        if status == scripts.NO_KERNEL and needs_kernel and not recipe.container:
+            return _("It cannot run a notebook. Activate it in a terminal, and run “pip install ipykernel”.")
+    return ""
 
 
 def install(user: User, cluster: Cluster, app: App, recipe: Recipe, key: str) -> Job:

@@ -13,8 +13,9 @@ from django.views.decorators.http import require_http_methods
 from accounts import audit
 from accounts.web import Request, limit_rate, page_of, picked_ids, show_validation_errors
 from courses import rights
-from courses.lti import linking, roster, syncing
+from courses.lti import linking, marks, roster, syncing
 from courses.lti.models import Link, Platform, SentMark
+from courses.models import Member
 from courses.views.overview import course_page, number
 
 MAX_MISSING_SHOWN = 500  # Django takes a form of up to 1,000 fields.
@@ -36,13 +37,13 @@ def page(request: Request, course_id: int) -> HttpResponse:
 
 
 def _state(request: Request, link: Link) -> dict[str, Any]:
-    counts = {state: Count("marks", filter=Q(marks__state=state)) for state in SentMark.State.values}
+    is_enrolled = Q(marks__member__state=Member.State.ACTIVE)
+    counts = {state: Count("marks", filter=is_enrolled & Q(marks__state=state)) for state in SentMark.State.values}
     counts["sent"] = Count("marks", filter=Q(marks__state=SentMark.State.SENT, marks__score__isnull=False))
-    unsent = SentMark.objects.filter(column__link=link).exclude(state=SentMark.State.SENT)
-    unsent = unsent.select_related("member", "column__assignment__template").order_by("state", "column", "member")
+    unsent = marks.unsent(link).select_related("member", "column__assignment__template")
     return {
         "columns": link.columns.annotate(**counts).select_related("assignment__template").order_by("assignment", "pk"),
-        "page": page_of(request, unsent),
+        "page": page_of(request, unsent.order_by("state", "column", "member")),
         "missing": roster.missing(link).select_related("member").order_by("member")[:MAX_MISSING_SHOWN],
     }
 

@@ -6,7 +6,9 @@ from django.utils import timezone
 from courses import members
 from courses.lti import roster
 from courses.lti.models import Enrolment, Link
+from courses.marks import marking
 from tests.courses.lti.campus import mailed_code, path, press, sign_in
+from tests.support.marking import hand_in, seat_of
 from tests.support.people import configure, person
 
 
@@ -78,6 +80,28 @@ def test_one_who_left_is_dropped_at_the_second_reading_and_what_was_done_by_hand
     assert states(campus)["ada"] == "invited"
 
 
+def test_the_instructor_hears_of_one_who_left_whose_team_and_mark_are_there_when_they_come_back(linked):
+    lms, task, lead = linked.lms, linked.assignment(), seat_of(linked.course)
+    linked.deep_link(task)
+    (ada, first), (bob, second) = linked.student(), linked.student("Bob")
+    (team := linked.course.teams.create(name="Pair")).members.add(first, second)
+    hand_in(task, first, second, team=team)
+    marking.give(lead, task, second, {"by_hand": 12.0}, to_team=True)
+    lms.people.remove(ada)
+    read_later(linked)
+    read_later(linked)
+    [notice] = linked.lead.notices.filter(subject__contains="no longer lists")
+    assert notice.body.startswith("Ada Lovelace\n\nThey are dropped if")
+    marking.set_released(lead, task, True)
+    linked.sync()
+    assert [lms.mark_of(each, "Lab 1") for each in (ada, bob)] == [None, (12, 20)]
+
+    lms.people.append(ada)
+    assert path(linked.launch(Client(), ada)) == linked.home
+    linked.sync()
+    assert (lms.mark_of(ada, "Lab 1"), team.members.filter(state="active").count()) == ((12, 20), 2)
+
+
 def test_an_empty_or_partial_answer_drops_nobody(campus):
     lms = campus.lms
     with_class(campus, "ada", "bob", "cy", "di")
@@ -102,5 +126,6 @@ def test_an_empty_or_partial_answer_drops_nobody(campus):
     read_later(campus)
     read_later(campus)
     assert (states(campus), "Bob, Cy, Di" in campus.shown().replace(" ,", ",")) == (before, True)
+    assert "too many" in campus.lead.notices.get(subject__contains="no longer lists").body
     campus.press("Drop them")
     assert [name for name, state in states(campus).items() if state == "dropped"] == ["bob", "cy", "di"]

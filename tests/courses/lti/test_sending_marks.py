@@ -10,15 +10,17 @@ from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from core import dispatch
-from courses import members
+from courses import assignments, members
 from courses.lti import calls, marks, syncing
 from courses.lti.models import Column, Link, SentMark
-from courses.marks import released
-from courses.models import HandInRules
+from courses.marks import marking, released
+from courses.models import Course, Grader, HandInRules
 from tests.courses.lti.campus import DUE, Campus, path, press, words
 from tests.support import eventually
 from tests.support.forms import Form
-from tests.support.people import person
+from tests.support.marking import hand_in, plain_course, seat_of, task_of
+from tests.support.people import day, person
+from workers import tasks
 from workers.embedded import EmbeddedWorker
 
 
@@ -58,6 +60,13 @@ def test_a_deep_link_has_the_full_mark_and_the_due_time_and_opens_its_assignment
     assert [form.send(assignment="course").status_code for _click in range(2)] == [200, 403]
 
 
+def test_a_renamed_assignment_keeps_in_the_next_term_the_name_that_its_copied_link_has(app):
+    task, following = task_of(plain_course(), "Lab 1"), plain_course()
+    task.template.title = "Lab 2"
+    assignments.copy(task, following)
+    assert [(str(copy), copy.slug) for copy in following.assignments.all()] == [("Lab 2", "lab-1")]
+
+
 def test_only_the_difference_is_sent_and_what_is_taken_back_is_cleared(linked, release):
     lms, task = linked.lms, linked.assignment()
     linked.deep_link(task)
@@ -94,6 +103,50 @@ def test_only_the_difference_is_sent_and_what_is_taken_back_is_cleared(linked, r
     release(task, {})
     linked.sync()
     assert (lms.mark_of(ada, "Lab 1"), lms.mark_of(bob, "Lab 1")) == (None, (0, 25))
+
+
+def test_real_marks_stand_through_a_regrade_and_follow_the_staff_after_the_course_has_ended(linked):
+    lms, task, lead = linked.lms, linked.assignment(), seat_of(linked.course)
+    linked.deep_link(task)
+    Grader.objects.create(assignment=task)
+    (ada, first), (bob, second) = linked.student(), linked.student("Bob")
+    sent = [hand_in(task, member, score=score) for member, score in ((first, 15), (second, 10))]
+
+    def there():
+        linked.sync()
+        return [lms.mark_of(each, "Lab 1") for each in (ada, bob)]
+
+    assert there() == [None, None]
+    marking.set_released(lead, task, True)
+    assert there() == [(15, 20), (10, 20)]
+    regrades = [submission.runs.create() for submission in sent]
+    assert (there(), posted(lms)) == ([(15, 20), (10, 20)], 2)
+    sent[0].runs.filter(pk=regrades[0].pk).update(state="graded", score=18)
+    sent[1].runs.filter(pk=regrades[1].pk).update(state="failed")
+    assert there() == [(18, 20), None]
+
+    sent[0].runs.create()
+    Course.objects.update(ends_on=day(-29), starts_on=day(-60))
+    assert there() == [(18, 20), None]
+    assert Link.objects.get().marks_due_at > timezone.now() + timedelta(hours=23)
+    marking.set_released(lead, task, False)
+    for name, arguments, *_lane in linked.app.tasks:
+        tasks.TASKS[name](*arguments)
+    syncing.queue_due()
+    linked.work()
+    assert lms.mark_of(ada, "Lab 1") is None
+
+
+def test_a_refused_mark_is_not_sent_or_listed_once_its_student_is_dropped(linked, release):
+    linked.deep_link(task := linked.assignment())
+    ada, member = linked.student()
+    linked.lms.people.remove(ada)
+    release(task, {member: 5})
+    linked.sync()
+    assert "Lab 1 0 0 1" in linked.shown()
+    members.drop(linked.course, linked.lead, linked.course.members.filter(pk=member.pk))
+    linked.press("Send now")
+    assert (posted(linked.lms), "Lab 1 0 0 0" in linked.shown(), "Ada" in linked.shown()) == (1, True, False)
 
 
 def test_a_mark_waits_for_a_student_who_has_never_launched(linked, release):
