@@ -58,14 +58,15 @@ def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
 def save(
     assignment: Assignment, given: dict[str, Any], typed: dict[str, list[str]] | None, by: User | None = None
 ) -> starters.Change:
-    """Save `given`: title, instructions, locked, is_published, starters, and maybe remove, kind, notebook and note.
+    """Save `given`: title, instructions, locked, is_published, starters, and maybe remove, kind, notebook, note, slug.
 
     `typed` has the values of the job form or, for a notebook, of the session form. None keeps them.
     """
     course = rights.locked(assignment.course)
     template = assignment.template if assignment.pk else JobTemplate(owner=course.lead, account=course.account)
     if not assignment.pk:
-        stem = assignment.slug or slugify(anyascii(given["title"]))[:40] or "task"
+        # A copy keeps its name whatever its title has become, since a learning platform's copied links go by that.
+        stem = given.get("slug") or slugify(anyascii(given["title"]))[:40] or "task"
         taken = set(course.assignments.values_list("slug", flat=True))
         names = [stem, *(f"{stem}-{number}" for number in range(2, len(taken) + 2))]
         assignment.slug = next(name for name in names if name not in taken)
@@ -91,9 +92,8 @@ def save(
 
 def copy(old: Assignment, course: Course) -> None:
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
-    given |= {"kind": old.kind, "notebook": old.notebook, "starters": list(old.files.all())}
-    # The folder keeps its name, whatever the title has become. A learning platform's copied links go by it.
-    save(new := Assignment(course=course, slug=old.slug), given, old.template.typed)
+    given |= {"kind": old.kind, "notebook": old.notebook, "slug": old.slug, "starters": list(old.files.all())}
+    save(new := Assignment(course=course), given, old.template.typed)
     marking.copy_settings(old, new)
 
 

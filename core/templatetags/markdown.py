@@ -14,9 +14,12 @@ from markdown_it.rules_inline import StateInline
 from markdown_it.token import Token
 
 register = template.Library()
-# These are meant as they are typed: the rest of a bare address, a name such as __init__, and the star in 2*3.
+# These are meant as they are typed: the rest of a bare address, a name such as __init__, the star in 2*3 or in
+# data/*/a, and the backslash that continues a command.
 _VERBATIM = re.compile(
-    r"(?:(?<=http)|(?<=https))://[^\s<>\[\]`]*[^\s<>\[\]`*_~]|__[a-z_]{1,30}__|(?<=\w)\*\*?(?=\w)", re.ASCII
+    r"(?:(?<=http)|(?<=https))://[^\s<>\[\]`]*[^\s<>\[\]`*_~]|__[a-z_]{1,30}__|(?<=\w)\*\*?(?=\w)"
+    r"|(?<=/)\*(?=[/.\w])|(?<=/)\*\*(?=/)|(?<= )\\(?=\n)",
+    re.ASCII,
 )
 _SCHEME = re.compile(r"\s*([a-z][a-z0-9+.-]*):", re.IGNORECASE)
 _TOP_HEADING = 3  # A page has its own first and second level.
@@ -64,7 +67,7 @@ def _fit_into_page(state: StateCore) -> None:
 
 
 _parser = _Parser("js-default", {"breaks": True}, renderer_cls=_Renderer)
-_parser.inline.ruler.before("emphasis", "verbatim", _keep_verbatim)
+_parser.inline.ruler.before("escape", "verbatim", _keep_verbatim)
 _parser.core.ruler.push("fit_into_page", _fit_into_page)
 
 

@@ -79,3 +79,10 @@ def test_nothing_runs_and_nothing_is_fetched(text):
         assert element.tag in ELEMENTS.split()
         assert set(element.attrib) <= {"class", "href", "title", "rel", "start", "tabindex"}
         assert re.match("(?i)https?:|mailto:|(?![a-z][a-z0-9+.-]*:)", element.get("href", ""))
+
+
+def test_a_command_in_plain_text_keeps_its_stars_and_backslashes():
+    """Release 0.1.0 stored instructions as plain text."""
+    for line in ("cp data/*/img/*.png .", "ls a/**/b/**/c", "python train.py \\"):
+        assert line in markdown(f"{line}\r\n--more")
+    assert "<strong>~/lab/</strong> and <em>in/</em>" in markdown("**~/lab/** and *in/* too")

@@ -164,7 +164,7 @@ def test_a_correction_replaces_only_what_is_untouched_and_cannot_be_open(app, ro
     assert (contents(left)["b.py"], news(dropped)) == (b"1", [])
     assert "reached 3 of the 3" in room.lead.get(room.task.get_absolute_url()).text
     page = app.browser(away.user).get(room.task.get_absolute_url()).text
-    assert ("<em>two</em>" in page, "of the 3" in page) == (True, False)
+    assert ("<em>two</em>" in page, "of the 3" in page, "The new one is beside it" in page) == (True, False, True)
 
     room.deliver()
     [notice] = news(editing)
