@@ -112,7 +112,6 @@ TASKS: dict[str, Callable[..., None]] = {
     "send_webhooks": webhooks.send_due,
     "keep_lti": lti.queue_due,
     "sync_lti": lti.sync,
-    "note_changed_marks": lti.marks_changed,
     "provision": running.run_due,
     "expire": expire,
     "reconcile": reconcile,

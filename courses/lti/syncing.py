@@ -29,9 +29,11 @@ def forget_old() -> None:
     RegistrationLink.objects.filter(created_at__lt=timezone.now() - platforms.LINK_LIFETIME).delete()
 
 
-def marks_changed(course_id: str) -> None:
-    """Have the next sweep compare the course's marks, even if it has ended. A failing platform keeps its pause."""
-    Link.objects.filter(course=int(course_id), marks_failures=0).update(marks_due_at=timezone.now())
+def marks_changed(course_id: int) -> None:
+    """Compare the course's marks now, and not within the minute. A platform that is failing keeps its pause."""
+    for link in Link.objects.filter(course=course_id, marks_failures=0):
+        Link.objects.filter(pk=link.pk).update(marks_due_at=timezone.now())
+        _queue(link)
 
 
 def read_roster_now(link: Link) -> None:

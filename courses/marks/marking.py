@@ -15,9 +15,9 @@ from accounts import audit
 from accounts.models import User
 from accounts.notices import notify_many
 from core import live
-from core.dispatch import enqueue
 from core.live import topics
 from courses import rights
+from courses.lti import syncing
 from courses.marks import results, sheet
 from courses.marks.sheet import Line
 from courses.models import Assignment, GradingRun, Leaderboard, Mark, Marking, Member
@@ -159,7 +159,7 @@ def record(seat: Seat, action: str, task: Assignment, detail: str = "") -> None:
     """Audit a change and tell open pages. It is filed under its maker, as a student can export what is under them."""
     audit.record(action, seat.user, seat.user, f"{task} in {task.course} {detail}".strip())
     live.announce(topics.assignment(task.pk))
-    enqueue("note_changed_marks", task.course_id)
+    syncing.marks_changed(task.course_id)
 
 
 def differences(before: dict[str, Any], after: dict[str, Any]) -> str:

@@ -20,7 +20,6 @@ from tests.support import eventually
 from tests.support.forms import Form
 from tests.support.marking import hand_in, plain_course, seat_of, task_of
 from tests.support.people import day, person
-from workers import tasks
 from workers.embedded import EmbeddedWorker
 
 
@@ -130,9 +129,6 @@ def test_real_marks_stand_through_a_regrade_and_follow_the_staff_after_the_cours
     assert there() == [(18, 20), None]
     assert Link.objects.get().marks_due_at > timezone.now() + timedelta(hours=23)
     marking.set_released(lead, task, False)
-    for name, arguments, *_lane in linked.app.tasks:
-        tasks.TASKS[name](*arguments)
-    syncing.queue_due()
     linked.work()
     assert lms.mark_of(ada, "Lab 1") is None
 
