@@ -119,6 +119,5 @@ def _sync_marks(link: Link, connector: calls.Connector) -> None:
 
 def _progress(link: Link) -> list[object]:
     """Return what the link's page shows of the sending, so that the page is told only of a change."""
-    unsent = SentMark.objects.filter(column__link=link).exclude(state=SentMark.State.SENT).order_by("pk")
     faults = Link.objects.filter(pk=link.pk).values_list("marks_failures", "columns__fault").order_by("columns")
-    return [*unsent.values_list("pk", "failures"), *faults]
+    return [*marks.unsent(link).order_by("pk").values_list("pk", "failures"), *faults]
