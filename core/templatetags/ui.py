@@ -29,9 +29,9 @@ def moment(value: datetime | None) -> str:
 
 @register.simple_tag(takes_context=True)
 def menu_link(context: template.Context, view: str, icon_name: str, label: str, *also: str, count: int = 0) -> str:
-    """Render a link of the menu. `also` names further views during which this link is the current one."""
+    """Render a link of the menu. `also` names further views during which it is current, or all of an app as `app:*`."""
     match = context["request"].resolver_match
-    is_current = match and match.view_name in (view, *also)
+    is_current = match and (match.view_name in (view, *also) or f"{match.namespace}:*" in also)
     current = SafeString(' aria-current="page"' if is_current else "")
     badge = format_html('<span class="badge warning">{}</span>', count) if count else ""
     return format_html('<a href="{}"{}>{}{}{}</a>', reverse(view), current, icon(icon_name), label, badge)

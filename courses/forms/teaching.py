@@ -108,11 +108,14 @@ class AssignmentForm(forms.Form):
     )
     is_published = forms.BooleanField(label=_("Published: students can start it"), required=False)
 
-    def __init__(self, user: User, data: Any, files: Any, *, initial: dict[str, Any], task: Assignment) -> None:
+    def __init__(
+        self, user: User, data: Any, files: Any, *, initial: dict[str, Any], task: Assignment, job: Any = None
+    ) -> None:
+        """`job` has the job form's values, if they are given in place of a template."""
         own = {"kind": task.kind, "notebook": task.notebook}
         super().__init__(data, files, initial=notebooks.settings_of(task) | own | initial)
         self._user, self._task = user, task
-        self.typed: dict[str, list[str]] | None = None  # Once the form is valid, this is for `assignments.save`.
+        self.typed: dict[str, list[str]] | None = job  # Once the form is valid, this is for `assignments.save`.
         self._add_notebook_settings()
         is_new, remove = not task.pk, self.fields["remove"]
         self._paths = [] if is_new else list(task.files.values_list("path", flat=True))
@@ -161,7 +164,7 @@ class AssignmentForm(forms.Form):
             self.typed = {}
         elif source := presets.find(self._user, given["source"]):
             self.typed = assignments.job_from(self._task.course, source)
-        elif not self._has_job:
+        elif not (self._has_job or self.typed):
             self.add_error("source", _("Choose the job that students run."))
 
     def _clean_notebook_settings(self) -> None:

@@ -17,6 +17,7 @@ from accounts.notices import notify_many
 from core import live
 from core.live import topics
 from courses import rights
+from courses.lti import syncing
 from courses.marks import results, sheet
 from courses.marks.sheet import Line
 from courses.models import Assignment, GradingRun, Leaderboard, Mark, Marking, Member
@@ -114,6 +115,7 @@ def set_released(seat: Seat, task: Assignment, is_released: bool) -> None:
     marking.released_at, marking.is_announced = timezone.now() if is_released else None, True
     marking.save()
     record(seat, "marks.released" if is_released else "marks.taken_back", task)
+    syncing.marks_changed(task.course_id)
 
 
 def scale_doubt(task: Assignment) -> str:

@@ -4,9 +4,6 @@ from typing import Any
 
 from django import template
 from django.db.models import Q
-from django.urls import reverse
-from django.utils.html import format_html
-from django.utils.safestring import SafeString
 
 from accounts import applying
 from accounts.limits import enforcement
@@ -66,9 +63,3 @@ def enrolments(user: User) -> list[tuple[Member, at_risk.Needs | None]]:
 def to_decide(user: User) -> list[Course]:
     asked = Q(state=Course.State.ASKED) | Q(pk__in=TopUp.objects.filter(member=None).values("course"))
     return list(Course.objects.filter(asked).select_related("lead")[:50]) if user.is_admin else []
-
-
-@register.simple_tag(takes_context=True)
-def course_tab(context: Any, view: str, label: str, *also: str) -> str:
-    current = SafeString(' aria-current="page"' if context["request"].resolver_match.url_name in (view, *also) else "")
-    return format_html('<a href="{}"{}>{}</a>', reverse(f"courses:{view}", args=[context["course"].pk]), current, label)

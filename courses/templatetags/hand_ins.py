@@ -52,11 +52,6 @@ def hand_in_state(seat: rights.Seat, task: Assignment) -> dict[str, Any]:
 
 
 @register.filter
-def has_team_work(due: list[standing.Standing]) -> bool:
-    return any(now.rules.by_team for now in due)
-
-
-@register.filter
 def on_clock(moment: datetime, course: Course) -> str:
     return rules.on_clock(course, moment)
 

@@ -3,13 +3,12 @@
 from django import template
 
 from courses.help import questions
-from courses.marks import released, results, sheet, standings
+from courses.marks import released, results, sheet
 from courses.marks.sheet import Line, Status
 from courses.models import Assignment
 from courses.rights import Seat
 
 register = template.Library()
-register.filter("has_leaderboard", standings.is_on)
 register.filter("own_topics", results.own_topics)
 register.filter("waiting_questions", questions.waiting_for)
 _BADGES = {Status.MARKED: "good", Status.WAITING: "running", Status.FAILED: "error", Status.MISSING: ""}

@@ -14,7 +14,7 @@ from clusters.site import Cluster
 from courses.models import Course
 from jobs import poller, presets
 from monitor.models import Announcement
-from portal.demo import cast, gauges, sample_users, teaching, term
+from portal.demo import cast, coursework, gauges, sample_users, teaching, term
 from portal.demo.clock import ago
 from portal.demo.work import Work
 from schedulers.local.layout import GPU_TYPE, NODES
@@ -39,6 +39,7 @@ def fill(username: str) -> None:
         cast.add_recent_activity(cluster, everyone)
         work = _run_term(cluster, everyone, course, people.operator_user(username, create=True, admin=True))
         teaching.count_use(cluster, course, everyone)
+        coursework.add(course, everyone)
         _add_templates_and_announcement(cluster, everyone)
         notices = Notice.objects.filter(pk__gt=last_notice_id)
         notices.update(mail_due_at=None)
@@ -47,6 +48,7 @@ def fill(username: str) -> None:
         work.runner.operate(
             Action.DRAIN, NODES[-1], as_user=sample_users.ADMIN, reason="Sample reason: a fan has failed"
         )
+    coursework.fill_space(cluster, course)
     poll_now(cluster)
 
 

@@ -70,7 +70,6 @@ def test_one_click_opens_the_notebook_and_a_correction_and_the_staff_follow(lab,
     assignment = teacher.url
 
     student.goto(assignment)
-    look(student, "notebook-assignment")
     click(student, "Start")
     student.wait_for_function("() => document.body.innerText.includes('Python (assignment) | Idle')", timeout=120_000)
     student.locator(".jp-Notebook .cm-content").click()
@@ -96,6 +95,7 @@ def test_one_click_opens_the_notebook_and_a_correction_and_the_staff_follow(lab,
     click(student, "Your session: stop it, or let the staff in", "link")
     look(student, "session-let-staff-in")
     click(student, "For 15 min")
+    click(teacher, "Activity", "link")
     click(teacher, "Sessions", "link")
     expect(teacher.locator("#running")).to_contain_text("Lets staff in")
     look(teacher, "course-sessions", with_axe=True)

@@ -63,6 +63,7 @@ class CourseOut(Schema):
     lead: Named
     cluster: str
     account: str = Field(description="What its jobs are charged to.")
+    space_id: int | None = Field(description="Its shared space, once it has one.")
     starts_on: date
     ends_on: date
     closed_at: datetime | None

@@ -19,8 +19,10 @@ from accounts.web import Request
 from courses import assignments, corrections, lab_hours, notebooks, publishing, rights, student_jobs
 from courses.forms.teaching import MAX_INSTRUCTIONS, AssignmentForm, LabForm
 from courses.handin.rules import visible_assignments
-from courses.models import Assignment, LabHour, Member, StarterFile
+from courses.models import Assignment, Course, LabHour, Member, StarterFile
+from jobs import importing
 from jobs.choices import NO_GPU
+from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job, JobQuerySet
 from jobs.schema import JobOut
 from portal.api import guard
@@ -31,8 +33,7 @@ from workspace.sessions.models import Session
 router = area("courses")
 
 
-class NotebookIn(Input):
-    path: Line = Field("", description="The starter file to open. It may be left out if only one is a notebook.")
+class _SizeAndSoftware(Input):
     gpu: Line = Field("", description="A GPU type, or none. By default, the first that the course can use.")
     gpus: int = 1
     cpus: int = 2
@@ -42,6 +43,15 @@ class NotebookIn(Input):
     environment: Line = ""
     modules: Line = Field("", description="With spaces between them.")
     container: Line = ""
+
+
+class NotebookIn(_SizeAndSoftware):
+    path: Line = Field("", description="The starter file to open. It may be left out if only one is a notebook.")
+
+
+class AssignmentJobIn(_SizeAndSoftware):
+    name: Line = "assignment"
+    command: Prose = Field(description="What you would type in a terminal, in the student's folder.")
 
 
 class NotebookOut(Schema):
@@ -64,6 +74,7 @@ class AssignmentIn(Input):
     notebook: NotebookIn | None = Field(None, description="For the kind notebook. What is left out stays.")
     note: Prose = Field("", description="Sent, with any changed starter files, to the students who have started.")
     source: Line = Field("", description="The job: a shipped template's name, or the id of a saved one.")
+    job: AssignmentJobIn | None = Field(None, description="In place of source. It replaces the whole job.")
     starters: Base64Bytes = Field(b"", description="A zip of starter files. Each replaces the one of its path.")
     remove: list[Line] = Field([], max_length=200, description="The paths of starter files to remove.")
     locked: list[Line] = Field(["gpu", "size", "time"], max_length=20, description="What students cannot change.")
@@ -145,7 +156,7 @@ def list_assignments(request: Request, course_id: Id) -> QuerySet[Assignment]:
 
 @router.post("/{course_id}/assignments", response={201: AssignmentOut})
 def add_assignment(request: Request, course_id: Id, body: AssignmentIn) -> Assignment:
-    """For its instructors. It needs a title and, for a job, a source."""
+    """For its instructors. It needs a title and, for a batch job, either source or job."""
     task = Assignment(course=led_course(request, course_id))
     return _save_assignment(request, task, dict(body), body)
 
@@ -248,8 +259,22 @@ def _save_assignment(request: Request, task: Assignment, data: dict[str, Any], b
     elif "gpus" in chosen and present["gpu"] == NO_GPU:
         chosen.setdefault("gpu", "")
     data = data | present | chosen | {"notebook": chosen.get("path", task.notebook)}
-    form = AssignmentForm(request.user, data, MultiValueDict({"starters": uploads}), initial={}, task=task)
+    if body.job and (body.source or data.get("kind", task.kind) != Assignment.Kind.JOB):
+        raise ValidationError(_("job: this is only for an assignment whose kind is job, and in place of source."))
+    job = _typed_job(task.course, body.job) if body.job else None
+    form = AssignmentForm(request.user, data, MultiValueDict({"starters": uploads}), initial={}, task=task, job=job)
     given = cleaned(form, {name: f"notebook.{name}" for name in notebooks.SETTINGS})
     publishing.check(task, request.user, given, form.typed)
     assignments.save(task, given, form.typed, request.user)
     return task
+
+
+def _typed_job(course: Course, job: AssignmentJobIn) -> dict[str, list[str]]:
+    """Return the job form's values, once that form has taken them in the name of the course's lead."""
+    if assignments.choices_of(course) is None:
+        raise ValidationError(_("The lead's account is not ready, so the course's GPUs are not known. Try again soon."))
+    given = {name: str(value) for name, value in job} | ({} if job.gpus else {"gpu": NO_GPU})
+    place = {"cluster": course.cluster, "account": course.account}
+    form = JobForm(course.lead, importing.form_data(DEFAULTS | given | place))
+    cleaned(form, {name: f"job.{name}" for name in given})
+    return form.typed()

@@ -28,7 +28,7 @@ _OPERATIONS = {
     "CLASS ADMINS": "get_course list_members list_assignments list_labs ask_for_top_up",
     "CLASS": "start_assignment fetch_assignment_files",
     "STAFF ADMINS": "report_on_course get_corrections",
-    "STAFF": "list_course_jobs",
+    "STAFF": "list_course_jobs get_grader save_grader",
     "OWNER ADMINS": """change_course list_top_ups answer_top_up add_member drop_member admit_member apply_roster
         add_assignment change_assignment delete_assignment add_lab remove_lab""",
     "NEWCOMER": "accept_invitation",
