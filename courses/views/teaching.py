@@ -14,7 +14,7 @@ from django.views.decorators.http import require_GET, require_http_methods
 from accounts import people
 from accounts.web import Request, show_validation_errors, submitted
 from core import once
-from courses import assignments, corrections, lab_hours, notebooks, publishing, rights
+from courses import assignments, corrections, lab_hours, members, notebooks, publishing, rights
 from courses.forms.teaching import AssignmentForm, LabForm
 from courses.handin.rules import visible_assignments
 from courses.models import Assignment, Member
@@ -46,6 +46,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
         except SchedulerError as error:
             messages.error(request, str(error))
     context: dict[str, Any] = {"task": task, "files": task.files.values_list("path", flat=True)}
+    context["is_setting_up"] = seat.member and members.is_setting_up(seat.member)  # A launch leads straight here.
     if seat.member and seat.course.supports.login_node and people.cluster_for(request.user, seat.course.cluster):
         context |= _what_runs(task, seat.member)
     return course_page(request, seat, "courses/assignment.html", **context, **_corrections(seat, task))

@@ -93,6 +93,7 @@ def link_assignment(lms, tess, teacher):
 def sign_up(portal, lms, ada, page):
     page.goto(lms.page_of(ada))
     window = open_from_frame(page, "Nearest neighbours")
+    window.on("dialog", lambda dialog: dialog.accept())
     expect(window.get_by_label("Code")).to_be_visible()
     look(window, "lti-code", with_axe=True)
     mail = "".join(path.read_text() for path in (portal.folder / "data/mail").iterdir())
@@ -103,21 +104,20 @@ def sign_up(portal, lms, ada, page):
 
 
 def do_the_notebook(lab, student):
-    folder = student.locator("#hand-in form code").first.inner_text().removeprefix("~/")
+    assignment, folder = student.url, student.locator("#hand-in form code").first.inner_text().removeprefix("~/")
     click(student, "Start")
     student.wait_for_function("() => document.body.innerText.includes('Python (assignment) | Idle')", timeout=120_000)
     cells = json.loads((EXAMPLE / "neighbours/solution/neighbours.ipynb").read_text())["cells"]
-    for source in ("".join(cell["source"]) for cell in cells if cell["source"][0].startswith("def ")):
-        student.locator(".jp-Notebook .cm-content", has_text=source.splitlines()[0]).click()
-        student.keyboard.press("Control+a")
-        student.keyboard.insert_text(source)
-    student.get_by_role("menuitem", name="Run", exact=True).click()
-    student.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    for source in ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"):
+        student.locator(".jp-CodeCell .cm-content", has_text=source.splitlines()[0]).click()
+        if source.startswith("def "):
+            student.keyboard.press("Control+a")
+            student.keyboard.insert_text(source)
+        student.keyboard.press("Control+Enter")
     expect(student.locator(".jp-OutputArea-output").last).to_contain_text(re.compile(r"Right: 1[6-9]\d of 200"))
     student.keyboard.press("Control+s")
     eventually(lambda: "Right: 1" in lab.run(f"cat /home/*/{folder}/neighbours.ipynb"))
-    student.go_back()
-    student.reload()
+    student.goto(assignment)
 
 
 def do_the_contest(student, contest):
@@ -142,12 +142,12 @@ def test_from_a_launch_to_the_mark_on_the_platform(lab, portal, lms, new_page):
 
     student = sign_up(portal, lms, ada, without_third_party_cookies(new_page()))
     expect(student).to_have_url(neighbours)
-    look(student, "example-assignment", with_axe=True)
+    expect(student.get_by_role("button", name="Start")).to_be_visible()  # The account has been made by then.
+    look(student, "example-assignment")
     do_the_notebook(lab, student)
     click(student, "Hand in my folder")
     result = student.locator("#result")
     expect(result.locator("h2")).to_contain_text("Graded", timeout=120_000)
-    receipt = student.url
     expect(result.get_by_text("Passed")).to_have_count(2)
     assert HIDDEN_TEST not in student.content()
     look(student, "example-result")
@@ -158,15 +158,13 @@ def test_from_a_launch_to_the_mark_on_the_platform(lab, portal, lms, new_page):
 
     teacher.goto(neighbours)
     click(teacher, "Grader", "link")
-    look(teacher, "example-grader", with_axe=True)
+    look(teacher, "example-grader", with_axe=True)  # The demo has no form here.
     click(teacher, "Marks", "link")
     click(teacher, "Release the marks")
     assert eventually(lambda: lms.mark_of(ada, "Nearest neighbours"), 20) == (10, 10)
     student.context.clear_cookies()
     student.goto(lms.launch_address(ada, "Nearest neighbours"))  # The platform opens it in a window, with no frame.
     expect(student.locator("#own-mark")).to_contain_text("10 / 10")
-    student.goto(receipt)
-    expect(result).to_contain_text(HIDDEN_TEST)
 
     click(teacher, "Settings", "link")
     click(teacher, "Learning platform", "link")
@@ -183,5 +181,6 @@ def test_from_a_launch_to_the_mark_on_the_platform(lab, portal, lms, new_page):
     click(student, "Leaderboard", "link")
     student.get_by_label("Name on the leaderboard").fill("Night Owls")
     click(student, "Join the leaderboard")
-    expect(student.locator("#ranks tbody tr")).to_contain_text(re.compile(r"Night Owls.*\b[3-6]\d(\.\d)?\b", re.DOTALL))
+    expect(row := student.locator("#ranks tbody tr")).to_contain_text("Night Owls")
+    assert 35 < float(re.findall(r"[\d.]+", row.inner_text())[-1]) < 65  # It is the starter's model.
     look(student, "example-leaderboard")

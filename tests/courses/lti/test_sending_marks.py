@@ -13,27 +13,31 @@ from core import dispatch
 from courses import members
 from courses.lti import calls, marks, syncing
 from courses.lti.models import Column, Link, SentMark
-from courses.marks import released
+from courses.marks import marking
 from courses.models import HandInRules
 from tests.courses.lti.campus import DUE, Campus, path, press, words
 from tests.support import eventually
 from tests.support.forms import Form
+from tests.support.marking import hand_in, join, seat_of
 from tests.support.people import person
 from workers.embedded import EmbeddedWorker
 
 
 @pytest.fixture
-def release(monkeypatch):
-    """`release(task, {member: points})` makes those the assignment's released marks. This is the only patch of them."""
-    given = {}
+def release():
+    """`release(task, {member: points})` gives those marks by hand and releases them. With none, it takes that back."""
 
-    def marks_of(task):
-        out_of, enrolled = HandInRules.objects.get(assignment=task).points, task.course.members.filter(state="active")
-        found = given.get(task.pk, {})
-        return [released.ReleasedMark(each, found[each], out_of, "Good", DUE) for each in enrolled if each in found]
+    def release(task, points):
+        lead = seat_of(task.course)
+        if points:
+            task.marks.exclude(student__in=[member.user_id for member in points]).delete()
+        for member, given in points.items():
+            if not member.submissions.exists():
+                hand_in(task, member, at=DUE)
+            marking.give(lead, task, member, {"by_hand": given, "comment": "Good"})
+        marking.set_released(lead, task, bool(points))
 
-    monkeypatch.setattr(released, "marks_of", marks_of)
-    return lambda task, points: given.update({task.pk: points})
+    return release
 
 
 def posted(lms):
@@ -65,7 +69,7 @@ def test_only_the_difference_is_sent_and_what_is_taken_back_is_cleared(linked, r
     linked.sync()
     assert ("POST", "/token") not in lms.requests
     release(task, {first: 18.5, second: 0})
-    linked.sync()
+    linked.work()  # A release does not wait for the next turn.
     assert (lms.mark_of(ada, "Lab 1"), lms.mark_of(bob, "Lab 1")) == ((18.5, 20), (0, 20))
     score = next(iter(lms.scores.values()))
     assert (score["comment"], score["submission"]) == ("Good", {"submittedAt": "2031-04-30T21:59:00.000+00:00"})
@@ -199,7 +203,7 @@ def test_neither_a_comparison_nor_the_page_makes_a_query_for_each_student(linked
     linked.deep_link(task := linked.assignment())
     counts = []
     for size in 2, 20:
-        seats = [linked.course.members.create(email=f"{size}-{n}@example.edu", state="active") for n in range(size)]
+        seats = [join(linked.course, f"Student {number}") for number in range(size)]
         release(task, dict.fromkeys(seats, 1))
         SentMark.objects.all().delete()
         with CaptureQueriesContext(connection) as queries:

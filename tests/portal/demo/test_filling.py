@@ -13,7 +13,8 @@ from clusters import snapshots
 from clusters.models import ClusterState, PastRun
 from clusters.site import PersonalCluster, Site
 from courses import at_risk
-from courses.models import Course
+from courses.marks import released, sheet
+from courses.models import Course, GradingRun
 from jobs import cancelling
 from jobs.models import Job
 from monitor import trends
@@ -59,6 +60,12 @@ def test_a_term_of_samples_that_the_portal_keeps_and_works_beside(app):
     assert {node for node, _why in comparing.flags(app.cluster, ["fp32"])} == {"gpu-7-vm"}
     needs = at_risk.needs(Course.objects.get(state="approved"))
     assert all([needs.never_started, needs.failing, needs.idle, needs.causes])
+    course = Course.objects.get(state="approved")
+    first, second, *_later = sheet.marked_tasks(course)
+    assert (len(released.marks_of(first)), released.marks_of(second)) == (20, [])
+    assert {line.penalty for line in sheet.of_class(second)} == {0, 0.1}
+    assert all(run.results["output"].startswith("Sample result") for run in GradingRun.objects.all())
+    assert [item.name for item in course.space.items] == ["sample-digits.csv"]
 
     samples.filter(state=State.NEW).delete()  # It would really be sent.
     before = held(app)

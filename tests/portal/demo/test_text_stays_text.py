@@ -35,6 +35,10 @@ WRITTEN = {
     "courses.Member": "section",
     "courses.Assignment": "instructions",
     "courses.TopUp": "reason",
+    "courses.Team": "name",
+    "courses.Mark": "comment",
+    "courses.Entrant": "name",
+    "courses.QuestionPost": "text",
     "interactive.Session": "title",
     "monitor.Announcement": "text",
     "benchmarks.Run": "device driver",
@@ -42,7 +46,8 @@ WRITTEN = {
 MUST_SHOW_IT = """home jobs:index jobs:detail jobs:log jobs:templates files:browse files:entry files:edit monitor:queue
 monitor:node monitor:entry monitor:past_run monitor:idle benchmarks:run accounts:keys accounts:notices accounts:inbox
 accounts:request accounts:report accounts:people accounts:audit courses:home courses:people courses:assignment
-courses:report courses:job interactive:index tokens:index"""
+courses:report courses:job courses:teams courses:mark courses:leaderboard courses:question
+interactive:index tokens:index"""
 
 
 def spoil(sender, instance, **_more):
