@@ -40,7 +40,7 @@ def test_each_role_gets_tabs_that_open_with_the_right_one_marked(app):
     assert tabs(student, task.get_absolute_url())[0] == ["Overview* | Questions | Marks"]
     of_lead = walk(lead, *starts)
     of_assistant = walk(app.browser(join(course, "Theo", "assistant").user), *starts)
-    assert of_lead - of_assistant == {"Settings", "General", "Rules", "Leaderboard"}
+    assert of_lead - of_assistant == {"Settings", "General", "Lab hours", "Rules", "Leaderboard"}
     of_admin = walk(app.browser(app.user("chief", admin=True)), *starts)
     assert of_lead - of_admin == {"Questions", "Jobs", "Gradebook", "Grader", "Hand-ins", "Marks", "Leaderboard"}
 

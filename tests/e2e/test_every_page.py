@@ -25,7 +25,7 @@ NOT_REACHED = {
     "They need a password": "account_change_password (account|mfa)_reauthenticate .*_reauthentication_code",
     "They need Ray or Kubernetes, so test_workloads.py checks them": "workloads:.*",
     "It needs an adopted cluster, so test_adopting_pages.py checks it": "operations:hand_over",
-    "They need a learning platform, so the tests that have one check them": "lti:(login|launch|arrive|register|platform)",
+    "They need a learning platform, whose tests check them": "lti:(login|launch|arrive|register|platform)",
     "They only redirect": "accounts/social/.* interactive:open",
     "They are no pages": "api:.* api_unknown accounts:authorized_keys operations:metrics",
     "It is part of a log longer than a page": "jobs:log_earlier",

@@ -55,7 +55,7 @@ def test_a_deep_link_has_the_full_mark_and_the_due_time_and_opens_its_assignment
     assert Column.objects.get().url == item["column"]
     task.template.is_published = False
     task.template.save()
-    assert "not published" in words(linked.launch(Client(), who, "Lab <1>"))
+    assert "not open yet" in words(linked.launch(Client(), who, "Lab <1>"))
 
     page = linked.launch(linked.teacher, linked.tess, deep_link=True)
     form = Form(linked.teacher, path(page), "Add the link", page)
