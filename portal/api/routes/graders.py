@@ -1,7 +1,5 @@
 """These routes read and save an assignment's grader."""
 
-from typing import Any
-
 from django.core.exceptions import ValidationError
 from django.core.files.uploadedfile import SimpleUploadedFile
 from django.shortcuts import get_object_or_404
@@ -65,7 +63,7 @@ def save_grader(request: Request, course_id: Id, assignment_id: Id, body: Grader
     if reason := terms.why_not(task.course):
         raise ValidationError(reason)
     grader, given = Grader.objects.filter(assignment=task).first() or Grader(), body.model_dump(exclude_unset=True)
-    data: dict[str, Any] = GraderForm(task.course, grader, None, None).initial | given
+    data = {**GraderForm(task.course, grader, None, None).initial, **given}
     data |= {name: given[_NAMES[name]] for name in ("minutes", "memory_mib") if _NAMES[name] in given}
     if not grader.pk or body.gpu or body.partition:
         gpu = body.gpu or (GraderOut.resolve_gpu(grader) if grader.pk else "")

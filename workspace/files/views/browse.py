@@ -1,6 +1,7 @@
 """These views show folders and files, and change them."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any
@@ -22,7 +23,7 @@ from schedulers.errors import Refused, SchedulerError
 from schedulers.shell.disk import Disk
 from workspace.files import changing, reading, uploading
 from workspace.files.place import Place, absolute, find
-from workspace.spaces import tending
+from workspace.spaces import folders, tending
 
 PAGE_SIZE = 200
 Change = Callable[[Place, str, str], str]
@@ -135,6 +136,10 @@ def _change(request: Request, place: Place, path: str, changes: dict[str, Change
 def _context(place: Place, disk: Disk, path: str) -> dict[str, Any]:
     top = disk.home if f"{path}/".startswith(f"{disk.home}/") else "/"
     parts = [part for part in path.removeprefix(top).split("/") if part]
-    trail = [(_("Home") if top == disk.home else "/", top)]
+    trail: list[tuple[object, str]] = [(_("Home") if top == disk.home else "/", top)]
     trail += [(part, posixpath.join(top, *parts[: index + 1])) for index, part in enumerate(parts)]
+    root = folders.root(place.cluster)
+    if root and (part := re.match(rf"{re.escape(root)}/([^/]+/(?:teams/[^/]+/)?(?:materials|shared))(?=/|$)", path)):
+        below = [step for step in trail if step[1].startswith(f"{part[0]}/")]
+        trail = [(_("Home"), disk.home), (part[1], part[0]), *below]  # The folders around a space are not its people's.
     return {"place": place, "path": path, "trail": trail, "name": trail[-1][0], "is_top": not parts}
