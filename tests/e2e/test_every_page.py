@@ -27,6 +27,7 @@ NOT_REACHED = {
     "It needs an adopted cluster, so test_adopting_pages.py checks it": "operations:hand_over",
     "They need a learning platform, whose tests check them": "lti:(login|launch|arrive|register|platform)",
     "The trial does not grade, so no page links to it": "courses:grader_zip",
+    "It needs a session in a course, so test_notebook_assignment.py checks it": "courses:stop_session",
     "They only redirect": "accounts/social/.* interactive:open",
     "They are no pages": "api:.* api_unknown accounts:authorized_keys operations:metrics",
     "It is part of a log longer than a page": "jobs:log_earlier",

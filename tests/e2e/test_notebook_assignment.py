@@ -125,7 +125,7 @@ def test_one_click_opens_the_notebook_and_a_correction_and_the_staff_follow(lab,
     teacher.goto(f"{portal.url}{course}sessions/")
     click(teacher, "Stop", "link")
     teacher.get_by_label("Reason").fill("Others are waiting.")
-    look(teacher, "course-session-stop")
+    look(teacher, "course-session-stop", with_axe=True)
     click(teacher, "Stop it")
     expect(student.locator("#explanation")).to_contain_text("Others are waiting.")
     lab.run(f"rm -r {environment}")
