@@ -116,7 +116,6 @@ def set_released(seat: Seat, task: Assignment, is_released: bool) -> None:
     marking.released_at, marking.is_announced = timezone.now() if is_released else None, True
     marking.save()
     record(seat, "marks.released" if is_released else "marks.taken_back", task)
-    syncing.marks_changed(task.course_id)
 
 
 def scale_doubt(task: Assignment) -> str:

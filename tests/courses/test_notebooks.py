@@ -90,12 +90,13 @@ def test_a_notebook_that_windows_has_saved_is_stored_as_jupyter_reads_it(room, e
     assert bytes(room.task.files.get().content) == text.encode()
 
 
-def test_a_click_starts_one_session_as_the_staff_chose_it(app, room):
-    room.save({"a b.ipynb": notebook("1")}, environment="~/envs/ml", is_published="")
-    room.save(environment="~/envs/ml")
+def test_a_click_starts_one_session_as_the_staff_chose_it(app, room, tmp_path):
+    (shared := tmp_path / "envs/ml").joinpath("conda-meta").mkdir(parents=True)
+    room.save({"a b.ipynb": notebook("1")}, environment=shared, is_published="")
+    room.save(environment=shared)
     student, task = enrol(app, room.course), room.task
     client, url = app.browser(student.user), task.get_absolute_url()
-    assert task.template.typed["environment"] == ["~/envs/ml"]
+    assert task.template.typed["environment"] == [str(shared)]
     assert client.get(f"/jobs/new/?template={task.template_id}").status_code == 404
     shown = client.get(url).context["script"]
 
@@ -116,11 +117,12 @@ def test_a_click_starts_one_session_as_the_staff_chose_it(app, room):
     assert Session.objects.live().get().job.time_limit_minutes == 20
 
 
-def test_the_api_has_each_kind_and_a_copy_keeps_it(app, room):
+def test_the_api_has_each_kind_and_a_copy_keeps_it(app, room, tmp_path):
+    (image := tmp_path / "ml.sif").touch()
     route, lead = f"courses/{room.course.pk}/assignments", Caller(room.course.lead)
     student = Caller(enrol(app, room.course).user)
     files = base64.b64encode(zipped({"a.ipynb": notebook("1"), "b.ipynb": notebook("2")}).read()).decode()
-    chosen = {"path": "b.ipynb", "gpus": 0, "container": "/images/ml.sif"}
+    chosen = {"path": "b.ipynb", "gpus": 0, "container": str(image)}
     task = lead(f"POST {route}", {"title": "Lab", "kind": "notebook", "notebook": chosen, "starters": files})
     changed = lead(f"PATCH {route}/{task['id']}", {"notebook": {"time": "1h"}})
     assert changed["notebook"] == task["notebook"] | chosen | {"time": "1h"}
