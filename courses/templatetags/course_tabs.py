@@ -24,7 +24,7 @@ _UNDER = {
     "mark": "marks",
 }
 _OF_ASSIGNMENT = ("assignment", "new_assignment", "hand_in_rules", "hand_ins", "grader", "marks", "leaderboard")
-_OF_HAND_IN = ("submission", "result")
+_OF_HAND_IN = ("submission",)
 
 Page = tuple[str, str, object]  # These are a view's name, its label, and whether it is offered.
 
