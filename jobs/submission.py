@@ -191,7 +191,7 @@ def _check(job: Job, cluster: Cluster) -> None:
     """Make the checks that Submit did not wait for. As in the form, one that gets no answer holds nothing back."""
     found = review(Proposal(job.owner, cluster, job.script, job.folder), run=credentials.run_here)
     if found.holds_back:
-        lines = [_("Line %(line)d: %(message)s") % vars(problem) for problem in found.problems]
+        lines = [_("Line %(line)d: %(message)s") % vars(problem) for problem in found.problems if problem.holds_back]
         raise Refused("\n".join(lines), field=CHECKS)
 
 

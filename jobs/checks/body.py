@@ -13,6 +13,7 @@ from jobs.checks.problem import WARNING, Draft, Fix, Problem
 from schedulers.slurm.render import CONDA_HOOK
 
 _HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
+_NEEDS_ENVIRONMENT = re.compile(r"\b(?:python[\d.]*|pip3?|torchrun|accelerate|deepspeed|jupyter|Rscript)\b")
 _HOOKS = {"conda": CONDA_HOOK, "mamba": 'eval "$(mamba shell hook --shell bash)"'}
 _HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
 
@@ -52,12 +53,8 @@ def missing_hook(draft: Draft, command: Command) -> Problem:
 def _pasting_problems(draft: Draft) -> Iterator[Problem]:
     for number, code in enumerate(draft.shell.code, start=1):
         line = draft.lines[number - 1]
-        if placeholder := pasting.PLACEHOLDER_IN_CODE.search(code):
-            message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder[0]
-            # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
-            is_optional = re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line)
-            fix = draft.replace_line(_("Turn the line off"), number, f"# {line}") if is_optional else None
-            yield Problem("placeholder", WARNING, number, message, fix)
+        if placeholder := pasting.PLACEHOLDER_IN_CODE.search(code) or _quoted_placeholder(line, code):
+            yield _placeholder_problem(draft, number, placeholder[0])
         elif pasting.ODD_SPACE.search(code):
             message = _(
                 "There is an invisible character here, such as a no-break space, as often comes with copied text."
@@ -76,6 +73,26 @@ def _pasting_problems(draft: Draft) -> Iterator[Problem]:
             message = _("A space after the \\ ends the command here, so the next line is not part of it.")
             fix = draft.replace_line(_("Remove the space"), number, line.rstrip())
             yield Problem("broken-continuation", WARNING, number, message, fix)
+
+
+def _quoted_placeholder(line: str, code: str) -> re.Match[str] | None:
+    is_setting = re.match(r"\s*(?:(?:export +)?\w+=|--\w|cd |source )", code)
+    return pasting.PLACEHOLDER_IN_QUOTES.search(line.partition(" #")[0]) if is_setting else None
+
+
+def _placeholder_problem(draft: Draft, number: int, placeholder: str) -> Problem:
+    line = draft.lines[number - 1]
+    message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder
+    # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
+    is_optional = bool(re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line))
+    if is_optional and any(map(_NEEDS_ENVIRONMENT.search, draft.shell.code[number:])):
+        is_optional = False
+        if "activate" in line:
+            message = (
+                _("%s is a placeholder from a guide. Put the name of your environment in its place.") % placeholder
+            )
+    fix = draft.replace_line(_("Turn the line off"), number, f"# {line}") if is_optional else None
+    return Problem("placeholder", WARNING, number, message, fix)
 
 
 def _correct_code(line: str, code: str, correct: Callable[[str], str]) -> str:

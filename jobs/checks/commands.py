@@ -22,6 +22,7 @@ _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
 _WRAPPER_OPTION_WITH_VALUE = re.compile(r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time)")
 _TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
+_EXPANSION = re.compile(r"\s*\$\{?([A-Za-z_]\w*|\d)(:?\?)?", re.ASCII)
 UNKNOWN = "\0"  # This stands for a word that depends on a variable or a pattern.
 
 
@@ -42,9 +43,20 @@ class Command:
         return self.line + self.source.count("\n", 0, max(self.source.find(word), 0))
 
 
+@dataclass(frozen=True)
+class Variable:
+    """A place where the shell puts in a variable's value."""
+
+    line: int
+    name: str
+    is_required: bool  # It is written ${name:?}, which ends the script if it is empty.
+    is_in_function: bool
+
+
 @dataclass
 class Parsed:
     commands: list[Command] = field(default_factory=list)
+    variables: list[Variable] = field(default_factory=list)
     comment_lines: set[int] = field(default_factory=set)
     code: list[str] = field(default_factory=list)  # These lines have comments, strings and here-documents blanked.
     has_background: bool = False
@@ -54,9 +66,18 @@ def parse(text: str) -> Parsed:
     source, root = _parse_until_garbled(_truncate(text.encode(errors="replace")))
     parsed, blanked, contained = Parsed(), list[tuple[int, int]](), range(0)
     stack: list[tuple[Node, bool, list[str]]] = [(root, True, [])]
+    function_end = 0
     while stack:
         node, is_certain, inputs = stack.pop()
-        if node.type in _NOT_CODE and (not blanked or node.start_byte >= blanked[-1][1]):
+        is_text = node.type in _NOT_CODE
+        if node.type == "function_definition":
+            function_end = max(function_end, node.end_byte)
+        if node.type in ("expansion", "simple_expansion") and (used := _EXPANSION.match(_text(node))):
+            is_required = bool(used[2]) and node.type == "expansion"
+            is_text = is_required  # The rest of it is a message.
+            is_in_function = node.start_byte < function_end
+            parsed.variables.append(Variable(node.end_point[0] + 1, used[1], is_required, is_in_function))
+        if is_text and (not blanked or node.start_byte >= blanked[-1][1]):
             blanked.append((node.start_byte, node.end_byte))
         if node.type == "comment":
             parsed.comment_lines.add(node.start_point[0] + 1)

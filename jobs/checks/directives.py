@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from jobs import amounts
 from jobs.checks import option_names, pasting
-from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem
+from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm import options, values
 from schedulers.slurm.directives import ScriptError, Word
 
@@ -25,6 +25,9 @@ _QUOTED = r""""[^"]*"|'[^']*'|"""  # Quoted text is matched first, so that it is
 _ONE_HYPHEN = re.compile(_QUOTED + r"(?<!\S)-([a-z-]{3,})(?![^\s=])")
 _LONG_OPTION = re.compile(_QUOTED + r"(?<!\S)--([\w-]+)(?=[= ]([^\s-]\S*)|)")
 _SPACED_EQUALS = re.compile(_QUOTED + r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])")
+# A job works whatever these say.
+_LABELS = ("job-name", "comment", "mail-user", "mail-type")
+_ONLY_A_LABEL = re.compile(rf"\s*#[\s\w]+(?:--(?:{'|'.join(_LABELS)})|-J)[= ](?:(?! -).)*")
 _MAX_LINE = 2000
 
 
@@ -49,10 +52,10 @@ def check(draft: Draft) -> Iterator[Problem]:
         stem, suffix = posixpath.splitext(output)
         message = _("Every task of the array would write over the same file. Put %a, the task's number, in its name.")
         fix = draft.set_options(_("Change it to %s") % f"{stem}-%a{suffix}", {"output": f"{stem}-%a{suffix}"})
-        yield Problem("shared-output", WARNING, draft.line_of("output"), message, fix)
+        yield Problem("shared-output", NOTE, draft.line_of("output"), message, fix)
     if line_number := draft.request.foreign_line:
         message = _("This is another scheduler's directive. sbatch translates some of them. Write #SBATCH instead.")
-        yield Problem("foreign-directive", WARNING, line_number, message)
+        yield Problem("foreign-directive", NOTE, line_number, message)
 
 
 def _line_problem(draft: Draft, number: int, error: ScriptError | None) -> Problem | None:
@@ -63,8 +66,12 @@ def _line_problem(draft: Draft, number: int, error: ScriptError | None) -> Probl
         if corrected != line:
             label = label or _("Change it to %s") % corrected[7:].strip()
             fix = draft.replace_line(label, number, corrected + whole[len(line) :])
-            return Problem(code, ERROR if error else WARNING, number, message, fix)
+            return Problem(code, ERROR if error else _severity(line), number, message, fix)
     return Problem(error.code, ERROR, number, _capitalise(error.message)) if error else None
+
+
+def _severity(line: str) -> str:
+    return NOTE if _ONLY_A_LABEL.fullmatch(line[:_MAX_LINE]) else WARNING
 
 
 def _likely_causes(draft: Draft, line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
@@ -105,7 +112,7 @@ def _unknown_options(draft: Draft, faulty_lines: set[int]) -> Iterator[Problem]:
     for directive in (option for option in draft.request.unknown if option.line not in faulty_lines):
         name, meant = directive.name, option_names.meant_by(directive.name, directive.value)
         fix = _renaming(draft, directive.words[0], name, meant) if meant else None
-        yield Problem("unknown-option", WARNING, directive.line, message % name[:60], fix, name[:60])
+        yield Problem("unknown-option", WARNING if meant else NOTE, directive.line, message % name[:60], fix, name[:60])
 
 
 def _renaming(draft: Draft, word: Word, name: str, meant: str) -> Fix:
@@ -145,7 +152,8 @@ def _ignored_directives(draft: Draft) -> Iterator[Problem]:
 
     for number in late:
         message = _("Slurm ignores this line: it stops reading at the first command, on line %d.") % (end + 1)
-        yield Problem("ignored-directive", WARNING, number, message, Fix(_("Move the directives up"), moved_up))
+        fix = Fix(_("Move the directives up"), moved_up)
+        yield Problem("ignored-directive", _severity(draft.lines[number - 1]), number, message, fix)
     for number, line in enumerate(draft.lines[: end + 1], start=1):
         found = _LOOKALIKE.fullmatch(line[:_MAX_LINE])
         if not found or number in late or line.startswith(("#SBATCH", "#SLURM")):
@@ -156,7 +164,8 @@ def _ignored_directives(draft: Draft) -> Iterator[Problem]:
                 "Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH."
             )
             fix = draft.replace_line(_("Make it a directive"), number, f"#SBATCH{found[3]}")
-            yield Problem("ignored-directive", WARNING, number, message, fix)
+            is_turned_off = found[2] == "SBATCH" and found[1].startswith(("# ", "#\t", "#!"))  # Many do it this way.
+            yield Problem("ignored-directive", NOTE if is_turned_off else _severity(line), number, message, fix)
 
 
 def _unexpanded_variables(draft: Draft) -> Iterator[Problem]:
@@ -173,4 +182,13 @@ def _unexpanded_variables(draft: Draft) -> Iterator[Problem]:
             message += " " + _("In a file name, use %u for your username, %j for the job's number, or a full path.")
         is_corrected = "$" not in corrected and not corrected.startswith("~") and corrected.isprintable()
         fix = draft.set_options(_("Change it to %s") % corrected, {name: corrected}) if is_corrected else None
-        yield Problem("variable-in-directive", WARNING, directive.line, message, fix, name)
+        # A log with an odd name is written all the same, but not one in a folder that does not exist.
+        is_odd_name = name in ("output", "error") and not re.search("[$~]", posixpath.dirname(value))
+        yield Problem(
+            "variable-in-directive",
+            NOTE if is_odd_name or name in _LABELS else WARNING,
+            directive.line,
+            message,
+            fix,
+            name,
+        )

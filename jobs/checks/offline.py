@@ -6,8 +6,8 @@ from itertools import chain, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import body, directives, gpu_use
-from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem
+from jobs.checks import body, directives, gpu_use, launching, slips, variables
+from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm.gres import MIG_PROFILE
 
 MAX_PROBLEMS = 50
@@ -22,13 +22,16 @@ def check(text: str) -> list[Problem]:
 
 
 def check_text(text: str, draft: Draft) -> Iterator[Problem]:
+    # Of two problems with one key the later is kept, and body knows more exact causes than slips does.
+    for found in (slips.check(draft), variables.check(draft), launching.check(draft)):
+        yield from islice(found, MAX_PROBLEMS)
     for found in (_file_problems(text, draft), directives.check(draft), body.check(draft)):
         yield from islice(found, MAX_PROBLEMS)
 
 
 def ordered(problems: Iterable[Problem]) -> list[Problem]:
     unique = {problem.key: problem for problem in problems}.values()
-    kept = sorted(unique, key=lambda problem: problem.severity != ERROR)[:MAX_PROBLEMS]
+    kept = sorted(unique, key=lambda problem: (ERROR, WARNING, NOTE).index(problem.severity))[:MAX_PROBLEMS]
     return sorted(kept, key=lambda problem: problem.line)
 
 

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 from clusters.site import Cluster
 from jobs.checks import body, inputs
 from jobs.checks.commands import UNKNOWN, Command
-from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
+from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem, nearest
 from schedulers.shell import Result, software
 from schedulers.slurm import filenames, values
 from schedulers.slurm.render import shell_path
@@ -171,7 +171,7 @@ def _overwriting_problems(draft: Draft, fixed: dict[str, str], answers: dict[str
         changes = {option: number.join(posixpath.splitext(draft.request.text(option))) for option in fixed}
         message = _("%s exists, and this job would write over it. With the job's number in its name, both are kept.")
         fix = draft.set_options(_("Change it to %s") % changes[first], changes)
-        yield Problem("output-exists", WARNING, draft.line_of(first), message % path, fix)
+        yield Problem("output-exists", NOTE, draft.line_of(first), message % path, fix)
 
 
 def _file_problems(draft: Draft, needed: list[inputs.Input], answers: dict[str, str]) -> Iterator[Problem]:

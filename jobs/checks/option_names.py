@@ -34,12 +34,14 @@ def meant_by(typed: str, value: str) -> str:
     if name in _SYNONYMS:
         meant, values = _SYNONYMS[name]
         return meant if re.fullmatch(values, value) else ""
-    close = [known for known in options.ALL if len(name) in _SLIP_LENGTHS and _is_slip(name, known)]
+    close = [known for known in options.ALL if len(name) in _SLIP_LENGTHS and is_slip(name, known)]
     return close[0] if len(close) == 1 and bool(value) == (close[0] in options.REQUIRED) else ""
 
 
-def _is_slip(typed: str, known: str) -> bool:
+def is_slip(typed: str, known: str) -> bool:
     """Say whether a letter was dropped, doubled or swapped with the next. A different letter may be meant."""
+    if typed == known:
+        return False
     for at, letter in enumerate(known):
         before, after = known[:at], known[at + 1 :]
         if typed in (before + after, before + 2 * letter + after, before + after[:1] + letter + after[1:]):

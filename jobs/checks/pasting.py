@@ -6,9 +6,15 @@ _IN_WORDS = (
     r"(?<![\w$/{])(?i:your[-_.]?(?:e-?mail|user|name|account|project|env|partition|script)[\w-]{0,20})\b(?!=)"
     r"|/path/to/[\w./-]*|(?<![$\w{])(?:CHANGE_?ME|REPLACE_?ME)\b"
 )
-PLACEHOLDER = re.compile(
-    r"<[A-Za-z][\w .@/-]{0,40}(?<! )>|[(\[][\w .@-]{0,40}\b(?i:your|here)\b[\w .@-]{0,40}[)\]]|" + _IN_WORDS
+_AS_VALUE = (
+    r"(?<=[= ])(?:(?:MY_?)?(?:PROJECT|ACCOUNT|PARTITION|ALLOCATION)_(?:ID|NAME|CODE|NUMBER)|ACCOUNT|PARTITION|TODO"
+    r"|(?:\w+[-_])?(?i:x{3,})|(?i:my_?(?:account|partition))|\{\{? ?\w{2,40} ?\}\}?)(?![^\s@])"
 )
+PLACEHOLDER = re.compile(
+    r"<[A-Za-z][\w .@/-]{0,40}(?<! )>|[(\[][\w .@-]{0,40}\b(?i:your|here)\b[\w .@-]{0,40}[)\]]|"
+    f"{_IN_WORDS}|{_AS_VALUE}"
+)
+PLACEHOLDER_IN_QUOTES = re.compile(r"""(?<=[= ]["'])(?:/?path/to/[\w./-]*|(?:YOUR|your)_\w{1,40}(?=["']))""")
 # In a command, brackets are code, and `<in.dat> out.dat` is two redirections.
 PLACEHOLDER_IN_CODE = re.compile(r"(?<![<\d])<[A-Za-z][\w /-]{0,40}(?<! )>|<[\w.-]{1,40}>(?= *$)|" + _IN_WORDS)
 ODD_SPACE = re.compile("[\u00a0\u2000-\u200d\u202f\u2060\u3000\ufeff]")

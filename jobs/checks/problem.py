@@ -11,7 +11,8 @@ from jobs.checks import commands
 from schedulers.slurm import editing, script
 from schedulers.slurm.render import SAMPLER
 
-ERROR, WARNING = "error", "warning"  # An error is a refusal. With a warning the job is queued, and then goes wrong.
+# An error is a refusal. With a warning the job is queued, and then goes wrong. With a note it works all the same.
+ERROR, WARNING, NOTE = "error", "warning", "note"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Problem:
     @property
     def key(self) -> str:
         return f"{self.code}:{self.line}:{self.subject}"
+
+    @property
+    def holds_back(self) -> bool:
+        return self.severity != NOTE
 
 
 class Draft:

@@ -1,6 +1,6 @@
 """Runs all the checks for one user on one cluster."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from django.utils.translation import gettext as _
@@ -9,7 +9,7 @@ from accounts import credentials, limits, people
 from accounts.models import User
 from clusters.site import Cluster
 from jobs.checks import gpu_use, offline, on_cluster, resources
-from jobs.checks.problem import ERROR, Draft, Problem
+from jobs.checks.problem import ERROR, NOTE, Draft, Problem
 from jobs.fitting import Fit
 from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.slurm import prepare, rest_job
@@ -44,13 +44,12 @@ class Review:
     @property
     def holds_back(self) -> bool:
         """Return whether to stop before submitting."""
-        return any(not _may_pass(problem) for problem in self.problems)
+        return any(problem.holds_back for problem in self.problems)
 
 
-def _may_pass(problem: Problem) -> bool:
-    """Line ends get corrected, overwriting output is often meant, and sbatch is the judge of an unknown option."""
-    is_for_sbatch = problem.code == "unknown-option" and problem.severity != ERROR
-    return is_for_sbatch or problem.code in ("crlf", "bom", "cr", "output-exists")
+def _as_submitted(problem: Problem) -> Problem:
+    """The portal corrects line ends and a byte-order mark when it sends a script, so they stop nothing here."""
+    return replace(problem, severity=NOTE) if problem.code in ("crlf", "bom", "cr") else problem
 
 
 def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) -> Review:
@@ -68,9 +67,9 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
     except SchedulerError:
         is_partial = True
     has_slices = bool(fit.gpu_types) and all(gpu_type.is_slice for gpu_type in fit.gpu_types)
-    problems = list(offline.check_text(proposal.script, draft))
-    unrelated = ("crlf", "bom", "no-shebang", "conda-hook", "unknown-option")
-    faulty_lines = {problem.line for problem in problems if problem.code not in unrelated}
+    problems = list(map(_as_submitted, offline.check_text(proposal.script, draft)))
+    unrelated = ("no-shebang", "conda-hook", "unknown-option", "no-program", "idle-nodes", "container-without-gpu")
+    faulty_lines = {problem.line for problem in problems if problem.holds_back and problem.code not in unrelated}
     further = [*resources.check(draft, fit, knows_groups=bool(rights.home)), *found.problems]
     further += _check_transport(fit, draft)
     problems += [problem for problem in further if problem.line not in faulty_lines]

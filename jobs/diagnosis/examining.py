@@ -17,7 +17,7 @@ from clusters.site import Cluster
 from core import live
 from core.live import topics
 from jobs import logs, timing, transitions
-from jobs.diagnosis import engine, log_excerpts, rules
+from jobs.diagnosis import engine, log_excerpts, middle, rules
 from jobs.models import Job, is_short_of
 from jobs.shell import options
 from schedulers.errors import Refused, SchedulerError
@@ -72,7 +72,7 @@ def examine(job_id: str) -> None:
 
 def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Rulebook | None = None) -> engine.Diagnosis:
     """Diagnose one run of the job, by default the one whose state the job has."""
-    run, book = run or _runs(job)[0], book or _rulebook()
+    run, book = run or _runs(job)[0], book or _rulebook(job)
     failed = run.state not in (State.COMPLETED, State.UNKNOWN)
     verdict = _VERDICTS.get(run.state) or _VERDICTS.get(run.reason, "")
     has_slices = any(gpus.describe(job.config, name).is_slice and count > 1 for name, count in run.gpus.items())
@@ -88,8 +88,8 @@ def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Ruleb
     return replace(found, cause=cause, title=book.causes[cause].title, advice=book.causes[cause].advice)
 
 
-def _rulebook() -> rules.Rulebook:
-    return rules.load(rule.model_dump() for rule in settings.SITE.diagnosis)
+def _rulebook(job: Job) -> rules.Rulebook:
+    return rules.load((rule.model_dump() for rule in settings.SITE.diagnosis), job.supports.kind)
 
 
 def _runs(job: Job) -> list[JobStatus]:
@@ -104,7 +104,7 @@ def _runs(job: Job) -> list[JobStatus]:
 
 def _findings(job: Job, outputs: Iterator[Output]) -> tuple[dict[str, engine.Diagnosis], int]:
     """Return the diagnosis of each faulty run by its index, and the number of runs whose output is not known."""
-    book, findings, unread = _rulebook(), {}, 0
+    book, findings, unread = _rulebook(job), {}, 0
     for run, text in outputs:
         unread += text is None
         if (found := diagnose(job, text or "", run, book)).cause != engine.NONE:
@@ -144,13 +144,14 @@ def _file_outputs(job: Job, cluster: Cluster, runs: list[JobStatus]) -> Iterator
     writers = logs.writers_around(job) if any(log.is_fixed for _run, found in wanted[:1] for log in found) else {}
     # Nothing says whose an error is in a file that several tasks write to. It is read for the first failed one only.
     wanted[1:] = [(run, [log for log in found if shares[log.path] == 1]) for run, found in wanted[1:]]
-    most = engine.HEAD_BYTES + engine.TAIL_BYTES
-    bytes_each = min(max(BYTES_PER_JOB // max(len(shares), 1), LEAST_BYTES_PER_LOG), most)
+    count = max(len(shares), 1)
+    bytes_each = min(max(BYTES_PER_JOB // count, LEAST_BYTES_PER_LOG), log_excerpts.MOST_BYTES)
+    limits = {"bytes_each": bytes_each, "searched_each": middle.SEARCHED_BYTES // count}
     for start in range(0, len(wanted), RUNS_PER_COMMAND):
         batch = wanted[start : start + RUNS_PER_COMMAND]
         paths = [log.path for _run, found in batch for log in found]
         shell = connections.shell(cluster)
-        read = log_excerpts.excerpts(shell, paths, as_user=job.login, bytes_each=bytes_each) if paths else {}
+        read = log_excerpts.excerpts(shell, paths, as_user=job.login, **limits) if paths else {}
         for run, found in batch:
             own = [read[log.path].data for log in found if log.path in read and _is_own(log, read[log.path], writers)]
             # Of two files, the one that says how the run ended comes last.

@@ -22,6 +22,7 @@ class Rule:
     pattern: re.Pattern[str]
     when: re.Pattern[str] | None
     explains: frozenset[str]  # These causes are only its symptoms, when both are in a log.
+    explains_when: dict[str, str]  # So is each of these, if its expression matches somewhere in the log.
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,10 @@ class Rulebook:
     rules: list[Rule]  # The first that matches a line is the one that counts.
     progress: re.Pattern[str]
     closing: re.Pattern[str]
+    recovery: re.Pattern[str]
+    activity: re.Pattern[str]
+    aside: re.Pattern[str]
+    death: re.Pattern[str]
 
 
 @cache
@@ -37,10 +42,14 @@ def _read(name: str) -> dict[str, Any]:
     return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
-def load(own: Iterable[Mapping[str, Any]] = ()) -> Rulebook:
-    """Return the rules, with a site's own first. Those may add a cause, or reword a built-in one."""
+def load(own: Iterable[Mapping[str, Any]] = (), kind: str = "slurm") -> Rulebook:
+    """Return the rules, with advice for that kind of job. A site's own come first, and may add or reword a cause."""
     own, built_in = list(own), _read("patterns.toml")
-    texts = dict(_read("causes.toml"))
+    keys = ("advice",) if kind == "slurm" else (kind, "workload", "advice")
+    texts = {
+        name: text | {"advice": next(text[key] for key in keys if key in text)}
+        for name, text in _read("causes.toml").items()
+    }
     for rule in own:
         given = {key: rule[key] for key in ("title", "advice") if rule.get(key)}
         texts[rule["cause"]] = texts.get(rule["cause"], {"title": rule["cause"], "advice": ""}) | given
@@ -51,9 +60,11 @@ def load(own: Iterable[Mapping[str, Any]] = ()) -> Rulebook:
             pattern=re.compile(pattern, re.MULTILINE),
             when=re.compile(entry["when"]) if entry.get("when") else None,
             explains=frozenset([*texts[entry["cause"]].get("explains", ()), *entry.get("explains", ())]),
+            explains_when=entry.get("explains_when", {}),
         )
         for entry in [*own, *built_in["rules"]]
         for pattern in entry["patterns"]
     ]
     causes = {name: Cause(text["title"], text["advice"]) for name, text in texts.items()}
-    return Rulebook(causes, rules, *(re.compile("|".join(built_in[key]), re.I) for key in ("progress", "closing")))
+    signs = built_in["signs"] | {"progress": built_in["signs"]["progress"] + built_in["signs"]["recovery"]}
+    return Rulebook(causes, rules, **{name: re.compile("|".join(parts), re.I) for name, parts in signs.items()})

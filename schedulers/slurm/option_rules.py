@@ -79,7 +79,7 @@ _RULES: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("nodelist", "exclude"), values.expand_hosts),
     **dict.fromkeys(("begin", "deadline"), _regex(_MOMENT, "a time such as 16:00, now+1hour or 2030-01-20T12:30")),
     **dict.fromkeys(("uid", "gid"), _regex("(?!)", "effect only for root. Remove it")),
-    "nodes": values.parse_nodes,
+    "nodes": lambda text: values.parse_nodes(text or "none"),
     "mail-type": mail_events,
     "acctg-freq": _regex(_list_of(r"(?:(?:task|energy|network|filesystem)=)?\d.*?") + "|", "seconds, as in task=30"),
     "cpu-freq": _regex(

@@ -53,7 +53,8 @@ function startEditor(area) {
     const text = editor.state.doc;
     const marks = [...document.querySelectorAll("#checks [data-line]")].map((item) => {
       const { from, to } = text.line(Math.min(Number(item.dataset.line), text.lines));
-      return { from, to, severity: item.dataset.severity, message: item.querySelector("[data-message]").textContent };
+      const severity = item.dataset.severity === "note" ? "info" : item.dataset.severity;
+      return { from, to, severity, message: item.querySelector("[data-message]").textContent };
     });
     editor.dispatch(CodeMirror.setDiagnostics(editor.state, marks));
   }

@@ -35,7 +35,7 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
             TOP + "#SBATCH --gres=gpu:1 -c 2 # a–b\n",
         ),
         (TOP + "#SBATCH -J “my job”\n", "pasted-quote", "error", 2, TOP + '#SBATCH -J "my job"\n'),
-        (TOP + "#SBATCH -J “job”\n", "pasted-quote", "warning", 2, TOP + '#SBATCH -J "job"\n'),
+        (TOP + "#SBATCH -J “job”\n", "pasted-quote", "note", 2, TOP + '#SBATCH -J "job"\n'),
         (TOP + "#SBATCH\u00a0-c 2\n", "odd-space", "error", 2, TOP + "#SBATCH -c 2\n"),
         (TOP + "#SBATCH --time = 5\n", "spaces-around-equals", "error", 2, TOP + "#SBATCH --time=5\n"),
         (TOP + "#SBATCH -partition=a\n", "one-hyphen", "warning", 2, TOP + "#SBATCH --partition=a\n"),
@@ -49,7 +49,7 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
         ),
         (TOP + "#SBATCH --share\n", "unknown-option", "warning", 2, TOP + "#SBATCH --oversubscribe\n"),
         *(
-            (f"{TOP}#SBATCH {option}\n", "unknown-option", "warning", 2, None)
+            (f"{TOP}#SBATCH {option}\n", "unknown-option", "note", 2, None)
             for option in (
                 "--container-image=/images/fit.sqsh",
                 "--container-mounts /sets:/sets -t 5",
@@ -82,7 +82,7 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
         (
             TOP + "#SBATCH -o $USER-${SLURM_JOB_ID}\n",
             "variable-in-directive",
-            "warning",
+            "note",
             2,
             TOP + "#SBATCH --output=%u-%j\n",
         ),
@@ -104,8 +104,8 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
         ("# /usr/bin/python3 is old\nls\n", "no-shebang", "error", 1, TOP + "# /usr/bin/python3 is old\nls\n"),
         (TOP + "echo “a” 'it’s – é' # “b”\n", "pasted-quote", "warning", 2, TOP + "echo \"a\" 'it’s – é' # “b”\n"),
         (TOP + "a; conda activate x\n", "conda-hook", "warning", 2, f"{TOP}a; {HOOK[:-1]} && conda activate x\n"),
-        (TOP + "#SBATCH -a 0-3 -o a.log\n", "shared-output", "warning", 2, TOP + "#SBATCH -a 0-3 --output=a-%a.log\n"),
-        (TOP + "#PBS -l walltime=1:00:00\n", "foreign-directive", "warning", 2, None),
+        (TOP + "#SBATCH -a 0-3 -o a.log\n", "shared-output", "note", 2, TOP + "#SBATCH -a 0-3 --output=a-%a.log\n"),
+        (TOP + "#PBS -l walltime=1:00:00\n", "foreign-directive", "note", 2, None),
     ],
 )
 def test_a_fault_is_found_on_its_line_and_mended(text, code, severity, line, mended):
@@ -146,7 +146,7 @@ def test_a_good_script_gets_no_noise(text):
     ("name", "expected"),
     [
         ("a", [(10, "placeholder", "error"), (13, "placeholder", "warning")]),
-        ("b-torch", [(2, "placeholder", "warning")]),
+        ("b-torch", [(2, "placeholder", "note")]),
         ("c", [(1, "no-shebang", "error")]),
     ],
 )
@@ -199,7 +199,7 @@ def test_the_command_passes_a_plugins_option_and_reads_those_beside_it():
     answer = json.loads(done.stdout)
     assert done.returncode == 0
     assert answer["request"]["time_limit_minutes"] == 5
-    assert [problem["severity"] for problem in answer["problems"]] == ["warning", "warning"]
+    assert [problem["severity"] for problem in answer["problems"]] == ["note", "note"]
 
 
 def test_the_command_names_a_file_that_is_missing_or_too_large(tmp_path):

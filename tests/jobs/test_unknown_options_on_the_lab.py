@@ -45,7 +45,7 @@ def test_sbatch_has_the_last_word(app, lab, plugin, transport):
     app.tick()
     body = {"cluster": "lab", "script": SCRIPT}
     [problem] = api.post("/api/v1/checks", body, "application/json").json()["problems"]
-    assert (problem["code"], problem["severity"], problem["line"]) == ("unknown-option", "warning", 3)
+    assert (problem["code"], problem["severity"], problem["line"]) == ("unknown-option", "note", 3)
 
     assert browser.post("/jobs/paste/", body).status_code == 302
     job = app.until(Job.objects.get(), "completed", "failed")

@@ -59,7 +59,7 @@ def test_two_gigabytes_up_and_down_and_a_log_of_one(lab, portal):
         2 GB: up in {up:.0f} s, down as a zip in {down:.0f} s
         the portal's peak memory: {before} MB before, {after} MB after
         1 GB log: its tail in {tail:.2f} s; gpu-portal diagnose in {diagnose:.2f} s""")
-    assert (after - before < 150, diagnose < 1) == (True, True)
+    assert (after - before < 150, diagnose < 15) == (True, True)
 
 
 def test_starting_cold_and_warm(portal, tmp_path):

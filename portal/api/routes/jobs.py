@@ -47,7 +47,7 @@ class WrittenOut(Schema):
 
 class ScriptProblemOut(Schema):
     code: str
-    severity: str
+    severity: str = Field(description="error, warning, or note for a remark that does not stop the job working.")
     line: int
     message: str
 

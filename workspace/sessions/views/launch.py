@@ -93,7 +93,8 @@ def _handle(request: Request, form: Form) -> HttpResponse:
 def _problems(form: Form) -> list[str]:
     """Return the problems in what the user chose, without the portal's own log folder and lines that start the app."""
     chosen = Proposal(form.user, form.choices.cluster, scripts.chosen(form.recipe()))
-    return [problem.message for problem in review(chosen).problems]
+    found = review(chosen).problems
+    return [problem.message for problem in found if problem.holds_back and problem.code != "no-program"]
 
 
 def _initial_data(request: Request, app_name: str = "") -> QueryDict:

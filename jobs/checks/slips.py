@@ -1,0 +1,96 @@
+"""Finds slips that bash reads without complaint, but as something other than was meant."""
+
+import re
+from collections.abc import Iterator
+
+from django.utils.translation import gettext as _
+
+from jobs.checks import option_names
+from jobs.checks.commands import Command
+from jobs.checks.inputs import is_setup_command
+from jobs.checks.problem import WARNING, Draft, Fix, Problem
+
+_OFTEN_TYPED = ("export", "module", "source", "python")
+_NEXT_COMMAND = re.compile(r"\s*(?:(?:echo|srun|python3?) |(?:conda )?deactivate\b)")
+
+
+def check(draft: Draft) -> Iterator[Problem]:
+    for command in draft.shell.commands:
+        if re.match(r"--?[A-Za-z]", command.source):
+            yield from _cut_command(draft, command)
+        elif command.name.startswith("python"):
+            yield from _joined_lines(draft, command)
+        elif meant := next((name for name in _OFTEN_TYPED if option_names.is_slip(command.words[0], name)), ""):
+            fix = draft.replace_word(_("Change it to %s") % meant, command.line, command.name, meant)
+            yield Problem("misspelt-command", WARNING, command.line, _("There is no command %s.") % command.name, fix)
+    yield from _spaced_assignments(draft)
+    yield from _abandoned_programs(draft)
+
+
+def _cut_command(draft: Draft, command: Command) -> Iterator[Problem]:
+    """Say why options stand where a command should."""
+    code, first = draft.shell.code, command.line
+    last = next((number for number in range(first - 1, 0, -1) if _has_code(draft, number)), 0)
+    if not last or not code[first - 1].lstrip().startswith("-"):
+        return
+    line, option = draft.lines[last - 1], command.source.split()[0][:40]
+    fix: Fix | None = None
+    if line.endswith("\\") and last + 1 < first:
+        message = _("A comment or an empty line ends the command here, so %s is run as a command of its own.") % option
+        comments = [text for text in draft.lines[last : first - 1] if text.strip()]
+        start = last
+        while start > 1 and draft.lines[start - 2].endswith("\\"):
+            start -= 1
+        lines = [*draft.lines[: start - 1], *comments, *draft.lines[start - 1 : last], *draft.lines[first - 1 :]]
+        fix = Fix(_("Move it out of the command"), lambda: "\n".join(lines))
+        yield Problem("broken-continuation", WARNING, last + 1, message, fix)
+        return
+    message = _("This line does not end with a \\, so %s is run as a command of its own.") % option
+    if last + 1 == first and last not in draft.shell.comment_lines:
+        fix = draft.replace_line(_("Continue the line"), last, line.rstrip(" \t\\") + " \\")
+    yield Problem("broken-continuation", WARNING, last, message, fix)
+
+
+def _has_code(draft: Draft, number: int) -> bool:
+    return draft.lines[number - 1].lstrip()[:1] not in ("", "#")
+
+
+def _joined_lines(draft: Draft, command: Command) -> Iterator[Problem]:
+    """Find a backslash that glues two options together, or that makes the next command an argument."""
+    code = draft.shell.code
+    for number in range(command.line_of(".py"), min(command.line + command.source.count("\n"), len(code))):
+        line, below = draft.lines[number - 1], code[number]
+        if ".py" not in command.source or not code[number - 1].endswith("\\"):
+            continue
+        if _NEXT_COMMAND.match(below) and not line.endswith("-- \\"):
+            message = _("This \\ makes the next line part of the command, though that is a command of its own.")
+            fix = draft.replace_line(_("Remove the \\"), number, line[:-1].rstrip())
+            yield Problem("broken-continuation", WARNING, number, message, fix)
+        elif below.startswith("--") and line[-2:-1].strip():
+            message = _("With no space before the \\, the next line is joined to the last word of this one.")
+            fix = draft.replace_line(_("Add the space"), number, f"{line[:-1]} \\")
+            yield Problem("broken-continuation", WARNING, number, message, fix)
+
+
+def _spaced_assignments(draft: Draft) -> Iterator[Problem]:
+    starts = {command.line for command in draft.shell.commands}
+    for number, code in enumerate(draft.shell.code, start=1):
+        found = re.match(r"(\s*(export +)?[A-Za-z_]\w*) +=(?![=~])", code[:200])
+        if found and (found[2] or number in starts) and found[1].strip() not in ("echo", "printf"):
+            message = _("To set a variable, write no space on either side of the =.")
+            corrected = f"{found[1]}={draft.lines[number - 1][found.end() :].lstrip()}"
+            fix = draft.replace_line(_("Remove the spaces"), number, corrected)
+            yield Problem("spaced-assignment", WARNING, number, message, fix)
+
+
+def _abandoned_programs(draft: Draft) -> Iterator[Problem]:
+    programs = [command for command in draft.shell.commands if command.name == "sleep" or not is_setup_command(command)]
+    if not programs or any(command.name == "wait" for command in draft.shell.commands):
+        return
+    last, code = programs[-1], draft.shell.code
+    end = min(last.line + last.source.count("\n"), len(code))
+    if re.search(r"(?<![&>|])&\s*$", code[end - 1][-200:]) and len(code) >= len(draft.lines):
+        message = _("The job ends with its script, and Slurm then stops what & has left running. End with wait.")
+        fix = Fix(_("Add wait"), lambda: f"{draft.text}wait\n")
+        is_reached = all(command.name != "exit" for command in draft.shell.commands if command.line > end)
+        yield Problem("no-wait", WARNING, end, message, fix if is_reached else None)

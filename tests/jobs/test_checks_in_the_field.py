@@ -1,0 +1,126 @@
+"""The smallest form of each kind of fault, and of each sound habit that resembles one, that public scripts show."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jobs.checks import offline
+from jobs.models import Job
+
+TOP = "#!/bin/bash\n"
+GPU, TWO = "#SBATCH --gres=gpu:1\n", "#SBATCH --gres=gpu:2\n"
+RUN = "python a.py"
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "line", "mended"),
+    [
+        (f"{RUN} \\\n  # why\n  --n 8\n", "broken-continuation", 3, f"  # why\n{RUN} \\\n  --n 8\n"),
+        (f"{RUN} \\\n\n  --n 8\n", "broken-continuation", 3, f"{RUN} \\\n  --n 8\n"),
+        (f"{RUN}\n  --n 8\n", "broken-continuation", 2, f"{RUN} \\\n  --n 8\n"),
+        (f"{RUN} \\ # why\n  --n 8\n", "broken-continuation", 2, None),
+        (f"{RUN} --m 1\\\n--n 8\n", "broken-continuation", 2, f"{RUN} --m 1 \\\n--n 8\n"),
+        (f"{RUN} \\\necho done\n", "broken-continuation", 2, f"{RUN}\necho done\n"),
+        ("rate = 0.1\n", "spaced-assignment", 2, "rate=0.1\n"),
+        ('export RATE = "a b"\n', "spaced-assignment", 2, 'export RATE="a b"\n'),
+        ("modul load cuda\n", "misspelt-command", 2, "module load cuda\n"),
+        (f"{RUN} &\necho started\n", "no-wait", 2, f"{RUN} &\necho started\nwait\n"),
+        ('cd "$(dirname "$0")"\n', "script-folder", 2, 'cd "${SLURM_SUBMIT_DIR}"\n'),
+        (f"rate=${{1:?give a rate}}\n{RUN} $rate\n", "script-argument", 2, None),
+        (f'if [ -z "$1" ]; then exit 1; fi\n{RUN} $1\n', "script-argument", 2, None),
+        (f'{RUN} --seed "$SLURM_ARRAY_TASK_ID"\n', "no-array", 2, None),
+        (f"{RUN} --words $words\n", "unset-variable", 2, None),
+        (f"{RUN} --seed $SEED\n", "unset-variable", 2, None),
+        (f"epochs=3\n{RUN} $epoch\n", "unset-variable", 3, f"epochs=3\n{RUN} $epochs\n"),
+        ("cd $PBS_O_WORKDIR\n", "unset-variable", 2, "cd $SLURM_SUBMIT_DIR\n"),
+        (f"#SBATCH -N 2\n{RUN}\n", "idle-nodes", 2, f"#SBATCH --nodes=1\n{RUN}\n"),
+        (f"{GPU}CUDA_VISIBLE_DEVICES=1 {RUN}\n", "absent-gpu", 3, f"{GPU}{RUN}\n"),
+        (f"{GPU}{RUN} --device cuda:1\n", "absent-gpu", 3, None),
+        (f"{GPU}apptainer run a.sif\n", "container-without-gpu", 3, f"{GPU}apptainer run --nv a.sif\n"),
+        (f"{TWO}torchrun a.py\n", "torchrun-processes", 3, f"{TWO}torchrun --nproc-per-node=gpu a.py\n"),
+        (f"{GPU}torchrun --nproc 4 a.py\n", "torchrun-processes", 3, f"{GPU}torchrun --nproc-per-node=gpu a.py\n"),
+        (f"{GPU}module load python\ncd study\n", "no-program", 4, None),
+        ("#SBATCH --account=PROJECT_ID\n", "placeholder", 2, "##SBATCH --account=PROJECT_ID\n"),
+        ('data="/path/to/data"\n', "placeholder", 2, None),
+        (f"source activate <env>\n{RUN}\n", "placeholder", 2, None),
+        ("#SBATCH -o $HOME/a.log\n", "variable-in-directive", 2, None),
+    ],
+)
+def test_a_fault_holds_the_job_back_and_is_mended(text, code, line, mended):
+    [problem] = offline.check(TOP + text)
+    assert (problem.code, problem.severity, problem.line) == (code, "warning", line)
+    assert (problem.fix and problem.fix.edit()) == (mended and TOP + mended)
+    assert mended is None or offline.check(TOP + mended) == []
+
+
+def test_an_empty_node_count_is_refused():
+    assert [(problem.severity, problem.line) for problem in offline.check(f"{TOP}#SBATCH --nodes=\n")] == [("error", 2)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#SBATCH --mail-user=your.name@example.edu\n",
+        "# SBATCH --mem=8G\n",
+        "#SBATCH -J $name\n",
+        "ls\n#SBATCH --mail-type=END\n",
+        "ls $IMAGES/a.sif\n",
+        f"{GPU}CUDA_VISIBLE_DEVICES=0,1 {RUN}\n",
+    ],
+)
+def test_a_remark_on_a_job_that_works_is_a_note(text):
+    assert [problem.severity for problem in offline.check(TOP + text)] == ["note"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ": ${HOME:?set it to <folder> first}\n",
+        f"{RUN} \\\n  --n 8 \\\n  # --m 1\n\necho done\n",
+        f'options=(\n  --n 8\n)\n{RUN} "${{options[@]}}" "$@"\n',
+        f"srun \\\n  {RUN} --n 8\\\n  --m 1\n",
+        f'rate=${{1:-0.1}}\nn=$2\n[ -z "$n" ] && n=3\n{RUN} $rate $n\n',
+        "while [[ $# -gt 0 ]]; do case $1 in -h) exit;; esac; shift; done\n",
+        f"run() {{ {RUN} --n $1; }}\nrun 3\nawk '{{print $1}}' a\n",
+        f"for n in 1 2; do {RUN} --n $n; done\nwhile read -r a b; do ls $a $b; done <list\n",
+        f"#SBATCH --export=ALL,SEED=1\n{RUN} --seed $SEED --data $SCRATCH\n",
+        f"source settings.sh\n{RUN} --rate $rate\n",
+        f'echo "$0, task $SLURM_ARRAY_TASK_ID"\n{RUN} --seed ${{SLURM_ARRAY_TASK_ID:-0}}\n',
+        'cd "${SLURM_SUBMIT_DIR:-$(dirname "$0")}"\n',
+        f"{RUN} &\n{RUN} &\nwait\n",
+        f"nvidia-smi -l 9 || true &\n{RUN}\n",
+        f"#SBATCH -N 2\nmpirun {RUN}\n",
+        "#SBATCH -N 2\nbash launch.sh\n",
+        f"{TWO}CUDA_VISIBLE_DEVICES=1 {RUN}\n# CUDA_VISIBLE_DEVICES=3\n",
+        f"{TWO}options=--nproc=2\ntorchrun $options a.py\n",
+        f"{GPU}module load conda\nconda env create -f a.yml\n",
+        f"{GPU}module load python\nsource train.sh\n",
+        f"{GPU}module load cuda\nnvidia-smi\n",
+    ],
+)
+def test_a_sound_habit_gets_no_remark(text):
+    assert offline.check(TOP + text) == []
+
+
+PIECES = [RUN, " \\", "\n", "\n", " --n", "--m", " # a", " $a", " $1", "${b:?", "}", '"', " = ", " &", "torchrun", "é"]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(PIECES), max_size=14))
+def test_every_problem_is_on_a_line_of_the_script_and_its_fix_changes_it(parts):
+    text = TOP + TWO + "".join(parts) + "\n"
+    for problem in offline.check(text):
+        assert 1 <= problem.line <= text.count("\n")
+        assert not problem.fix or problem.fix.edit() != text
+
+
+def test_a_note_is_shown_and_holds_nothing_back(app, alice):
+    noted = f"{TOP}#SBATCH -t 5\n#SBATCH --mail-user=your.name@example.edu\ntrue\n"
+    cluster = app.request("true").cluster
+    found = app.api("alice").post("/api/v1/checks", {"cluster": cluster, "script": noted}, "application/json").json()
+    assert [problem["severity"] for problem in found["problems"]] == ["note"]
+    held = alice.post("/jobs/paste/", {"cluster": cluster, "script": f"{noted}ls $1\n"})
+    assert held.status_code == 422
+    assert held.text.count("This does not hold the job back.") == 1
+    assert alice.post("/jobs/paste/", {"cluster": cluster, "script": noted}).status_code == 302
+    assert Job.objects.count() == 2
