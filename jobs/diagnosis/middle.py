@@ -16,6 +16,7 @@ _PIECE_BYTES = 2**20
 _CLUES = (
     r'File ".*", line [0-9]|[a-zA-Z](Error|Exception)(:|$)|: (fatal )?error[: ]|: line [0-9]+: |slurmstepd'
     r"|Segmentation fault|core dumped|out of memory|No space left|uota exceeded|NCCL WARN|terminate called|^Killed"
+    r"|^\[keep going\]"
 )
 
 
@@ -24,7 +25,7 @@ def pipeline(most_bytes: int) -> str:
     half = most_bytes // 2
     return (
         "(export LC_ALL=C; ulimit -v 262144; "
-        rf"nice tr '\r\0' '\n\n' | nice grep -a -E -B 2 -A 6 -e {shlex.quote(_CLUES)} | cut -b 1-700 "
+        rf"nice tr '\r\0' '\n\n' | nice grep -a -E -B 2 -A 6 -e {shlex.quote(_CLUES)} | cut -b 1-2000 "
         f"| {{ head -c {half}; tail -c {half}; }}) 2>/dev/null"
     )
 
