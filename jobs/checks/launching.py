@@ -14,6 +14,9 @@ _REACHES_OTHER_NODES = re.compile(
 )
 _STAYS_ON_ITS_NODE = re.compile(r"python[\d.]*|torchrun|accelerate|Rscript")
 _SETS_UP = re.compile(r"(?:module|ml|cd|set|eval) |(?:source|\.|conda|mamba|micromamba) .*(?:activate|conda\.sh|rc\b)")
+_MAY_COMPUTE = re.compile(
+    r"\s(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|jupyter|nvidia-smi)\b|\.(?:py|sh)\b"
+)
 _CHOSEN_GPUS = re.compile(r"""(?:CUDA_VISIBLE_DEVICES=["']?|[= ]["']?cuda:)(\d{1,3}(?:,\d{1,3})*)(?![\w,$])""")
 
 
@@ -38,7 +41,7 @@ def _idle_nodes(draft: Draft) -> Iterator[Problem]:
         command.name in ("bash", "sh") or command.name.endswith(".sh") for command in programs
     )
     stays = any(_STAYS_ON_ITS_NODE.fullmatch(command.name) or command.words[0][:2] == "./" for command in programs)
-    if nodes > 1 and stays and not may_launch:
+    if nodes > 1 and (stays or "torchrun" in text) and not may_launch:
         message = _("The script runs on the first node only. With no srun or mpirun, the others are held idle.")
         fix = draft.set_options(_("Ask for one node"), {"nodes": "1"})
         yield Problem("idle-nodes", WARNING, draft.line_of("nodes"), message, fix)
@@ -63,8 +66,8 @@ def _blind_containers(draft: Draft) -> Iterator[Problem]:
             message = _("Without --nv the container does not see the GPU, unless your site turns that on for everyone.")
             verb = " ".join([command.name, command.words[1]])
             fix = draft.replace_word(_("Add --nv"), command.line_of(verb), verb, f"{verb} --nv")
-            yield Problem("container-without-gpu", WARNING, command.line_of(verb), message, fix)
-            return
+            computes = command.words[1] == "run" or _MAY_COMPUTE.search(command.source)
+            yield Problem("container-without-gpu", WARNING if computes else NOTE, command.line_of(verb), message, fix)
 
 
 def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:
@@ -91,7 +94,8 @@ def _process_count(draft: Draft, command: Command, gpus: int) -> Iterator[Proble
     given = re.search(r"--nproc[\w-]*[= ]+(\S+)", options)
     is_shared_out = draft.shell.has_background or command.source.startswith("srun") or "CUDA_VISIBLE" in draft.text
     line = command.line_of("torchrun")
-    if given and given[1].isdecimal() and len(given[1]) < 5 and int(given[1]) > gpus:
+    count = int(given[1]) if given and re.fullmatch("[0-9]{1,4}", given[1]) else gpus
+    if given and (count > gpus or (count < gpus and not is_shared_out)):
         message = _("torchrun would start %(processes)s processes on a node where the job has GPUs for %(gpus)d.")
         line = command.line_of(given[0])
         fix = draft.replace_word(_("Start one for each GPU"), line, given[0], "--nproc-per-node=gpu")

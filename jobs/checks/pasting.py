@@ -3,7 +3,7 @@
 import re
 
 _IN_WORDS = (
-    r"(?<![\w$/{])(?i:your[-_.]?(?:e-?mail|user|name|account|project|env|partition|script)[\w-]{0,20})\b(?!=)"
+    r"(?<![\w$/{])(?i:your[-_.]?(?:e-?mail|user|name|account|project|env|partition|script|api|token|key|path|dir|wandb|hf_)[\w-]{0,20})\b(?!=)"
     r"|/path/to/[\w./-]*|(?<![$\w{])(?:CHANGE_?ME|REPLACE_?ME)\b"
 )
 _AS_VALUE = (

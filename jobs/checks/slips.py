@@ -11,14 +11,16 @@ from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import WARNING, Draft, Fix, Problem
 
 _OFTEN_TYPED = ("export", "module", "source", "python")
-_NEXT_COMMAND = re.compile(r"\s*(?:(?:echo|srun|python3?) |(?:conda )?deactivate\b)")
+_NEXT_COMMAND = re.compile(
+    r"\s*(?:(?:echo|srun|python3?|cd|source|pip install|module load) |(?:conda )?(?:de)?activate\b)"
+)
 
 
 def check(draft: Draft) -> Iterator[Problem]:
     for command in draft.shell.commands:
         if re.match(r"--?[A-Za-z]", command.source):
             yield from _cut_command(draft, command)
-        elif command.name.startswith("python"):
+        elif command.name.startswith("python") or command.name in ("conda", "pip", "module"):
             yield from _joined_lines(draft, command)
         elif meant := next((name for name in _OFTEN_TYPED if option_names.is_slip(command.words[0], name)), ""):
             fix = draft.replace_word(_("Change it to %s") % meant, command.line, command.name, meant)
@@ -58,9 +60,14 @@ def _has_code(draft: Draft, number: int) -> bool:
 def _joined_lines(draft: Draft, command: Command) -> Iterator[Problem]:
     """Find a backslash that glues two options together, or that makes the next command an argument."""
     code = draft.shell.code
-    for number in range(command.line_of(".py"), min(command.line + command.source.count("\n"), len(code))):
+    is_python = command.name.startswith("python")
+    if (is_python and ".py" not in command.source) or command.words[1:2] == ["run"]:
+        return  # What follows may be a command that this one starts.
+    for number in range(
+        command.line_of(".py" if is_python else command.name), min(command.line + command.source.count("\n"), len(code))
+    ):
         line, below = draft.lines[number - 1], code[number]
-        if ".py" not in command.source or not code[number - 1].endswith("\\"):
+        if not code[number - 1].endswith("\\"):
             continue
         if _NEXT_COMMAND.match(below) and not line.endswith("-- \\"):
             message = _("This \\ makes the next line part of the command, though that is a command of its own.")

@@ -45,6 +45,10 @@ def check(draft: Draft) -> Iterator[Problem]:
     arguments = [use for name, use in uses.items() if name.isdigit() and name != "0" and not use.is_in_function]
     if arguments and "#" not in optional and not re.search(r"\bset (?:--|[^-+])", text):
         yield from _argument_problems(draft, arguments, optional)
+    for command in draft.shell.commands:
+        if re.search(r"""python[\d.]*(?: -u)? "?\$[@*]"?$""", command.source) and "()" not in text:
+            message = _("The portal passes a script no arguments, so Python gets no program to run. Name it here.")
+            yield Problem("script-argument", WARNING, command.line, message)
     for use in [use for name, use in uses.items() if not name.isdigit()][:MAX_NAMES]:
         if problem := _scheduler_problem(draft, use) or _unset_problem(draft, use, assigned):
             yield problem
@@ -59,7 +63,9 @@ def _optional(text: str) -> set[str]:
     """Return the names that the script can do without: it has a default for them, or tests them and goes on."""
     names = set()
     for found in _TESTED.finditer(text):
-        branch = re.split(r"\b(?:fi|else|elif|do|esac)\b", text[found.end() : found.end() + 600], maxsplit=1)[0]
+        branch = re.split(r"[;\n][ \t]*(?:fi|else|elif|do|esac)\b", text[found.end() : found.end() + 600], maxsplit=1)[
+            0
+        ]
         if found[3] or found[0].startswith("-n") or not re.search(r"\b(?:exit|usage)\b", branch):
             names.add(next(filter(None, found.groups())))
     return names
