@@ -23,7 +23,8 @@ def check(draft: Draft) -> Iterator[Problem]:
     yield from pasted or _syntax_problems(draft)
     command = unhooked_activation(draft)
     # A site's module, or a login shell's profile, may bring the hook. Only the cluster can tell.
-    may_inherit = re.search(r" (-l|--login|-i)\b", draft.lines[0]) or any(map(is_module, draft.shell.commands))
+    earlier = (other for other in draft.shell.commands if command and other.line <= command.line)
+    may_inherit = re.search(r" (-l|--login|-i)\b", draft.lines[0]) or any(map(is_module, earlier))
     if command and not may_inherit:
         yield missing_hook(draft, command)
 

@@ -20,7 +20,7 @@ _TESTED = re.compile(
 _INHERITED = re.compile(
     r"(?:SLURM|SBATCH|BASH|CUDA|CONDA|MAMBA|OMP|MPI|OMPI|PMI|NCCL|LMOD|MODULE|EB|XDG|LC_|LD_|HF_|WANDB|APPTAINER).*"
     r"|.*(?:DIR|PATH|HOME|ROOT|SCRATCH|WORK|DATA|TMP|TEMP|PROJ|STORE|USER|HOST|PREFIX|FLAGS|OPTS|ARGS|KEY|TOKEN).*"
-    r"|.*(?:SECRET|PASS).*"
+    r"|.*(?:SECRET|PASS|EXTRA).*"
     r"|PWD|OLDPWD|UID|EUID|PPID|RANDOM|SECONDS|LINENO|LOGNAME|SHELL|IFS|LANG|OPTARG|OPTIND|REPLY|PIPESTATUS|FUNCNAME"
     r"|DISPLAY|OSTYPE|VIRTUAL_ENV|CC|CXX|FC|_|(?i:\w+_proxy)"
 )
@@ -46,8 +46,11 @@ def check(draft: Draft) -> Iterator[Problem]:
     if arguments and "#" not in optional and not re.search(r"\bset (?:--|[^-+])", text):
         yield from _argument_problems(draft, arguments, optional)
     for command in draft.shell.commands:
-        if re.search(r"""python[\d.]*(?: -u)? "?\$[@*]"?$""", command.source) and "()" not in text:
-            message = _("The portal passes a script no arguments, so Python gets no program to run. Name it here.")
+        if (
+            re.search(r"""(?:^|\bpython[\d.]*(?: -u)? |^srun(?: -\S+)* )"?\$[@*]"?$""", command.source)
+            and "()" not in text
+        ):
+            message = _("The portal passes a script no arguments, so there is no program to run. Name it here.")
             yield Problem("script-argument", WARNING, command.line, message)
     for use in [use for name, use in uses.items() if not name.isdigit()][:MAX_NAMES]:
         if problem := _scheduler_problem(draft, use) or _unset_problem(draft, use, assigned):
@@ -103,7 +106,7 @@ def _scheduler_problem(draft: Draft, use: Variable) -> Problem | None:
     if use.name == "SLURM_ARRAY_TASK_ID" and "array" not in draft.request:
         message = _("The job is no array, so $SLURM_ARRAY_TASK_ID is empty. Add a line such as #SBATCH --array=0-4.")
         return Problem("no-array", WARNING, use.line, message)
-    if use.name == "SLURM_CPUS_PER_TASK" and "cpus-per-task" not in draft.request and _is_options_value(draft, use):
+    if use.name == "SLURM_CPUS_PER_TASK" and "cpus-per-task" not in draft.request and _is_argument(draft, use):
         message = _("Slurm sets $SLURM_CPUS_PER_TASK only for a job that asks for --cpus-per-task.")
         fix = (
             None
@@ -127,10 +130,11 @@ def _unset_problem(draft: Draft, use: Variable, assigned: set[str]) -> Problem |
     message = _("Nothing in the script sets $%s, so it is empty unless your profile or a module sets it.") % use.name
     close = difflib.get_close_matches(use.name, sorted(assigned)[: 5 * MAX_NAMES], n=1, cutoff=0.85)
     fix = draft.replace_word(_("Change it to %s") % f"${close[0]}", use.line, use.name, close[0]) if close else None
-    is_needed = not use.name.isupper() or use.is_required or _is_options_value(draft, use)
+    is_needed = not use.name.isupper() or use.is_required or _is_argument(draft, use)
     return Problem("unset-variable", WARNING if is_needed else NOTE, use.line, message, fix, use.name)
 
 
-def _is_options_value(draft: Draft, use: Variable) -> bool:
+def _is_argument(draft: Draft, use: Variable) -> bool:
+    """Return whether the variable is the whole value of an option, or an argument of a Python program."""
     line = draft.lines[use.line - 1][:2000]
-    return bool(re.search(rf"""(?<!\S)--[\w-]+[= ]+"?\$\{{?{use.name}\}}?"?(?!\S)""", line))
+    return bool(re.search(rf"""(?:(?<!\S)--[\w-]+[= ]+|\.py (?:\S+ ){{0,9}})"?\$\{{?{use.name}\}}?"?(?!\S)""", line))

@@ -25,6 +25,8 @@ RUN = "python a.py"
         ("python -u $@\n", "script-argument", 2, None),
         (f"{RUN} --key YOUR_API_KEY\n", "placeholder", 2, None),
         (f"{TWO}torchrun --nproc 1 a.py\n", "torchrun-processes", 3, f"{TWO}torchrun --nproc-per-node=gpu a.py\n"),
+        ('srun --mpi=pmix "$@"\n', "script-argument", 2, None),
+        (f"{RUN} $STAMP\n", "unset-variable", 2, None),
         ("rate = 0.1\n", "spaced-assignment", 2, "rate=0.1\n"),
         ('export RATE = "a b"\n', "spaced-assignment", 2, 'export RATE="a b"\n'),
         ("modul load cuda\n", "misspelt-command", 2, "module load cuda\n"),
@@ -55,6 +57,10 @@ def test_a_fault_holds_the_job_back_and_is_mended(text, code, line, mended):
     assert (problem.code, problem.severity, problem.line) == (code, "warning", line)
     assert (problem.fix and problem.fix.edit()) == (mended and TOP + mended)
     assert mended is None or offline.check(TOP + mended) == []
+
+
+def test_a_module_that_is_loaded_too_late_does_not_excuse_a_missing_conda_hook():
+    assert [problem.code for problem in offline.check(f"{TOP}conda activate a\nmodule load b\n")] == ["conda-hook"]
 
 
 def test_an_empty_node_count_is_refused():

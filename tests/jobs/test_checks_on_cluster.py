@@ -64,7 +64,11 @@ FAULTS = [
     ("python plian.py\n", "missing-file", "python plain.py"),
     ("python plain.py --data data/A.csv\n", "missing-file", "--data data/a.csv"),
     ("#SBATCH -G 1\ncd code\npython trian.py\n", "missing-file", "python train.py"),
-    ("#SBATCH -G 1\nsingularity exec -B ./code:/code x.sif python /code/trian.py\n", "missing-file", "/code/train.py"),
+    (
+        "#SBATCH -G 1\nsingularity exec --nv -B code:/code x.sif python /code/trian.py\n",
+        "missing-file",
+        "/code/train.py",
+    ),
     ("python train.py\n", "no-gpu", "--gres=gpu:1"),
     ("#SBATCH --gres=gpu:3\npython train.py\n", "mig-slices", "--gres=gpu:1"),
 ]
@@ -100,7 +104,7 @@ def test_what_the_script_makes_or_may_skip_is_not_missed(propose):
         "git clone https://example.org/r.git\ncd r\npython run.py",
         "cat >made.py <<EOF\nprint(1)\nEOF\npython made.py",
         "mkdir -p work && cd work\npython ../plain.py",
-        "[[ -f old.py ]] && python old.py\nif false; then module load nothing; fi\npython $SCRIPT *.py",
+        "[[ -f old.py ]] && python old.py\nif false; then module load nothing; fi\npython $(ls) *.py",
         "gfortran a.f90\n./a.out",
         "python train.py --device cpu",
         "python -m venv env\nsource env/bin/activate",
