@@ -5,18 +5,19 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks.commands import Command
+from jobs.checks.commands import MAX_BYTES, Command
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _REACHES_OTHER_NODES = re.compile(
     r"srun|mpirun|mpiexec|ibrun|aprun|charmrun|ssh|pdsh|parallel|deepspeed|horovod|dask|\bray\b|NODELIST|(?i:hostfile)"
 )
-_STAYS_ON_ITS_NODE = re.compile(r"python[\d.]*|torchrun|accelerate|Rscript")
+_STAYS_ON_ITS_NODE = re.compile(r"python[\d.]*|torchrun|accelerate|Rscript|apptainer|singularity")
 _SETS_UP = re.compile(r"(?:module|ml|cd|set|eval) |(?:source|\.|conda|mamba|micromamba) .*(?:activate|conda\.sh|rc\b)")
 _MAY_COMPUTE = re.compile(
     r"\s(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|jupyter|nvidia-smi)\b|\.(?:py|sh)\b"
 )
+_TORCH_LAUNCHER = re.compile(r"(?<![\w.-])(?:torchrun|torch\.distributed\.(?:launch|run))(?!\S)")
 _CHOSEN_GPUS = re.compile(r"""(?:CUDA_VISIBLE_DEVICES=["']?|[= ]["']?cuda:)(\d{1,3}(?:,\d{1,3})*)(?![\w,$])""")
 
 
@@ -86,21 +87,30 @@ def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:
             yield Problem("absent-gpu", WARNING if chosen[0] >= gpus else NOTE, number, message, fix)
 
 
+def _number(draft: Draft, word: str) -> int | None:
+    """Return the number that the word is, or that the script gives to the variable that it names."""
+    if variable := re.fullmatch(r'"?\$\{?(\w+)\}?"?', word):
+        values = re.findall(rf"^[^#\n]{{0,200}}?\b{variable[1]}=(\S*)", draft.text[:MAX_BYTES], re.MULTILINE)
+        word = values[0] if len(values) == 1 else ""
+    return int(word) if re.fullmatch("[0-9]{1,4}", word) else None
+
+
 def _process_count(draft: Draft, command: Command, gpus: int) -> Iterator[Problem]:
     request = draft.request
-    if command.name != "torchrun" or ("gpus" in request and request.most_nodes > 1) or "PET_NPROC" in draft.text:
+    launcher = _TORCH_LAUNCHER.search(command.source) if command.name.startswith(("torchrun", "python")) else None
+    if not launcher or ("gpus" in request and request.most_nodes > 1) or "PET_NPROC" in draft.text:
         return
-    options = re.split(r"\.py\b| -m ", command.source.partition("torchrun")[2], maxsplit=1)[0]
+    options = re.split(r"\.py\b| -m ", command.source[launcher.end() :], maxsplit=1)[0]
     given = re.search(r"--nproc[\w-]*[= ]+(\S+)", options)
     is_shared_out = draft.shell.has_background or command.source.startswith("srun") or "CUDA_VISIBLE" in draft.text
-    line = command.line_of("torchrun")
-    count = int(given[1]) if given and re.fullmatch("[0-9]{1,4}", given[1]) else gpus
+    line = command.line_of(launcher[0])
+    count = (_number(draft, given[1]) if given else None) or gpus
     if given and (count > gpus or (count < gpus and not is_shared_out)):
-        message = _("torchrun would start %(processes)s processes on a node where the job has GPUs for %(gpus)d.")
+        message = _("torchrun would start %(processes)d processes on a node where the job has GPUs for %(gpus)d.")
         line = command.line_of(given[0])
         fix = draft.replace_word(_("Start one for each GPU"), line, given[0], "--nproc-per-node=gpu")
-        yield Problem("torchrun-processes", WARNING, line, message % {"processes": given[1], "gpus": gpus}, fix)
+        yield Problem("torchrun-processes", WARNING, line, message % {"processes": count, "gpus": gpus}, fix)
     elif not given and "$" not in options and gpus > 1 and not is_shared_out:
         message = _("With no --nproc-per-node, torchrun starts one process, though the job holds %d GPUs.") % gpus
-        fix = draft.replace_word(_("Start one for each GPU"), line, "torchrun", "torchrun --nproc-per-node=gpu")
+        fix = draft.replace_word(_("Start one for each GPU"), line, launcher[0], f"{launcher[0]} --nproc-per-node=gpu")
         yield Problem("torchrun-processes", WARNING, line, message, fix)

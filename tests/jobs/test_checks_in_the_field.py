@@ -27,6 +27,18 @@ RUN = "python a.py"
         (f"{TWO}torchrun --nproc 1 a.py\n", "torchrun-processes", 3, f"{TWO}torchrun --nproc-per-node=gpu a.py\n"),
         ('srun --mpi=pmix "$@"\n', "script-argument", 2, None),
         (f"{RUN} $STAMP\n", "unset-variable", 2, None),
+        (
+            f"{TWO}n=4\ntorchrun --nproc $n a.py\n",
+            "torchrun-processes",
+            4,
+            f"{TWO}n=4\ntorchrun --nproc-per-node=gpu a.py\n",
+        ),
+        (
+            f"{TWO}python -m torch.distributed.run a.py\n",
+            "torchrun-processes",
+            3,
+            f"{TWO}python -m torch.distributed.run --nproc-per-node=gpu a.py\n",
+        ),
         ("rate = 0.1\n", "spaced-assignment", 2, "rate=0.1\n"),
         ('export RATE = "a b"\n', "spaced-assignment", 2, 'export RATE="a b"\n'),
         ("modul load cuda\n", "misspelt-command", 2, "module load cuda\n"),
