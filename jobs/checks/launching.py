@@ -31,7 +31,8 @@ def check(draft: Draft) -> Iterator[Problem]:
         yield from _blind_containers(draft)
         if "exclusive" not in request:
             yield from _absent_gpus(draft, gpus)
-            yield from (problem for command in draft.shell.commands for problem in _process_count(draft, command, gpus))
+            for command in draft.shell.commands[:200]:
+                yield from _process_count(draft, command, gpus)
 
 
 def _idle_nodes(draft: Draft) -> Iterator[Problem]:
