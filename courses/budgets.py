@@ -46,7 +46,8 @@ def cost(fit: Fit) -> Cost | None:
     prices, parts = Prices(fit.cluster), [part.held for part in fit.components]
     per_hour = fit.request.runs * sum(prices.gpu_hours({kind: 3600 * n for kind, n in held.items()}) for held in parts)
     caveats = sorted({prices.type_of(kind).caveat for held in parts for kind in held} - {""})
-    return Cost(member, per_hour, per_hour * fit.minutes / 60 if fit.minutes else None, caveats)
+    minutes = fit.request.total_minutes or fit.minutes
+    return Cost(member, per_hour, per_hour * minutes / 60 if minutes else None, caveats)
 
 
 def refuse_if_spent(member: Member) -> None:

@@ -95,7 +95,8 @@ def report(job: Job, readings: list[Usage] | None = None) -> Report | None:
     ]
     advice, changes = [], {}
     is_known = is_single and len(pairs) == len(records)  # An array's unread tasks may need more.
-    if job.state == State.COMPLETED and not job.diagnosis and elapsed >= TOO_SHORT:
+    # The readings of a job that keeps going are those of its last leg.
+    if job.state == State.COMPLETED and not (job.diagnosis or job.keeps_going) and elapsed >= TOO_SHORT:
         if is_known and cores is not None and (cpus := math.ceil(cores * 1.25) or 1) <= (job.cpus or 0) / 2:
             changes["cpus-per-task"] = str(cpus)
             advice.append(_("CPU cores: %d") % cpus)

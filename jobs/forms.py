@@ -15,9 +15,11 @@ from accounts.models import User
 from jobs import amounts, grids, presets
 from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, LineField, PathField, under_home
+from jobs.legs import planning
 from jobs.models import Job
 from jobs.script_form import SubmitForm, choice, within_limit
 from schedulers.errors import Refused
+from schedulers.slurm.legs import Legs
 from schedulers.slurm.render import Grid, Recipe
 from schedulers.slurm.script import scan
 from schedulers.slurm.values import expand_hosts
@@ -61,6 +63,22 @@ class JobForm(SubmitForm):
     gpus = choice(_("How many"))
     cpus = forms.IntegerField(label=_("CPU cores"), min_value=1, max_value=65_000)
     memory = LineField(label=_("Memory (RAM)"), max_length=40, required=True, help_text=_("Such as 16 GB."))
+    keep_going = forms.BooleanField(
+        label=_("Keep going until done"),
+        required=False,
+        help_text=_(
+            "At the time limit, or after preemption or a node's failure, the command starts again. "
+            "It must save checkpoints, and resume from the last."
+        ),
+    )
+    total = LineField(
+        label=_("In all, at most"),
+        max_length=60,
+        help_text=_("Leave empty for ten time limits, or for the time limit if that is more than one job may have."),
+    )
+    saves_in = PathField(
+        label=_("Saves in"), help_text=_("It stops when a leg saves nothing new here. Leave empty for the working folder.")
+    )
     time = LineField(label=_("Time limit"), max_length=60, required=True, help_text=_("2h, 1:30:00 or 2 days."))
     folder = PathField(label=_("Working folder"), placeholder="~", help_text=_("Where the command runs."))
     modules = LineField(label=_("Modules"), placeholder="cuda/12.0.0", help_text=_("With spaces between them."))
@@ -179,9 +197,10 @@ class JobForm(SubmitForm):
     def clean(self) -> None:
         """Refuse set-up that the form would write where it cannot work."""
         given = self.cleaned_data
+        self._plan_legs()
         first_line, command = given.get("base", "").partition("\n")[0], given.get("command", "")
         if first_line.startswith("#!") and "bash" not in first_line:
-            for name in filter(given.get, ("modules", "environment", "container", "grid", "sampled")):
+            for name in filter(given.get, ("modules", "environment", "container", "grid", "sampled", "keep_going")):
                 self.add_error(
                     name, _("This needs a bash script. Change the first line in the editor, or leave this out.")
                 )
@@ -191,6 +210,22 @@ class JobForm(SubmitForm):
             self.add_error(
                 "container", _("A container has no modules. Take the “module load” lines out of the command.")
             )
+
+    def _plan_legs(self) -> None:
+        given = self.cleaned_data
+        if not given.get("keep_going"):
+            self.errors.pop("saves_in", None)  # The field is hidden.
+        elif "time" in given and "total" in given:
+            try:
+                planning.require_requeue(self.choices.cluster)
+                given["time"], total = planning.plan(given["time"], given["total"], self.choices.limits.minutes)
+                given["legs"] = Legs(total, given.get("saves_in", ""))
+            except Refused as refusal:
+                self.add_error(refusal.field, str(refusal))
+
+    def clean_total(self) -> int | None:
+        is_given = self.cleaned_data["keep_going"] and self.cleaned_data["total"]
+        return amounts.parse_time(self.cleaned_data["total"]) if is_given else None
 
     def clean_base(self) -> str:
         return within_limit(self.cleaned_data["base"].replace("\r\n", "\n"))
@@ -212,8 +247,11 @@ class JobForm(SubmitForm):
         if not self.cleaned_data["time"]:
             return None
         minutes, longest = amounts.parse_time(self.cleaned_data["time"]), self.choices.limits.minutes
-        if longest and minutes > longest:
-            raise ValidationError(_("The longest you can have here is %s.") % amounts.format_limit(longest))
+        if longest and minutes > longest and not self.cleaned_data["keep_going"]:
+            message = _("The longest you can have here is %s.") % amounts.format_limit(longest)
+            if self.choices.cluster.supports.requeues and "keep_going" not in self.locked:
+                message += " " + _("Tick “Keep going until done” to run it in legs of that length.")
+            raise ValidationError(message)
         return minutes
 
     def clean_memory(self) -> int | None:
@@ -270,6 +308,7 @@ class JobForm(SubmitForm):
             cpus=given.get("cpus"),
             memory_mib=given.get("memory"),
             minutes=given.get("time"),
+            keep_going=given.get("legs"),
             # Left open, Slurm may spread tasks over nodes, and each node would bring its own GPUs.
             nodes=given.get("nodes")
             or (1 if given.get("tasks") and not (given.get("nodelist") or given.get("base")) else None),

@@ -19,7 +19,7 @@ from schedulers.slurm.render import Recipe
 _AS_TEXT = {"name": "job-name", "partition": "partition", "qos": "qos", "cpus": "cpus-per-task"}
 _AS_TEXT |= {"nodes": "nodes", "tasks": "ntasks", "nodelist": "nodelist", "folder": "chdir"}
 _AS_TEXT |= {"stdout": "output", "stderr": "error"}
-_FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled"}
+_FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled", "keep_going", "total", "saves_in"}
 
 
 def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
@@ -112,6 +112,9 @@ def _from_header(proposal: Proposal) -> dict[str, str | list[str]]:
 def _from_body(recipe: Recipe) -> dict[str, str]:
     return {
         "command": recipe.command,
+        "keep_going": "on" if recipe.keep_going else "",
+        "total": values.format_minutes(recipe.keep_going.total_minutes) if recipe.keep_going else "",
+        "saves_in": recipe.keep_going.saves_in if recipe.keep_going else "",
         "modules": " ".join(recipe.modules),
         "environment_kind": "venv" if recipe.venv else "conda",
         "environment": recipe.venv or recipe.conda,

@@ -118,9 +118,13 @@ def started_tasks(job: Job) -> list[JobStatus]:
     return [run for run in job.statuses if run.state is not State.QUEUED and run.started_at]
 
 
+def tasks_with_output(job: Job) -> list[JobStatus]:
+    return [*started_tasks(job), *job.between_legs]
+
+
 def task_to_show(job: Job, asked: str) -> str:
     """Return the task that was asked for, or else the one that was diagnosed, or else the first that started."""
-    first = next((run.task for run in started_tasks(job)), "")
+    first = next((run.task for run in tasks_with_output(job)), "")
     return asked or (job.diagnosis or {}).get("task") or first
 
 
@@ -129,7 +133,7 @@ def logs_of(job: Job, task: str = "") -> dict[str, Log]:
     if not job.supports.log_files:  # Where Ray could not start a job, its log says why.
         has_log = job.started_at or (job.remote_id and job.state in (State.FAILED, State.UNKNOWN))
         return {"stdout": Log(job, "stdout", f"job-{job.remote_id}.log")} if has_log else {}
-    status = next((run for run in started_tasks(job) if task in ("", run.task)), None)
+    status = next((run for run in tasks_with_output(job) if task in ("", run.task)), None)
     return logs_of_run(job, status, options.request_of(job)) if status else {}
 
 

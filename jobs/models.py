@@ -94,6 +94,7 @@ class Job(models.Model):
     cpus = models.PositiveIntegerField(null=True)
     memory_mib = models.PositiveBigIntegerField(null=True)
     time_limit_minutes = models.PositiveBigIntegerField(null=True)
+    total_minutes = models.PositiveIntegerField(null=True, help_text="Set if it keeps going: the most for all its legs.")
     exit_code = models.IntegerField(null=True)
     signal = models.IntegerField(null=True)
     place = models.PositiveIntegerField(null=True, help_text="In its partition's queue, from 1.")
@@ -178,6 +179,20 @@ class Job(models.Model):
     @property
     def is_array(self) -> bool:
         return bool(self.task_counts)
+
+    @property
+    def keeps_going(self) -> bool:
+        """Return whether a next leg follows when it reaches its time limit."""
+        return self.total_minutes is not None
+
+    @property
+    def between_legs(self) -> list[JobStatus]:
+        """Return the records that wait for a next leg, or were cancelled as they did.
+
+        Slurm gives an array's task a record of its own when it is about to start.
+        """
+        idle = (run for run in self.statuses if run.state is State.QUEUED or not run.started_at)
+        return [run for run in idle if self.earlier_runs or run.task.isdecimal()] if self.keeps_going else []
 
     @property
     def run_time(self) -> timedelta | None:

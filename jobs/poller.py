@@ -11,6 +11,7 @@ from clusters.site import Cluster
 from clusters.timetable import Kind
 from core.dispatch import enqueue
 from jobs import efficiency, lookups, tracking
+from jobs.legs import following
 
 
 class Reader(NamedTuple):
@@ -20,13 +21,18 @@ class Reader(NamedTuple):
     read: Callable[[polling.Turn], None]
 
 
+def _import_history(turn: polling.Turn) -> None:
+    turn.import_history()
+    following.recount(turn.cluster)
+
+
 Readers = Mapping[Kind, Reader]
 
 READERS: Readers = {
     Kind.CATALOG: Reader(lambda _cluster, state: polling.wants_catalog(state), polling.Turn.read_catalog),
     Kind.LOOKUP: Reader(lambda cluster, _state: lookups.wanted(cluster).exists(), lookups.look_up),
     Kind.HISTORY: Reader(
-        lambda cluster, state: polling.history_step(cluster, state, timezone.now()), polling.Turn.import_history
+        lambda cluster, state: polling.history_step(cluster, state, timezone.now()), _import_history
     ),
     Kind.USAGE: Reader(lambda cluster, _state: efficiency.unread(cluster).exists(), efficiency.collect),
 }

@@ -9,11 +9,12 @@ from django.db import transaction
 from django.utils.translation import gettext as _
 
 from clusters.models import QueueEntry
-from jobs import amounts, presets, submission, summary, wording
+from jobs import amounts, logs, presets, submission, summary, wording
 from jobs.checks import body
 from jobs.checks.problem import Draft
 from jobs.checks.review import Proposal
 from jobs.fitting import Fit
+from jobs.legs import planning
 from jobs.models import Job
 from jobs.shell import options
 from schedulers.errors import Refused
@@ -96,13 +97,13 @@ def locks(job: Job) -> tuple[str, ...]:
 
 @transaction.atomic
 def run_again(job: Job, how: str, key: str) -> Job:
-    """Send the job once more: `corrected`, with only its `failed` tasks, or else as it was. Raises Refused."""
+    """Send the job once more: `corrected`, in `legs`, with only its `failed` tasks, or as it was. Raises Refused."""
     if not options.can_run_again(job):
         raise Refused(
             _("It was sent from a shell, with arguments or options that the portal cannot repeat. Edit a copy.")
         )
     script, typed = unchanged(job), typed_again(job) or None
-    if make_retry := {"corrected": corrected, "failed": failed_tasks}.get(how):
+    if make_retry := {"corrected": corrected, "legs": in_legs, "failed": failed_tasks}.get(how):
         if (retry := make_retry(job)) is None:
             raise Refused(_("That change is no longer possible. Edit a copy instead."))
         script, typed = retry.script, None
@@ -121,12 +122,13 @@ def run_again(job: Job, how: str, key: str) -> Job:
 
 def tasks(job: Job) -> list[Task]:
     grid = read_grid(job.script) if job.is_array else ()
+    with_output = {run.task for run in logs.tasks_with_output(job)}
     return [
         Task(
             index,
             record.state,
             grid_point(grid, index),
-            has_log=record.state is not State.QUEUED and bool(record.started_at),
+            has_log=record.task in with_output,
             is_suspended=record.is_suspended,
             diagnosis=job.task_diagnoses.get(str(index)),
         )
@@ -149,6 +151,18 @@ def corrected(job: Job) -> Retry | None:
     remedies = _remedies(job)
     locked = set(locks(job)) if remedies else set()
     return next((remedy for remedy in remedies if locked.isdisjoint(remedy.changes)), None)
+
+
+def in_legs(job: Job) -> Retry | None:
+    """Return a retry that keeps going, for a job that ran out of a time that is not locked."""
+    has_run_out = (job.diagnosis or {}).get("cause") == "time-limit" and not job.was_cut_short
+    if job.from_shell or not (has_run_out and job.config and job.supports.batch_scripts) or "time" in locks(job):
+        return None
+    only_failed = failed_tasks(job)
+    draft = Draft(only_failed.script if only_failed else unchanged(job))
+    fit = Proposal(job.owner, job.config, draft.text).fit(draft.request)
+    offer = planning.offer(draft.text, fit, draft.request.minutes or job.time_limit_minutes)
+    return Retry(*offer, frozenset({"time"})) if offer else None
 
 
 def barring_locks(job: Job) -> list[str]:

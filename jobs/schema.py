@@ -29,6 +29,7 @@ class JobOut(Schema):
     exit_code: int | None
     signal: int | None
     time_limit_minutes: int | None
+    total_minutes: int | None = Field(description="Set if it keeps going: the most for all its legs.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

@@ -23,6 +23,7 @@ from core.waiting import release_db_connection
 from jobs import grant_limits
 from jobs.checks.review import Proposal, review
 from jobs.events import record_event
+from jobs.legs import planning
 from jobs.models import Job, JobEvent
 from jobs.transitions import move
 from jobs.workloads import admission, sharing
@@ -78,6 +79,8 @@ def request_job(
     """
     cluster = open_cluster(user, cluster_name)
     request = connections.describe(cluster, script, is_admin=user.is_admin)
+    if request.total_minutes:
+        planning.require_requeue(cluster)
     fields = _fields_of(request) | _billing_fields(user, cluster, request, account)
     if not cluster.supports.batch_scripts:  # YAML has no place for them.
         fields["mail_events"] = (typed or {}).get("mail", [])
@@ -129,7 +132,7 @@ def request_as_service(user: User, cluster: Cluster, script: str, folder: str, p
 
 
 def _fields_of(request: JobRequest) -> dict[str, Any]:
-    names = ("name", "partition", "gpus", "gpu_fraction", "cpus", "memory_mib", "mail_events")
+    names = ("name", "partition", "gpus", "gpu_fraction", "cpus", "memory_mib", "mail_events", "total_minutes")
     fields = {name: getattr(request, name) for name in (*names, "code_digest", "is_sampled")}
     return fields | {"purpose": request.purpose.value, "time_limit_minutes": request.minutes}
 

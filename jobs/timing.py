@@ -60,5 +60,13 @@ def earlier_runs(job: Job, found: list[JobStatus], records: list[JobStatus]) -> 
     return {"earlier_runs": runs, "earlier_seconds": sum(runs[key] for key in runs if key != _key(latest))}
 
 
+def with_runs(job: Job, runs: list[JobStatus]) -> dict[str, Any]:
+    """Return the same fields, corrected by the runs that the ledger has."""
+    ended = {_key(run): run_time(run, timezone.now()) or timedelta() for run in runs if run.state.is_final}
+    latest = _key(job.statuses[0])
+    known = job.earlier_runs | {key: spent.total_seconds() for key, spent in ended.items() if key != latest}
+    return {"earlier_runs": known, "earlier_seconds": sum(known[key] for key in known if key != latest)}
+
+
 def _key(record: JobStatus) -> str:
     return f"{record.submitted_at.timestamp():.0f}" if record.submitted_at else ""

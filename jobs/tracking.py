@@ -15,6 +15,7 @@ from clusters.timetable import Kind
 from core import clock, leases
 from core.dispatch import enqueue
 from jobs import submission, summary
+from jobs.legs import following
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
 from jobs.shell import listing
 from jobs.transitions import move
@@ -61,6 +62,7 @@ def poll_queue(cluster: Cluster) -> None:
                 _cancel_duplicates(job, by_user[job.login], found[0].job_id)
             if found and not _lacks_tasks(job, found):
                 apply(job, found, places.get(found[0].job_id))
+                following.stop_if_not_allowed(job, cluster)
             elif job not in in_flight and not job.is_final:
                 _note_absence(job, found, last_read, is_sure=sees_all or job.login == cluster.poll_user)
         if turn.backend.advance(records):

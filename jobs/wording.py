@@ -9,6 +9,7 @@ from clusters import gpus
 from clusters.site import Cluster
 from jobs import reasons
 from jobs.models import Job
+from schedulers.slurm import legs
 from schedulers.types import State
 
 STATES = {
@@ -92,6 +93,8 @@ def explanation(job: Job) -> str:
         return " ".join(filter(None, [_ending(job), _late_cancel(job), job.note]))
     if job.reason and not job.supports.reason_codes:
         return job.reason
+    if job.state == State.QUEUED and job.between_legs and job.reason == "BeginTime":
+        return gettext("It waits for its next leg. Slurm holds a job for about two minutes after a requeue.")
     if job.state == State.QUEUED:
         return reasons.explain(job.reason) or gettext("It waits for the scheduler to give it a place.")
     if job.is_suspended:
@@ -112,6 +115,8 @@ def _ending(job: Job) -> str:
         return gettext("It ended with exit code 0, but its output shows an error.")
     if job.state == State.COMPLETED and (job.examine_at or job.note or job.awaits_diagnosis):
         return gettext("It ended with exit code 0.")
+    if found.get("cause") in legs.STOPS.values():
+        return f"{found['title']}."
     if job.was_cut_short:
         return gettext("Slurm ended it before its time limit, so more time would not help.")
     return _failure(job) if job.state == State.FAILED else str(_STATE_EXPLANATIONS[State(job.state)])

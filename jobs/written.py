@@ -12,6 +12,7 @@ from accounts import credentials
 from clusters.models import PastRun, QueueEntry
 from clusters.snapshots import STATUS
 from jobs import logs
+from jobs.legs import following
 from jobs.models import Job
 from schedulers.errors import Refused
 from schedulers.shell.disk import shown
@@ -51,10 +52,12 @@ class Written:
 
 def find(job: Job) -> Written:
     """Return the files in an ended job's folder that were last changed while it ran. Raises a SchedulerError."""
-    runs = logs.started_tasks(job)
-    if not (job.is_final and runs and job.started_at and job.ended_at):
+    runs = logs.tasks_with_output(job)
+    first_leg = next(iter(following.legs_of(job, runs[0].task if runs else "")), None)
+    started_at = min(filter(None, [job.started_at, first_leg and first_leg.at]), default=None)
+    if not (job.is_final and runs and started_at and job.ended_at):
         return Written("", [], False)
-    folder, span = runs[0].folder, {"since": job.started_at.timestamp() - 0.01, "until": job.ended_at.timestamp() + 1}
+    folder, span = runs[0].folder, {"since": started_at.timestamp() - 0.01, "until": job.ended_at.timestamp() + 1}
     command = _FIND.format(folder=shlex.quote(folder), no_folder=_NO_FOLDER, most=MAX_FILES + 1, **span)
     result = credentials.web_shell(logs.cluster_of(job)).run(command, as_user=job.login)
     if result.status == _NO_FOLDER:

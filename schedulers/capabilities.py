@@ -46,7 +46,7 @@ SLURM = Capabilities(
     direct_use=True,
     images=True,
 )
-LOCAL = replace(SLURM, direct_use=False)
+LOCAL = replace(SLURM, direct_use=False, requeues=False)
 RAY = Capabilities(JobKind.RAY, gpu_fractions=True)
 KUBERNETES = Capabilities(JobKind.KUBERNETES, images=True, pods=True)
 

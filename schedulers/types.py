@@ -50,6 +50,7 @@ class JobRequest:
     cpus: int | None = None
     memory_mib: int | None = None
     seconds: int | None = None
+    total_minutes: int | None = None  # It keeps going in legs, for at most this long.
     mail_events: list[str] = field(default_factory=list)
     code_digest: str = ""  # This names the zip that must be sent with it.
     purpose: Purpose = Purpose.NONE

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from django.utils.functional import cached_property
 
 from jobs.checks import commands
-from schedulers.slurm import editing, script
+from schedulers.slurm import editing, legs, script
 from schedulers.slurm.render import SAMPLER
 
 ERROR, WARNING = "error", "warning"  # An error is a refusal. With a warning the job is queued, and then goes wrong.
@@ -29,6 +29,7 @@ class Problem:
     message: str
     fix: Fix | None = None
     subject: str = ""  # It tells apart two problems of one kind on one line.
+    other_fix: Fix | None = None
 
     @property
     def key(self) -> str:
@@ -46,7 +47,7 @@ class Draft:
     @cached_property
     def shell(self) -> commands.Parsed:
         is_other_language = self.text.startswith("#!") and not re.search(r"[/ !](ba|da|z|k)?sh\b", self.lines[0])
-        return commands.parse("" if is_other_language else self.text.replace(SAMPLER, ""))
+        return commands.parse("" if is_other_language else legs.unwrap(self.text, keep_lines=True).replace(SAMPLER, ""))
 
     def line_of(self, option: str) -> int:
         return self.request.directives[option].line if option in self.request else 1

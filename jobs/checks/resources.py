@@ -9,6 +9,7 @@ from django.utils.translation import ngettext
 from jobs import amounts, grant_limits
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from jobs.fitting import Fit
+from jobs.legs import planning
 from schedulers.errors import Refused
 from schedulers.slurm import editing, values
 from schedulers.slurm.records import names
@@ -30,7 +31,13 @@ def _grant(draft: Draft, fit: Fit) -> Iterator[Problem]:
         grant_limits.check(fit)
     except Refused as refusal:
         option = {"gpus": draft.request.gpu_option, "at_once": "array"}.get(refusal.field, refusal.field)
-        yield Problem("beyond-grant", ERROR, draft.line_of(option), str(refusal), _fix_within_grant(draft, fit, option))
+        fix, other = _fix_within_grant(draft, fit, option), _keep_going(draft, fit) if option == "time" else None
+        yield Problem("beyond-grant", ERROR, draft.line_of(option), str(refusal), fix, other_fix=other)
+
+
+def _keep_going(draft: Draft, fit: Fit) -> Fix | None:
+    offer = planning.offer(draft.text, fit, draft.request.minutes)
+    return Fix(offer[0], lambda: offer[1]) if offer else None
 
 
 def _fix_within_grant(draft: Draft, fit: Fit, option: str) -> Fix | None:
@@ -137,7 +144,8 @@ def _amounts(draft: Draft, fit: Fit) -> Iterator[Problem]:
 
     if request.minutes and fit.most_minutes and request.minutes > fit.most_minutes:
         asked, most = amounts.format_limit(request.minutes), amounts.format_limit(fit.most_minutes)
-        yield too_much("much-time", "time", asked, most, {"time": values.format_minutes(fit.most_minutes)})
+        problem = too_much("much-time", "time", asked, most, {"time": values.format_minutes(fit.most_minutes)})
+        yield replace(problem, other_fix=_keep_going(draft, fit))
     least_nodes = request.nodes or 1
     if least_nodes > len(nodes):
         yield too_much("many-nodes", "nodes", _("%d nodes") % least_nodes, str(len(nodes)), {"nodes": str(len(nodes))})

@@ -88,7 +88,9 @@ def review_without_waiting(proposal: Proposal) -> Review:
 
 def apply_fix(proposal: Proposal, key: str) -> str:
     """Return the script after the fix of the problem with this key. It is unchanged if the problem has gone."""
-    fix = next((problem.fix for problem in review(proposal).problems if problem.key == key), None)
+    problems = review(proposal).problems
+    fixes = {f"other:{problem.key}": problem.other_fix for problem in problems}
+    fix = next((problem.fix for problem in problems if problem.key == key), fixes.get(key))
     if fix and fix.make_folder:
         command = f"mkdir -p -- {shell_path(fix.make_folder)}"
         result = credentials.web_shell(proposal.cluster).run(command, as_user=proposal.login)

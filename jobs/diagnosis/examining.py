@@ -22,6 +22,7 @@ from jobs.models import Job, is_short_of
 from jobs.shell import options
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
+from schedulers.slurm import legs
 from schedulers.types import JobStatus, State
 
 RETRY_AFTER = timedelta(seconds=30)
@@ -73,6 +74,10 @@ def examine(job_id: str) -> None:
 def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Rulebook | None = None) -> engine.Diagnosis:
     """Diagnose one run of the job, by default the one whose state the job has."""
     run, book = run or _runs(job)[0], book or _rulebook()
+    if (job.keeps_going or "[keep going]" in log) and (stop := legs.STOPS.get(run.exit_code or 0)):
+        said = [line for line in log.splitlines() if line.startswith("[keep going] It stops")]
+        return engine.Diagnosis(stop, book.causes[stop].title, book.causes[stop].advice, said[-1:])
+    log = legs.last_leg(log)
     failed = run.state not in (State.COMPLETED, State.UNKNOWN)
     verdict = _VERDICTS.get(run.state) or _VERDICTS.get(run.reason, "")
     has_slices = any(gpus.describe(job.config, name).is_slice and count > 1 for name, count in run.gpus.items())

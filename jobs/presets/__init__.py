@@ -25,7 +25,7 @@ LOCKS = {
     "place": (_("Account, partition and QoS"), ("account", "partition", "qos", "nodelist")),
     "size": (_("CPU cores and memory"), ("cpus", "memory", "tasks")),
     "folder": (_("Working folder"), ("folder",)),
-    "time": (_("Time limit"), ("time",)),
+    "time": (_("Time limit"), ("time", "keep_going", "total")),
     "software": (_("Software"), ("modules", "environment_kind", "environment", "container")),
 }
 

@@ -21,6 +21,7 @@ from accounts import people
 from accounts.web import Request, limit_rate
 from core import once
 from jobs import cancelling, efficiency, logs, remote_calls, retrying
+from jobs.legs import following
 from jobs.models import Job
 from jobs.shell import options
 from jobs.views.compose import script_download
@@ -72,14 +73,18 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
     found, report = logs.logs_of(job, task), efficiency.report(job)
     diagnosis = job.task_diagnoses.get(task, job.diagnosis)
     retry = retrying.corrected(job)
+    legs = following.legs_of(job, task)
     has_just_ended = job.started_at and job.ended_at and timezone.now() - job.ended_at < efficiency.GIVE_UP
     awaits_usage = has_just_ended and job.supports.accounting and job.usage is None
     # The output panes follow their logs by themselves. They are drawn anew only when this changes.
     run = f"{job.started_at.timestamp():.0f}-{task}" if job.started_at and found else f"{job.state}-{job.remote_id}"
+    run = f"legs-{task}" if job.keeps_going and found else run  # All legs write to one log.
     shown = {"task": request.GET.get("task", ""), "run": run, "ended": "1" * job.is_final}
     context = {
         "job": job,
-        "events": job.events.select_related("actor"),
+        "events": following.timeline(job, legs),
+        "gpu_hours_of_legs": sum(leg.gpu_hours for leg in legs),
+        "retry_in_legs": retrying.in_legs(job),
         "edit_url": edit_url,
         "logs": found.values(),
         "overwritten": next((log for log in islice(found.values(), 1) if log.is_fixed and not log.is_appended), None),

@@ -13,8 +13,9 @@ from django.utils.translation import gettext as _
 from accounts import credentials, people
 from accounts.models import User
 from clusters.site import Cluster
-from jobs import presets, submission
+from jobs import amounts, presets, submission
 from jobs.choices import NO_GPU, Choices
+from jobs.legs import planning
 from jobs.models import Job
 from jobs.workloads.runs import Run, package_path_lines, pip_install_lines
 from schedulers.errors import Refused
@@ -22,7 +23,7 @@ from schedulers.kubernetes import manifest
 from schedulers.ray import code as archives
 from schedulers.shell import Shell
 from schedulers.shell.archives import unpack
-from schedulers.slurm import render, script
+from schedulers.slurm import legs, render, script
 
 RUNS = "gpu-portal-runs"  # This folder is in the home folder.
 # A job with a Ray gets this if it names no memory. Ray itself takes 1 GB, and many sites' default is less.
@@ -73,6 +74,13 @@ def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
     account, minutes = run.account or choices.account, run.minutes
     if not minutes and choices.rights.allowance(account).minutes:  # The partition's default may exceed the grant's.
         minutes = choices.limits.minutes
+    plan, longest = None, choices.limits.minutes
+    if run.keep_going:
+        minutes, total = planning.plan(run.minutes, run.total_minutes, longest)
+        plan = legs.Legs(total, run.saves_in)
+    elif cluster.supports.requeues and minutes and longest and minutes > longest:
+        message = _("The longest you can have here is %s. Ask for less, or run it in legs with --keep-going.")
+        raise Refused(message % amounts.format_limit(longest), field="time")
     is_file = "://" in run.image or run.image.endswith(".sif") or run.image.startswith(("/", "~", "."))
     return render.Recipe(
         command=_command(run),
@@ -85,6 +93,7 @@ def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
         memory_mib=run.memory_mib or (RAY_MEMORY_MIB if run.with_ray else None),
         nodes=1 if run.with_ray else None,
         minutes=minutes,
+        keep_going=plan,
         container=run.image if is_file or not run.image else f"docker://{run.image}",
         sampled=True,
     )

@@ -8,6 +8,7 @@ from django.utils.translation import gettext as _
 
 from clusters.site import Cluster
 from jobs import amounts
+from jobs.legs import planning
 from schedulers.errors import Refused
 from schedulers.ray import request as ray
 
@@ -23,6 +24,9 @@ class Run:
     cpus: float | None = None
     memory_mib: int | None = None
     minutes: int | None = None
+    keep_going: bool = False
+    total_minutes: int | None = None
+    saves_in: str = ""
     account: str = ""
     image: str = ""
     pip: list[str] = field(default_factory=list)
@@ -31,8 +35,8 @@ class Run:
 
 
 def check(run: Run, cluster: Cluster) -> None:
-    for name in ("name", "gpu_type", "account", "image"):
-        if not (text := getattr(run, name)).isprintable() or len(text) > (500 if name == "image" else 200):
+    for name in ("name", "gpu_type", "account", "image", "saves_in"):
+        if not (text := getattr(run, name)).isprintable() or len(text) > (500 if name in ("image", "saves_in") else 200):
             raise Refused(_("%s must be one short line of text.") % name, field=name)
     if re.search("[\0\ud800-\udfff]", "".join([run.command, *run.variables.values()])):
         raise Refused(_("The command and its variables must be text, with no NUL."), field="command")
@@ -51,6 +55,10 @@ def check(run: Run, cluster: Cluster) -> None:
         raise Refused(_("Ray runs no image of yours. Name pip packages instead."), field="image")
     if run.with_ray and (run.image or cluster.kubernetes or cluster.transport == "local"):
         raise Refused(_("A job can start its own Ray only on Slurm, and outside a container."), field="cluster")
+    if run.keep_going:
+        planning.require_requeue(cluster)
+    elif run.total_minutes or run.saves_in:
+        raise Refused(_("A total, and a folder to save in, are for a job that keeps going."), field="keep_going")
     ray.packages(run.pip)
     ray.variables(run.variables)
 

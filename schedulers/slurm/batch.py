@@ -25,6 +25,7 @@ class BatchBackend(Backend):
             partition=request.text("partition"),
             gpus=request.gpus,
             seconds=request.minutes and request.minutes * 60,
+            total_minutes=request.total_minutes,
             mail_events=sorted(request.mail_events),
             purpose=Purpose.SESSION if render.SESSION in script else Purpose.NONE,
             is_sampled=render.SAMPLER in script,

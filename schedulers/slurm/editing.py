@@ -10,13 +10,14 @@ from schedulers.slurm.script import GPU_OPTIONS, Request
 
 Changes = Mapping[str, str | None]  # None removes an option.
 
-_CONFLICTS = {"mem": ("mem-per-cpu", "mem-per-gpu"), "cpus-per-task": ("cpus-per-gpu",)}
+_CONFLICTS = {"mem": ("mem-per-cpu", "mem-per-gpu"), "cpus-per-task": ("cpus-per-gpu",), "requeue": ("no-requeue",)}
 _REMOVED = "\0"
 
 
 def set_options(script: str, changes: Changes) -> str:
     """Set options in the first component. An option that sbatch would not take beside a new one is removed."""
-    conflicts = {other: None for name, value in changes.items() if value for other in _CONFLICTS.get(name, ())}
+    given = (name for name, value in changes.items() if value is not None)
+    conflicts = {other: None for name in given for other in _CONFLICTS.get(name, ())}
     changes = {**conflicts, **changes}
     directives = read_header(script).components[0]
     last = {directive.name: directive for directive in directives}

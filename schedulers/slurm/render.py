@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 
 from schedulers.shell.software import FIND_CONDA
+from schedulers.slurm import legs
 from schedulers.slurm.directives import quote
 from schedulers.slurm.values import format_mib, format_minutes
 
@@ -43,6 +44,7 @@ class Recipe:
     cpus: int | None = None
     memory_mib: int | None = None
     minutes: int | None = None
+    keep_going: legs.Legs | None = None
     nodes: int | None = None
     tasks: int | None = None
     nodelist: str = ""
@@ -64,7 +66,8 @@ class Recipe:
 
 def render(recipe: Recipe) -> str:
     lines = ["#!/bin/bash -l"]  # `module` exists only in a login shell.
-    lines += [f"#SBATCH --{name}={quote(value)}" for name, value in options(recipe).items() if value]
+    given = ((name, value) for name, value in options(recipe).items() if value is not None)
+    lines += [f"#SBATCH --{name}={quote(value)}" if value else f"#SBATCH --{name}" for name, value in given]
     return "\n".join([*lines, "", body(recipe)])
 
 
@@ -89,7 +92,8 @@ def options(recipe: Recipe) -> dict[str, str | None]:
         "mail-type": ",".join(recipe.mail_events),
         "mail-user": recipe.mail_events and recipe.mail_user,
     }
-    return {name: str(value) if value else None for name, value in directives.items()}
+    for_legs = legs.options(recipe.minutes) if recipe.keep_going else dict.fromkeys(legs.OPTIONS)
+    return {name: str(value) if value else None for name, value in directives.items()} | for_legs
 
 
 def body(recipe: Recipe, *, preamble: bool = True) -> str:
@@ -109,7 +113,12 @@ def body(recipe: Recipe, *, preamble: bool = True) -> str:
     if recipe.container:
         bind = BIND.format(shlex.quote(recipe.bind)) if recipe.bind else ""
         command = f"{CONTAINER_START}{command}{IN_CONTAINER}{bind}{shell_path(recipe.container)}{CONTAINER_END}"
-    return "\n".join([*lines, *([""] if lines else []), command, ""])
+    return in_legs("\n".join([*lines, *([""] if lines else []), command, ""]), recipe.keep_going)
+
+
+def in_legs(text: str, plan: legs.Legs | None) -> str:
+    """Return a script's body so that it keeps going by that plan, if there is one."""
+    return legs.wrap(text.replace(CONTAINER_START, CONTAINER_START + legs.IN_CONTAINER), plan) if plan else text
 
 
 def grid_size(grid: Grid) -> int:

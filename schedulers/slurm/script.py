@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from schedulers.errors import Refused
-from schedulers.slurm import option_rules, values
+from schedulers.slurm import legs, option_rules, values
 from schedulers.slurm.directives import Directive, ScriptError, read_header
 from schedulers.slurm.gres import count_gpus
 
@@ -26,6 +26,7 @@ class Request:
     foreign_line: int | None  # The first #PBS or #BSUB line. sbatch translates those; the portal does not.
     later: tuple["Request", ...] = ()  # The other components of a heterogeneous job.
     unknown: tuple[Directive, ...] = ()  # In any component. A plugin or a later sbatch may know them.
+    total_minutes: int | None = None  # For a script that keeps going, the most for all its legs.
 
     def __contains__(self, name: str) -> bool:
         return name in self.directives
@@ -136,7 +137,8 @@ def scan(script: str) -> tuple[Request, list[ScriptError]]:
         for part in header.components[1:]
     )
     unknown = tuple(directive for component in header.components for directive in component if not directive.is_known)
-    return Request(latest, events, len(header.components), header.lines, foreign_line, later, unknown), errors
+    total = plan.total_minutes if (plan := legs.read(script)) else None
+    return Request(latest, events, len(header.components), header.lines, foreign_line, later, unknown, total), errors
 
 
 def parse(script: str) -> Request:

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 
 from schedulers.shell.software import FIND_CONDA
-from schedulers.slurm import editing, render
+from schedulers.slurm import editing, legs, render
 from schedulers.slurm.directives import read_header
 from schedulers.slurm.editing import Changes
 from schedulers.slurm.render import Grid, Recipe
@@ -42,6 +42,8 @@ def read_grid(script: str) -> Grid:
 
 def read_body(body: str) -> Recipe:
     """Read set-up lines as fields only if those fields would write the very same lines. Otherwise all is `command`."""
+    if (plan := legs.read(body)) and render.in_legs(legs.unwrap(body), plan).rstrip("\n") == body.rstrip("\n"):
+        return replace(read_body(legs.unwrap(body)), keep_going=plan)
     found = _SET_UP.match(body)
     assert found
     try:
@@ -90,7 +92,7 @@ def merge(script: str, before: Recipe, after: Recipe) -> str:
         changes["array"] = request.text("array").partition("%")[0] + (f"%{after.at_once}" if after.at_once else "")
     header, body = split(editing.set_options(script, changes))
     if render.body(before) != render.body(after):
-        body = render.body(after, preamble=body.startswith(render.PREAMBLE))
+        body = render.body(after, preamble=legs.unwrap(body).startswith(render.PREAMBLE))
         if re.search("^#S(BATCH|LURM)", "\n".join(body.split("\n")[: read_header(body).lines]), re.MULTILINE):
             body = render.body(after)
     return header + body

@@ -26,6 +26,7 @@ def run(arguments: Namespace) -> int:
     portal, key = Portal(), secrets.token_hex(16)
     flags = ("cluster", "name", "gpus", "gpu_type", "cpus", "memory", "time", "account", "image", "pip")
     spec = {name: getattr(arguments, name) for name in flags} | {"command": command, "variables": dict(arguments.env)}
+    spec |= {name: value for name in ("keep_going", "total", "saves_in") if (value := getattr(arguments, name))}
     code = packing.pack(folder, sizes) if any(not name.endswith("/") for name in sizes) else None
     portal.get("me")  # This finds a wrong address or a dead token before the upload.
     job = retry(lambda: _send(portal, spec, code, key), 30)

@@ -26,6 +26,9 @@ class RunIn(Input):
     cpus: float | None = None
     memory: str = Field("", max_length=40, description="Such as 16G.")
     time: str = Field("", max_length=60, description="The time limit, such as 30m, 2h or 1:30:00.")
+    keep_going: bool = Field(False, description="On Slurm, starts it again at each time limit until it is done.")
+    total: str = Field("", max_length=60, description="With keep_going, the most time for all legs together.")
+    saves_in: Line = Field("", description="With keep_going, the folder in which each leg must save something new.")
     account: Line = ""
     image: Line = Field("", description="A container image. Not on Ray.")
     pip: list[Line] = []
@@ -51,6 +54,7 @@ def run_command(request: Request, run: RunIn, code: UploadedFile | None = _CODE,
     for name, amount, parse in (
         ("memory", "memory_mib", amounts.parse_memory),
         ("time", "minutes", amounts.parse_time),
+        ("total", "total_minutes", amounts.parse_time),
     ):
         given[amount] = parse(text) if (text := given.pop(name)) else None
     given["with_ray"] = given.pop("ray")
