@@ -74,9 +74,8 @@ def examine(job_id: str) -> None:
 def diagnose(job: Job, log: str, run: JobStatus | None = None, book: rules.Rulebook | None = None) -> engine.Diagnosis:
     """Diagnose one run of the job, by default the one whose state the job has."""
     run, book = run or _runs(job)[0], book or _rulebook()
-    if (job.keeps_going or "[keep going]" in log) and (stop := legs.STOPS.get(run.exit_code or 0)):
-        said = [line for line in log.splitlines() if line.startswith("[keep going] It stops")]
-        return engine.Diagnosis(stop, book.causes[stop].title, book.causes[stop].advice, said[-1:])
+    if stop := legs.stop_in(log, run.exit_code):
+        return engine.Diagnosis(stop[0], book.causes[stop[0]].title, book.causes[stop[0]].advice, stop[1])
     log = legs.last_leg(log)
     failed = run.state not in (State.COMPLETED, State.UNKNOWN)
     verdict = _VERDICTS.get(run.state) or _VERDICTS.get(run.reason, "")

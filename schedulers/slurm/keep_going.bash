@@ -50,10 +50,10 @@ leg_saved() {
 }
 
 leg_stop() { leg_say "$2"; exit "$1"; }
-leg_stop_at_total() { leg_stop 224 "It stops, because it has had its total time."; }
+leg_stop_at_total() { leg_stop 96 "It stops, because it has had its total time."; }
 leg_stop_unless_worthwhile() {
     ((!leg_is_last)) || leg_stop_at_total
-    leg_saved || leg_stop 225 "It stops, because the leg saved nothing new in ${leg_saves_in:-$PWD}."
+    leg_saved || leg_stop 97 "It stops, because the leg saved nothing new in ${leg_saves_in:-$PWD}."
 }
 
 leg_begin() {
@@ -104,7 +104,7 @@ leg_follow() {
         scontrol requeue Incomplete "$leg_job" && { wait "$body"; exit 75; }
         sleep "$try"
     done
-    leg_stop 226 "It stops, because Slurm would not requeue it."
+    leg_stop 98 "It stops, because Slurm would not requeue it."
 }
 
 if [[ ${SLURM_JOB_ID-} ]]; then
@@ -114,7 +114,10 @@ if [[ ${SLURM_JOB_ID-} ]]; then
     leg_files=~/.gpu-portal/legs/$SLURM_CLUSTER_NAME-$SLURM_JOB_ID
     leg_begin || leg_stop 1 "It cannot count its legs in ${leg_files%/*}. Check that your home folder has room."
     (
-        export LEG_TRAP="trap 'leg_status=\$?; for leg_pid in \$(jobs -p); do wait \$leg_pid; done; exit \$leg_status' URG"
+        # On that signal, a shell lets what it has started finish, and then exits.
+        export LEG_TRAP='trap "leg_status=\$?; for leg_pid in \$(jobs -pr); do
+            while kill -0 \$leg_pid 2>/dev/null; do sleep 1; done; wait \$leg_pid || leg_status=\$?
+        done; exit \$leg_status" URG'
         export BASH_ENV=$leg_files.env; eval "$LEG_TRAP TERM"; trap - INT QUIT
         [[ ! $leg_options ]] || set "-$leg_options"
         source "$0"

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 # The script exits with one of these when it starts no further leg. Each names a cause of the diagnosis.
-STOPS = {224: "total-reached", 225: "nothing-saved", 226: "requeue-refused"}
+# They are below 128, because sacct takes that off a higher one.
+STOPS = {96: "total-reached", 97: "nothing-saved", 98: "requeue-refused"}
 OPTIONS = ("requeue", "open-mode", "signal")
 # A container's shell runs this first, so that it starts no further command after a warning.
 IN_CONTAINER = 'eval "${LEG_TRAP-}"\n'
@@ -59,6 +60,12 @@ def unwrap(script: str, *, keep_lines: bool = False) -> str:
         return script
     own = _START.sub("\n\n" * keep_lines, script.rpartition(_END)[0], count=1)
     return own.replace(IN_CONTAINER, "\n" * keep_lines)
+
+
+def stop_in(log: str, exit_code: int | None) -> tuple[str, list[str]] | None:
+    """Return the cause and the line with which the script stopped. A program may exit with the same code."""
+    said = re.findall(r"^\[keep going\] It stops, .*", last_leg(log), re.MULTILINE)
+    return (STOPS[exit_code], said[-1:]) if said and exit_code in STOPS else None
 
 
 def last_leg(log: str) -> str:

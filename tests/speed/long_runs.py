@@ -31,7 +31,7 @@ one, other = (torch.load(path) for path in sys.argv[1:])
 print(one["step"], other["step"], all(torch.equal(one["net"][name], other["net"][name]) for name in one["net"]))
 """
 WITH_LIGHTNING = """
-import time, lightning, torch
+import os, time, lightning, torch
 
 class Model(lightning.LightningModule):
     def __init__(self):
@@ -39,7 +39,7 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(2, 1)
 
     def training_step(self, batch, index):
-        time.sleep(0.5)
+        time.sleep(0 if "SLURM_RESTART_COUNT" in os.environ else 2)
         print("step", self.global_step)
         return self.layer(batch).square().mean()
 
@@ -104,18 +104,21 @@ def log_has(lab, folder, words):
 
 def test_the_pytorch_template_ends_with_the_same_weights_after_time_limits_and_preemption(app, lab, alice, with_torch):
     command, folder = presets.shipped()["pytorch"].typed["command"][0], new_folder(lab)
-    slow = command.replace("    step += 1\n", "    step += 1\n    time.sleep(0.65)\n")  # That is 130 seconds in all.
+    # At this pace it would need 200 seconds. It is quick in its fifth leg, so that the test ends.
+    pause = '    print("trained"); time.sleep(int(os.environ.get("SLURM_RESTART_COUNT", 0)) < 4)\n'
+    slow = command.replace("    step += 1\n", f"    step += 1\n{pause}")
     on_a_card = with_torch | {"gpu": "rtx6000", "gpus": "1"}
     with lab.configured(PREEMPTION):
         eventually(lambda: shown(lab, "PreemptMode") == "REQUEUE")
         unbroken = submit(alice, fields_for(new_folder(lab), command, keep_going="", time="5 min", **with_torch))
         job = submit(alice, fields_for(folder, slow, total="30 min", partition="gpu-gen", **on_a_card))
-        eventually(lambda: app.tick() or log_has(lab, folder, "Running on"))
-        time.sleep(2)
+        number = app.until(job, "running").remote_id
+        lab.run(f"scontrol update JobId={number} TimeLimit=3")  # On a busy machine, torch is slow to start.
+        eventually(lambda: log_has(lab, folder, "trained"), 120)
         lab.run("sbatch -p urgent --exclusive -t 1 -o /dev/null --wrap 'sleep 3'", "bob")
-
-        page = eventually(lambda: app.tick() or ("next leg" in (text := alice.get(job.get_absolute_url()).text) and text))
-        assert "about two minutes" in page
+        app.until(job, "queued")
+        lab.run(f"scontrol update JobId={number} TimeLimit=1")
+        eventually(lambda: app.tick() or "waits for its next leg" in alice.get(job.get_absolute_url()).text)
         assert "Leg 1 begins" in output(alice, job)
         # The portal is down for the next two legs. Slurm starts the first of them in its own time.
         eventually(lambda: time.sleep(3) or log_has(lab, folder, "Leg 2 is over"), 300)
@@ -144,7 +147,7 @@ def test_the_pytorch_template_ends_with_the_same_weights_after_time_limits_and_p
 
 def test_lightning_requeues_itself(app, lab, alice, with_torch, lightning_in_lab):
     command = f"export PYTHONPATH=$PYTHONPATH:{lightning_in_lab}\nsrun python3 train.py"
-    fields = fields_for(new_folder(lab, WITH_LIGHTNING), command, **with_torch)
+    fields = fields_for(new_folder(lab, WITH_LIGHTNING), command, time="2 min", **with_torch)
     [job] = finish(app, lab, [submit(alice, fields)], 400)
     log = output(alice, job)
     print(log)
@@ -193,7 +196,9 @@ def forbidding_requeue(lab):
 
 def test_it_outlives_its_node_and_stops_at_its_total_a_cancel_or_a_ban(app, lab, alice):
     endless = "rm -f state0; python3 train.py save"
-    slow_to_leave = "trap 'touch state; echo saving' USR1; while :; do sleep 1; done"
+    slow_to_leave = """python3 -c 'import signal, time
+signal.signal(10, lambda *_: print("saving", open("state", "w").close()))
+time.sleep(100)'"""
     on_a_failing_node, to_cancel = new_folder(lab), new_folder(lab)
     with forbidding_requeue(lab):
         sent = [
@@ -208,7 +213,7 @@ def test_it_outlives_its_node_and_stops_at_its_total_a_cancel_or_a_ban(app, lab,
         node = lab.job(moved)["NodeList"]
         lab.run(f"scontrol update NodeName={node} State=DOWN Reason=test")
         try:
-            eventually(lambda: log_has(lab, to_cancel, "saving"))
+            eventually(lambda: app.tick() or log_has(lab, to_cancel, "saving"))
             lab.run(f"scancel {cancelled}", "alice")
             jobs = finish(app, lab, jobs)
         finally:

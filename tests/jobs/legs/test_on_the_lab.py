@@ -22,7 +22,7 @@ def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_qu
         [
             send("srun python3 train.py save\necho evaluated", gpu="1g.24gb", gpus="1", total="1h"),
             send("python3 train.py forget | tee progress.txt"),
-            send("python3 train.py crash"),
+            send("python3 train.py crash & wait"),
         ],
     )
     log = output(alice, saves)
@@ -30,7 +30,7 @@ def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_qu
     steps = ["Leg 1 begins", "the worker lives", "Leg 2 begins", "finished", "evaluated"]
     assert sorted(steps, key=log.index) == steps
     assert outcome(forgets) == ("failed", "nothing-saved")
-    assert "saved nothing new" in alice.get(forgets.get_absolute_url()).text
+    assert "so no other was started" in alice.get(forgets.get_absolute_url()).text
     assert (crashes.state, crashes.exit_code) == ("failed", 1)
     assert "Leg 2" not in output(alice, forgets) + output(alice, crashes)
 
