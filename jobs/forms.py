@@ -77,7 +77,8 @@ class JobForm(SubmitForm):
         help_text=_("Leave empty for ten time limits, or for the time limit if that is more than one job may have."),
     )
     saves_in = PathField(
-        label=_("Saves in"), help_text=_("It stops when a leg saves nothing new here. Leave empty for the working folder.")
+        label=_("Saves in"),
+        help_text=_("It stops when a leg saves nothing new here. Leave empty for the working folder."),
     )
     time = LineField(label=_("Time limit"), max_length=60, required=True, help_text=_("2h, 1:30:00 or 2 days."))
     folder = PathField(label=_("Working folder"), placeholder="~", help_text=_("Where the command runs."))

@@ -94,7 +94,9 @@ class Job(models.Model):
     cpus = models.PositiveIntegerField(null=True)
     memory_mib = models.PositiveBigIntegerField(null=True)
     time_limit_minutes = models.PositiveBigIntegerField(null=True)
-    total_minutes = models.PositiveIntegerField(null=True, help_text="Set if it keeps going: the most for all its legs.")
+    total_minutes = models.PositiveIntegerField(
+        null=True, help_text="Set if it keeps going: the most for all its legs."
+    )
     exit_code = models.IntegerField(null=True)
     signal = models.IntegerField(null=True)
     place = models.PositiveIntegerField(null=True, help_text="In its partition's queue, from 1.")

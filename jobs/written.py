@@ -53,8 +53,8 @@ class Written:
 def find(job: Job) -> Written:
     """Return the files in an ended job's folder that were last changed while it ran. Raises a SchedulerError."""
     runs = logs.tasks_with_output(job)
-    first_leg = next(iter(following.legs_of(job, runs[0].task if runs else "")), None)
-    started_at = min(filter(None, [job.started_at, first_leg and first_leg.at]), default=None)
+    starts = [leg.at for leg in following.legs_of(job, runs[0].task if runs else "")]
+    started_at = min(filter(None, [job.started_at, *starts]), default=None)
     if not (job.is_final and runs and started_at and job.ended_at):
         return Written("", [], False)
     folder, span = runs[0].folder, {"since": started_at.timestamp() - 0.01, "until": job.ended_at.timestamp() + 1}

@@ -51,9 +51,13 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
     run.add_argument("--cpus", type=_amount, metavar="N")
     run.add_argument("--memory", default="", metavar="SIZE", help="such as 16G")
     run.add_argument("--time", default="", help="such as 30m, 2h or 1:30:00")
-    run.add_argument("--keep-going", action="store_true", help="on Slurm, start it again at each limit until it is done")
+    run.add_argument(
+        "--keep-going", action="store_true", help="on Slurm, start it again at each limit until it is done"
+    )
     run.add_argument("--total", default="", metavar="TIME", help="with --keep-going, the most for all legs together")
-    run.add_argument("--saves-in", default="", metavar="FOLDER", help="with --keep-going, where it saves on the cluster")
+    run.add_argument(
+        "--saves-in", default="", metavar="FOLDER", help="with --keep-going, where it saves on the cluster"
+    )
     run.add_argument("--name", default="")
     run.add_argument("--account", default="", help="the course or project to charge")
     run.add_argument("--image", default="", help="a container image; not on Ray")

@@ -78,7 +78,6 @@ def detail(request: Request, job_id: UUID) -> HttpResponse:
     awaits_usage = has_just_ended and job.supports.accounting and job.usage is None
     # The output panes follow their logs by themselves. They are drawn anew only when this changes.
     run = f"{job.started_at.timestamp():.0f}-{task}" if job.started_at and found else f"{job.state}-{job.remote_id}"
-    run = f"legs-{task}" if job.keeps_going and found else run  # All legs write to one log.
     shown = {"task": request.GET.get("task", ""), "run": run, "ended": "1" * job.is_final}
     context = {
         "job": job,

@@ -36,7 +36,9 @@ class Run:
 
 def check(run: Run, cluster: Cluster) -> None:
     for name in ("name", "gpu_type", "account", "image", "saves_in"):
-        if not (text := getattr(run, name)).isprintable() or len(text) > (500 if name in ("image", "saves_in") else 200):
+        if not (text := getattr(run, name)).isprintable() or len(text) > (
+            500 if name in ("image", "saves_in") else 200
+        ):
             raise Refused(_("%s must be one short line of text.") % name, field=name)
     if re.search("[\0\ud800-\udfff]", "".join([run.command, *run.variables.values()])):
         raise Refused(_("The command and its variables must be text, with no NUL."), field="command")

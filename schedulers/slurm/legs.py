@@ -75,4 +75,6 @@ def last_leg(log: str) -> str:
         return log
     numbers, texts = list(map(int, parts[::2])), parts[1::2]
     # Where the start of a leg has been cut out, Slurm's line about the end of the one before still shows.
-    return "\n".join(_REQUEUED.split(text)[-1] for number, text in zip(numbers, texts, strict=True) if number == numbers[-1])
+    return "\n".join(
+        _REQUEUED.split(text)[-1] for number, text in zip(numbers, texts, strict=True) if number == numbers[-1]
+    )

@@ -138,7 +138,10 @@ def test_an_earlier_leg_is_not_blamed(app, last):
     job, log = app.request("true"), f"[keep going] Leg 1 begins.\n{REQUEUED}{last}"
     failed = JobStatus("7", "7", "a", "alice", State.FAILED, exit_code=1)
     assert examining.diagnose(job, log, replace(failed, state=State.COMPLETED, exit_code=0)).cause == "none"
-    assert examining.diagnose(job, log + "ModuleNotFoundError: No module named 'a'\n", failed).cause == "python-module-missing"
+    assert (
+        examining.diagnose(job, log + "ModuleNotFoundError: No module named 'a'\n", failed).cause
+        == "python-module-missing"
+    )
     stopped, said = replace(failed, exit_code=96), "[keep going] It stops, because it has had its total time.\n"
     assert examining.diagnose(job, log + said, stopped).cause == "total-reached"
     assert examining.diagnose(job, log, stopped).cause == "unknown"
@@ -183,5 +186,8 @@ def test_the_budget_counts_all_legs_and_stops_the_next(app, requeues):
     assert is_stopped_when(run(State.QUEUED, 70))
     job.refresh_from_db()
     seen(job, [replace(run(State.CANCELLED, 70), nodes="", ended_at=timezone.now())])
-    assert "before its next leg. You have used up your GPU hours" in app.browser(student.user).get(job.get_absolute_url()).text
+    assert (
+        "before its next leg. You have used up your GPU hours"
+        in app.browser(student.user).get(job.get_absolute_url()).text
+    )
     assert "stdout" in logs.logs_of(job)
