@@ -13,8 +13,8 @@ def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_qu
 
     def send(command, **changes):
         script = alice.post("/jobs/preview/", fields_for(new_folder(lab), command, **changes)).context["script"]
-        # Slurm looks every 30 seconds, and so it warns between 2 and 32 seconds after the start.
-        return app.request(script.partition("\n")[2].replace("USR1@20", "USR1@28"))
+        # Slurm looks every 30 seconds, and so it warns between 4 and 34 seconds after the start.
+        return app.request(script.partition("\n")[2].replace("USR1@20", "USR1@26"))
 
     saves, forgets, crashes = finish(
         app,
