@@ -33,6 +33,7 @@ EVENTS = {
     "requeued": _("Put back in the queue"),
     "cancel_asked": _("Asked to cancel"),
     "spared": _("Not cancelled, since it had started"),
+    "run_stopped": _("Asked to stop a run"),
     "refused": _("Refused"),
     "held": _("Put on hold"),
     "released": _("Released"),

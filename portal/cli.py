@@ -54,6 +54,10 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("file", help="- for standard input")
         command.add_argument("--json", action="store_true")
 
+    curves = commands.add_parser("curves", help="find the metrics in a log, a metrics.csv or an event file")
+    curves.add_argument("file", help="- for a log on standard input")
+    curves.add_argument("--json", action="store_true")
+
     roster = commands.add_parser("roster", help="read a class list, with no cluster")
     roster.add_argument("file", help="- for standard input")
     roster.add_argument("--json", action="store_true")

@@ -78,6 +78,7 @@ INSTALLED_APPS = [
     "courses",
     "courses.lti",
     "jobs.workloads",
+    "jobs.curves",
     "portal.api",
     "operations",
 ]

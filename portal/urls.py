@@ -12,6 +12,7 @@ urlpatterns = [
     path("accounts/saml/", include("accounts.saml.urls")),
     path("accounts/", include("allauth.urls")),
     path("jobs/", include(([*job_patterns, path("report/", reporting.report, name="report")], "jobs"))),
+    path("jobs/", include("jobs.curves.urls")),
     path("files/", include("workspace.files.urls")),
     path("software/", include("workspace.software.urls")),
     path("cluster/", include("monitor.urls")),

@@ -18,6 +18,7 @@ from courses.grading import working as grading
 from courses.handin import collecting
 from courses.lti import syncing as lti
 from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
+from jobs.curves import watching as curves
 from jobs.diagnosis import examining
 from jobs.shell import opening
 from jobs.webhooks import sending as webhooks
@@ -108,6 +109,8 @@ TASKS: dict[str, Callable[..., None]] = {
     "cancel_job": cancelling.cancel,
     "cancel_duplicate": tracking.cancel_duplicate,
     "examine_job": examining.examine,
+    "watch_curves": curves.queue_due,
+    "read_curves": curves.take_turn,
     "send_mail": notices.send_due_mail,
     "send_webhooks": webhooks.send_due,
     "keep_lti": lti.queue_due,
@@ -162,6 +165,7 @@ SCHEDULE = {
     "tick": 1.0,
     "watch_sessions": 1.0,
     "run_benchmarks": 5.0,
+    "watch_curves": curves.EVERY_SECONDS,
     "send_webhooks": 5.0,
     "keep_lti": 5.0,
     "keep_courses": 10.0,

@@ -20,6 +20,11 @@ def jobs(owner_id: int) -> str:
     return f"jobs:{owner_id}"
 
 
+def curves(owner_id: int) -> str:
+    """Name the metrics that have been read of someone's runs."""
+    return f"curves:{owner_id}"
+
+
 def corrections(course_id: int) -> str:
     """Name the corrections to a course's assignments, and who has got them."""
     return f"corrections:{course_id}"

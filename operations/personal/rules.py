@@ -54,6 +54,7 @@ RULES: dict[str, Rule | None] = {
     "interactive.Session.owner": Rule(withheld=("report",), parts=("invitations",)),
     "interactive.Visit.visitor": Rule(only=("entered_at", "seen_at")),
     "benchmarks.Schedule.owner": Rule(),
+    "curves.RunCurves.owner": Rule(),
     "jobs.Job.owner": Rule(blank=_BLANK_JOB, parts=("events",)),
     "jobs.JobEvent.actor": Rule("keep", only=("at", "kind", "reason")),
     "jobs.ShellCursor.owner": Rule(),

@@ -119,7 +119,8 @@ class LocalRunner(BatchBackend):
 
     def cancel(self, job_id: str, *, as_user: str, if_waiting: bool = False) -> None:
         with self._jobs() as jobs:
-            for job in (job for job in jobs if job.status.job_id == job_id and not job.status.state.is_final):
+            named = (job for job in jobs if job_id in (job.status.job_id, f"{job.status.job_id}_{job.status.task}"))
+            for job in (job for job in named if not job.status.state.is_final):
                 if job.status.user != as_user:
                     raise Refused("Only the job's owner can cancel it.")
                 if job.status.state is State.QUEUED or not if_waiting:

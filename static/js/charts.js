@@ -29,7 +29,7 @@ function roundTimes(least, most) {
 }
 
 function draw(canvas) {
-  const { series, unit, most, bars } = JSON.parse(canvas.dataset.chart);
+  const { series, unit, most, bars, axis, logarithmic } = JSON.parse(canvas.dataset.chart);
   const colours = ["accent", "free", "warn", "bad"].map(colour);
   const times = Object.values(series).flat().map(([x]) => x);
   const span = Math.max(...times) - Math.min(...times);
@@ -52,6 +52,9 @@ function draw(canvas) {
     afterBuildTicks: (axis) => { axis.ticks = roundTimes(axis.min, axis.max); },
     ticks: { maxRotation: 0, callback: (value) => clock(value, span) },
   };
+  // A curve of training has steps along its axis, and need not start at zero.
+  const steps = { type: "linear", bounds: "data", grid: { display: false }, title: { display: true, text: axis }, ticks: { maxTicksLimit: 6, maxRotation: 0, includeBounds: false } };
+  const metric = { type: logarithmic ? "logarithmic" : "linear", grid, ticks: { maxTicksLimit: 6, callback: (value) => String(Number(value.toPrecision(4))) } };
   const names = {
     type: "category", grid: { display: false },
     ticks: { callback(value) { return this.getLabelForValue(value).match(/\S.{0,15}(?=\s|$)|\S+/g); } },
@@ -60,6 +63,7 @@ function draw(canvas) {
   Chart.defaults.font.family = "Inter, system-ui, sans-serif";
   const tooltip = { callbacks: { label: (item) => `${item.dataset.label}: ${item.formattedValue} ${unit}` } };
   if (!bars) tooltip.callbacks.title = ([item]) => new Date(item.parsed.x * 1000).toLocaleString();
+  if (axis) tooltip.callbacks = { title: ([item]) => `${axis} ${item.parsed.x}`, label: (item) => `${item.dataset.label}: ${item.parsed.y}` };
   return new Chart(canvas, {
     type: bars ? "bar" : "line",
     data: { datasets },
@@ -68,7 +72,7 @@ function draw(canvas) {
       maintainAspectRatio: false,
       indexAxis: bars ? "y" : "x",
       interaction: { mode: "nearest", intersect: false },
-      scales: bars ? { x: amount, y: names } : { x: time, y: amount },
+      scales: bars ? { x: amount, y: names } : axis ? { x: steps, y: metric } : { x: time, y: amount },
       plugins: { tooltip, legend: { display: !bars && (datasets.length > 1 || datasets[0].label.includes("·")), position: "bottom", labels: { boxHeight: 1 } } },
     },
   });
@@ -87,12 +91,13 @@ function drawAll(anew) {
 
 document.addEventListener("toggle", ({ target }) => {
   if (!("figures" in target.dataset) || target.querySelector("table")) return;
-  const { series, unit, bars } = JSON.parse(target.closest("figure").querySelector("canvas").dataset.chart);
+  const { series, unit, bars, axis } = JSON.parse(target.closest("figure").querySelector("canvas").dataset.chart);
   const table = target.appendChild(Object.assign(document.createElement("table"), { className: "table" }));
   for (const [label, points] of Object.entries(series)) {
     for (const [x, y] of points.filter(([, y]) => y !== null)) {
       const row = table.insertRow();
-      for (const text of [label, bars ? x : new Date(x * 1000).toLocaleString(), `${y} ${unit}`]) row.insertCell().textContent = text;
+      const cells = axis ? [`${axis} ${x}`, y] : [bars ? x : new Date(x * 1000).toLocaleString(), `${y} ${unit}`];
+      for (const text of [label, ...cells]) row.insertCell().textContent = text;
     }
   }
 }, true);

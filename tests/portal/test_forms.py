@@ -146,6 +146,7 @@ def cases(s):
         Case("ada", "/jobs/paste/", "Submit job", {"script": "#!/bin/bash\n#SBATCH -t 5\ntrue\n"}, ADDS),
         Case("ada", "/jobs/", "Cancel all (2)", {}, SAME),
         Case("ada", f"/jobs/{s['job']}/", "Cancel job", {}, SAME),
+        Case("ada", f"/jobs/compare/?job={s['job']}", "Stop", {}, SAME),
         Case("ada", f"/jobs/{s['ended']}/", "Run again", {}, ADDS),
         Case("ada", f"/jobs/templates/{s['template']}/", "Save", {"title": "Renamed"}, {}),
         Case("ada", f"/jobs/templates/{s['template']}/", "Delete", {}, SAME),

@@ -48,6 +48,8 @@ PAGES = [
     (MEMBERS, "monitor:nodes monitor:node monitor:queue monitor:entry monitor:past_run monitor:trends"),
     (MEMBERS, "monitor:limits benchmarks:index benchmarks:run"),
     (ADMINS, "monitor:idle"),
+    (OWNER, "curves:run curves:stop"),
+    (SIGNED_IN, "curves:compare"),  # With no job named. tests/jobs/curves names another person's.
     (OWNER, "monitor:job_use jobs:usage jobs:template files:written"),
     (OWNER, "accounts:renew accounts:answer accounts:withdraw"),
     (OWNER | REVIEWERS, "accounts:request"),

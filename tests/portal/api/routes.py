@@ -34,6 +34,7 @@ _OPERATIONS = {
     "NEWCOMER": "accept_invitation",
     "NOBODY": "withdraw_course",  # It is approved.
 }
+RULES += [("OWNER", "api:get_curves api:stop_run"), ("MEMBERS", "api:compare_runs")]
 _HANDING_IN = {
     "SIGNED_IN": "list_due",
     "CLASS ADMINS": "get_hand_in_rules get_hand_in_policy list_submissions list_teams add_team end_team_invitation",
