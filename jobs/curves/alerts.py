@@ -74,7 +74,11 @@ def tell(job: Job, status: JobStatus, row: RunCurves) -> None:
 
 def nan_advice(loss: str, status: JobStatus) -> str:
     advice = _("%s is NaN or infinite. Try a lower learning rate, and check the data for missing values.") % loss
-    return advice if status.state.is_final else f"{advice} {_('The run is still using its time, so consider stopping it.')}"
+    return (
+        advice
+        if status.state.is_final
+        else f"{advice} {_('The run is still using its time, so consider stopping it.')}"
+    )
 
 
 def pace_advice(needed_seconds: float, status: JobStatus) -> str:

@@ -36,7 +36,11 @@ class Author:
         assert self.run.started_at
         # A job that has been requeued keeps the files of its earlier runs.
         start = (self.job.submitted_at if self.job.earlier_runs else None) or self.run.started_at
-        return start.timestamp() <= moment < (self.run.ended_at.timestamp() + SLACK_SECONDS if self.run.ended_at else 2**62)
+        return (
+            start.timestamp()
+            <= moment
+            < (self.run.ended_at.timestamp() + SLACK_SECONDS if self.run.ended_at else 2**62)
+        )
 
     def can_reach(self, path: str) -> bool:
         return bool(self.run.folder) and path.startswith(self.run.folder.rstrip("/") + "/")

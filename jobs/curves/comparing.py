@@ -145,7 +145,9 @@ def _rows_of(job: Job, stored: dict[tuple[UUID, str], RunCurves], *, with_script
 def _settings_in_script(job: Job) -> dict[str, str]:
     """Return the options and variables that the job's commands set, as in `--lr 0.1` or `lr=0.1`."""
     swept = "SLURM_ARRAY_TASK_ID"
-    commands = (line for line in job.script[:48_000].splitlines() if not line.lstrip().startswith("#") and swept not in line)
+    commands = (
+        line for line in job.script[:48_000].splitlines() if not line.lstrip().startswith("#") and swept not in line
+    )
     return {
         found[1] or found[3]: (found[2] or found[4] or _("on")).strip("\"'")
         for found in _SETTING.finditer("\n".join(commands))

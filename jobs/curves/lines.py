@@ -12,7 +12,9 @@ _TOTAL = rf"(?:\]?\s{{0,9}}(?:/|of|out of)\s{{0,9}}{_COUNT})?"
 _OWN_WORD = r"(?:(?<![\w/.\-])|(?<=train/)|(?<=trainer/)|(?<=current_))"
 
 _STAMP = re.compile(r"(?<!\d)(?:\d{2,4}[-/]\d\d[-/]\d{2,4}t?|(?:\d\d/\d\d )?\d{1,4}:\d\d:\d\d(?:[.,]\d+)?z?)")
-_RANK = re.compile(r"^ {0,3}(\d{1,4}): (?=\D)|(?:\b(?:local_|global_)?rank['\"]?|\[(?:default|gpu))[ :=_]{0,3}(\d{1,4})\b")
+_RANK = re.compile(
+    r"^ {0,3}(\d{1,4}): (?=\D)|(?:\b(?:local_|global_)?rank['\"]?|\[(?:default|gpu))[ :=_]{0,3}(\d{1,4})\b"
+)
 _TQDM = re.compile(
     r"(?:(?<![\d.])\d{1,3}%\s?(?:\|[^|]{0,400}\|)?\s{0,9}(\d{1,12})/(\d{1,12})|(?<![\w.])(\d{1,12})(?:it|batch))"
     r" \[[\d:]+(?:<[\d:?]+)?, +[^,\]]+"
@@ -26,6 +28,7 @@ _STEPS = [
         (_OWN_WORD, "_?step|train_step|iter|iteration|itr?|batch|batch_idx?|update|episode|round|generation"),
     )
 ]
+_COCO = re.compile(r"\(ap\) @\[ iou=0\.50:0\.95 \| area= +all \| maxdets= ?\d+ \] = (\d\.\d+)")
 _PAIR = re.compile(r"\[ {0,9}(\d{1,9}), {0,9}(\d{1,12})\]")
 _FRACTION = re.compile(r"(?<![\w/.])(\d{1,12}) {0,3}/ {0,9}(\d{1,12})(?![\w/]|\.\d)")
 _VALUE = re.compile(
@@ -36,10 +39,9 @@ _VALUE = re.compile(
     r"(?![\w/]|[.\-:]\d| ?\* ?[a-z(]| (?:s|ms|secs?|seconds|[kmg]i?b)\b(?![ :=_-]{0,2}[\da-z]))"
 )
 _WORDS_BEFORE = re.compile(r"(?:(?<![\w/@.\-=])[a-z][a-z\-]{0,20}\d? ){1,2}$")
-_FILLERS = frozenset(
-    "info debug warning root the a an and with is was of at for on in to done finished completed complete ended end "
-    "current average avg mean set epoch step iter batch batches s ms sec seconds nan inf".split()  # noqa: SIM905
-)
+_FILLER_WORDS = """info debug warning root the an and with is was of at for on in to done finished completed complete a
+    ended end current average avg mean set epoch step iter batch batches s ms sec seconds nan inf"""
+_FILLERS = frozenset(_FILLER_WORDS.split())
 _SPLIT = re.compile(rf"(?<![\w/.\-])({'|'.join(names.SPLITS)})(?![\w/.\-])")
 _NAMED_SPLIT = re.compile(rf"\b(?:split|mode|phase|stage)\W{{1,5}}({'|'.join(names.HELD_OUT)})\b")
 _ASIDE = re.compile(r"\b(?:best|sav(?:ed|ing)|load(?:ed|ing)|resum[a-z]+|restor[a-z]+|namespace|warning:)(?![\w-])")
@@ -73,6 +75,9 @@ def read(line: str) -> Reading:
         found.bar, found.step, found.steps = "keras", int(bar[1]), _count(bar[2])
         found.metrics = _metrics(line[bar.end() :], has_step=True, prefix="")
         return found
+    if "@[ iou=" in line:  # Of COCO's twelve lines, the first has the usual score. Their IoU is a threshold.
+        coco = _COCO.search(line)
+        return Reading({"map": float(coco[1])} if coco else {})
     if " [" in line and (bar := _TQDM.search(line)):
         found.bar, line = "tqdm", f"{line[: bar.start()]} | {line[bar.end() :]}"
     line = _STAMP.sub(" ", line)

@@ -68,12 +68,12 @@ def read(targets: list[Target]) -> None:
     cluster, now = logs.cluster_of(targets[0].job), time.time()
     for target in targets:
         _note_restart(target)
-    if cluster.supports.log_files:
+    if has_files := targets[0].job.supports.log_files:
         queue_at = snapshots.state(cluster).queue_at
         shell = connections.shell(cluster)
         _claim_files(shell, targets, now, known_until=queue_at.timestamp() if queue_at else 0)
         _read_files(shell, targets)
-    waiting = set() if cluster.supports.log_files else _read_copies(targets)
+    waiting = set() if has_files else _read_copies(targets)
     for target in targets:
         _store(target, now, is_waiting=target.job in waiting)
 
@@ -134,7 +134,8 @@ def _read_files(shell: Shell, targets: list[Target]) -> None:
             if not (log.is_fixed and _is_shared_by_tasks(target, log)):
                 run.add_log(log.path, stream)
                 wanted.append((target, log.path, log))
-        wanted += [(target, path, None) for path, source in run.sources.items() if source.log is None]
+        files = sorted((source.number, path) for path, source in run.sources.items() if source.log is None)
+        wanted += [(target, path, None) for _number, path in files]
     if not wanted:
         return
     starts = [(path, (source := target.row.run.sources[path]).offset - source.overlap) for target, path, _log in wanted]
@@ -143,7 +144,9 @@ def _read_files(shell: Shell, targets: list[Target]) -> None:
         source = target.row.run.sources[path]
         if piece is None or _is_anothers(target, log, piece.modified):
             source.is_behind = False
-            target.row.is_cut_off |= bool(piece and source.offset and target.has_ended and not target.row.read_to_end_of)
+            target.row.is_cut_off |= bool(
+                piece and source.offset and target.has_ended and not target.row.read_to_end_of
+            )
         elif left < source.overlap:  # The others have used this turn's bytes up.
             source.size, source.is_behind = piece.size, piece.size != source.offset
         else:
@@ -165,7 +168,9 @@ def _is_anothers(target: Target, log: logs.Log | None, modified: int) -> bool:
     if modified < (target.job.submitted_at or target.job.created_at).timestamp() - 1:
         return True
     if log:
-        return log.is_overwritten(modified) or (target.has_ended and modified > logs.last_write(target.status).timestamp())
+        return log.is_overwritten(modified) or (
+            target.has_ended and modified > logs.last_write(target.status).timestamp()
+        )
     return bool(target.status.ended_at and modified > target.status.ended_at.timestamp() + authors.SLACK_SECONDS)
 
 

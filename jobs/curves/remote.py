@@ -37,7 +37,9 @@ class Piece:
 
 def find(shell: Shell, folders: Sequence[str], *, since: float, as_user: str) -> dict[str, float]:
     """Return the event files and each metrics.csv that have changed since then, with the time of their last change."""
-    tops = [top for top in folders if not any(top.startswith(f"{other.rstrip('/')}/") for other in folders if other != top)]
+    tops = [
+        top for top in folders if not any(top.startswith(f"{other.rstrip('/')}/") for other in folders if other != top)
+    ]
     command = _FIND.format(folders=shlex.join(tops), since=since - 1, most=MAX_FOUND)
     entries = (entry.partition(" ") for entry in shell.run(command, as_user=as_user).text.split("\0")[:-1])
     return {posixpath.normpath(path): float(modified) for modified, _space, path in entries if path.isprintable()}

@@ -21,6 +21,7 @@ class Source:
     group: str  # The sources of one group continue one another, as the event files of a run that has resumed do.
     log: printed.Log | None = None
     csv: tables.CsvFile | None = None
+    number: int = 0  # Files are read in the order in which they were found. PostgreSQL keeps no order of keys.
     offset: int = 0
     size: int = 0
     overlap: int = 0
@@ -59,7 +60,7 @@ class Run:
         group = f"{'csv' if is_csv else 'events'}:{'' if re.search('[0-9]', folder) else names.normalise(folder)}"
         if group in self.groups or len(self.groups) < MAX_GROUPS:
             self.groups.setdefault(group, Tracks())
-            self.sources[path] = Source(group, csv=tables.CsvFile() if is_csv else None)
+            self.sources[path] = Source(group, csv=tables.CsvFile() if is_csv else None, number=len(self.sources))
 
     def feed(self, source: Source, data: bytes, size: int, *, has_ended: bool) -> None:
         """Take the bytes from the source's offset less its overlap. `size` is that of the whole file."""

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from django.contrib import messages
 from django.core.paginator import Paginator
-from django.http import HttpResponse, QueryDict
+from django.http import Http404, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.translation import gettext as _
@@ -17,6 +17,7 @@ from jobs import logs
 from jobs.curves import alerts, comparing, drawing, names, reading, stopping, watching
 from jobs.curves.models import RunCurves
 from jobs.models import Job
+from jobs.shell import opening
 from jobs.views.lookup import own_job, stored_job
 from schedulers.errors import SchedulerError
 
@@ -99,7 +100,14 @@ def stop(request: Request, job_id: UUID) -> HttpResponse:
 
 def picked_jobs(request: Request, ids: list[str]) -> list[Job]:
     """Return the user's jobs with these ids, the oldest first, or raise Http404."""
-    return sorted({own_job(request, job_id) for job_id in ids}, key=lambda job: job.created_at)
+    try:
+        keys = set(map(UUID, ids))
+    except ValueError:
+        raise Http404 from None
+    jobs = Job.with_shell.visible_to(request.user).filter(pk__in=keys).order_by("created_at")
+    if len(jobs) != len(keys):
+        raise Http404
+    return [opening.opened(job) for job in jobs]
 
 
 def _headings(columns: dict[str, str], sort: str) -> list[dict[str, str]]:
@@ -123,11 +131,15 @@ def _overlay(found: comparing.Comparison) -> dict[str, Any]:
     """Lay the leading runs' curves over each other: those of the chosen metric, and of the loss."""
     have = [row for row in found.ranked() if row.stored and row.results]
     going = [row for row in have if not row.state.is_final][: MAX_LINES // 2]  # Only these can still be stopped.
-    wanted = {(row.job.pk, row.task) for row in [*going, *[row for row in have if row not in going][: MAX_LINES - len(going)]]}
+    wanted = {
+        (row.job.pk, row.task) for row in [*going, *[row for row in have if row not in going][: MAX_LINES - len(going)]]
+    }
     shown = [row for row in found.rows if (row.job.pk, row.task) in wanted]
     stored = RunCurves.objects.in_bulk([row.stored.pk for row in shown if row.stored])
     by_run = {
-        _legend(found, row): stored[row.stored.pk].run.curves() for row in shown if row.stored and row.stored.pk in stored
+        _legend(found, row): stored[row.stored.pk].run.curves()
+        for row in shown
+        if row.stored and row.stored.pk in stored
     }
     losses = sorted(filter(names.is_loss, found.metrics), key=len)
     charts = []

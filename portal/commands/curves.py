@@ -31,7 +31,8 @@ def run(arguments: Namespace) -> None:
         return
     for name, curve in curves.items():
         first, last = (
-            f"{'NaN' if value is None else value} at {curve.unit} {x}" for x, value in (curve.points[0], curve.points[-1])
+            f"{'NaN' if value is None else value} at {curve.unit} {x}"
+            for x, value in (curve.points[0], curve.points[-1])
         )
         print(f"{name}: {first}" if first == last else f"{name}: from {first} to {last}")
     if not curves:

@@ -7,45 +7,91 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('jobs', '0008_jobs_from_a_shell'),
+        ("jobs", "0008_jobs_from_a_shell"),
         migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='Watch',
+            name="Watch",
             fields=[
-                ('job', models.OneToOneField(on_delete=django.db.models.deletion.CASCADE, primary_key=True, related_name='curve_watch', serialize=False, to='jobs.job')),
-                ('due_at', models.DateTimeField(db_index=True, default=django.utils.timezone.now, help_text='Null once all is read.', null=True)),
-                ('seen_at', models.DateTimeField(help_text='When a page or a program last asked for its curves.', null=True)),
-                ('problem', models.TextField(blank=True, help_text='Why the latest reading failed.')),
-                ('told_of_nan', models.BooleanField(default=False)),
-                ('told_of_pace', models.BooleanField(default=False)),
+                (
+                    "job",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.CASCADE,
+                        primary_key=True,
+                        related_name="curve_watch",
+                        serialize=False,
+                        to="jobs.job",
+                    ),
+                ),
+                (
+                    "due_at",
+                    models.DateTimeField(
+                        db_index=True, default=django.utils.timezone.now, help_text="Null once all is read.", null=True
+                    ),
+                ),
+                (
+                    "seen_at",
+                    models.DateTimeField(help_text="When a page or a program last asked for its curves.", null=True),
+                ),
+                ("problem", models.TextField(blank=True, help_text="Why the latest reading failed.")),
+                ("told_of_nan", models.BooleanField(default=False)),
+                ("told_of_pace", models.BooleanField(default=False)),
             ],
         ),
         migrations.CreateModel(
-            name='RunCurves',
+            name="RunCurves",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('task', models.CharField(blank=True, max_length=32)),
-                ('state', models.JSONField(default=dict, help_text='A `sources.Run`.')),
-                ('results', models.JSONField(default=dict, help_text="Each metric's last value, which is null for NaN.")),
-                ('unread_bytes', models.PositiveBigIntegerField(default=0)),
-                ('doubted_files', models.PositiveIntegerField(default=0, help_text='Another job may have written so many files.')),
-                ('needed_seconds', models.FloatField(help_text='The run time that its pace gives, if beyond its limit.', null=True)),
-                ('read_at', models.DateTimeField(null=True)),
-                ('read_to_end_of', models.DateTimeField(help_text="The run's end, once all up to that has been read.", null=True)),
-                ('is_cut_off', models.BooleanField(default=False, help_text='Another job wrote over its end before that was read.')),
-                ('is_closed', models.BooleanField(default=False, help_text='No late write is expected any more.')),
-                ('job', models.ForeignKey(db_index=False, on_delete=django.db.models.deletion.CASCADE, related_name='curves', to='jobs.job')),
-                ('owner', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to=settings.AUTH_USER_MODEL)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("task", models.CharField(blank=True, max_length=32)),
+                ("state", models.JSONField(default=dict, help_text="A `sources.Run`.")),
+                (
+                    "results",
+                    models.JSONField(default=dict, help_text="Each metric's last value, which is null for NaN."),
+                ),
+                ("unread_bytes", models.PositiveBigIntegerField(default=0)),
+                (
+                    "doubted_files",
+                    models.PositiveIntegerField(default=0, help_text="Another job may have written so many files."),
+                ),
+                (
+                    "needed_seconds",
+                    models.FloatField(help_text="The run time that its pace gives, if beyond its limit.", null=True),
+                ),
+                ("read_at", models.DateTimeField(null=True)),
+                (
+                    "read_to_end_of",
+                    models.DateTimeField(help_text="The run's end, once all up to that has been read.", null=True),
+                ),
+                (
+                    "is_cut_off",
+                    models.BooleanField(
+                        default=False, help_text="Another job wrote over its end before that was read."
+                    ),
+                ),
+                ("is_closed", models.BooleanField(default=False, help_text="No late write is expected any more.")),
+                (
+                    "job",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.CASCADE,
+                        related_name="curves",
+                        to="jobs.job",
+                    ),
+                ),
+                (
+                    "owner",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to=settings.AUTH_USER_MODEL
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('job', 'task'), name='one_set_of_curves_per_run')],
+                "constraints": [models.UniqueConstraint(fields=("job", "task"), name="one_set_of_curves_per_run")],
             },
         ),
     ]

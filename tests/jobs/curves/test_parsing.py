@@ -4,6 +4,7 @@ import io
 import json
 import subprocess
 import sys
+from itertools import pairwise
 
 import pytest
 from hypothesis import given, settings
@@ -171,6 +172,12 @@ def test_a_printed_table_is_read_by_its_header():
     assert found == {"box_loss": [(1, 0.7), (2, 0.6)], "map50": [(1, 0.5), (2, 0.55)]}
 
 
+def test_the_thresholds_in_a_coco_report_are_no_metric():
+    line = " Average Precision  (AP) @[ IoU={} | area=   all | maxDets=100 ] = {}"
+    log = each(line, ("0.50:0.95", 0.3), ("0.50", 0.9), ("0.75", 0.8), ("0.50:0.95", 0.4))
+    assert series(log) == {"map": [(1, 0.3), (2, 0.4)]}
+
+
 FOUR = [(100, 4), (200, 3), (300, 2), (400, 1)]
 
 
@@ -207,7 +214,7 @@ def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends():
     points = series(each("step {0} loss {0}", *zip(range(1, 4322))))["loss"]
     assert tracks.MAX_POINTS / 2 <= len(points) <= tracks.MAX_POINTS
     assert (points[0], points[-1]) == ((1, 1), (4321, 4321))
-    assert max(later[0] - earlier[0] for earlier, later in zip(points, points[1:], strict=False)) <= 16
+    assert max(later[0] - earlier[0] for earlier, later in pairwise(points)) <= 16
 
 
 def test_endless_names_take_bounded_room_and_leave_some_for_the_loss():
@@ -234,7 +241,11 @@ def test_an_event_file_gives_its_scalars_and_nothing_else():
     found = series(EVENTS, "events.out.tfevents.1")
     assert found == series(EVENTS, "events.out.tfevents.1", piece=33)
     assert found["loss/train"] == [(0, 1), (10, 0.5), (20, 0.3333333), (30, 0.25), (40, 0.2), (50, None)]
-    assert (sorted(found), found["acc"][-1], found["exact"][-1]) == (["acc", "exact", "loss/train"], (40, 0.4), (40, 1.333333))
+    assert (sorted(found), found["acc"][-1], found["exact"][-1]) == (
+        ["acc", "exact", "loss/train"],
+        (40, 0.4),
+        (40, 1.333333),
+    )
 
 
 def test_a_picture_in_an_event_file_is_passed_over_unread():
@@ -247,7 +258,11 @@ WORDS = "epoch step loss val acc nan 0 1 2 7 0.5 1e999 1,000 / : = , [ ] % | 50%
 
 
 @settings(max_examples=150)
-@given(st.lists(st.sampled_from([*WORDS.split(), " ", " ", "\n", "\r", "\nstep 1 loss 2\n", "\nepoch 2 loss 1\n"]), max_size=60))
+@given(
+    st.lists(
+        st.sampled_from([*WORDS.split(), " ", " ", "\n", "\r", "\nstep 1 loss 2\n", "\nepoch 2 loss 1\n"]), max_size=60
+    )
+)
 def test_any_log_gives_rising_steps_however_it_is_cut(words):
     for path in ("log", "metrics.csv"):
         found = series("".join(words), path)
