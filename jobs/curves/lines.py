@@ -167,7 +167,8 @@ def _name_of(value: re.Match[str], line: str, prefix: str) -> str:
     start, name = value.start(), value["name"].rstrip(".-")
     words = [value["split"]] if value["split"] in names.SPLITS else []
     if before := _WORDS_BEFORE.search(line, max(start - 50, 0), start):
-        words += [word for word in before[0].split() if word not in _FILLERS]
+        own = re.split(r"\b(?:nan|inf|infinity) ", before[0])[-1]  # Those end the value before this one.
+        words += [word for word in own.split() if word not in _FILLERS]
     name = "_".join([*words, name])
     if names.goal_of(name) and not any(word in names.SPLITS for word in names.words_of(name)):
         splits = _NAMED_SPLIT.findall(line) or _SPLIT.findall(line, 0, start)

@@ -206,6 +206,10 @@ def test_a_second_phase_follows_the_first():
     assert series(log) == {"loss": [(1, 5), (2, 4), (3, 3), (4, 2), (5, 1)]}
 
 
+def test_a_nan_is_no_part_of_the_next_name():
+    assert series("step 1 loss nan acc 0.1\n") == {"loss": [(1, None)], "acc": [(1, 0.1)]}
+
+
 def test_values_with_no_step_are_counted():
     assert series("loss: 0.5\nloss: 0.4\nloss: nan\n") == {"loss": [(1, 0.5), (2, 0.4), (3, None)]}
 

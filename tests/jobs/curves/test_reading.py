@@ -126,7 +126,7 @@ def test_a_run_that_is_partly_read_is_not_yet_the_best(app, tmp_path, monkeypatc
         found = app.api("alice").get(f"/api/v1/comparison?job={job.pk}").json()
         return found["is_complete"], [run["task"] for run in found["runs"] if run["is_best"]]
 
-    assert best() == (False, [])
+    assert best() == (False, ["1"])  # Run 0 has given 0.1 so far.
     assert eventually(lambda: (found := best())[0] and found) == (True, ["1"])
 
 
