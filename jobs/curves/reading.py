@@ -129,11 +129,11 @@ def _read_files(shell: Shell, targets: list[Target]) -> None:
     requests = {job: options.request_of(job) for job in {target.job for target in targets}}
     for target in targets:
         run = target.row.run
-        for stream, log in logs.logs_of_run(target.job, target.status, requests[target.job]).items():
+        for stream, own in logs.logs_of_run(target.job, target.status, requests[target.job]).items():
             # Nothing says whose a line is in a file that all the tasks of an array write to.
-            if not (log.is_fixed and _is_shared_by_tasks(target, log)):
-                run.add_log(log.path, stream)
-                wanted.append((target, log.path, log))
+            if not (own.is_fixed and _is_shared_by_tasks(target, own)):
+                run.add_log(own.path, stream)
+                wanted.append((target, own.path, own))
         files = sorted((source.number, path) for path, source in run.sources.items() if source.log is None)
         wanted += [(target, path, None) for _number, path in files]
     if not wanted:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
@@ -56,7 +57,9 @@ class CsvFile:
             if not self.columns:
                 self.separator = max(",;\t|", key=line.count)
             rows = csv.reader([line], delimiter=self.separator, skipinitialspace=self.separator != "\t")
-            cells = [cell.strip().replace("−", "-") for cell in next(rows, [])[:MAX_COLUMNS]]
+            cells = [
+                unicodedata.normalize("NFKC", cell).strip().replace("−", "-") for cell in next(rows, [])[:MAX_COLUMNS]
+            ]
             if self.columns:
                 self._add(cells, tracks)
             else:

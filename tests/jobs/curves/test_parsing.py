@@ -232,7 +232,7 @@ def test_endless_names_take_bounded_room_and_leave_some_for_the_loss():
     [
         "epoch,step,train_loss,val_loss\n0,4,0.9,\n0,4,,0.8\n1,9,0.5,\n1,9,,0.6\n",
         "\ufeffMy run\r\n\r\nStep;Train Loss;Val Loss;Time\r\n4;0,9;0,8;1,5\r\n9;0,5;0,6;2,5\r\nMean;0,7;0,7;2",
-        "step,metric,value\n4,train_loss,0.9\n4,val_loss,0.8\n9,train_loss,0.5\n9,val_loss,0.6\n",
+        "step,metric,value\n4,train_loss,０．９\n4,val_loss,0.8\n9,train_loss,0.5\n9,val_loss,0.6\n",
         "step\tsplit\tloss\n4\ttrain\t0.9\n4\tval\t0.8\n9\ttrain\t0.5\n9\tval\t0.6\n",
     ],
 )
