@@ -7,10 +7,12 @@ from django.utils.translation import gettext as _
 from accounts import audit, people
 from accounts.models import ProblemReport, Role, User
 from accounts.notices import notify, notify_role
+from core import masking
 
 
 @transaction.atomic
 def report(user: User, text: str, *, job: str = "", script: str = "", log_tail: str = "") -> ProblemReport:
+    text = masking.mask(text)
     people.locked(user)
     if duplicate := user.reports.filter(text=text, job=job, closed_at=None).first():
         return duplicate

@@ -147,6 +147,7 @@ def start(assignment: Assignment, member: Member, key: str, notify: Callable[[st
         key=f"{key}\0{proposal.script}",
         folder=proposal.folder,
         typed=form.typed() | {"template": [str(assignment.template_id)]},
+        allow_tokens=True,  # The staff wrote this script, and the student cannot mend it here.
     )
 
 

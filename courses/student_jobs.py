@@ -14,6 +14,7 @@ from clusters.models import PastRun
 from courses.models import Course
 from jobs import logs, retrying, terminal
 from jobs.models import MARKER_PREFIX, Job, JobQuerySet
+from jobs.secrets import hiding
 from jobs.shell import opening
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm import filenames, script
@@ -49,8 +50,12 @@ def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
     quoted = logs.logs_of(job, diagnosis.get("task", "")).values() if diagnosis else ()
     if any(log.is_fixed and (log.is_appended or _is_shared_outside(course, log)) for log in quoted):
         diagnosis = diagnosis | {"evidence": []}  # Its lines may be another job's.
+    masker = hiding.best_masker(job)
+    if diagnosis:  # A secret may have been stored since it was made.
+        diagnosis = diagnosis | {"evidence": list(map(masker.mask, diagnosis["evidence"]))}
     return {
         "job": job,
+        "script": masker.mask(job.script),
         "task": task,
         "tasks": retrying.tasks(job),
         "diagnosis": diagnosis,
@@ -109,7 +114,8 @@ def _read_log(log: logs.Log) -> Output:
         return Output(log.path, problem=str(error))
     if chunk is None:
         return Output(log.path, problem=_("The cluster no longer has this log."))
-    return Output(log.path, terminal.render(chunk.data, terminal.Style())[0])
+    tail = hiding.Masker().mask_tail(chunk.data, is_cut=chunk.start > 0)
+    return Output(log.path, terminal.render(tail, terminal.Style())[0])
 
 
 def _read_file(course: Course, owner: User, path: str, run: JobStatus | None, is_reused: bool) -> Output:
@@ -126,6 +132,7 @@ def _read_file(course: Course, owner: User, path: str, run: JobStatus | None, is
         if is_reused or (run and entry.modified > logs.last_write(run).timestamp()):
             raise Refused(_("The file may hold what another job wrote, so it is not shown."))
         tail = place.run(f'tail -c {TAIL_BYTES} -- "$1"', path).stdout
+        tail = hiding.masker_of(owner, cluster, is_expected=True).mask_tail(tail, is_cut=len(tail) == TAIL_BYTES)
     except SchedulerError as error:
         return Output(name, problem=str(error))
     return Output(name, terminal.render(tail, terminal.Style())[0])

@@ -17,6 +17,7 @@ from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, LineField, PathField, under_home
 from jobs.models import Job
 from jobs.script_form import SubmitForm, choice, within_limit
+from jobs.secrets.forms import SecretsField, secret_choices
 from schedulers.errors import Refused
 from schedulers.slurm.render import Grid, Recipe
 from schedulers.slurm.script import scan
@@ -64,8 +65,9 @@ class JobForm(SubmitForm):
     time = LineField(label=_("Time limit"), max_length=60, required=True, help_text=_("2h, 1:30:00 or 2 days."))
     folder = PathField(label=_("Working folder"), placeholder="~", help_text=_("Where the command runs."))
     modules = LineField(label=_("Modules"), placeholder="cuda/12.0.0", help_text=_("With spaces between them."))
-    environment_kind = choice(_("Environment"), choices=[("conda", _("Conda")), ("venv", _("Python venv"))])
+    environment_kind = choice(_("Its kind"), choices=[("conda", _("Conda")), ("venv", _("Python venv"))])
     environment = PathField(label=_("Its name or path"), help_text=_("Leave empty for none."))
+    secrets = SecretsField()
     stdout = PathField(label=_("Output file"), help_text=_("%x becomes the job's name and %j its number."))
     stderr = PathField(label=_("Error file"), help_text=_("Leave empty to keep errors with the output."))
     mail = forms.MultipleChoiceField(
@@ -98,6 +100,11 @@ class JobForm(SubmitForm):
     )
     at_once = forms.IntegerField(
         label=_("Runs at once"), required=False, min_value=1, max_value=10**6, help_text=_("Leave empty for no limit.")
+    )
+    follows_edits = forms.BooleanField(
+        label=_("Let runs that start later see my edits"),
+        required=False,
+        help_text=_("Otherwise all runs use your code as it is when you submit."),
     )
     after = choice(_("Start after"))
     after_kind = choice(_("Provided that it"), choices=[("afterok", _("succeeds")), ("afterany", _("ends in any way"))])
@@ -139,9 +146,10 @@ class JobForm(SubmitForm):
             self.fields[name].required = not data.get("base") and not (lenient and name == "command")
         for name in self.locked:
             self.fields[name].widget.attrs["disabled"] = True
-        for name in ("modules", "environment", "container"):
+        for name in ("modules", "container"):
             self.fields[name].widget.attrs["list"] = f"known-{name}"
         self.offer("after", cache(lambda: self._earlier_jobs(data.get("after", ""))))  # It is queried only if used.
+        self.offer("secrets", secret_choices(user, data.getlist("secrets")))
         self.offer("cluster", [(cluster.name, cluster.label) for cluster in choices.clusters])
         self.offer("account", [(name, name or _("My own access")) for name in choices.accounts])
         partitions = [(partition.name, partition.name) for partition in choices.partitions]
@@ -181,7 +189,7 @@ class JobForm(SubmitForm):
         given = self.cleaned_data
         first_line, command = given.get("base", "").partition("\n")[0], given.get("command", "")
         if first_line.startswith("#!") and "bash" not in first_line:
-            for name in filter(given.get, ("modules", "environment", "container", "grid", "sampled")):
+            for name in filter(given.get, ("modules", "environment", "container", "grid", "sampled", "secrets")):
                 self.add_error(
                     name, _("This needs a bash script. Change the first line in the editor, or leave this out.")
                 )
@@ -285,6 +293,8 @@ class JobForm(SubmitForm):
             venv=environment if is_venv else "",
             container=given.get("container", ""),
             bind=choices.cluster.spaces_root,
+            secrets=tuple(sorted(set(given.get("secrets", ())))),
+            same_code=self._is_sweep() and not given.get("follows_edits"),
             grid=given.get("grid", ()),
             sampled=given.get("sampled", False),
             at_once=given.get("at_once"),
@@ -295,6 +305,13 @@ class JobForm(SubmitForm):
         """Return the form as it was filled in, for filling it in again."""
         assert isinstance(self.data, QueryDict)
         return {name: self.data.getlist(name) for name in self.fields if name in self.data}
+
+    def _is_sweep(self) -> bool:
+        base = self.cleaned_data.get("base", "")
+        with suppress(Refused):  # The checks report a script that is too large.
+            if "bash" in base.partition("\n")[0] and "array" in scan(base)[0]:
+                return True
+        return bool(self.cleaned_data.get("grid"))
 
     def _file(self, name: str) -> str:
         path: str = self.cleaned_data.get(name, "")

@@ -19,7 +19,7 @@ from schedulers.slurm.render import Recipe
 _AS_TEXT = {"name": "job-name", "partition": "partition", "qos": "qos", "cpus": "cpus-per-task"}
 _AS_TEXT |= {"nodes": "nodes", "tasks": "ntasks", "nodelist": "nodelist", "folder": "chdir"}
 _AS_TEXT |= {"stdout": "output", "stderr": "error"}
-_FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled"}
+_FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled", "secrets"}
 
 
 def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
@@ -34,11 +34,11 @@ def form_for(proposal: Proposal) -> JobForm:
     text = script.normalise(proposal.script)
     typed = _from_header(replace(proposal, script=text))
     body = unrender.split(text)[1]
-    form = _form(proposal.user, typed | _from_body(unrender.read_body(body)))
+    form = _form(proposal.user, typed | _from_body(unrender.read_body(body), text))
     if form.errors:
         recipe = unrender.plain(body) if _FROM_THE_BODY & set(form.errors) else unrender.read_body(body)
         kept = {name: value for name, value in typed.items() if name not in form.errors or name == "base"}
-        form = _form(proposal.user, kept | _from_body(recipe))
+        form = _form(proposal.user, kept | _from_body(recipe, text))
     return form
 
 
@@ -109,7 +109,7 @@ def _from_header(proposal: Proposal) -> dict[str, str | list[str]]:
     return typed
 
 
-def _from_body(recipe: Recipe) -> dict[str, str]:
+def _from_body(recipe: Recipe, text: str) -> dict[str, str | list[str]]:
     return {
         "command": recipe.command,
         "modules": " ".join(recipe.modules),
@@ -117,5 +117,7 @@ def _from_body(recipe: Recipe) -> dict[str, str]:
         "environment": recipe.venv or recipe.conda,
         "sampled": "on" if recipe.sampled else "",
         "container": recipe.container,
+        "secrets": list(recipe.secrets),
+        "follows_edits": "on" if (recipe.grid or runs_of(text)) and not recipe.same_code else "",
         "grid": grids.write(recipe.grid),
     }

@@ -69,6 +69,8 @@ class Job(models.Model):
     is_sampled = models.BooleanField(default=False, help_text="It records its own use of GPUs, CPUs and memory.")
     code_digest = models.CharField(max_length=40, blank=True, help_text="Of the upload that is sent with it.")
     folder = models.TextField(blank=True)
+    git_commit = models.CharField(max_length=64, blank=True, help_text="Of its code, when it was sent.")
+    git_is_clean = models.BooleanField(null=True, help_text="Its code had no changes beyond that commit.")
     default_account = models.CharField(max_length=200, blank=True, help_text="To charge, as its script names none.")
     typed = models.JSONField(null=True, help_text="The job form as it was filled in. Null for a pasted script.")
     template = models.CharField(max_length=64, blank=True, help_text="For a retry, the template whose locks hold.")
@@ -242,6 +244,23 @@ class ShellCursor(models.Model):
 
     def __str__(self) -> str:
         return f"{self.login}@{self.cluster}"
+
+
+class Secret(models.Model):
+    """This says that a person has, or once had, a secret of this name on a cluster. The value is only there."""
+
+    owner = models.ForeignKey(User, on_delete=models.CASCADE, related_name="secrets")
+    cluster = models.CharField(max_length=64)
+    name = models.CharField(max_length=64)
+    changed_at = models.DateTimeField(default=timezone.now)
+    is_deleted = models.BooleanField(default=False, help_text="The row stays, as a sign that logs need masking.")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["owner", "cluster", "name"], name="one_secret_per_name")]
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class JobTemplate(models.Model):

@@ -114,6 +114,7 @@ def run_again(job: Job, how: str, key: str) -> Job:
         folder=job.folder,
         typed=typed,
         account=job.account,
+        allow_tokens=True,  # Whatever the script holds is stored already.
     )
     Job.objects.filter(pk=repeat.pk).update(template=template_of(job))
     return repeat

@@ -29,6 +29,8 @@ class JobOut(Schema):
     exit_code: int | None
     signal: int | None
     time_limit_minutes: int | None
+    git_commit: str = Field(description="Of its code when it was sent. Empty if that was in no git repository.")
+    git_is_clean: bool | None = Field(description="The code had no changes beyond that commit. Null if unknown.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

@@ -20,10 +20,11 @@ from core import leases, live
 from core.dispatch import enqueue
 from core.live import topics
 from core.waiting import release_db_connection
-from jobs import grant_limits
+from jobs import code_version, grant_limits
 from jobs.checks.review import Proposal, review
 from jobs.events import record_event
 from jobs.models import Job, JobEvent
+from jobs.secrets import scripts as secrets
 from jobs.transitions import move
 from jobs.workloads import admission, sharing
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
@@ -70,14 +71,20 @@ def request_job(
     typed: dict[str, Any] | None = None,
     account: str | None = None,
     needs_checks: bool = False,
+    allow_tokens: bool = False,
 ) -> Job:
     """Store a job and queue its sending, or raise Refused for what is plainly wrong. One `key` gives one job.
 
     For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none: empty for the
     person's own access, and None for their default. With `needs_checks`, the worker first looks on the login node.
+    What seems to hold a token is refused, unless the user has said to `allow_tokens`.
     """
     cluster = open_cluster(user, cluster_name)
     request = connections.describe(cluster, script, is_admin=user.is_admin)
+    if not allow_tokens:
+        secrets.refuse_tokens(request.script, cluster)
+        typed = typed and secrets.without_tokens(typed, cluster)
+    secrets.refuse_missing(user, cluster, request.script)
     fields = _fields_of(request) | _billing_fields(user, cluster, request, account)
     if not cluster.supports.batch_scripts:  # YAML has no place for them.
         fields["mail_events"] = (typed or {}).get("mail", [])
@@ -160,7 +167,7 @@ def submit(job_id: UUID | str) -> None:
 
 def _send(job: Job, cluster: Cluster, on_notice: Callable[[str], None]) -> str:
     spec = _batch_spec(job, cluster) if cluster.supports.batch_scripts else admission.spec_to_send(job, cluster)
-    spec = replace(spec, on_notice=on_notice)
+    spec = replace(spec, on_notice=on_notice, variables=code_version.copy_for_sweep(job, cluster, on_notice))
     remote_id = connections.backend(cluster).submit(spec, as_user=job.login, marker=job.marker)
     if spec.is_trusted:
         detail = f"{job.name} ({remote_id}) on {cluster.name} adds capabilities"
@@ -215,6 +222,7 @@ def _submit_claimed(job: Job, cluster: Cluster) -> None:
         move(job, State.QUEUED, remote_id=remote_id, submitted_at=now, retry_at=now, note="")
         _keep_notice(job, "".join(notices))
     polling.poll_soon(job.cluster)
+    code_version.record_commit(job, cluster)
 
 
 def _keep_notice(job: Job, text: str) -> None:

@@ -1,5 +1,6 @@
 from django.urls import path
 
+from jobs.secrets import views as secrets
 from jobs.views import compose, drafts, follow, output, templates
 
 urlpatterns = [
@@ -11,6 +12,7 @@ urlpatterns = [
     path("dry-run/", drafts.dry_run, name="dry_run"),
     path("templates/", templates.index, name="templates"),
     path("templates/<uuid:template_id>/", templates.edit, name="template"),
+    path("secrets/", secrets.index, name="secrets"),
     path("cancel/", follow.cancel_many, name="cancel_many"),
     path("<uuid:job_id>/", follow.detail, name="detail"),
     path("<uuid:job_id>/script/", follow.script, name="script"),

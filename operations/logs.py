@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from django.db import InterfaceError, OperationalError
 from django.http import HttpRequest
 
+from core import masking
+
 DATABASE_FAULTS = (OperationalError, InterfaceError)
 current_request: ContextVar[HttpRequest | None] = ContextVar("current_request", default=None)
 
@@ -28,7 +30,7 @@ def route_of(request: HttpRequest) -> str:
 def without_secrets(text: str, request: HttpRequest | None = None) -> str:
     if request and (match := request.resolver_match) and (match.args or match.kwargs):
         text = text.replace(request.path, route_of(request))
-    return _SECRETS.sub("[secret]", text)
+    return masking.mask(_SECRETS.sub("[secret]", text))
 
 
 def _request_of(record: logging.LogRecord) -> HttpRequest | None:

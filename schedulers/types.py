@@ -89,6 +89,7 @@ class JobSpec:
     is_trusted: bool = False
     # Where there is a shell: lines to run in the user's home folder first, in the command that sends the job.
     setup: str = field(default="", repr=False)
+    variables: dict[str, str] = field(default_factory=dict)  # A batch job finds these in its environment.
     # Called just before a step that can go on after this process has died. It may raise Unavailable to call it off.
     before_handover: Callable[[], None] = field(default=lambda: None, repr=False, compare=False)
     # Called with what the scheduler had to say to the user as it took the job, if anything.

@@ -37,6 +37,10 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
             command.add_argument("--json", action="store_true", help="print the result as JSON")
         if name in ("run", "submit", "jobs", "resources"):
             command.add_argument("--cluster", default="", help="its name")
+        if name in ("run", "submit"):
+            about = "give it this secret, stored on the portal; can be repeated"
+            command.add_argument("--secret", action="append", default=[], metavar="NAME", help=about)
+            command.add_argument("--allow-tokens", action="store_true", help="send it even if it seems to hold a token")
         return command
 
     login = add("login", "connect this computer to a portal, with a token that you paste")

@@ -18,7 +18,9 @@ from jobs import amounts, presets
 from jobs.choices import NO_GPU
 from jobs.fields import LineField
 from jobs.forms import JobForm
+from workspace.files.place import Place
 from workspace.sessions import sessions
+from workspace.software import environments
 
 MAX_INSTRUCTIONS = 20_000
 
@@ -137,7 +139,7 @@ class AssignmentForm(forms.Form):
             self.fields[name] = forms.CharField(
                 label=model.label, help_text=model.help_text, widget=widget, required=False, max_length=500
             )
-        for name in ("modules", "environment", "container"):
+        for name in ("modules", "container"):
             self.fields[name].widget.attrs["list"] = f"known-{name}"
         types = [offer.stock.type for offer in choices.offers.values()] if choices else []
         gpus = {kind.key: f"{kind.title}: {kind.count_of(1)}" if kind.is_slice else kind.title for kind in types}
@@ -173,6 +175,9 @@ class AssignmentForm(forms.Form):
                 _("The lead's account is not ready, so the course's GPUs are not known. Try again soon.")
             )
         chosen = {name: given[name] or notebooks.USUAL[name] for name in notebooks.SETTINGS}
+        if cluster := people.cluster_for(self._user, course.cluster):
+            named = chosen["environment"], chosen["environment_kind"]
+            chosen["environment_kind"] = environments.kind_of(Place(self._user, cluster), *named)
         form = notebooks.session_form(course.lead, course, chosen)
         for name, errors in form.errors.items():
             self.add_error(name if name in notebooks.SETTINGS else None, str(errors[0]))

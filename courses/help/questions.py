@@ -13,7 +13,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, people, problems
 from accounts.models import User
 from accounts.notices import notify, notify_many
-from core import live
+from core import live, masking
 from core.live import topics
 from courses import members, rights, student_jobs
 from courses.models import Assignment, Course, Member, Question, QuestionPost
@@ -85,7 +85,7 @@ def ask(seat: Seat, text: str, *, task: Assignment | None = None, job: Job | Non
     """Ask the staff. Asking the same twice gives the question that is waiting."""
     if seat.member is None or seat.is_staff:
         raise PermissionDenied
-    course = _open_course(seat.course)
+    course, text = _open_course(seat.course), masking.mask(text)
     if job and not attachable_jobs(seat).filter(pk=job.pk).exists():
         raise ValidationError(_("The staff cannot read that job. Report it to the admins, from its page."))
     same = course.questions.filter(asker=seat.user, job=job, state=State.WAITING, posts__text=text)
@@ -103,7 +103,7 @@ def ask(seat: Seat, text: str, *, task: Assignment | None = None, job: Job | Non
 def reply(seat: Seat, question: Question, text: str) -> None:
     """Add to the thread. The student's reply makes it wait for staff again, even if it had been closed."""
     _open_course(seat.course)
-    question = _current(seat, question)
+    question, text = _current(seat, question), masking.mask(text)
     _refuse_if_gone(question)
     if question.posts.count() >= MAX_POSTS:
         raise ValidationError(_("This thread is full. A new question can take it further."))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from django.utils.translation import gettext as _
 
 from clusters.site import Cluster
-from jobs.checks import body, inputs
+from jobs.checks import body, environment_paths, inputs
 from jobs.checks.commands import UNKNOWN, Command
 from jobs.checks.problem import ERROR, WARNING, Draft, Fix, Problem, nearest
 from schedulers.shell import Result, software
@@ -60,6 +60,7 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
     for index, file in enumerate(needed):
         is_run = any(command.words[0] == file.written for command in draft.shell.commands)
         lines.append(f"look {index} {shell_path(file.path)} {'run' if is_run else 'read' * file.is_program}")
+    lines += environment_paths.questions(draft)
     for index, (_command, words) in enumerate(modules):
         lines.append(f'module {shlex.join(words)} &>/dev/null || {{ say "module {index}" ""; unknown=1; }}')
     if conda or activation:
@@ -78,6 +79,7 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
     wrong_modules = list(_module_problems(draft, modules, answers, known))
     problems = [*_folder_problems(draft, folders, answers), *_file_problems(draft, needed, answers), *wrong_modules]
     problems += _overwriting_problems(draft, fixed, answers)
+    problems += environment_paths.problems(draft, answers)
     if not wrong_modules and "conda" in answers:
         problems += _conda_problems(draft, conda, activation, answers, known)
     return Findings(problems, {file.line: answers.get(f"text {index}", "") for index, file in enumerate(needed)})

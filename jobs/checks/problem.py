@@ -9,7 +9,7 @@ from django.utils.functional import cached_property
 
 from jobs.checks import commands
 from schedulers.slurm import editing, script
-from schedulers.slurm.render import SAMPLER
+from schedulers.slurm.render import without_own_lines
 
 ERROR, WARNING = "error", "warning"  # An error is a refusal. With a warning the job is queued, and then goes wrong.
 
@@ -46,7 +46,7 @@ class Draft:
     @cached_property
     def shell(self) -> commands.Parsed:
         is_other_language = self.text.startswith("#!") and not re.search(r"[/ !](ba|da|z|k)?sh\b", self.lines[0])
-        return commands.parse("" if is_other_language else self.text.replace(SAMPLER, ""))
+        return commands.parse("" if is_other_language else without_own_lines(self.text))
 
     def line_of(self, option: str) -> int:
         return self.request.directives[option].line if option in self.request else 1

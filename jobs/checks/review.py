@@ -11,6 +11,7 @@ from clusters.site import Cluster
 from jobs.checks import gpu_use, offline, on_cluster, resources
 from jobs.checks.problem import ERROR, Draft, Problem
 from jobs.fitting import Fit
+from jobs.secrets import moving
 from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.slurm import prepare, rest_job
 from schedulers.slurm.directives import ScriptError
@@ -74,6 +75,7 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
     further = [*resources.check(draft, fit, knows_groups=bool(rights.home)), *found.problems]
     further += _check_transport(fit, draft)
     problems += [problem for problem in further if problem.line not in faulty_lines]
+    problems += moving.check(proposal.user, cluster, draft.text)
     return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial, fit)
 
 

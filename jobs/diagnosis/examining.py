@@ -19,6 +19,7 @@ from core.live import topics
 from jobs import logs, timing, transitions
 from jobs.diagnosis import engine, log_excerpts, rules
 from jobs.models import Job, is_short_of
+from jobs.secrets import hiding
 from jobs.shell import options
 from schedulers.errors import Refused, SchedulerError
 from schedulers.shell import files
@@ -48,7 +49,7 @@ def examine(job_id: str) -> None:
     if job is None:
         return
     try:
-        findings, unread = _findings(job, _outputs(job))
+        findings, unread = _findings(job, hiding.masked_outputs(job, _outputs(job)))
     except SchedulerError as error:
         if job.from_shell and not isinstance(error, Refused):  # It is tried again when it is next opened.
             due.update(examine_at=None, is_examined=False)

@@ -16,11 +16,12 @@ from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Grant, User
 from jobs.models import JobTemplate
+from jobs.secrets import scripts as secrets
 
 MAX_PER_USER = 100
 # An admin can lock these groups of fields.
 LOCKS = {
-    "command": (_("Command"), ("command", "grid", "at_once")),
+    "command": (_("Command"), ("command", "grid", "at_once", "follows_edits")),
     "gpu": (_("GPUs"), ("gpu", "gpus", "nodes")),
     "place": (_("Account, partition and QoS"), ("account", "partition", "qos", "nodelist")),
     "size": (_("CPU cores and memory"), ("cpus", "memory", "tasks")),
@@ -86,4 +87,4 @@ def save(user: User, title: str, typed: dict[str, list[str]]) -> JobTemplate:
     if user.job_templates.filter(account="").count() >= MAX_PER_USER:
         raise ValidationError(gettext("You have %d templates already. Delete one first.") % MAX_PER_USER)
     kept = {name: values for name, values in typed.items() if name not in ("template", "after")}
-    return JobTemplate.objects.create(owner=user, title=title[:100], typed=kept)
+    return JobTemplate.objects.create(owner=user, title=title[:100], typed=secrets.without_tokens(kept))

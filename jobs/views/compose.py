@@ -21,6 +21,7 @@ from jobs.fields import editor_data
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
 from jobs.script_form import ScriptForm, read_script, warn_if_encoding_guessed, warn_if_upload_encoding_guessed
+from jobs.secrets import moving
 from jobs.views import drafts
 from jobs.views.guards import needs_shell, redirect_unless_slurm
 from jobs.views.lookup import earlier_job
@@ -129,9 +130,13 @@ def _initial_form(request: Request, earlier: Job | None) -> JobForm:
 
 def _changed_form(request: Request, form: JobForm, proposal: Proposal) -> JobForm:
     script = drafts.apply_change(request, proposal)
-    if script == proposal.script or form.locked:
+    if script == proposal.script:
         return form
-    return importing.form_for(replace(proposal, script=script))
+    changed = importing.form_for(replace(proposal, script=script))
+    if form.locked and request.POST.get("fix", "").startswith(f"{moving.CODE}:"):  # Only these two fields change.
+        moved = {name: changed.typed().get(name, []) for name in ("command", "secrets")}
+        return JobForm(request.user, importing.form_data(form.typed() | moved), lenient=True)
+    return form if form.locked else changed
 
 
 def _editor_to_form(request: Request) -> HttpResponse:

@@ -65,6 +65,7 @@ def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpRespo
             folder=proposal.folder,
             typed=typed,
             needs_checks=needs_checks,
+            allow_tokens="anyway" in request.POST,
         )
     except Refused as error:
         return {"refusal": error}

@@ -16,6 +16,7 @@ from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, EditorField, LineField
 from jobs.forms import JobForm
 from jobs.script_form import ScriptForm, SubmitForm, choice
+from jobs.secrets.forms import SecretsField, secret_choices
 from jobs.workloads import launching, runs, sharing, uploads
 from schedulers import documents
 from schedulers.errors import Refused
@@ -76,6 +77,8 @@ class RunForm(SubmitForm):
         ),
     )
     mail = JobForm.base_fields["mail"]
+    secrets = SecretsField()
+    allow_tokens = forms.BooleanField(label=_("Store it with the job all the same"), required=False)
 
     def __init__(self, user: User, cluster: Cluster, data: dict[str, Any], *, lenient: bool = False) -> None:
         """Bind the form. With `lenient`, for one still being filled in, no command is needed."""
@@ -89,6 +92,7 @@ class RunForm(SubmitForm):
         self.offer("cluster", [(cluster.name, cluster.label)])
         self.offer("account", list(self.accounts.items()))
         self.offer("gpu", [(kind, kind) for kind in offered["gpu"]])
+        self.offer("secrets", secret_choices(user, data.get("secrets") or []))
         self.fields["command"].required = not (cluster.kubernetes or lenient)
         if cluster.kubernetes:
             self.fields["command"].help_text = _("Leave empty for the image's own.")
@@ -139,7 +143,7 @@ class RunForm(SubmitForm):
         self.add_error(name if name in self.fields and name != "cluster" else None, message)
 
     def typed(self) -> dict[str, Any]:
-        typed = {name: self[name].data for name in self.fields if name != "upload"}
+        typed = {name: self[name].data for name in self.fields if name not in ("upload", "allow_tokens")}
         return {name: value for name, value in typed.items() if value is not None}
 
     def _gather_code(self) -> None:
@@ -171,6 +175,8 @@ class RunForm(SubmitForm):
             image=given.get("image", ""),
             pip=given["pip"],
             variables=given["variables"],
+            secrets=given["secrets"],
+            allow_tokens=given["allow_tokens"],
             with_ray=self.config.supports.batch_scripts,
         )
         options = {"mail": given["mail"], "for_tasks": given.get("for_tasks", False)}
@@ -182,6 +188,7 @@ class YamlForm(SubmitForm):
     upload = ScriptForm.base_fields["upload"]
     clusters = forms.MultipleChoiceField(label=_("Publish to"), required=False, widget=forms.CheckboxSelectMultiple)
     account = choice(_("Charge it to"))
+    allow_tokens = RunForm.base_fields["allow_tokens"]
 
     def __init__(self, user: User, clusters: list[Cluster], *arguments: Any) -> None:
         super().__init__(*arguments)

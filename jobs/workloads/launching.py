@@ -56,6 +56,7 @@ def send(user: User, cluster: Cluster, run: Run, script: str, code: bytes | None
             return on_slurm.send(user, cluster, run, script, code, key)
         if code is not None:
             uploads.keep(user, cluster, code)
+    options |= {"allow_tokens": run.allow_tokens}
     return publishing.publish(user=user, clusters=[cluster], source=script, key=key, **options)[0]
 
 

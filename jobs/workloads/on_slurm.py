@@ -45,7 +45,9 @@ def send(user: User, cluster: Cluster, run: Run, text: str, archive: bytes | Non
             archives.read(archive)
         if not submission.is_used(user, key):
             _upload_code(credentials.web_shell(cluster), people.login_name(user, cluster), folder, archive)
-    return submission.request_job(user=user, cluster_name=cluster.name, script=text, key=key, folder=folder)
+    return submission.request_job(
+        user=user, cluster_name=cluster.name, script=text, key=key, folder=folder, allow_tokens=run.allow_tokens
+    )
 
 
 def _command(run: Run) -> str:
@@ -86,6 +88,7 @@ def _recipe(user: User, cluster: Cluster, run: Run) -> render.Recipe:
         nodes=1 if run.with_ray else None,
         minutes=minutes,
         container=run.image if is_file or not run.image else f"docker://{run.image}",
+        secrets=tuple(sorted(set(run.secrets))),
         sampled=True,
     )
 

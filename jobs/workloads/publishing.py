@@ -13,6 +13,7 @@ from clusters import connections, snapshots
 from clusters.site import Cluster
 from jobs import remote_calls, submission
 from jobs.models import Job
+from jobs.secrets import scripts as secrets
 from jobs.workloads import admission
 from schedulers import documents
 from schedulers.errors import Refused, Unavailable
@@ -37,27 +38,34 @@ def publish(
     key: str,
     account: str | None = None,
     typed: dict[str, Any] | None = None,
+    allow_tokens: bool = False,
 ) -> list[Job]:
     """Return a job for each cluster, or raise ValidationError or KeyReused and make none. A `key` makes them once."""
-    script, chosen = _checked(user, clusters, source, account)
+    script, chosen = _checked(user, clusters, source, account, allow_tokens)
     keys = {cluster.name: f"{key}\0{cluster.name}" if index else key for index, cluster in enumerate(chosen)}
     for cluster in chosen:
         if not submission.is_used(user, keys[cluster.name]) and not snapshots.state(cluster).error:
             # Where it does not answer, the job waits, and is tried in the same way before it is sent.
             with _as_bad_input_on(cluster, chosen), suppress(Unavailable):
                 remote_calls.dry_run(cluster.name, user.pk, script, account)
+    given: dict[str, Any] = {"typed": typed, "account": account, "allow_tokens": allow_tokens}
     with as_bad_input(), transaction.atomic():
         return [
-            submission.request_job(user=user, cluster_name=name, script=script, key=own, typed=typed, account=account)
+            submission.request_job(user=user, cluster_name=name, script=script, key=own, **given)
             for name, own in keys.items()
         ]
 
 
 def dry_run_all(
-    *, user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None = None
+    *,
+    user: User,
+    clusters: Sequence[Cluster | str],
+    source: str | bytes,
+    account: str | None = None,
+    allow_tokens: bool = False,
 ) -> None:
     """Make only the dry run. Raise ValidationError if it fails, also for a cluster that does not answer."""
-    script, chosen = _checked(user, clusters, source, account)
+    script, chosen = _checked(user, clusters, source, account, allow_tokens)
     for cluster in chosen:
         try:
             with _as_bad_input_on(cluster, chosen):
@@ -67,7 +75,7 @@ def dry_run_all(
 
 
 def _checked(
-    user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None
+    user: User, clusters: Sequence[Cluster | str], source: str | bytes, account: str | None, allow_tokens: bool
 ) -> tuple[str, list[Cluster]]:
     names = dict.fromkeys(given if isinstance(given, str) else given.name for given in clusters)
     if not names:
@@ -78,6 +86,8 @@ def _checked(
         with _as_bad_input_on(cluster, chosen):
             if cluster.supports.batch_scripts:
                 raise Refused(_("This cluster takes batch scripts, not YAML."), field="cluster")
+            if not allow_tokens:  # The dry run would pass the token to a worker.
+                secrets.refuse_tokens(script, cluster)
             admission.admit(user, cluster, connections.describe(cluster, script, is_admin=user.is_admin), account)
     return script, chosen
 

@@ -8,6 +8,8 @@ from django.utils.translation import gettext as _
 
 from clusters.site import Cluster
 from jobs import amounts
+from jobs.secrets import scripts as secrets
+from jobs.secrets import storing
 from schedulers.errors import Refused
 from schedulers.ray import request as ray
 
@@ -27,6 +29,8 @@ class Run:
     image: str = ""
     pip: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    allow_tokens: bool = False
     with_ray: bool = False  # On Slurm, the job starts a Ray of its own.
 
 
@@ -51,6 +55,9 @@ def check(run: Run, cluster: Cluster) -> None:
         raise Refused(_("Ray runs no image of yours. Name pip packages instead."), field="image")
     if run.with_ray and (run.image or cluster.kubernetes or cluster.transport == "local"):
         raise Refused(_("A job can start its own Ray only on Slurm, and outside a container."), field="cluster")
+    for name in run.secrets:
+        secrets.refuse_unless_offered(cluster)
+        storing.checked_name(name)
     ray.packages(run.pip)
     ray.variables(run.variables)
 

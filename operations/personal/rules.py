@@ -33,6 +33,7 @@ class Rule:
 
 _BLANK_JOB: dict[str, Any] = {"name": "erased", "records": [], "typed": None, "diagnosis": None, "refusal": None}
 _BLANK_JOB |= dict.fromkeys(("login", "script", "folder", "note", "cancel_note"), "") | {"task_diagnoses": {}}
+_BLANK_JOB |= {"git_commit": ""}
 # The rules are in the order of erasure: a row comes before those that it protects.
 RULES: dict[str, Rule | None] = {
     "api.CallCount.user": Rule(),
@@ -58,6 +59,7 @@ RULES: dict[str, Rule | None] = {
     "jobs.JobEvent.actor": Rule("keep", only=("at", "kind", "reason")),
     "jobs.ShellCursor.owner": Rule(),
     "jobs.JobTemplate.owner": Rule(),
+    "jobs.Secret.owner": Rule(),
     "monitor.IdleSpell.user": Rule(),
     "clusters.Login.username": Rule(),
     "clusters.QueueEntry.user": Rule(),

@@ -22,6 +22,8 @@ Line = Annotated[str, Field(max_length=4000, pattern=r"^[^\x00-\x1f]*$")]
 Prose = Annotated[str, Field(max_length=5000, pattern=r"^[^\x00]*$")]
 Id = Annotated[int, Field(ge=0, lt=2**53)]
 Named = Annotated[str, BeforeValidator(str)]  # An answer gives a person or a course by its name.
+SecretNames = Annotated[list[Line], Field(max_length=50, description="It gets these of your secrets, as variables.")]
+AllowTokens = Annotated[bool, Field(description="Store it even if it seems to hold a token.")]
 IDEMPOTENCY_KEY = Header("", alias="Idempotency-Key", description="The same key does the thing only once.")
 
 

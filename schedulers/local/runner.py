@@ -41,6 +41,7 @@ class _Job:
     is_held: bool = False
     is_sample: bool = False  # It is shown as running, and has no process.
     devices: list[int] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 _JOBS = TypeAdapter(list[_Job])
@@ -179,7 +180,7 @@ class LocalRunner(BatchBackend):
         condition, _, after = request.text("dependency").partition(":")
         at_once = int(next(iter(re.findall(r"%([0-9]{1,9})", request.text("array"))), 0))
         nodes = records.names(request.text("nodelist")) or NODES
-        return _Job(status, submit_folder, nodes, after, condition == "afterok", at_once)
+        return _Job(status, submit_folder, nodes, after, condition == "afterok", at_once, variables=spec.variables)
 
     def _change(self, job: _Job, action: Action, minutes: int = 0) -> None:
         folder = self._folder(job.status.record_id)
@@ -269,7 +270,7 @@ class LocalRunner(BatchBackend):
             "stderr": stderr,
             "appends": request.text("open-mode").lower().startswith("a"),
             "seconds": (status.time_limit_minutes or 0) * 60,
-            "environment": self.shell.environment(status.user) | variables,
+            "environment": self.shell.environment(status.user) | job.variables | variables,
         }
         if _has_supervisor(folder) or (folder / "started").exists():  # By a process that died before it could say so.
             return True

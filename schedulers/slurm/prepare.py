@@ -32,8 +32,9 @@ def refuse_unsupported_options(request: Request) -> None:
 
 def enter_folder(spec: JobSpec, request: Request) -> str:
     """Return shell lines that enter the job's folder. Slurm would queue a job whose folder is missing, then fail it."""
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in spec.variables.items())
     return f"""
-        {spec.setup}
+        {exports}{spec.setup}
         unset CDPATH
         for folder in {shlex.join([spec.folder or ".", request.text("chdir") or "."])}; do
             [[ -d $folder ]] || {{ printf %s "$folder"; exit {_NO_FOLDER}; }}

@@ -1,6 +1,7 @@
 """Writes a batch script. Only `command` is shell code; every other value is quoted for whoever reads it."""
 
 import math
+import re
 import shlex
 from dataclasses import dataclass
 
@@ -29,6 +30,12 @@ binds=(-B "$PWD")
 for name in code data results; do [[ -d $name ]] && binds+=(-B "$PWD/$name:/$name"); done
 "$runtime" exec --nv "${{binds[@]}}" """
 BIND = "$(test ! -d {0} || echo -B {0}) "  # A node that lacks the folder would otherwise start no container.
+# The portal sets the variable, to a copy that `schedulers.same_code` has taken. Under plain sbatch it does nothing.
+SAME_CODE = '[[ -z $SWEEP_CODE ]] || source "$SWEEP_CODE/start.sh" || exit  # all runs use the code as it was submitted'
+SECRETS, SECRET_NAME = "~/.gpu-portal/secrets", "[A-Z][A-Z0-9_]{0,63}"
+# With `read`, neither the process list nor `set -x` shows the value. It fails at a last line that has no line end.
+SECRET = "export {0}; {{ read -r {0} || :; }} <" + SECRETS + "/{0} || exit"
+_SECRET_LINE = re.compile(rf"^export ({SECRET_NAME}); \{{ read -r \1 \|\| :; \}} <{SECRETS}/\1 \|\| exit$", re.M)
 
 
 @dataclass(frozen=True)
@@ -56,6 +63,8 @@ class Recipe:
     venv: str = ""
     container: str = ""
     bind: str = ""  # The container also sees this folder, whose path has no blanks.
+    secrets: tuple[str, ...] = ()
+    same_code: bool = False
     grid: Grid = ()
     at_once: int | None = None
     dependency: str = ""
@@ -102,14 +111,28 @@ def body(recipe: Recipe, *, preamble: bool = True) -> str:
         lines += [FIND_CONDA, CONDA_HOOK, f"conda activate {shell_path(recipe.conda)} || exit"]
     if recipe.venv:
         lines.append(f"source {shell_path(recipe.venv.rstrip('/') + '/bin/activate')} || exit")
+    lines += map(secret_line, recipe.secrets)
     for index, (name, values) in enumerate(recipe.grid):
         place = f"SLURM_ARRAY_TASK_ID / {grid_size(recipe.grid[index + 1 :])} % {len(values)}"
         lines.append(f"_values=({shlex.join(values)}); export {name}=${{_values[{place}]}}")
-    command = recipe.command.strip("\n")
+    command = f"{SAME_CODE}\n" * recipe.same_code + recipe.command.strip("\n")
     if recipe.container:
         bind = BIND.format(shlex.quote(recipe.bind)) if recipe.bind else ""
         command = f"{CONTAINER_START}{command}{IN_CONTAINER}{bind}{shell_path(recipe.container)}{CONTAINER_END}"
     return "\n".join([*lines, *([""] if lines else []), command, ""])
+
+
+def secret_line(name: str) -> str:
+    return SECRET.format(name)
+
+
+def secrets_in(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_SECRET_LINE.findall(text)))
+
+
+def without_own_lines(text: str) -> str:
+    """Return a script with the portal's own lines left blank, as they say nothing of what the user runs."""
+    return _SECRET_LINE.sub("", text.replace(SAMPLER, "").replace(SAME_CODE, ""))
 
 
 def grid_size(grid: Grid) -> int:

@@ -18,7 +18,7 @@ _SET_UP = re.compile(
     rf"(?:module load (?P<modules>.+) \|\| exit\n)?"
     rf"(?:{re.escape(FIND_CONDA)}\n)?"
     rf"(?:{re.escape(render.CONDA_HOOK)}\nconda activate (?P<conda>.+) \|\| exit\n)?"
-    r"(?:source (?P<venv>.+) \|\| exit\n)?(?P<grid>(?:_values=.*\n)*+)\n?"
+    r"(?:source (?P<venv>.+) \|\| exit\n)?(?P<secrets>(?:export \w+; \{ read .*\n)*+)(?P<grid>(?:_values=.*\n)*+)\n?"
 )
 
 
@@ -50,6 +50,7 @@ def read_body(body: str) -> Recipe:
             modules=tuple(shlex.split(found["modules"] or "")),
             conda="".join(shlex.split(found["conda"] or "")),
             venv="".join(shlex.split(found["venv"] or "")).removesuffix("/bin/activate"),
+            secrets=render.secrets_in(found["secrets"]),
             grid=read_grid(found["grid"]),
             sampled=bool(found["sampled"]),
         )
@@ -60,6 +61,8 @@ def read_body(body: str) -> Recipe:
             recipe = replace(
                 recipe, container="".join(shlex.split(image)), command=inner.removeprefix(render.CONTAINER_START)
             )
+        if recipe.command.startswith(render.SAME_CODE):
+            recipe = replace(recipe, same_code=True, command=recipe.command[len(render.SAME_CODE) + 1 :])
     except ValueError:
         return plain(body)
     if recipe.conda and recipe.venv:  # The form has one field for the two.

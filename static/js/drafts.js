@@ -15,6 +15,13 @@ const [visit] = performance.getEntriesByType("navigation");
 const encode = (value) => new TextEncoder().encode(JSON.stringify(value));
 const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
+// A token that was typed into a command is not kept, not even encrypted.
+function withoutTokens(values) {
+  const tokens = new RegExp(notices.dataset.tokens, "g");
+  const mask = (text) => text.replace(tokens, "$1$2[secret]");
+  return Object.fromEntries(values.map(([name, list]) => [name, list.map(mask)]));
+}
+
 function toBase64(buffer) {
   const bytes = new Uint8Array(buffer);
   let text = "";
@@ -235,7 +242,7 @@ class KeptForm {
       const entries = Object.entries({ ...valuesOf(this.form), ...this.waiting });
       const changed = entries.filter(([name, list]) => this.earlier.length || !isSame(list, this.atFirst[name]));
       if (!changed.length) return localStorage.removeItem(this.name);
-      await this.store.write(this.name, this.began, { values: Object.fromEntries(changed) }).catch(() => {
+      await this.store.write(this.name, this.began, { values: withoutTokens(changed) }).catch(() => {
         this.warning ??= showNotice({ full: true });
       });
     });

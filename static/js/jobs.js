@@ -37,7 +37,7 @@ document.addEventListener("htmx:beforeSwap", (event) => {
   });
 });
 
-// An environment or an image from a shared space is chosen by one click, on the cluster that has it.
+// An image from a shared space is chosen by one click, on the cluster that has it.
 document.addEventListener("click", ({ target }) => {
   const button = target.closest("[data-choose]");
   for (const [name, value] of new URLSearchParams(button?.dataset.choose)) {

@@ -62,7 +62,7 @@ def test_one_click_opens_the_notebook_and_a_correction_and_the_staff_follow(lab,
     upload(teacher, "import os, sys; print(sys.prefix, os.environ['SLURM_JOB_ACCOUNT'], os.getcwd())")
     teacher.get_by_label("A notebook in JupyterLab").check()
     expect(teacher.get_by_label("The job", exact=True)).to_be_hidden()
-    teacher.get_by_label("Environment", exact=True).select_option("venv")
+    teacher.get_by_label("Environment", exact=True).select_option("other")  # The portal finds out its kind.
     teacher.get_by_label("Its name or path").fill(environment)
     look(teacher, "notebook-edit")
     click(teacher, "Save")

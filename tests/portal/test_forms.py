@@ -23,6 +23,7 @@ from courses import approval, assignments, budgets, members, rights
 from courses.models import Assignment
 from jobs import presets
 from jobs.models import Job
+from jobs.secrets import storing
 from jobs.webhooks import sending as webhooks
 from monitor.benchmarks.models import Run
 from monitor.models import Announcement
@@ -156,6 +157,10 @@ def cases(s):
         Case("ada", "/software/", "Look again", {}, READS),
         Case("ada", "/software/", "Make it a kernel", {}, ADDS),
         Case("ada", "/software/environment/", "Make it", {"name": "e", "packages": "six"}, ADDS),
+        Case("ada", s["environment"], "Change it", {"add": "six"}, SAME),  # The second finds the first job at work.
+        Case("ada", s["environment"], "Build it again", {}, SAME),
+        Case("ada", "/jobs/secrets/", "Store it", {"name": "NEW_KEY", "value": "a-long-value"}, ADDS),
+        Case("ada", "/jobs/secrets/", "Delete OLD_KEY", {}, SAME),
         Case("ada", "/software/container/", "Build it", {"name": "c", "image": "python:3.12-slim"}, ADDS),
         Case("ada", "/sessions/new/terminal/", "Start", {}, ADDS),
         Case("ada", "/sessions/", s["shell"], {}, SAME),
@@ -287,6 +292,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
     for path in ("a.txt", "venvs/one/pyvenv.cfg", "venvs/one/bin/activate", ".local/bin/apptainer"):
         (home / path).parent.mkdir(parents=True, exist_ok=True)
         (home / path).touch(0o700)
+    storing.store(ada, app.cluster, "OLD_KEY", "an-old-value")
     place = {"cluster": "trial", "login": ada.cluster_username}
     values = {
         "ada": ada.pk,
@@ -297,6 +303,7 @@ def scene(app, new_key, monkeypatch, tmp_path):
         "course_terms": terms | {"title": "Third"},
         "ended": ended.pk,
         "entry": job.remote_id,
+        "environment": f"/software/environment/change/?path={home}/venvs/one",
         "grant": ada.grants.get().pk,
         "unlinked": person().pk,
         "job": job.pk,

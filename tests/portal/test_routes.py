@@ -45,6 +45,7 @@ PAGES = [
     (OWNER, "jobs:detail jobs:script jobs:cancel jobs:again jobs:log jobs:log_earlier jobs:log_download"),
     (MEMBERS, "jobs:check jobs:dry_run jobs:templates files:browse files:entry files:edit files:disk_use files:upload"),
     (MEMBERS, "files:download software:index software:environment software:container software:suggestions"),
+    (MEMBERS, "software:change jobs:secrets"),
     (MEMBERS, "monitor:nodes monitor:node monitor:queue monitor:entry monitor:past_run monitor:trends"),
     (MEMBERS, "monitor:limits benchmarks:index benchmarks:run"),
     (ADMINS, "monitor:idle"),
@@ -165,6 +166,7 @@ def test_every_role_gets_what_the_rules_say(app, new_key):
         "stream": "stdout",
         "kind": "course",
         "secret": "wrong",
+        "secret_name": "HF_TOKEN",
     }
     values |= interactive.values(app, owner) | workloads.values(app, owner)
     values |= api.values(owner, course)

@@ -49,6 +49,8 @@ def start(
         raise Refused(_("This cluster offers these apps: %s.") % ", ".join(catalog.offered(cluster)), field="app")
     if app.protocol == "http" and not settings.APPS_URL:
         raise Refused(_("Web apps need an address of their own. Ask an admin to set PORTAL_APPS_URL."))
+    if app.protocol == "ssh" and recipe.secrets:
+        raise Refused(_("An SSH sign-in cannot be given secrets. Read them there, as the Secrets page shows."))
     if not catalog.allows_minutes(cluster, recipe.minutes):
         raise Refused(_("A session needs a time limit of at most %s minutes.") % longest, field="time")
     agent_client.install(credentials.web_shell(cluster), people.login_name(user, cluster))

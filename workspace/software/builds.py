@@ -6,6 +6,7 @@ from dataclasses import replace
 from jobs import submission
 from jobs.choices import NO_GPU, Choices
 from jobs.models import Job
+from jobs.secrets import storing
 from schedulers.shell.software import FIND_CONDA, Environment, Software
 from schedulers.slurm.render import CONDA_HOOK, FIND_RUNTIME, Recipe, render, shell_path
 from workspace.files.place import Place
@@ -13,7 +14,7 @@ from workspace.software.dockerfile import Definition
 from workspace.software.packages import Packages
 
 FOLDER = "gpu-portal-builds"  # This is in the home folder, and holds the builds' logs.
-_SCRATCH = "work=$(mktemp -d)"
+SCRATCH = "work=$(mktemp -d)"
 _WITHOUT_OWN_PYTHON = (
     """PATH=$(tr : '\\n' <<<"$PATH" | grep -vF "$HOME/" | paste -sd:)  # others cannot run a Python in your home"""
 )
@@ -26,7 +27,7 @@ def environment(
 
     With `shared_in` it is made in that folder, for others to use. `kernel` then adds JupyterLab, which they cannot.
     """
-    lines = ["set -e", _SCRATCH]
+    lines = ["set -e", SCRATCH]
     if kind == "venv" or shared_in:
         lines += [
             f"place={shlex.quote(shared_in) if shared_in else '~/venvs'}/{name}",
@@ -47,7 +48,7 @@ def environment(
                 f"""trap 'conda deactivate; conda env remove --yes --quiet --name {name}; rm -rf "$work"' EXIT""",
             ]
         if packages.kind == "yaml":
-            lines += [_file("environment.yml", "\n".join(packages.lines))]
+            lines += [here_file("environment.yml", "\n".join(packages.lines))]
             lines += [f'conda env create --quiet {target} --file "$work/environment.yml"']
         else:
             from_conda = packages.lines if kind == "conda" and packages.kind == "list" else ()
@@ -62,7 +63,7 @@ def environment(
     if shared_in:
         lines += ["export PYTHONNOUSERSITE=1; unset PYTHONPATH  # pip must not count on what only you have"]
     if packages.lines and (packages.kind == "requirements" or (packages.kind == "list" and kind != "conda")):
-        lines += [_file("requirements.txt", packages.for_pip)]
+        lines += [here_file("requirements.txt", packages.for_pip)]
         lines += ['python -m pip install --progress-bar off --no-cache-dir -r "$work/requirements.txt"']
     if kernel:
         lines += ["python -m pip install --quiet --no-cache-dir jupyterlab"] if shared_in else _kernel_lines(name)
@@ -81,7 +82,7 @@ def kernel(chosen: Environment, has: Software) -> Recipe:
 def image(name: str, definition: Definition, archive: str, has: Software, shared_in: str = "") -> Recipe:
     """Return a recipe that builds an image under another name, so an older image stays whole until the new one is."""
     folder = shlex.quote(shared_in) if shared_in else "~/containers"
-    lines = ["set -e", FIND_RUNTIME, f"mkdir -p {folder}", _SCRATCH, f"draft={folder}/.{name}.$SLURM_JOB_ID"]
+    lines = ["set -e", FIND_RUNTIME, f"mkdir -p {folder}", SCRATCH, f"draft={folder}/.{name}.$SLURM_JOB_ID"]
     lines += ["""trap 'rm -rf "$work" "$draft"' EXIT"""]
     lines += ["export APPTAINER_CACHEDIR=$work/cache SINGULARITY_CACHEDIR=$work/cache  # not under your quota"]
     transport, source = ("docker-archive", "image.tar") if archive else ("docker", definition.image)
@@ -94,7 +95,7 @@ def image(name: str, definition: Definition, archive: str, has: Software, shared
     if definition.steps:
         sections = [f"Bootstrap: {transport}", f"From: {source}", "%post", "set -e", *definition.steps]
         sections += ["%environment", *definition.exports] if definition.exports else []
-        lines += [_file("image.def", "\n".join(sections)), '"$runtime" build --fakeroot "$draft" image.def']
+        lines += [here_file("image.def", "\n".join(sections)), '"$runtime" build --fakeroot "$draft" image.def']
     else:
         lines += [f'"$runtime" build "$draft" {shlex.quote(f"{transport}://{source}")}']
     lines += [f'mv "$draft" {folder}/{name}.sif', f'echo "The image {folder}/{name}.sif is ready."']
@@ -116,6 +117,8 @@ def start(place: Place, recipe: Recipe, key: str) -> Job:
         stdout=f"{FOLDER}/%x-%j.out",
         mail_events=("END", "FAIL"),
         mail_user=user.email,
+        # A list of packages can name a secret as ${NAME}, which pip fills in.
+        secrets=tuple(each.name for each in storing.stored(user, cluster) if f"${{{each.name}}}" in recipe.command),
     )
     script = render(sized)
     return submission.request_job(user=user, cluster_name=cluster.name, script=script, key=f"{key}\0{script}")
@@ -128,7 +131,7 @@ def _kernel_lines(name: str) -> list[str]:
     ]
 
 
-def _file(name: str, content: str) -> str:
+def here_file(name: str, content: str) -> str:
     end = "END_OF_FILE"
     while end in content:
         end += f"_{len(content)}"

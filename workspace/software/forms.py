@@ -9,9 +9,10 @@ from django.utils.translation import gettext_lazy as _
 
 from gpu_portal_client import text
 from jobs.fields import CODE, LineField, PathField
-from schedulers.shell.software import Software
+from schedulers.shell.software import Environment, Software
 from schedulers.slurm.render import Recipe
-from workspace.software import builds, dockerfile, packages
+from workspace.software import builds, changes, dockerfile, packages
+from workspace.software.environments import Package
 from workspace.spaces.models import Space
 
 # Tags are the year and month of NVIDIA's release. Any other can be typed.
@@ -92,9 +93,7 @@ class EnvironmentForm(BuildForm):
 
     def clean_name(self) -> str:
         name: str = self.cleaned_data["name"]
-        present = (
-            [item for item in self.space.items if item.is_environment] if self.space else self.software.environments
-        )
+        present = self.space.environments if self.space else self.software.environments
         if name in ("base", "root", *(environment.name for environment in present)):
             raise ValidationError(_("There is an environment of this name already. Choose another."))
         return name
@@ -127,6 +126,46 @@ class EnvironmentForm(BuildForm):
             has=self.software,
             shared_in=self._shared_in("environments"),
         )
+
+
+class ChangeForm(forms.Form):
+    add = forms.CharField(
+        label=_("Add packages, or change their versions"),
+        required=False,
+        help_text=_("Their names, or the content of a requirements.txt."),
+        widget=forms.Textarea(CODE | {"rows": 4, "placeholder": "scipy\ntorch==2.5.1"}),
+    )
+    with_conda = forms.BooleanField(label=_("Take them from conda, not from pip"), required=False)
+    remove = forms.MultipleChoiceField(
+        label=_("Tick those to remove"),
+        required=False,
+        widget=forms.CheckboxSelectMultiple,
+        error_messages={"invalid_choice": _("It no longer has %(value)s. Check the list, and send it again.")},
+    )
+
+    def __init__(self, chosen: Environment, installed: list[Package], data: QueryDict | None) -> None:
+        super().__init__(data)
+        self._chosen, self._installed = chosen, installed
+        remove = self.fields["remove"]
+        assert isinstance(remove, forms.ChoiceField)
+        remove.choices = list({each.name: f"{each.name} {each.version}" for each in installed}.items())
+        if chosen.kind != "conda":
+            del self.fields["with_conda"]
+
+    def clean_add(self) -> Any:
+        wanted = packages.parse(self.cleaned_data["add"])
+        if self._chosen.kind != "conda" and (wanted.kind == "yaml" or wanted.channels):
+            raise ValidationError(_("This is a venv, which takes packages from pip only. Give their names."))
+        return wanted
+
+    def clean(self) -> None:
+        if not self.errors and not (self.cleaned_data["add"].lines or self.cleaned_data["remove"]):
+            raise ValidationError(_("Name a package to add, or tick one to remove."))
+
+    def recipe(self, has: Software) -> Recipe:
+        given = self.cleaned_data
+        removed = [package for package in self._installed if package.name in given["remove"]]
+        return changes.change(self._chosen, given["add"], removed, with_conda=given.get("with_conda", False), has=has)
 
 
 class ContainerForm(BuildForm):

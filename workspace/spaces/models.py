@@ -102,6 +102,14 @@ class Space(models.Model):
     def items(self) -> list[Item]:
         return [Item(item["kind"], f"{self.materials}/{item['path']}") for item in self.contents]
 
+    @property
+    def environments(self) -> list[Item]:
+        return [item for item in self.items if item.is_environment]
+
+    @property
+    def other_items(self) -> list[Item]:
+        return [item for item in self.items if not item.is_environment]
+
 
 class Access(models.Model):
     """An access says that the cluster has let a person into a space."""

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpu_portal_client import following, output, packing
+from gpu_portal_client import following, git, output, packing
 from gpu_portal_client.connection import Json, Portal, retry
 from gpu_portal_client.errors import Failure
 
@@ -26,6 +26,9 @@ def run(arguments: Namespace) -> int:
     portal, key = Portal(), secrets.token_hex(16)
     flags = ("cluster", "name", "gpus", "gpu_type", "cpus", "memory", "time", "account", "image", "pip")
     spec = {name: getattr(arguments, name) for name in flags} | {"command": command, "variables": dict(arguments.env)}
+    spec |= {"secrets": arguments.secret} if arguments.secret else {}
+    spec |= {"allow_tokens": True} if arguments.allow_tokens else {}
+    spec |= git.version_of(folder) if sizes else {}
     code = packing.pack(folder, sizes) if any(not name.endswith("/") for name in sizes) else None
     portal.get("me")  # This finds a wrong address or a dead token before the upload.
     job = retry(lambda: _send(portal, spec, code, key), 30)

@@ -12,6 +12,7 @@ MAX_BYTES = 2**20
 def run(arguments: Namespace) -> int:
     script, portal, key = _read(arguments.file), Portal(), secrets.token_hex(16)
     body = {"cluster": arguments.cluster or _cluster_for(portal, arguments.file, script), "script": script}
+    body |= {"secrets": arguments.secret, "allow_tokens": arguments.allow_tokens}
     job = retry(lambda: portal.post("jobs", body | {"folder": arguments.folder}, key=key), 30)
     return following.report_submitted(portal, job, follow=arguments.follow, as_json=arguments.json)
 

@@ -92,6 +92,7 @@ def publish(request: Request) -> HttpResponse:
         "clusters": given["clusters"],
         "source": given["script"],
         "account": given["account"],
+        "allow_tokens": given["allow_tokens"],
     }
     try:
         if "dry_run" in request.POST:
@@ -104,7 +105,7 @@ def publish(request: Request) -> HttpResponse:
                 messages.success(request, _("Published to %d clusters.") % len(jobs))
             return redirect("jobs:index" if len(jobs) > 1 else jobs[0])
     except ValidationError as error:
-        form.add_error("clusters" if error.code == "cluster" else None, error)
+        form.add_error({"cluster": "clusters", "allow_tokens": "allow_tokens"}.get(error.code or ""), error)
     return _page(request, "workloads/publish.html", form, cluster, passed=passed)
 
 
@@ -201,4 +202,4 @@ def _initial_data(request: Request, cluster: Cluster, earlier: Job | None) -> di
 
 
 def _posted(request: Request) -> dict[str, Any]:
-    return {**request.POST.dict(), "mail": request.POST.getlist("mail")}
+    return {**request.POST.dict(), **{name: request.POST.getlist(name) for name in ("mail", "secrets")}}

@@ -11,8 +11,9 @@ from jobs.checks.review import Proposal, Review, review
 from jobs.fields import under_home
 from jobs.models import Job, JobEvent, JobQuerySet
 from jobs.schema import JobDetail, JobOut
+from jobs.secrets import scripts as secrets
 from jobs.views.lookup import own_job, stored_job
-from portal.api.common import IDEMPOTENCY_KEY, Input, Line, area, paged, place_of, request_key
+from portal.api.common import IDEMPOTENCY_KEY, AllowTokens, Input, Line, SecretNames, area, paged, place_of, request_key
 from schedulers.types import LIVE_STATES, State
 
 router = area("jobs")
@@ -23,6 +24,8 @@ class JobIn(Schema):
     cluster: str = Field(max_length=64)
     script: str
     folder: str = Field("", max_length=500, pattern=r"^[^\x00-\x1f]*$", description="Where sbatch would be run.")
+    secrets: SecretNames = []
+    allow_tokens: AllowTokens = False
 
 
 class CancelIn(Input):
@@ -84,8 +87,15 @@ def list_jobs(
 def create_job(request: Request, body: JobIn, key: str = IDEMPOTENCY_KEY) -> Job:
     """Submits a batch script."""
     folder = under_home(body.folder, "")
+    if body.secrets:
+        secrets.refuse_unless_offered(submission.open_cluster(request.user, body.cluster))
     job = submission.request_job(
-        user=request.user, cluster_name=body.cluster, script=body.script, key=request_key(key), folder=folder
+        user=request.user,
+        cluster_name=body.cluster,
+        script=secrets.with_secrets(body.script, body.secrets),
+        key=request_key(key),
+        folder=folder,
+        allow_tokens=body.allow_tokens,
     )
     return job
 

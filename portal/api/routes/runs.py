@@ -7,11 +7,11 @@ from ninja.params.functions import File
 
 from accounts import people
 from accounts.web import Request
-from jobs import amounts
+from jobs import amounts, code_version
 from jobs.models import Job
 from jobs.schema import JobOut
 from jobs.workloads import launching, publishing
-from portal.api.common import IDEMPOTENCY_KEY, Input, Line, area, request_key
+from portal.api.common import IDEMPOTENCY_KEY, AllowTokens, Input, Line, SecretNames, area, request_key
 
 router = area("jobs")
 _CODE = File(None, description="A zip of the folder. The whole request can be 12 MB.")
@@ -30,6 +30,10 @@ class RunIn(Input):
     image: Line = Field("", description="A container image. Not on Ray.")
     pip: list[Line] = []
     variables: dict[str, str] = {}
+    secrets: SecretNames = []
+    allow_tokens: AllowTokens = False
+    git_commit: str = Field("", pattern=f"^(?:{code_version.COMMIT})?$", description="Of the folder that is sent.")
+    git_is_clean: bool | None = None
     ray: bool = Field(False, description="On Slurm, starts a Ray of the job's own for ray.init() to join.")
 
 
@@ -37,6 +41,7 @@ class ManifestIn(Input):
     clusters: list[Line] = Field(min_length=1, max_length=100)
     yaml: str = Field(description="A Pod or a Job.")
     account: Line = ""
+    allow_tokens: AllowTokens = False
 
 
 class PublishedOut(Schema):
@@ -55,13 +60,22 @@ def run_command(request: Request, run: RunIn, code: UploadedFile | None = _CODE,
         given[amount] = parse(text) if (text := given.pop(name)) else None
     given["with_ray"] = given.pop("ray")
     archive = None if code is None else code.read()
-    return launching.launch(user=request.user, code=archive, key=request_key(key), **given)
+    commit, is_clean = given.pop("git_commit"), given.pop("git_is_clean")
+    job = launching.launch(user=request.user, code=archive, key=request_key(key), **given)
+    if commit:
+        code_version.note_commit(job, commit, is_clean)
+    return job
 
 
 @router.post("manifests", response={201: PublishedOut})
 def publish_manifest(request: Request, body: ManifestIn, key: str = IDEMPOTENCY_KEY) -> dict[str, Any]:
     """Publishes Kubernetes YAML: one job for each cluster if all of them pass it in a dry run, and else none."""
     jobs = publishing.publish(
-        user=request.user, clusters=body.clusters, source=body.yaml, key=request_key(key), account=body.account or None
+        user=request.user,
+        clusters=body.clusters,
+        source=body.yaml,
+        key=request_key(key),
+        account=body.account or None,
+        allow_tokens=body.allow_tokens,
     )
     return {"items": jobs, "count": len(jobs)}

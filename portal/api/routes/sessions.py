@@ -1,5 +1,5 @@
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 from uuid import UUID
 
 from django.conf import settings
@@ -11,12 +11,14 @@ from clusters.site.interactive import App
 from jobs import importing
 from jobs.choices import NO_GPU
 from jobs.forms import DEFAULTS
-from portal.api.common import IDEMPOTENCY_KEY, Input, Line, area, cleaned, paged, place_of, request_key
+from portal.api.common import IDEMPOTENCY_KEY, Input, Line, SecretNames, area, cleaned, paged, place_of, request_key
 from schedulers.errors import Refused
+from workspace.files.place import Place
 from workspace.sessions import catalog, sessions, ssh_access
 from workspace.sessions.forms import SessionForm
 from workspace.sessions.models import Session, SessionQuerySet
 from workspace.sessions.views.lookup import own_session
+from workspace.software import environments
 
 router = area("sessions")
 _NAMES = {"gpu": "gpu_type", "nodelist": "node"}
@@ -45,6 +47,7 @@ class SessionIn(Input):
     environment_kind: Literal["conda", "venv"] = "conda"
     environment: Line = ""
     container: Line = ""
+    secrets: SecretNames = []
 
 
 class SessionOut(Schema):
@@ -99,8 +102,10 @@ def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY)
     if (app := catalog.offered(cluster).get(body.app)) is None:
         raise Refused(_("This cluster offers these apps: %s.") % ", ".join(catalog.offered(cluster)))
     gpus = int(app.wants_gpu) if body.gpus is None else body.gpus
-    typed = DEFAULTS | {name: str(value) for name, value in body}
+    typed: dict[str, Any] = DEFAULTS | {name: str(value) for name, value in body}
     typed |= {
+        "secrets": body.secrets,
+        "environment_kind": environments.kind_of(Place(request.user, cluster), body.environment, body.environment_kind),
         "cluster": cluster.name,
         "gpu": body.gpu_type if gpus else NO_GPU,
         "gpus": str(gpus),

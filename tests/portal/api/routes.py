@@ -47,6 +47,7 @@ RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, name
 RULES += [(who, " ".join(f"api:{name}" for name in names.split())) for who, names in _OPERATIONS.items()]
 RULES += [
     ("MEMBERS", "api:list_spaces"),
+    ("MEMBERS", "api:list_secrets api:store_secret api:delete_secret"),
     ("CLASS", "api:get_space api:refresh_space"),
     ("STAFF", "api:add_space_model api:add_space_environment api:add_space_image"),
 ]

@@ -1,0 +1,74 @@
+"""Puts secrets into a script by name, and keeps their values out of it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from accounts.models import User
+from clusters.site import Cluster
+from core import masking
+from jobs.secrets import storing
+from schedulers.errors import Refused
+from schedulers.slurm import render, script, unrender
+
+TOKEN = "allow_tokens"  # A refusal names this field if the job seems to hold a token.
+
+
+def is_shell(text: str) -> bool:
+    first = text.partition("\n")[0]
+    return not first.startswith("#!") or any(f"{word} ".endswith(("/sh ", "bash ", "zsh ")) for word in first.split())
+
+
+def with_secrets(text: str, names: Iterable[str]) -> str:
+    """Return the batch script with a line that reads each of these secrets."""
+    if not (new := [storing.checked_name(name) for name in names if name not in render.secrets_in(text)]):
+        return text
+    if not is_shell(text):
+        raise Refused(_("Only a bash script can read secrets."), field="secrets")
+    header, body = unrender.split(script.normalise(text))
+    recipe = unrender.read_body(body)
+    recipe = replace(recipe, secrets=tuple(sorted({*recipe.secrets, *new})))
+    return header + render.body(recipe, preamble=body.startswith(render.PREAMBLE))
+
+
+def refuse_unless_offered(cluster: Cluster) -> None:
+    if not cluster.supports.login_node:
+        message = _("Secrets are not offered on %s, since it has no home folders in which to keep them.")
+        raise Refused(message % cluster.label, field="secrets")
+
+
+def missing(user: User, cluster: Cluster, text: str) -> dict[str, str]:
+    """Return a message for each secret that the script reads and that the user has not stored there."""
+    if not (names := render.secrets_in(text)):
+        return {}
+    present = set(storing.stored(user, cluster).values_list("name", flat=True))
+    message = _("You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or untick it.")
+    return {name: message % {"name": name, "cluster": cluster.label} for name in names if name not in present}
+
+
+def refuse_missing(user: User, cluster: Cluster, text: str) -> None:
+    for message in missing(user, cluster, text).values():
+        raise Refused(message, field="secrets")
+
+
+def refuse_tokens(text: str, cluster: Cluster | None = None) -> None:
+    for token in masking.find(text)[:1]:
+        message = _("This seems to hold a token (%s), which would be stored in the portal and on the cluster.")
+        advice = _("Store it on the Secrets page, and use it by its name.")
+        if cluster and not cluster.supports.login_node:
+            advice = _("Secrets are not offered on Ray or Kubernetes. Take it out, or allow it to be stored.")
+        raise Refused(f"{message % token.name} {advice}", field=TOKEN)
+
+
+def without_tokens(typed: Mapping[str, Any], cluster: Cluster | None = None) -> dict[str, Any]:
+    """Return a form's values for storing, or raise Refused if they hold a token.
+
+    An imported script is a hidden field, which still has a token that was taken out of the command. There it is masked.
+    """
+    shown = [value for name, value in typed.items() if name != "base"]
+    words = (word for value in shown for word in (value if isinstance(value, list) else [value]))
+    refuse_tokens("\n".join(map(str, words)), cluster)
+    bases = typed.get("base", [])
+    return {**typed, "base": list(map(masking.mask, bases))} if any(map(masking.find, bases)) else dict(typed)

@@ -1,0 +1,106 @@
+"""Stores, lists and deletes secrets. A value goes from the web process to the login node, and is kept nowhere else."""
+
+import hashlib
+import re
+import shlex
+
+from django.core.exceptions import ValidationError
+from django.db.models import QuerySet
+from django.utils import timezone
+from django.utils.translation import gettext as _
+
+from accounts import audit, credentials, people
+from accounts.models import User
+from clusters.site import Cluster
+from jobs.models import Secret
+from schedulers.errors import Refused
+from schedulers.slurm.render import SECRET_NAME, SECRETS
+
+MAX_SECRETS = 50
+MIN_LENGTH, MAX_LENGTH = 8, 4096
+FINGERPRINTS, MAX_FINGERPRINTS, FINGERPRINTED_LENGTH = ".fingerprints", 200, 16
+_TAKEN = re.compile(
+    r"PATH|HOME|IFS|PWD|USER|LOGNAME|LANG|TERM|TMPDIR|ENV|E?UID|PPID|RANDOM|SECONDS|PORT|SOCKET|PRIVATE|TOKEN_FILE"
+    r"|JUPYTER_TOKEN|(?:SHELL|BASH|SLURM|SBATCH|SRUN|PYTHON|CUDA_|LD_|SWEEP_)\w*"
+)
+# The folder is closed before anything is written, and that also masks what an ACL of the home folder would allow.
+_ENTER = f"umask 077; mkdir -p {SECRETS} && chmod 700 {SECRETS} && cd {SECRETS} || exit"
+
+
+def stored(user: User, cluster: Cluster | None = None) -> QuerySet[Secret]:
+    own = user.secrets.filter(is_deleted=False)
+    return own.filter(cluster=cluster.name) if cluster else own
+
+
+def is_name(name: str) -> bool:
+    return bool(re.fullmatch(SECRET_NAME, name)) and not _TAKEN.fullmatch(name)
+
+
+def checked_name(name: str) -> str:
+    """Return the name, or raise ValidationError. The error never repeats it, since it may be a misplaced value."""
+    if _TAKEN.fullmatch(name):
+        raise ValidationError(_("The shell, Python or Slurm uses a variable of that name. Choose another."))
+    if not is_name(name):
+        raise ValidationError(_("A secret's name has capitals, digits and _ only, as in HF_TOKEN."))
+    return name
+
+
+def checked_value(value: str) -> str:
+    """Return a pasted value without the blanks, the quotes or the `export NAME=` that were copied with it."""
+    value = value.strip(" \t\r\n\u00a0\u200b\ufeff")
+    value = re.sub(r"^(?:export \w+|[A-Z]+_[A-Z0-9_]+)=(?=[^=])", "", value)
+    value = value[1:-1] if value[:1] + value[-1:] in ('""', "''") else value
+    if not re.fullmatch(r"[!-~]*", value):
+        raise ValidationError(_("A secret is one word of plain letters, digits and signs. Copy it again."))
+    if not MIN_LENGTH <= len(value) <= MAX_LENGTH:
+        message = _("A secret has %(least)d to %(most)d characters. Copy it again.")
+        raise ValidationError(message % {"least": MIN_LENGTH, "most": MAX_LENGTH})
+    return value
+
+
+def digest(start: str) -> str:
+    """Return a short hash of a value's first characters. A log can be masked by it once the value itself is gone."""
+    return hashlib.sha256(start.encode(errors="replace")).hexdigest()[:10]
+
+
+def store(user: User, cluster: Cluster, name: str, value: str) -> Secret:
+    """Store or replace a secret. Raise ValidationError or SchedulerError, and then an earlier value stays."""
+    name, value = checked_name(name), checked_value(value)
+    if stored(user, cluster).exclude(name=name).count() >= MAX_SECRETS:
+        raise ValidationError(_("You have %d secrets already. Delete one first.") % MAX_SECRETS)
+    fingerprint = f"{value[:2]} {len(value)} {digest(value[:FINGERPRINTED_LENGTH])}"
+    command = f"""
+        trap 'rm -f .new.$$' EXIT
+        printf '%s\\n' {shlex.quote(fingerprint)} >>{FINGERPRINTS} &&
+            printf '%s\\n' {shlex.quote(value)} >.new.$$ && mv -f .new.$$ {name}"""
+    _run(user, cluster, command, _("The secret could not be stored. Your disk or quota may be full."))
+    audit.record("secret.stored", user, user, f"{name} on {cluster.name}")
+    changes = {"is_deleted": False, "changed_at": timezone.now()}
+    return user.secrets.update_or_create(cluster=cluster.name, name=name, defaults=changes)[0]
+
+
+def delete(user: User, cluster: Cluster, name: str) -> None:
+    """Delete the value. Its fingerprint and its row stay, so that it is still masked in earlier jobs' logs."""
+    _run(user, cluster, f"rm -f {checked_name(name)}", _("The secret could not be deleted."))
+    if stored(user, cluster).filter(name=name).update(is_deleted=True, changed_at=timezone.now()):
+        audit.record("secret.deleted", user, user, f"{name} on {cluster.name}")
+
+
+def refresh(user: User, cluster: Cluster) -> None:
+    """Make the list match the folder. The two part after a restore, or if the user has changed the folder."""
+    began = timezone.now()
+    command = f'for name in {SECRETS}/*; do [[ ! -f $name ]] || echo "${{name##*/}}"; done'
+    listed = credentials.web_shell(cluster).run(command, as_user=people.login_name(user, cluster)).text
+    names = set(list(filter(is_name, listed.split("\n")))[:MAX_SECRETS])
+    rows = user.secrets.filter(cluster=cluster.name)
+    rows.filter(is_deleted=False, changed_at__lt=began).exclude(name__in=names).update(is_deleted=True)
+    rows.filter(is_deleted=True, changed_at__lt=began, name__in=names).update(is_deleted=False)
+    for name in names - set(rows.values_list("name", flat=True)):
+        user.secrets.get_or_create(cluster=cluster.name, name=name)
+
+
+def _run(user: User, cluster: Cluster, command: str, failure: str) -> None:
+    result = credentials.web_shell(cluster).run(f"{_ENTER}\n{command}", as_user=people.login_name(user, cluster))
+    if result.status:  # Of the cluster's words only the cause is kept, since a traced shell would repeat the value.
+        cause = re.search(r": ([A-Z][a-z -]{5,40})$", result.stderr)
+        raise Refused(f"{failure} ({cause[1]})" if cause else failure)
