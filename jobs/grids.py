@@ -21,7 +21,7 @@ _DASHED = re.compile(r"(0|[1-9]\d{0,29}) ?[-–—] ?([1-9]\d{0,29})", re.ASCII)
 # A value like these was most likely meant as a range, or as more than one value.
 _UNCLEAR = re.compile(
     rf"{_NUMBER} ?[-–—:~] ?{_NUMBER}(?::{_NUMBER})?|.*\d ?(?:\.\.+|…) ?-?\.?\d.*|[a-zA-Z]\.\.[a-zA-Z]"
-    rf"|{_NUMBER}\.\.+|\.\.+{_NUMBER}|\.\.\.|[…=–—-]|to|step|.* = .*|(?:\w+\.)?(?:a?range|\w+space)\(.*|\$\(seq\b.*",
+    rf"|{_NUMBER}\.\.+|\.\.+{_NUMBER}|\.\.\.?|[…=–—-]|to|step|.* = .*|(?:\w+\.)?(?:a?range|\w+space)\(.*|\$\(seq\b.*",
     re.ASCII,
 )
 
@@ -85,7 +85,7 @@ def _values(text: str, most: int) -> tuple[str, ...]:
 def _expand(value: str, most: int) -> list[str]:
     span = _RANGE.fullmatch(value)
     if span is None:
-        if value == ".." or _UNCLEAR.fullmatch(value[:200]):
+        if _UNCLEAR.fullmatch(value[:200]):
             message = _('“%s” is unclear. Write a range as 1..5 or 0.1..0.5 step 0.1, and text in quotes, as "1-5".')
             raise ValueError(message % value[:40])
         return [value]

@@ -25,7 +25,10 @@ SETTINGS = (".yaml", ".yml", ".toml", ".ini", ".cfg", ".conf", ".gin")
 OTHER_LANGUAGES = (".R", ".r", ".jl", ".m", ".pl", ".lua", ".js", ".c", ".cc", ".cpp", ".cu", ".f90", ".go", ".rs")
 NOT_CODE = ("__pycache__", "node_modules", "site-packages", "wandb", "mlruns", "lightning_logs", "gpu-portal-runs")
 HOME = os.path.realpath(os.path.expanduser("~"))
-_WRITTEN = re.compile(r"(?:>|\btee(?: -a)? |\b(?:cp|mv) (?:[^\s;&|]+ ){1,6}) *([^\s;&|<>]+)|\bsed -i(.*)")
+_WRITTEN = re.compile(
+    r"(?:>|\btee(?: -a)? |\b(?:cp|mv) (?:[^\s;&|<>]+ ){1,6}) *([^\s;&|<>]+)"
+    r"""|\bsed -i((?:"[^"\n]*"|'[^'\n]*'|[^;&|\n])*)"""
+)
 _SWITCHES_CODE = re.compile(r"\bgit (?:-C \S+ )?(?:checkout|switch|pull|reset|apply)\b")
 _SETS_PATH = re.compile(r"PYTHONPATH=|\bmodule (?:load|add) |\bml ")
 _TOO_MUCH = "Its folder has too much code to copy it all, so runs will see edits to files deep inside it."
@@ -133,7 +136,9 @@ def take(plan: Dict[str, Any]) -> Tuple[str, str]:
     """Return the copy's folder, and a remark for the user."""
     folders = folders_of(plan)
     named = named_files(plan["named"], folders)
-    commands = "\n".join([plan["command"], *(start_of(path) for path in named if path.endswith(".sh"))])
+    scripts = [path for path in named if path.endswith(".sh")]
+    commands = "\n".join([plan["command"], *map(start_of, scripts)])
+    folders += [os.path.dirname(path) for path in scripts if os.stat(path).st_uid == os.getuid()]
     named += named_files(re.findall(r"(?<![\w.~/$-])[\w.~/-]{1,200}\.\w{1,4}\b", commands)[:500], folders)
     if _SWITCHES_CODE.search(commands):
         return "", "Its command changes the code with git, so the portal keeps no copy of the code for its runs."

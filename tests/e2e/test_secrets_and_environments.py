@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests.support.running import click, look, menu
 
 TOKEN = "hf_" + "aBcDeFgHiJ" * 3 + "kLmN"
+COMMAND = "export HF_TOKEN=%s\necho has ${#HF_TOKEN} in ${VIRTUAL_ENV##*/}"
 
 
 def test_from_a_typed_token_and_a_picked_venv_to_a_job_that_has_both(portal, page):
@@ -16,20 +17,16 @@ def test_from_a_typed_token_and_a_picked_venv_to_a_job_that_has_both(portal, pag
     home = portal.api("ada").get("files/entry", params={"path": "~"}).json()["path"]
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", f"{home}/venvs/thesis"], check=True)
     page.goto(f"{portal.url}/jobs/new/")
-    page.get_by_label("Command").fill(f"export HF_TOKEN={TOKEN}\necho has ${{#HF_TOKEN}} in ${{VIRTUAL_ENV##*/}}")
+    page.get_by_label("Command").fill(COMMAND % TOKEN)
     page.get_by_label("Environment", exact=True).scroll_into_view_if_needed()
     page.get_by_label("Environment", exact=True).select_option(label="thesis (venv)")
     expect(page.locator("#script")).to_contain_text("venvs/thesis/bin/activate")
     expect(page.get_by_label("Its name or path")).to_be_hidden()
     expect(page.get_by_role("button", name="Move it to the secret HF_TOKEN")).to_be_visible()
     look(page, "secrets-noticed", with_axe=True)
-    other = page.context.new_page()
-    other.goto(page.url)
-    other.get_by_role("button", name="Put it back").click()
-    expect(other.get_by_label("Command")).to_have_value(
-        "export HF_TOKEN=[secret]\necho has ${#HF_TOKEN} in ${VIRTUAL_ENV##*/}"
-    )
-    other.close()
+    page.reload()
+    expect(page.get_by_label("Command")).to_have_value(COMMAND % "[secret]")  # The draft has not kept it.
+    page.get_by_label("Command").fill(COMMAND % TOKEN)
 
     click(page, "Move it to the secret HF_TOKEN")
     expect(page.get_by_role("checkbox", name="HF_TOKEN")).to_be_checked()
@@ -43,6 +40,5 @@ def test_from_a_typed_token_and_a_picked_venv_to_a_job_that_has_both(portal, pag
     menu(page, "Software")
     click(page, "Change or delete thesis", "link")
     look(page, "environment-change", with_axe=True)
-    page.on("dialog", lambda dialog: dialog.accept())
     click(page, "Delete")
     expect(page.get_by_text("The environment thesis is deleted.")).to_be_visible()

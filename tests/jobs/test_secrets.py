@@ -65,7 +65,8 @@ def test_a_token_is_known_by_its_shape_or_its_place(text, name):
 
 def test_what_only_resembles_a_token_is_left_alone():
     text = f"""git checkout {WANDB}; export HF_TOKEN=hf_{"x" * 34} A_TOKEN=$(cat f) EOS_TOKEN=end_of_the_whole_sequence
-        MY_SECRET=/home/ada/.secret-2024-abcdefgh task-{made_up(40)} hf_hub_download A_TOKEN=tokenizer_v2_final_best.json"""
+        MY_SECRET=/home/ada/.secret-2024-abcdefgh task-{made_up(40)}
+        hf_hub_download A_TOKEN=tokenizer_v2_final_best.json"""
     assert masking.mask(text) == text
 
 
@@ -93,7 +94,8 @@ def test_storing_replacing_and_deleting(app, alice, tmp_path):
     assert app.api("bob").get("/api/v1/secrets").json()["items"] == []
     assert api.delete("/api/v1/secrets/HF_TOKEN").status_code == 204
     assert not any(PLAIN in path.read_text() or HF in path.read_text() for path in folder.iterdir())
-    assert not (stored_anywhere(app, HF) or stored_anywhere(app, PLAIN))
+    assert not stored_anywhere(app, HF)
+    assert not stored_anywhere(app, PLAIN)
     body = {"cluster": "trial", "script": "#!/bin/sh\necho ${#BY_HAND}\n"}
     refused = api.post("/api/v1/jobs", body | {"secrets": ["HF_TOKEN"]}, "application/json")
     assert "You have no secret HF_TOKEN" in refused.json()["detail"]
@@ -124,7 +126,8 @@ def test_others_read_no_secret_even_after_it_was_replaced(app, tmp_path):
     question = student.post("/jobs/report/", {"job": job.pk, "text": f"Is {HF} wrong?"}).url
     Form(staff, question, "Pass it to the admins").send()
     assert ProblemReport.objects.get().log_tail.endswith("[secret]\nValueError: bad [secret]\n")
-    assert not (stored_anywhere(app, HF) or stored_anywhere(app, PLAIN))
+    assert not stored_anywhere(app, HF)
+    assert not stored_anywhere(app, PLAIN)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +163,8 @@ def test_a_typed_token_is_noticed_before_anything_is_stored(app, alice):
     assert "seems to hold a token (WANDB_API_KEY)" in api.post("/api/v1/runs", run).json()["detail"]
     imported = alice.post("/jobs/new/", {"from_editor": "1", "script": body["script"]}).context["form"].typed()
     assert alice.post("/jobs/new/", imported | {"command": "true"}).status_code == 302
-    assert not (stored_anywhere(app, HF) or stored_anywhere(app, WANDB))
+    assert not stored_anywhere(app, HF)
+    assert not stored_anywhere(app, WANDB)
     assert api.post("/api/v1/jobs", body | {"allow_tokens": True}, "application/json").status_code == 201
 
 
@@ -191,14 +195,13 @@ def test_it_reaches_srun_a_container_and_a_kernel_and_slurm_keeps_nothing(app, l
         fields |= {"secrets": "MY_KEY", "stdout": "key-%j.out", "container": "/tmp/keyed" * number}
         job = examined(app, Job.objects.get(pk=bob.post("/jobs/new/", SMALL | fields).url.split("/")[2]))
         assert PLAIN in (lab.home("bob") / f"key-{job.remote_id}.out").read_text()
-    app.settings.APPS_URL = "http://*.apps.localhost"
     session = started(app, bob, "jupyter", gpu="none", secrets="MY_KEY")
     ask = f"curl -s --unix-socket /tmp/gpu-portal-*/socket -H 'Authorization: token {session.report['token']}'"
     kernel = json.loads(lab.run(f"{ask} -XPOST http://localhost/api/kernels", "bob"))["id"]
     assert f"MY_KEY={PLAIN}" in lab.run(
         f"tr '\\0' '\\n' </proc/$(pgrep -nf 'ipykernel.*{kernel}.jso[n]')/environ", "bob"
     )
-    kept = lab.run(f"ps -eww -o args; cat $(find /lab /var/spool -path '*/job.{session.job.remote_id}/*' -type f)")
+    kept = lab.run(f"ps -eww -o args; cat $(find /lab/state/ctld -path '*/job.{session.job.remote_id}/*' -type f)")
     assert "secrets/MY_KEY" in kept  # This is the script, which Slurm keeps beside the job's environment.
     assert PLAIN[-12:] not in kept
     assert not stored_anywhere(app, PLAIN)

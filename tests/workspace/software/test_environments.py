@@ -1,5 +1,6 @@
 """Environments are picked with their kind, changed, built again and deleted."""
 
+import json
 import subprocess
 import sys
 import zipfile
@@ -71,16 +72,20 @@ def test_packages_are_changed_and_a_failed_rebuild_loses_nothing(app, alice, ven
     def installed():
         return {package.name for package in alice.get(page_of(venv)).context["contents"].packages} & {"left", "right"}
 
-    assert "Name a package" in alice.post(page_of(venv), {"add": ""}).text
-    wheels = [str(path) for path in sorted(tmp_path.glob("*.whl"))]
-    assert ended(app, alice.post(page_of(venv), {"add": "\n".join(wheels)})) == "completed"
-    assert ended(app, alice.post(page_of(venv), {"remove": "left"})) == "completed"
-    assert installed() == {"right"}
+    left, right = sorted(tmp_path.glob("*.whl"))
+    [packages] = venv.glob("lib/python*/site-packages")
+    with zipfile.ZipFile(left) as wheel:
+        wheel.extractall(packages)
+    (packages / "left-1.dist-info/direct_url.json").write_text(json.dumps({"url": left.as_uri(), "archive_info": {}}))
+    (tmp_path / "python").touch(0o700)
+    (tmp_path / "python").write_text('#!/bin/sh\n[ "$1" = -c ]')  # It starts, but cannot make a venv.
     (venv / "bin/python").unlink()
-    (tmp_path / wheels[1]).rename(tmp_path / "away")
+    (venv / "bin/python").symlink_to(tmp_path / "python")
     assert ended(app, alice.post(page_of(venv), {"rebuild": "1"})) == "failed"
-    assert (installed(), list(venv.parent.iterdir())) == ({"right"}, [venv])
-    (tmp_path / "away").rename(wheels[1])
+    assert (installed(), list(venv.parent.iterdir())) == ({"left"}, [venv])
+    (tmp_path / "python").unlink()
     assert ended(app, alice.post(page_of(venv), {"rebuild": "1"})) == "completed"
-    subprocess.run([venv / "bin/python", "-c", "import right"], check=True)
-    assert list(venv.parent.iterdir()) == [venv]
+    subprocess.run([venv / "bin/python", "-c", "import left"], check=True)
+    assert "Name a package" in alice.post(page_of(venv), {"add": ""}).text
+    assert ended(app, alice.post(page_of(venv), {"add": str(right), "remove": "left"})) == "completed"
+    assert (installed(), list(venv.parent.iterdir())) == ({"right"}, [venv])
