@@ -24,7 +24,7 @@ AFTER_WANDB = r"""(?:wandb login(?: --relogin| --verify)* |wandb\.login\((?:key 
 WANDB_KEY = r"(?:local-)?[0-9a-f]{40}"
 SECRET_NAME = r"[A-Z0-9_]{0,50}(?:TOKEN|API_KEY|SECRET|SECRET_KEY|ACCESS_KEY|PASSWORD|KAGGLE_KEY)"
 AFTER_NAME = r"""\\?["']?\]?(?: ?[=:] ?|\s{1,40}value: )\\?["']?"""
-RANDOM_WORD = r"(?=[A-Za-z_+/=-]{0,200}\d)[A-Za-z0-9][\w+/=-]{19,}(?![\w+/=-]|\.\w)"
+RANDOM_WORD = r"(?=[A-Za-z_+/=-]{0,200}\d)[A-Za-z0-9][\w+/=-]{19,}"
 
 _FINDERS = [
     *((name, re.compile(f"(?P<value>{shape})", re.ASCII)) for name, shape in SHAPES.items()),
@@ -62,7 +62,8 @@ def find(text: str) -> list[Token]:
 def _candidates(text: str) -> Iterator[Token]:
     for name, pattern in _FINDERS:
         for match in pattern.finditer(text):
-            if len(set(match["value"])) >= _LEAST_VARIETY:
+            is_file_name = not name and re.match(r"\.\w", text[match.end() : match.end() + 2])
+            if len(set(match["value"])) >= _LEAST_VARIETY and not is_file_name:
                 yield Token(*match.span("value"), name or match["name"])
 
 
@@ -80,5 +81,5 @@ def mask(text: str, also: Iterable[tuple[int, int]] = ()) -> str:
 
 def for_browsers() -> str:
     """Return a pattern for JavaScript. Its first or second group is what stands before a token, and stays."""
-    known = [f"({AFTER_WANDB}){WANDB_KEY}", f"({SECRET_NAME}{AFTER_NAME}){RANDOM_WORD}"]
+    known = [f"({AFTER_WANDB}){WANDB_KEY}", rf"({SECRET_NAME}{AFTER_NAME}){RANDOM_WORD}(?![\w+/=-]|\.\w)"]
     return "|".join([*known, *SHAPES.values()])

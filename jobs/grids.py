@@ -14,6 +14,7 @@ _RESERVED_NAMES = re.compile(
     r"(PATH|HOME|IFS|PWD|USER|E?UID|PPID|RANDOM|SECONDS|SHELL\w*|BASH\w*|SLURM\w*|LD_\w+|SWEEP_\w+|name|binds|runtime)"
 )
 _QUOTED = r""""(?:[^"]|"")*+"|'[^']*+'"""
+_COMMENT = r" #(?![0-9a-fA-F]{3,8}\b).*"  # A colour such as #fff is a value.
 _NUMBER = r"-?(?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:[eE][-+]?\d{1,2})?"
 _DOTS = r" ?(?:\.\.\.?|…) ?| to "
 _RANGE = re.compile(rf"({_NUMBER})(?:{_DOTS})({_NUMBER})(?: (?:step|by) ({_NUMBER}))?", re.ASCII)
@@ -63,7 +64,7 @@ def write(grid: Grid) -> str:
 
 def _values(text: str, most: int) -> tuple[str, ...]:
     """Return the values of one line, and at most one too many. Raise ValueError if they cannot be told for sure."""
-    text = re.sub(rf"({_QUOTED})| +#(?: .*|$)", lambda found: found[1] or "", re.sub(r"(?<= ) +(?=#)", "", text))
+    text = re.sub(rf"({_QUOTED})|{_COMMENT}", lambda found: found[1] or "", text).strip()
     text = text[1:-1].strip() if text[:1] + text[-1:] in ("[]", "()", "{}") else text
     if (dashed := _DASHED.fullmatch(text)) and int(dashed[1]) < int(dashed[2]):
         text = f"{dashed[1]}..{dashed[2]}"  # As a line's only value it would make no sweep.
