@@ -95,5 +95,5 @@ def _expand(value: str, most: int) -> list[str]:
         raise ValueError(_("“%s” needs a step, as in 0.1..0.5 step 0.1. Or list its values.") % value[:40])
     if step <= 0 or last < first:
         raise ValueError(_("“%s” has no values. Write the smaller number first, and a step above 0.") % value[:40])
-    count = int(min((last - first) / step, most)) + 1
+    count = min(int((last - first) / step), most) + 1
     return [format((first + index * step).normalize(), "f") for index in range(count)]
