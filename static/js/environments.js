@@ -38,5 +38,11 @@ list.form.addEventListener("input", ({ target }) => {
   const source = document.querySelector("[data-suggestions]");
   if (target.name === "cluster" && source) htmx.trigger(source, "reload");
 });
-list.addEventListener("htmx:oobAfterSwap", showChoice);
+document.getElementById("suggestions").addEventListener("htmx:afterSwap", ({ currentTarget }) => {
+  const options = currentTarget.querySelector("template");
+  const isTyping = list.value === "other" && !environment.value;
+  if (options) list.replaceChildren(options.content.cloneNode(true));
+  if (isTyping) list.value = "other";
+  else showChoice();
+});
 showChoice();
