@@ -19,7 +19,17 @@ from schedulers.slurm.render import Recipe
 _AS_TEXT = {"name": "job-name", "partition": "partition", "qos": "qos", "cpus": "cpus-per-task"}
 _AS_TEXT |= {"nodes": "nodes", "tasks": "ntasks", "nodelist": "nodelist", "folder": "chdir"}
 _AS_TEXT |= {"stdout": "output", "stderr": "error"}
-_FROM_THE_BODY = {"modules", "environment", "container", "grid", "sampled", "keep_going", "total", "saves_in"}
+_FROM_THE_BODY = {
+    "modules",
+    "environment",
+    "container",
+    "grid",
+    "sampled",
+    "keep_going",
+    "total",
+    "saves_in",
+    "secrets",
+}
 
 
 def form_data(typed: Mapping[str, str | list[str]]) -> QueryDict:
@@ -34,11 +44,11 @@ def form_for(proposal: Proposal) -> JobForm:
     text = script.normalise(proposal.script)
     typed = _from_header(replace(proposal, script=text))
     body = unrender.split(text)[1]
-    form = _form(proposal.user, typed | _from_body(unrender.read_body(body)))
+    form = _form(proposal.user, typed | _from_body(unrender.read_body(body), text))
     if form.errors:
         recipe = unrender.plain(body) if _FROM_THE_BODY & set(form.errors) else unrender.read_body(body)
         kept = {name: value for name, value in typed.items() if name not in form.errors or name == "base"}
-        form = _form(proposal.user, kept | _from_body(recipe))
+        form = _form(proposal.user, kept | _from_body(recipe, text))
     return form
 
 
@@ -109,7 +119,7 @@ def _from_header(proposal: Proposal) -> dict[str, str | list[str]]:
     return typed
 
 
-def _from_body(recipe: Recipe) -> dict[str, str]:
+def _from_body(recipe: Recipe, text: str) -> dict[str, str | list[str]]:
     return {
         "command": recipe.command,
         "keep_going": "on" if recipe.keep_going else "",
@@ -120,5 +130,7 @@ def _from_body(recipe: Recipe) -> dict[str, str]:
         "environment": recipe.venv or recipe.conda,
         "sampled": "on" if recipe.sampled else "",
         "container": recipe.container,
+        "secrets": list(recipe.secrets),
+        "follows_edits": "on" if (recipe.grid or runs_of(text)) and not recipe.same_code else "",
         "grid": grids.write(recipe.grid),
     }

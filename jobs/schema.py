@@ -30,6 +30,8 @@ class JobOut(Schema):
     signal: int | None
     time_limit_minutes: int | None
     total_minutes: int | None = Field(description="Set if it keeps going: the most for all its legs.")
+    git_commit: str = Field(description="Of its code when it was sent. Empty if that was in no git repository.")
+    git_is_clean: bool | None = Field(description="The code had no changes beyond that commit. Null if unknown.")
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None

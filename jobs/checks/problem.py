@@ -9,7 +9,7 @@ from django.utils.functional import cached_property
 
 from jobs.checks import commands
 from schedulers.slurm import editing, legs, script
-from schedulers.slurm.render import SAMPLER
+from schedulers.slurm.render import without_own_lines
 
 # An error is a refusal. With a warning the job is queued, and then goes wrong. With a note it works all the same.
 ERROR, WARNING, NOTE = "error", "warning", "note"
@@ -52,7 +52,7 @@ class Draft:
     @cached_property
     def shell(self) -> commands.Parsed:
         is_other_language = self.text.startswith("#!") and not re.search(r"[/ !](ba|da|z|k)?sh\b", self.lines[0])
-        return commands.parse("" if is_other_language else legs.unwrap(self.text, keep_lines=True).replace(SAMPLER, ""))
+        return commands.parse("" if is_other_language else without_own_lines(legs.unwrap(self.text, keep_lines=True)))
 
     def line_of(self, option: str) -> int:
         return self.request.directives[option].line if option in self.request else 1

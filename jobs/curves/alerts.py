@@ -32,7 +32,7 @@ def measure_pace(job: Job, status: JobStatus, row: RunCurves, now: float) -> Non
     """
     run, used, limit = row.run, timing.run_time(status, timezone.now()), status.time_limit_minutes
     is_running = status.state is State.RUNNING and not status.is_suspended
-    if not (is_running and used and limit) or run.unread_bytes or getattr(job, "keeps_going", False):
+    if not (is_running and used and limit) or run.unread_bytes or job.keeps_going:
         run.marks, row.needed_seconds = {}, None
         return
     counters = {

@@ -9,6 +9,8 @@ from django.utils.translation import gettext as _
 from clusters.site import Cluster
 from jobs import amounts
 from jobs.legs import planning
+from jobs.secrets import scripts as secrets
+from jobs.secrets import storing
 from schedulers.errors import Refused
 from schedulers.ray import request as ray
 
@@ -31,6 +33,8 @@ class Run:
     image: str = ""
     pip: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
+    secrets: list[str] = field(default_factory=list)
+    allow_tokens: bool = False
     with_ray: bool = False  # On Slurm, the job starts a Ray of its own.
 
 
@@ -61,6 +65,9 @@ def check(run: Run, cluster: Cluster) -> None:
         planning.require_requeue(cluster)
     elif run.total_minutes or run.saves_in:
         raise Refused(_("A total, and a folder to save in, are for a job that keeps going."), field="keep_going")
+    for name in run.secrets:
+        secrets.refuse_unless_offered(cluster)
+        storing.checked_name(name)
     ray.packages(run.pip)
     ray.variables(run.variables)
 
