@@ -14,7 +14,8 @@ from django.db.models import Q
 
 from jobs import logs
 from jobs.models import Job
-from schedulers.slurm.render import grid_point
+from schedulers.slurm import legs
+from schedulers.slurm.render import IN_CONTAINER, grid_point
 from schedulers.slurm.unrender import read_grid
 from schedulers.slurm.values import expand_hosts
 from schedulers.types import JobStatus, Purpose
@@ -32,10 +33,16 @@ class Author:
     run: JobStatus
     settings: tuple[str, ...]  # These are the values of a sweep's parameters that differ between its runs.
 
+    @property
+    def may_have_run_before(self) -> bool:
+        """Slurm's record has the start and the nodes of only the latest leg. An array's earlier ones are not noted."""
+        return bool(self.job.earlier_runs or (self.job.keeps_going and self.run.task))
+
     def was_running(self, moment: float) -> bool:
-        assert self.run.started_at
         # A job that has been requeued keeps the files of its earlier runs.
-        start = (self.job.submitted_at if self.job.earlier_runs else None) or self.run.started_at
+        sent_at = self.job.submitted_at or self.job.created_at
+        start = sent_at if self.may_have_run_before else self.run.started_at
+        assert start
         return (
             start.timestamp()
             <= moment
@@ -64,19 +71,25 @@ class Author:
 
     def names_folder_of(self, path: str) -> bool:
         folder = posixpath.relpath(_ADDED_BY_TRAINERS.sub("", posixpath.dirname(path)), self.run.folder)
-        text = f"{self.job.script} {(self.job.origin or {}).get('submit_line', '')}"
+        text = f"{users_part(self.job)} {(self.job.origin or {}).get('submit_line', '')}"
         return folder != "." and bool(re.search(rf"(?<![\w.-]){re.escape(folder)}/?(?![\w./$-])", text))
+
+
+def users_part(job: Job) -> str:
+    """Return the script without the portal's long passages, whose words are neither folders nor settings of the job."""
+    return legs.unwrap(job.script).replace(IN_CONTAINER, "\n")
 
 
 def around(owner_id: int, cluster: str, since: float) -> list[Author]:
     """Return the person's runs that have gone on at some time since then, however they were sent."""
-    jobs = Job.with_shell.filter(owner=owner_id, cluster=cluster, started_at__isnull=False)
+    may_have_run = Q(started_at__isnull=False) | Q(total_minutes__isnull=False)
+    jobs = Job.with_shell.filter(may_have_run, owner=owner_id, cluster=cluster)
     jobs = jobs.filter(Q(ended_at=None) | Q(ended_at__gte=datetime.fromtimestamp(since - SLACK_SECONDS, UTC)))
     found = []
     for job in jobs.exclude(purpose__in=(Purpose.BENCHMARK, Purpose.GRADING)).order_by("started_at")[:MAX_JOBS]:
         grid = read_grid(job.script) if job.is_array else ()
         varied = {name for name, values in grid if len(set(values)) > 1}
-        for run in logs.started_tasks(job):
+        for run in logs.tasks_with_output(job):
             point = grid_point(grid, int(run.task)) if run.task.isdecimal() else []
             found.append(Author(job, run, tuple(value for name, value in point if name in varied)))
     return found
@@ -88,7 +101,8 @@ def of(path: str, written_at: float, authors: list[Author]) -> list[Author]:
     found = [author for author in authors if author.can_reach(path) and author.was_running(written_at)]
     if begun:
         found = [author for author in found if author.was_running(int(begun[1]) + SLACK_SECONDS - 0.001)]
-        found = [author for author in found if begun[2] in expand_hosts(author.run.nodes)] or found
+        on_host = [author for author in found if begun[2] in expand_hosts(author.run.nodes)]
+        found = [author for author in found if not on_host or author in on_host or author.may_have_run_before]
     for sign in (Author.has_its_number_in, Author.has_its_settings_in, Author.names_folder_of):
         if len(found) > 1:
             named = [author for author in found if sign(author, path)]

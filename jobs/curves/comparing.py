@@ -10,14 +10,18 @@ from uuid import UUID
 from django.utils.translation import gettext as _
 
 from jobs import retrying, wording
-from jobs.curves import alerts, names, reading
+from jobs.curves import alerts, authors, names, reading
 from jobs.curves.models import RunCurves
 from jobs.models import Job
 from schedulers.types import State
 
 MAX_JOBS = 50
 MAX_SETTINGS = 12
+COMMIT = "git commit"  # It is compared as a setting is. No option's name has a blank.
 _VALUE = r"""("[^"\n]{0,80}"|'[^'\n]{0,80}'|-?[^\s"'\\;|&<>()$-][^\s"'\\;|&<>()]{0,80})"""
+_NO_SETTINGS = re.compile(r"^\s*#|SLURM_ARRAY_TASK_ID|\b(?:pip3?|conda) install ")
+# Of the arguments of a call in a program that the script holds, only numbers are settings.
+_WORD_IN_A_CALL = re.compile(r"(?:\(|, )[A-Za-z]\w{0,40}=(?![-.\d])")
 _SETTING = re.compile(rf"(?<![\w-])(?:--([A-Za-z][\w.-]{{0,40}})(?:[= ]{_VALUE})?|([A-Za-z][\w.]{{0,40}})={_VALUE})")
 
 
@@ -124,16 +128,17 @@ def compare(jobs: list[Job], *, metric: str = "", goal: str = "") -> Comparison:
     swept = {name: None for row in rows if row.task for name in row.settings if len(jobs) == 1}
     every = {name: None for row in rows for name in row.settings}
     differing = [name for name in every if name in swept or len({row.settings.get(name) for row in rows}) > 1]
+    settings = [name for name in differing if name != COMMIT][:MAX_SETTINGS] + [COMMIT] * (COMMIT in differing)
     metrics = sorted({name for row in rows for name in row.results}, key=names.merit)
     chosen = metric if metric in metrics else _usual_metric(rows, metrics)
     wished: dict[str, names.Goal] = {"min": "min", "max": "max"}
-    found = Comparison(rows, differing[:MAX_SETTINGS], metrics, chosen, wished.get(goal) or names.goal_of(chosen))
+    found = Comparison(rows, settings, metrics, chosen, wished.get(goal) or names.goal_of(chosen))
     _find_best(found)
     return found
 
 
 def _rows_of(job: Job, stored: dict[tuple[UUID, str], RunCurves], *, with_script: bool) -> Iterator[Row]:
-    runs, common = reading.started_runs(job), _settings_in_script(job) if with_script else {}
+    runs, common = reading.started_runs(job), _commit_of(job) | _settings_in_script(job) if with_script else {}
     tasks = [(str(task.index), task.state, dict(task.values), task.diagnosis) for task in retrying.tasks(job)]
     is_examined = not (job.examine_at or job.awaits_diagnosis)
     for task, state, values, diagnosis in tasks or [("", State(job.state), {}, job.diagnosis)]:
@@ -142,14 +147,17 @@ def _rows_of(job: Job, stored: dict[tuple[UUID, str], RunCurves], *, with_script
         yield Row(job, task, state, common | values, row, is_read, shows_error=bool(diagnosis))
 
 
+def _commit_of(job: Job) -> dict[str, str]:
+    commit = job.git_commit[:10]
+    return {COMMIT: _("%s with changes") % commit if job.git_is_clean is False else commit} if commit else {}
+
+
 def _settings_in_script(job: Job) -> dict[str, str]:
     """Return the options and variables that the job's commands set, as in `--lr 0.1` or `lr=0.1`."""
-    swept = "SLURM_ARRAY_TASK_ID"
-    commands = (
-        line for line in job.script[:48_000].splitlines() if not line.lstrip().startswith("#") and swept not in line
-    )
+    lines = authors.users_part(job)[:48_000].splitlines()
+    commands = (_WORD_IN_A_CALL.sub(" ", line) for line in lines if not _NO_SETTINGS.search(line))
     return {
-        found[1] or found[3]: (found[2] or found[4] or _("on")).strip("\"'")
+        found[1] or found[3]: (found[2] or found[4] or _("on")).rstrip(",").strip("\"'")
         for found in _SETTING.finditer("\n".join(commands))
         if not found.string.startswith(("=$", " $", '="$', ' "$'), found.end(1) if found[1] else found.end(3))
     }

@@ -48,13 +48,22 @@ class Log:
         """Read whole lines. Each frame of a progress bar counts as one."""
         for raw in text.splitlines():
             line = _CODES.sub("", raw[: 2 * MAX_LINE])[:MAX_LINE].lower()
-            if self.columns and (reading := self._row(line)):
+            if line.startswith("[keep going] "):
+                self._note_leg(line, tracks)
+            elif self.columns and (reading := self._row(line)):
                 self._take(reading, tracks)
             elif _HINT.search(line):
                 tracks.resumes += bool(_RESUMED.search(line))
                 if not self._is_header(line) and _DIGIT.search(line):
                     cells = _TWO_CELLS.fullmatch(line)
                     self._take(lines.read(f"{cells[1]}: {cells[2]}" if cells else line), tracks)
+
+    def _note_leg(self, line: str, tracks: Tracks) -> None:
+        """A leg goes on from a checkpoint. Its log is appended to, so what precedes the first is another job's."""
+        tracks.resumes += line.endswith(" begins.")
+        if line.endswith("] leg 1 begins."):
+            tracks.by_key.clear()
+            vars(self).update(vars(Log()))
 
     def _is_header(self, line: str) -> bool:
         if not line.lstrip(" \t|│").startswith(("epoch", "step", "iter", "class")):

@@ -43,7 +43,7 @@ class Target:
 def started_runs(job: Job) -> dict[str, JobStatus]:
     """Return the job's runs that have output, by task. Of a heterogeneous job, that is its first component."""
     if job.supports.log_files:
-        return {run.task: run for run in reversed(logs.started_tasks(job))}
+        return {run.task: run for run in reversed(logs.tasks_with_output(job))}
     blank = JobStatus(job.remote_id, job.remote_id, job.name, job.login, State(job.state))
     run = replace(blank, started_at=job.started_at, ended_at=job.ended_at, time_limit_minutes=job.time_limit_minutes)
     return {"": run} if job.started_at else {}
@@ -84,7 +84,7 @@ def _end_of(status: JobStatus) -> datetime | None:
 
 def _note_restart(target: Target) -> None:
     run, started_at = target.row.run, (target.status.started_at or timezone.now()).timestamp()
-    if run.started_at != started_at:
+    if run.started_at != started_at and target.status not in target.job.between_legs:
         run.started_at, run.marks = started_at, {}
         for tracks in run.groups.values():
             tracks.resumes += 1

@@ -7,7 +7,7 @@ slower rank is speaking.
 
 import math
 from bisect import bisect_left
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 from typing import Literal
 
@@ -48,6 +48,7 @@ class Track:
     rank: int | None = None
     resumes: int = 0
     total: int = 0
+    rest: int = 0  # It is the length of a bar that shows only what was left of the total at a resume.
     highest: int = 0
     restarts_each_epoch: bool = False
     has_whole_lap: bool = False
@@ -71,6 +72,16 @@ class Track:
         self.points.append((*place, value))
         if len(self.points) > most:
             self.points[:-1], self.stride, self.since_kept = self.points[:-1:2], 2 * self.stride, 0
+
+    def on_whole_bar(self, reading: Reading, *, has_resumed: bool) -> Reading:
+        """After a resume, a bar over the steps that are left counts from 0. Return the reading as on the first bar."""
+        if reading.bar != "tqdm" or reading.step is None or not reading.steps:
+            return reading
+        if has_resumed:
+            self.rest = reading.steps if reading.steps < self.total else 0
+        if reading.steps != self.rest:
+            return reading
+        return replace(reading, step=reading.step + self.total - self.rest, steps=self.total)
 
     def _next_place(self, epoch: float, step: int, has_resumed: bool) -> Place:
         lap, last_epoch, last_step, _value = self.points[-1]
@@ -144,9 +155,11 @@ class Tracks:
             if self._is_repeat(track, reading, value):
                 continue
             track.is_placed |= reading.has_position
-            track.total = (reading.steps if unit == "step" else reading.epochs) or track.total
+            has_resumed = track.resumes != self.resumes
+            placed = track.on_whole_bar(reading, has_resumed=has_resumed)
+            track.total = (placed.steps if unit == "step" else placed.epochs) or track.total
             most = min(self.most, POINTS_IN_ALL * self.most // len(self.by_key))
-            track.add(major, reading.step or 0, value, has_resumed=track.resumes != self.resumes, most=most)
+            track.add(major, placed.step or 0, value, has_resumed=has_resumed, most=most)
             track.resumes = self.resumes
 
     def _shape(self, name: str, reading: Reading, epoch: float | None, step: int | None) -> tuple[Unit, bool, float]:

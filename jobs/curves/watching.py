@@ -52,7 +52,8 @@ def queue_due() -> None:
 
 def note_seen(jobs: Iterable[Job]) -> dict[Job, Watch]:
     """Have these jobs read often for the next minute, and those that nobody has just looked at read now."""
-    started = [job for job in jobs if job.started_at and not (job.from_shell and job.origin is None)]
+    known = (job for job in jobs if not (job.from_shell and job.origin is None))
+    started = [job for job in known if job.started_at or job.between_legs]
     rows, now = Watch.objects.filter(job__in=started), timezone.now()
     watches = {watch.job_id: watch for watch in rows}
     stale = []

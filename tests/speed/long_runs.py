@@ -17,7 +17,7 @@ from jobs.legs import following
 from jobs.models import Job
 from tests.e2e.test_cluster import torch_in_lab  # noqa: F401
 from tests.support import eventually, need
-from tests.support.legs import fields_for, finish, hurry, new_folder, outcome, output, submit
+from tests.support.legs import curves, fields_for, finish, hurry, new_folder, outcome, output, submit
 from tests.support.slurm_settings import shown
 
 LIGHTNING = "lightning==2.6.6"
@@ -129,6 +129,9 @@ def test_the_pytorch_template_ends_with_the_same_weights_after_time_limits_and_p
     assert outcome(job) == ("completed", None), log
     files = " ".join(f"{run.statuses[0].folder}/checkpoints/{run.remote_id}.pt" for run in (job, unbroken))
     assert lab.run(f". /opt/torch/bin/activate; python3 - {files} 2>/dev/null", "alice", SAME_WEIGHTS) == "200 200 True"
+    curve = curves(app, job)
+    assert curve == curves(app, unbroken)
+    assert [step for step, _loss in curve["loss"]] == [50, 100, 150, 200]
     accounted = [int(seconds) for seconds in lab.run(f"sacct -nDX -j {job.remote_id} -o ElapsedRaw").split()]
 
     def is_counted():

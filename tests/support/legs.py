@@ -3,18 +3,23 @@
 import time
 from uuid import uuid4
 
+from django.utils import timezone
+
+from jobs.curves import watching
+from jobs.curves.models import Watch
 from jobs.forms import DEFAULTS
 from jobs.models import Job
 from tests.support import eventually
 
 # Its first leg waits for the warning, and then does as its argument says. Its second leg finishes.
-# The worker is forked, as a data loader's is, and so has the handler too.
+# That repeats two steps. The worker is forked, as a data loader's is, and so has the handler too.
 PROGRAM = """
 import os, signal, sys, time
 how, name = sys.argv[1], "state" + os.environ.get("SLURM_PROCID", "0") + os.environ.get("SLURM_ARRAY_TASK_ID", "")
 if os.path.exists(name):
-    sys.exit(print("finished"))
+    sys.exit(print("step 2 loss 2\\nstep 3 loss 1\\nfinished"))
 warned = []
+print("step 1 loss 3\\nstep 2 loss 9\\nstep 3 loss 9", flush=True)
 if how != "deaf":
     signal.signal(signal.SIGUSR1, lambda *_: warned.append(1))
 if (worker := os.fork()) == 0:
@@ -73,6 +78,18 @@ def finish(app, lab, jobs, seconds=240):
 
 def output(browser, job, task=""):
     return browser.get(f"/jobs/{job.pk}/log/stdout/?task={task}").text
+
+
+def curves(app, job):
+    """Return the series of a job that has ended, once all of its output has been read."""
+
+    def whole():
+        Watch.objects.update(due_at=timezone.now())
+        watching.queue_due()
+        app.work()
+        return (found := app.api("alice").get(f"/api/v1/jobs/{job.pk}/curves").json())["is_complete"] and found
+
+    return eventually(whole)["series"]
 
 
 def outcome(job):

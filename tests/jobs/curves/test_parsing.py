@@ -201,6 +201,24 @@ def test_epochs_ranks_and_a_resume_give_one_curve(log):
     assert series(log) == series(log, piece=7) == {"loss": FOUR}
 
 
+LEG = "\n[keep going] Leg {} begins.\n"
+STEP, BAR = "step {} loss {}", " 50%|█████     | {}/{} [00:01<00:01,  9.52it/s, loss={}]"
+
+
+@pytest.mark.parametrize(
+    "legs",
+    [
+        [each(STEP, *FOUR[:2], (300, 9)), each(STEP, *FOUR[2:])],
+        [each(STEP, (100, 9), (200, 9), (300, 9), (400, 9)), each(STEP, *FOUR)],  # It had no checkpoint yet.
+        [each(BAR, (100, 400, 4), (200, 400, 9)), each(BAR, (100, 300, 3)), each(BAR, (100, 200, 2), (200, 200, 1))],
+        [each(BAR, (100, 400, 4), (200, 400, 9)), each(BAR, (200, 400, 3), (300, 400, 2), (400, 400, 1))],
+    ],
+)
+def test_legs_give_one_curve_without_what_was_lost_or_an_earlier_job_wrote(legs):
+    log = "epoch 7 step 5 loss 8 acc 0.9\n" + "".join(LEG.format(number) + leg for number, leg in enumerate(legs, 1))
+    assert series(log) == series(log, piece=7) == {"loss": FOUR}
+
+
 def test_a_second_phase_follows_the_first():
     log = each("Epoch {}/{} loss {}", (1, 2, 5), (2, 2, 4), (1, 3, 3), (2, 3, 2), (3, 3, 1))
     assert series(log) == {"loss": [(1, 5), (2, 4), (3, 3), (4, 2), (5, 1)]}

@@ -15,6 +15,7 @@ from jobs.curves.models import RunCurves, Watch
 from jobs.models import Job
 from jobs.workloads import log_store
 from jobs.workloads.models import LogCopy
+from schedulers.slurm import legs, render
 from schedulers.types import JobStatus, State
 from tests.support import ROOT, eventually
 
@@ -162,6 +163,50 @@ def test_any_of_ones_own_jobs_are_compared_by_what_their_scripts_set(app, tmp_pa
     ]
     assert app.browser("bob").get(url).status_code == 404
     assert app.api("bob").get(f"/api/v1/comparison?job={one.pk}").status_code == 404
+
+
+def test_jobs_are_compared_by_their_commit_and_not_by_the_portals_own_lines(app, tmp_path):
+    script = render.body(render.Recipe("python t.py --lr 0.1", container="a.sif", keep_going=legs.Legs(60)))
+    inline = "pip install --quiet torch\npython -c 'train(lr=1, device=device, where=\"cpu\")'"
+    jobs = [
+        stored(app, tmp_path, ("completed", ""), script=script, git_commit="a" * 40, git_is_clean=False),
+        stored(app, tmp_path, ("completed", ""), script=render.body(render.Recipe(inline))),
+        stored(app, tmp_path, ("completed", ""), script=script, git_commit="b" * 40, git_is_clean=True),
+    ]
+    found = app.api("alice").get("/api/v1/comparison", {"job": [job.pk for job in jobs]}).json()
+    assert [run["settings"] for run in found["runs"]] == [
+        {"lr": "0.1", "git commit": "aaaaaaaaaa with changes"},
+        {"lr": "1"},
+        {"lr": "0.1", "git commit": "bbbbbbbbbb"},
+    ]
+    author = authors.Author(jobs[0], jobs[0].statuses[0], ())
+    assert not any(author.names_folder_of(f"{tmp_path}/{name}/metrics.csv") for name in ("logs", "results"))
+
+
+def waiting_for_a_leg(job, task=""):
+    idle = {"state": State.QUEUED, "started_at": None}
+    state, summed = summary.summarise([replace(run, **idle) if run.task == task else run for run in job.statuses])
+    Job.objects.filter(pk=job.pk).update(state=state, total_minutes=60, earlier_runs={} if task else {"1": 9}, **summed)
+
+
+def test_a_job_is_read_while_it_waits_for_its_next_leg_and_only_for_its_owner(app, tmp_path):
+    waiting_for_a_leg(job := stored(app, tmp_path, ("running", "step 1 loss 2\nstep 2 loss nan\n")))
+    curves(app, job)
+    app.work()
+    assert curves(app, job)["series"] == {"loss": [[1, 2], [2, None]]}
+    assert "loss is NaN" in app.browser("alice").get(f"/jobs/{job.pk}/curves/").text
+    admin = app.browser(app.user("ada", admin=True))
+    for url in (f"/jobs/{job.pk}/curves/", f"/jobs/compare/?job={job.pk}&format=csv"):
+        assert admin.get(url).status_code == 404
+
+
+def test_the_file_of_a_run_that_waits_for_its_next_leg_does_not_go_to_another(app, tmp_path):
+    waiting_for_a_leg(stored(app, tmp_path, ("running", ""), ("running", "")), "0")
+    now = timezone.now().timestamp()
+    runs = authors.around(app.user("alice").pk, app.cluster.name, now - 600)
+    runs = [replace(author, run=replace(author.run, nodes=f"n{author.run.task}")) for author in runs]
+    for path, tasks in {"run_0/metrics.csv": "0", f"out/events.out.tfevents.{now:.0f}.n1.1.0": "10"}.items():
+        assert "".join(author.run.task for author in authors.of(f"{tmp_path}/{path}", now, runs)) == tasks
 
 
 def test_a_file_is_read_only_for_the_job_that_wrote_it(app, tmp_path):

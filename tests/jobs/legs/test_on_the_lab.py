@@ -3,7 +3,7 @@
 from jobs.legs import following
 from jobs.models import Job
 from tests.support import eventually
-from tests.support.legs import fields_for, finish, new_folder, outcome, output
+from tests.support.legs import curves, fields_for, finish, new_folder, outcome, output
 
 
 def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_quietly(app, lab):
@@ -21,7 +21,7 @@ def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_qu
         lab,
         [
             send("srun python3 train.py save\necho evaluated", gpu="1g.24gb", gpus="1", total="1h"),
-            send("python3 train.py forget | tee progress.txt"),
+            send("python3 train.py forget | tee progress.txt", sampled="on"),
             send("python3 train.py crash & wait"),
         ],
     )
@@ -29,6 +29,7 @@ def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_qu
     assert outcome(saves) == ("completed", None), log
     steps = ["Leg 1 begins", "the worker lives", "Leg 2 begins", "finished", "evaluated"]
     assert sorted(steps, key=log.index) == steps
+    assert curves(app, saves) == {"loss": [[1, 3], [2, 2], [3, 1]]}
     assert outcome(forgets) == ("failed", "nothing-saved")
     assert "so no other was started" in alice.get(forgets.get_absolute_url()).text
     assert (crashes.state, crashes.exit_code) == ("failed", 1)
