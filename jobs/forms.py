@@ -51,6 +51,8 @@ def _runs_within_grant(data: QueryDict, choices: Choices) -> str:
 
 
 class JobForm(SubmitForm):
+    offers_legs = True  # Its page has the tick to keep going.
+
     name = LineField(label=_("Job name"), max_length=100, required=True)
     command = forms.CharField(
         label=_("Command"),
@@ -260,7 +262,7 @@ class JobForm(SubmitForm):
         minutes, longest = amounts.parse_time(self.cleaned_data["time"]), self.choices.limits.minutes
         if longest and minutes > longest and not self.cleaned_data["keep_going"]:
             message = _("The longest you can have here is %s.") % amounts.format_limit(longest)
-            if self.choices.cluster.supports.requeues and "keep_going" not in self.locked:
+            if self.choices.cluster.supports.requeues and self.offers_legs and "keep_going" not in self.locked:
                 message += " " + _("Tick “Keep going until done” to run it in legs of that length.")
             raise ValidationError(message)
         return minutes

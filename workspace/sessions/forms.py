@@ -20,10 +20,12 @@ from workspace.files.place import Place
 from workspace.sessions import catalog, scripts, sessions
 from workspace.sessions.models import Session
 
-_UNUSED = ("base", "template", "origin", "grid", "at_once", "after", "nodes", "tasks", "stderr")
+_UNUSED = ("base", "template", "origin", "grid", "at_once", "after", "nodes", "tasks", "stderr", "keep_going")
 
 
 class _FixedCommandForm(JobForm):
+    offers_legs = False
+
     def __init__(self, user: User, data: QueryDict, *, name: str, stdout: str, lenient: bool) -> None:
         data = data.copy()
         for unused in _UNUSED:

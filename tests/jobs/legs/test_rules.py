@@ -89,6 +89,8 @@ def test_more_than_a_grant_allows_offers_legs(app, requeues):
     app.tick()
     browser = app.browser(ada := member(app, gpus=2, hours=2))
     assert "Tick “Keep going until done”" in browser.post("/jobs/new/", FORM | {"time": "9h", "keep_going": ""}).text
+    refusal = browser.post("/sessions/new/terminal/", FORM | {"time": "9h"}).context["form"].errors["time"]
+    assert refusal == ["The longest you can have here is 2 h."]  # A session has no such tick.
     assert "less than the time limit" in browser.post("/jobs/new/", FORM | {"time": "2h", "total": "1h"}).text
     assert browser.post("/jobs/check/", FORM | {"time": "9h"}).context["review"].problems == []
     [missing] = browser.post("/jobs/check/", FORM | {"command": "python absent.py"}).context["review"].problems
