@@ -29,6 +29,12 @@ _NO_METRIC = _any_word(
     "epochs steps iters iter iteration progress percent fold weight scale coef lambda factor decay momentum dropout "
     "smoothing threshold patience interval freq every target code status s"
 )
+_RANDOM = re.compile(r"[a-z0-9]{30}|(?=(?:[a-z]{0,23}\d){3})[a-z0-9]{24}")
+
+
+def may_be_a_token(name: str) -> bool:
+    """Say whether it has a long random word. Names are stored, and a secret must not be."""
+    return bool(_RANDOM.search(name))
 
 
 def normalise(name: str) -> str:
@@ -37,8 +43,9 @@ def normalise(name: str) -> str:
 
 @lru_cache(4096)
 def is_excluded(name: str) -> bool:
-    """Say whether it names a time, a size, a counter or a setting."""
-    return bool(_NO_METRIC.search(name)) or name.rpartition("/")[2] in ("epoch", "step", "global_step", "hp_metric")
+    """Say whether it names a time, a size, a counter or a setting, or may be a token."""
+    is_position = name.rpartition("/")[2] in ("epoch", "step", "global_step", "hp_metric")
+    return bool(_NO_METRIC.search(name)) or is_position or may_be_a_token(name)
 
 
 @lru_cache(4096)

@@ -63,7 +63,7 @@ class Log:
         parts = _COLUMN_GAP.split(line) if _COLUMN_GAP.search(line) else line.split()
         columns = [names.normalise(part).replace("(", "_").rstrip(")") for part in parts if part.strip()]
         if is_header := bool(columns) and tables.is_header(columns) and all(map(_is_a_name, parts)):
-            self.columns = columns[: tables.MAX_COLUMNS]
+            self.columns = ["" if names.may_be_a_token(name) else name for name in columns[: tables.MAX_COLUMNS]]
         return is_header
 
     def _row(self, line: str) -> Reading | None:
