@@ -22,7 +22,8 @@ _DASHED = re.compile(r"(0|[1-9]\d{0,29}) ?[-–—] ?([1-9]\d{0,29})", re.ASCII)
 # A value like these was most likely meant as a range, or as more than one value.
 _UNCLEAR = re.compile(
     rf"{_NUMBER} ?[-–—:~] ?{_NUMBER}(?::{_NUMBER})?|.*\d ?(?:\.\.+|…) ?-?\.?\d.*|[a-zA-Z]\.\.[a-zA-Z]"
-    rf"|{_NUMBER}\.\.+|\.\.+{_NUMBER}|\.\.\.?|[…=–—-]|to|step|.* = .*|(?:\w+\.)?(?:a?range|\w+space)\(.*|\$\(seq\b.*",
+    rf"|{_NUMBER}\.\.+|\.\.+{_NUMBER}|\.\.\.?|[…=–—-]|to|step|.* = .*|(?:\w+\.)?(?:a?range|\w+space)\(.*|\$\(seq\b.*"
+    rf"|(?:step|by) ?[ =:] ?{_NUMBER}",
     re.ASCII,
 )
 
@@ -89,6 +90,8 @@ def _expand(value: str, most: int) -> list[str]:
         if _UNCLEAR.fullmatch(value[:200]):
             message = _('“%s” is unclear. Write a range as 1..5 or 0.1..0.5 step 0.1, and text in quotes, as "1-5".')
             raise ValueError(message % value[:40])
+        if sum(map(value.count, "([{")) != sum(map(value.count, ")]}")):
+            raise ValueError(_('“%s” has half a pair of brackets. Put each value in quotes, as "(1, 2)".') % value[:40])
         return [value]
     first, last, step = (Decimal(part or 1) for part in span.groups())
     if not (span[3] or re.fullmatch(r"[-\d]+", span[1] + span[2])):

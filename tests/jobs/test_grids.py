@@ -24,6 +24,7 @@ from jobs import grids
         ("2024-01-15 ../data vit-b-16 #fff", "2024-01-15|../data|vit-b-16|#fff"),
         ('"1-5", \'0.1..0.5\', "a # b"', "1-5|0.1..0.5|a # b"),
         ("['adam', 'sgd']", "adam|sgd"),
+        ('"(0.9, 0.99)", train[:10%], step2', "(0.9, 0.99)|train[:10%]|step2"),
     ],
 )
 def test_values_as_people_type_them(typed, values):
@@ -42,7 +43,8 @@ def test_values_as_people_type_them(typed, values):
             (f"a = {text}", "is unclear")
             for text in ("5-1", "0.1-0.5", "64-128, 128-256", "1:5", "1..9..2", "1, 2, ..., 5", "range(1, 5)", "a..e")
         ),
-        ("a = 1 b = 2", "is unclear"),
+        *((f"a = {text}", "is unclear") for text in ("1 b = 2", "1..5, step 2", "0..4 step=2")),
+        *((f"a = {text}", "in quotes") for text in ("(0.9, 0.99), (0.8, 0.9)", "[64], [128]", "a, [1, 2]")),
         ("a = 1\nbatch-size = 32, 64", r"Line 2: .* \$batch_size"),
         ("--optim.lr=1", "optim_lr"),
     ],
