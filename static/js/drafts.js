@@ -16,7 +16,9 @@ const encode = (value) => new TextEncoder().encode(JSON.stringify(value));
 const isSame = (one, other) => JSON.stringify(one) === JSON.stringify(other);
 
 // A token that was typed into a command is not kept, not even encrypted.
-function withoutTokens(values) {
+// The draft of a file stays whole, since saving it would else write over a token that is in the file.
+function withoutTokens(form, values) {
+  if (form.matches("[data-whole-draft]")) return Object.fromEntries(values);
   const tokens = new RegExp(notices.dataset.tokens, "g");
   const mask = (text) => text.replace(tokens, "$1$2[secret]");
   return Object.fromEntries(values.map(([name, list]) => [name, list.map(mask)]));
@@ -242,7 +244,7 @@ class KeptForm {
       const entries = Object.entries({ ...valuesOf(this.form), ...this.waiting });
       const changed = entries.filter(([name, list]) => this.earlier.length || !isSame(list, this.atFirst[name]));
       if (!changed.length) return localStorage.removeItem(this.name);
-      await this.store.write(this.name, this.began, { values: withoutTokens(changed) }).catch(() => {
+      await this.store.write(this.name, this.began, { values: withoutTokens(this.form, changed) }).catch(() => {
         this.warning ??= showNotice({ full: true });
       });
     });

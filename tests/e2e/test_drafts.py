@@ -9,9 +9,10 @@ from tests.support import eventually
 from tests.support.running import click, look, menu
 
 JOB_PAGE = re.compile(r"/jobs/[0-9a-f-]{36}/")
-PROGRAM = """DATA = "/scratch/datasets/ImageNet2012/ILSVRC/Data/CLSLOC/train/n01440764/images"
+PROGRAM = f"""DATA = "/scratch/datasets/ImageNet2012/ILSVRC/Data/CLSLOC/train/n01440764/images"
 SORT_KEY = 3
 eos_token = "endoftext"
+login(token="hf_{"aBcDeFgHiJ" * 4}")
 password = getpass()
 """
 
