@@ -14,7 +14,7 @@ from accounts.models import User
 from clusters import snapshots
 from courses import assignments, notebooks, roster, starters
 from courses.models import Assignment, Course, Member, StarterFile
-from jobs import amounts, presets
+from jobs import amounts, importing, presets
 from jobs.choices import NO_GPU
 from jobs.fields import LineField
 from jobs.forms import JobForm
@@ -136,6 +136,8 @@ class AssignmentForm(forms.Form):
         """Add the session form's fields. They are checked by that form, and only for a notebook."""
         choices = assignments.choices_of(self._task.course)
         self.knows_cluster = choices is not None
+        space = self._task.course.space  # Its environments are listed even for an admin, who is in no space.
+        self.environment_groups = [(_("From %s") % space, space.environments)] if space and space.environments else []
         for name in notebooks.SETTINGS:
             model = JobForm.base_fields[name]
             widget = forms.TextInput if name == "gpus" else deepcopy(model.widget)
@@ -169,6 +171,20 @@ class AssignmentForm(forms.Form):
             self.typed = assignments.job_from(self._task.course, source)
         elif not (self._has_job or self.typed):
             self.add_error("source", _("Choose the job that students run."))
+        if kind == Assignment.Kind.JOB and not self.errors:
+            self._correct_job()
+
+    def _correct_job(self) -> None:
+        """Give the job's environment its true kind. An older template, or the API's default, may take it for conda."""
+        typed = self._task.template.typed if self.typed is None else self.typed
+        job = importing.form_data(typed)
+        named = str(job.get("environment_kind") or "conda")
+        if (found := self._kind_of(str(job.get("environment", "")), named)) != named:
+            self.typed = typed | {"environment_kind": [found]}
+
+    def _kind_of(self, environment: str, named: str) -> str:
+        cluster = people.cluster_for(self._user, self._task.course.cluster) if environment else None
+        return environments.kind_of(Place(self._user, cluster), environment, named) if cluster else named
 
     def _clean_notebook_settings(self) -> None:
         course, given = self._task.course, self.cleaned_data
@@ -179,9 +195,7 @@ class AssignmentForm(forms.Form):
                 _("The lead's account is not ready, so the course's GPUs are not known. Try again soon.")
             )
         chosen = {name: given[name] or notebooks.USUAL[name] for name in notebooks.SETTINGS}
-        if cluster := people.cluster_for(self._user, course.cluster):
-            named = chosen["environment"], chosen["environment_kind"]
-            chosen["environment_kind"] = environments.kind_of(Place(self._user, cluster), *named)
+        chosen["environment_kind"] = self._kind_of(chosen["environment"], chosen["environment_kind"])
         form = notebooks.session_form(course.lead, course, chosen)
         for name, errors in form.errors.items():
             self.add_error(name if name in notebooks.SETTINGS else None, str(errors[0]))

@@ -17,7 +17,7 @@ from schedulers.errors import Unavailable
 from schedulers.slurm import render, unrender
 from tests.support.courses import enrol
 from tests.support.people import day
-from tests.support.spaces import course_with_space, keep, publish
+from tests.support.spaces import course_with_space, keep, publish, tended
 from workspace.spaces import folders
 from workspace.spaces.forms import ModelForm
 from workspace.spaces.models import Space
@@ -121,6 +121,24 @@ def test_publishing_refuses_what_lies_in_the_authors_home(app, tmp_path):
     assert "not among the starter files" in publish(app, course, environment_kind="venv", environment="venv")
     assert "for an instructor to publish" in publish(app, course, app.user("chief"), command="ls /data")
     assert publish(app, course, command="mkdir -p ~/data; ls ~/data ~/absent") == ""
+
+
+def test_a_batch_assignment_is_published_with_the_true_kind_of_its_environment(app):
+    course = course_with_space(app)
+    (venv := Path(course.space.materials, "environments/ml")).mkdir(parents=True)
+    (venv / "pyvenv.cfg").touch()
+    assert publish(app, course, environment_kind="conda", environment=str(venv)) == ""
+    template = course.assignments.get().template
+    assert template.typed["environment_kind"] == ["venv"]
+    template.typed, template.is_published = template.typed | {"environment_kind": ["conda"]}, False
+    template.save()
+    api = Client(headers={"Authorization": f"Bearer {tokens.issue_token(course.lead)}"})
+    url = f"/api/v1/courses/{course.pk}/assignments/{template.assignment.pk}"
+    assert api.patch(url, {"is_published": True}, "application/json").status_code == 200
+    assert course.assignments.get().template.typed["environment_kind"] == ["venv"]
+    tended(app, course.space)
+    page = app.browser(app.user("chief")).get(f"/courses/{course.pk}/assignments/new/")  # An admin has no seat.
+    assert f'<option value="{venv}" data-kind="venv"' in page.text
 
 
 @pytest.mark.parametrize(
