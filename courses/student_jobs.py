@@ -1,6 +1,7 @@
 """Fetch what a course's staff may read: the scripts and output of jobs charged to it."""
 
 import posixpath
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,11 +55,13 @@ def job_page(course: Course, job: Job, task: str) -> dict[str, Any]:
     masker = hiding.best_masker(job)
     if diagnosis:  # A secret may have been stored since it was made.
         diagnosis = diagnosis | {"evidence": list(map(masker.mask, diagnosis["evidence"]))}
+    masked = copy(job)
+    masked.script = masker.mask(job.script)  # A sweep's values are read from it too.
     return {
         "job": job,
-        "script": masker.mask(job.script),
+        "script": masked.script,
         "task": task,
-        "tasks": retrying.tasks(job),
+        "tasks": retrying.tasks(masked),
         "diagnosis": diagnosis,
         "outputs": _output_of_job(course, job, task),
     }

@@ -16,7 +16,7 @@ from accounts import audit, credentials, people
 from accounts.models import User
 from clusters import connections, polling, snapshots
 from clusters.site import Cluster
-from core import leases, live
+from core import leases, live, masking
 from core.dispatch import enqueue
 from core.live import topics
 from core.waiting import release_db_connection
@@ -87,6 +87,8 @@ def request_job(
     if not allow_tokens:
         secrets.refuse_tokens(request.script, cluster)
         typed = typed and secrets.without_tokens(typed, cluster)
+    elif typed and not masking.find(request.script):  # The user went ahead in spite of some other problem.
+        typed = secrets.with_masked_base(typed)
     secrets.refuse_missing(user, cluster, request.script)
     fields = _fields_of(request) | _billing_fields(user, cluster, request, account)
     if not cluster.supports.batch_scripts:  # YAML has no place for them.

@@ -12,6 +12,7 @@ from accounts.web import Request, form_page, limit_rate, show_validation_errors,
 from courses.help import questions
 from jobs import attachments
 from jobs.models import Job
+from jobs.secrets import hiding
 from jobs.views.lookup import own_job
 
 
@@ -31,6 +32,7 @@ def report(request: Request) -> HttpResponse:
                 question = questions.ask(seat, text, job=job)
                 messages.success(request, questions.sent_words(seat.course))
                 return redirect(question)
+            text = hiding.masked_message(request.user, text)
             made = problems.report(request.user, text, **(attachments.of_job(job) if job else {}))
             messages.success(request, _("Your report is with the admins. You will be told when they answer."))
             return redirect(made)

@@ -13,13 +13,14 @@ from django.utils.translation import gettext as _
 from accounts import audit, people, problems
 from accounts.models import User
 from accounts.notices import notify, notify_many
-from core import live, masking
+from core import live
 from core.live import topics
 from courses import members, rights, student_jobs
 from courses.models import Assignment, Course, Member, Question, QuestionPost
 from courses.rights import Seat
 from jobs import attachments
 from jobs.models import Job, JobQuerySet
+from jobs.secrets import hiding
 from jobs.shell import opening
 
 State, Kind = Question.State, QuestionPost.Kind
@@ -80,12 +81,16 @@ def sent_words(course: Course) -> str:
     return _("Your question is with the staff of %s. You will be told when they answer.") % course
 
 
-@transaction.atomic
 def ask(seat: Seat, text: str, *, task: Assignment | None = None, job: Job | None = None) -> Question:
     """Ask the staff. Asking the same twice gives the question that is waiting."""
     if seat.member is None or seat.is_staff:
         raise PermissionDenied
-    course, text = _open_course(seat.course), masking.mask(text)
+    return _ask(seat, hiding.masked_message(seat.user, text), task, job)  # Masking may wait for the cluster.
+
+
+@transaction.atomic
+def _ask(seat: Seat, text: str, task: Assignment | None, job: Job | None) -> Question:
+    course = _open_course(seat.course)
     if job and not attachable_jobs(seat).filter(pk=job.pk).exists():
         raise ValidationError(_("The staff cannot read that job. Report it to the admins, from its page."))
     same = course.questions.filter(asker=seat.user, job=job, state=State.WAITING, posts__text=text)
@@ -99,11 +104,15 @@ def ask(seat: Seat, text: str, *, task: Assignment | None = None, job: Job | Non
     return question
 
 
-@transaction.atomic
 def reply(seat: Seat, question: Question, text: str) -> None:
     """Add to the thread. The student's reply makes it wait for staff again, even if it had been closed."""
+    _reply(seat, question, hiding.masked_message(seat.user, text))
+
+
+@transaction.atomic
+def _reply(seat: Seat, question: Question, text: str) -> None:
     _open_course(seat.course)
-    question, text = _current(seat, question), masking.mask(text)
+    question = _current(seat, question)
     _refuse_if_gone(question)
     if question.posts.count() >= MAX_POSTS:
         raise ValidationError(_("This thread is full. A new question can take it further."))

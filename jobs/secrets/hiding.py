@@ -105,6 +105,15 @@ def best_masker(job: Job) -> Masker:
     return Masker()
 
 
+def masked_message(author: User, text: str) -> str:
+    """Mask what a person writes to others, which may be pasted from a log. In an outage it goes by shapes alone."""
+    for name in set(author.secrets.values_list("cluster", flat=True)):
+        if cluster := people.cluster_for(author, name):
+            with suppress(SchedulerError):
+                text = masker_of(author, cluster).mask(text)
+    return masking.mask(text)
+
+
 def masked_outputs(job: Job, outputs: Iterator[tuple[Run, str | None]]) -> Iterator[tuple[Run, str | None]]:
     """Mask what a worker is about to diagnose, since the evidence is stored, mailed and shown to staff."""
     masker = None

@@ -11,7 +11,7 @@ from clusters.site import Cluster
 from core import masking
 from jobs.secrets import storing
 from schedulers.errors import Refused
-from schedulers.slurm import render, script, unrender
+from schedulers.slurm import legs, render, script, unrender
 
 TOKEN = "allow_tokens"  # A refusal names this field if the job seems to hold a token.
 
@@ -30,7 +30,7 @@ def with_secrets(text: str, names: Iterable[str]) -> str:
     header, body = unrender.split(script.normalise(text))
     recipe = unrender.read_body(body)
     recipe = replace(recipe, secrets=tuple(sorted({*recipe.secrets, *new})))
-    return header + render.body(recipe, preamble=body.startswith(render.PREAMBLE))
+    return header + render.body(recipe, preamble=legs.unwrap(body).startswith(render.PREAMBLE))
 
 
 def refuse_unless_offered(cluster: Cluster) -> None:
@@ -63,12 +63,14 @@ def refuse_tokens(text: str, cluster: Cluster | None = None) -> None:
 
 
 def without_tokens(typed: Mapping[str, Any], cluster: Cluster | None = None) -> dict[str, Any]:
-    """Return a form's values for storing, or raise Refused if they hold a token.
-
-    An imported script is a hidden field, which still has a token that was taken out of the command. There it is masked.
-    """
+    """Return a form's values for storing, or raise Refused if they hold a token."""
     shown = [value for name, value in typed.items() if name != "base"]
     words = (word for value in shown for word in (value if isinstance(value, list) else [value]))
     refuse_tokens("\n".join(map(str, words)), cluster)
+    return with_masked_base(typed)
+
+
+def with_masked_base(typed: Mapping[str, Any]) -> dict[str, Any]:
+    """Mask the imported script. It is a hidden field, which still has a token that was taken out of the command."""
     bases = typed.get("base", [])
     return {**typed, "base": list(map(masking.mask, bases))} if any(map(masking.find, bases)) else dict(typed)

@@ -10,6 +10,7 @@ from ninja import Field, Schema
 from ninja.errors import AuthenticationError, HttpError, ValidationError
 
 from core import arrival
+from jobs.secrets.scripts import TOKEN
 from jobs.submission import KeyReused
 from schedulers.errors import Refused, SchedulerError
 from workspace.files.uploading import Exists
@@ -53,6 +54,7 @@ _RESPONSES: dict[type[Exception], tuple[int, str, str]] = {
     Exception: (500, "server_error", "The portal failed. The fault is in its log; tell an admin."),
 }
 KINDS = tuple(_RESPONSES)
+_ALLOW_TOKENS = "With allow_tokens (--allow-tokens), a script, a run or YAML is stored all the same."
 
 
 def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:
@@ -65,6 +67,8 @@ def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResp
         detail = " ".join(error.messages)
         status, code = (429, "too_many") if getattr(error, "code", "") == "rate" else (status, code)
         status, code = (409, "stale") if getattr(error, "code", "") == "stale" else (status, code)
+    if TOKEN in (getattr(error, "field", ""), getattr(error, "code", "")):
+        detail = f"{detail or error} {_ALLOW_TOKENS}"
     if code in ("server_error", "database_unavailable"):
         logger.exception("%s %s failed", request.method, request.path)
     if code == "database_unavailable":

@@ -2,29 +2,37 @@
 
 import json
 import random
+import re
 import string
 import subprocess
+from dataclasses import replace
 
 import pytest
 from django.apps import apps
 from django.core import mail
+from django.test import Client
 from hypothesis import given
 from hypothesis import strategies as st
 
+from accounts import tokens
 from accounts.models import ProblemReport
+from clusters.site.interactive import App
 from core import masking
-from courses import student_jobs
+from courses import rights, student_jobs
+from courses.help import questions
 from jobs import importing
 from jobs.checks.review import Proposal, apply_fix, review
+from jobs.curves import sources
 from jobs.forms import DEFAULTS
 from jobs.models import Job, JobTemplate
-from jobs.secrets import hiding, storing
+from jobs.secrets import hiding, scripts, storing
 from operations.logs import without_secrets
 from schedulers.slurm import render
+from schedulers.slurm.legs import Legs
 from tests.support import eventually
 from tests.support.courses import course_of, enrol
 from tests.support.forms import Form
-from tests.workspace.sessions.driving import started
+from tests.workspace.sessions.driving import configure, started
 
 
 def made_up(length, letters=string.ascii_letters + string.digits):
@@ -158,9 +166,10 @@ def test_a_typed_token_is_noticed_before_anything_is_stored(app, alice):
     assert "Move it to the secret HF_TOKEN" in alice.post("/jobs/new/", fields).text
     assert "seems to hold a token" in alice.post("/jobs/new/", fields | {"save": "1"}).text
     body = {"cluster": "trial", "script": f"#!/bin/bash\necho {HF}\n"}
-    assert "seems to hold a token" in api.post("/api/v1/jobs", body, "application/json").json()["detail"]
+    assert re.search("seems to hold a token.*allow_tokens", api.post("/api/v1/jobs", body, "application/json").text)
     run = {"run": json.dumps({"command": ["true"], "variables": {"WANDB_API_KEY": WANDB}})}
-    assert "seems to hold a token (WANDB_API_KEY)" in api.post("/api/v1/runs", run).json()["detail"]
+    detail = api.post("/api/v1/runs", run).json()["detail"]
+    assert re.search(r"seems to hold a token \(WANDB_API_KEY\).*--allow-tokens", detail)
     imported = alice.post("/jobs/new/", {"from_editor": "1", "script": body["script"]}).context["form"].typed()
     assert alice.post("/jobs/new/", imported | {"command": "true"}).status_code == 302
     assert not stored_anywhere(app, HF)
@@ -205,3 +214,52 @@ def test_it_reaches_srun_a_container_and_a_kernel_and_slurm_keeps_nothing(app, l
     assert "secrets/MY_KEY" in kept  # This is the script, which Slurm keeps beside the job's environment.
     assert PLAIN[-12:] not in kept
     assert not stored_anywhere(app, PLAIN)
+
+
+def test_a_secret_that_is_pasted_into_a_question_or_a_report_is_masked(app):
+    course = course_of(app)
+    user, pasted = enrol(app, course).user, f"wandb: bad key {WANDB}, why?"
+    storing.store(user, app.cluster, "WANDB_API_KEY", WANDB)
+    seat = rights.seat(user, course.pk)
+    question = questions.ask(seat, pasted)
+    questions.reply(seat, question, pasted)
+    app.browser(user).post("/jobs/report/", {"text": pasted})
+    api = Client(headers={"Authorization": f"Bearer {tokens.issue_token(user)}"})
+    assert api.post("/api/v1/problems", {"text": pasted}, "application/json").status_code == 201
+    assert {each.text for each in [*question.posts.all(), *user.reports.all()]} == {"wandb: bad key [secret], why?"}
+    assert not stored_anywhere(app, WANDB)
+
+
+def test_a_secret_is_added_to_a_job_that_keeps_going_and_nothing_else_changes():
+    recipe = render.Recipe("python3 train.py", minutes=5, keep_going=Legs(50), venv="~/venvs/a")
+    assert scripts.with_secrets(render.render(recipe), ["A_KEY"]) == render.render(replace(recipe, secrets=("A_KEY",)))
+
+
+def test_submit_anyway_stores_no_token_that_was_taken_out_of_the_command(app, alice):
+    pasted = {"from_editor": "1", "script": f"#!/bin/bash\necho {HF}\n"}
+    imported = alice.post("/jobs/new/", pasted).context["form"].typed()
+    assert alice.post("/jobs/new/", imported | {"command": "python3 absent.py", "anyway": "1"}).status_code == 302
+    assert not stored_anywhere(app, HF)
+
+
+def test_a_key_in_the_sites_own_app_stops_no_session(app):
+    site_app = App(name="viewer", title="Viewer", command=f"VIEWER_API_KEY={WANDB} viewer", protocol="terminal")
+    configure(app, apps=[site_app])
+    assert app.api("alice").post("/api/v1/sessions", {"app": "viewer"}, "application/json").status_code == 201
+
+
+@pytest.mark.parametrize("token", [HF, WANDB, WANDB[:24]])
+def test_a_token_beside_a_number_is_not_stored_as_a_metrics_name(token):
+    run, log = sources.Run(), f"step 1 {token} 0.1 loss 2.0 MulticlassF1Score 0.5\nstep  loss  {token}\n".encode()
+    run.feed(run.add_log("log", "stdout"), log, len(log), has_ended=True)
+    assert list(run.curves()) == ["loss", "multiclassf1score"]
+    assert token[-12:].lower() not in repr(run)
+
+
+def test_staff_read_no_token_among_a_sweeps_values(app):
+    course = course_of(app)
+    fields = SMALL | {"command": "true", "grid": f"key = {HF}", "account": course.account, "anyway": "1"}
+    app.browser(enrol(app, course).user).post("/jobs/new/", fields)
+    job = examined(app, Job.objects.get())
+    page = app.browser(course.lead).get(f"/courses/{course.pk}/jobs/{job.pk}/").text
+    assert ("key = [secret]" in page, HF in page) == (True, False)

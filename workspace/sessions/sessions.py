@@ -56,7 +56,8 @@ def start(
     agent_client.install(credentials.web_shell(cluster), people.login_name(user, cluster))
     with transaction.atomic():
         script = script_of(recipe, app, cluster, opening)
-        job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key)
+        # The site wrote the app's command, so the user could not take a token out of it.
+        job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key, allow_tokens=True)
         session = adopt(job, app, typed, has_agent=True)
         if opening:
             save(session, title=opening.title, notebook=opening.notebook, started_from=opening.started_from)

@@ -11,6 +11,7 @@ from ninja import Field, Schema
 from accounts import problems
 from accounts.models import ProblemReport
 from accounts.web import Request, limit_rate
+from jobs.secrets import hiding
 from portal.api.common import Id, Named, TextIn, area, paged, require_admin
 
 router = area("requests")
@@ -37,7 +38,7 @@ def list_problems(request: Request) -> QuerySet[ProblemReport]:
 @router.post("", response={201: ProblemOut})
 def report_problem(request: Request, body: TextIn) -> ProblemReport:
     limit_rate(request, "message")
-    return problems.report(request.user, body.text)
+    return problems.report(request.user, hiding.masked_message(request.user, body.text))
 
 
 @router.post("/{report_id}/answer", response=ProblemOut)
