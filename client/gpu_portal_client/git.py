@@ -1,6 +1,5 @@
 """Asks git which commit a folder is at."""
 
-import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +12,7 @@ _CHANGES = (
 
 def version_of(folder: Path) -> dict[str, str | bool]:
     """Return the API's fields for the folder's commit, or none if it has none or there is no git."""
+    import subprocess  # It is slow to load, and only one command needs it.
 
     def ask(*arguments: str) -> bytes:
         command = ["git", "--no-optional-locks", "-c", "core.fsmonitor=", *arguments]

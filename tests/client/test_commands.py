@@ -145,7 +145,7 @@ def test_bash_completes_commands_and_flags(laptop):
 
 
 def test_the_client_loads_nothing_of_the_server():
-    modules = ", ".join(f"gpu_portal_client.commands.{name}" for name in COMMANDS)
+    modules = ", ".join(f"gpu_portal_client.commands.{name.replace('-', '_')}" for name in COMMANDS)
     program = f"import sys, portal.cli, {modules}; portal.cli._parser(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert {"django", "pydantic", "httpx", "celery", "schedulers", "fcntl"} & set(loaded) == set()

@@ -143,6 +143,8 @@ def test_the_api_has_each_kind_and_a_copy_keeps_it(app, room, tmp_path):
     student(f"POST {route}/{essay['id']}/files")
     assert [path.name for path in room.homes.glob("*/*/essay")] == ["essay"]
     assert "Choose the job" in lead.refusal(f"PATCH {route}/{essay['id']}", {"kind": "job"})
+    with_token = {"title": "Leak", "job": {"command": f"HF_TOKEN=hf_{'aBcDeFgHiJ' * 4} python3 train.py"}}
+    assert "every student could read" in lead.refusal(f"POST {route}", with_token)
 
 
 def test_a_correction_replaces_only_what_is_untouched_and_cannot_be_open(app, room):

@@ -244,7 +244,8 @@ def test_a_folder_that_is_named_after_the_settings_is_that_runs(app, tmp_path):
 )
 def test_the_owner_is_told_once_of_a_pace_that_will_not_fit(app, tmp_path, steps, keeps_going, told):
     job = stored(app, tmp_path, ("running", ""))
-    job.keeps_going, row, status = keeps_going, RunCurves(job=job), job.statuses[0]
+    job.total_minutes = 60 if keeps_going else None
+    row, status = RunCurves(job=job), job.statuses[0]
     Watch.objects.create(job=job)
     source = row.run.add_log("log", "stdout")
     for minute, step in enumerate(steps):
