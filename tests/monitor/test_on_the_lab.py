@@ -77,7 +77,7 @@ def test_the_node_page_equals_scontrol_under_a_mixed_load_with_a_drained_node(ap
 
 
 def test_the_queue_folds_arrays_and_follows_privacy_and_private_data(app, lab, site):
-    array, mine = sbatch(lab, "bob", "-J secret -a 0-19 -p a100 -G 2"), sbatch(lab, "alice", "-J mine --hold")
+    array, mine = sbatch(lab, "bob", "-J thesis-x -a 0-19 -p a100 -G 2"), sbatch(lab, "alice", "-J mine --hold")
     eventually(lambda: len(lab.run("squeue -h -t running").splitlines()) == 2)
     refresh(app)
     alice = app.browser("alice")
@@ -87,15 +87,15 @@ def test_the_queue_folds_arrays_and_follows_privacy_and_private_data(app, lab, s
         (mine, "Queued", 1),
     ]
     assert (len(rows(alice, job=array)), len(rows(alice, show="running")), len(rows(alice, show="mine"))) == (3, 1, 1)
-    assert (rows(alice, q="secret"), len(rows(alice, q=array)), len(rows(alice, partition="a100"))) == ([], 2, 2)
-    assert not re.search("secret|bob", alice.get("/cluster/queue/").text + alice.get(f"/cluster/queue/{array}/").text)
+    assert (rows(alice, q="thesis-x"), len(rows(alice, q=array)), len(rows(alice, partition="a100"))) == ([], 2, 2)
+    assert not re.search("thesis-x|bob", alice.get("/cluster/queue/").text + alice.get(f"/cluster/queue/{array}/").text)
     app.use(lab.site(site, others_jobs="named"))
-    assert [each.status.user for each in rows(alice, q="SECRET", sort="-user")] == ["bob", "bob"]
+    assert [each.status.user for each in rows(alice, q="THESIS-X", sort="-user")] == ["bob", "bob"]
     with lab.configured("$a PrivateData=jobs"):
         eventually(lambda: refresh(app) or snapshots.catalog(app.cluster).private == ["jobs"])
         assert (
             alice.get("/cluster/queue/").context["viewer"].level,
-            "secret" in alice.get("/cluster/queue/").text,
+            "thesis-x" in alice.get("/cluster/queue/").text,
         ) == ("hidden", False)
 
 
