@@ -4,6 +4,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support import thorough
+
 pytest_plugins = [
     "tests.support.services",
     "tests.support.lab",
@@ -39,7 +41,11 @@ ON_BOTH = (
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if os.environ.get("TEST_SHORTER"):
+        left_out = set(thorough.among(items))
+        config.hook.pytest_deselected(items=list(left_out))
+        items[:] = [item for item in items if item not in left_out]
     for item in items:
         parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
         if "lab" in item.fixturenames or any(each in ("ssh", "sudo", "rest", "pyslurm") for each in parameters):

@@ -38,3 +38,4 @@ def test_a_sweep_is_followed_and_judged_on_its_page(portal, page):
     click(page, "Compare the ticked jobs")
     click(page, "lr", "link")
     expect(page.locator(".runs tbody tr").first).to_contain_text("Cancelled")
+    look(page, "compared-jobs", with_axe=True)

@@ -28,6 +28,8 @@ NOT_REACHED = {
     "They need a learning platform, whose tests check them": "lti:(login|launch|arrive|register|platform)",
     "The trial does not grade, so no page links to it": "courses:grader_zip",
     "It needs a session in a course, so test_notebook_assignment.py checks it": "courses:stop_session",
+    "It needs jobs to be ticked, so test_curves.py checks it": "curves:compare",
+    "It needs an environment, so test_secrets_and_environments.py checks it": "software:change",
     "They only redirect": "accounts/social/.* interactive:open",
     "They are no pages": "api:.* api_unknown accounts:authorized_keys operations:metrics",
     "It is part of a log longer than a page": "jobs:log_earlier",

@@ -47,9 +47,9 @@ def test_a_check_that_could_not_look_on_the_cluster_is_made_again_at_submit(app,
 
 
 def test_a_field_drawn_for_one_student_shows_another_nothing_of_theirs(app, alice):
-    job = app.until(app.request("#SBATCH -J secret\nsleep 30"), "running")
-    assert f"secret #{job.remote_id}" in alice.get("/jobs/new/?folder=thesis").text
-    assert re.findall("secret|thesis", app.browser("bob").get("/jobs/new/").text) == []
+    job = app.until(app.request("#SBATCH -J private-run\nsleep 30"), "running")
+    assert f"private-run #{job.remote_id}" in alice.get("/jobs/new/?folder=thesis").text
+    assert re.findall("private-run|thesis", app.browser("bob").get("/jobs/new/").text) == []
 
 
 def test_a_static_file_is_kept_only_under_the_digest_of_its_content(app, settings):

@@ -18,7 +18,7 @@ router = area("jobs")
 
 
 class CurvesOut(Schema):
-    series: dict[str, list[tuple[int | float, float | None]]] = Field(description="[step, value]; null is NaN.")
+    series: dict[str, list[list[int | float | None]]] = Field(description="[step, value]; null is NaN.")
     units: dict[str, str] = Field(description="What each series counts: step, epoch or reading.")
     results: dict[str, float | None] = Field(description="Each metric's last value, also if it was printed once.")
     loss_is_nan: bool

@@ -38,4 +38,4 @@ def test_a_warning_leads_to_a_next_leg_only_for_a_program_that_saved_and_left_qu
     legs = eventually(lambda: app.tick() or (len(found := following.legs_of(saves)) == 2 and found))
     assert [leg.ending for leg in legs] == ["then requeued", ""]
     assert alice.get(saves.get_absolute_url()).text.count('class="leg"') == 2
-    assert Job.with_shell.count() == 3
+    assert Job.with_shell.filter(remote_id__in=[job.remote_id for job in (saves, forgets, crashes)]).count() == 3

@@ -19,6 +19,7 @@ from portal.api.root import api
 from tests.portal.api import routes
 from tests.support.courses import course_of, enrol
 from tests.support.people import ask, configure, member, person
+from tests.support.spaces import keep as keep_spaces
 from workspace.sessions.models import Session
 
 SETTINGS = hypothesis.settings(
@@ -52,7 +53,11 @@ def known_values(app, user, new_key):
     task = {"title": "Lab", "instructions": "", "locked": [], "is_published": True, "starters": []}
     assignments.save(Assignment(course=course), task, {})
     student = enrol(app, course)
+    keep_spaces(app)
+    course.refresh_from_db()
     return routes.values(user, course) | {
+        "space_id": course.space_id,
+        "secret_name": "HF_TOKEN",
         "name": "trial",
         "course_id": course.pk,
         "member_id": student.pk,
