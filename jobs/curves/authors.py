@@ -22,6 +22,7 @@ from schedulers.types import JobStatus, Purpose
 
 MAX_JOBS = 500
 SLACK_SECONDS = 1  # Slurm gives times in whole seconds.
+CLOCK_TICK = 0.02  # The kernel dates files by a coarse clock, so one can seem older than the run that wrote it.
 _EVENT_FILE = re.compile(r"tfevents\.(\d{9,11})\.([^./]+)[^/]*$")
 _TOKEN = re.compile(r"\d+(?:\.\d+)?(?:e-?\d+)?|[a-z]+")
 _ADDED_BY_TRAINERS = re.compile(r"(/lightning_logs)?/version_\d+$|/(train|validation)$")
@@ -44,7 +45,7 @@ class Author:
         start = sent_at if self.may_have_run_before else self.run.started_at
         assert start
         return (
-            start.timestamp()
+            start.timestamp() - CLOCK_TICK
             <= moment
             < (self.run.ended_at.timestamp() + SLACK_SECONDS if self.run.ended_at else 2**62)
         )

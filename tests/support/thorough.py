@@ -7,6 +7,8 @@ LISTED = {
     "These walk, in a browser, features that have tests without one": """
         test_from_a_canvas_export_to_a_budget_that_slurm_enforces
         test_an_admin_watches_the_cluster_and_runs_a_benchmark
+        test_from_sign_up_through_a_council_to_ssh_and_a_job
+        test_the_pages_in_a_browser_and_the_commands_beside_them
         test_from_a_split_vote_to_a_link_that_is_undone
         test_the_pages_say_what_happened_to_each_job
         test_it_is_in_my_jobs_with_its_live_log_its_diagnosis_and_a_copy
@@ -33,6 +35,11 @@ LISTED = {
         test_a_change_that_a_killed_process_did_not_announce_is_shown_once_it_is_back[True]
         test_ray_runs_on_both_nodes_and_only_for_its_token_and_key
         test_on_kubernetes_as_far_as_a_played_kubelet_goes
+        test_the_same_folder_runs_on_slurm_and_on_ray
+        test_what_can_never_fit_ends_its_job_and_what_waits_its_turn_does_not
+        test_states_stay_true_under_steady_submitting_an_accounting_outage_and_a_clock_step[ray]
+        test_states_stay_true_under_steady_submitting_an_accounting_outage_and_a_clock_step[kubernetes]
+        test_no_minute_holds_more_status_calls_than_the_budget[True]
         test_pip_packages_are_installed
         test_a_venv_from_a_requirements_file_becomes_a_kernel
         test_what_staff_add_once_runs_for_a_student
