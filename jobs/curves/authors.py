@@ -41,8 +41,7 @@ class Author:
 
     def was_running(self, moment: float) -> bool:
         # A job that has been requeued keeps the files of its earlier runs.
-        sent_at = self.job.submitted_at or self.job.created_at
-        start = sent_at if self.may_have_run_before else self.run.started_at
+        start = sent_at(self.job) if self.may_have_run_before else self.run.started_at
         assert start
         return (
             start.timestamp() - CLOCK_TICK
@@ -74,6 +73,11 @@ class Author:
         folder = posixpath.relpath(_ADDED_BY_TRAINERS.sub("", posixpath.dirname(path)), self.run.folder)
         text = f"{users_part(self.job)} {(self.job.origin or {}).get('submit_line', '')}"
         return folder != "." and bool(re.search(rf"(?<![\w.-]){re.escape(folder)}/?(?![\w./$-])", text))
+
+
+def sent_at(job: Job) -> datetime:
+    """Return a moment before the job can have written anything. It may start before sbatch has answered."""
+    return job.claimed_at or job.submitted_at or job.created_at
 
 
 def users_part(job: Job) -> str:

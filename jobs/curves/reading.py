@@ -101,7 +101,7 @@ def _claim_files(shell: Shell, targets: list[Target], now: float, *, known_until
     if not due:
         return
     job = due[0].job
-    since = min((target.job.submitted_at or target.job.created_at).timestamp() for target in due)
+    since = min(authors.sent_at(target.job).timestamp() for target in due)
     found = remote.find(shell, sorted({target.status.folder for target in due}), since=since, as_user=job.login)
     others = authors.around(job.owner_id, job.cluster, since) if found else []
     authors_of = cache(lambda path, written_at: authors.of(path, written_at, others))
@@ -165,7 +165,7 @@ def _is_anothers(target: Target, log: logs.Log | None, modified: int) -> bool:
     """Say whether the file is still an earlier job's, or by now a later one's."""
     if log and not log.is_fixed:
         return False
-    if modified < (target.job.submitted_at or target.job.created_at).timestamp() - 1:
+    if modified < authors.sent_at(target.job).timestamp() - 1:
         return True
     if log:
         return log.is_overwritten(modified) or (

@@ -146,7 +146,7 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
         assert advised(doctor(app, "ended_jobs")) == ["MinJobAge=300"]
 
         # Both come and go between two readings of the queue, and the answer to one was lost.
-        seen, lost = (send(alice, "-J thesis-x --gres=gpu:2", f"sleep 2; exit {code}") for code in (3, 0))
+        seen, lost = (send(alice, "-J private-run --gres=gpu:2", f"sleep 2; exit {code}") for code in (3, 0))
         for job in (seen, lost):
             submission.submit(job.pk)
         from_a_shell = lab.run("sbatch --parsable -o /dev/null --wrap true", "carol")
@@ -176,8 +176,8 @@ def test_what_slurmdbd_alone_keeps_private_loses_no_job_and_is_shown_to_nobody_e
         finally:
             lab.run("sacctmgr -i delete user portal")
         bob, run = app.browser("bob"), PastRun.objects.get(job_id=first_id)
-        assert "thesis-x" in app.browser(alice).get("/cluster/queue/?show=history").text
-        assert "thesis-x" not in bob.get("/cluster/queue/?show=history").text
+        assert "private-run" in app.browser(alice).get("/cluster/queue/?show=history").text
+        assert "private-run" not in bob.get("/cluster/queue/?show=history").text
         assert bob.get(f"/cluster/history/{run.pk}/").status_code == 404
         assert app.browser(alice).get(f"/cluster/history/{run.pk}/").status_code == 200
         assert bob.get("/cluster/queue/").context["viewer"].level == "named"  # Slurm shows the queue to everyone.

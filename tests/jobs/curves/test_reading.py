@@ -78,6 +78,7 @@ def test_a_poor_run_is_reported_and_stopped_while_the_other_goes_on(app, anywher
     echo step 1 loss 0.5; [[ $SLURM_ARRAY_TASK_ID = 0 ]] && echo step 2 loss 0.25 || echo step 2 loss nan
     sleep 100"""
     job = app.until(app.request(body), "running")
+    Job.objects.update(submitted_at=timezone.now() + timedelta(seconds=5))  # As when sbatch answers after the start.
 
     def has_all():
         app.tick()
