@@ -118,7 +118,7 @@ def _read_log(log: logs.Log) -> Output:
         return Output(log.path, problem=str(error))
     if chunk is None:
         return Output(log.path, problem=_("The cluster no longer has this log."))
-    tail = hiding.Masker().mask_tail(chunk.data, is_cut=chunk.start > 0)
+    tail = hiding.best_masker(log.job).mask_tail(chunk.data, is_cut=chunk.start > 0)
     return Output(log.path, terminal.render(tail, terminal.Style())[0])
 
 

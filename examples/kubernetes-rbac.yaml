@@ -36,6 +36,12 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [create, patch]
+  # Each person's own secrets. The portal can reach no Secret of another name.
+  # get: masking logs. list and delete: erasing a person. Without this rule, everything but secrets works.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [gpu-portal-user-secrets]
+    verbs: [get, list, create, patch, delete]
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, patch]
@@ -69,7 +75,7 @@ spec:
       - apiGroups: ["", batch, networking.k8s.io]
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
-        resources: [namespaces, resourcequotas, configmaps, pods, jobs, networkpolicies]
+        resources: [namespaces, resourcequotas, configmaps, secrets, pods, jobs, networkpolicies]
   matchConditions:
     - name: from-the-portal
       expression: request.userInfo.username == "system:serviceaccount:gpu-portal-system:gpu-portal"

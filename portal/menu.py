@@ -10,6 +10,7 @@ from accounts import people
 from accounts.models import Notice, User
 from accounts.templatetags.desk import desk
 from courses.templatetags.budgets import to_decide
+from jobs.secrets import storing
 from jobs.templatetags.job_words import has_login_node
 
 CLUSTER_PAGES = "monitor:* benchmarks:* reports:* planning:*"
@@ -50,7 +51,7 @@ class Menu:
 
 
 def of(user: User, view: str) -> Menu:
-    has_cluster = bool(people.clusters_for(user))
+    has_cluster = bool(clusters := people.clusters_for(user))
     has_shell = has_cluster and has_login_node(user)
     main = [Link("home", _("Home"), "house")]
     if has_shell:
@@ -63,7 +64,8 @@ def of(user: User, view: str) -> Menu:
     if settings.SITE.takes_requests:
         main.append(Link("courses:index", _("Courses"), "users", "courses:*", len(to_decide(user))))
     main.append(Link("accounts:help", _("Help"), "circle-question-mark", "jobs:report manual*"))
-    return Menu(main, _manage(user, has_cluster=has_cluster), _own(user, has_shell=has_shell), view)
+    own = _own(user, has_shell=has_shell, has_secrets=any(map(storing.is_offered, clusters)))
+    return Menu(main, _manage(user, has_cluster=has_cluster), own, view)
 
 
 def _jobs(*, with_cluster: bool) -> Link:
@@ -77,13 +79,13 @@ def _jobs(*, with_cluster: bool) -> Link:
     return Link("jobs:index", _("Jobs"), "list", "jobs:detail curves:*", tabs=tabs)
 
 
-def _own(user: User, *, has_shell: bool) -> Link:
+def _own(user: User, *, has_shell: bool, has_secrets: bool) -> Link:
     takes_requests = settings.SITE.takes_requests
     offered = [
         (True, Link("accounts:notices", _("Notices"))),
         (True, Link("accounts:profile", _("Profile"), also="tokens:*")),
         (takes_requests, Link("accounts:access", _("My access"), also="accounts:ask accounts:policy")),
-        (has_shell, Link("jobs:secrets", _("Secrets"))),
+        (has_secrets, Link("jobs:secrets", _("Secrets"))),
         (takes_requests, Link("accounts:keys", _("SSH keys"))),
         (has_shell, Link("accounts:connect", _("Connect"))),
     ]

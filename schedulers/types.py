@@ -53,6 +53,7 @@ class JobRequest:
     total_minutes: int | None = None  # It keeps going in legs, for at most this long.
     mail_events: list[str] = field(default_factory=list)
     code_digest: str = ""  # This names the zip that must be sent with it.
+    secrets: list[str] = field(default_factory=list)  # A YAML asks for these of its owner's, by name.
     purpose: Purpose = Purpose.NONE
     is_sampled: bool = False  # It starts the sampler, which must be installed first.
     is_trusted: bool = False  # It asks for rights that only an admin's job gets.

@@ -21,6 +21,7 @@ from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
 from jobs.curves import watching as curves
 from jobs.diagnosis import examining
 from jobs.legs import following as legs
+from jobs.secrets import on_kubernetes
 from jobs.shell import opening
 from jobs.webhooks import sending as webhooks
 from jobs.workloads import log_copying, waiting_line
@@ -148,6 +149,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "collect_hand_ins": collecting.sweep,
     "collect_hand_in": collecting.collect,
     "keep_workloads": workloads.run,
+    "drop_secrets": on_kubernetes.drop_abandoned,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
     "copy_logs_of": log_copying.copy_due,
@@ -164,6 +166,9 @@ CALLS: list[WorkerCall[..., Any]] = [
     remote_calls.events,
     remote_calls.delete,
     remote_calls.refresh_log,
+    on_kubernetes.list_secrets,
+    on_kubernetes.read_secrets,
+    on_kubernetes.change_secret,
     residents.proof_on_worker,
     following.adopt_on_worker,
     handover.show_on_worker,
@@ -195,4 +200,4 @@ SCHEDULE = {
     "tidy": 3600.0,
 }
 if any(cluster.service for cluster in settings.SITE.clusters):  # Only Ray and Kubernetes need these.
-    SCHEDULE |= {"release_held_jobs": 2.0, "copy_logs": 2.0}
+    SCHEDULE |= {"release_held_jobs": 2.0, "copy_logs": 2.0, "drop_secrets": 3600.0}

@@ -1,1 +1,1 @@
-"""A person's secrets, such as HF_TOKEN. Each is a private file in their home folder, which a job reads when it runs."""
+"""A person's secrets, such as HF_TOKEN. Each is kept on a cluster: in their home folder, or in a Kubernetes Secret."""

@@ -5,9 +5,11 @@ from functools import cache
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import User
+from clusters.site import Cluster
 from jobs.secrets import storing
 
 
@@ -34,12 +36,19 @@ class SecretsField(forms.MultipleChoiceField):
         super().__init__(label=_("Give it these secrets"), required=False, error_messages=invalid, **options)
 
 
-def secret_choices(user: User, ticked: Iterable[str]) -> Callable[[], list[tuple[str, str]]]:
-    """Return a function that lists the user's secrets, and those that a template or a script has ticked."""
+def secret_choices(
+    user: User, ticked: Iterable[str], cluster: Cluster | None = None
+) -> Callable[[], list[tuple[str, str]]]:
+    """Return a function that lists the user's secrets, and those that a template or a script has ticked.
+
+    With no `cluster`, they are those on any cluster that takes batch scripts.
+    """
 
     @cache
     def offered() -> list[tuple[str, str]]:
-        names = {*storing.stored(user).values_list("name", flat=True), *filter(storing.is_name, ticked)}
+        clusters = [cluster] if cluster else [each for each in settings.SITE.clusters if each.supports.batch_scripts]
+        rows = storing.stored(user).filter(cluster__in=[each.name for each in clusters])
+        names = {*rows.values_list("name", flat=True), *filter(storing.is_name, ticked)}
         return [(name, name) for name in sorted(names)[: 4 * storing.MAX_SECRETS]]
 
     return offered

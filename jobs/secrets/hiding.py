@@ -1,6 +1,7 @@
 """Masks a person's secrets, and whatever looks like a token, in text that is stored or that others read."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,18 +12,20 @@ from clusters import connections
 from clusters.site import Cluster
 from core import masking
 from jobs.models import Job
-from jobs.secrets import storing
+from jobs.secrets import fingerprints, on_kubernetes, storing
 from schedulers.errors import SchedulerError, Unavailable
+from schedulers.https import Json
 from schedulers.shell import Shell
 from schedulers.slurm.render import SECRETS
 
 PIECE_LENGTH = 12  # Any piece of this length is masked, as when a program wraps a line or colours a part.
 LEAST_AT_AN_END = 4
+BATCH_BYTES, MOST_HELD_BYTES = 2**16, 2**20
 _READ = f"""
     [[ -d {SECRETS} ]] || exit 0
     cd {SECRETS} || exit
     for name in *; do [[ ! -f $name ]] || head -c {storing.MAX_LENGTH} -- "$name" || exit; echo; done; printf '\\0'
-    [[ ! -f {storing.FINGERPRINTS} ]] || tail -n {storing.MAX_FINGERPRINTS} {storing.FINGERPRINTS}
+    [[ ! -f {fingerprints.FILE} ]] || tail -n {fingerprints.MOST} {fingerprints.FILE}
 """
 
 Run = TypeVar("Run")
@@ -43,6 +46,34 @@ class Masker:
             text = text[min(len(text.split(maxsplit=1)[0]), storing.MAX_LENGTH) :]
         return self.mask(text).encode()
 
+    def mask_stream(self, pieces: Iterable[tuple[bytes, Json]], *, is_whole: bool) -> Iterator[tuple[bytes, Json]]:
+        """Mask what `Backend.new_output` yields. A piece that may stop inside a secret waits for the next one.
+
+        If no next one comes, its place is not passed on, so it is read again later, unless the log `is_whole`.
+        """
+        data, ready, place, after = bytearray(), 0, None, None
+        for piece, after in pieces:
+            data += piece
+            if len(data) > MOST_HELD_BYTES or not self._may_be_cut(data):
+                ready, place = len(data), after
+            if place is not None and ready >= BATCH_BYTES:
+                yield self._mask_bytes(data), place
+                data, ready, place = bytearray(), 0, None
+        if is_whole:
+            ready, place = len(data), after
+        if place is not None:
+            yield self._mask_bytes(data[:ready]), place
+
+    def _mask_bytes(self, data: bytearray) -> bytes:
+        return self.mask(data.decode("latin-1")).encode("latin-1")  # Every other byte stays as it was.
+
+    def _may_be_cut(self, data: bytearray) -> bool:
+        if data[-1:].isspace():
+            return False
+        word = re.split(rb"\s", data[-storing.MAX_LENGTH :])[-1].decode("latin-1")
+        starts = [(value[:2], len(value)) for value in self.values] + [each[:2] for each in self.fingerprints]
+        return any(opening in word[1 - length :] or word.endswith(opening[0]) for opening, length in starts)
+
     def _present(self, text: str) -> Iterator[tuple[int, int]]:
         for value in self.values:
             length = min(len(value), PIECE_LENGTH)
@@ -54,11 +85,11 @@ class Masker:
                     yield len(text) - count, len(text)
 
     def _earlier(self, text: str) -> Iterator[tuple[int, int]]:
-        present = {storing.digest(value[: storing.FINGERPRINTED_LENGTH]) + str(len(value)) for value in self.values}
+        present = {fingerprints.digest(value) + str(len(value)) for value in self.values}
         for opening, length, digest in self.fingerprints:
-            hashed = min(length, storing.FINGERPRINTED_LENGTH)
+            hashed = min(length, fingerprints.HASHED_LENGTH)
             for start in _places(opening, text) if digest + str(length) not in present else ():
-                if storing.digest(text[start : start + hashed]) == digest:
+                if fingerprints.digest(text[start : start + hashed]) == digest:
                     yield start, start + length
 
 
@@ -75,26 +106,40 @@ def masker_of(user: User, cluster: Cluster, *, is_expected: bool = False, shell:
     The cluster is asked if the portal knows of a secret there, or if one `is_expected`.
     """
     may_have_some = is_expected or user.secrets.filter(cluster=cluster.name).exists()
-    if not (cluster.supports.login_node and may_have_some):
+    if not (storing.is_offered(cluster) and may_have_some):
         return Masker()
+    if cluster.supports.pods:
+        return _of_contents(on_kubernetes.contents(user, cluster))
     result = (shell or credentials.web_shell(cluster)).run(_READ, as_user=people.login_name(user, cluster))
     if result.status:
         raise Unavailable(f"The folder {SECRETS} cannot be read, so the secrets in it could not be masked.")
     values, _nul, lines = result.text.partition("\0")
-    prints = (line.split(" ") for line in lines.splitlines())
-    return Masker(
-        frozenset([value for value in values.split() if len(value) >= storing.MIN_LENGTH][: 2 * storing.MAX_SECRETS]),
-        frozenset(
-            (words[0], int(words[1][:4]), words[2])
-            for words in prints
-            if len(words) == 3 and len(words[0]) == 2 and words[1].isdecimal()
-        ),
-    )
+    return _masker(values.split(), lines)
+
+
+def _masker(values: Iterable[str], lines: str) -> Masker:
+    long_enough = [value for value in values if len(value) >= storing.MIN_LENGTH]
+    return Masker(frozenset(long_enough[: 2 * storing.MAX_SECRETS]), fingerprints.parse(lines))
+
+
+def _of_contents(contents: dict[str, str]) -> Masker:
+    values = (value for name, value in contents.items() if name != fingerprints.FILE)
+    return _masker(values, contents.get(fingerprints.FILE, ""))
+
+
+def masked_copy(job: Job, cluster: Cluster, pieces: Iterator[tuple[bytes, Json]]) -> Iterator[tuple[bytes, Json]]:
+    """Mask a log that a worker is about to store. Raise SchedulerError if the secrets that it may hold are unknown."""
+    may_have_some = cluster.supports.pods and job.owner.secrets.filter(cluster=cluster.name).exists()
+    if not (may_have_some and connections.describe(cluster, job.script, is_admin=True).secrets):
+        return pieces
+    if not (contents := on_kubernetes.contents_for_worker(job.owner, cluster, job.login)):
+        raise Unavailable("The job's secrets are gone from the cluster, so its log cannot be masked and is not copied.")
+    return _of_contents(contents).mask_stream(pieces, is_whole=job.is_final)
 
 
 def masker_of_job(job: Job) -> Masker:
     """Return the masker for a job's output. Where the portal cannot act as its owner, it reads no files either."""
-    cluster = people.cluster_for(job.owner, job.cluster) if job.supports.login_node else None
+    cluster = people.cluster_for(job.owner, job.cluster) if job.supports.login_node or job.supports.pods else None
     return masker_of(job.owner, cluster, is_expected=SECRETS in job.script) if cluster else Masker()
 
 

@@ -35,7 +35,7 @@ def with_secrets(text: str, names: Iterable[str]) -> str:
 
 def refuse_unless_offered(cluster: Cluster) -> None:
     if not cluster.supports.login_node:
-        message = _("Secrets are not offered on %s, since it has no home folders in which to keep them.")
+        message = _("%s takes YAML. On Kubernetes, name secrets in its annotation gpu-portal/secrets. Ray has none.")
         raise Refused(message % cluster.label, field="secrets")
 
 
@@ -57,8 +57,8 @@ def refuse_tokens(text: str, cluster: Cluster | None = None) -> None:
     for token in masking.find(text)[:1]:
         message = _("This seems to hold a token (%s), which would be stored in the portal and on the cluster.")
         advice = _("Store it on the Secrets page, and use it by its name.")
-        if cluster and not cluster.supports.login_node:
-            advice = _("Secrets are not offered on Ray or Kubernetes. Take it out, or allow it to be stored.")
+        if cluster and not storing.is_offered(cluster):
+            advice = _("Secrets are not offered on Ray. Take it out, or allow it to be stored.")
         raise Refused(f"{message % token.name} {advice}", field=TOKEN)
 
 

@@ -10,6 +10,7 @@ from accounts.models import User
 from clusters import connections
 from clusters.site import Cluster
 from jobs.models import Job
+from jobs.secrets import storing
 from jobs.workloads import quotas, sharing, uploads, waiting_line
 from schedulers.errors import Refused, Unavailable
 from schedulers.types import JobRequest, JobSpec
@@ -35,7 +36,20 @@ def admit(user: User, cluster: Cluster, request: JobRequest, account: str | None
         raise Refused(_("The course may use only %d GPUs at once. Ask for fewer.") % most, field="gpus")
     if request.code_digest:
         uploads.require(user, request.code_digest)
+    if request.secrets:
+        _admit_secrets(user, cluster, request, allowance)
     return allowance
+
+
+def _admit_secrets(user: User, cluster: Cluster, request: JobRequest, allowance: Allowance) -> None:
+    """Only a job in the person's own namespace gets secrets, since they are kept nowhere else."""
+    if allowance.account:
+        advice = f"{storing.shared_namespace_reason()} " + _("Charge it to your own access, or leave them out.")
+        raise Refused(storing.why_not_storable(user, cluster) or advice, field="secrets")
+    if request.is_trusted:
+        message = _("A job that adds capabilities gets no secrets, because all admins share its namespace.")
+        raise Refused(message, field="secrets")
+    storing.require_stored(user, cluster, request.secrets)
 
 
 def spec_of(user: User, cluster: Cluster, script: str, account: str | None) -> JobSpec:
@@ -50,6 +64,9 @@ def spec_to_send(job: Job, cluster: Cluster) -> JobSpec:
         raise Unavailable(sharing.refusal_reason(cluster, job.owner))
     spec = spec_of(job.owner, cluster, job.script, job.account)
     waiting_line.require_turn(job, cluster)
+    if names := connections.describe(cluster, job.script, is_admin=job.owner.is_admin).secrets:
+        storing.refresh(job.owner, cluster)  # What the namespace holds may be an earlier user's of the same name.
+        storing.require_stored(job.owner, cluster, names)
     return replace(spec, code=uploads.archive_of(job.owner, job.code_digest)) if job.code_digest else spec
 
 

@@ -16,6 +16,7 @@ from jobs.choices import NO_GPU, Choices
 from jobs.fields import CODE, EditorField, LineField
 from jobs.forms import JobForm
 from jobs.script_form import ScriptForm, SubmitForm, choice
+from jobs.secrets import storing
 from jobs.secrets.forms import SecretsField, secret_choices
 from jobs.workloads import launching, runs, sharing, uploads
 from schedulers import documents
@@ -94,7 +95,7 @@ class RunForm(SubmitForm):
         self.offer("cluster", [(cluster.name, cluster.label)])
         self.offer("account", list(self.accounts.items()))
         self.offer("gpu", [(kind, kind) for kind in offered["gpu"]])
-        self.offer("secrets", secret_choices(user, data.get("secrets") or []))
+        self.offer("secrets", secret_choices(user, data.get("secrets") or [], cluster))
         self.fields["command"].required = not (cluster.kubernetes or lenient)
         if cluster.kubernetes:
             self.fields["command"].help_text = _("Leave empty for the image's own.")
@@ -105,6 +106,10 @@ class RunForm(SubmitForm):
         else:
             del self.fields["for_tasks"]
         self.script, self.archive, self.file_names = "", b"", list[str]()
+
+    @property
+    def no_secrets_reason(self) -> str:
+        return storing.why_not_storable(self.user, self.config)
 
     def clean_command(self) -> str:
         return str(self.cleaned_data["command"]).replace("\r\n", "\n")

@@ -76,6 +76,7 @@ def _yaml_of(run: Run, cluster: Cluster, digest: str, for_tasks: bool) -> str:
             time_limit_seconds=seconds,
             account=run.account,
             code=digest,
+            secrets=sorted(set(run.secrets)),
         )
         return kubernetes.render(pod)
     job = ray.RayRequest(

@@ -14,6 +14,7 @@ from clusters import connections, snapshots
 from core import clock, leases
 from core.dispatch import enqueue
 from jobs.models import Job
+from jobs.secrets import hiding
 from jobs.workloads import log_store
 from jobs.workloads.models import LogCopy
 from schedulers.errors import SchedulerError, Unavailable
@@ -95,7 +96,8 @@ def _copy(job: Job, copy: LogCopy) -> None:
     began = stored_at = time.monotonic()
     addition, place = log_store.Addition(copy.size), copy.place
     try:
-        for data, after in connections.backend(job.config).new_output(job.remote_id, as_user=job.login, place=place):
+        pieces = connections.backend(job.config).new_output(job.remote_id, as_user=job.login, place=place)
+        for data, after in hiding.masked_copy(job, job.config, pieces):
             addition.add(data)
             place = after
             if time.monotonic() - stored_at >= STORE_EVERY_SECONDS:

@@ -9,7 +9,6 @@ from django.utils.translation import gettext as _
 from clusters.site import Cluster
 from jobs import amounts
 from jobs.legs import planning
-from jobs.secrets import scripts as secrets
 from jobs.secrets import storing
 from schedulers.errors import Refused
 from schedulers.ray import request as ray
@@ -66,7 +65,7 @@ def check(run: Run, cluster: Cluster) -> None:
     elif run.total_minutes or run.saves_in:
         raise Refused(_("A total, and a folder to save in, are for a job that keeps going."), field="keep_going")
     for name in run.secrets:
-        secrets.refuse_unless_offered(cluster)
+        storing.require_offered(cluster)
         storing.checked_name(name)
     ray.packages(run.pip)
     ray.variables(run.variables)

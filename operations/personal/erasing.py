@@ -2,6 +2,7 @@
 
 import re
 
+from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Q
@@ -11,6 +12,7 @@ from django.utils.translation import gettext as _
 from accounts import audit, people, signed_in
 from accounts.models import AuditEvent, Notice, User
 from clusters.models import PastRun, QueueEntry
+from core.dispatch import enqueue
 from courses.handin import erasing as hand_ins
 from courses.lti import identities as lti
 from monitor.reports import summing
@@ -67,6 +69,8 @@ def wipe(person: User) -> User:
         )
         empty.set_unusable_password()
         empty.save()
+    if any(cluster.supports.pods for cluster in settings.SITE.clusters):
+        enqueue("drop_secrets")
     return empty
 
 

@@ -42,6 +42,10 @@ def rights(cluster: Cluster) -> str:
         "Check the address, the credentials and the certificate in [clusters.kubernetes].", SchedulerError
     ):
         missing = backend.missing_rights()
+    if missing and all(right.endswith(" secrets") for right in missing):
+        raise CheckWarning(
+            f"people cannot use secrets, since the portal may not {', '.join(missing)}", f"With kubectl, {APPLY_RBAC}."
+        )
     if missing:
         raise Fault(f"the portal may not {', '.join(missing)}", f"With kubectl, {APPLY_RBAC}.")
     return "the portal has each right that it needs"

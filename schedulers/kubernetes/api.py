@@ -8,6 +8,7 @@ from schedulers.https import Client, Endpoint, Json, Reply
 
 PAGE = 500
 APPLY_RBAC = "apply this release's examples/kubernetes-rbac.yaml"
+SECRET = "gpu-portal-user-secrets"  # The portal has rights to Secrets of this name alone.
 # The rights that examples/kubernetes-rbac.yaml gives the portal, by API group and resource.
 _RIGHTS = {
     ("", "nodes"): ["list"],
@@ -17,6 +18,7 @@ _RIGHTS = {
     ("", "pods"): ["list", "create", "patch"],
     ("", "pods/log"): ["get"],
     ("", "configmaps"): ["create", "patch"],
+    ("", "secrets"): ["get", "list", "create", "patch", "delete"],
     ("networking.k8s.io", "networkpolicies"): ["create", "patch"],
     ("batch", "jobs"): ["list", "create", "patch", "delete"],
 }
@@ -46,6 +48,17 @@ class Api(Client):
             if not (token := page["metadata"].get("continue")):
                 return
             more = {"continue": token}
+
+    def get_secret(self, path: str) -> Json | None:
+        """Do as `get` does, but say plainly if the role is one that gives no right to secrets."""
+        reply = self.call("GET", path)
+        if reply.status == 403:
+            raise Unavailable(f"The portal has no right to keep secrets on this cluster. An admin must {APPLY_RBAC}.")
+        if reply.status == 404:
+            return None
+        _raise_for_status(reply)
+        found: Json = json.loads(reply.text)
+        return found
 
     def create(self, path: str, body: Json, *, dry_run: bool = False) -> Json:
         params = {"fieldValidation": "Strict"} | ({"dryRun": "All"} if dry_run else {})
@@ -77,10 +90,11 @@ class Api(Client):
 
     def _is_allowed(self, verb: str, group: str, name: str) -> bool:
         resource, _slash, part = name.partition("/")
+        asked = {"verb": verb, "group": group, "resource": resource, "subresource": part}
         review = {
             "apiVersion": "authorization.k8s.io/v1",
             "kind": "SelfSubjectAccessReview",
-            "spec": {"resourceAttributes": {"verb": verb, "group": group, "resource": resource, "subresource": part}},
+            "spec": {"resourceAttributes": asked | ({"name": SECRET} if resource == "secrets" else {})},
         }
         return bool(self.create("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", review)["status"]["allowed"])
 

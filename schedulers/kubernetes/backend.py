@@ -17,6 +17,7 @@ from schedulers.kubernetes.api import Api, Exists, QuotaFull
 from schedulers.kubernetes.namespaces import Tenant
 from schedulers.kubernetes.records import Record
 from schedulers.kubernetes.request import parse
+from schedulers.kubernetes.secrets import Secrets
 from schedulers.shared_login import (
     MOST_CPUS,
     PARTITION,
@@ -62,6 +63,7 @@ class KubernetesBackend(SharedLogin):
         super().__init__(max_minutes, autoscaling, is_admin)
         self._api = Api(endpoint)
         self._prefix = namespaces.check_prefix(prefix)
+        self.secrets = Secrets(self._api, self._prefix)
         self._reachable = reachable
         self._products: dict[str, str] = {}
 
@@ -85,6 +87,7 @@ class KubernetesBackend(SharedLogin):
             memory_mib=request.memory_mib,
             seconds=request.time_limit_seconds,
             code_digest=request.code,
+            secrets=request.secrets,
             purpose=Purpose.BENCHMARK if is_benchmark else Purpose.NONE,
             is_trusted=is_trusted,
         )

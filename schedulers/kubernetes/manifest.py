@@ -11,11 +11,12 @@ from schedulers import documents
 from schedulers.errors import Refused
 from schedulers.https import Json
 from schedulers.kubernetes import policy, resources
+from schedulers.kubernetes.api import SECRET
 
 # These are labels.
 PORTAL, ID = "gpu-portal/portal", "gpu-portal/id"
-# These are annotations. A user may write only the first two.
-NAME, ACCOUNT = "gpu-portal/name", "gpu-portal/account"
+# These are annotations. A user may write only the first three.
+NAME, ACCOUNT, SECRETS = "gpu-portal/name", "gpu-portal/account", "gpu-portal/secrets"
 USER, MARKER = "gpu-portal/user", "gpu-portal/marker"
 CANCELLED, OUT_OF_TIME, STARTED = "gpu-portal/cancelled", "gpu-portal/out-of-time", "gpu-portal/started"
 
@@ -28,6 +29,7 @@ _VERSIONS = {"Pod": "v1", "Job": "batch/v1"}
 class Workload:
     name: str
     account: str
+    secrets: list[str]
     namespaces: list[str]  # Those that the YAML names.
     labels: dict[str, str]
     annotations: dict[str, str]
@@ -49,7 +51,7 @@ def read(source: str | bytes, *, trusted: bool = False) -> Workload:
             template.get("metadata"),
         )
     for path, head in heads.items():
-        policy.check_metadata(head, path, (NAME, ACCOUNT))
+        policy.check_metadata(head, path, (NAME, ACCOUNT, SECRETS))
     policy.check_pod(spec, "spec.template.spec" if job else "spec", trusted=trusted)
     metadata = [head or {} for head in heads.values()]
     labels, notes = (
@@ -60,6 +62,7 @@ def read(source: str | bytes, *, trusted: bool = False) -> Workload:
     return Workload(
         name=name[:200] or "job",
         account=notes.pop(ACCOUNT, ""),
+        secrets=policy.secret_names(notes.pop(SECRETS, ""), SECRETS),
         namespaces=[head["namespace"] for head in metadata if head.get("namespace")],
         labels=labels,
         annotations=notes,
@@ -82,6 +85,7 @@ def job(workload: Workload, *, job_id: str, user: str, marker: str, portal: str,
         pod["activeDeadlineSeconds"] = seconds
     for container in [*pod["containers"], *(pod.get("initContainers") or [])]:
         _set_container_defaults(container)
+        _add_secrets(container, workload.secrets)
     _add_shared_memory(pod)
     if resources.gpus_in(resources.of_pod(pod, "limits"), "") and not pod.get("tolerations"):
         pod["tolerations"] = [{"key": resources.GPU, "operator": "Exists", "effect": "NoSchedule"}]
@@ -112,6 +116,13 @@ def _set_container_defaults(container: Json) -> None:
     if not any(resources.is_gpu(name) and resources.quantity(amount) for name, amount in limits.items()):
         # CUDA's images set it to "all", which shows every GPU of the node to a container that asked for none.
         container["env"] = [*(container.get("env") or []), {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"}]
+
+
+def _add_secrets(container: Json, names: list[str]) -> None:
+    """Refer to the owner's Secret. The references come first, so that a later variable can use $(NAME)."""
+    if names:
+        given = [{"name": name, "valueFrom": {"secretKeyRef": {"name": SECRET, "key": name}}} for name in names]
+        container["env"] = [*given, *(entry for entry in _items(container, "env") if entry["name"] not in names)]
 
 
 def _add_shared_memory(pod: Json) -> None:

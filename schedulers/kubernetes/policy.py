@@ -11,6 +11,7 @@ from typing import Any
 from schedulers.errors import Refused
 from schedulers.https import Json
 from schedulers.kubernetes import resources
+from schedulers.slurm.render import SECRET_NAME
 
 MAX_RETRIES = 6
 
@@ -43,7 +44,10 @@ _FORBIDDEN_REASONS = {
         ("serviceAccount", "serviceAccountName", "automountServiceAccountToken", "projected"),
         "a job gets no service account",
     ),
-    **dict.fromkeys(("secret", "secretRef", "secretKeyRef"), "a job may not read the cluster's secrets"),
+    **dict.fromkeys(
+        ("secret", "secretRef", "secretKeyRef"),
+        "a job gets only those of your own secrets that the annotation gpu-portal/secrets names",
+    ),
     "ephemeralContainers": "ephemeral containers are for debugging a pod that already runs",
     **dict.fromkeys(("nodeName", "schedulerName"), "the scheduler chooses the node, within your nodeSelector"),
     **dict.fromkeys(("priorityClassName", "priority", "preemptionPolicy"), "every job has the same priority"),
@@ -83,6 +87,16 @@ def check_metadata(value: Any, path: str, own_annotations: Collection[str]) -> N
     for key in _string_mapping(given.get("annotations"), f"{path}.annotations"):
         if "/" in key and key not in (*own_annotations, "kubernetes.io/description"):
             raise _refusal(f"The annotation {key[:100]}", "one with a prefix can change how the cluster treats a pod")
+
+
+def secret_names(text: str, annotation: str) -> list[str]:
+    """Return the names in the annotation. A refusal never repeats one, since it may be a misplaced value."""
+    names = sorted(set(text.replace(",", " ").split()))
+    if "NVIDIA_VISIBLE_DEVICES" in names:
+        raise _refusal("The secret NVIDIA_VISIBLE_DEVICES", "it would pick GPUs that the job was not given")
+    if not all(re.fullmatch(SECRET_NAME, name) for name in names):
+        raise Refused(f"{annotation} takes the names of secrets, as in HF_TOKEN, WANDB_API_KEY.", field="secrets")
+    return names
 
 
 def check_job(value: Any) -> None:

@@ -24,6 +24,7 @@ class KubernetesRequest:
     time_limit_seconds: int | None = None
     account: str = ""  # A course, whose namespace and quota the job then uses.
     code: str = ""  # The digest of a zip, which `command` finds unpacked in its working directory.
+    secrets: list[str] = field(default_factory=list)
 
 
 def render(request: KubernetesRequest) -> str:
@@ -49,6 +50,7 @@ def render(request: KubernetesRequest) -> str:
     }
     name = manifest.slug(request.name, 40) or "job"
     notes = {manifest.NAME: request.name if request.name != name else "", manifest.ACCOUNT: request.account}
+    notes[manifest.SECRETS] = ", ".join(request.secrets)
     return documents.dump(
         {
             "apiVersion": "batch/v1",
@@ -81,6 +83,7 @@ def parse(source: str | bytes, *, trusted: bool = False) -> KubernetesRequest:
         time_limit_seconds=workload.seconds,
         account=workload.account,
         code=code.digest_in(workload.pod),
+        secrets=workload.secrets,
     )
 
 

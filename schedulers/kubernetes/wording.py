@@ -19,7 +19,7 @@ _REASONS = {
     "Evicted": "Its node ran short of memory or disk, and evicted it.",
     "Preempted": "It was stopped to make room for more urgent work.",
     "UnexpectedAdmissionError": "Its node could not give it the GPU after all. Run it again.",
-    "CreateContainerConfigError": "Its container cannot be set up. Something that it refers to is missing.",
+    "CreateContainerConfigError": "Its container cannot be set up. A secret or a ConfigMap that it needs is missing.",
     "FailedMount": "One of its volumes cannot be mounted.",
     **dict.fromkeys(("StartError", "ContainerCannotRun", "RunContainerError", "CreateContainerError"), _NO_START),
     "ContainerCreating": "Its node is pulling the image and starting the container.",

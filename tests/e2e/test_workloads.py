@@ -108,3 +108,30 @@ def test_someone_whom_ray_does_not_serve_is_led_to_the_same_form_on_slurm(lab, p
     expect(page.locator("#script")).to_contain_text("sh -c 'python3 train.py'")
     expect(page.locator("#script")).to_contain_text("#SBATCH --gres=gpu")
     look(page, "ray-on-slurm-form", with_axe=True)
+
+
+def test_a_secret_is_stored_and_ticked_on_kubernetes_through_a_worker(kubernetes, redis_url, portal, page):
+    site, value = kubernetes.site_text(), "a-value-of-no-known-shape"
+    portal.env |= portal.write_site(site) | {"PORTAL_BROKER_URL": redis_url}
+    portal.serve(env=portal.write_site(site.replace(str(kubernetes.token_file), "unreadable"), "web.toml"))
+    portal.worker()
+    page.goto(portal.last_line("link", "carol", "--create"))
+    expect(page.get_by_text("2 of 2 cards free")).to_be_visible()
+    menu(page, "New job")
+    unfold(page)
+    click(page, "Store a secret", "link")
+    page.get_by_label("Name").fill("MY_KEY")
+    page.get_by_label("Value").fill(value)
+    click(page, "Store it")
+    expect(page.get_by_text("MY_KEY is stored")).to_be_visible()
+    look(page, "kubernetes-secrets", with_axe=True)
+    menu(page, "New job")
+    unfold(page)
+    page.get_by_label("MY_KEY").check()
+    expect(page.locator("#script")).to_contain_text("gpu-portal/secrets: MY_KEY")
+    look(page, "kubernetes-secret-ticked")
+    click(page, "Submit job")
+    [job] = eventually(lambda: kubernetes.get("/apis/batch/v1/jobs")["items"])
+    kubernetes.kubelet.start(job["metadata"]["labels"]["gpu-portal/id"], f"MY_KEY={value}\n".encode())
+    expect(page.locator("#stdout")).to_contain_text("MY_KEY=[secret]")
+    assert value not in portal.log.read_text()

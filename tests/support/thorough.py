@@ -17,6 +17,7 @@ LISTED = {
         test_a_token_from_the_page_serves_the_command_line_until_it_is_revoked
         test_someone_whom_ray_does_not_serve_is_led_to_the_same_form_on_slurm
         test_the_torch_task_runs_on_ray_and_its_log_streams
+        test_a_secret_is_stored_and_ticked_on_kubernetes_through_a_worker
         test_a_project_is_uploaded_and_site_cs_script_is_mended_and_run_in_a_container
         test_an_admin_replays_the_history_and_reads_a_layouts_settings
         test_a_slice_is_offered_with_its_earlier_start_and_taken_by_one_click

@@ -160,16 +160,23 @@ def test_a_namespace_that_is_not_the_portals_is_left_alone(cluster, kubernetes):
         apply_quota(cluster.backend, "taken")
 
 
-def test_the_shipped_role_reads_no_secret_and_writes_only_to_the_portals_namespaces(kubernetes):
+def test_the_shipped_role_reads_no_other_secret_and_writes_only_to_the_portals_namespaces(kubernetes):
     portal = api.Api(kubernetes.endpoint)
     with pytest.raises(Unavailable, match="403"):
         portal.get("/api/v1/secrets")
+    with pytest.raises(Unavailable, match="403"):
+        portal.get("/api/v1/namespaces/portal-user-alice/secrets/another")
     pod = {"metadata": {"name": "p"}, "spec": {"containers": [{"name": "c", "image": "x"}]}}
 
     def refusal():  # A policy takes a moment to come into force.
         return "only to its own" in portal.call("POST", "/api/v1/namespaces/default/pods?dryRun=All", json=pod).text
 
     eventually(refusal)
+    secret = {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": api.SECRET}}
+    with pytest.raises(Refused, match="only to its own"):
+        portal.apply(f"/api/v1/namespaces/default/secrets/{api.SECRET}", secret)
+    with pytest.raises(Unavailable, match="lacks a right"):
+        portal.create("/api/v1/namespaces/portal-user-alice/secrets", secret | {"metadata": {"name": "another"}})
     with pytest.raises(Refused, match="only to its own"):
         apply_quota(kubernetes.backend(prefix="other"), "alice")
 
