@@ -29,8 +29,8 @@ def serving(portal, tmp_path, site_text):
     return laptop, {each["kind"]: each["name"] for each in laptop.json("resources")}
 
 
-def run(laptop, cluster, code):
-    return laptop.start("run", "--cluster", cluster, "--gpus", "1", "--", "python3", "train.py", str(code))
+def run(laptop, cluster, code, *more):
+    return laptop.start("run", "--cluster", cluster, "--gpus", "1", *more, "--", "python3", "train.py", str(code))
 
 
 def test_the_same_folder_runs_on_slurm_and_on_ray(lab, ray, portal, tmp_path):
@@ -50,18 +50,21 @@ def test_the_same_folder_runs_on_slurm_and_on_ray(lab, ray, portal, tmp_path):
 
 def test_on_kubernetes_as_far_as_a_played_kubelet_goes(kubernetes, portal, tmp_path):
     laptop, names = serving(portal, tmp_path, kubernetes.site_text())
-    process = run(laptop, names["kubernetes"], 3)
+    with portal.api("alice") as api:
+        api.put("secrets/MY_KEY", json={"value": "a-plain-value"}).raise_for_status()
+    process = run(laptop, names["kubernetes"], 3, "--secret", "MY_KEY")
     remote_id = eventually(lambda: next((each["remote_id"] for each in laptop.json("jobs")), ""))
     pod = kubernetes.kubelet.pod(remote_id)
     assert pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert pod["spec"]["containers"][0]["env"][0]["valueFrom"]["secretKeyRef"]["key"] == "MY_KEY"
     place = f"{pod['metadata']['namespace']}/configmaps/{pod['spec']['volumes'][0]['configMap']['name']}"
     code = base64.b64decode(kubernetes.get(f"/api/v1/namespaces/{place}")["binaryData"]["code.tar.gz"])
     with tarfile.open(fileobj=io.BytesIO(code)) as archive:
         assert {each.name for each in archive if each.isfile()} == set(FOLDER) - {"secret.env"}
     kubernetes.kubelet.start(remote_id, b"first\n")
     assert process.stdout.readline() == "first\n"
-    kubernetes.kubelet.finish(remote_id, 3, b"last\n")
-    assert laptop.finish(process, 3).stdout == "last\n"
+    kubernetes.kubelet.finish(remote_id, 3, b"last a-plain-value\n")
+    assert laptop.finish(process, 3).stdout == "last [secret]\n"
 
     manifest = ROOT / "tests/schedulers/kubernetes/dcgmproftester.yaml"
     assert "SYS_ADMIN" in laptop("submit", manifest, status=1).stderr
