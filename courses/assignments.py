@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from accounts import audit, people
 from accounts.models import User
-from courses import budgets, corrections, handing_out, members, notebooks, rights, starters
+from courses import budgets, carrying_over, corrections, handing_out, members, notebooks, rights, starters
 from courses.grading import graders
 from courses.handin import rules as hand_in_rules
 from courses.marks import marking
@@ -93,9 +93,11 @@ def save(
 
 def copy(old: Assignment, course: Course) -> None:
     """Copy it as a draft, with its rules, its grader and how it is marked, and with nothing of a student's."""
-    given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
-    given |= {"kind": old.kind, "notebook": old.notebook, "slug": old.slug, "starters": list(old.files.all())}
-    save(new := Assignment(course=course), given, old.template.typed)
+    given = {"title": str(old), "locked": old.template.locked, "is_published": False}
+    given |= {"kind": old.kind, "notebook": old.notebook, "slug": old.slug}
+    given["instructions"] = carrying_over.moved(old.instructions, old.course, course)
+    given["starters"] = [carrying_over.moved_file(file, old.course, course) for file in old.files.all()]
+    save(new := Assignment(course=course), given, carrying_over.moved_fields(old.template.typed, old.course, course))
     hand_in_rules.copy(old, new)
     graders.copy(old, new)
     marking.copy_settings(old, new)

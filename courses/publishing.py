@@ -14,14 +14,16 @@ from django.utils.translation import gettext as _
 
 from accounts import people
 from accounts.models import User
+from courses import carrying_over
 from courses.models import Assignment, Course, Member
 from jobs import importing
 from jobs.checks import commands
 from schedulers.errors import SchedulerError
 from schedulers.shell.software import FIND_CONDA
 from schedulers.slurm.render import CONDA_HOOK
-from workspace.files.place import Place
-from workspace.spaces import reach, tending
+from workspace.files.place import Place, find
+from workspace.spaces import folders, reach, tending
+from workspace.spaces.models import Space
 
 MAX_PATHS, MAX_STUDENTS, MAX_FAULTS = 200, 50, 5
 _NAMING_FIELDS = ("command", "grid", "modules", "environment_kind", "environment", "container", "stdout", "stderr")
@@ -58,10 +60,22 @@ def check(task: Assignment, by: User, given: Mapping[str, Any], typed: Mapping[s
 
     `given` and `typed` are as for `assignments.save`. This asks the cluster, so call it outside a transaction.
     """
-    job = _fields(task.template.typed if typed is None else typed)
-    is_out_already = task.pk and task.template.is_published and job == _fields(task.template.typed)
-    if is_out_already or not (given["is_published"] and task.course.supports.login_node):
+    if not (given["is_published"] and task.course.supports.login_node):
         return
+    try:
+        faults = [*_faults_of_job(task, by, given, typed), *_faults_of_texts(task.course, by, _new_texts(task, given))]
+    except SchedulerError as error:
+        message = _("The portal could not check that students can read what it names. Try again, or save a draft.")
+        raise ValidationError(f"{message} {error}") from error
+    if faults:
+        opening = _("It would fail for students, so it was not saved. Mend this, or save it as a draft.")
+        raise ValidationError([opening, *list(dict.fromkeys(faults))[:MAX_FAULTS]])
+
+
+def _faults_of_job(task: Assignment, by: User, given: Mapping[str, Any], typed: Mapping[str, Any] | None) -> list[str]:
+    job = _fields(task.template.typed if typed is None else typed)
+    if task.pk and task.template.is_published and job == _fields(task.template.typed):
+        return []
     starters = {*(task.files.values_list("path", flat=True) if task.pk else ()), *(f.path for f in given["starters"])}
     starters -= set(given.get("remove", ()))
     script = "\n".join(job[name] for name in ("command", "grid")).replace("\r\n", "\n")
@@ -79,19 +93,49 @@ def check(task: Assignment, by: User, given: Mapping[str, Any], typed: Mapping[s
     modules = job["modules"].removeprefix("module load ").replace(",", " ").split()
     modules += [word for command in parsed if command.words[:2] == ["module", "load"] for word in command.words[2:]]
     modules = [module for module in modules if commands.UNKNOWN not in module]
-    if not faults and (named or conda or modules):
-        place = _place(task.course, by)
-        try:
-            faults = [
-                *_unreadable(task.course, place, named[:MAX_PATHS]),
-                *_own_set_up(task.course, place, modules, conda),
-            ]
-        except SchedulerError as error:
-            message = _("The portal could not check that students can read what it names. Try again, or save a draft.")
-            raise ValidationError(f"{message} {error}") from error
-    if faults:
-        opening = _("It would fail for students, so it was not saved. Mend this, or save it as a draft.")
-        raise ValidationError([opening, *list(dict.fromkeys(faults))[:MAX_FAULTS]])
+    if faults or not (named or conda or modules):
+        return faults
+    place = _place(task.course, by)
+    return [*_unreadable(task.course, place, named[:MAX_PATHS]), *_own_set_up(task.course, place, modules, conda)]
+
+
+def _new_texts(task: Assignment, given: Mapping[str, Any]) -> dict[str, str]:
+    """Return the instructions and the starter files that students have not had yet, by what to call each."""
+    is_out = bool(task.pk and task.template.is_published)
+    stored = task.files.exclude(path__in=given.get("remove", ())) if task.pk and not is_out else ()
+    texts = {file.path: carrying_over.text_of(file) for file in (*stored, *given["starters"])}
+    instructions = given.get("instructions", "")
+    is_unchanged = is_out and instructions.split() == task.instructions.split()
+    return texts | ({} if is_unchanged else {_("The instructions"): instructions})
+
+
+def _faults_of_texts(course: Course, by: User, texts: dict[str, str]) -> Iterator[str]:
+    """Find paths into another course's space, and to things that this course's materials do not have."""
+    if not (course.space and course.space.path and course.config):
+        return
+    root, materials = folders.root(course.config), course.space.materials
+    others = set(
+        Space.objects.filter(cluster=course.cluster).exclude(pk=course.space.pk).values_list("name", flat=True)
+    )
+    wanted: dict[str, str] = {}
+    for source, text in texts.items():
+        for path in carrying_over.paths_below(root, text):
+            names = path.removeprefix(f"{root}/").split("/")
+            if names[0] in others:
+                message = _("%(source)s: %(path)s is in another course's space, which students cannot read.")
+                yield f"{message % {'source': source, 'path': path}} {_fix(course, Named(path))}"
+            elif path.startswith(f"{materials}/"):  # Only an item is looked for, such as data/digits.
+                wanted.setdefault("/".join([root, *names[:4]]), source)
+    for path, source in list(wanted.items())[:MAX_PATHS]:
+        folder, stem = posixpath.split(path)
+        with _place(course, by).open(folder) as disk:
+            entry = find(disk, folder, follow=True)
+            if not (entry and entry.is_folder and any(item.name.startswith(stem) for item in disk.entries(folder))):
+                yield f"{source}: {_missing(path)}"
+
+
+def _missing(path: object) -> str:
+    return _("%(name)s does not exist. Correct the path, or put it there first.") % {"name": path}
 
 
 def _fields(typed: Mapping[str, Any]) -> dict[str, str]:
@@ -207,7 +251,7 @@ def _unreadable(course: Course, place: Place, named: list[Named]) -> Iterator[st
                 )
             yield f"{message % values} {_fix(course, each)}"
         elif not found["exists"] and (is_material or (each.is_software and not _ON_NODES.match(each.path))):
-            yield _("%(name)s does not exist. Correct the path, or put it there first.") % values
+            yield _missing(each)
 
 
 def _own_set_up(course: Course, place: Place, modules: list[str], environments: list[str]) -> Iterator[str]:
