@@ -36,6 +36,7 @@ class Size:
     minutes: int | None
     stock: Stock | None = field(default=None, compare=False)
     assignment: str = field(default="", compare=False)  # This is the title of the assignment that it is taken from.
+    remarks: tuple[str, ...] = field(default=(), compare=False)  # These tell it from others of the same title.
 
     @property
     def title(self) -> str:
@@ -43,7 +44,7 @@ class Size:
         memory_gb = self.stock.type.memory_gb if self.stock else None
         name = _("No GPU") if self.stock is None else str(_class_of(memory_gb)[1]) if memory_gb else _("GPU")
         parts = [f"{self.gpus} × {name}" if self.gpus > 1 else name, f"{memory_gb} GB" if memory_gb else ""]
-        return " · ".join(filter(None, [*parts, _in_words(self.minutes) if self.minutes else ""]))
+        return " · ".join(filter(None, [*parts, _in_words(self.minutes) if self.minutes else "", *self.remarks]))
 
     @property
     def typed(self) -> dict[str, str]:
@@ -75,7 +76,27 @@ def offered_sizes(choices: Choices, usual_minutes: int, longest_minutes: int | N
         for size in dict.fromkeys(_of_assignment(choices, template) for template in _assignments(choices))
         if size and size not in (*first, last) and size == _within_limits(choices, size, longest_minutes)
     ]
-    return [size for size in dict.fromkeys([*first, *assigned[:MOST_FROM_ASSIGNMENTS], last]) if size]
+    return _told_apart([size for size in dict.fromkeys([*first, *assigned[:MOST_FROM_ASSIGNMENTS], last]) if size])
+
+
+def _told_apart(sizes: list[Size]) -> list[Size]:
+    """Add to each title that several sizes share the plainest facts in which they differ."""
+    facts = {size: _facts(size) for size in sizes}
+    for at in range(len(facts[sizes[0]]) if sizes else 0):
+        sizes = [
+            replace(size, remarks=(*size.remarks, facts[size][at]))
+            if any(other.title == size.title and facts[other][at] != facts[size][at] for other in sizes)
+            else size
+            for size in sizes
+        ]
+    return sizes
+
+
+def _facts(size: Size) -> list[str]:
+    kind, cpus = size.stock.type if size.stock else None, size.cpus or 0
+    gpu = [_("part of a card") if kind.is_slice else _("whole card"), kind.title, kind.key] if kind else ["", "", ""]
+    ram = _("%s RAM") % amounts.format_memory(size.memory_mib or 0)
+    return [*gpu, ngettext("%d core", "%d cores", cpus) % cpus, ram]
 
 
 def _class_of(memory_gb: int | None) -> tuple[float, object, int, int]:

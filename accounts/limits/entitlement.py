@@ -139,6 +139,13 @@ class Entitlement:
         tres |= {name: min(amount, tres.get(name, amount)) for name, amount in group.items()}
         return Limits(least(minutes, partition.max_minutes), tres, group)
 
+    def own_limit(self, account: str, partition: Partition | None, tres: str) -> int | None:
+        """Return how much Slurm lets all of the person's jobs in this account hold together, if it limits that."""
+        association = self._association(account, partition) if partition else None
+        if association is None or self.inventory.catalog.enforces_limits is False:
+            return None
+        return association.limits.group_tres.get(tres)
+
     def slurm_holds_gpus(self, account: str, partitions: list[Partition], qos: str = "") -> bool:
         """Say whether Slurm itself keeps the person's jobs in this account to the GPUs that they may use at once."""
         catalog, allowance = self.inventory.catalog, self._allowance(account)

@@ -19,7 +19,7 @@ def explain(job: Job, cluster: Cluster) -> Wait | None:
     """Return None where the job's options do not show the cause, as after `scontrol update`."""
     asked = options.request_of(job).text("dependency")
     conditions = _conditions(job, asked)
-    pairs = [(conditions[other.number], other) for other in find(job, cluster, list(conditions))]
+    pairs = [(conditions[other.number], other) for other in find(job.owner, cluster, list(conditions))]
     if job.reason == NEVER and job.state in (State.QUEUED, State.CANCELLED):
         return _never(job, pairs)
     awaited = [(kind, other) for kind, other in pairs if _is_awaited(kind, other)]

@@ -129,7 +129,7 @@ class _Case:
         """Return the jobs that hold some of it. An array's own running tasks count, but are not offered to stop."""
         numbers = list(dict.fromkeys(run.job_id for run in running if _amount(run, key)))
         own_runs = Other(self.job.remote_id, _("the running part of this sweep"))
-        found = find(self.job, self.rights.cluster, numbers)
+        found = find(self.job.owner, self.rights.cluster, numbers)
         return [own_runs if other.number == self.job.remote_id else other for other in found]
 
     def _association(self) -> Association | None:

@@ -7,6 +7,7 @@ from django.urls import reverse
 from django.utils.translation import gettext as _
 
 from accounts import people
+from accounts.models import User
 from clusters.models import QueueEntry
 from clusters.site import Cluster
 from jobs import wording
@@ -39,11 +40,11 @@ class Wait:
     stopping_helps: bool = False  # The others hold what it needs. Stopping a job that it depends on would not help.
 
 
-def find(job: Job, cluster: Cluster, numbers: Sequence[str]) -> list[Other]:
+def find(owner: User, cluster: Cluster, numbers: Sequence[str]) -> list[Other]:
     """Look jobs up by their numbers. Slurm uses a number again in time, so the owner's newest job with it counts."""
-    mine = Job.with_shell.filter(owner=job.owner_id, cluster=job.cluster, remote_id__in=numbers)
+    mine = Job.with_shell.filter(owner=owner, cluster=cluster.name, remote_id__in=numbers)
     own = {other.remote_id: other for other in mine.for_lists().select_related("session").order_by("created_at")}
-    viewer = people.as_viewer(job.owner, cluster)
+    viewer = people.as_viewer(owner, cluster)
     entries = viewer.visible(QueueEntry.objects.filter(job_id__in=numbers, folded__gt=0)).defer("status")
     queued = {str(entry.job_id): entry for entry in entries}
     found = []

@@ -4,19 +4,21 @@ import json
 from dataclasses import replace
 
 import pytest
+from django.utils import timezone
 from lxml import html
 
 from accounts.models import User
+from clusters import snapshots
 from clusters.models import ClusterState
-from clusters.site import loading
+from clusters.site import Gpu, loading
 from courses import assignments
 from courses.models import Assignment, Member
 from jobs.forms import DEFAULTS
 from jobs.models import Job
-from schedulers.types import Catalog, Node, Partition
+from schedulers.types import Catalog, Node, Partition, State
 from tests.jobs.test_form import FORM, store_inventory
 from tests.support import ROOT
-from tests.support.courses import course_of, enrol
+from tests.support.courses import course_of, enrol, run_of
 from tests.support.forms import Form
 
 NODE = Node("n1", ["batch"], "idle", True, 48, 0, 400_000, 0, {"a100": 4}, {})
@@ -86,6 +88,40 @@ def test_sizes_follow_the_course_its_assignments_and_the_hours_left(app):
     page = sam.get("/jobs/new/")
     assert list(sizes(page)) == picked(page) == ["No GPU · 1 hour"]
     assert "The GPU hours here are used up" in page.text
+
+
+def test_no_two_sizes_have_the_same_title(app):
+    described = {"1g.24gb": Gpu(title="Slice"), "a": Gpu(title="A30", memory_gb=24), "b": Gpu(title="L4", memory_gb=24)}
+    site = loading.load(ROOT / "examples/site-c.toml")
+    described |= {"c": Gpu(title="A100", memory_gb=80), "d": Gpu(title="A100", memory_gb=80)}
+    app.use(site.model_copy(update={"clusters": [site.clusters[0].model_copy(update={"gpus": described})]}))
+    store_inventory(app, [replace(NODE, gpus=dict.fromkeys(described, 1))], Catalog([Partition("batch")]))
+    assert {title: typed["gpu"] for title, typed in sizes(app.browser("alice").get("/jobs/new/")).items()} == {
+        "Small GPU · 24 GB · 1 hour · part of a card": "1g.24gb",
+        "Small GPU · 24 GB · 8 hours": "1g.24gb",
+        "Small GPU · 24 GB · 1 hour · whole card · A30": "a",
+        "Small GPU · 24 GB · 1 hour · whole card · L4": "b",
+        "Large GPU · 80 GB · 1 hour · c": "c",
+        "Large GPU · 80 GB · 1 hour · d": "d",
+        "No GPU · 1 hour": "none",
+    }
+
+
+def test_the_form_says_when_ones_own_work_holds_the_gpus_that_one_may_have(app):
+    course = course_of(app, gpus=2)
+    member, other = enrol(app, course), enrol(app, course)
+    sam = app.browser(member.user)
+
+    def told(*runs, **typed):
+        snapshots.store_queue(app.cluster, [replace(run, state=State.RUNNING, ended_at=None) for run in runs])
+        page = sam.post("/jobs/preview/", FORM | {"gpu": "1g.24gb", "gpus": "1"} | typed)
+        return html.fromstring(page.text).xpath("string(//*[@id='would-wait'])")
+
+    own, theirs = run_of(member, 7, timezone.now(), 1), run_of(other, 8, timezone.now(), 1)
+    elsewhere = run_of(member, 9, timezone.now(), 1, account="another")
+    assert told(own, theirs, elsewhere) == ""
+    assert told(own, theirs, elsewhere, gpus="2").startswith("Job “a” (#7) holds 1 of the 2 GPUs that you may use")
+    assert told(replace(own, gpus={"1g.24gb": 2}), gpu="none") == ""
 
 
 def test_a_course_is_named_by_its_title_on_the_form_and_the_jobs_page(app):

@@ -51,6 +51,10 @@ def test_a_notebook_that_holds_the_one_gpu_is_named_and_stopped_from_the_page_th
         holder = started(app, bob, "terminal", gpu="1g.24gb")
         Session.objects.update(app="jupyter")  # JupyterLab itself would take seconds to start.
         sent(app, f"{CPU}\nsleep 300", "bob")
+        for form in ("/jobs/new/", "/sessions/new/terminal/"):
+            notice = re.search(r'id="would-wait".*', bob.get(form).text)[0]
+            assert "Your notebook holds your one GPU. This one would wait" in notice
+            assert f'href="{holder.get_absolute_url()}"' in notice
         job, too_large = (sent(app, f"{GPU % count}\ntrue", "bob") for count in (1, 2))
         second = started(app, bob, "terminal", "waiting", gpu="1g.24gb")
         words = "Your notebook holds your one GPU. This one can start when that ends."
