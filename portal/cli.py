@@ -44,7 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     token.add_argument("--days", type=int, help="until it expires (default: as long as the site allows)")
 
     helper = commands.add_parser("helper", help="write the provisioning helper, to be installed on a login node")
-    helper.add_argument("file")
+    helper.add_argument("file", help="- for standard output")
     reconcile = commands.add_parser("reconcile", help="compare the clusters' accounts with the portal's records")
     reconcile.add_argument("--dry-run", action="store_true", help="only report; exit 1 if anything differs")
     reconcile.add_argument("--close", metavar="ACCOUNT", help="only close this Unix account, which has no owner")

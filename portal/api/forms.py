@@ -24,6 +24,7 @@ _TITLES = {
     "webhooks": _("Webhooks"),
 }
 _RIGHTS = {"read": _("Read"), "write": _("Read and change")}
+# `gpu-portal usage` is left out. An admin's or a lead's report names other people, and their use.
 _COMMAND_LINE_SCOPES = {"jobs": "jobs:write", "files": "files:read", "submissions": "submissions:write"}
 
 

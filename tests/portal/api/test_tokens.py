@@ -10,6 +10,7 @@ from accounts.models import ApiToken, AuditEvent, User
 from portal.api import guard
 from tests.portal.api.calling import Caller
 from tests.portal.api.routes import operations
+from tests.support.forms import Form
 from tests.support.people import configure, person
 
 FORM = {"name": "<b>laptop", "days": 30, "jobs": "jobs:read"}
@@ -36,6 +37,12 @@ def test_a_token_is_shown_once_stored_hashed_and_revoked(app):
         response = browser.post("/tokens/", FORM | wrong)
         assert (response.status_code, words in response.text, "laptop" in response.text) == (422, True, True)
     assert not ApiToken.objects.exists()
+
+
+def test_the_forms_defaults_leave_out_an_admins_report_on_everyone(app):
+    page = Form(app.browser(app.user("chief", admin=True)), "/tokens/", "Make the token").send(name="laptop")
+    api = Client(headers={"Authorization": f"Bearer {page.context['secret']}"})
+    assert api.get("/api/v1/me").json()["token"]["scopes"] == ["jobs:write", "files:read", "submissions:write"]
 
 
 def test_each_operation_needs_the_scope_that_is_described(app):
