@@ -81,7 +81,7 @@ def protect(using: str, **_details: Any) -> None:
 
 
 def _looks_like_formula(cell: object) -> bool:
-    return not isinstance(cell, int | float) and str(cell).lstrip().startswith(tuple("=+-@"))
+    return not isinstance(cell, (int, float)) and str(cell).lstrip().startswith(("=", "+", "-", "@"))
 
 
 def _label(user: User) -> str:

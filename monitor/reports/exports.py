@@ -53,9 +53,9 @@ def _rows(report: Report, heading: str, lines: Iterable[Line]) -> Iterator[Row]:
     if report.cluster.reports.has_rates:
         columns["cost"] = _("Cost in %s") % report.cluster.reports.currency
     yield [*columns.values(), _("GPU hours are an estimate"), _("Notes")]
-    notes = " ".join(report.notes)
+    notes, yes, no = " ".join(report.notes), _("yes"), _("no")
     for line in lines:
         values = (getattr(line, name) for name in columns)
         cells = ("" if value is None else round(value, 4) if isinstance(value, float) else value for value in values)
-        yield [*cells, _("yes") if line.is_estimate else _("no"), notes]
+        yield [*cells, yes if line.is_estimate else no, notes]
         notes = ""
