@@ -93,6 +93,10 @@ def test_open_in_jupyterlab_starts_one_session_and_then_uses_it(app, trial):
         [f"/lab/tree/{trial.name}/b/c.ipynb"],
     ]
     assert Session.objects.count() == 1
+    entrance = trial.client.get(second).url
+    for address, opened in ((entrance, f"/tree/{trial.name}/b/c.ipynb"), (urlsplit(entrance).path, "")):
+        on_a_phone = trial.client.get(address, headers={"User-Agent": "Mozilla/5.0 (iPhone) Mobile/15E148"}).url
+        assert parse_qs(urlsplit(on_a_phone).query)["next"] == [f"/doc/workspaces/phone{opened}"]
 
     trial.write({".hidden/d.ipynb": samples.notebook()})  # JupyterLab shows nothing hidden below its own folder.
     hidden = [Form(trial.client, trial.url("entry/", ".hidden/d.ipynb"), "Open in JupyterLab") for _tab in range(2)]

@@ -1,5 +1,6 @@
 """These views follow a session, and go into it."""
 
+import re
 from typing import Any
 from urllib.parse import quote, urlencode
 from uuid import UUID
@@ -81,6 +82,8 @@ def enter(request: Request, session_id: UUID) -> HttpResponse:
     else:
         sessions.keep_alive(session)
         path, mark = request.GET.get("next", _first_path(session, bool(visit)))[:2000], request.GET.get("browser", "")
+        if session.app == catalog.JUPYTER and "Mobi" in request.headers.get("User-Agent", ""):
+            path = _on_a_phone(path)
         return redirect(passes.entrance_url(session, request.session.session_key or "", path, mark, visit))
     return page
 
@@ -145,6 +148,15 @@ def _first_path(session: Session, is_visitor: bool) -> str:
     if session.app != catalog.JUPYTER or not (is_visitor or session.notebook):
         return "/"
     return f"/lab{'/workspaces/staff' * is_visitor}{f'/tree/{quote(session.notebook)}' if session.notebook else ''}"
+
+
+def _on_a_phone(path: str) -> str:
+    """Return the address in JupyterLab's simple interface, which starts without the list of files.
+
+    A phone gets a workspace of its own, because the usual one remembers that the list was open.
+    """
+    found = re.fullmatch(r"/|/lab(?:/workspaces/(staff))?(/tree/.*)?", path)
+    return f"/doc/workspaces/{'staff-' if found[1] else ''}phone{found[2] or ''}" if found else path
 
 
 def _context(session: Session) -> dict[str, Any]:
