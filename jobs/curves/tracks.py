@@ -6,6 +6,7 @@ slower rank is speaking.
 """
 
 import math
+import re
 from bisect import bisect_left
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
@@ -19,6 +20,7 @@ MAX_POINTS = 1000  # For one track.
 POINTS_IN_ALL = 8  # The tracks of one source share this many times as many.
 NO_EPOCH = -1.0
 FINISHED = 0.8  # A lap that got this far towards its stated total was whole.
+_NUMBERED = re.compile(r"(?<![@\d])\d\d")  # Names that never end, such as acc_4711, are the first to give way.
 
 Unit = Literal["step", "epoch", "reading"]
 Place = tuple[int, float, int]
@@ -36,7 +38,7 @@ class Curve:
         return self.points[-1][1]
 
 
-@dataclass
+@dataclass(slots=True)
 class Track:
     """One metric at one kind of place. Where that is `shared`, the step only counts the values at one position."""
 
@@ -45,6 +47,7 @@ class Track:
     points: list[Point] = field(default_factory=list)
     stride: int = 1  # One point in so many is kept, and the latest.
     since_kept: int = 0
+    turns: int = 0  # So many changes to NaN or back have been kept within this stride.
     rank: int | None = None
     resumes: int = 0
     total: int = 0
@@ -55,27 +58,54 @@ class Track:
     is_placed: bool = False  # Its own lines gave its position.
     furthest: tuple[float, int] = (NO_EPOCH, 0)
 
-    def add(self, epoch: float, step: int, value: float | None, *, has_resumed: bool, most: int) -> None:
-        if self.points and self.points[-1][1] == NO_EPOCH != epoch:  # The epoch is named when it has ended.
+    def add(self, epoch: float, step: int, value: float | None, has_resumed: bool) -> None:
+        lap = 0
+        if self.points:
+            lap, last_epoch, last_step, last_value = self.points[-1]
+            if epoch == last_epoch and step > last_step and not self.is_shared and (not lap or self.has_whole_lap):
+                self._thin((value is None) != (last_value is None))  # Nearly every point is just the next one.
+            else:
+                lap, epoch, step = self._place_anew(epoch, step, value, has_resumed)
+        if step > self.highest:
+            self.highest = step
+        if (epoch, step) > self.furthest:
+            self.furthest = (epoch, step)
+        self.points.append((lap, epoch, step, value))
+
+    def halve(self) -> None:
+        """Drop every other point, but not the latest or the first NaN."""
+        first_nan = next((point for point in self.points if point[3] is None), None)
+        self.points[:-1] = [
+            point for index, point in enumerate(self.points[:-1]) if not index % 2 or point is first_nan
+        ]
+        self.stride, self.since_kept = 2 * self.stride, 0
+
+    def _thin(self, is_turn: bool) -> None:
+        """Drop the latest point, now that another follows, unless it is one to keep."""
+        if not self.since_kept % self.stride:
+            self.turns = int(is_turn)
+        elif is_turn and self.turns < 2:
+            self.turns += 1
+        else:
+            self.points.pop()
+        self.since_kept += 1
+
+    def _place_anew(self, epoch: float, step: int, value: float | None, has_resumed: bool) -> Place:
+        """Return the place of a point that may begin an epoch or a lap, and drop the points that it replaces."""
+        if self.points[-1][1] == NO_EPOCH != epoch:  # The epoch is named when it has ended.
             last_lap = self.points[-1][0]
             self.points = [(0, epoch - 1 - last_lap + point[0], point[2], point[3]) for point in self.points]
             self.restarts_each_epoch |= last_lap > 0
-        place = self._next_place(epoch, step, has_resumed) if self.points else (0, epoch, step)
-        self.highest, self.furthest = max(self.highest, step), max(self.furthest, place[1:])
-        if self.points and place <= self.points[-1][:3]:
-            del self.points[bisect_left(self.points, place, key=lambda point: point[:3]) :]
-        elif self.points:
-            is_turn = (value is None) != (self.points[-1][3] is None)
-            if self.since_kept % self.stride and not is_turn:
-                self.points.pop()
-            self.since_kept += 1
-        self.points.append((*place, value))
-        if len(self.points) > most:
-            self.points[:-1], self.stride, self.since_kept = self.points[:-1:2], 2 * self.stride, 0
+        place = self._next_place(epoch, step, has_resumed)
+        if place <= self.points[-1][:3]:
+            del self.points[bisect_left(self.points, place) :]
+        else:
+            self._thin((value is None) != (self.points[-1][3] is None))
+        return place
 
     def on_whole_bar(self, reading: Reading, *, has_resumed: bool) -> Reading:
         """After a resume, a bar over the steps that are left counts from 0. Return the reading as on the first bar."""
-        if reading.bar != "tqdm" or reading.step is None or not reading.steps:
+        if reading.step is None or not reading.steps:
             return reading
         if has_resumed:
             self.rest = reading.steps if reading.steps < self.total else 0
@@ -144,33 +174,22 @@ class Tracks:
 
     def add(self, reading: Reading, *, epoch: float | None = None, step: int | None = None) -> None:
         """Add a reading. `epoch` and `step` are the latest that an earlier line gave."""
+        unit, is_shared, major = _axis(reading, epoch, step)
+        has_position, is_tqdm = reading.has_position, reading.bar == "tqdm"
+        suffix = f" {unit}s" if is_shared else f" {unit}"
         for name, amount in reading.metrics.items():
-            unit, is_shared, major = self._shape(name, reading, epoch, step)
-            key = f"{name} {unit}{'s' * is_shared}"
-            if (track := self.by_key.get(key)) is None:
-                if not self._make_room(name):
-                    continue
-                track = self.by_key[key] = Track(unit, is_shared, resumes=self.resumes)
+            track = None if has_position else self.by_key.get(f"{name} readings")  # Once counted, it stays so.
+            track = track or self.by_key.get(name + suffix) or self._start(name, suffix, Track(unit, is_shared))
             value = amount if math.isfinite(amount) else None
-            if self._is_repeat(track, reading, value):
+            if track is None or ((is_tqdm or reading.rank is not None) and self._is_repeat(track, reading, value)):
                 continue
-            track.is_placed |= reading.has_position
-            has_resumed = track.resumes != self.resumes
-            placed = track.on_whole_bar(reading, has_resumed=has_resumed)
-            track.total = (placed.steps if unit == "step" else placed.epochs) or track.total
-            most = min(self.most, POINTS_IN_ALL * self.most // len(self.by_key))
-            track.add(major, placed.step or 0, value, has_resumed=has_resumed, most=most)
-            track.resumes = self.resumes
-
-    def _shape(self, name: str, reading: Reading, epoch: float | None, step: int | None) -> tuple[Unit, bool, float]:
-        if reading.step is not None:
-            own = reading.epoch if reading.epoch is not None else epoch
-            return "step", False, NO_EPOCH if own is None else math.floor(own)
-        if reading.epoch is not None:  # A fraction of an epoch is rounded, so several steps can share one.
-            return "epoch", reading.is_fraction, reading.epoch
-        if f"{name} readings" in self.by_key or (epoch is None and step is None):
-            return "reading", True, 0
-        return ("epoch", True, epoch) if epoch is not None else ("step", True, step or 0)
+            has_resumed, track.resumes = track.resumes != self.resumes, self.resumes
+            placed = track.on_whole_bar(reading, has_resumed=has_resumed) if is_tqdm else reading
+            track.is_placed |= has_position
+            track.total = (placed.steps if track.unit == "step" else placed.epochs) or track.total
+            track.add(0 if track.unit == "reading" else major, placed.step or 0, value, has_resumed)
+            if (size := len(track.points)) > self.most or size * len(self.by_key) > POINTS_IN_ALL * self.most:
+                track.halve()
 
     def _is_repeat(self, track: Track, reading: Reading, value: float | None) -> bool:
         """Say whether a higher rank gave it, or a bar that shows a value until the next one comes."""
@@ -183,12 +202,15 @@ class Tracks:
         is_stale = bool(track.points) and track.points[-1][3] == value
         return reading.bar == "tqdm" and is_stale and reading.step != reading.steps
 
-    def _make_room(self, name: str) -> bool:
-        """Return whether there is room for a track. A known metric takes the place of a name that is not known."""
+    def _start(self, name: str, suffix: str, track: Track) -> Track | None:
+        """Add the track if there is room. A known metric takes the place of a name that is not known."""
         if len(self.by_key) >= MAX_TRACKS and names.goal_of(name):
-            spare = (key for key, track in self.by_key.items() if len(track.points) < 2 or not names.goal_of(key))
-            self.by_key.pop(next(spare, ""), None)
-        return len(self.by_key) < MAX_TRACKS
+            spare = [key for key, other in self.by_key.items() if len(other.points) < 2 or not names.goal_of(key)]
+            self.by_key.pop(next(filter(_NUMBERED.search, spare), spare[0] if spare else ""), None)
+        if len(self.by_key) >= MAX_TRACKS:
+            return None
+        track.resumes, self.by_key[name + suffix] = self.resumes, track
+        return track
 
     def curves(self) -> dict[str, Curve]:
         """Return the curves. Of a metric that is printed each step and each epoch, the second gets a suffix."""
@@ -204,6 +226,18 @@ class Tracks:
             elif has_goal:
                 found.setdefault(name, Curve(curve.unit, curve.points[-1:], is_drawn=False))
         return found
+
+
+def _axis(reading: Reading, epoch: float | None, step: int | None) -> tuple[Unit, bool, float]:
+    """Return the reading's unit, whether several readings can share its position, and the first part of that."""
+    if reading.step is not None:
+        own = reading.epoch if reading.epoch is not None else epoch
+        return "step", False, NO_EPOCH if own is None else math.floor(own)
+    if reading.epoch is not None:  # A fraction of an epoch is rounded, so several steps can share one.
+        return "epoch", reading.is_fraction, reading.epoch
+    if epoch is not None:
+        return "epoch", True, epoch
+    return ("reading", True, 0) if step is None else ("step", True, step)
 
 
 def _tidy(x: float) -> float:

@@ -239,10 +239,45 @@ def test_a_long_curve_is_thinned_evenly_and_keeps_its_ends():
     assert max(later[0] - earlier[0] for earlier, later in pairwise(points)) <= 16
 
 
+def test_thinning_keeps_the_first_nan():
+    log = each("step {} loss {}", *((step, "nan" if step == 1235 else step) for step in range(1, 9000)))
+    assert [x for x, value in series(log)["loss"] if value is None] == [1235]
+
+
+def test_a_loss_that_is_nan_again_and_again_is_still_thinned_evenly():
+    log = each("step {} loss {}", *((step, step if step % 3 else "nan") for step in range(1, 20_000)))
+    points = series(log)["loss"]
+    assert max(later[0] - earlier[0] for earlier, later in pairwise(points)) <= 256
+    assert points[-1] == (19_999, 19_999)
+
+
+def test_lines_that_differ_only_in_digits_keep_their_own_names_and_steps():
+    form = "step {0}.0 top1 {0}.1 top5 {0}.5 acc_2 {0}.2 acc_3 {0}.3\nstep 9.5 top1 9.9 top5 9.9 acc_2 9.9 acc_3 9.9"
+    found = read(each(form, (1,), (2,))).groups["stdout"].by_key
+    assert {key: [point[2:] for point in track.points] for key, track in found.items() if key.endswith(" step")} == {
+        "top1 step": [(1, 1.1), (2, 2.1)],
+        "top5 step": [(1, 1.5), (2, 2.5)],
+        "acc_2 step": [(1, 1.2), (2, 2.2)],
+        "acc_3 step": [(1, 1.3), (2, 2.3)],
+    }
+    assert series(each("step {} acc_{} 0.{}", (1, 2, 5), (2, 3, 6))) == {"acc_2": [(1, 0.5)], "acc_3": [(2, 0.6)]}
+
+
+@pytest.mark.parametrize("middle", ["x" * 4000 + " step 7 loss 7" * 30_000 + "\n", "\0" * 400_000], ids=["text", "nul"])
+def test_an_endless_line_adds_nothing_and_hides_nothing(middle):
+    log = f"step 1 loss 2\n{middle}step 9 loss nan\n"
+    assert series(log) == series(log, piece=70_000) == {"loss": [(1, 2), (9, None)]}
+
+
 def test_endless_names_take_bounded_room_and_leave_some_for_the_loss():
     run = read(each("step {0} x{0}=1.5", *zip(range(200))) + "step 201 loss 2\nstep 202 loss 1\n")
     assert len(run.groups["stdout"].by_key) == tracks.MAX_TRACKS
     assert run.curves()["loss"].last == 1
+
+
+def test_endless_names_of_scores_do_not_push_out_a_loss_that_is_seldom_printed():
+    scores = each("step {0} acc_{0} 0.5", *zip(range(100, 200)))
+    assert series(f"step 1 loss 2\n{scores}step 200 loss nan\n{scores}")["loss"] == [(1, 2), (200, None)]
 
 
 @pytest.mark.parametrize(
