@@ -58,9 +58,13 @@ def measure_pace(job: Job, status: JobStatus, row: RunCurves, now: float) -> Non
 
 
 @transaction.atomic
-def tell(job: Job, status: JobStatus, row: RunCurves) -> None:
-    """A sweep gets one notice of each kind, for the first run that calls for it."""
-    if row.unread_bytes or job.cancel_asked_at or (status.ended_at and clock.age(status.ended_at) > NEWS_FOR):
+def tell(job: Job, status: JobStatus, row: RunCurves, *, was_broken: bool = False) -> None:
+    """A sweep gets one notice of each kind, for the first run that calls for it.
+
+    A log may grow faster than it is read. So a loss that `was_broken` at the reading before does not wait for its end.
+    """
+    is_old = status.ended_at and clock.age(status.ended_at) > NEWS_FOR
+    if (row.unread_bytes and not was_broken) or job.cancel_asked_at or is_old:
         return
     watch, subject = Watch.objects.filter(job=job), f"{job.name}, {_('run')} {row.task}" if row.task else job.name
     path = job.get_absolute_url() + (f"?task={row.task}" if row.task else "")

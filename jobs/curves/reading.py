@@ -1,6 +1,8 @@
 """Reads what is new in one person's logs and metric files on one cluster, and stores the curves."""
 
+import threading
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cache
@@ -11,6 +13,7 @@ from django.utils import timezone
 from clusters import connections, snapshots
 from core import clock, live
 from core.live import topics
+from core.waiting import release_db_connection
 from jobs import logs
 from jobs.curves import alerts, authors, remote, sources
 from jobs.curves.models import RunCurves
@@ -23,10 +26,16 @@ from schedulers.slurm import filenames
 from schedulers.types import JobStatus, State
 
 MAX_BYTES = 4 * 2**20
+MAX_CPU_SECONDS = 2  # What a turn has not parsed by then is fetched again in the next.
+SLICE_BYTES = 2**16
+LONG_PIECE_BYTES = 2**19
 MAX_RUNS = 50
 MAX_FILES = 40  # For one run.
 SEARCH_EVERY_SECONDS = 30
 LAST_LOOK_AFTER = timedelta(seconds=30)  # A shared file system can show a run's last lines this late.
+
+# Each thread that computes slows down all the others in its process, so long pieces are parsed one at a time.
+_long_piece = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -64,7 +73,7 @@ def unfinished(job: Job) -> list[Target]:
 
 
 def read(targets: list[Target]) -> None:
-    """Read up to MAX_BYTES for runs of one login on one cluster, the first of them first. Raises SchedulerError."""
+    """Read up to MAX_BYTES for runs of one login on one cluster. Raises SchedulerError."""
     cluster, now = logs.cluster_of(targets[0].job), time.time()
     for target in targets:
         _note_restart(target)
@@ -138,8 +147,11 @@ def _read_files(shell: Shell, targets: list[Target]) -> None:
         wanted += [(target, path, None) for _number, path in files]
     if not wanted:
         return
+    # The shortest backlog goes first, so that a huge log holds up no other. The files of one group keep their order.
+    wanted.sort(key=lambda each: each[0].row.run.backlog_with(each[1]))
     starts = [(path, (source := target.row.run.sources[path]).offset - source.overlap) for target, path, _log in wanted]
     pieces, left = remote.read(shell, starts, most=MAX_BYTES, as_user=targets[0].job.login), MAX_BYTES
+    deadline = time.thread_time() + MAX_CPU_SECONDS
     for (target, path, log), piece in zip(wanted, pieces, strict=True):
         source = target.row.run.sources[path]
         if piece is None or _is_anothers(target, log, piece.modified):
@@ -147,11 +159,27 @@ def _read_files(shell: Shell, targets: list[Target]) -> None:
             target.row.is_cut_off |= bool(
                 piece and source.offset and target.has_ended and not target.row.read_to_end_of
             )
-        elif left < source.overlap:  # The others have used this turn's bytes up.
+        elif left < source.overlap or time.thread_time() > deadline:  # The others have used this turn up.
             source.size, source.is_behind = piece.size, piece.size != source.offset
         else:
-            target.row.run.feed(source, piece.data, piece.size, has_ended=target.has_ended)
+            _parse(target.row.run, source, piece.data, piece.size, has_ended=target.has_ended, deadline=deadline)
         left -= len(piece.data) if piece else 0
+
+
+def _parse(
+    run: sources.Run, source: sources.Source, data: bytes, size: int, *, has_ended: bool, deadline: float
+) -> None:
+    """Feed the bytes to the run a slice at a time, until the thread's CPU time has passed the deadline."""
+    start, is_long = source.offset - source.overlap, len(data) > LONG_PIECE_BYTES
+    if is_long:
+        release_db_connection()
+    with _long_piece if is_long else nullcontext():
+        for end in range(SLICE_BYTES, len(data) + SLICE_BYTES + 1, SLICE_BYTES):
+            offset = source.offset
+            run.feed(source, data[offset - source.overlap - start : end], size, has_ended=has_ended)
+            is_written_anew = source.offset < offset
+            if end >= len(data) or is_written_anew or time.thread_time() > deadline:
+                return
 
 
 def _is_shared_by_tasks(target: Target, log: logs.Log) -> bool:
@@ -176,8 +204,8 @@ def _is_anothers(target: Target, log: logs.Log | None, modified: int) -> bool:
 
 def _read_copies(targets: list[Target]) -> set[Job]:
     """Read the portal's copies of Ray and Kubernetes logs. Return the jobs whose copy is not yet whole."""
-    left, waiting = MAX_BYTES, set()
-    for target in targets:
+    left, waiting, deadline = MAX_BYTES, set(), time.thread_time() + MAX_CPU_SECONDS
+    for target in sorted(targets, key=lambda target: target.row.unread_bytes):
         copy, run = LogCopy.objects.filter(job=target.job).first(), target.row.run
         if not (copy and copy.is_complete) and clock.age(target.job.ended_at or timezone.now()) < log_copying.GIVE_UP:
             waiting.add(target.job)
@@ -186,10 +214,11 @@ def _read_copies(targets: list[Target]) -> set[Job]:
         source = run.add_log("", "stdout")
         chunk = log_store.read(copy, source.offset, max(left, 0), follow=False)
         source.offset, source.overlap = chunk.end - len(chunk.data), 0  # The copy may lack its middle.
-        run.feed(source, chunk.data, chunk.size, has_ended=copy.is_complete)
-        if chunk.end == log_store.HEAD_BYTES < chunk.size - log_store.TAIL_BYTES:
+        _parse(run, source, chunk.data, chunk.size, has_ended=copy.is_complete, deadline=deadline)
+        is_in_time = time.thread_time() <= deadline
+        if is_in_time and chunk.end == log_store.HEAD_BYTES < chunk.size - log_store.TAIL_BYTES:
             source.offset = chunk.end  # The line at which its beginning is cut off never goes on.
-        left -= len(chunk.data)
+        left = left - len(chunk.data) if is_in_time else 0
     return waiting
 
 
@@ -197,6 +226,7 @@ def _read_copies(targets: list[Target]) -> set[Job]:
 def _store(target: Target, now: float, *, is_waiting: bool) -> None:
     job, status, row, run = target.job, target.status, target.row, target.row.run
     before = (row.state.get("groups"), row.unread_bytes, row.needed_seconds, row.read_to_end_of, row.read_at is None)
+    was_broken = bool(alerts.broken_loss(row.results))
     alerts.measure_pace(job, status, row, now)
     run.read_at = now
     row.state, row.unread_bytes = sources.RUN.dump_python(run, mode="json"), run.unread_bytes
@@ -207,4 +237,4 @@ def _store(target: Target, now: float, *, is_waiting: bool) -> None:
     row.save()
     if before != (row.state["groups"], row.unread_bytes, row.needed_seconds, row.read_to_end_of, False):
         live.announce(topics.curves(job.owner_id))
-    alerts.tell(job, status, row)
+    alerts.tell(job, status, row, was_broken=was_broken)

@@ -85,6 +85,11 @@ class Run:
     def unread_bytes(self) -> int:
         return sum(max(source.size - source.offset, 1) for source in self.sources.values() if source.is_behind)
 
+    def backlog_with(self, path: str) -> int:
+        """Return how many bytes are known to be unread in all the files of this one's group."""
+        group = [source for source in self.sources.values() if source.group == self.sources[path].group]
+        return sum(source.size - source.offset for source in group if source.is_behind)
+
     def curves(self) -> dict[str, Curve]:
         """Return each metric once, from the source that has the most of it."""
         by_name: dict[str, dict[str, Curve]] = defaultdict(dict)

@@ -2,8 +2,11 @@
 
 import csv
 import io
+import time
 from dataclasses import replace
 from datetime import timedelta
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 from django.utils import timezone
@@ -130,6 +133,42 @@ def test_a_run_that_is_partly_read_is_not_yet_the_best(app, tmp_path, monkeypatc
 
     assert best() == (False, ["1"])  # Run 0 has given 0.1 so far.
     assert eventually(lambda: (found := best())[0] and found) == (True, ["1"])
+
+
+def test_a_huge_log_holds_up_neither_its_owners_other_runs_nor_the_news_of_a_nan(app, tmp_path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_BYTES", 200)
+    huge = ("running", "".join(f"step {step} loss nan\n" for step in range(1000)))
+    job = stored(app, tmp_path, huge, ("running", "step 1 loss 2\nstep 2 loss 1\n"), huge)
+    read_now(app)
+    assert not Notice.objects.filter(subject__contains="NaN")  # The rest may show that it has recovered.
+    for _turn in range(3):
+        read_now(app)
+    assert curves(app, job, "1")["series"] == {"loss": [[1, 2], [2, 1]]}
+    assert Notice.objects.filter(subject__contains="NaN").count() == 1
+    assert RunCurves.objects.filter(unread_bytes__gt=0).count() == 2
+
+
+@pytest.mark.parametrize("kind", ["log", "metrics.csv", "events", "copy"])
+def test_a_turn_that_runs_out_of_cpu_time_is_taken_up_where_it_stopped(app, tmp_path, monkeypatch, kind):
+    clock = count()  # Each look at it takes a second.
+    monkeypatch.setattr(reading, "time", SimpleNamespace(time=time.time, thread_time=lambda: next(clock)))
+    monkeypatch.setattr(reading, "SLICE_BYTES", 300)
+    monkeypatch.setattr(reading, "LONG_PIECE_BYTES", 100)
+    expected = [[step, 0.5 if step < 199 else None] for step in range(200)]
+    log = "".join(f"step {step} loss {value or 'nan'}\n" for step, value in expected)
+    job = stored(app, tmp_path, ("completed", log * (kind == "log")), **{"kind": "ray"} if kind == "copy" else {})
+    if kind == "copy":
+        (addition := log_store.Addition(0)).add(log.encode())
+        addition.store(LogCopy.objects.create(job=job, size=addition.size, place={"at": 1}, is_complete=True))
+    elif kind == "metrics.csv":
+        (tmp_path / kind).write_text("step,loss\n" + log.replace("step ", "").replace(" loss ", ","))
+    elif kind == "events":
+        (tmp_path / "tfevents").write_bytes((ROOT / "tests/data/scalars.tfevents").read_bytes())
+        expected = [[0, 1], [10, 0.5], [20, 0.3333333], [30, 0.25], [40, 0.2], [50, None]]
+    read_now(app)
+    assert RunCurves.objects.get().unread_bytes
+    eventually(lambda: read_now(app) or not RunCurves.objects.get().unread_bytes, 10)
+    assert curves(app, job)["series"]["loss/train" if kind == "events" else "loss"] == expected
 
 
 def test_a_crashed_unfinished_or_nan_run_is_not_the_best(app, tmp_path):
