@@ -9,11 +9,10 @@ from django.utils.translation import gettext as _
 
 from jobs.checks import pasting, placeholders
 from jobs.checks.commands import Command
-from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem, Question
+from jobs.checks.problem import WARNING, Draft, Fix, Problem
 from schedulers.slurm.render import CONDA_HOOK
 
 _HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
-_NEEDS_ENVIRONMENT = re.compile(r"\b(?:python[\d.]*|pip3?|torchrun|accelerate|deepspeed|jupyter|Rscript)\b")
 _LOADS_NOTHING = re.compile(r"li(?:st)?|purge|av(?:ail)?|unload|rm|(?:un)?use|spider|show")
 _IS_NO_PYTHON = re.compile(r"(?i)(?:\w+/)?(?:cuda|cudnn|nccl|gcc|cmake|openmpi|rocm|ffmpeg|git|slurm)[\d.]*(?:[/-]|$)")
 _HOOKS = {"conda": CONDA_HOOK, "mamba": 'eval "$(mamba shell hook --shell bash)"'}
@@ -21,7 +20,7 @@ _HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    pasted = list(_pasting_problems(draft))
+    pasted = [*placeholders.check(draft), *_pasting_problems(draft)]
     yield from pasted
     if not any(problem.holds_back for problem in pasted):
         yield from syntax_problems(draft)
@@ -64,8 +63,6 @@ def missing_hook(draft: Draft, command: Command) -> Problem:
 def _pasting_problems(draft: Draft) -> Iterator[Problem]:
     for number, code in enumerate(draft.shell.code, start=1):
         line = draft.lines[number - 1]
-        if questions := placeholders.in_command(draft, number, also_in_quotes=bool(_quoted_placeholder(line, code))):
-            yield _placeholder_problem(draft, number, questions)
         if pasting.ODD_SPACE.search(code):
             message = _(
                 "There is an invisible character here, such as a no-break space, as often comes with copied text."
@@ -84,29 +81,6 @@ def _pasting_problems(draft: Draft) -> Iterator[Problem]:
             message = _("A space after the \\ ends the command here, so the next line is not part of it.")
             fix = draft.replace_line(_("Remove the space"), number, line.rstrip())
             yield Problem("broken-continuation", WARNING, number, message, fix)
-
-
-def _quoted_placeholder(line: str, code: str) -> re.Match[str] | None:
-    is_setting = re.match(r"\s*(?:(?:export +)?\w+=|--\w|cd |source |(?:srun )?python)", code)
-    if re.search(r"\$\{\w+:?\?", line):  # What follows is a message.
-        return None
-    return pasting.PLACEHOLDER_IN_QUOTES.search(line.partition(" #")[0]) if is_setting else None
-
-
-def _placeholder_problem(draft: Draft, number: int, questions: tuple[Question, ...]) -> Problem:
-    line, placeholder = draft.lines[number - 1], questions[0].placeholder
-    message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder
-    # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
-    is_optional = bool(re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line))
-    if is_optional and any(map(_NEEDS_ENVIRONMENT.search, draft.shell.code[number:])):
-        is_optional = False
-        if "activate" in line:
-            message = (
-                _("%s is a placeholder from a guide. Put the name of your environment in its place.") % placeholder
-            )
-    fix = draft.replace_line(_("Do without this line"), number, f"# {line}") if is_optional else None
-    is_harmless = re.match(r"\s*(?:echo |(?:export +)?\w*PATH=.*\$\{?\w*PATH)", line)  # Nothing is found there.
-    return Problem("placeholder", NOTE if is_harmless else WARNING, number, message, other_fix=fix, questions=questions)
 
 
 def _correct_code(line: str, code: str, correct: Callable[[str], str]) -> str:

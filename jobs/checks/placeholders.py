@@ -1,28 +1,67 @@
-"""Asks for the value of each placeholder in a script, and writes the answers in, quoted for where they stand."""
+"""Finds the placeholders in a script, asks for their values, and writes those in, quoted for where they stand."""
 
 import hashlib
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import accumulate, groupby, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import pasting
-from jobs.checks.commands import text_of
-from jobs.checks.problem import Draft, Question
+from jobs.checks import pasting, quoting
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem, Question
+from jobs.checks.quoting import Kind
 from schedulers.errors import Refused
-from schedulers.slurm import directives, options
+from schedulers.slurm import directives, options, script
 
-MAX_ANSWER, MAX_ON_A_LINE = 500, 6
+MAX_ANSWER, MAX_ON_A_LINE, MAX_IN_COMMANDS = 500, 6, 300
 # For these options a guide's whole value is a stand-in, as in <userid>@example.edu or def-<group>.
 _WHOLE_VALUE = re.compile(r"""(?<!\S)(?:--(mail-user|account|partition)[= ]|-([Ap])) *((?:"[^"]*"|'[^']*'|[^\s"'])*)""")
 _ROOT = re.compile(r"""(?:(?<![^\s="'])|(?<=:-))(?:~|\.|\$HOME|\$\{HOME\})?/?$""")
 _ENDING = re.compile(r"(?:\.[A-Za-z]\w{0,5}\b)?")
 _USERNAME = re.compile(r"(?i)\W*(?:your[-_. ]?)?(?:user[-_ ]?(?:name|id)?|net[-_ ]?id|login)\W*")
 _SEVERAL_WORDS = re.compile(r"(?i)command|\bargs\b|arguments|options|flags|modules|packages")
-_SHELL_SIGNS = re.compile(r"""\\.|\$[({]|["')}]""")
+_NEEDS_ENVIRONMENT = re.compile(r"\b(?:python[\d.]*|pip3?|torchrun|accelerate|deepspeed|jupyter|Rscript)\b")
+# A here-document is read by another program, whose quoting is not known.
+_TAKES_ANSWERS = {Kind.BARE, Kind.SINGLE, Kind.DOUBLE, Kind.PARAMETER}
+
+
+def check(draft: Draft) -> Iterator[Problem]:
+    """Yield a problem for each line of commands that has placeholders."""
+    numbers = range(1, len(draft.shell.code) + 1)
+    found = list(islice((one for number in numbers for one in _in_command(draft, number)), MAX_IN_COMMANDS))
+    if not found:
+        return
+    starts = [0, *accumulate(len(line) + 1 for line in draft.lines)]
+    spans = [(starts[one.line - 1] + one.start, starts[one.line - 1] + one.end) for one in found]
+    found = [replace(one, quoting=how) for one, how in zip(found, quoting.of_spans(draft.text, spans), strict=True)]
+    for _number, on_line in groupby(found, key=lambda one: one.line):
+        yield _problem(draft, list(on_line))
+
+
+def _quoted_placeholder(line: str, code: str) -> re.Match[str] | None:
+    is_setting = re.match(r"\s*(?:(?:export +)?\w+=|--\w|cd |source |(?:srun )?python)", code)
+    if re.search(r"\$\{\w+:?\?", line):  # What follows is a message.
+        return None
+    return pasting.PLACEHOLDER_IN_QUOTES.search(line.partition(" #")[0]) if is_setting else None
+
+
+def _problem(draft: Draft, found: list[Question]) -> Problem:
+    number, placeholder = found[0].line, found[0].placeholder
+    line, questions = draft.lines[number - 1], tuple(one for one in found if one.quoting.kind in _TAKES_ANSWERS)
+    message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder
+    # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
+    is_optional = bool(re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line))
+    if is_optional and any(map(_NEEDS_ENVIRONMENT.search, draft.shell.code[number:])):
+        is_optional = False
+        if "activate" in line:
+            message = (
+                _("%s is a placeholder from a guide. Put the name of your environment in its place.") % placeholder
+            )
+    fix = draft.replace_line(_("Do without this line"), number, f"# {line}") if is_optional else None
+    is_harmless = re.match(r"\s*(?:echo |(?:export +)?\w*PATH=.*\$\{?\w*PATH)", line)  # Nothing is found there.
+    return Problem("placeholder", NOTE if is_harmless else WARNING, number, message, other_fix=fix, questions=questions)
 
 
 def in_directive(number: int, line: str) -> tuple[Question, ...]:
@@ -39,10 +78,10 @@ def in_directive(number: int, line: str) -> tuple[Question, ...]:
     return tuple(questions)
 
 
-def in_command(draft: Draft, number: int, *, also_in_quotes: bool) -> tuple[Question, ...]:
+def _in_command(draft: Draft, number: int) -> tuple[Question, ...]:
     line, code = (pasting.ODD_SPACE.sub(" ", lines[number - 1]) for lines in (draft.lines, draft.shell.code))
     found = list(islice(pasting.PLACEHOLDER_IN_CODE.finditer(code), MAX_ON_A_LINE))
-    if also_in_quotes:
+    if _quoted_placeholder(line, code):
         found += islice(pasting.PLACEHOLDER_IN_QUOTES.finditer(line.partition(" #")[0]), MAX_ON_A_LINE)
     questions: list[Question] = []
     for one in sorted(found, key=re.Match.start):
@@ -81,31 +120,14 @@ def fill(text: str, questions: Iterable[Question], answers: Mapping[str, str]) -
     answered = [question for question in questions if answers.get(question.key, "").strip()]
     if not answered:
         return text
-    draft = Draft(text)
-    lines = draft.lines.copy()
+    lines = script.normalise(text).split("\n")
     for question in sorted(answered, key=lambda question: -question.start):
         line, value = lines[question.line - 1], _checked(question, answers[question.key])
         before, after = line[: question.start], line[question.end :]
         is_directive = line.startswith(("#SBATCH", "#SLURM"))
-        command = (_quoted_above(draft, question.line) or _continued(lines[: question.line - 1])) + before
-        written = _for_sbatch(value, before) if is_directive else _for_shell(value, command, question)
+        written = _for_sbatch(value, before) if is_directive else _for_shell(value, before, question)
         lines[question.line - 1] = before + written + after
     return "\n".join(lines)
-
-
-def _quoted_above(draft: Draft, number: int) -> str:
-    """Return the earlier lines of a quoted text that is still open where this line starts."""
-    row = number - 1
-    node = draft.shell.root.descendant_for_point_range((row, 0), (row, 1))
-    while node and not (node.type in ("string", "raw_string") and node.start_point[0] < row):
-        node = node.parent
-    return "\n".join(text_of(node).split("\n")[: row - node.start_point[0]]) + "\n" if node else ""
-
-
-def _continued(above: list[str]) -> str:
-    """Return the start of the command that these lines carry on to the next with a backslash."""
-    carried = takewhile(lambda line: line.endswith("\\") and not line.lstrip().startswith("#"), reversed(above))
-    return "".join(line[:-1] for line in reversed(list(carried)))
 
 
 def _checked(question: Question, answer: str) -> str:
@@ -125,18 +147,18 @@ def _for_sbatch(value: str, before: str) -> str:
 
 
 def _for_shell(value: str, before: str, question: Question) -> str:
-    if before.count("`") % 2 and re.search(r"[`\\]", value):  # No quote protects these between backticks.
+    if question.quoting.in_backticks and re.search(r"[`\\]", value):  # No quote protects these between backticks.
         message = _("The value for %s cannot stand between backticks. Write $(…) in the script in their place.")
         raise Refused(message % question.placeholder, field="answers")
-    opened = _open_signs(before)
+    kind = question.quoting.kind
     home, rest = ("$HOME", value[1:]) if re.match("~(/|$)", value) else ("", value)
-    if opened[-1:] == ["'"]:
+    if kind is Kind.SINGLE:
         return (home and f"""'"{home}"'""") + rest.replace("'", "'\\''")
-    if opened[-1:] in (['"'], ["${"]):
+    if kind in (Kind.DOUBLE, Kind.PARAMETER):
         escaped = home + re.sub(r'["\\$`]', r"\\\g<0>", rest)
-        return escaped if opened[-1] == '"' else f'"{escaped}"'
+        return escaped if kind is Kind.DOUBLE else f'"{escaped}"'
     starts_word = not before or before[-1].isspace()
-    if starts_word and (not before.strip() or _SEVERAL_WORDS.search(question.placeholder)):
+    if starts_word and (question.quoting.starts_command or _SEVERAL_WORDS.search(question.placeholder)):
         try:
             return " ".join(_word(word, starts_word) for word in shlex.split(value))
         except ValueError as error:
@@ -148,15 +170,3 @@ def _word(value: str, starts_word: bool) -> str:
     if not re.match("~(/|$)", value):
         return shlex.quote(value)
     return ("~" if starts_word else '"$HOME"') + value[1:2] + (value[2:] and shlex.quote(value[2:]))
-
-
-def _open_signs(before: str) -> list[str]:
-    """Return the quotes and substitutions that are open at the end of this text, the innermost last."""
-    opened: list[str] = []
-    for sign in _SHELL_SIGNS.findall(before):
-        inner = opened[-1] if opened else ""
-        if (inner, sign) in (("'", "'"), ("'", "\\'"), ('"', '"'), ("$(", ")"), ("${", "}")):
-            opened.pop()
-        elif inner != "'" and (sign in ('"', "$(", "${") or (sign == "'" and inner != '"')):
-            opened.append(sign)
-    return opened

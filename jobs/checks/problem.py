@@ -3,11 +3,12 @@
 import difflib
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from django.utils.functional import cached_property
 
 from jobs.checks import commands
+from jobs.checks.quoting import Quoting
 from schedulers.slurm import editing, legs, script
 from schedulers.slurm.render import without_own_lines
 
@@ -34,6 +35,7 @@ class Question:
     end: int
     kind: str = ""  # It is mail-user, account, partition or username, where the portal may know the value.
     choices: tuple[str, ...] = ()
+    quoting: Quoting = field(default_factory=Quoting)  # Only one in a command has it.
 
     @property
     def default(self) -> str:

@@ -167,6 +167,11 @@ def test_an_answer_cannot_close_the_backticks_around_it():
         fill(text, "a`echo b`")
 
 
+@pytest.mark.parametrize("text", ["cat <<END\npython /path/to/a\nEND", "echo 'a\ncd /path/to/a", "a=$'/path/to/a'"])
+def test_no_answer_is_asked_for_where_its_quoting_is_in_doubt(text):
+    assert questions(f"{TOP}{text}\n") == []
+
+
 def test_an_answer_does_not_land_in_a_line_that_was_edited_since():
     [old], edited = questions(TOP + "cd <folder>\n"), TOP + "rm <folder>\n"
     assert placeholders.fill(edited, questions(edited), {old.key: "a"}) == edited
