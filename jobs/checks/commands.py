@@ -23,6 +23,7 @@ _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexe
 _WRAPPER_OPTION_WITH_VALUE = re.compile(r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time)")
 _TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
 _WITH_MESSAGE = re.compile(r"\s*\$\{\w+:?\?")
+_MESSAGE = re.compile(rb"\$\{\w{1,80}:?\?[^${}\n]*+\}")
 MARK = re.compile("[\U000f0000-\U000fffff]")  # These characters are for private use, which the dry run makes of them.
 UNKNOWN = "\0"  # This stands for a word that depends on a variable or a pattern.
 
@@ -95,10 +96,16 @@ def _parse_until_garbled(source: bytes) -> tuple[bytes, Node]:
     size = _FIRST_BYTES
     while True:
         part = source if len(source) <= size else source[: source.rfind(b"\n", 0, size) + 1]
-        root = Parser(_BASH).parse(part).root_node
+        root = Parser(_BASH).parse(_for_the_parser(part)).root_node
         if len(source) <= size or _count_stray_tokens(root) > _MAX_STRAY_TOKENS:
             return part, root
         size *= 2
+
+
+def _for_the_parser(source: bytes) -> bytes:
+    """Smooth over what bash accepts and tree-sitter does not: a last line that is continued, and ; in a message."""
+    source = _MESSAGE.sub(lambda found: found[0].replace(b";", b","), source)
+    return source + b"\n" * source.endswith(b"\\\n")
 
 
 def _count_stray_tokens(root: Node) -> int:

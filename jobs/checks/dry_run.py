@@ -19,24 +19,13 @@ from schedulers.slurm.render import CONTAINED
 
 _MAX_STEPS = 20_000
 _ONLY_TELLS = {"echo", "printf", ":", "true", "false", "trap", "wait", "kill", "date", "hostname", "pwd", "which"}
-_PREPARES = {
-    "cd",
-    "mkdir",
-    "module",
-    "ml",
-    "conda",
-    "cat",
-    "ls",
-    "nvidia-smi",
-    "ulimit",
-    "sleep",
-    "source",
-    ".",
-    "eval",
-}
+_ONLY_TELLS |= {"tee", "logger", "scontrol", "squeue", "sacct", "sstat", "seff"}
+_PREPARES = {"cd", "mkdir", "module", "ml", "conda", "cat", "ls", "nvidia-smi", "ulimit", "sleep"}
+_PREPARES |= {"source", ".", "eval"}
 _SETS_ITS_WORDS = {"read", "readarray", "mapfile", "getopts", "let"}
 _SETS_NO_SETTINGS = re.compile(r"activate|(?:conda|mamba)\S*(?:\.sh| .?shell)|bashrc|profile|/init/\w*sh\b")
-FOR_EXTRAS = re.compile(r"(?i).*(?:args|opts|options|flags?\b|extra|resume|suffix|overrides).*")
+_ONLY_PRINTS = re.compile(r"""echo |cat +<<-? *\w+ *(?:>&2 *)?\n""")
+FOR_EXTRAS = re.compile(r"(?i).*(?:args|opts|options|params\b|flags?\b|extra|resume|suffix|overrides).*")
 _ASSIGNED = re.compile(r"(?<![\w-])(\w+)(?:\[[^]\n]{0,80}\])?\+?=|\b(?:read|mapfile|readarray|for) ([\w -]+)")
 
 
@@ -45,7 +34,7 @@ class Use:
     """A command, as it is after expansion, in which a value is missing."""
 
     text: str
-    is_certain: bool  # The script comes to it whatever happens.
+    is_certain: bool  # The script comes to it whatever happens, and has no fallback for it.
 
 
 class _Ends(Exception):
@@ -63,9 +52,8 @@ class _TooLong(Exception):
 class DryRun(Expander):
     def __init__(self, root: Node, is_given: Callable[[str], bool], *, is_strict: bool) -> None:
         super().__init__(is_given)
-        self.stop: tuple[int, Gap] | None = (
-            None  # For want of this value, the script ends on this line or does nothing.
-        )
+        # For want of this value, the script ends on this line or does nothing.
+        self.stop: tuple[int, Gap] | None = None
         self.strict_reads: list[Gap] = []  # These come after `set -u`.
         self.uses: list[Use] = []
         self.first_set: dict[str, int] = {}
@@ -188,13 +176,10 @@ class DryRun(Expander):
             case "negated_command":
                 return negated(self._run_all(children))
             case "list":
-                start, first = len(self.tested), self._run(children[0])
-                with self._because(start, line_of(node)):
-                    is_or = any(child.type == "||" for child in children)
-                    return self.combine(first, is_or, lambda: self._run_all(children[1:]))
+                return self._list(node)
             case "redirected_statement":
                 truth = self._run(children[0])
-                if not text_of(children[0]).startswith("echo "):  # The job goes on without a line of its log.
+                if not _ONLY_PRINTS.match(text_of(node)):  # The job goes on without a line of its log.
                     self._run_all(children[1:])
                 return truth
             case "variable_assignment":
@@ -222,6 +207,14 @@ class DryRun(Expander):
                 self._run_all(children)
         return None
 
+    def _list(self, node: Node) -> Truth:
+        start, uses, (left, *rest) = len(self.tested), len(self.uses), node.children
+        first, is_or = self._run(left), any(child.type == "||" for child in rest)
+        if is_or and left.type != "list" and not re.search(r"\b(?:exit|die|return)\b", text_of(rest[-1])):
+            self.uses[uses:] = [Use(use.text, is_certain=False) for use in self.uses[uses:]]
+        with self._because(start, line_of(node)):
+            return self.combine(first, is_or, lambda: self._run_all(rest))
+
     def _assignment(self, node: Node) -> str:
         name = text_of(node.children[0]).partition("[")[0]
         value = "".join(map(self.expand, node.children[2:]))
@@ -229,6 +222,8 @@ class DryRun(Expander):
             value = UNKNOWN
         elif node.children[1].type == "+=":
             value = f"{self.values.get(name, UNKNOWN)}{' ' * ('(' in text_of(node))}{value}"
+        for own in (mark for mark in marks(value) if self.gap(mark).name == name):  # A list may grow from nothing.
+            value = re.sub(f"^{own}(?=[ ,:;])|(?<=[ ,:;]){own}$", "", value)
         if not value or (FOR_EXTRAS.fullmatch(name) and not plain(value)):
             value = self.mark(Gap(name, line_of(node), is_blank=True))
         self.assign(name, value)
@@ -241,7 +236,7 @@ class DryRun(Expander):
             if child.type == "variable_assignment":
                 value = self._assignment(child)
                 if is_export:
-                    self.use(f"export {value}")
+                    self.use(f"export {text_of(child.children[0])}={value}")
             elif child.type == "variable_name" and not is_export:
                 self.assign(text_of(child), UNKNOWN)
             elif text_of(child).startswith("`") and (left := child.prev_sibling) and left.end_byte == child.start_byte:
@@ -354,7 +349,8 @@ class DryRun(Expander):
             ):
                 self._assignment(setting)
             else:
-                self.use(f"export {''.join(map(self.expand, setting.children[2:]))}")
+                value = "".join(map(self.expand, setting.children[2:]))
+                self.use(f"export {text_of(setting.children[0])}={value}")
         if parts and text_of(parts[0]) == "test":
             return self.test(parts[1:], "[")
         words = [self.expand(part) for part in parts]

@@ -67,6 +67,7 @@ class Expander:
         self.has_loaded = False  # A file has been read in, which may have set anything.
         self.gaps: list[Gap] = []
         self.tested: list[str] = []  # These are the marks on which conditions have turned.
+        self.examined: set[str] = set()  # Conditions that could not be decided have turned on these.
         self.optional: set[str] = set()  # The script has asked whether these are empty.
 
     def gap(self, mark: str) -> Gap:
@@ -82,7 +83,9 @@ class Expander:
             return self._parameter(node)
         if node.type in ("command_substitution", "process_substitution"):
             return self.capture(node)
-        if node.type in ("word", "number", "string_content", "raw_string", "extglob_pattern"):
+        # tree-sitter takes the start of the word in ${A:-b-c} for a name.
+        is_word = node.type == "variable_name" and node.parent and node.parent.type == "concatenation"
+        if is_word or node.type in ("word", "number", "string_content", "raw_string", "extglob_pattern"):
             return plain(text_of(node)[1:-1] if node.type == "raw_string" else text_of(node))[:_MAX_VALUE]
         if node.type == "variable_name":  # In a sum, a name needs no $.
             name = text_of(node)
@@ -111,13 +114,8 @@ class Expander:
         if self.arguments is None or len(name) > 3:
             return UNKNOWN
         if name.isdecimal():
-            return (
-                self.arguments[int(name) - 1]
-                if int(name) <= len(self.arguments)
-                else ""
-                if self.is_in_function
-                else None
-            )
+            absent = "" if self.is_in_function else None
+            return self.arguments[int(name) - 1] if 0 < int(name) <= len(self.arguments) else absent
         none = "" if self.arguments else self.mark(Gap("#", line_of(node), is_blank=True))
         return none + (str(len(self.arguments)) if name == "#" else " ".join(self.arguments)[:_MAX_VALUE])
 
@@ -134,7 +132,9 @@ class Expander:
             return UNKNOWN + marks("".join(map(self.expand, parts[0].named_children[1:])))
         if sign.lstrip(":") in ("-", "=", "+", "?") and (sign != ":" and sign):
             return self._with_default(node, name, value, sign, parts[2:])
-        if value is None:
+        if value is None and parts[0].type == "subscript":  # Even after set -u, a list that is not set is empty.
+            value = self.mark(Gap(name, line_of(node), is_blank=True))
+        elif value is None:
             value = self.mark(Gap(name, line_of(node)))
             self.read_unset(value)
         if prefix == "#" or not sign:
@@ -190,6 +190,8 @@ class Expander:
         truth = self._compare(values, opener, is_bare=bool(terms) and opener == "[" and terms[-1].type != "string")
         if truth is not None:
             self.tested += marks("".join(values))
+        else:
+            self.examined |= {self.gap(mark).name for mark in marks("".join(values))}
         return truth
 
     def _unset(self, name: Node) -> bool:
@@ -221,9 +223,18 @@ class Expander:
                 is_same = matches(left, right) if opener != "((" or plain(left).isdecimal() else None
                 return negated(is_same) if sign == "!=" else is_same
             case [left, sign, right] if sign in _ORDERS and (sign[0] == "-" or opener == "(("):
-                if re.fullmatch("[0-9]{1,9} [0-9]{1,9}", plain(f"{left} {right}")):
-                    return bool(_ORDERS[sign](int(plain(left)), int(plain(right))))
-                self.use(f"[ {marks(left + right)} ]")
+                return self._order(left, sign, right, opener)
+        return None
+
+    def _order(self, left: str, sign: str, right: str, opener: str) -> Truth:
+        """Compare two numbers. With an empty one, `[` prints a message and fails, and the other tests read it as 0."""
+        sides = [plain(left), plain(right)]
+        if any(self.gap(mark).name == "SLURM_ARRAY_TASK_ID" for mark in marks(left + right)):
+            self.use(f"[ {marks(left + right)} ]")
+        if opener == "[" and "" in sides:
+            return False
+        if all(re.fullmatch("[0-9]{0,9}", side) for side in sides):
+            return bool(_ORDERS[sign](*(int(side or 0) for side in sides)))
         return None
 
     def count_step(self) -> None:

@@ -25,6 +25,11 @@ _SEVERAL_WORDS = re.compile(r"(?i)command|\bargs\b|arguments|options|flags|modul
 _NEEDS_ENVIRONMENT = re.compile(r"\b(?:python[\d.]*|pip3?|torchrun|accelerate|deepspeed|jupyter|Rscript)\b")
 # A here-document is read by another program, whose quoting is not known.
 _TAKES_ANSWERS = {Kind.BARE, Kind.SINGLE, Kind.DOUBLE, Kind.PARAMETER}
+# These commands look for a placeholder, in order to replace it or to warn of it.
+_SEARCHES = {"sed", "grep", "test", "awk"}
+_BEFORE_A_VALUE = re.compile(r"""(?:(?<![\w-])(?:--[\w-]+|cd|source|activate|python[\d.]*) +|=)["']?$""")
+_SHOWS = re.compile(r"echo|printf|mail\w*|log\w*|info|warn\w*|err\w*|die|fail|usage|read")
+_FOR_MAIL_OR_A_LABEL = re.compile(r"(?i)\w*mail\w*|wandb_(?:project|name|run_name)")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
@@ -36,20 +41,38 @@ def check(draft: Draft) -> Iterator[Problem]:
     starts = [0, *accumulate(len(line) + 1 for line in draft.lines)]
     spans = [(starts[one.line - 1] + one.start, starts[one.line - 1] + one.end) for one in found]
     found = [replace(one, quoting=how) for one, how in zip(found, quoting.of_spans(draft.text, spans), strict=True)]
-    for _number, on_line in groupby(found, key=lambda one: one.line):
+    for _number, on_line in groupby((one for one in found if _is_meant(draft, one)), key=lambda one: one.line):
         yield _problem(draft, list(on_line))
 
 
-def _quoted_placeholder(line: str, code: str) -> re.Match[str] | None:
-    is_setting = re.match(r"\s*(?:(?:export +)?\w+=|--\w|cd |source |(?:srun )?python)", code)
-    if re.search(r"\$\{\w+:?\?", line):  # What follows is a message.
-        return None
-    return pasting.PLACEHOLDER_IN_QUOTES.search(line.partition(" #")[0]) if is_setting else None
+def _is_meant(draft: Draft, found: Question) -> bool:
+    """Return whether the text stands for a value, and is not a part of a comment, a message or a pattern."""
+    how = found.quoting
+    if how.command in _SEARCHES:
+        return False
+    if how.kind is Kind.BARE or draft.shell.code[found.line - 1][found.start : found.end].strip():
+        return True
+    before = draft.lines[found.line - 1][max(found.start - 200, 0) : found.start]
+    is_value = not re.search(r"\s", how.quoted) or _BEFORE_A_VALUE.search(before)
+    return how.kind in _TAKES_ANSWERS and bool(is_value) and not (_SHOWS.fullmatch(how.command) or ":?" in before)
+
+
+def _matters(draft: Draft, found: Question) -> bool:
+    how, line = found.quoting, draft.lines[found.line - 1][:2000]
+    if not how.variable:
+        return how.command != "echo"
+    is_searched = how.variable.endswith("PATH") and re.search(r":\$\{?\w*PATH|PATH\}?:[^-=]", line)
+    return not (is_searched or _FOR_MAIL_OR_A_LABEL.fullmatch(how.variable))
+
+
+def _takes_an_answer(found: Question) -> bool:
+    """A quoted text of several words may be code that another shell reads, where no answer would be safe."""
+    return found.quoting.kind in _TAKES_ANSWERS and not re.search(r"\s", found.quoting.quoted)
 
 
 def _problem(draft: Draft, found: list[Question]) -> Problem:
     number, placeholder = found[0].line, found[0].placeholder
-    line, questions = draft.lines[number - 1], tuple(one for one in found if one.quoting.kind in _TAKES_ANSWERS)
+    line, questions = draft.lines[number - 1], tuple(filter(_takes_an_answer, found))
     message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder
     # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
     is_optional = bool(re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line))
@@ -60,8 +83,8 @@ def _problem(draft: Draft, found: list[Question]) -> Problem:
                 _("%s is a placeholder from a guide. Put the name of your environment in its place.") % placeholder
             )
     fix = draft.replace_line(_("Do without this line"), number, f"# {line}") if is_optional else None
-    is_harmless = re.match(r"\s*(?:echo |(?:export +)?\w*PATH=.*\$\{?\w*PATH)", line)  # Nothing is found there.
-    return Problem("placeholder", NOTE if is_harmless else WARNING, number, message, other_fix=fix, questions=questions)
+    severity = WARNING if any(_matters(draft, one) for one in found) else NOTE
+    return Problem("placeholder", severity, number, message, other_fix=fix, questions=questions)
 
 
 def in_directive(number: int, line: str) -> tuple[Question, ...]:
@@ -81,8 +104,8 @@ def in_directive(number: int, line: str) -> tuple[Question, ...]:
 def _in_command(draft: Draft, number: int) -> tuple[Question, ...]:
     line, code = (pasting.ODD_SPACE.sub(" ", lines[number - 1]) for lines in (draft.lines, draft.shell.code))
     found = list(islice(pasting.PLACEHOLDER_IN_CODE.finditer(code), MAX_ON_A_LINE))
-    if _quoted_placeholder(line, code):
-        found += islice(pasting.PLACEHOLDER_IN_QUOTES.finditer(line.partition(" #")[0]), MAX_ON_A_LINE)
+    if not line.lstrip().startswith("#"):
+        found += islice(pasting.PLACEHOLDER_IN_QUOTES.finditer(line), MAX_ON_A_LINE)
     questions: list[Question] = []
     for one in sorted(found, key=re.Match.start):
         start, end = _extent(line, one)

@@ -27,6 +27,9 @@ class Quoting:
     kind: Kind = Kind.UNKNOWN
     in_backticks: bool = False  # There, no quote protects a backtick or a backslash.
     starts_command: bool = False
+    variable: str = ""  # The place is in the value that this variable is given,
+    command: str = ""  # or else among the words of this command.
+    quoted: str = ""  # This is the whole text in quotes, in which each span has become a plain word.
     reader: str = ""  # For a here-document, it is the statement's first line, such as python - <<'END'.
 
 
@@ -81,7 +84,7 @@ def _quoting(root: Node, source: bytearray, offset: int) -> Quoting:
         return Quoting()
     inner, *outer = (node for node in path if node.type in _KINDS)
     kind, before = _KINDS[inner.type], bytes(source[path[0].start_byte : offset])
-    in_backticks = any(node.type == "command_substitution" and text_of(node).endswith("`") for node in path)
+    in_backticks = any(node.type == "command_substitution" and node.children[-1].type == "`" for node in path)
     if kind is Kind.DOCUMENT:
         return _in_document(path[path.index(inner) :], source, offset, in_backticks)
     is_escaped = kind not in (Kind.SINGLE, Kind.COMMENT) and source[offset - 1 : offset] in (b"\\", b"$")
@@ -91,7 +94,18 @@ def _quoting(root: Node, source: bytearray, offset: int) -> Quoting:
     if is_escaped or hides_quotes or (kind is Kind.SINGLE and around in ("string", "heredoc_body")):
         return Quoting()
     starts_command = any(node.type == "command_name" and node.start_byte == offset for node in path)
-    return Quoting(kind, in_backticks, starts_command)
+    quoted = text_of(inner) if kind in (Kind.SINGLE, Kind.DOUBLE) else ""
+    return Quoting(kind, in_backticks, starts_command, *_owners(path), quoted)
+
+
+def _owners(path: list[Node]) -> tuple[str, str]:
+    """Return the name of the variable or of the command that the place belongs to, and an empty one for the other."""
+    for node in path:
+        if node.type == "test_command":
+            return "", "test"
+        if node.type in ("variable_assignment", "command") and (name := node.child_by_field_name("name")):
+            return ("", text_of(name)) if node.type == "command" else (text_of(name), "")
+    return "", ""
 
 
 def _path(root: Node, offset: int) -> list[Node]:

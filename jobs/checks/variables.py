@@ -7,7 +7,7 @@ from itertools import islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks.commands import MARK, UNKNOWN
+from jobs.checks.commands import MARK, UNKNOWN, text_of
 from jobs.checks.dry_run import FOR_EXTRAS, DryRun
 from jobs.checks.expanding import OWN_FILE, OWN_FOLDER, Gap, plain
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
@@ -21,6 +21,7 @@ _GIVEN = re.compile(
     r"|(?:.*_)?(?:KEY|TOKEN|SECRET|PASS|PASSWORD|USER|USERNAME|HOST|HOSTNAME|CLUSTER)|.*(?:HOME|SCRATCH|TMP).*"
     r"|PWD|OLDPWD|UID|EUID|PPID|RANDOM|SECONDS|LINENO|LOGNAME|SHELL|IFS|LANG|OPTARG|OPTIND|REPLY|PIPESTATUS|FUNCNAME"
     r"|WORK|WRKDIR|PROJECT|STORE|DATA|PATH|DISPLAY|TERM|OSTYPE|VIRTUAL_ENV|EPOCH(?:SECONDS|REALTIME)|_|(?i:\w+_proxy)"
+    r"|nnUNet_\w+|scratch"
 )
 # A profile or a module may set these, so they count as missing only where the script itself says that it needs them.
 _MAY_BE_GIVEN = re.compile(
@@ -41,13 +42,25 @@ _SET_BY_OPTION |= {
 _TASK_OPTIONS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
 # What comes before a word shows that the command cannot do without it.
 _TAKES_A_VALUE = re.compile(
-    r"(?:(?<!\S)(?:--[\w.-]+[= ]\S*|-[a-z]{1,2} |python[\d.]* (?:-u )?|activate )|(?:\.py|\.sh| -m \S+) (?:\S+ ){0,9}"
-    r"|(?:\.py|\w=\S+) +[+a-z][\w.]*=\S*|^(?:cd|mkdir(?: -p)?|source|\[) )\"?$"
+    r"(?:(?<!\S)(?:--[\w.-]+[= ]\S*|-(?!j )[a-z]{1,2} |python[\d.]* (?:-u )?|activate )|\.(?:py|sh) .* \""
+    r"|(?:\.py|\.sh| -m \S+) (?:[^\s-]\S* ){0,9}|(?:\.py|\w=\S+) +[+a-z][\w.]*=\S*|^(?:cd|mkdir(?: -p)?|source) )\"?$"
 )
 _STARTS_A_PROGRAM = re.compile(
-    r"(?:^|\bpython[\d.]*(?: -[um])* |\.sif |^(?:srun|bash|eval|exec|time|uv run)(?: -\S+)* )\"?$"
+    r"(?:^|(?<![\w.-])(?:python[\d.]*|torchrun|deepspeed|accelerate launch|srun|mpirun|bash|eval|exec|time|uv run)"
+    r"(?: +-\S+(?: \d+)?)* +(?:[\w./-]+/)?| exec .*\.sif )\"?$"
 )
-_IN_A_LABEL = re.compile(r"(?:\btee (?:-a )?|> (?:\S )?|--(?:rdzv|run|exp|job|wandb)[\w-]*(?:id|name)[= ])\S+$")
+_FOLLOWS_AN_OPTIONS_VALUE = re.compile(r"\.(?:py|sh) (?:.* )?--[\w.-]+[= ] *[^\s-]\S* +$")
+# A job works with a part of such a name left out.
+_LABEL = r"(?:run|exp|job|wandb|rdzv)[\w.-]*(?:id|name)|(?:out|output|save|log|results?)(?:[_-]?(?:dir|path|file))?"
+_REMARK = r"tags?|suffix|notes?|comment"
+_BEFORE_A_LABEL = re.compile(
+    rf"(?i)(?:> |^mkdir .*?|--(?:{_LABEL}|{_REMARK})[= ]|(?<![^\s.])(?:{_LABEL}|{_REMARK})="
+    r"|^export \w*(?:port|tmp|tmpdir|cache|cache_dir|wandb_name)=)(?P<start>\S*)$"
+)
+_MAY_BE_EMPTY = re.compile(rf"(?i)--(?:(?:run|exp|job|wandb|rdzv)[\w-]*(?:id|name)|{_REMARK}|resume)(?:=|[= ]\")$")
+_TIDIES = re.compile(r"(?:mv|du|tail|head|rm(?! -\w*r)) ")
+_SENDS_WORD = re.compile(r"\S*(?:mail|notify|slack|discord|telegram)[^\s/]* ")
+_HOLDS_OPTIONS = re.compile(rf"""(?<![\w-])({_NAME})\+?=\(?["']? ?(?:--?[a-z]|[+a-z][\w.]{{0,80}}=)""")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
@@ -55,7 +68,7 @@ def check(draft: Draft) -> Iterator[Problem]:
     is_strict = bool(re.match(r"#!\S+ +-[a-z]*u", draft.lines[0]))
     run = DryRun(draft.shell.root, lambda name: name in exported or _is_given(draft, name), is_strict=is_strict)
     found: dict[str, Problem] = {}
-    for gap, line, severity in sorted(_missing(draft, run), key=lambda missing: missing[2] == NOTE):
+    for gap, line, severity in sorted(_Judge(draft, run).missing(), key=lambda missing: missing[2] == NOTE):
         key = "#" if gap.name.isdecimal() else gap.name
         if key not in found and len(found) < MAX_NAMES:
             found[key] = _problem(draft, run, gap, line, severity)
@@ -76,55 +89,96 @@ def _options_that_set(name: str) -> tuple[str, ...]:
     return _TASK_OPTIONS if name in ("SLURM_NTASKS", "SLURM_NPROCS") else _SET_BY_OPTION.get(name, ())
 
 
-def _missing(draft: Draft, run: DryRun) -> Iterator[tuple[Gap, int, str]]:
-    """Yield each missing value that matters, with the line to show and a severity."""
-    for gap in run.strict_reads:
-        has_module = any(command.name in ("module", "ml") for command in draft.shell.commands[:200])
-        if not _is_in_doubt(run, gap) or (gap.name == "PYTHONPATH" and not has_module):
-            yield gap, gap.line, WARNING
-    if run.stop:
-        yield run.stop[1], run.stop[0], WARNING
-    for use in run.uses[:1000]:
-        for found in islice(MARK.finditer(use.text), 50):
-            gap = run.gap(found[0])
-            before = plain(use.text[max(found.start() - 200, 0) : found.start()]).rstrip(UNKNOWN)
-            if gap.name == OWN_FOLDER and not use.is_certain:  # It is a fallback, or has one.
-                continue
-            if severity := _severity(run, gap, before, plain(use.text[found.end() :])):
-                yield gap, gap.line, severity
+class _Judge:
+    """Says how much each value matters that a dry run has found missing."""
+
+    def __init__(self, draft: Draft, run: DryRun) -> None:
+        self.draft, self.run = draft, run
+        loads = [command.source for command in draft.shell.commands[:200] if command.name in ("module", "ml")]
+        self.modules = set(re.findall("[A-Z]{3,}", " ".join(loads).upper())) - {"MODULE", "LOAD"}
+        self.has_module = bool(loads)
+        self.holds_options = set(_HOLDS_OPTIONS.findall(text_of(draft.shell.root)))
+
+    def missing(self) -> Iterator[tuple[Gap, int, str]]:
+        """Yield each missing value that matters, with the line to show and a severity."""
+        run = self.run
+        for gap in run.strict_reads:
+            if not self._is_in_doubt(gap) or (gap.name == "PYTHONPATH" and not self.has_module):
+                yield gap, gap.line, WARNING
+        if run.stop:
+            yield run.stop[1], run.stop[0], WARNING
+        for use in run.uses[:1000]:
+            for found in islice(MARK.finditer(use.text), 50):
+                gap = run.gap(found[0])
+                if not use.is_certain and (gap.name == OWN_FOLDER or gap.name in run.examined):
+                    continue  # It is a fallback, has one, or is used only if it passes a test.
+                before = plain(use.text[max(found.start() - 200, 0) : found.start()])
+                if severity := self._severity(gap, before, plain(use.text[found.end() : found.end() + 200])):
+                    yield gap, gap.line, severity
+
+    def _is_set_too_late(self, gap: Gap) -> bool:
+        return self.run.first_set.get(gap.name, 0) > gap.line
+
+    def _is_in_doubt(self, gap: Gap) -> bool:
+        name = gap.name[:100]
+        if _OF_ONE_RUN.fullmatch(name) or name.startswith(("SLURM_", "PBS_")):
+            return False
+        if self._is_set_too_late(gap) and not re.search("PATH|FLAGS", name):
+            return False
+        is_a_modules = self.has_module and (name == "SIF" or not self.modules.isdisjoint(name.split("_")))
+        return is_a_modules or bool(_MAY_BE_GIVEN.fullmatch(name))
+
+    def _severity(self, gap: Gap, whole_before: str, after: str) -> str | None:
+        """Say how much it matters that a command has nothing between the two texts."""
+        name, before = gap.name[:100], whole_before.rstrip(UNKNOWN)
+        is_only_passed_on = before.startswith(("export ", "<< "))
+        if name in (OWN_FILE, OWN_FOLDER):
+            return WARNING if name == OWN_FOLDER and not is_only_passed_on else None
+        is_word = before[-1:] == " " and after[:1] in ("", " ")  # The command simply has one word fewer.
+        option = re.search(r"(?<!\S)--([\w-]+) $", before) if is_word else None
+        is_options_value = bool(option and option[1].replace("-", "_").lower() == name.lower())
+        is_program = after in ("", '"') and bool(_STARTS_A_PROGRAM.search(before))
+        if gap.is_blank or name in self.run.optional:
+            is_needed = (is_options_value and not FOR_EXTRAS.fullmatch(name)) or (is_program and name == "#")
+            return WARNING if is_needed else None
+        if is_word and not (is_options_value or is_program) and name in self.holds_options:
+            return None  # Some branch puts options in it.
+        is_harmless = _is_in_a_label(whole_before, after) or _SENDS_WORD.match(before)
+        if name == "SLURM_ARRAY_TASK_ID":
+            return None if is_harmless else WARNING
+        if name.isdecimal():
+            is_passed_on = is_word and f"={name}" not in self._line(gap) and _FOLLOWS_AN_OPTIONS_VALUE.search(before)
+            is_called_optional = "optional" in self._line(gap).partition(" #")[2].lower()
+            return NOTE if is_harmless or is_passed_on or is_called_optional else WARNING
+        if is_only_passed_on:
+            return None
+        if self._is_in_doubt(gap):
+            return NOTE if _TAKES_A_VALUE.search(before) and "PATH" not in name else None
+        is_harmless = is_harmless or (is_word and FOR_EXTRAS.fullmatch(name) and not (option or is_program))
+        if not is_harmless and (is_program or self._is_needed(gap, before, after)):
+            return WARNING
+        return None if _options_that_set(name) else NOTE
+
+    def _line(self, gap: Gap) -> str:
+        """Return the line of a gap, without the signs around its variables."""
+        return re.sub('[${"]', "", self.draft.lines[gap.line - 1][:2000])
+
+    def _is_needed(self, gap: Gap, before: str, after: str) -> bool:
+        if self._is_set_too_late(gap):
+            return True
+        if _TIDIES.match(before):
+            return False
+        is_root = (after[:1] == "/" and before[-1:] in ' ="') or before in ("cd ", 'cd "')
+        if gap.name.isupper() and is_root and not gap.name.startswith(("SLURM_", "PBS_")):
+            return bool(_OF_ONE_RUN.fullmatch(gap.name[:100]))  # Sites name their file systems so.
+        return bool(_TAKES_A_VALUE.search(before)) or not gap.name.isupper()
 
 
-def _is_in_doubt(run: DryRun, gap: Gap) -> bool:
-    name = gap.name[:100]
-    is_set_too_late = run.first_set.get(gap.name, 0) > gap.line and not re.search("PATH|FLAGS", name)
-    is_known = _OF_ONE_RUN.fullmatch(name) or name.startswith(("SLURM_", "PBS_")) or is_set_too_late
-    return bool(_MAY_BE_GIVEN.fullmatch(name)) and not is_known
-
-
-def _severity(run: DryRun, gap: Gap, before: str, after: str) -> str | None:
-    """Say how much it matters that a command has nothing between `before` and `after`."""
-    is_only_passed_on = before.startswith(("export ", "<< "))
-    if gap.name in (OWN_FILE, OWN_FOLDER):
-        return WARNING if gap.name == OWN_FOLDER and not is_only_passed_on else None
-    is_whole_program = after in ("", '"') and _STARTS_A_PROGRAM.search(before)
-    if gap.is_blank or gap.name in run.optional:
-        option = re.search(r"(?<!\S)--([\w-]+) $", before) if after[:1] in ("", " ") else None
-        is_its_value = option and option[1].replace("-", "_").lower() == gap.name.lower()
-        is_its_value = is_its_value and not FOR_EXTRAS.fullmatch(gap.name[:100])
-        return WARNING if is_its_value or (is_whole_program and gap.name == "#") else None
-    if gap.name.isdecimal() or gap.name == "SLURM_ARRAY_TASK_ID":
-        return None if not gap.name.isdecimal() and _IN_A_LABEL.search(before) else WARNING
-    if is_only_passed_on:
-        return None
-    if _is_in_doubt(run, gap):
-        return NOTE if _TAKES_A_VALUE.search(before) and "PATH" not in gap.name else None
-    is_needed = is_whole_program or _TAKES_A_VALUE.search(before) or not gap.name.isupper()
-    if gap.name.isupper() and after[:1] == "/" and before[-1:] in ' ="':  # Sites name their file systems so.
-        is_needed = bool(_OF_ONE_RUN.fullmatch(gap.name[:100]))
-    is_needed = is_needed or run.first_set.get(gap.name, 0) > gap.line
-    if is_needed and not _IN_A_LABEL.search(before):
-        return WARNING
-    return None if _options_that_set(gap.name) else NOTE
+def _is_in_a_label(before: str, after: str) -> bool:
+    """Return whether the gap is in a name for the job's output, of which enough is left."""
+    label = _BEFORE_A_LABEL.search(before)
+    is_part = label and (label["start"].strip('"') or re.match(r"[\w.]", after))
+    return bool(is_part or (_MAY_BE_EMPTY.search(before) and not after.startswith("/")))
 
 
 def _problem(draft: Draft, run: DryRun, gap: Gap, line: int, severity: str) -> Problem:
@@ -191,6 +245,8 @@ def _tasks_past_the_list(draft: Draft) -> Iterator[Problem]:
     """Find an array with more tasks than the list from which each takes its setting."""
     text = "\n".join(line[:2000] for line in draft.lines[: len(draft.shell.code)] if not line.lstrip().startswith("#"))
     if not draft.request.text("array") or "SLURM_ARRAY_TASK_ID=" in text or re.search(r"\$\{#", text):
+        return
+    if "zsh" in draft.lines[0]:  # Its lists start at 1.
         return
     last = max(tasks[-1] for tasks in values.array_tasks(draft.request.text("array")))
     copies = re.findall(rf"""^({_NAME})="?\$\{{?SLURM_ARRAY_TASK_ID(?::-\d)?\}}?"?$""", text, re.MULTILINE)[:5]

@@ -33,8 +33,28 @@ FAILS = [
     f'work="{RUN} --n $N"\neval $work',
     f"n=$(echo $SLURM_GPUS_PER_NODE)\n{RUN} --n $n",
     f'source /dev/null\nn=${{1:-}}\n[ -n "$n" ] || exit 1\n{RUN}',
+    f'n="${{N:?give it; as in N=1}}"\n{RUN}',
+    f'N="${{N:?}}"\n{RUN} \\\n --n $N \\\n',
+    f'if [ "$1" -eq 1 ]; then {RUN}; fi',
+    f"if [[ $N -lt 1 ]]; then exit 1; fi\n{RUN}",
+    f"{RUN} --run_name $1",
 ]
 WORKS = [
+    f'fast=no\nif [ $fast = yes ]; then mode="--n 1"; fi\n{RUN} $mode',
+    f'for n in 1 2; do given="$given --n $n"; done\n{RUN} $given',
+    f'{STRICT}{RUN} "${{more[@]}}"',
+    f'if [ "$DEBUG" -eq 1 ]; then set -x; fi\n{RUN}',
+    f"if [[ $SLURM_NTASKS -gt 1 ]]; then srun -n $SLURM_NTASKS {RUN}; else {RUN}; fi",
+    f"n=1\nif [[ $1 =~ ^[0-9]+$ ]]; then {RUN} --n $1; else {RUN}; fi",
+    f"{RUN} --n 1 $1",
+    f"{RUN} --n 1 $DEBUG",
+    f"{RUN} $COMMON_PARAMS",
+    f"more=$1 # This is optional.\n{RUN} $more",
+    f"mkdir -p runs/$1\n{RUN} --out runs/$1 --run_name ${{1}}_a",
+    f"export MASTER_PORT=$((29500 + SLURM_ARRAY_TASK_ID))\n{RUN} --output_dir runs/$SLURM_ARRAY_TASK_ID",
+    f"cat <<END\nTask $SLURM_ARRAY_TASK_ID of $1\nEND\n{RUN} | tee -a $LOG",
+    f'tell_by_mail started "$1"\n{RUN}\nrm -f $lock',
+    f'source "$(dirname "$0")/profile" || true\n{RUN}',
     f"a=1 b=2\nout=runs/$a-$b-lr$a\n{RUN} --out $out",
     f'if [ -z "$SLURM_JOB_ID" ]; then exit 1; fi\n{RUN}',
     f"{STRICT}[[ $# -gt 0 && $1 == a ]] && shift\n{RUN}",
@@ -60,11 +80,64 @@ def test_a_script_is_held_back_exactly_if_bash_gets_no_work_done(text, tmp_path)
     (tmp_path / "python").write_text(PROGRAM)
     (tmp_path / "python").chmod(0o755)
     given = {"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURM_JOB_ID": "7", "SLURM_SUBMIT_DIR": str(tmp_path)}
-    done = subprocess.run(["bash", "-c", text], env=given, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    done = subprocess.run(["bash", "-c", text], env=given, cwd=tmp_path, capture_output=True, text=True, input="")
     assert ("worked" in done.stdout) == (text in WORKS)
     held = {problem.code for problem in offline.check(f"{TOP}{text}\n") if problem.holds_back}
     assert held <= {"script-argument", "unset-variable"}
     assert bool(held) == (text in FAILS)
+
+
+def held_back(text):
+    return [problem.code for problem in offline.check(f"{TOP}{text}\n") if problem.holds_back]
+
+
+@pytest.mark.parametrize(
+    "start", ['apptainer exec a.sif bash "$@"', 'python "src/$@"', 'conda run -n a python "$@"', 'srun -n 1 "$@"']
+)
+def test_arguments_that_name_the_program_are_needed(start):
+    assert held_back(start) == ["script-argument"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'apptainer run a.sif "$@"',
+        'python -m study "$@"',
+        "make -j $SLURM_CPUS_PER_TASK",
+        f"cd $ARCHIVE\n{RUN}",
+        "module load picard\njava -jar $PICARD",
+        f"{RUN}\nmv a.log $LOG_DIR/",
+        f'{RUN} --tag "$TAG" --resume=$FROM',
+        f"{RUN}\nseff ${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID",
+        f"sed -i s/CHANGE_ME/1/ a.yml\n{RUN} tags=[name] sets[dir]/a",
+        f'[ "$HOME" = /path/to/home ] && die "Give one, such as /path/to/home"\n{RUN}',
+        f'note="It reads path/to/a" # or /path/to/b\n{RUN} --end "<pad>"',
+        f"EMAIL=your_email@example.edu\nexport WANDB_PROJECT='your-project'\n{RUN}",
+        "./solve <input 2>errors",
+        "#SBATCH --constraint=[rack1]",
+        "#SBATCH --output=logs/<name>.txt",
+    ],
+)
+def test_what_only_resembles_a_missing_value_holds_nothing_back(text):
+    assert held_back(text) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "#SBATCH --account=[account]",
+        "#SBATCH --partition=PLACEHOLDER",
+        "cd [path-to-study]/code",
+        f"{RUN} --from '[sets-dir]/a'",
+        'sets=(\n  "path/to/a"\n)',
+        "SETS_PATH=${SETS_PATH:-/path/to/sets}",
+        'apptainer exec "/path/to/a.sif" true',
+        'bash -c "cd /path/to/study; make"',
+        'sets="<sets_dir>"',
+    ],
+)
+def test_a_placeholder_is_found_in_each_form_and_place(text):
+    assert held_back(text) == ["placeholder"]
 
 
 def test_an_argument_in_a_csh_script_is_found():

@@ -167,7 +167,9 @@ def test_an_answer_cannot_close_the_backticks_around_it():
         fill(text, "a`echo b`")
 
 
-@pytest.mark.parametrize("text", ["cat <<END\npython /path/to/a\nEND", "echo 'a\ncd /path/to/a", "a=$'/path/to/a'"])
+@pytest.mark.parametrize(
+    "text", ['sh -c "cd /path/to/a"', "cat <<END\npython /path/to/a\nEND", "echo 'a\ncd /path/to/a", "a=$'/path/to/a'"]
+)
 def test_no_answer_is_asked_for_where_its_quoting_is_in_doubt(text):
     assert questions(f"{TOP}{text}\n") == []
 

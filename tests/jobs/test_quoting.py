@@ -41,7 +41,8 @@ def test_the_kind_of_quoting_is_found(kind):
 
 
 def test_what_is_around_the_place_is_found():
-    assert at("a `b '<it>'`") == Quoting(Kind.SINGLE, in_backticks=True)
-    assert at("a '`' <it>") == at("a \\\n <it>") == Quoting(Kind.BARE)
-    assert at("a && <it> b") == Quoting(Kind.BARE, starts_command=True)
+    assert at("a `b 'c <it>'`") == Quoting(Kind.SINGLE, in_backticks=True, command="b", quoted="'c word'")
+    assert at("a '`' <it>") == at("a \\\n <it>") == Quoting(Kind.BARE, command="a")
+    assert at("a=<it> b") == at("a=(b <it>)") == Quoting(Kind.BARE, variable="a")
+    assert at("a && <it> b").starts_command
     assert at("python - <<'E'\n<it>\nE").reader == "python - <<'E'"
