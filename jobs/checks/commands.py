@@ -15,8 +15,8 @@ MAX_BYTES = 48 * 1024  # Later commands are not looked at. Only scripts with dat
 # tree-sitter's time and memory grow with the square of a pipeline's length, and its time with that of a run of errors.
 _SYMBOL_LIMITS = ((re.compile(rb"\|"), 500), (re.compile(rb"[][(){}<>&;`$!\\\x00-\x08]"), 3000))
 _FIRST_BYTES, _MAX_STRAY_TOKENS = MAX_BYTES // 8, 200
-_BASH = Language(tree_sitter_bash.language())
-_ERRORS = Query(_BASH, "(ERROR) @error")
+BASH = Language(tree_sitter_bash.language())
+_ERRORS = Query(BASH, "(ERROR) @error")
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
@@ -96,7 +96,7 @@ def _parse_until_garbled(source: bytes) -> tuple[bytes, Node]:
     size = _FIRST_BYTES
     while True:
         part = source if len(source) <= size else source[: source.rfind(b"\n", 0, size) + 1]
-        root = Parser(_BASH).parse(_for_the_parser(part)).root_node
+        root = Parser(BASH).parse(_for_the_parser(part)).root_node
         if len(source) <= size or _count_stray_tokens(root) > _MAX_STRAY_TOKENS:
             return part, root
         size *= 2

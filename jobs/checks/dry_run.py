@@ -222,8 +222,9 @@ class DryRun(Expander):
             value = UNKNOWN
         elif node.children[1].type == "+=":
             value = f"{self.values.get(name, UNKNOWN)}{' ' * ('(' in text_of(node))}{value}"
-        for own in (mark for mark in marks(value) if self.gap(mark).name == name):  # A list may grow from nothing.
-            value = re.sub(f"^{own}(?=[ ,:;])|(?<=[ ,:;]){own}$", "", value)
+        for own in (mark for mark in marks(value) if self.gap(mark).name == name):
+            # A list may grow from nothing, and so may a count.
+            value = re.sub(own if "$((" in text_of(node) else f"^{own}(?=[ ,:;])|(?<=[ ,:;]){own}$", "", value)
         if not value or (FOR_EXTRAS.fullmatch(name) and not plain(value)):
             value = self.mark(Gap(name, line_of(node), is_blank=True))
         self.assign(name, value)
@@ -300,7 +301,8 @@ class DryRun(Expander):
             enters = negated(enters) if node.children[0].type == "until" else enters
         elif node.type == "for_statement":
             words = [self.expand(word) for word in head[1:]] or [self.value("@", node) or ""]
-            self.use(f"for {marks(''.join(words))}")
+            with self._branch(is_certain=len(words) == 1):  # Several words may be places to try.
+                self.use(f"for {marks(''.join(words))}")
             is_over_nothing = len(words) == 1 and not plain(words[0])
             self.tested += marks(words[0]) if is_over_nothing else ""
             is_literal = re.fullmatch(r"[\w./-]+", words[0])

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from tree_sitter import Node
+from tree_sitter import Node, Query, QueryCursor
 
 from jobs.checks import commands
-from jobs.checks.commands import text_of
+from jobs.checks.commands import BASH, text_of
 
 
 class Kind(Enum):
@@ -40,6 +40,8 @@ _KINDS["heredoc_body"] = Kind.DOCUMENT
 _TEXT = {"word", "regex", "extglob_pattern", "raw_string", "string_content", "comment"}
 _TEXT |= {"heredoc_body", "heredoc_content"}
 _OWN_RULES = {"ERROR", "arithmetic_expansion", "subscript"}
+_DOCUMENT_ENDS = Query(BASH, "(heredoc_end) @end")
+_MISREAD = re.compile(rb"""\$\{[^}\n]{0,200}\\["']""")  # tree-sitter may take this escaped quote for a real one.
 _QUOTES = re.compile(r"""["'`]|\$[({]|<<""")
 
 
@@ -53,14 +55,16 @@ def of_spans(text: str, spans: Sequence[tuple[int, int]]) -> list[Quoting]:
 
     Each is read as a plain word, whatever it holds, since <name> would otherwise be two redirections.
     """
-    source, offsets, position = bytearray(), [], 0
+    head, offsets, position = bytearray(), [], 0
     for start, end in spans:
-        source += commands.MARK.sub("\ufffd", text[position:start]).encode(errors="replace")
-        offsets.append(len(source))
-        source += b"word"
+        head += commands.MARK.sub("\ufffd", text[position:start]).encode(errors="replace")
+        offsets.append(len(head))
+        head += b"word"
         position = end
-    root = commands.parse(source.decode() + text[position:]).root
-    sure_until = min([root.end_byte, *_stray_quotes(root)])
+    source = bytes(head) + text[position:].encode(errors="replace")
+    root = commands.parse(source.decode()).root
+    misread = _MISREAD.search(source, 0, root.end_byte)
+    sure_until = min([misread.end() if misread else root.end_byte, *_stray_quotes(root), *_false_ends(root, source)])
     return [_quoting(root, source, offset) if offset < sure_until else Quoting() for offset in offsets]
 
 
@@ -78,12 +82,21 @@ def _stray_quotes(root: Node) -> Iterator[int]:
                 stack.append(child)
 
 
-def _quoting(root: Node, source: bytearray, offset: int) -> Quoting:
+def _false_ends(root: Node, source: bytes) -> Iterator[int]:
+    """Yield the offsets where tree-sitter ends a here-document on a line that holds more than the end word."""
+    for end in QueryCursor(_DOCUMENT_ENDS).captures(root).get("end", []):
+        indent = source[source.rfind(b"\n", 0, end.start_byte) + 1 : end.start_byte]
+        may_have_tabs = end.parent and any(child.type == "<<-" for child in end.parent.children)
+        if indent.strip(b"\t" if may_have_tabs else b"") or source[end.end_byte : end.end_byte + 1].strip(b"\n"):
+            yield end.start_byte
+
+
+def _quoting(root: Node, source: bytes, offset: int) -> Quoting:
     path = _path(root, offset)
     if not path or path[0].type not in _TEXT or any(node.type in _OWN_RULES for node in path):
         return Quoting()
     inner, *outer = (node for node in path if node.type in _KINDS)
-    kind, before = _KINDS[inner.type], bytes(source[path[0].start_byte : offset])
+    kind, before = _KINDS[inner.type], source[path[0].start_byte : offset]
     in_backticks = any(node.type == "command_substitution" and node.children[-1].type == "`" for node in path)
     if kind is Kind.DOCUMENT:
         return _in_document(path[path.index(inner) :], source, offset, in_backticks)
@@ -110,14 +123,14 @@ def _owners(path: list[Node]) -> tuple[str, str]:
 
 def _path(root: Node, offset: int) -> list[Node]:
     """Return the nodes that hold this byte, from the innermost to the root, or none if they are too many."""
-    path, node = [], root.descendant_for_byte_range(offset, offset + 1)
+    path, node = list[Node](), root.descendant_for_byte_range(offset, offset + 1)
     while node and len(path) < _MAX_DEPTH:
         path.append(node)
         node = node.parent
     return [] if node else path
 
 
-def _in_document(path: list[Node], source: bytearray, offset: int, in_backticks: bool) -> Quoting:
+def _in_document(path: list[Node], source: bytes, offset: int, in_backticks: bool) -> Quoting:
     body, redirect, statement = path[:3]
     reader = text_of(statement).partition("\n")[0]
     if any(child.type == "heredoc_start" and re.search(r"""["'\\]""", text_of(child)) for child in redirect.children):

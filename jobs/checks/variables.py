@@ -26,11 +26,12 @@ _GIVEN = re.compile(
 # A profile or a module may set these, so they count as missing only where the script itself says that it needs them.
 _MAY_BE_GIVEN = re.compile(
     r"(?:OMP|MPI|NCCL|HF_|APPTAINER|SINGULARITY).*|CC|CXX|FC"
-    r"|.*(?:DIR|PATH|ROOT|WORK|DATA|TEMP|PROJ|STORE|USER|HOST|PREFIX|FLAGS|OPTS|ARGS|KEY|TOKEN|EXTRA).*"
+    r"|.*(?:DIR|PATH|ROOT|WORK|DATA|TEMP|PROJ|STORE|USER|HOST|PREFIX|FLAGS|OPTS|ARGS|KEY|TOKEN|EXTRA|MAIL).*"
 )
 # These differ from one experiment to the next, so no profile sets them.
 _OF_ONE_RUN = re.compile(
-    r"(?:\w+_)?(?:MODEL|CONFIG|CKPT|CHECKPOINT|INPUT|OUT|OUTPUT|SAVE|EXP|RUN|LOG|RESULTS?)_?(?:DIR|PATH)|DATASET(?:_NAME)?"
+    r"(?:\w+_)?(?:MODEL|CONFIG|CKPT|CHECKPOINT|INPUT|OUT|OUTPUT|SAVE|EXP|RUN|LOG|RESULTS?)_?(?:DIR|PATH)"
+    r"|DATASET(?:_NAME)?|MODEL_NAME_OR_PATH"
 )
 _SET_BY_OPTION = {
     f"SLURM_ARRAY_{name}": ("array",) for name in ("TASK_ID", "JOB_ID", "TASK_COUNT", "TASK_MIN", "TASK_MAX")
@@ -58,6 +59,7 @@ _BEFORE_A_LABEL = re.compile(
     r"|^export \w*(?:port|tmp|tmpdir|cache|cache_dir|wandb_name)=)(?P<start>\S*)$"
 )
 _MAY_BE_EMPTY = re.compile(rf"(?i)--(?:(?:run|exp|job|wandb|rdzv)[\w-]*(?:id|name)|{_REMARK}|resume)(?:=|[= ]\")$")
+_JOB_AND_TASK = re.compile(r"JOB_?ID\}?[_.-]SLURM_ARRAY_TASK_ID")  # Together they only make a name unique.
 _TIDIES = re.compile(r"(?:mv|du|tail|head|rm(?! -\w*r)) ")
 _SENDS_WORD = re.compile(r"\S*(?:mail|notify|slack|discord|telegram)[^\s/]* ")
 _HOLDS_OPTIONS = re.compile(rf"""(?<![\w-])({_NAME})\+?=\(?["']? ?(?:--?[a-z]|[+a-z][\w.]{{0,80}}=)""")
@@ -143,18 +145,21 @@ class _Judge:
             return WARNING if is_needed else None
         if is_word and not (is_options_value or is_program) and name in self.holds_options:
             return None  # Some branch puts options in it.
-        is_harmless = _is_in_a_label(whole_before, after) or _SENDS_WORD.match(before)
+        is_harmless = _is_in_a_label(whole_before, after) or bool(_SENDS_WORD.match(before))
+        if name in ("SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_JOB_ID") and _JOB_AND_TASK.search(self._line(gap)):
+            return None
         if name == "SLURM_ARRAY_TASK_ID":
             return None if is_harmless else WARNING
         if name.isdecimal():
-            is_passed_on = is_word and f"={name}" not in self._line(gap) and _FOLLOWS_AN_OPTIONS_VALUE.search(before)
+            is_passed_on = is_word and not after and bool(_FOLLOWS_AN_OPTIONS_VALUE.search(before))
+            is_passed_on = is_passed_on and f"={name}" not in self._line(gap)  # With a name, it is meant to be there.
             is_called_optional = "optional" in self._line(gap).partition(" #")[2].lower()
             return NOTE if is_harmless or is_passed_on or is_called_optional else WARNING
         if is_only_passed_on:
             return None
         if self._is_in_doubt(gap):
             return NOTE if _TAKES_A_VALUE.search(before) and "PATH" not in name else None
-        is_harmless = is_harmless or (is_word and FOR_EXTRAS.fullmatch(name) and not (option or is_program))
+        is_harmless = is_harmless or (is_word and bool(FOR_EXTRAS.fullmatch(name)) and not (option or is_program))
         if not is_harmless and (is_program or self._is_needed(gap, before, after)):
             return WARNING
         return None if _options_that_set(name) else NOTE
@@ -166,7 +171,7 @@ class _Judge:
     def _is_needed(self, gap: Gap, before: str, after: str) -> bool:
         if self._is_set_too_late(gap):
             return True
-        if _TIDIES.match(before):
+        if _TIDIES.match(before) or (not before and re.match(" (?:python|srun|torchrun)", after)):
             return False
         is_root = (after[:1] == "/" and before[-1:] in ' ="') or before in ("cd ", 'cd "')
         if gap.name.isupper() and is_root and not gap.name.startswith(("SLURM_", "PBS_")):

@@ -38,6 +38,7 @@ FAILS = [
     f'if [ "$1" -eq 1 ]; then {RUN}; fi',
     f"if [[ $N -lt 1 ]]; then exit 1; fi\n{RUN}",
     f"{RUN} --run_name $1",
+    f"{RUN} --from $MODEL_NAME_OR_PATH",
 ]
 WORKS = [
     f'fast=no\nif [ $fast = yes ]; then mode="--n 1"; fi\n{RUN} $mode',
@@ -47,6 +48,10 @@ WORKS = [
     f"if [[ $SLURM_NTASKS -gt 1 ]]; then srun -n $SLURM_NTASKS {RUN}; else {RUN}; fi",
     f"n=1\nif [[ $1 =~ ^[0-9]+$ ]]; then {RUN} --n $1; else {RUN}; fi",
     f"{RUN} --n 1 $1",
+    f"$profiler {RUN}",
+    f"for each in 1 2; do n=$(($n + 1)); {RUN} --n $n; done",
+    f"{RUN} --in /tmp/${{SLURM_JOB_ID}}_$SLURM_ARRAY_TASK_ID",
+    f'for each in "$SLURM_SUBMIT_DIR" "$(dirname "$0")"; do [ -d "$each" ] && break; done\n{RUN}',
     f"{RUN} --n 1 $DEBUG",
     f"{RUN} $COMMON_PARAMS",
     f"more=$1 # This is optional.\n{RUN} $more",
@@ -138,6 +143,10 @@ def test_what_only_resembles_a_missing_value_holds_nothing_back(text):
 )
 def test_a_placeholder_is_found_in_each_form_and_place(text):
     assert held_back(text) == ["placeholder"]
+
+
+def test_the_lists_of_zsh_start_at_one():
+    assert offline.check("#!/bin/zsh\n#SBATCH -a 1-2\nn=(8 16)\npython a.py ${n[$SLURM_ARRAY_TASK_ID]}\n") == []
 
 
 def test_an_argument_in_a_csh_script_is_found():
