@@ -16,11 +16,13 @@ from courses.grading import graders
 from courses.handin import rules as hand_in_rules
 from courses.marks import marking
 from courses.models import Assignment, Course, Member
-from jobs import importing, submission
+from jobs import importing, presets, submission
 from jobs.choices import Choices
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job, JobTemplate
 from jobs.presets import Preset
+from jobs.secrets import moving
+from jobs.secrets import scripts as secrets
 from schedulers.errors import Refused
 from workspace.files.place import Place
 from workspace.sessions.forms import SessionForm
@@ -40,6 +42,9 @@ def choices_of(course: Course) -> Choices | None:
 
 def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
     """Return the job form's values. A template that needs whole cards gets them, since students cannot pick."""
+    if moving.lacks_token("\n".join(secrets.with_masked_tokens(preset.typed).get("command", []))):
+        message = _("“%s” seems to hold a token, which students do not get. Save it as a template without the token.")
+        raise ValidationError(message % preset.title)
     if not preset.wants_cards:
         return preset.typed
     if (choices := choices_of(course)) is None:
@@ -95,7 +100,7 @@ def copy(old: Assignment, course: Course) -> None:
     """Copy it as a draft, with its rules, its grader and how it is marked, and with nothing of a student's."""
     given = {"title": str(old), "instructions": old.instructions, "locked": old.template.locked, "is_published": False}
     given |= {"kind": old.kind, "notebook": old.notebook, "slug": old.slug, "starters": list(old.files.all())}
-    save(new := Assignment(course=course), given, old.template.typed)
+    save(new := Assignment(course=course), given, presets.typed_for(course.lead, old.template))
     hand_in_rules.copy(old, new)
     graders.copy(old, new)
     marking.copy_settings(old, new)
@@ -115,7 +120,7 @@ def form_of(assignment: Assignment, member: Member) -> JobForm:
     assert member.user
     if assignment.is_notebook:
         return notebooks.session_form(member.user, assignment.course, assignment.template.typed)
-    typed = DEFAULTS | {"sampled": ""} | assignment.template.typed
+    typed = DEFAULTS | {"sampled": ""} | presets.typed_for(member.user, assignment.template)
     return JobForm(member.user, importing.form_data(typed), is_assigned=True)
 
 
@@ -147,6 +152,8 @@ def start(assignment: Assignment, member: Member, key: str, notify: Callable[[st
         if isinstance(form, SessionForm):
             return form.start(key, notebooks.opening(assignment))
     proposal = importing.proposal_of(form)
+    if moving.lacks_token(proposal.script):
+        raise Refused(_("This assignment's job needs its author's token, which you do not get. Tell your instructor."))
     return submission.request_job(
         user=place.user,
         cluster_name=place.cluster.name,
@@ -154,7 +161,6 @@ def start(assignment: Assignment, member: Member, key: str, notify: Callable[[st
         key=f"{key}\0{proposal.script}",
         folder=proposal.folder,
         typed=form.typed() | {"template": [str(assignment.template_id)]},
-        allow_tokens=True,  # The staff wrote this script, and the student cannot mend it here.
     )
 
 

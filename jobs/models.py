@@ -134,6 +134,7 @@ class Job(models.Model):
     with_shell = _JobManager()
 
     opening_error: SchedulerError | None = None  # Why Slurm could not be asked about it for this request.
+    notice = ""  # What the portal changed as this request submitted it.
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["owner", "request_key"], name="one_job_per_request")]

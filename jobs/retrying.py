@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import transaction
 from django.utils.translation import gettext as _
 
 from clusters.models import QueueEntry
@@ -96,7 +95,6 @@ def locks(job: Job) -> tuple[str, ...]:
     return preset.locks if preset else ()
 
 
-@transaction.atomic
 def run_again(job: Job, how: str, key: str) -> Job:
     """Send the job once more: `corrected`, in `legs`, with only its `failed` tasks, or as it was. Raises Refused."""
     if not options.can_run_again(job):
@@ -108,7 +106,7 @@ def run_again(job: Job, how: str, key: str) -> Job:
         if (retry := make_retry(job)) is None:
             raise Refused(_("That change is no longer possible. Edit a copy instead."))
         script, typed = retry.script, None
-    repeat = submission.request_job(
+    return submission.request_job(
         user=job.owner,
         cluster_name=job.cluster,
         script=script,
@@ -116,10 +114,9 @@ def run_again(job: Job, how: str, key: str) -> Job:
         folder=job.folder,
         typed=typed,
         account=job.account,
-        allow_tokens=True,  # Whatever the script holds is stored already.
+        allow_unmovable=True,  # Whatever the script holds is stored already.
+        template=template_of(job),
     )
-    Job.objects.filter(pk=repeat.pk).update(template=template_of(job))
-    return repeat
 
 
 def tasks(job: Job) -> list[Task]:

@@ -21,6 +21,7 @@ class JobOut(Schema):
     from_shell: bool = Field(description="It was sent without the portal, as with sbatch.")
     refused: bool = Field(description="The job failed because the scheduler would not take it.")
     message: str = Field(description="The state in plain words.")
+    notice: str = Field("", description="In the answer to a submission only: a token was moved to a secret.")
     reason: str = Field(description="The scheduler's own words.")
     partition: str
     nodes: str

@@ -20,11 +20,12 @@ from core import leases, live, masking
 from core.dispatch import enqueue
 from core.live import topics
 from core.waiting import release_db_connection
-from jobs import code_version, grant_limits
+from jobs import code_version, grant_limits, importing
 from jobs.checks.review import Proposal, review
 from jobs.events import record_event
 from jobs.legs import planning
 from jobs.models import Job, JobEvent
+from jobs.secrets import moving
 from jobs.secrets import scripts as secrets
 from jobs.transitions import move
 from jobs.workloads import admission, sharing
@@ -73,27 +74,40 @@ def request_job(
     account: str | None = None,
     needs_checks: bool = False,
     allow_tokens: bool = False,
+    allow_unmovable: bool = False,
+    template: str = "",
 ) -> Job:
     """Store a job and queue its sending, or raise Refused for what is plainly wrong. One `key` gives one job.
 
     For Ray and Kubernetes the script is YAML, and `account` is the course to charge if that names none: empty for the
     person's own access, and None for their default. With `needs_checks`, the worker first looks on the login node.
-    What seems to hold a token is refused, unless the user has said to `allow_tokens`.
+
+    A token in a batch script is moved to a secret, which may ask the login node, so call this outside a transaction.
+    One that cannot be moved is refused, unless `allow_unmovable` is set. With `allow_tokens`, all stay as they are.
     """
     cluster = open_cluster(user, cluster_name)
     request = connections.describe(cluster, script, is_admin=user.is_admin)
     if request.total_minutes:
         planning.require_requeue(cluster)
-    if not allow_tokens:
+    secrets.refuse_missing(user, cluster, request.script)
+    moved = moving.Move(request.script)
+    if cluster.supports.batch_scripts and not allow_tokens:
+        moved = moving.plan(user, cluster, request.script, allow_unmovable=allow_unmovable)
+    if moved.values:
+        request = connections.describe(cluster, moved.script, is_admin=user.is_admin)
+        typed = typed and _typed_anew(typed, Proposal(user, cluster, request.script, folder))
+    if not (allow_tokens or allow_unmovable):
         secrets.refuse_tokens(request.script, cluster)
         typed = typed and secrets.without_tokens(typed, cluster)
     elif typed and not masking.find(request.script):  # The user went ahead in spite of some other problem.
         typed = secrets.with_masked_base(typed)
-    secrets.refuse_missing(user, cluster, request.script)
     fields = _fields_of(request) | _billing_fields(user, cluster, request, account)
     if not cluster.supports.batch_scripts:  # YAML has no place for them.
         fields["mail_events"] = (typed or {}).get("mail", [])
     asked = {"cluster": cluster.name, "script": request.script, "folder": folder}
+    if moved.values and not is_used(user, key):
+        grant_limits.refuse_beyond_grant(Job(owner=user, **fields, **asked), cluster)  # A refused job stores no secret.
+        moving.store(user, cluster, moved)
     with transaction.atomic():
         job, created = Job.objects.get_or_create(
             owner=user,
@@ -104,6 +118,7 @@ def request_job(
                 "login": people.login_name(user, cluster),
                 "kind": cluster.supports.kind.value,
                 "typed": typed,
+                "template": template,
                 "needs_checks": needs_checks,
                 "retry_at": timezone.now() + RETRY_AFTER,
             },
@@ -115,10 +130,16 @@ def request_job(
                 grant_limits.refuse_beyond_grant(job, cluster)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
-            record_event(job, "created", at=job.created_at)
+            record_event(job, "created", at=job.created_at, reason=moved.notice)
             enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
             live.announce(topics.jobs(user.pk))
+    job.notice = moved.notice
     return job
+
+
+def _typed_anew(typed: dict[str, Any], changed: Proposal) -> dict[str, Any]:
+    """Return the job form's values for a script that the portal has changed. Its template's locks still hold."""
+    return importing.form_for(changed).typed() | {"template": typed.get("template", [""])}
 
 
 def request_as_service(user: User, cluster: Cluster, script: str, folder: str, purpose: Purpose) -> Job:

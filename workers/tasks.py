@@ -17,7 +17,7 @@ from courses import corrections, ledger, spaces, upkeep
 from courses.grading import working as grading
 from courses.handin import collecting
 from courses.lti import syncing as lti
-from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
+from jobs import cancelling, poller, presets, remote_calls, submission, sweep, tracking
 from jobs.curves import watching as curves
 from jobs.diagnosis import examining
 from jobs.legs import following as legs
@@ -132,6 +132,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "measure_runs": measuring.queue_due,
     "read_prometheus": _on_cluster(measuring.read_prometheus),
     "read_samples": _on_cluster(measuring.read_samples),
+    "warn_template_owners": presets.warn_owners,
     "keep_plans": plans.sweep,
     "make_plan": _on_cluster(plans.work),
     "keep_reports": reports.run,
@@ -191,6 +192,7 @@ SCHEDULE = {
     "measure_runs": 60.0,
     "keep_reports": 60.0,
     "watch_gpus": 300.0,
+    "warn_template_owners": 3600.0,
     "reconcile": 3600.0,
     "tidy": 3600.0,
 }

@@ -48,7 +48,9 @@ def add_to(commands: "argparse._SubParsersAction[argparse.ArgumentParser]") -> N
         if name in ("run", "submit"):
             about = "give it this secret, stored on the portal; can be repeated"
             command.add_argument("--secret", action="append", default=[], metavar="NAME", help=about)
-            command.add_argument("--allow-tokens", action="store_true", help="send it even if it seems to hold a token")
+            command.add_argument(
+                "--allow-tokens", action="store_true", help="store a token with the job, not as a secret"
+            )
         return command
 
     login = add("login", "connect this computer to a portal, with a token that you paste")

@@ -85,6 +85,8 @@ def report_outcome(job: Json, *, as_json: bool) -> int:
 def report_submitted(portal: Portal, job: Json, *, follow: bool, as_json: bool) -> int:
     """Report on a job that has just been sent, follow it if asked, and return the exit status."""
     output.say(f"Job {short(job)} on {job['cluster']}: {portal.url}/jobs/{job['id']}/")
+    if job.get("notice"):
+        output.say(job["notice"])
     job = watch(portal, job, Logs(portal, job, all_to_stderr=as_json) if follow else None)
     if not (follow or as_json or job["refused"]):
         print(job["id"])

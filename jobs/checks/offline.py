@@ -6,9 +6,9 @@ from itertools import chain, islice
 
 from django.utils.translation import gettext as _
 
-from core import masking
 from jobs.checks import body, directives, gpu_use, interactive, launching, python_code, slips, variables, windows_paths
 from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem
+from jobs.secrets import rewriting
 from schedulers.slurm.gres import MIG_PROFILE
 
 MAX_PROBLEMS = 50
@@ -35,10 +35,8 @@ def check_text(text: str, draft: Draft) -> Iterator[Problem]:
 
 
 def _tokens(draft: Draft) -> Iterator[Problem]:
-    message = _("This looks like a token, which others could read here. Have the program read the variable %s.")
-    for token in masking.find(draft.text)[:MAX_PROBLEMS]:
-        line = draft.text.count("\n", 0, token.start) + 1
-        yield Problem("token", WARNING, line, message % token.name, None, token.name)
+    message = _("The portal moves it to a secret when you submit there. With sbatch, others could read it.")
+    return (token.problem(message) for token in rewriting.find(draft.text))
 
 
 def _shell_and_slurm_problems(text: str, draft: Draft) -> Iterator[Problem]:

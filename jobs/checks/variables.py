@@ -11,7 +11,7 @@ from jobs.checks.commands import MARK, UNKNOWN
 from jobs.checks.dry_run import FOR_EXTRAS, DryRun
 from jobs.checks.expanding import OWN_FILE, OWN_FOLDER, Gap, plain
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
-from schedulers.slurm import values
+from schedulers.slurm import render, values
 
 MAX_NAMES = 100
 _NAME = r"[A-Za-z_]\w{0,80}"
@@ -51,7 +51,7 @@ _IN_A_LABEL = re.compile(r"(?:\btee (?:-a )?|> (?:\S )?|--(?:rdzv|run|exp|job|wa
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    exported = set(re.findall(r"(\w+)=", draft.request.text("export")))
+    exported = set(re.findall(r"(\w+)=", draft.request.text("export"))) | set(render.secrets_in(draft.text))
     is_strict = bool(re.match(r"#!\S+ +-[a-z]*u", draft.lines[0]))
     run = DryRun(draft.shell.root, lambda name: name in exported or _is_given(draft, name), is_strict=is_strict)
     found: dict[str, Problem] = {}

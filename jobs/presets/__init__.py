@@ -10,11 +10,13 @@ from uuid import UUID
 from django.core.exceptions import ValidationError
 from django.db.models import Q, QuerySet
 from django.http import QueryDict
+from django.urls import reverse
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from accounts.models import Grant, User
+from accounts.notices import notify
 from jobs.models import JobTemplate
 from jobs.secrets import scripts as secrets
 
@@ -80,7 +82,40 @@ def find(user: User, key: str) -> Preset | None:
     row = (open_to(user) | assigned).filter(pk=saved).first()
     # Admins are not held by the locks, or none could change a template.
     locks: Iterable[str] = row.locked if row and not user.is_admin else ()
-    return Preset(key, row.title, row.description, row.typed, tuple(locks)) if row else None
+    return Preset(key, row.title, row.description, typed_for(user, row), tuple(locks)) if row else None
+
+
+def typed_for(user: User, template: JobTemplate) -> dict[str, list[str]]:
+    """Return a template's values. Release 0.1.0 stored tokens in them, which only the template's owner gets."""
+    masked = secrets.with_masked_tokens(template.typed)
+    if masked != template.typed:
+        _warn_owner(template)
+    return dict(template.typed) if user.pk == template.owner_id else masked
+
+
+def warn_owners() -> None:
+    """Tell the owners of templates that hold a token, so that they hear of it before someone else needs it."""
+    for template in JobTemplate.objects.iterator():
+        if secrets.with_masked_tokens(template.typed) != template.typed:
+            _warn_owner(template)
+
+
+def _warn_owner(template: JobTemplate) -> None:
+    subject = gettext("Your template seems to hold a token")
+    body = gettext(
+        "“%s” seems to hold a token. Open it in the job form, move the token to a secret or take it out, and press "
+        "“Save as a template”. Then delete the old template or, in an assignment, choose the new one as its job."
+    )
+    if template.is_published or template.account:
+        body += " " + gettext(
+            "Until then, others get it without the token, and cannot start it if it needs one. "
+            "They could read the token before, so have the service that issued it revoke it."
+        )
+    path = reverse("jobs:new", query={"template": str(template.pk)})
+    if task := getattr(template, "assignment", None):
+        path = reverse("courses:assignment", args=[task.course_id, task.pk])
+    if template.owner.is_active and not template.owner.notices.filter(subject=subject, path=path).exists():
+        notify(template.owner, subject, body % template.title, path=path)
 
 
 def latest_assigned(account: str) -> list[JobTemplate]:

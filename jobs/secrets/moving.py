@@ -1,94 +1,116 @@
-"""Notices the tokens in a script, and moves one into a secret when its owner clicks."""
+"""Moves a token that was typed into a script to a secret, when its owner clicks or else as the job is submitted."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from accounts.models import User
 from clusters.site import Cluster
 from core import masking
-from jobs.checks.problem import WARNING, Fix, Problem
-from jobs.secrets import scripts, storing
-from schedulers.errors import Refused
+from jobs.checks.problem import NOTE, WARNING, Fix, Problem
+from jobs.secrets import rewriting, scripts, storing
+from jobs.secrets.rewriting import Found
+from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm.render import secret_line
 
-CODE, MAX_NOTICED = "token", 10
-_QUOTING = re.compile(
-    r"""\\.|(?P<single>'[^']*+'?)|"(?:\\.|[^"\\])*+"?|(?P<comment>(?<!\S)\#[^\n]*+)"""
-    r"""|(?<!<)<<-?\ ?(?P<literal>['"\\])?(?P<end>[A-Za-z_]\w*+)['"]?[^\n]*+(?P<lines>.*?)(?:\n\t*(?P=end)$|\Z)""",
-    re.DOTALL | re.MULTILINE,
-)
-_ASSIGNED = re.compile(r"""(?<!\w)([A-Z][A-Z0-9_]*)=['"]?$""")
-# These commands only save a token that their libraries would also take from the variable.
-_LOGINS = {"HF_TOKEN": r"(?:huggingface-cli|hf auth) login --token[ =]", "WANDB_API_KEY": "wandb login (?:--relogin )?"}
+_LEFT_OUT_OF_CODE = re.compile(rf"^(?![ \t]*#(?!SBATCH)).*{re.escape(masking.MASK)}", re.MULTILINE)
+
+
+@dataclass(frozen=True, repr=False)
+class Move:
+    """This is a script that reads its tokens from secrets, which may have yet to be stored."""
+
+    script: str
+    values: Mapping[str, str] = field(default_factory=dict)  # Their keys are the names of the secrets.
+
+    @property
+    def notice(self) -> str:
+        message = ngettext(
+            "The portal moved a token to your secret %s, and the job reads it from there.",
+            "The portal moved tokens to your secrets %s, and the job reads them from there.",
+            len(self.values),
+        )
+        return message % ", ".join(self.values) if self.values else ""
 
 
 def check(user: User, cluster: Cluster, text: str) -> Iterator[Problem]:
     for name, message in scripts.missing(user, cluster, text).items():
         yield Problem("no-secret", WARNING, _line_at(text, text.index(secret_line(name))), message, None, name)
-    if (position := text.find(masking.MASK)) >= 0:
+    if masking.MASK in text:
         message = _("A token stood where it says %s, and was left out. Use one of your secrets in its place.")
-        yield Problem("token-left-out", WARNING, _line_at(text, position), message % masking.MASK)
-    tokens = {text[token.start : token.end]: token for token in reversed(masking.find(text)[:MAX_NOTICED])}
-    names = {value: _name_of(text, token) for value, token in tokens.items()}
-    for value, token in tokens.items():
-        name, fix = names[value], None
-        message = _("This looks like a token. It would be stored with the job, where others can read it.")
-        if list(names.values()).count(name) == 1 and _rewritten(text, value, name) is not None:
-            is_stored = storing.stored(user, cluster).filter(name=name).exists()
-            label = _("Replace my secret %s with it") if is_stored else _("Move it to the secret %s")
-            fix = Fix(label % name, partial(_move, user, cluster, text, value, name))
-        else:
-            message += " " + _("Store it on the Secrets page, and have the program read the variable %s.") % name
-        yield Problem(CODE, WARNING, _line_at(text, token.start), message, fix, name)
+        needed = _LEFT_OUT_OF_CODE.search(text)
+        line = _line_at(text, needed.start() if needed else text.index(masking.MASK))
+        yield Problem("token-left-out", WARNING if needed else NOTE, line, message % masking.MASK)
+    tokens = _tokens(user, cluster, text)
+    for token in tokens:
+        name, fix = token.name if storing.is_name(token.name) else token.usual_name, None
+        if not storing.is_name(name) or [other.name for other in tokens].count(token.name) > 1:
+            name = token.typed_name
+        if token.places:
+            is_replaced = name != token.typed_name and name in _stored_names(user, cluster)
+            label = _("Replace my secret %s with it") if is_replaced else _("Move it to the secret %s")
+            fix = Fix(label % name, partial(_move_on_click, user, cluster, text, token, name))
+        message = _("When you submit, the portal moves it to a secret, so that it is not stored with the job.")
+        yield token.problem(message, fix, name)
 
 
-def _move(user: User, cluster: Cluster, text: str, value: str, name: str) -> str:
+def lacks_token(text: str) -> bool:
+    """Return whether a token was left out of the script, other than from a comment."""
+    return bool(_LEFT_OUT_OF_CODE.search(text))
+
+
+def plan(user: User, cluster: Cluster, text: str, *, allow_unmovable: bool) -> Move:
+    """Work out a batch script that does the same with no token in it, or raise Refused. This stores nothing."""
+    tokens = _tokens(user, cluster, text)
+    for token in (token for token in tokens if token.obstacle and not allow_unmovable):
+        message = _("Line %(line)d seems to hold a token (%(name)s), which others could read if it were stored.")
+        raise Refused(f"{message % {'line': token.line, 'name': token.name}} {token.advice}", field=scripts.TOKEN)
+    if not (names := {token: token.typed_name for token in tokens if not token.obstacle}):
+        return Move(text)
+    script = scripts.with_secrets(rewriting.with_variables(text, names), names.values())
+    return Move(script, {name: token.value for token, name in names.items()})
+
+
+def store(user: User, cluster: Cluster, move: Move) -> None:
+    """Store those of its secrets that are new, or raise Refused. One that has the name has the value too."""
+    for name in sorted(move.values.keys() - _stored_names(user, cluster)):
+        try:
+            storing.store(user, cluster, name, move.values[name])
+        except (SchedulerError, ValidationError) as error:
+            cause = error.messages[0] if isinstance(error, ValidationError) else error
+            message = _("This seems to hold a token, which could not be moved to a secret. %s Submit it again later.")
+            raise Refused(message % cause, field=scripts.TOKEN) from error
+
+
+def _stored_names(user: User, cluster: Cluster) -> set[str]:
+    return set(storing.stored(user, cluster).values_list("name", flat=True))
+
+
+def _tokens(user: User, cluster: Cluster, text: str) -> list[Found]:
+    """Return the script's tokens, with an obstacle for those that this person has no room for."""
+    if not (tokens := rewriting.find(text)):
+        return []
+    stored = _stored_names(user, cluster)
+    new = {token.typed_name for token in tokens if not token.obstacle} - stored
+    if len(stored) + len(new) <= storing.MAX_SECRETS:
+        return tokens
+    full = _("The portal cannot move it, because you can have only %d secrets. Delete one first.") % storing.MAX_SECRETS
+    return [replace(token, obstacle=full) if token.typed_name in new else token for token in tokens]
+
+
+def _move_on_click(user: User, cluster: Cluster, text: str, token: Found, name: str) -> str:
+    moved = rewriting.without_needless_lines(rewriting.with_variables(text, {token: name}), name)
     try:
-        storing.store(user, cluster, name, value)
+        storing.store(user, cluster, name, token.value)
     except ValidationError as error:
         raise Refused(error.messages[0]) from error
-    return scripts.with_secrets(_rewritten(text, value, name) or "", [name])
+    return scripts.with_secrets(moved, [name])
 
 
 def _line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
-
-
-def _name_of(text: str, token: masking.Token) -> str:
-    """Return the variable that the token is assigned to, or else the one that usually holds it."""
-    assigned = _ASSIGNED.search(text[max(token.start - 70, 0) : token.start])
-    return assigned[1] if assigned and storing.is_name(assigned[1]) else token.name
-
-
-def _rewritten(text: str, value: str, name: str) -> str | None:
-    """Return the script with the variable in the token's place, or None if the shell would not fill it in there."""
-    if not (scripts.is_shell(text) and storing.is_name(name)) or text.count(value) > MAX_NOTICED:
-        return None
-    while (start := text.find(value)) >= 0:
-        end = start + len(value)
-        line_start, line_end = text.rfind("\n", 0, start) + 1, (text + "\n").index("\n", end)
-        before, after = text[line_start:start], text[end:line_end]
-        quoting = next((found for found in _QUOTING.finditer(text) if found.end() > start), None)
-        quoting = quoting if quoting and quoting.start() < start else None
-        is_continued = text[:line_start].rstrip().endswith(("\\", "&&", "|", "then", "else", "do", "{", "("))
-        needless = rf"(?:(?:export )?{name}=|{_LOGINS.get(name, '(?!)')})['\"]?"
-        if before.startswith("#SBATCH"):
-            if not (exported := re.fullmatch(rf"(#SBATCH +--export[= ]\S*ALL\S*),{name}=", before)):
-                return None
-            text = text[:line_start] + exported[1] + text[end:]
-        elif quoting and quoting["literal"] and start > quoting.start("lines"):
-            opening = text[text.rfind("\n", 0, quoting.start()) + 1 : quoting.start()]
-            if "python" not in opening or not re.search(r"""(?<![\w'"])(['"])\1$""", before + after[:1]):
-                return None
-            text = f'{text[: start - 1]}__import__("os").environ["{name}"]{text[end + 1 :]}'
-        elif re.fullmatch(needless, before) and re.fullmatch(r"""['"]?\s*(?:#.*)?""", after) and not is_continued:
-            text = text[:line_start] + text[line_end + 1 :]
-        elif quoting and quoting["single"]:
-            text = f"""{text[:start]}'"${name}"'{text[end:]}""".replace(f"""''"${name}"''""", f'"${name}"')
-        else:
-            text = f"{text[:start]}${{{name}}}{text[end:]}"
-    return text

@@ -9,23 +9,18 @@ from django.utils.translation import gettext as _
 from accounts.models import User
 from clusters.site import Cluster
 from core import masking
-from jobs.secrets import storing
+from jobs.secrets import rewriting, storing
 from schedulers.errors import Refused
 from schedulers.slurm import legs, render, script, unrender
 
 TOKEN = "allow_tokens"  # A refusal names this field if the job seems to hold a token.
 
 
-def is_shell(text: str) -> bool:
-    first = text.partition("\n")[0]
-    return not first.startswith("#!") or any(f"{word} ".endswith(("/sh ", "bash ", "zsh ")) for word in first.split())
-
-
 def with_secrets(text: str, names: Iterable[str]) -> str:
     """Return the batch script with a line that reads each of these secrets."""
     if not (new := [storing.checked_name(name) for name in names if name not in render.secrets_in(text)]):
         return text
-    if not is_shell(text):
+    if not rewriting.is_shell(text):
         raise Refused(_("Only a bash script can read secrets."), field="secrets")
     header, body = unrender.split(script.normalise(text))
     recipe = unrender.read_body(body)
@@ -64,10 +59,21 @@ def refuse_tokens(text: str, cluster: Cluster | None = None) -> None:
 
 def without_tokens(typed: Mapping[str, Any], cluster: Cluster | None = None) -> dict[str, Any]:
     """Return a form's values for storing, or raise Refused if they hold a token."""
-    shown = [value for name, value in typed.items() if name != "base"]
-    words = (word for value in shown for word in (value if isinstance(value, list) else [value]))
-    refuse_tokens("\n".join(map(str, words)), cluster)
+    refuse_tokens(_text_of({name: value for name, value in typed.items() if name != "base"}), cluster)
     return with_masked_base(typed)
+
+
+def _text_of(typed: Mapping[str, Any]) -> str:
+    words = (word for value in typed.values() for word in (value if isinstance(value, list) else [value]))
+    return "\n".join(map(str, words))
+
+
+def with_masked_tokens(typed: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Return a form's values with the mask wherever one of their tokens stood."""
+    text, masked = _text_of(typed), dict(typed)
+    for value in sorted({text[token.start : token.end] for token in masking.find(text)}, key=len, reverse=True):
+        masked = {name: [word.replace(value, masking.MASK) for word in words] for name, words in masked.items()}
+    return masked
 
 
 def with_masked_base(typed: Mapping[str, Any]) -> dict[str, Any]:

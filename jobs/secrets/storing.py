@@ -13,6 +13,7 @@ from accounts import audit, credentials, people
 from accounts.models import User
 from clusters.site import Cluster
 from jobs.models import Secret
+from jobs.secrets.rewriting import may_hold
 from schedulers.errors import Refused
 from schedulers.slurm.render import SECRET_NAME, SECRETS
 
@@ -66,6 +67,8 @@ def digest(start: str) -> str:
 def store(user: User, cluster: Cluster, name: str, value: str) -> Secret:
     """Store or replace a secret. Raise ValidationError or SchedulerError, and then an earlier value stays."""
     name, value = checked_name(name), checked_value(value)
+    if not may_hold(name, value):
+        raise ValidationError(_("The portal gave that name to a token that was typed into a job. Choose another."))
     if stored(user, cluster).exclude(name=name).count() >= MAX_SECRETS:
         raise ValidationError(_("You have %d secrets already. Delete one first.") % MAX_SECRETS)
     fingerprint = f"{value[:2]} {len(value)} {digest(value[:FINGERPRINTED_LENGTH])}"

@@ -22,7 +22,7 @@ from jobs.fields import editor_data
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job
 from jobs.script_form import ScriptForm, read_script, warn_if_encoding_guessed, warn_if_upload_encoding_guessed
-from jobs.secrets import moving
+from jobs.secrets import rewriting
 from jobs.sizing import filling, offers
 from jobs.views import drafts
 from jobs.views.guards import needs_shell, redirect_unless_slurm
@@ -149,7 +149,7 @@ def _changed_form(request: Request, form: JobForm, proposal: Proposal, script: s
         return filling.form_with(form, replace(proposal, script=script))
     changed = importing.form_for(replace(proposal, script=script))
     code = request.POST.get("fix", "").partition(":")[0]
-    if form.locked and code in (moving.CODE, python_code.CODE):  # Only these two fields change.
+    if form.locked and code in (rewriting.CODE, python_code.CODE):  # Only these two fields change.
         moved = {name: changed.typed().get(name, []) for name in ("command", "secrets")}
         return JobForm(request.user, importing.form_data(form.typed() | moved), lenient=True)
     return form if form.locked else changed

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from django.contrib import messages
 from django.core.exceptions import ValidationError
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -103,10 +104,13 @@ def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpRespo
             folder=proposal.folder,
             typed=typed,
             needs_checks=needs_checks,
-            allow_tokens="anyway" in request.POST,
+            allow_tokens=request.POST.get("anyway") == "with-tokens",
+            allow_unmovable="anyway" in request.POST,
         )
     except Refused as error:
         return {"refusal": error}
+    if job.notice:
+        messages.info(request, job.notice)
     return redirect(job)
 
 

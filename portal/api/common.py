@@ -23,7 +23,7 @@ Prose = Annotated[str, Field(max_length=5000, pattern=r"^[^\x00]*$")]
 Id = Annotated[int, Field(ge=0, lt=2**53)]
 Named = Annotated[str, BeforeValidator(str)]  # An answer gives a person or a course by its name.
 SecretNames = Annotated[list[Line], Field(max_length=50, description="It gets these of your secrets, as variables.")]
-AllowTokens = Annotated[bool, Field(description="Store it even if it seems to hold a token.")]
+AllowTokens = Annotated[bool, Field(description="Store it as it is, and move no token in it to a secret.")]
 IDEMPOTENCY_KEY = Header("", alias="Idempotency-Key", description="The same key does the thing only once.")
 
 

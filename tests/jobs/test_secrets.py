@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import string
 import subprocess
 from dataclasses import replace
@@ -162,28 +161,24 @@ def test_a_moved_token_leaves_a_script_that_does_the_same(app, tmp_path, body):
 
 
 def test_a_typed_token_is_noticed_before_anything_is_stored(app, alice):
-    fields, api = SMALL | {"command": f"export HF_TOKEN={HF}\ntrue"}, app.api("alice")
-    assert "Move it to the secret HF_TOKEN" in alice.post("/jobs/new/", fields).text
+    fields = SMALL | {"command": f"export HF_TOKEN={HF}\ntrue"}
+    assert "Move it to the secret HF_TOKEN" in alice.post("/jobs/check/", fields).text
     assert "seems to hold a token" in alice.post("/jobs/new/", fields | {"save": "1"}).text
-    body = {"cluster": "trial", "script": f"#!/bin/bash\necho {HF}\n"}
-    assert re.search("seems to hold a token.*allow_tokens", api.post("/api/v1/jobs", body, "application/json").text)
-    run = {"run": json.dumps({"command": ["true"], "variables": {"WANDB_API_KEY": WANDB}})}
-    detail = api.post("/api/v1/runs", run).json()["detail"]
-    assert re.search(r"seems to hold a token \(WANDB_API_KEY\).*--allow-tokens", detail)
-    imported = alice.post("/jobs/new/", {"from_editor": "1", "script": body["script"]}).context["form"].typed()
+    pasted = {"from_editor": "1", "script": f"#!/bin/bash\necho {HF}\n"}
+    imported = alice.post("/jobs/new/", pasted).context["form"].typed()
     assert alice.post("/jobs/new/", imported | {"command": "true"}).status_code == 302
     assert not stored_anywhere(app, HF)
-    assert not stored_anywhere(app, WANDB)
-    assert api.post("/api/v1/jobs", body | {"allow_tokens": True}, "application/json").status_code == 201
 
 
 def test_a_token_is_moved_in_a_locked_form_too(app, alice):
     saved = JobTemplate.objects.create(owner=app.user("alice"), typed={"time": ["1h"]}, locked=["time"])
     fields = SMALL | {"command": f"export HF_TOKEN={HF}\ntrue", "template": str(saved.pk)}
-    form = Form(alice, "/jobs/new/", "Move it to the secret HF_TOKEN", alice.post("/jobs/new/", fields)).send()
+    held_back = fields | {"command": f"{fields['command']} ("}
+    page = alice.post("/jobs/new/", held_back)
+    form = Form(alice, "/jobs/new/", "Move it to the secret HF_TOKEN", page).send(command=fields["command"])
     moved = form.context["form"]
     assert (moved.recipe().command, moved.recipe().secrets, moved.locked[0]) == ("true", ("HF_TOKEN",), "time")
-    assert "Replace my secret HF_TOKEN with it" in alice.post("/jobs/new/", fields).text
+    assert "Replace my secret HF_TOKEN with it" in alice.post("/jobs/check/", fields).text
 
 
 def test_the_checks_still_see_past_the_portals_own_lines(app):
@@ -258,7 +253,7 @@ def test_a_token_beside_a_number_is_not_stored_as_a_metrics_name(token):
 
 def test_staff_read_no_token_among_a_sweeps_values(app):
     course = course_of(app)
-    fields = SMALL | {"command": "true", "grid": f"key = {HF}", "account": course.account, "anyway": "1"}
+    fields = SMALL | {"command": "true", "grid": f"key = {HF}", "account": course.account, "anyway": "with-tokens"}
     app.browser(enrol(app, course).user).post("/jobs/new/", fields)
     job = examined(app, Job.objects.get())
     page = app.browser(course.lead).get(f"/courses/{course.pk}/jobs/{job.pk}/").text
