@@ -83,8 +83,9 @@ def store(user: User, cluster: Cluster, move: Move) -> None:
             storing.store(user, cluster, name, move.values[name])
         except (SchedulerError, ValidationError) as error:
             cause = error.messages[0] if isinstance(error, ValidationError) else error
-            message = _("This seems to hold a token, which could not be moved to a secret. %s Submit it again later.")
-            raise Refused(message % cause, field=scripts.TOKEN) from error
+            message = _("This seems to hold a token, which could not be moved to a secret.")
+            advice = _("Submit it again later, since others could read a token that is stored with the job.")
+            raise Refused(f"{message} {cause} {advice}", field=scripts.TOKEN) from error
 
 
 def _stored_names(user: User, cluster: Cluster) -> set[str]:

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from django.core.exceptions import ValidationError
+from django.urls import reverse
 
 from courses import assignments
 from courses.models import Assignment
@@ -174,7 +175,7 @@ def test_with_no_room_or_no_login_node_nothing_is_stored_or_lost(app, alice, mon
     monkeypatch.setattr(storing, "_run", go_down)
     page = alice.post("/jobs/new/", fields | {"anyway": "1"})
     assert "could not be moved to a secret. The login node does not answer." in page.text
-    assert "Submit with the token in it" in page.text
+    assert "Submit with token" in page.text
     assert page.context["form"].recipe().command == f"echo {HF}"
     Secret.objects.bulk_create(Secret(owner=app.user("alice"), cluster="trial", name=f"K{n}") for n in range(50))
     assert "only 50 secrets. Delete one first." in alice.post("/jobs/new/", fields).text
@@ -182,6 +183,12 @@ def test_with_no_room_or_no_login_node_nothing_is_stored_or_lost(app, alice, mon
     assert not stored_anywhere(app, HF)
     assert alice.post("/jobs/new/", fields | {"anyway": "with-tokens"}).status_code == 302
     assert HF in Job.objects.get().script
+
+
+def test_a_session_moves_no_token_and_so_is_held_back_by_one(app, alice):
+    fields = SMALL | {"container": f"docker://me:{HF}@example.edu/image"}
+    assert "seems to hold a token" in alice.post(reverse("interactive:new", args=["terminal"]), fields).text
+    assert not stored_anywhere(app, HF)
 
 
 def test_only_its_owner_gets_the_token_of_a_template_from_an_earlier_release(app):
