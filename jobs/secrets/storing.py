@@ -14,6 +14,7 @@ from accounts.models import User
 from clusters.site import Cluster
 from jobs.models import Secret
 from jobs.secrets import fingerprints, on_kubernetes
+from jobs.secrets.rewriting import may_hold
 from schedulers.errors import Refused
 from schedulers.slurm.render import SECRET_NAME, SECRETS
 
@@ -105,6 +106,8 @@ def store(user: User, cluster: Cluster, name: str, value: str) -> Secret:
     name, value = checked_name(name), checked_value(value)
     if reason := why_not_storable(user, cluster):
         raise Refused(reason, field="secrets")
+    if not may_hold(name, value):
+        raise ValidationError(_("The portal gave that name to a token that was typed into a job. Choose another."))
     if stored(user, cluster).exclude(name=name).count() >= MAX_SECRETS:
         raise ValidationError(_("You have %d secrets already. Delete one first.") % MAX_SECRETS)
     if cluster.supports.pods:
