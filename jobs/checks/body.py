@@ -28,7 +28,7 @@ def check(draft: Draft) -> Iterator[Problem]:
     command = unhooked_activation(draft)
     # A site's module, or a login shell's profile, may bring the hook. Only the cluster can tell.
     earlier = (other for other in draft.shell.commands if command and other.line <= command.line)
-    may_inherit = re.search(r" (-l|--login|-i)\b", draft.lines[0]) or any(map(_may_bring_conda, earlier))
+    may_inherit = re.search(r" (-[a-z]*[li]|--login)", draft.lines[0]) or any(map(_may_bring_conda, earlier))
     if command and not may_inherit:
         yield missing_hook(draft, command)
 
@@ -40,16 +40,34 @@ def is_module(command: Command) -> bool:
 def _may_bring_conda(command: Command) -> bool:
     names = [word for word in command.words[1:] if word not in ("load", "add") and not word.startswith("-")]
     loads = is_module(command) and names and not _LOADS_NOTHING.fullmatch(names[0])
-    return bool(loads) and not all(map(_IS_NO_PYTHON.match, names))
+    is_other_loader = re.match(r"eval |spack (?:load|env) |use |vpkg_require |\w*conda\w+$|\w+_conda$", command.source)
+    return bool(is_other_loader or (loads and not all(map(_IS_NO_PYTHON.match, names))))
+
+
+def _loads_hook(command: Command) -> bool:
+    is_sourced = command.name in ("source", ".") and "/etc/profile" not in command.source
+    return is_sourced or _HOOK.search(command.source) is not None
 
 
 def unhooked_activation(draft: Draft) -> Command | None:
     for command in draft.shell.commands:
-        if _HOOK.search(command.source) or (command.name in ("source", ".") and "/etc/profile" not in command.source):
+        if _loads_hook(command):
             return None
         if command.name in _HOOKS and command.words[1:2] == ["activate"]:
-            return command
+            return None if _is_activated_later(draft, command) else command
     return None
+
+
+def _is_activated_later(draft: Draft, failed: Command) -> bool:
+    """Say whether the script reaches an environment in another way, as with `|| source activate a`."""
+    later = [command for command in draft.shell.commands if command.line >= failed.line]
+    if not failed.is_certain and any(
+        _loads_hook(command) for command in later if "deactivate" not in command.words
+    ):  # A function is written before it is called.
+        return True
+    return any(
+        re.match(r"(?:source|\.) \S*\bactivate\b|conda run .*(?:-n|--name)\b", command.source) for command in later
+    )
 
 
 def missing_hook(draft: Draft, command: Command) -> Problem:

@@ -11,7 +11,7 @@ from django.core.exceptions import ValidationError
 from django.utils.translation import gettext as _
 
 from jobs import amounts
-from jobs.checks import option_names, pasting, placeholders
+from jobs.checks import option_names, pasting, placeholders, work
 from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm import options, values
 from schedulers.slurm.directives import ScriptError, Word, read_header
@@ -28,8 +28,13 @@ _LONG_OPTION = re.compile(_QUOTED + r"(?<!\S)--([\w-]+)(?=[= ]([^\s-]\S*)|)")
 _SPACED_EQUALS = re.compile(_QUOTED + r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])")
 # A job works whatever these say.
 _LABELS = ("job-name", "comment", "mail-user", "mail-type")
-_ONLY_A_LABEL = re.compile(rf"\s*#[\s\w]+(?:--(?:{'|'.join(_LABELS)})|-J)[= ](?:(?! -).)*")
-_ONLY_A_LOG = re.compile(r"\s*#[\s\w]+(?:--output|--error|-o|-e)[= ](?:(?! -).)*")
+_LABEL = rf"\s(?:--(?:{'|'.join(_LABELS)})[= ]|-J)(?:(?!\s[-#]).)*"
+_LOG = r"\s(?:--(?:output|error)[= ]|-[oe] )(?:(?!\s[-#]).)*"
+_ONLY_LABELS = re.compile(rf"\s*#[\s\w]+(?:{_LABEL})+(?:\s#.*)?")
+_ONLY_LABELS_AND_LOGS = re.compile(rf"\s*#[\s\w]+(?:{_LABEL}|{_LOG})+(?:\s#.*)?")
+_ONLY_A_DEFAULT = re.compile(
+    r"\s*#[\s\w]+(?:--(?:nodes|ntasks|ntasks-per-node|cpus-per-task)[= ]|-[Nnc] ?)1\s*(?:#.*)?"
+)
 _MAX_LINE = 2000
 
 
@@ -49,9 +54,12 @@ def check(draft: Draft) -> Iterator[Problem]:
     if memory.isdecimal() and 0 < int(memory) <= 64 and draft.line_of(option) not in refused:
         message = _("With no unit this is %(number)s megabytes, too little for most programs to start.")
         fix = draft.set_options(_("Ask for %s GB") % memory, {option: f"{memory}G"})
-        yield Problem("memory-unit", WARNING, draft.line_of(option), message % {"number": memory}, fix)
+        is_enough = draft.shell.commands and not work.programs(draft)  # A first try, with hostname or sleep.
+        severity = NOTE if is_enough else WARNING
+        yield Problem("memory-unit", severity, draft.line_of(option), message % {"number": memory}, fix)
     time = draft.request.text("time")
-    if re.fullmatch(r"(?:12|24|36|48|72|96|144|168):00", time):
+    means_minutes = re.search(r"(?i)\s#.*(?:\d ?min|(?<!:)mm:ss)", draft.lines[draft.line_of("time") - 1][:200])
+    if re.fullmatch(r"(?:12|24|36|48|72|96|144|168):00", time) and not means_minutes:
         message = _("Slurm reads %(time)s as %(number)s minutes, not hours. If you mean minutes, write 00:%(time)s.")
         fix = draft.set_options(_("Ask for %s hours") % time[:-3], {"time": f"{time}:00"})
         yield Problem("time-unit", WARNING, draft.line_of("time"), message % {"time": time, "number": time[:-3]}, fix)
@@ -99,13 +107,14 @@ def _likeliest_problem(draft: Draft, number: int, line: str, error: ScriptError 
 
 
 def _severity(line: str) -> str:
-    return NOTE if _ONLY_A_LABEL.fullmatch(line[:_MAX_LINE]) else WARNING
+    return NOTE if _ONLY_LABELS.fullmatch(line[:_MAX_LINE]) else WARNING
 
 
 def _severity_if_ignored(draft: Draft, line: str) -> str:
-    """A job works without a name for its log, and without a line that repeats one that Slurm does read."""
+    """A job works without a name for its log, and without a line that asks for what it gets anyway."""
     is_repeated = line.startswith("#SBATCH") and line in draft.lines[: draft.request.header_lines]
-    return NOTE if is_repeated or _ONLY_A_LOG.fullmatch(line[:_MAX_LINE]) else _severity(line)
+    is_needless = any(pattern.fullmatch(line[:_MAX_LINE]) for pattern in (_ONLY_LABELS_AND_LOGS, _ONLY_A_DEFAULT))
+    return NOTE if is_repeated or is_needless else WARNING
 
 
 def _likely_causes(line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
@@ -178,24 +187,28 @@ def _ignored_directives(draft: Draft) -> Iterator[Problem]:
         return "\n".join([*draft.lines[:top], *(draft.lines[number - 1].lstrip() for number in late), *rest])
 
     is_guess = _would_overrule(draft, [draft.lines[number - 1].lstrip() for number in late])
+    # Many keep other settings below their last program, to copy up when they need them.
+    last = max((command.line for command in work.programs(draft)), default=len(draft.lines))
     for number in late:
         message = _("Slurm ignores this line: it stops reading at the first command, on line %d.") % (end + 1)
         fix = Fix(_("Move the directives up"), moved_up, is_guess=is_guess)
-        yield Problem("ignored-directive", _severity_if_ignored(draft, draft.lines[number - 1]), number, message, fix)
+        severity = NOTE if number > last and is_guess else _severity_if_ignored(draft, draft.lines[number - 1])
+        yield Problem("ignored-directive", severity, number, message, fix)
     for number, line in enumerate(draft.lines[: end + 1], start=1):
         found = _LOOKALIKE.fullmatch(line[:_MAX_LINE])
         if not found or number in late or line.startswith(("#SBATCH", "#SLURM")):
             continue
         is_like = SequenceMatcher(None, found[2].upper(), "SBATCH").ratio() > 0.8
-        names_a_script = re.search(r" [^\s-]\S*\.(?:sh|sbatch|slurm|job)\s*$", found[3])
+        names_a_script = re.search(r" [^\s-]\S*\.(?:sh|sbatch|slurm|job)(?!\S)", found[3])
         if is_like and (found[2].isupper() or (found[1] == "#" and not names_a_script)):  # It is no call of sbatch.
             message = _(
                 "Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH."
             )
             fix = draft.replace_line(_("Make it a directive"), number, f"#SBATCH{found[3]}")
             is_turned_off = found[2] == "SBATCH" and found[1].startswith(("# ", "#\t", "#!"))  # Many do it this way.
+            is_turned_off |= found[2].upper() == "XSBATCH"
             severity = NOTE if is_turned_off else _severity_if_ignored(draft, line)
-            may_be_off = found[1].strip() != found[1].lstrip() or "!" in found[1]
+            may_be_off = is_turned_off or found[1].strip() != found[1].lstrip() or "!" in found[1]
             fix = replace(fix, is_guess=may_be_off or _would_overrule(draft, [f"#SBATCH{found[3]}"]))
             yield Problem("ignored-directive", severity, number, message, fix)
 

@@ -20,9 +20,10 @@ NUMBERS = re.compile(
     r"""|(?:gpu|device)s?[= ]+["']?(\d{1,2}(?:,\d{1,2})+))["']?(?!\S)"""
 )
 _ONE_GPU = re.compile(r"""(?:device|gpu)\w*[= ]+["']?cuda:\d["']?(?!\S)""")
-_EXPECTS_RANKS = re.compile(r"MASTER_(?:ADDR|PORT)|WORLD_SIZE|\bddp|--dist(?:ributed|[-_])|deepspeed|fsdp")
+# MASTER_ADDR and WORLD_SIZE are not here, because a program that starts its own processes needs them too.
+_EXPECTS_RANKS = re.compile(r"\bddp(?![a-z]|.spawn)|--dist(?:ributed|[-_])|deepspeed|fsdp")
 _STARTS_SEVERAL = re.compile(
-    r"\b(?:srun|mpirun|mpiexec|ibrun|torchrun|accelerate|horovodrun|parallel|xargs|ray|bash|sh)\b"
+    r"\b(?:srun|mpirun|mpiexec|ibrun|torchrun|accelerate|horovodrun|parallel|xargs|ray|dist-run|bash|sh)\b"
     r"|torch\.distributed|^\s*deepspeed|nproc|(?i:n(?:um)?[-_]?gpus|--gpus|--devices|multi[-_]?gpu)",
     re.MULTILINE,
 )

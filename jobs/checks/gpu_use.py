@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import gpu_counts, processes, steps
+from jobs.checks import gpu_counts, processes, steps, work
 from jobs.checks.commands import Command
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 from schedulers.slurm import editing
 
-_GPU_PROGRAMS = re.compile(r"nvidia-smi|nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
+_GPU_PROGRAMS = re.compile(r"nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
 _GPU_WORDS = re.compile(
     r"(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b|^CUDA_VISIBLE_DEVICES=\d"
-    r"|\s--(?:use[-_])?(?:cuda|gpu)(?:[= ](?i:true)\b|\s+-|\s+\\|$)|\s--gpus[= ][1-9]|^vllm serve"
+    r"|\s--(?:use[-_])?(?:cuda|gpu)(?:[= ](?i:true)\b|\s+-(?!1)|\s+\\|$)|\s--gpus[= ][1-9]|^vllm serve"
 )
 _GPU_SETTINGS = re.compile(
     r"^(?:export )?(?:NCCL_\w+=|CUDA_VISIBLE_DEVICES=[\"']?\d|(?:N|NUM_|N_)?GPUS(?:_PER_NODE)?=(?:\$\{\w+:-)?[1-9])",
@@ -25,6 +25,9 @@ _GPU_CODE = re.compile(
     r"""|import (?:cupy|pycuda)|numba import cuda)""",
     re.MULTILINE | re.IGNORECASE,
 )
+_OTHER_ACCELERATORS = re.compile(r"shard|mps|\b(?:dcu|[hintx]pu|mlu|gaudi)\b")
+# What these are told about GPUs concerns another job, or a build.
+_PASSES_OPTIONS_ON = re.compile(r"(?<![\w.-])(?:sbatch|salloc|ssh)(?!\S)|submitit|\bconfigure\s|setup\.py")
 _SEVERAL_PROCESSES = re.compile(
     r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs"
     r"|srun .{0,200}(?:-n|--ntasks)\W?0*(?:[2-9]|1\d|\$)"
@@ -39,16 +42,8 @@ def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = No
     refused = [draft.lines[error.line - 1] for error in draft.errors]
     if request.components > 1 or any(re.search("gres|gpu", line) for line in refused):
         return
-    if not count and "exclusive" not in request and not re.search("shard|mps", request.text("gres")):
-        late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
-        if (line := _gpu_line(draft, sources)) and not any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late):
-            message = _("This uses a GPU, but the script asks for none, so the job would not see one.")
-            fix = draft.set_options(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
-            yield Problem("no-gpu", NOTE if _only_reports(draft, line) else WARNING, line, message, fix)
-        elif line := _container_line(draft):
-            message = _("--nv offers the container a GPU, but the script asks for none, so it runs on the CPU.")
-            fix = draft.set_options(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
-            yield Problem("no-gpu", NOTE, line, message, fix)
+    if not count and "exclusive" not in request and not _OTHER_ACCELERATORS.search(request.text("gres")):
+        yield from _missing_request(draft, sources)
     elif has_slices and count > 1 and _is_one_process(draft, sources):
         message = _(
             "%d slices are separate small GPUs, and a process as a rule uses only one. "
@@ -58,36 +53,50 @@ def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = No
         yield Problem("mig-slices", WARNING, draft.line_of(request.gpu_option), message % count, fix)
 
 
-def _container_line(draft: Draft) -> int | None:
-    """Return the line of a container that is started with --nv, which many write from habit."""
-    starts = (command for command in draft.shell.commands if command.name in ("apptainer", "singularity"))
-    return next((command.line for command in starts if "--nv" in command.words), None)
+def _missing_request(draft: Draft, sources: Mapping[int, str]) -> Iterator[Problem]:
+    request, commands = draft.request, draft.shell.commands
+    late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
+    if any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late):
+        return
+    fix = draft.set_options(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
+    message = _("This uses a GPU, but the script asks for none, so the job would not see one.")
+    reports = (command.line for command in commands if command.name == "nvidia-smi" and command.is_certain)
+    containers = (command for command in commands if command.name in ("apptainer", "singularity"))
+    if line := _gpu_line(draft, sources):
+        yield Problem("no-gpu", WARNING, line, message, fix)
+    elif line := next(reports, None):
+        yield Problem("no-gpu", NOTE if _is_left_over(draft, line) else WARNING, line, message, fix)
+    elif line := next((command.line for command in containers if "--nv" in command.words), None):  # It is a habit.
+        message = _("--nv offers the container a GPU, but the script asks for none, so it runs on the CPU.")
+        yield Problem("no-gpu", NOTE, line, message, fix)
 
 
-def _only_reports(draft: Draft, line: int) -> bool:
-    """Return whether the line is an nvidia-smi that was left in a job which is plainly meant for the CPU."""
-    is_for_cpu = "cpu" in draft.request.text("partition").lower() or draft.request.text("gres") == "gpu:0"
-    goes_on = not re.search(r"^(?:set|#!\S+) +-\w*e", draft.text, re.MULTILINE)
-    has_work = not all(map(is_setup_command, draft.shell.commands))
-    return is_for_cpu and goes_on and has_work and draft.lines[line - 1].startswith("nvidia-smi")
+def _is_left_over(draft: Draft, line: int) -> bool:
+    """Say whether the nvidia-smi on this line does no harm, in a job that shows no other sign of wanting a GPU."""
+    place = draft.request.text("partition") + draft.request.text("constraint")
+    wants_gpu = re.search(r"(?i)gpu|nvidia|[avh]100", place) and draft.request.text("gres") != "gpu:0"
+    is_printed = draft.lines[line - 1].lstrip().startswith("echo ")  # Not even set -e stops the script then.
+    return not wants_gpu and (is_printed or work.survives_a_failed_line(draft, line))
 
 
 def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
-    for command in draft.shell.commands:
-        uses_gpu = _GPU_PROGRAMS.fullmatch(command.name) or _is_given_gpus(draft, command)
-        is_setup = is_setup_command(command) and command.name != "nvidia-smi"
-        if uses_gpu and command.is_certain and not is_setup:
+    """Return the first line that needs a GPU. nvidia-smi does not count, since it only reports."""
+    commands = [command for command in draft.shell.commands if not is_setup_command(command)]
+    own = [command for command in commands if not _PASSES_OPTIONS_ON.search(command.source)]
+    for command in own:
+        if command.is_certain and (_GPU_PROGRAMS.fullmatch(command.name) or _is_given_gpus(draft, command)):
             return command.line
     if re.search(r"(?<![\w-])cpu(?![\w-])", "\n".join([draft.request.text("partition"), *draft.shell.code]), re.I):
         return None  # Code that can do either is being run on the CPU on purpose.
-    launches = (command for command in draft.shell.commands[:200] if processes.is_launch(command))
+    launches = (command for command in own[:200] if processes.is_launch(command))
     # One process in a named partition may be meant for the CPU, or for nodes that come with their GPU.
     launches = (command for command in launches if "partition" not in draft.request or "proc" in command.source)
     if (launch := next(launches, None)) and "gloo" not in draft.text:
         return launch.line
-    own = _GPU_CODE.search(draft.text, 0, 2**16) or _gpu_setting(draft)
-    lines = [line for line, source in sources.items() if _GPU_CODE.search(source)]
-    return draft.text.count("\n", 0, own.start()) + 1 if own else min(lines, default=None)
+    may_do_without = len(own) < len(commands) or "is_available" in draft.text
+    if not may_do_without and (found := _GPU_CODE.search(draft.text, 0, 2**16) or _gpu_setting(draft)):
+        return draft.text.count("\n", 0, found.start()) + 1
+    return min((line for line, source in sources.items() if _GPU_CODE.search(source)), default=None)
 
 
 def _is_given_gpus(draft: Draft, command: Command) -> bool:

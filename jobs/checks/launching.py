@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import gpu_counts, idle_gpus, processes, steps
+from jobs.checks import gpu_counts, idle_gpus, processes, steps, work
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _REACHES_OTHER_NODES = re.compile(
-    r"srun|mpirun|mpiexec|ibrun|aprun|charmrun|pdsh|horovod|dask|(?i:hostfile|machinefile|nodefile)"
+    r"(?i:srun|mpi_?run|mpi_?exec|hostfile|machinefile|nodefile)|(?:ib|ap|charm|mpp|orte|param|dist-)run|\bprun\b"
+    r"|pdsh|horovod|dask|spark-submit|scoop|ipcluster"
     r"|(?<![\w/.-])(?:ssh|parallel|ray)(?![\w/.=-])"
 )
 _STAYS_ON_ITS_NODE = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|uv|jupyter|Rscript|apptainer|singularity")
@@ -42,12 +43,13 @@ def check(draft: Draft) -> Iterator[Problem]:
 
 
 def _idle_nodes(draft: Draft, nodes: int) -> Iterator[Problem]:
-    programs = [command for command in draft.shell.commands if not is_setup_command(command)]
+    programs = work.programs(draft)
     lines = (line for line in draft.lines[: len(draft.shell.code)] if not re.match(r"\s*(#|echo [^|]*$)", line))
     text = _ONLY_ASKS.sub("", "\n".join(line.partition(" # ")[0] for line in lines))
     may_launch = _REACHES_OTHER_NODES.search(text) or any(
         command.name in ("bash", "sh") or command.name.endswith(".sh") for command in programs
     )
+    may_launch = may_launch or any(".py" in command.source and "NODELIST" in command.source for command in programs)
     stays = any(_STAYS_ON_ITS_NODE.fullmatch(command.name) or command.words[0][:2] == "./" for command in programs)
     stays = stays or re.search(r"torchrun|\.py\b", text) is not None
     if nodes > 1 and "nodes" in draft.request and stays and not may_launch:
@@ -57,15 +59,19 @@ def _idle_nodes(draft: Draft, nodes: int) -> Iterator[Problem]:
 
 
 def _blind_containers(draft: Draft) -> Iterator[Problem]:
-    if re.search(r"--nv|--rocm|(?:APPTAINER|SINGULARITY)_(?:NV|ROCM)", draft.text):
+    # An AMD card is seen without any option.
+    if re.search(r"--nv|(?i:rocm|\blumi\b)|(?:APPTAINER|SINGULARITY)_NV", draft.text):
         return
-    for command in draft.shell.commands:
+    programs = work.programs(draft)
+    runs_outside = any(command.name.startswith(("python", "torchrun")) for command in programs)
+    for command in programs:
         if command.name in ("apptainer", "singularity") and command.words[1:2] in (["exec"], ["run"]):
             message = _("Without --nv the container does not see the GPU, unless your site turns that on for everyone.")
             verb = " ".join([command.name, command.words[1]])
             fix = draft.replace_word(_("Add --nv"), command.line_of(verb), verb, f"{verb} --nv")
             computes = command.words[1] == "run" or _MAY_COMPUTE.search(command.source)
-            yield Problem("container-without-gpu", WARNING if computes else NOTE, command.line_of(verb), message, fix)
+            severity = WARNING if computes and not runs_outside else NOTE  # The GPU may be for the other program.
+            yield Problem("container-without-gpu", severity, command.line_of(verb), message, fix)
 
 
 def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:
@@ -81,7 +87,19 @@ def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:
             corrected = re.sub(r"""(?:^export )?CUDA_VISIBLE_DEVICES=(["']?)[\d,]+\1(?: +|$)""", "", line)
             is_simple = corrected != line == draft.lines[number - 1] and not line.startswith((" ", "\t"))
             fix = draft.replace_line(_("Leave the choice to Slurm"), number, corrected) if is_simple else None
-            yield Problem("absent-gpu", WARNING if chosen[0] >= gpus else NOTE, number, message, fix)
+            is_sure = chosen[0] >= gpus and not _is_in_a_branch(draft, number)
+            yield Problem("absent-gpu", WARNING if is_sure else NOTE, number, message, fix)
+
+
+def _is_in_a_branch(draft: Draft, number: int) -> bool:
+    """Say whether an if or a case decides on this line, as one does that looks at the number of GPUs."""
+    point = (number - 1, len(draft.lines[number - 1]) - len(draft.lines[number - 1].lstrip()))
+    inner, node = draft.shell.root.descendant_for_point_range(point, point), draft.shell.root
+    while inner and node.type not in ("if_statement", "case_statement"):
+        if node == inner or not (child := node.child_with_descendant(inner)):
+            return False
+        node = child
+    return inner is not None
 
 
 def _hidden_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from django.utils.translation import gettext as _
 
+from jobs.checks import work
 from jobs.checks.commands import MAX_BYTES, UNKNOWN, Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
@@ -17,6 +18,10 @@ _STARTS_LAUNCHERS = re.compile(
     rf"torchrun|python[\d.]*|accelerate|deepspeed|uv|poetry|pixi|apptainer|singularity|bash|conda|{UNKNOWN}"
 )
 _OWN_ADDRESS = re.compile(r"""--(?:master.addr|rdzv.endpoint|main_process_ip)[= ]+["']?(?:localhost|127\.0\.0\.1)""")
+# Options in a variable may say anything.
+_HIDDEN_OPTIONS = r"""["']?\$\{?\w*(?i:args|opt|flags|params)"""
+_ON_ONE_NODE = re.compile(rf"\s(?:(?:-[Nn] *|--nodes[= ]|--ntasks[= ])1\b|-[wr]|--nodelist|{_HIDDEN_OPTIONS})")
+_SPLITS_THE_MODEL = re.compile(r"(?i)vllm|device.map|parallelize|model.parallel")
 _PROCESSES = re.compile(r"--(?:nproc[\w-]*|num[-_]processes|num_gpus)[= ]+(\S+)")
 
 
@@ -33,6 +38,11 @@ def check(draft: Draft, gpus: int, nodes: int) -> Iterator[Problem]:
     """`gpus` is the number on each node, or 0 if that is not known."""
     launches = [launch for command in draft.shell.commands[:200] if (launch := _launch(command))]
     counts = [number(draft, _PROCESSES.search(launch.options)) for launch in launches]
+    # A number that is worked out as the job runs is as a rule that of its GPUs.
+    is_one_step = any(
+        count == gpus or (count is None and _PROCESSES.search(launch.options))
+        for launch, count in zip(launches, counts, strict=True)
+    )
     for launch, count in zip(launches, counts, strict=True):
         if "PET_N" in draft.text:  # torchrun also reads its options from such variables.
             break
@@ -41,11 +51,12 @@ def check(draft: Draft, gpus: int, nodes: int) -> Iterator[Problem]:
         if nodes > 1:
             yield from _meeting(launch)
         if gpus and (launch.is_torch or nodes == 1):
-            yield from _process_count(draft, launch, count, gpus, is_one_step=gpus in counts)
+            yield from _process_count(draft, launch, count, gpus, is_one_step)
 
 
 def srun(command: Command) -> str:
-    found = re.match(r"(?:time +)?srun(?:[\s\\]+-\S+(?: +[\d$\"]\S*)?)*", command.source)
+    option = rf"""-[pwJAoe] +\S+|--mpi +\S+|-\S+(?: +[\d$"]\S*)?|{_HIDDEN_OPTIONS}\S*"""
+    found = re.match(rf"(?:time +)?srun(?:[\s\\]+(?:{option}))*", command.source)
     return found[0] if found else ""
 
 
@@ -57,6 +68,9 @@ def _launch(command: Command) -> _Launch | None:
     found = _LAUNCHER.search(command.source) if _STARTS_LAUNCHERS.fullmatch(command.name) else None
     if not found or "install" in command.words or (not found["torch"] and found[0] not in command.words[:3]):
         return None
+    before = re.split(r"[;&]|(?<!\\)\n", command.source[: found.start()])[-1]
+    if re.search(r"\.(?:py|sh)\s", before):  # The launcher's name is only an argument of that program.
+        return None
     options = re.split(r"\.py\b|\s-m\s", command.source[found.end() :], maxsplit=1)[0]
     return _Launch(command, found[0], bool(found["torch"]), options, srun(command))
 
@@ -64,7 +78,10 @@ def _launch(command: Command) -> _Launch | None:
 def number(draft: Draft, option: re.Match[str] | None) -> int | None:
     """Return the number that the option's value is, or that the script gives to the variable that it names."""
     word = option[1].rstrip("\\").strip("\"'") if option else ""
-    if variable := re.fullmatch(r"\$\{?(\w+)\}?", word):
+    variable = re.fullmatch(r"\$\{?(\w+)\}?", word)
+    if variable and variable[1] == "SLURM_NTASKS_PER_NODE":
+        return draft.request.count("ntasks-per-node")
+    if variable:
         values = re.findall(rf"^[^#\n]{{0,200}}?\b{variable[1]}=(\S*)", draft.text[:MAX_BYTES], re.MULTILINE)
         values = [value for value in values if not re.match(rf"\$\{{?{variable[1]}\b(?!:)", value)]  # It is printed.
         word = re.sub(r"^\$\{\w+:-(\d+)\}$", r"\1", values[0].strip("\"'")) if len(values) == 1 else ""
@@ -75,8 +92,8 @@ def number(draft: Draft, option: re.Match[str] | None) -> int | None:
 def _meeting(launch: _Launch) -> Iterator[Problem]:
     """Find what keeps the launchers that srun starts, one on each node, from finding each other."""
     found = re.search(r"""--(?:node|machine)[-_]rank[= ]+"?(?:0|\$\{?SLURM_(?:NODE|PROC)ID)\b""", launch.options)
-    is_on_all = launch.srun and not re.search(r" (-[Nn] *1\b|-w|--nodes[= ]1\b|--nodelist)", launch.srun)
-    if found and is_on_all and not re.search("c10d|etcd|-c +'", launch.command.source):
+    is_on_all = launch.srun and not _ON_ONE_NODE.search(launch.srun)
+    if found and is_on_all and not re.search(r"c10d|etcd|backend[= ]\W?\$|\s-\w*c[\s\\]+'", launch.command.source):
         message = _(
             "This rank is filled in before srun starts, so it is 0 on every node, and the nodes wait for each other. "
             "Use --rdzv-backend=c10d, or put the command inside bash -c '…'."
@@ -91,7 +108,7 @@ def _node_count(draft: Draft, launch: _Launch, nodes: int) -> Iterator[Problem]:
     given = re.search(r"--nnodes?[= ]+(\S+)", launch.options)
     count = number(draft, given) if given or re.search(r"(?<!\S)\"?\$", launch.options) else 1
     is_fixed = draft.request.text("nodes").isdecimal() or draft.request.count("ntasks") in (None, 1)
-    is_on_all = launch.srun and not re.search(r" (-[Nnw]|--nodes|--ntasks[= ])", launch.srun)
+    is_on_all = launch.srun and not re.search(rf"\s(-[Nnw]|--nodes|--ntasks[= ]|{_HIDDEN_OPTIONS})", launch.srun)
     if count and is_fixed and launch.command.is_certain and (count > nodes or (count < nodes and is_on_all)):
         message = _(
             "torchrun is set up for %(count)d nodes, and the job has %(nodes)d. Give it --nnodes=$SLURM_NNODES."
@@ -104,8 +121,10 @@ def _process_count(draft: Draft, launch: _Launch, count: int | None, gpus: int, 
     """`is_one_step` says that some launch of the script uses every GPU, so that a smaller one wastes little."""
     command, request, given = launch.command, draft.request, _PROCESSES.search(launch.options)
     tasks = request.count("ntasks-per-node") or (request.count("ntasks") or 1) // request.most_nodes
-    copies = tasks if launch.srun and not re.search(r" (-n|--ntasks|--tasks)", launch.srun) else 1
-    is_shared_out = draft.shell.has_background or (launch.srun and tasks > 1) or "vllm" in draft.text.lower()
+    copies = tasks if launch.srun and not re.search(rf"\s(-n|--n?tasks|{_HIDDEN_OPTIONS})", launch.srun) else 1
+    is_shared_out = (
+        draft.shell.has_background or (launch.srun and tasks > 1) or bool(_SPLITS_THE_MODEL.search(draft.text))
+    )
     is_shared_out = is_shared_out or "CUDA_VISIBLE_DEVICES=" in command.source
     is_shared_out = is_shared_out or (count == gpus - 1 and "grpo" in command.source.lower())  # One GPU generates.
     numbers = {"launcher": launch.name if not launch.is_torch else "torchrun", "count": count, "gpus": gpus}
@@ -114,7 +133,7 @@ def _process_count(draft: Draft, launch: _Launch, count: int | None, gpus: int, 
         line, old = command.line_of(given[0]), given[0].rstrip("\\")
         new = "--nproc-per-node=gpu" if launch.is_torch else f"{re.split('[= ]', old)[0]}={gpus}"
         fix = draft.replace_word(_("Start one for each GPU"), line, old, new)
-        is_harmless = (count < gpus and is_one_step) or (not command.is_certain and is_one_step)
+        is_harmless = (count < gpus and is_one_step) or (not command.is_certain and _has_other_way(draft, command))
         yield Problem("torchrun-processes", NOTE if is_harmless else WARNING, line, message % numbers, fix)
     elif launch.is_torch and count and count > 1 and count * copies > gpus:
         message = _(
@@ -127,3 +146,9 @@ def _process_count(draft: Draft, launch: _Launch, count: int | None, gpus: int, 
         line = command.line_of(launch.name)
         fix = draft.replace_word(_("Start one for each GPU"), line, launch.name, f"{launch.name} --nproc-per-node=gpu")
         yield Problem("torchrun-processes", NOTE if is_one_step else WARNING, line, message, fix)
+
+
+def _has_other_way(draft: Draft, command: Command) -> bool:
+    """Say whether another branch of the script may run a program in this command's place."""
+    others = (other for other in work.programs(draft) if other is not command and not other.is_certain)
+    return any(re.search(r"\.py\b|\s-m\s", other.source) for other in others)

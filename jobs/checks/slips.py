@@ -6,10 +6,9 @@ from dataclasses import replace
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import option_names
+from jobs.checks import option_names, work
 from jobs.checks.commands import Command
-from jobs.checks.inputs import is_setup_command
-from jobs.checks.problem import WARNING, Draft, Fix, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
 
 _OFTEN_TYPED = ("export", "module", "source", "python")
 _NEXT_COMMAND = re.compile(
@@ -133,7 +132,9 @@ def _spaced_assignments(draft: Draft) -> Iterator[Problem]:
         # `NAME= command` is a way to run a command, so a space after the = counts only before a lone value.
         value = r"""(?:\d[\w.,-]*|"[^"]*"|'[^']*')\s*(?:#.*)?$"""
         if not found and "= " in code:
-            found = re.match(rf"(\s*(export +)?[A-Za-z_]\w*)=(?= +(?(2)[^\s#]|{value}))", draft.lines[number - 1][:500])
+            found = re.match(
+                rf"(\s*(export +)?[A-Za-z_]\w*)=(?= +(?(2)(?!\w+=)[^\s#;&]|{value}))", draft.lines[number - 1][:500]
+            )
         if found and (found[2] or number in starts) and found[1].strip() not in ("echo", "printf"):
             message = _("To set a variable, write no space on either side of the =.")
             corrected = f"{found[1]}={draft.lines[number - 1][found.end() :].lstrip()}"
@@ -141,11 +142,13 @@ def _spaced_assignments(draft: Draft) -> Iterator[Problem]:
             # Without its spaces, `A = b c` would run c as a command.
             words = re.sub(r"\(.*\)|`.*`", "", code[found.end() : 500]).split()
             fix = replace(fix, is_guess=len(words) > 1)
-            yield Problem("spaced-assignment", WARNING, number, message, fix)
+            is_unused = found[1].islower() and not found[2] and draft.text.count(found[1].strip()) == 1
+            is_harmless = is_unused and work.survives_a_failed_line(draft, number)
+            yield Problem("spaced-assignment", NOTE if is_harmless else WARNING, number, message, fix)
 
 
 def _abandoned_programs(draft: Draft) -> Iterator[Problem]:
-    programs = [command for command in draft.shell.commands if command.name == "sleep" or not is_setup_command(command)]
+    programs = [command for command in draft.shell.commands if command.name == "sleep" or work.may_compute(command)]
     if not programs or any(command.name == "wait" for command in draft.shell.commands):
         return
     last, code = programs[-1], draft.shell.code

@@ -10,7 +10,9 @@ from jobs.checks.commands import Command
 from jobs.checks.problem import WARNING, Draft, Problem
 
 GPUS = re.compile(r" (?:--gres[= ]gpu(?::[A-Za-z][\w.-]*)?:|--gpus(?:-per-\w+)?[= ]|-G *)(\S+)")
-_NEVER_ENDS = re.compile(r"tail .*(?<!\S)-[fF]\b|watch |nvidia-smi .*(?<!\S)(?:-l|--loop|dmon)\b|(?:vim?|nano|htop)\b")
+_NEVER_ENDS = re.compile(
+    r"tail .*(?<!\S)-[fF]\b|watch |nvidia-smi .*(?<!\S)(?:-l|--loop|dmon(?!.* -c))\b|(?:vim?|nano|htop)(?!\S)"
+)
 _NEEDS_ROOT = re.compile(r"sudo |(?:apt|apt-get|yum|dnf) (?:-\S+ )*(?:install|update)\b")
 
 
@@ -23,9 +25,14 @@ def check(draft: Draft) -> Iterator[Problem]:
         elif _never_ends(draft, command):
             message = _("%s does not end by itself, so the job would hold all that it has until its time limit.")
             yield Problem("never-ends", WARNING, command.line, message % command.name)
-        elif _NEEDS_ROOT.match(command.source):
+        elif _NEEDS_ROOT.match(command.source) and not _may_be_root(draft):
             message = _("This needs root, which a job does not have. Use a module, an environment or a container.")
             yield Problem("needs-root", WARNING, command.line, message)
+
+
+def _may_be_root(draft: Draft) -> bool:
+    """Pyxis can make a person root inside the job's container."""
+    return any(option.name == "container-image" for option in draft.request.unknown)
 
 
 def _excess(draft: Draft, srun: str) -> str:
@@ -55,4 +62,5 @@ def _excess(draft: Draft, srun: str) -> str:
 def _never_ends(draft: Draft, command: Command) -> bool:
     """A script that has started a server with & may wait for it in this way on purpose."""
     is_endless = _NEVER_ENDS.match(command.source) and not re.search("--pid|/dev/null", command.source)
+    is_endless = is_endless and not re.search(r"\| *(?:head|grep -\w*[mq])", draft.shell.code[command.line - 1])
     return bool(is_endless) and not draft.shell.has_background

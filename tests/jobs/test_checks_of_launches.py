@@ -1,0 +1,90 @@
+"""Each case is a sound script beside the faulty one that it resembles, so that a rule must tell the two apart."""
+
+import pytest
+
+from jobs.checks import offline
+
+TOP = "#!/bin/bash\n"
+GPU, TWO = "#SBATCH --gres=gpu:1\n", "#SBATCH --gres=gpu:2\n"
+NODES = f"{GPU}#SBATCH -N 2\n"
+RUN = "python a.py"
+RANKED = "torchrun --nnodes 2 --node_rank $SLURM_NODEID a.py"
+
+
+def held_back(script):
+    text = script if script.startswith("#!") else TOP + script
+    return [problem.code for problem in offline.check(f"{text}\n") if problem.holds_back]
+
+
+@pytest.mark.parametrize(
+    ("code", "script", "faulty", "sound"),
+    [
+        ("conda-hook", "#!/bin/bash %s\nconda activate a", "-e", "-el"),
+        ("conda-hook", "conda activate a || %s", "exit", "source activate a"),
+        ("conda-hook", "conda activate a\n%s python a.py", "time", "conda run -n a"),
+        ("conda-hook", "%s\nconda activate a", "conda init", "spack load miniconda3"),
+        ("conda-hook", "%s\nsource conda.sh\nstart", "conda activate a", "start() { conda activate a; }"),
+        ("conda-hook", "conda activate a || true\n%s", "source deactivate", "source activate a"),
+        ("no-gpu", f"%snvidia-smi\n{RUN}", "set -e\n", ""),
+        ("no-gpu", f"#SBATCH -p %s\nnvidia-smi\n{RUN}", "gpu", "short"),
+        ("no-gpu", f"#SBATCH -p short\nnvidia-smi\n{RUN} %s", "--device cuda", ""),
+        ("no-gpu", "nvidia-smi\n%s", "date", RUN),
+        ("no-gpu", "#SBATCH --gres=%s:4\ntorchrun --nproc 4 a.py", "lscratch", "dcu"),
+        ("no-gpu", f"{RUN} --gpu %s", "--seed 1", "-1"),
+        ("no-gpu", "%s --gpus 2 a.sh", "./train", "sbatch"),
+        ("no-gpu", "python %s.py --ngpus 8", "train", "with_submitit"),
+        ("no-gpu", "%s <<END\nx = y.cuda()\nEND", "python", "sbatch"),
+        ("no-gpu", "python <<END\nif %s: y.cuda()\nEND", "big", "torch.cuda.is_available()"),
+        ("torchrun-processes", f"{TWO}%s torchrun", "uv run", f"{RUN} --launcher"),
+        ("torchrun-processes", f"{TWO}%s\ntorchrun --nproc 1 b.py", "ls", "torchrun --nproc $SLURM_GPUS_ON_NODE a.py"),
+        ("torchrun-processes", f"{TWO}accelerate launch --num_processes 1 a.py %s", "", "--device_map auto"),
+        ("torchrun-processes", f"{GPU}if [ -f many ]; then torchrun --nproc 4 a.py; %s fi", "", f"else {RUN};"),
+        (
+            "torchrun-processes",
+            f"{TWO}#SBATCH --ntasks-per-node=2\n%s torchrun --nproc $SLURM_NTASKS_PER_NODE a.py",
+            "srun",
+            "",
+        ),
+        (
+            "torchrun-processes",
+            f"{TWO}#SBATCH --ntasks-per-node=2\nSRUN_ARGS=-n1\nsrun %s torchrun --nproc 2 a.py",
+            "-l",
+            "$SRUN_ARGS",
+        ),
+        ("torchrun-nodes", f"{NODES}srun bash -lc %s", f'"{RANKED}"', f"'{RANKED}'"),
+        ("torchrun-nodes", f"{NODES}srun --mpi pmix %s {RANKED}", "", "--ntasks=1"),
+        ("idle-nodes", f"#SBATCH -N 2\n%s {RUN}", "time", "mpprun"),
+        ("idle-nodes", f"#SBATCH -N 2\n{RUN} --hosts %s", "1", "$SLURM_JOB_NODELIST"),
+        ("container-without-gpu", f"{GPU}module load %s\napptainer run a.sif", "cuda", "rocm"),
+        ("container-without-gpu", f"{GPU}apptainer run prepare.sif\n%s", "ls", RUN),
+        (
+            "absent-gpu",
+            f"{GPU}%s\n  {RUN} --device cuda:1\n%s",
+            ("for n in 1; do", "done"),
+            ("if [ -f a ]; then", "fi"),
+        ),
+        ("no-program", f"{GPU}source %s", "~/.bashrc", "src/train.sh"),
+        ("no-program", f"{GPU}module %s cuda", "load", "avail"),
+        ("idle-gpus", f"{GPU}hf download a/b\n%s", "du -sh . | cut -f1", "python -c 'import a; print(a.fit())'"),
+        ("idle-gpus", f"{GPU}{RUN} %s=cpu", "trainer.accelerator", "offload.device"),
+        ("idle-gpus", f"{GPU}{RUN} --device cpu %s", "", "--teacher cuda"),
+        ("idle-gpus", f"{GPU}%s\nexport CUDA_VISIBLE_DEVICES=-1\n{RUN}", "ls", RUN),
+        ("idle-gpus", f"{TWO}#SBATCH -n 2\nexport MASTER_PORT=2000\n{RUN} %s", "--strategy ddp", "--model ddpm"),
+        ("no-wait", "tensorboard --logdir runs &\n%s", "echo done", f"conda run -n a {RUN}"),
+        ("never-ends", f"{GPU}nvidia-smi dmon %s", "", "-c 5"),
+        ("never-ends", "tail -f a.log | grep %s ready", "", "-m1"),
+        ("never-ends", "%s a.txt", "nano", "nano-train"),
+        ("needs-root", "%sapt-get install -y git", "", "#SBATCH --container-image=a.sqsh\n"),
+        ("spaced-assignment", "export http_proxy= %s", "a", "https_proxy="),
+        ("spaced-assignment", f"rate = 1\n{RUN} %s", "rate", ""),
+        ("memory-unit", "#SBATCH --mem=50\nsrun %s", RUN, "hostname"),
+        ("time-unit", "#SBATCH --time=12:00 # %s", "hh:mm:ss", "12 minutes"),
+        ("ignored-directive", "#sbatch --cpus-per-task=%s", "16", "1"),
+        ("ignored-directive", "#%sBATCH --mem=8G", "SS", "xS"),
+        ("ignored-directive", "ls\n#SBATCH --mail-type=END %s # a - b", "-c 2", "--mail-user=a@b.edu"),
+        ("ignored-directive", "#SBATCH -t 5\nls\n%s#SBATCH -t 60\n%s", ("", RUN), (f"{RUN}\n", "")),
+    ],
+)
+def test_only_the_faulty_script_is_held_back(code, script, faulty, sound):
+    assert held_back(script % faulty) == [code]
+    assert held_back(script % sound) == []
