@@ -10,7 +10,7 @@ from accounts import people
 from accounts.models import User
 from clusters import connections, polling
 from clusters.models import PastRun
-from core import live
+from core import clock, live
 from core.dispatch import enqueue
 from core.live import topics
 from jobs.events import record_event
@@ -48,6 +48,13 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
     return len(unfinished)
 
 
+def ask_to_cancel_waiting_runs(job: Job, *, why: str) -> None:
+    """Have the runs of a sweep that wait cancelled, while the others go on. Call it for as long as one waits."""
+    due = Job.objects.filter(clock.due("retry_at", REPEAT_AFTER), pk=job.pk)
+    if due.update(retry_at=timezone.now() + REPEAT_AFTER, cancel_note=why):
+        enqueue("cancel_waiting_runs", job.pk, lane=(job.cluster, job.login))
+
+
 def cancel_all(user: User, *, if_waiting: bool, with_shell: bool) -> int:
     """Ask to cancel the user's jobs, and return how many. Those from a shell are spared unless they are asked for."""
     return ask_to_cancel((Job.with_shell if with_shell else Job.objects).visible_to(user), if_waiting=if_waiting)
@@ -65,13 +72,21 @@ def canceller(job: Job) -> str:
 
 
 def cancel(job_id: str) -> None:
+    _cancel(Job.with_shell.filter(pk=job_id).exclude(cancel_asked_at=None))
+
+
+def cancel_waiting_runs(job_id: str) -> None:
+    _cancel(Job.with_shell.filter(pk=job_id))
+
+
+def _cancel(row: JobQuerySet) -> None:
+    """Carry out the job's stored wish to cancel it. If it has none, only its runs that wait are cancelled."""
     # A job that is missing from the queue has ended, and its id may by now be another job's.
-    listed = Job.with_shell.live().filter(pk=job_id, missing_since=None)
-    job = listed.exclude(remote_id="").exclude(cancel_asked_at=None).first()
+    job = row.live().filter(missing_since=None).exclude(remote_id="").first()
     if job and job.config and (not job.from_shell or people.login_name(job.owner, job.config) == job.login):
-        error = ""
+        error, if_waiting = "", job.cancel_if_waiting or not job.cancel_asked_at
         try:
-            connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=job.cancel_if_waiting)
+            connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=if_waiting)
         except SchedulerError as failure:
             error = str(failure)[:1000]
         if Job.with_shell.filter(pk=job.pk).exclude(cancel_error=error).update(cancel_error=error):

@@ -84,6 +84,9 @@ def explanation(job: Job) -> str:
         return gettext("It has left the cluster's queue. The portal is finding out how it ended.")
     if job.cancel_asked_at and job.cancel_error and not job.is_final:
         return f"{gettext('It could not be cancelled yet, and the portal keeps trying.')} {job.cancel_error}"
+    if job.keeps_going and job.cancel_error and not job.is_final:
+        failed = gettext("Its waiting runs could not be cancelled yet, and the portal keeps trying.")
+        return f"{failed} {job.cancel_error}"
     if job.cancel_asked_at and not job.is_final:
         return gettext("It is to be cancelled. The portal has not yet seen it stop.")
     if job.state == State.CANCELLED and job.cancel_note:

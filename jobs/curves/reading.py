@@ -12,8 +12,9 @@ from clusters import connections, snapshots
 from core import clock, live
 from core.live import topics
 from jobs import logs
-from jobs.curves import alerts, authors, remote, sources
+from jobs.curves import alerts, authors, remote, sources, stopping
 from jobs.curves.models import RunCurves
+from jobs.curves.repeats import Repeats
 from jobs.models import Job
 from jobs.shell import options
 from jobs.workloads import log_copying, log_store
@@ -76,6 +77,9 @@ def read(targets: list[Target]) -> None:
     waiting = set() if has_files else _read_copies(targets)
     for target in targets:
         _store(target, now, is_waiting=target.job in waiting)
+    for target in targets:
+        if target.row.run.is_stuck and not target.has_ended:
+            stopping.stop_stuck_run(target.job, target.status.task)
 
 
 def _end_of(status: JobStatus) -> datetime | None:
@@ -132,7 +136,10 @@ def _read_files(shell: Shell, targets: list[Target]) -> None:
         for stream, own in logs.logs_of_run(target.job, target.status, requests[target.job]).items():
             # Nothing says whose a line is in a file that all the tasks of an array write to.
             if not (own.is_fixed and _is_shared_by_tasks(target, own)):
-                run.add_log(own.path, stream)
+                source = run.add_log(own.path, stream)
+                # Until its first leg begins, a file with a fixed name ends with another job's legs.
+                if target.job.keeps_going and (target.job.earlier_runs or not own.is_fixed):
+                    source.repeats = source.repeats or Repeats()
                 wanted.append((target, own.path, own))
         files = sorted((source.number, path) for path, source in run.sources.items() if source.log is None)
         wanted += [(target, path, None) for _number, path in files]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pydantic import TypeAdapter
 
 from jobs.curves import events, names, printed, tables
+from jobs.curves.repeats import Repeats
 from jobs.curves.tracks import Curve, Tracks
 
 STREAMS = ("stdout", "stderr")
@@ -21,6 +22,7 @@ class Source:
     group: str  # The sources of one group continue one another, as the event files of a run that has resumed do.
     log: printed.Log | None = None
     csv: tables.CsvFile | None = None
+    repeats: Repeats | None = None  # The log of a job that keeps going has this.
     number: int = 0  # Files are read in the order in which they were found. PostgreSQL keeps no order of keys.
     offset: int = 0
     size: int = 0
@@ -74,7 +76,9 @@ class Run:
             tracks.resumes += 1
         if reader := source.log or source.csv:
             taken = printed.whole_lines(new, is_last=has_ended and not source.is_behind)
-            reader.feed(new[:taken].decode(errors="replace"), tracks)
+            reader.feed(text := new[:taken].decode(errors="replace"), tracks)
+            if source.repeats:
+                source.repeats.feed(text)
             last = data[: source.overlap + taken][-OVERLAP_BYTES:]
             source.overlap, source.checksum = len(last), zlib.crc32(last)
         else:
@@ -84,6 +88,13 @@ class Run:
     @property
     def unread_bytes(self) -> int:
         return sum(max(source.size - source.offset, 1) for source in self.sources.values() if source.is_behind)
+
+    @property
+    def is_stuck(self) -> bool:
+        """Say whether its legs begin anew. That is known only once its logs have been read to their end."""
+        logs = [source for source in self.sources.values() if source.repeats]
+        is_read = not any(source.is_behind for source in logs)
+        return is_read and any(source.repeats and source.repeats.is_stuck for source in logs)
 
     def curves(self) -> dict[str, Curve]:
         """Return each metric once, from the source that has the most of it."""

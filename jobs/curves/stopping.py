@@ -2,6 +2,7 @@
 
 from django.utils.translation import gettext as _
 
+from accounts.notices import notify
 from clusters import polling
 from core import live
 from core.live import topics
@@ -10,10 +11,13 @@ from jobs.models import Job, JobEvent
 from schedulers.errors import Refused
 
 
-def stop_run(job: Job, task: str) -> bool:
-    """Ask for the run to be stopped, and return False if it had already ended. Raises SchedulerError."""
+def stop_run(job: Job, task: str, *, why: str = "") -> bool:
+    """Ask for the run to be stopped, and return False if it had already ended. Raises SchedulerError.
+
+    `why` is a sentence for the owner, where it was not their wish.
+    """
     if not (task or job.is_array):
-        return bool(cancelling.ask_to_cancel(Job.with_shell.filter(pk=job.pk)))
+        return bool(cancelling.ask_to_cancel(Job.with_shell.filter(pk=job.pk), why=why))
     index = int(task) if task.isdecimal() and len(task) < 10 else -1
     if (known := summary.by_task(job.statuses).get(index)) is None:
         raise Refused(_("This job has no such run."))
@@ -26,6 +30,22 @@ def stop_run(job: Job, task: str) -> bool:
         return False
     backend.cancel(f"{job.remote_id}_{index}", as_user=job.login)
     JobEvent.objects.get_or_create(job=job, kind="run_stopped", reason=str(index))
+    if why:
+        Job.with_shell.filter(pk=job.pk).update(cancel_note=why)
     live.announce(topics.jobs(job.owner_id))
     polling.poll_soon(job.cluster)
     return True
+
+
+def stop_stuck_run(job: Job, task: str) -> None:
+    """Stop a run whose legs begin anew, and tell its owner once. Raises SchedulerError."""
+    if job.cancel_asked_at or job.events.filter(kind="run_stopped", reason=task).exists():
+        return
+    stopped = _("The portal stopped run %s.") % task if task else _("The portal stopped it.")
+    cause = _(
+        "Three legs in a row began at the same step and at about the same loss, so each one's work was lost. "
+        "Have the program save a checkpoint of its own, and load it when it starts."
+    )
+    if stop_run(job, task, why=(why := f"{stopped} {cause}")):
+        path = job.get_absolute_url() + (f"?task={task}" if task else "")
+        notify(job.owner, _("%s: each leg began anew") % job.name, why, path=path)

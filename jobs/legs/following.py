@@ -9,13 +9,11 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from accounts import people
-from clusters import connections, polling
 from clusters.ledger.prices import Prices
 from clusters.ledger.runs import Entry, is_same_run
 from clusters.models import PastRun
 from clusters.site import Cluster
 from core import live
-from core.dispatch import enqueue
 from core.live import topics
 from jobs import cancelling, grant_limits, timing
 from jobs.models import Job, JobEvent
@@ -88,27 +86,29 @@ def recount(cluster: Cluster) -> None:
 
 def stop_if_not_allowed(job: Job, cluster: Cluster) -> None:
     """Hold a next leg to the rules for a new job. Slurm would start it unchecked, or leave it waiting for good."""
-    if job.cancel_asked_at or not any(run.state is State.QUEUED for run in job.between_legs):
+    if job.cancel_asked_at or not job.keeps_going:
         return
+    row = Job.objects.filter(pk=job.pk)
+    if not (why := _why_no_next_leg(job, cluster)):
+        if job.cancel_error:  # The cancel that failed is no longer wanted.
+            row.filter(cancel_asked_at=None).update(cancel_error="")
+    elif any(run.state is State.RUNNING for run in job.statuses):  # Those finish their leg, so that they can save.
+        cancelling.ask_to_cancel_waiting_runs(job, why=why)
+    else:
+        cancelling.ask_to_cancel(row, why=why)
+
+
+def _why_no_next_leg(job: Job, cluster: Cluster) -> str:
+    """Return why the job's waiting runs may not start. It is empty if they may, or if none waits."""
+    if not any(run.state is State.QUEUED for run in job.between_legs):
+        return ""
     try:
         if not people.may_act_as(job.owner, job.cluster, job.login):
             raise Refused(_("Your access to this cluster has ended."))
         grant_limits.refuse_beyond_grant(job, cluster)
     except Refused as refusal:
-        why, row = _("The portal ended it before its next leg. %s") % refusal, Job.objects.filter(pk=job.pk)
-        if any(run.state is State.RUNNING for run in job.statuses):
-            row.update(cancel_note=why)
-            enqueue("cancel_waiting_legs", job.pk, lane=(job.cluster, job.login))
-        else:
-            cancelling.ask_to_cancel(row, why=why)
-
-
-def cancel_waiting(job_id: str) -> None:
-    """Cancel the runs of a sweep that wait. Those in the middle of a leg go on to its end, so that they can save."""
-    job = Job.objects.live().filter(pk=job_id, missing_since=None).first()
-    if job and job.config:
-        with polling.log_scheduler_errors(job.config):
-            connections.backend(job.config).cancel(job.remote_id, as_user=job.login, if_waiting=True)
+        return _("The portal ended it before its next leg. %s") % refusal
+    return ""
 
 
 def _runs(job: Job, task: str) -> list[JobStatus]:

@@ -14,6 +14,7 @@ STOPS = {96: "total-reached", 97: "nothing-saved", 98: "requeue-refused"}
 OPTIONS = ("requeue", "open-mode", "signal")
 # A container's shell runs this first, so that it starts no further command after a warning.
 IN_CONTAINER = 'eval "${LEG_TRAP-}"\n'
+WARNING = "[keep going] The leg's time is nearly over, so its programs are asked to save."
 
 _RUN_THE_END = """[[ ${leg_number-} ]] || eval "$(sed '1,/^exit  # The rest keeps/d' "$0")"\n"""
 _START = re.compile(
@@ -66,6 +67,11 @@ def stop_in(log: str, exit_code: int | None) -> tuple[str, list[str]] | None:
     """Return the cause and the line with which the script stopped. A program may exit with the same code."""
     said = re.findall(r"^\[keep going\] It stops, .*", last_leg(log), re.MULTILINE)
     return (STOPS[exit_code], said[-1:]) if said and exit_code in STOPS else None
+
+
+def number_begun(line: str) -> int:
+    """Return the number of the leg that this line of a log begins, or 0."""
+    return int(found[1]) if (found := _BEGINS.match(line)) else 0
 
 
 def last_leg(log: str) -> str:

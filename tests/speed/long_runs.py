@@ -11,8 +11,10 @@ from contextlib import contextmanager
 
 import pytest
 
+from accounts.models import Notice
 from clusters.models import PastRun
 from jobs import presets
+from jobs.curves import watching
 from jobs.legs import following
 from jobs.models import Job
 from tests.e2e.test_cluster import torch_in_lab  # noqa: F401
@@ -61,6 +63,21 @@ for _batch in torch.utils.data.DataLoader(range(10**4), num_workers=1):
     if warned:
         time.sleep(2)  # A worker that had died would be reported by now.
         sys.exit(open(name, "w").close())
+"""
+# It saves at each step unless it forgets to, and loads that only if it resumes. Then it finishes in its fourth leg.
+WITH_A_LOSS = """
+import os, random, signal, sys, time
+how = sys.argv[1]
+signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
+first = int(open(how).read() or 1) if how == "resume" and os.path.exists(how) else 1
+if how == "resume" and os.environ.get("SLURM_RESTART_COUNT") == "3":
+    sys.exit(print("finished"))
+for step in range(first, 10**5):
+    if step < first + 40:  # So each leg gets equally far.
+        print(f"step {step}/100000 loss {2 / step**0.5 + random.random() / 50:.4f}")
+        if how != "forget":
+            print(step, file=open(how, "w"))
+    time.sleep(0.05)
 """
 IN_BASH = """
 if [[ -f state ]]; then echo finished; exit; fi
@@ -185,6 +202,34 @@ def test_the_warning_passes_launchers_and_spares_what_has_no_handler(app, lab, a
         assert "worker died" not in log, name
     assert logs["torchrun"].count("finished") == logs["nodes"].count("finished") == 2
     assert "User defined signal" not in logs["deaf"]
+
+
+def test_in_one_folder_only_the_runs_that_begin_anew_are_stopped(app, lab, alice):
+    folder = new_folder(lab, WITH_A_LOSS)
+    # Whenever they are queued, a file here is new to each leg.
+    beside = submit(alice, fields_for(folder, "while sleep 1; do date >other; done", keep_going="", time="10 min"))
+    sweep = submit(alice, fields_for(folder, "srun python3 train.py $how", grid="how = resume, forget"))
+    anew = submit(alice, fields_for(folder, "python3 train.py anew"))
+
+    def have_ended():
+        hurry(lab)
+        time.sleep(2)
+        watching.queue_due()
+        app.tick()
+        return not Job.objects.live().filter(pk__in=[sweep.pk, anew.pk]).exists()
+
+    eventually(have_ended, 420)
+    alice.post(f"/jobs/{beside.pk}/cancel/")
+    app.until(beside, "cancelled")
+    sweep, anew = Job.objects.get(pk=sweep.pk), Job.objects.get(pk=anew.pk)
+    logs = [output(alice, sweep, "0"), output(alice, sweep, "1"), output(alice, anew)]
+    print([log.count(" begins.") for log in logs])
+    assert {run.task: run.state for run in sweep.statuses} == {"0": "completed", "1": "cancelled"}
+    assert "finished" in logs[0]
+    assert all("Leg 3 begins" in log and "Leg 5 begins" not in log for log in logs)
+    assert anew.state == "cancelled"
+    assert "The portal stopped it. Three legs in a row" in alice.get(anew.get_absolute_url()).text
+    assert Notice.objects.filter(subject__endswith="each leg began anew").count() == 2
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from django.utils import timezone
 from hypothesis import given
 from hypothesis import strategies as st
 
-from clusters import history, site
+from clusters import connections, history, site
 from courses import budgets
 from courses.models import Member
 from jobs import importing, logs, retrying, submission
@@ -20,7 +20,7 @@ from jobs.forms import DEFAULTS
 from jobs.legs import following, planning
 from jobs.models import Job, JobTemplate
 from schedulers.capabilities import LOCAL
-from schedulers.errors import Refused
+from schedulers.errors import Refused, Unavailable
 from schedulers.slurm import legs, render, unrender
 from schedulers.slurm.script import parse
 from schedulers.types import JobStatus, State
@@ -196,7 +196,7 @@ def test_the_budget_counts_all_legs_and_stops_the_next(app, requeues):
     assert "stdout" in logs.logs_of(job)
 
 
-def test_a_sweeps_run_finishes_its_leg_when_the_budget_stops_another(app, requeues):
+def test_a_sweeps_run_finishes_its_leg_when_the_budget_stops_another(app, requeues, monkeypatch):
     student = enrol(app, course := course_of(app))
     script = f"#!/bin/bash\n#SBATCH -A {course.account} -t 5 --gres=gpu:1 --array=0-1%1\nsleep 60\n"
     job = app.until(submission.request_job(user=student.user, cluster_name="trial", script=script, key="k"), "running")
@@ -204,12 +204,32 @@ def test_a_sweeps_run_finishes_its_leg_when_the_budget_stops_another(app, requeu
         total_minutes=50, earlier_runs=1
     )  # The trial cannot requeue, so the second run stands for one that was.
     Member.objects.filter(pk=student.pk).update(used_hours=10)
+    tries = []
 
     def states():
         app.tick()
         return [each.state for each in sorted(Job.objects.get().statuses, key=lambda each: each.task)]
 
+    def fail(*_arguments, **_options):
+        tries.append(1)
+        raise Unavailable("scancel failed")
+
+    with monkeypatch.context() as broken:
+        broken.setattr(type(connections.backend(app.cluster)), "cancel", fail)
+        eventually(lambda: states() and Job.objects.get().cancel_error)
+        page = app.browser(student.user).get(job.get_absolute_url()).text
+        assert "Its waiting runs could not be cancelled yet, and the portal keeps trying. scancel failed" in page
+        following.stop_if_not_allowed(Job.objects.get(), app.cluster)
+        app.work()
+        assert len(tries) == 1  # It pauses between two tries.
+
+        Member.objects.filter(pk=student.pk).update(used_hours=0)
+        following.stop_if_not_allowed(Job.objects.get(), app.cluster)
+        assert Job.objects.get().cancel_error == ""
+
+    Member.objects.filter(pk=student.pk).update(used_hours=10)
+    Job.objects.update(retry_at=timezone.now())
     eventually(lambda: states() == [State.RUNNING, State.CANCELLED])
     job.refresh_from_db()
-    assert job.cancel_asked_at is None
+    assert (job.cancel_asked_at, job.cancel_error) == (None, "")
     assert "You have used up your GPU hours" in job.cancel_note
