@@ -1,6 +1,6 @@
 """scripts/test -s tests/speed/long_runs.py
 
-Jobs that keep going, at their whole length, with the scripts just as the form writes them. It takes about ten minutes,
+Jobs that keep going, at their whole length, with the scripts just as the form writes them. It takes about 12 minutes,
 nearly all of it waiting: Slurm's shortest limit is a minute.
 """
 
