@@ -37,7 +37,8 @@ rules:
     resources: [configmaps]
     verbs: [create, patch]
   # Each person's own secrets. The portal can reach no Secret of another name.
-  # get: masking logs. list and delete: erasing a person. Without this rule, everything but secrets works.
+  # create and patch: storing. get: masking logs. list and delete: erasing a person.
+  # Without this rule, everything but secrets works.
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [gpu-portal-user-secrets]

@@ -11,6 +11,7 @@ from clusters import connections
 from clusters.site import Cluster
 from core.worker_calls import WorkerCall
 from jobs.models import Job
+from jobs.secrets import hiding
 from jobs.workloads import admission, log_copying
 from schedulers.backend import Backend
 from schedulers.slurm.cli import SlurmCli
@@ -58,8 +59,9 @@ def dry_run(cluster_name: str, user_id: int, script: str, account: str | None) -
 
 
 @WorkerCall
-def events(cluster_name: str, login: str, remote_id: str) -> list[Event]:
-    return _backend(cluster_name).events(remote_id, as_user=login)
+def events(cluster_name: str, login: str, job_id: str) -> list[Event]:
+    job, cluster = Job.objects.get(pk=job_id), connections.cluster_named(cluster_name)
+    return hiding.masked_events(job, cluster, connections.backend(cluster).events(job.remote_id, as_user=login))
 
 
 @partial(WorkerCall, wait_seconds=ACT_SECONDS)

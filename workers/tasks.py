@@ -167,7 +167,7 @@ CALLS: list[WorkerCall[..., Any]] = [
     remote_calls.delete,
     remote_calls.refresh_log,
     on_kubernetes.list_secrets,
-    on_kubernetes.read_secrets,
+    on_kubernetes.read_fingerprints,
     on_kubernetes.change_secret,
     residents.proof_on_worker,
     following.adopt_on_worker,

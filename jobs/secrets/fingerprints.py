@@ -16,6 +16,12 @@ def of(value: str) -> str:
     return f"{value[:2]} {len(value)} {digest(value)}"
 
 
+def added(lines: str, value: str) -> str:
+    """Return the lines with the value's at the end. Storing one value again and again pushes out no other."""
+    new = of(value)
+    return "\n".join([*(line for line in lines.splitlines() if line != new), new][-MOST:])
+
+
 def parse(lines: str) -> frozenset[tuple[str, int, str]]:
     """Return each value's start, length and digest. A damaged line is passed over."""
     return frozenset(

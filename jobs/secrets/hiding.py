@@ -1,9 +1,11 @@
 """Masks a person's secrets, and whatever looks like a token, in text that is stored or that others read."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TypeVar
 
 from accounts import credentials, people
@@ -13,10 +15,11 @@ from clusters.site import Cluster
 from core import masking
 from jobs.models import Job
 from jobs.secrets import fingerprints, on_kubernetes, storing
-from schedulers.errors import SchedulerError, Unavailable
+from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.https import Json
 from schedulers.shell import Shell
 from schedulers.slurm.render import SECRETS
+from schedulers.types import Event
 
 PIECE_LENGTH = 12  # Any piece of this length is masked, as when a program wraps a line or colours a part.
 LEAST_AT_AN_END = 4
@@ -86,10 +89,13 @@ class Masker:
 
     def _earlier(self, text: str) -> Iterator[tuple[int, int]]:
         present = {fingerprints.digest(value) + str(len(value)) for value in self.values}
-        for opening, length, digest in self.fingerprints:
-            hashed = min(length, fingerprints.HASHED_LENGTH)
-            for start in _places(opening, text) if digest + str(length) not in present else ():
-                if fingerprints.digest(text[start : start + hashed]) == digest:
+        alike: defaultdict[tuple[str, int], dict[str, int]] = defaultdict(dict)  # One hash of a place serves a group.
+        for opening, length, digest in sorted(self.fingerprints):
+            if digest + str(length) not in present:
+                alike[opening, min(length, fingerprints.HASHED_LENGTH)][digest] = length
+        for (opening, hashed), lengths in alike.items():
+            for start in _places(opening, text):
+                if length := lengths.get(fingerprints.digest(text[start : start + hashed]), 0):
                     yield start, start + length
 
 
@@ -109,7 +115,7 @@ def masker_of(user: User, cluster: Cluster, *, is_expected: bool = False, shell:
     if not (storing.is_offered(cluster) and may_have_some):
         return Masker()
     if cluster.supports.pods:
-        return _of_contents(on_kubernetes.contents(user, cluster))
+        return _masker((), on_kubernetes.fingerprints_of(user, cluster))
     result = (shell or credentials.web_shell(cluster)).run(_READ, as_user=people.login_name(user, cluster))
     if result.status:
         raise Unavailable(f"The folder {SECRETS} cannot be read, so the secrets in it could not be masked.")
@@ -122,19 +128,35 @@ def _masker(values: Iterable[str], lines: str) -> Masker:
     return Masker(frozenset(long_enough[: 2 * storing.MAX_SECRETS]), fingerprints.parse(lines))
 
 
-def _of_contents(contents: dict[str, str]) -> Masker:
-    values = (value for name, value in contents.items() if name != fingerprints.FILE)
-    return _masker(values, contents.get(fingerprints.FILE, ""))
-
-
 def masked_copy(job: Job, cluster: Cluster, pieces: Iterator[tuple[bytes, Json]]) -> Iterator[tuple[bytes, Json]]:
-    """Mask a log that a worker is about to store. Raise SchedulerError if the secrets that it may hold are unknown."""
-    may_have_some = cluster.supports.pods and job.owner.secrets.filter(cluster=cluster.name).exists()
-    if not (may_have_some and connections.describe(cluster, job.script, is_admin=True).secrets):
+    """Mask a log that a worker is about to store. Raise SchedulerError if the secrets that it may hold are unknown.
+
+    They are read after the first piece, so they include any that its container has only just been given.
+    """
+    if (first := next(pieces, None)) is None:
         return pieces
-    if not (contents := on_kubernetes.contents_for_worker(job.owner, cluster, job.login)):
-        raise Unavailable("The job's secrets are gone from the cluster, so its log cannot be masked and is not copied.")
-    return _of_contents(contents).mask_stream(pieces, is_whole=job.is_final)
+    masker, pieces = _masker_of_pod(job, cluster), chain([first], pieces)
+    return masker.mask_stream(pieces, is_whole=job.is_final) if masker else pieces
+
+
+def masked_events(job: Job, cluster: Cluster, events: list[Event]) -> list[Event]:
+    """Mask a job's events before they cross the broker. One may quote a failed command, or what a probe printed."""
+    if not (events and (masker := _masker_of_pod(job, cluster))):
+        return events
+    return [replace(event, words=masker.mask(event.words), detail=masker.mask(event.detail)) for event in events]
+
+
+def _masker_of_pod(job: Job, cluster: Cluster) -> Masker | None:
+    """Fetch, in a worker, what masks the secrets of a job on Kubernetes. Return None for a job that has none."""
+    if not (cluster.supports.pods and job.owner.secrets.filter(cluster=cluster.name).exists()):
+        return None
+    with suppress(Refused):  # An earlier release may have taken a YAML that this one would not.
+        if not connections.describe(cluster, job.script, is_admin=True).secrets:
+            return None
+    values, lines = on_kubernetes.contents_for_worker(job.owner, cluster, job.login)
+    if not (values or lines):
+        raise Unavailable("The job's secrets are gone from the cluster, so what it has written cannot be masked.")
+    return _masker(values.values(), lines)
 
 
 def masker_of_job(job: Job) -> Masker:

@@ -1,10 +1,11 @@
-"""Keeps secrets on a Kubernetes cluster. Only workers can reach it, so a value crosses the broker, encrypted."""
+"""Keeps secrets on a Kubernetes cluster, which only workers can reach.
+
+A value crosses the broker once, encrypted, on its way there. No call gives one back.
+"""
 
 import base64
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from cryptography.fernet import Fernet
 from django.conf import settings
@@ -32,26 +33,30 @@ def put(user: User, cluster: Cluster, name: str, value: str) -> None:
     change_secret(cluster.name, user.pk, name, _seal(value))
 
 
-def contents(user: User, cluster: Cluster) -> dict[str, str]:
-    """Return the values by their names, and the fingerprints under `fingerprints.FILE`."""
-    found: dict[str, str] = _unseal(read_secrets(cluster.name, user.pk))
-    return found
+def fingerprints_of(user: User, cluster: Cluster) -> str:
+    """Return the fingerprints of the person's present and earlier values, one on each line."""
+    return _unseal(read_fingerprints(cluster.name, user.pk))
 
 
-def contents_for_worker(user: User, cluster: Cluster, login: str) -> dict[str, str]:
-    return _secrets(cluster).read(login, _owner(user))
+def contents_for_worker(user: User, cluster: Cluster, login: str) -> tuple[dict[str, str], str]:
+    """Return the values by their names, and the lines of fingerprints."""
+    values = _secrets(cluster).read(login, _owner(user))
+    lines = values.pop(fingerprints.FILE, "")
+    return values, lines
 
 
 @WorkerCall
 def list_secrets(cluster_name: str, user_id: int) -> list[str]:
     user = User.objects.get(pk=user_id)
-    return list(contents_for_worker(user, connections.cluster_named(cluster_name), user.cluster_username))
+    return list(contents_for_worker(user, connections.cluster_named(cluster_name), user.cluster_username)[0])
 
 
 @WorkerCall
-def read_secrets(cluster_name: str, user_id: int) -> str:
+def read_fingerprints(cluster_name: str, user_id: int) -> str:
+    """Return them encrypted, since a short value could be guessed from its fingerprint."""
     user = User.objects.get(pk=user_id)
-    return _seal(contents_for_worker(user, connections.cluster_named(cluster_name), user.cluster_username))
+    values, lines = contents_for_worker(user, connections.cluster_named(cluster_name), user.cluster_username)
+    return _seal("\n".join([lines, *map(fingerprints.of, values.values())]))
 
 
 @WorkerCall
@@ -59,16 +64,15 @@ def change_secret(cluster_name: str, user_id: int, name: str, sealed: str) -> No
     user, cluster = User.objects.get(pk=user_id), connections.cluster_named(cluster_name)
     login, value = user.cluster_username, _unseal(sealed)
     with _alone(cluster, login):
-        values = contents_for_worker(user, cluster, login)
+        values, lines = contents_for_worker(user, cluster, login)
         if value:
-            if not values:  # They may have run no job yet, and so have no namespace.
+            if not lines:  # They may have run no job yet, and so have no namespace.
                 quota = quotas.quota_of(cluster, limits.of(user, cluster).allowance(""), is_trusted=False)
                 connections.backend(cluster).apply_quota(JobSpec("", quota=quota), as_user=login)
-            lines = [*values.get(fingerprints.FILE, "").splitlines(), fingerprints.of(value)]
-            values |= {name: value, fingerprints.FILE: "\n".join(lines[-fingerprints.MOST :])}
+            values[name], lines = value, fingerprints.added(lines, value)
         elif values.pop(name, None) is None:
             return
-        _secrets(cluster).write(login, _owner(user), values)
+        _secrets(cluster).write(login, _owner(user), values | {fingerprints.FILE: lines})
 
 
 def drop_abandoned() -> None:
@@ -115,9 +119,9 @@ def _cipher() -> Fernet:
     return Fernet(base64.urlsafe_b64encode(salted_hmac("jobs.secrets", "broker", algorithm="sha256").digest()))
 
 
-def _seal(value: object) -> str:
-    return _cipher().encrypt(json.dumps(value).encode()).decode()
+def _seal(text: str) -> str:
+    return _cipher().encrypt(text.encode()).decode()
 
 
-def _unseal(sealed: str) -> Any:
-    return json.loads(_cipher().decrypt(sealed))
+def _unseal(sealed: str) -> str:
+    return _cipher().decrypt(sealed).decode()

@@ -21,7 +21,7 @@ MAX_SECRETS = 50
 MIN_LENGTH, MAX_LENGTH = 8, 4096
 _TAKEN = re.compile(
     r"PATH|HOME|IFS|PWD|USER|LOGNAME|LANG|TERM|TMPDIR|ENV|E?UID|PPID|RANDOM|SECONDS|PORT|SOCKET|PRIVATE|TOKEN_FILE"
-    r"|JUPYTER_TOKEN|NVIDIA_VISIBLE_DEVICES|(?:SHELL|BASH|SLURM|SBATCH|SRUN|PYTHON|CUDA_|LD_|SWEEP_)\w*"
+    r"|JUPYTER_TOKEN|(?:SHELL|BASH|SLURM|SBATCH|SRUN|PYTHON|CUDA_|LD_|SWEEP_)\w*"
 )
 # The folder is closed before anything is written, and that also masks what an ACL of the home folder would allow.
 _ENTER = f"umask 077; mkdir -p {SECRETS} && chmod 700 {SECRETS} && cd {SECRETS} || exit"

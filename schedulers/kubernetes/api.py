@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from typing import Any
 
 from schedulers.errors import Refused, Unavailable
 from schedulers.https import Client, Endpoint, Json, Reply
@@ -49,9 +50,15 @@ class Api(Client):
                 return
             more = {"continue": token}
 
-    def get_secret(self, path: str) -> Json | None:
+    def secret_heads(self, **selectors: str) -> list[Json]:
+        """Return the metadata of the Secrets in all namespaces. Their values are not sent."""
+        accept = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
+        found = self.get_secret("/api/v1/secrets", params=selectors, headers={"Accept": accept})
+        return (found or {}).get("items") or []
+
+    def get_secret(self, path: str, **arguments: Any) -> Json | None:
         """Do as `get` does, but say plainly if the role is one that gives no right to secrets."""
-        reply = self.call("GET", path)
+        reply = self.call("GET", path, **arguments)
         if reply.status == 403:
             raise Unavailable(f"The portal has no right to keep secrets on this cluster. An admin must {APPLY_RBAC}.")
         if reply.status == 404:

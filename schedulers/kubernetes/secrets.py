@@ -32,7 +32,11 @@ class Secrets:
         notes = {manifest.USER: user, OWNER: owner}
         metadata = {"name": SECRET, "labels": {manifest.PORTAL: self._portal}, "annotations": notes}
         data = {key: base64.b64encode(value.encode()).decode() for key, value in values.items()}
+        present = self._api.get_secret(self._path(user)) or {}
         with safe_to_repeat():
+            # Applying leaves a key that another tool has written, as a restore of the cluster may have done.
+            if unwanted := present.get("data", {}).keys() - data.keys():
+                self._api.patch(self._path(user), {"data": dict.fromkeys(unwanted)})
             self._api.apply(
                 self._path(user), {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data}
             )
@@ -43,7 +47,7 @@ class Secrets:
     def holders(self) -> Iterator[tuple[str, str]]:
         """Yield the user and the owner of each Secret that this portal has made."""
         selectors = {"fieldSelector": f"metadata.name={SECRET}", "labelSelector": f"{manifest.PORTAL}={self._portal}"}
-        for found in self._api.items("/api/v1/secrets", **selectors):
+        for found in self._api.secret_heads(**selectors):
             yield _note(found, manifest.USER), _note(found, OWNER)
 
     def _path(self, user: str) -> str:

@@ -45,6 +45,8 @@ def of(reason: str, message: str = "") -> str:
     if reason in ("Failed", "BackOff"):  # The kubelet's events, which only the message tells apart.
         if re.search("pull(?:ing)? image|ImagePull", message):
             return _PULL
+        if re.search(r"couldn't find key|(?:secret|configmap) \S+ not found", message):
+            return _REASONS["CreateContainerConfigError"]
         return _REASONS["CrashLoopBackOff"] if reason == "BackOff" else _NO_START
     return _REASONS.get(reason, "")
 

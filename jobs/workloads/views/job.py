@@ -22,7 +22,7 @@ def events(request: Request, job_id: UUID) -> HttpResponse:
     job = own_job(request, job_id)
     try:
         _require_a_pod(job)
-        found = remote_calls.events(job.cluster, job.login, job.remote_id)
+        found = remote_calls.events(job.cluster, job.login, str(job.pk))
         return render(request, "workloads/events.html", {"events": found})
     except SchedulerError as error:
         return render(request, "workloads/events.html", {"problem": error})

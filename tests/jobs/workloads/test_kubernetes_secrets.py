@@ -2,10 +2,12 @@
 
 import base64
 import json
+import re
 
 import pytest
 from django.core import signing
 from django.core.exceptions import ValidationError
+from django.urls import reverse
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,13 +15,14 @@ from accounts.models import User
 from core import worker_calls
 from jobs.models import Job
 from jobs.secrets import fingerprints, hiding, on_kubernetes, storing
+from jobs.workloads import log_copying
 from jobs.workloads.forms import DEFAULTS
 from jobs.workloads.models import LogBlock
 from jobs.workloads.publishing import publish
 from operations.personal import erasing
-from schedulers.errors import Refused
+from schedulers.errors import Refused, Unavailable
 from schedulers.kubernetes import manifest, request
-from schedulers.kubernetes.api import SECRET
+from schedulers.kubernetes.api import SECRET, Api
 from tests.jobs.test_secrets import PLAIN, WANDB, stored_anywhere
 from tests.jobs.workloads.test_doctor import finding
 from tests.jobs.workloads.test_grants import run, until
@@ -70,6 +73,16 @@ def test_a_ticked_secret_reaches_the_pod_and_no_row_even_if_the_job_prints_it(ap
     assert pod["spec"]["containers"][0]["env"][0] == REFERENCE
     assert PLAIN[-12:] not in repr([pod, kubernetes.get("/apis/batch/v1/jobs")])
 
+    about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")} | {"kind": "Pod"}
+    said = {"Unhealthy": f"Readiness probe failed: bad {PLAIN}", "Failed": "Error: couldn't find key MY_KEY in Secret"}
+    for reason, message in said.items():
+        event = {"metadata": {"generateName": "e"}, "involvedObject": about, "reason": reason, "message": message}
+        kubernetes.create(f"/api/v1/namespaces/{about['namespace']}/events", event)
+    events = alice.get(reverse("workloads:events", args=[job.pk])).text
+    assert "probe failed: bad [secret]" in events
+    assert PLAIN[-12:] not in events
+    assert "A secret or a ConfigMap that it needs is missing" in events
+
     kubelet.start(job.remote_id, f"caf\u00e9\nkey={PLAIN[:9]}".encode())
     app.until(job, "running")
     copy_now(app)
@@ -104,7 +117,7 @@ def test_the_api_gives_a_secret_to_its_owners_jobs_alone(app, kubernetes, cluste
         publish(user=app.user("bob"), clusters=[cluster], source=by_hand, key="k")
 
 
-def test_a_value_is_encrypted_on_its_way_to_a_worker_and_back(app, cluster, settings, monkeypatch):
+def test_a_value_is_encrypted_on_its_way_to_a_worker_and_never_comes_back(app, cluster, settings, monkeypatch):
     user, seen = app.user("alice"), []
 
     def through_a_broker(task, _seconds):
@@ -120,6 +133,8 @@ def test_a_value_is_encrypted_on_its_way_to_a_worker_and_back(app, cluster, sett
     assert hiding.masked_message(user, f"Why is {WANDB} wrong?") == "Why is [secret] wrong?"
     assert len(seen) == 6
     assert WANDB[-12:] not in repr(seen)
+    opened = [on_kubernetes._unseal(each) for each in re.findall(r"gAAAA[\w=-]+", repr(seen))]
+    assert [WANDB in each for each in opened] == [True, False]  # Only a fingerprint comes back.
 
 
 def test_a_namespace_that_people_share_gets_none(app, kubernetes, cluster):
@@ -169,7 +184,34 @@ def test_erasure_deletes_it_and_a_names_next_holder_cannot_use_it(app, kubernete
     assert kept(kubernetes, second) is None
 
 
-def test_a_role_without_the_right_is_named_and_no_log_is_stored_unmasked(app, kubernetes, cluster):
+def test_a_key_that_another_tool_wrote_is_deleted_and_never_inherited(app, kubernetes, cluster):
+    storing.store(user := app.user("alice"), cluster, "MY_KEY", PLAIN)
+    path = f"/api/v1/namespaces/portal-user-alice/secrets/{SECRET}"
+    kubernetes.patch(path, {"stringData": {"MY_KEY": WANDB, "OTHER": WANDB}}).raise_for_status()
+    storing.delete(user, cluster, "MY_KEY")
+    assert sorted(kept(kubernetes, "alice")) == [fingerprints.FILE, "OTHER"]
+    assert "data" not in Api(kubernetes.endpoint).secret_heads(fieldSelector=f"metadata.name={SECRET}")[0]
+    kubernetes.patch(path, {"metadata": {"annotations": {"gpu-portal/owner": "999999-0"}}}).raise_for_status()
+    storing.store(user, cluster, "MY_KEY", PLAIN)
+    assert kept(kubernetes, "alice") == {"MY_KEY": PLAIN, fingerprints.FILE: fingerprints.of(PLAIN)}
+
+
+def test_copying_outlasts_an_older_releases_yaml_and_a_deleted_secret(app, kubernetes, cluster):
+    storing.store(user := app.user("alice"), cluster, "MY_KEY", PLAIN)
+    old, waiting = (app.until(run(app, user, gpus=0, secrets=names), "queued") for names in ([], ["MY_KEY"]))
+    Job.objects.filter(pk=old.pk).update(script=f"{old.script}noLongerAllowed: 1\n")
+    kubernetes.kubelet.start(old.remote_id, b"hello\n")
+    log_copying.catch_up(app.until(old, "running"))
+    assert downloaded(app, old) == b"hello\n"
+    kubernetes.admin.delete(f"/api/v1/namespaces/portal-user-alice/secrets/{SECRET}")
+    log_copying.catch_up(waiting)  # It has written nothing that would need masking.
+    kubernetes.kubelet.start(waiting.remote_id, f"{PLAIN}\n".encode())
+    app.until(waiting, "running")
+    with pytest.raises(Unavailable, match="cannot be masked"):
+        log_copying.catch_up(waiting)
+
+
+def test_a_role_without_the_right_is_named_and_no_log_is_stored_unmasked(app, kubernetes, cluster, caplog):
     storing.store(user := app.user("alice"), cluster, "MY_KEY", PLAIN)
     job, plain = (app.until(run(app, user, gpus=0, secrets=names), "queued") for names in (["MY_KEY"], []))
     with kubernetes.without_right("secrets"):
@@ -178,6 +220,11 @@ def test_a_role_without_the_right_is_named_and_no_log_is_stored_unmasked(app, ku
         kubernetes.kubelet.start(plain.remote_id, b"hello\n")
         copy_now(app)
         assert list(LogBlock.objects.values_list("copy", flat=True)) == [plain.pk]
+        caplog.clear()
+        erasing.wipe(leaver := app.user(surname()))
+        app.work()
+        assert User.objects.get(pk=leaver.pk).is_erased
+        assert "no right to keep secrets" in caplog.text
     assert found.level == "warn"
     assert found.text.startswith("people cannot use secrets")
     assert "kubernetes-rbac.yaml" in found.fix
@@ -220,6 +267,17 @@ def test_a_log_is_masked_wherever_a_poll_cuts_it(cuts, is_deleted):
         for data, after in masker.mask_stream([(log[place["at"] : end], {"at": end})], is_whole=end == 99):
             copied, place = copied + data, after
     assert copied == b"\xff a=[secret]\r[secret] p"
+
+
+def test_storing_one_value_again_and_again_forgets_no_other():
+    lines = fingerprints.of(PLAIN)
+    for _time in range(fingerprints.MOST):
+        lines = fingerprints.added(lines, WANDB)
+    assert hiding.Masker(fingerprints=fingerprints.parse(lines)).mask(f"{PLAIN} {WANDB}") == "[secret] [secret]"
+
+
+def test_only_kubernetes_refuses_the_name_that_picks_its_gpus():
+    assert storing.checked_name("NVIDIA_VISIBLE_DEVICES")
 
 
 def test_a_long_log_with_no_blank_is_masked_in_bounded_pieces():
