@@ -61,7 +61,7 @@ def measure_pace(job: Job, status: JobStatus, row: RunCurves, now: float) -> Non
 def tell(job: Job, status: JobStatus, row: RunCurves, *, was_broken: bool = False) -> None:
     """A sweep gets one notice of each kind, for the first run that calls for it.
 
-    A log may grow faster than it is read. So a loss that `was_broken` at the reading before does not wait for its end.
+    A log may grow faster than it is read. So a loss that `was_broken` at an earlier point does not wait for its end.
     """
     is_old = status.ended_at and clock.age(status.ended_at) > NEWS_FOR
     if (row.unread_bytes and not was_broken) or job.cancel_asked_at or is_old:

@@ -237,4 +237,4 @@ def _store(target: Target, now: float, *, is_waiting: bool) -> None:
     row.save()
     if before != (row.state["groups"], row.unread_bytes, row.needed_seconds, row.read_to_end_of, False):
         live.announce(topics.curves(job.owner_id))
-    alerts.tell(job, status, row, was_broken=was_broken)
+    alerts.tell(job, status, row, was_broken=was_broken and before[0] != row.state["groups"])

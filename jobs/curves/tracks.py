@@ -61,9 +61,9 @@ class Track:
     def add(self, epoch: float, step: int, value: float | None, has_resumed: bool) -> None:
         lap = 0
         if self.points:
-            lap, last_epoch, last_step, last_value = self.points[-1]
+            lap, last_epoch, last_step, _value = self.points[-1]
             if epoch == last_epoch and step > last_step and not self.is_shared and (not lap or self.has_whole_lap):
-                self._thin((value is None) != (last_value is None))  # Nearly every point is just the next one.
+                self._thin(value)  # Nearly every point is just the next one.
             else:
                 lap, epoch, step = self._place_anew(epoch, step, value, has_resumed)
         if step > self.highest:
@@ -80,8 +80,11 @@ class Track:
         ]
         self.stride, self.since_kept = 2 * self.stride, 0
 
-    def _thin(self, is_turn: bool) -> None:
+    def _thin(self, following: float | None) -> None:
         """Drop the latest point, now that another follows, unless it is one to keep."""
+        is_turn = following is None
+        if self.points[-1][3] is None:  # The first and the last NaN of a stretch are turns.
+            is_turn = not is_turn or (len(self.points) > 1 and self.points[-2][3] is not None)
         if not self.since_kept % self.stride:
             self.turns = int(is_turn)
         elif is_turn and self.turns < 2:
@@ -100,7 +103,7 @@ class Track:
         if place <= self.points[-1][:3]:
             del self.points[bisect_left(self.points, place) :]
         else:
-            self._thin((value is None) != (self.points[-1][3] is None))
+            self._thin(value)
         return place
 
     def on_whole_bar(self, reading: Reading, *, has_resumed: bool) -> Reading:

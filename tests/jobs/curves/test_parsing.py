@@ -244,6 +244,12 @@ def test_thinning_keeps_the_first_nan():
     assert [x for x, value in series(log)["loss"] if value is None] == [1235]
 
 
+@pytest.mark.parametrize("first", [1235, 5003, 7002])
+def test_thinning_keeps_the_step_from_which_a_loss_stays_nan(first):
+    log = each("step {} loss {}", *((step, "nan" if step >= first else step) for step in range(1, 9000)))
+    assert next(x for x, value in series(log)["loss"] if value is None) == first
+
+
 def test_a_loss_that_is_nan_again_and_again_is_still_thinned_evenly():
     log = each("step {} loss {}", *((step, step if step % 3 else "nan") for step in range(1, 20_000)))
     points = series(log)["loss"]

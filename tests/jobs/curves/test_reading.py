@@ -148,6 +148,16 @@ def test_a_huge_log_holds_up_neither_its_owners_other_runs_nor_the_news_of_a_nan
     assert RunCurves.objects.filter(unread_bytes__gt=0).count() == 2
 
 
+def test_one_nan_is_no_news_while_its_log_waits_for_a_turn(app, tmp_path, monkeypatch):
+    start = "step 1 loss 2\nstep 2 loss nan\n"
+    stored(app, tmp_path, ("running", f"{start}step 3 loss 1\n"))
+    for room in (len(start), 0, 1000):  # The owner's other logs leave so many bytes.
+        monkeypatch.setattr(reading, "MAX_BYTES", room)
+        read_now(app)
+        assert RunCurves.objects.get().results == {"loss": 1 if room == 1000 else None}
+    assert not Notice.objects.filter(subject__contains="NaN")
+
+
 @pytest.mark.parametrize("kind", ["log", "metrics.csv", "events", "copy"])
 def test_a_turn_that_runs_out_of_cpu_time_is_taken_up_where_it_stopped(app, tmp_path, monkeypatch, kind):
     clock = count()  # Each look at it takes a second.
