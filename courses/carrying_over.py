@@ -10,7 +10,8 @@ from typing import Any
 from courses.models import Course, StarterFile
 from workspace.spaces import folders
 
-_NAME_ENDS = r"(?![\w-]|\.\w)"
+_NAME_ENDS = r"(?a:(?![\w-]|\.\w))"
+_STAND_IN = re.compile(r"[^/]*(?:NAME|YOUR|XX).*")  # As in data/YOUR_TOPIC or fold_XX.
 
 
 def moved(text: str, old: Course, new: Course) -> str:
@@ -45,10 +46,13 @@ def text_of(file: StarterFile) -> str:
 
 
 def paths_below(root: str, text: str) -> Iterator[str]:
-    """Yield the paths below the folder that the text names. One is cut short at a blank, a placeholder or a quote."""
-    for found in re.finditer(rf"{re.escape(root)}/[\w.@+/-]+", text):
-        if not re.match(r"[\w./]", text[found.start() - 1 : found.start()]):
-            yield posixpath.normpath(found[0].rstrip("."))
+    """Yield the paths below the folder that the text names. One is cut short at a blank, a placeholder or a quote.
+
+    It also ends where ASCII does, since some languages put no blank after it.
+    """
+    for found in re.finditer(rf"{re.escape(root)}/([\w.@+/-]+)", text, re.ASCII):
+        if not re.match(r"[a-zA-Z0-9./]", text[found.start() - 1 : found.start()]):
+            yield posixpath.normpath(f"{root}/{_STAND_IN.sub('', found[1]).rstrip('._')}")
 
 
 def _is_text(content: bytes) -> bool:

@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from courses.models import Assignment, Course, Member
 from jobs import importing
 from jobs.checks import commands
 from schedulers.errors import SchedulerError
+from schedulers.shell.disk import Disk
 from schedulers.shell.software import FIND_CONDA
 from schedulers.slurm.render import CONDA_HOOK
 from workspace.files.place import Place, find
@@ -126,12 +128,19 @@ def _faults_of_texts(course: Course, by: User, texts: dict[str, str]) -> Iterato
                 yield f"{message % {'source': source, 'path': path}} {_fix(course, Named(path))}"
             elif path.startswith(f"{materials}/"):  # Only an item is looked for, such as data/digits.
                 wanted.setdefault("/".join([root, *names[:4]]), source)
-    for path, source in list(wanted.items())[:MAX_PATHS]:
-        folder, stem = posixpath.split(path)
-        with _place(course, by).open(folder) as disk:
-            entry = find(disk, folder, follow=True)
-            if not (entry and entry.is_folder and any(item.name.startswith(stem) for item in disk.entries(folder))):
-                yield f"{source}: {_missing(path)}"
+    if not wanted:
+        return
+    with _place(course, by).open(materials) as disk:
+        names_in = cache(partial(_names_in, disk))
+        for path, source in list(wanted.items())[:MAX_PATHS]:
+            folder, stem = posixpath.split(path)
+            if not (find(disk, path) or any(name.startswith(stem) for name in names_in(folder))):
+                yield f"{source}: {_missing(path)} {_('If it comes later, an empty folder of that name will do.')}"
+
+
+def _names_in(disk: Disk, folder: str) -> list[str]:
+    entry = find(disk, folder, follow=True)
+    return [item.name for item in disk.entries(folder)] if entry and entry.is_folder else []
 
 
 def _missing(path: object) -> str:

@@ -72,3 +72,26 @@ def test_a_copy_names_its_own_folders_and_is_published_once_they_hold_what_it_ne
     stale = f"{old.space.materials}/data/a"
     assert f"lab.ipynb: {stale} is in another course's space" in refusal(task, notebook(f"open('{stale}')"))
     assert refusal(task, notebook("pass", printed=stale)) == ""
+
+
+def test_the_ways_in_which_people_write_a_path_are_not_refused(old):
+    data, task = Path(old.space.materials, "data"), Assignment(course=old)
+    for name in ("digits", "données", "my set"):
+        (data / name).mkdir()
+    assignments.save(
+        task, {"title": "Lab", "instructions": "", "locked": [], "is_published": False, "starters": []}, {}
+    )
+    sound = [
+        "_{}/digits_",
+        "请用{}/digits中的数据",
+        "{}/données/a",
+        "'{}/my set'",
+        "{}/YOUR_TOPIC/a",
+        "{}/<topic>",
+        "{}/...",
+    ]
+    for form in sound:
+        task.instructions = form.format(data)
+        assert refusal(task) == "", form
+        task.instructions = form.format(f"{data}2")
+        assert f"{data}2" in refusal(task), form

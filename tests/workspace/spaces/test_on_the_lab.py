@@ -322,6 +322,15 @@ def test_publishing_checks_what_a_student_can_read_with_none_enrolled(app, lab_s
     app.work()
     assert lead(f"rm -r {materials}/{{linked,moved,editable,data/linked.csv}}")
     assert publish(app, course, **venv, environment=f"{materials}/good", modules="cuda/12.0.0", command=command) == ""
+    task = course.assignments.get(template__is_published=True)
+    url = f"/api/v1/courses/{course.pk}/assignments/{task.pk}"
+    sound = (
+        f"Read {materials}/plain.csv, {materials}/good/bin/python and {materials}/pl*. Write {course.space.shared}/a."
+    )
+    assert api.patch(url, {"instructions": sound}, "application/json").status_code == 200
+    for absent in ("data/test", "none/a", "plain.csv/a"):
+        answer = api.patch(url, {"instructions": f"{sound} {materials}/{absent}"}, "application/json")
+        assert f"The instructions: {materials}/{absent} does not exist" in answer.json()["detail"]
 
 
 def test_what_staff_add_once_runs_for_a_student(app, lab, course, docker_archive):
