@@ -89,7 +89,7 @@ def _line_problems(draft: Draft, number: int, error: ScriptError | None) -> Iter
         message = _("%s is a placeholder from a guide. Put your own value in its place.") % questions[0].placeholder
         is_alone = len(re.findall(r"\s-", line)) == 1
         off = draft.replace_line(_("Do without this line"), number, f"#{whole}") if is_alone else None
-        if not error and _ONLY_A_LOG.fullmatch(line[:_MAX_LINE]) and "/" not in line[questions[0].start :]:
+        if not error and _ONLY_LABELS_AND_LOGS.fullmatch(line) and "/" not in line[questions[0].start :]:
             severity = NOTE  # The log only gets an odd name.
         yield Problem("placeholder", severity, number, message, other_fix=off, questions=questions)
     elif plain == line and (problem := _likeliest_problem(draft, number, line, error)):
