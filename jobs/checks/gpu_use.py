@@ -11,7 +11,7 @@ from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 from schedulers.slurm import editing
 
-_GPU_PROGRAMS = re.compile(r"nbody|memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
+_GPU_PROGRAMS = re.compile(r"memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
 _GPU_WORDS = re.compile(
     r"(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b|^CUDA_VISIBLE_DEVICES=\d"
     r"|\s--(?:use[-_])?(?:cuda|gpu)(?:[= ](?i:true)\b|\s+-(?!1)|\s+\\|$)|\s--gpus[= ][1-9]|^vllm serve"
@@ -24,6 +24,12 @@ _GPU_CODE = re.compile(
     r"""^[^#\n]{0,200}?(?:\.cuda\(|(?:device\s*[(=]|\.to\()\s*["'](?:cuda|/GPU)"""
     r"""|import (?:cupy|pycuda)|numba import cuda)""",
     re.MULTILINE | re.IGNORECASE,
+)
+# Many scripts put their launch into a variable, and hand that to srun or to a container.
+_QUOTED_LAUNCH = re.compile(
+    r"""^(?:(?:export )?\w+=["'](?:\w+=\S* )?)?[ \t]*(?:torchrun|python3? (?:-u )?-m torch\.distributed\.\w+)"""
+    r"""\s[^"']{0,400}?--nproc""",
+    re.MULTILINE,
 )
 _OTHER_ACCELERATORS = re.compile(r"shard|mps|\b(?:dcu|[hintx]pu|mlu|gaudi)\b")
 # What these are told about GPUs concerns another job, or a build.
@@ -91,12 +97,19 @@ def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
     launches = (command for command in own[:200] if processes.is_launch(command))
     # One process in a named partition may be meant for the CPU, or for nodes that come with their GPU.
     launches = (command for command in launches if "partition" not in draft.request or "proc" in command.source)
-    if (launch := next(launches, None)) and "gloo" not in draft.text:
+    launch = next((command for command in launches if not _may_use_the_cpu(command)), None)
+    if launch and "gloo" not in draft.text:
         return launch.line
     may_do_without = len(own) < len(commands) or "is_available" in draft.text
-    if not may_do_without and (found := _GPU_CODE.search(draft.text, 0, 2**16) or _gpu_setting(draft)):
+    quoted_launch = None if "gloo" in draft.text else _QUOTED_LAUNCH.search(draft.text, 0, 2**16)
+    if not may_do_without and (found := _GPU_CODE.search(draft.text, 0, 2**16) or quoted_launch or _gpu_setting(draft)):
         return draft.text.count("\n", 0, found.start()) + 1
     return min((line for line, source in sources.items() if _GPU_CODE.search(source)), default=None)
+
+
+def _may_use_the_cpu(launch: Command) -> bool:
+    """With no options of its own, accelerate uses whatever it finds."""
+    return re.search(r"accelerate launch +[\w./-]+\.py", launch.source) is not None
 
 
 def _is_given_gpus(draft: Draft, command: Command) -> bool:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import processes, work
+from jobs.checks import work
 from jobs.checks.commands import Command
-from jobs.checks.problem import WARNING, Draft, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _ONLY_WAITS = re.compile(r"sleep |tail -f /dev/null")
 _MOVES_FILES = re.compile(
@@ -15,6 +15,10 @@ _MOVES_FILES = re.compile(
     r"|(?:hf|huggingface-cli|kaggle \w+) download) "
 )
 _COMPILES = re.compile(r"(?:cmake|nvcc|gcc|g\+\+|\./configure) |make(?: +(?:-j ?\S*|clean|all|install))*$")
+_INSTALLS = re.compile(
+    r"(?:conda|mamba|micromamba) (?:env )?(?:create|update|install|remove) |(?:python[\d.]* -m |uv )?pip3? install "
+    r"|python[\d.]* -m venv |uv sync\b|(?:apptainer|singularity) (?:pull|build) "
+)
 _ON_THE_CPU = re.compile(
     r"""(?:\s--|\s|trainer\.)(?:device|accelerator)[= ]["']?cpu["']?(?!\S)"""
     r"""|\s--(?:no[-_]cuda|use[-_]cpu|cpu[-_]only)(?: +[\\-]|$)"""
@@ -30,6 +34,18 @@ def check(draft: Draft, gpus: int) -> Iterator[Problem]:
     yield from _no_program(draft, programs)
     if programs and (message := _cause(draft, programs, gpus)):
         yield Problem("idle-gpus", WARNING, programs[-1].line, message)
+    elif _only_installs(programs):
+        message = _(
+            "The script only installs software, so its GPUs are held idle. "
+            "Ask for none, or for one if the installer must see it."
+        )
+        # conda and some packages look at the GPU to choose what to install.
+        yield Problem("idle-gpus", WARNING if gpus > 1 else NOTE, programs[-1].line, message)
+
+
+def _only_installs(programs: list[Command]) -> bool:
+    others = [command for command in programs if not _MOVES_FILES.match(command.source)]
+    return bool(others) and all(_INSTALLS.match(command.source) for command in others)
 
 
 def _no_program(draft: Draft, programs: list[Command]) -> Iterator[Problem]:
@@ -56,11 +72,6 @@ def _cause(draft: Draft, programs: list[Command], gpus: int) -> str:
     is_hidden = is_hidden and len(re.findall("CUDA_VISIBLE_DEVICES=|unset CUDA", draft.text)) == 1
     if is_hidden or all(map(_is_on_the_cpu, others)):
         return _("This program is told to use the CPU, so the job's GPUs are held idle.")
-    request = draft.request
-    is_one_task = (request.count("ntasks") or request.count("ntasks-per-node")) == request.most_nodes == 1
-    takes_one = (re.search(r" --gpus-per-task[= ]1\b", processes.srun(command)) for command in others)
-    if gpus > 1 and is_one_task and not draft.shell.has_background and all(takes_one):
-        return _("The job's one task takes one of its %d GPUs, so the rest are held idle.") % gpus
     return ""
 
 

@@ -1,12 +1,13 @@
-"""Checks that each srun asks for no more than the job holds, and that no command keeps the job from ending."""
+"""Checks that each srun fits the job, and that no command keeps the job from ending or cuts a loop short."""
 
 import re
 from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
+from tree_sitter import Query, QueryCursor
 
 from jobs.checks import processes
-from jobs.checks.commands import Command
+from jobs.checks.commands import BASH, Command, text_of
 from jobs.checks.problem import WARNING, Draft, Problem
 
 GPUS = re.compile(r" (?:--gres[= ]gpu(?::[A-Za-z][\w.-]*)?:|--gpus(?:-per-\w+)?[= ]|-G *)(\S+)")
@@ -14,6 +15,11 @@ _NEVER_ENDS = re.compile(
     r"tail .*(?<!\S)-[fF]\b|watch |nvidia-smi .*(?<!\S)(?:-l|--loop|dmon(?!.* -c))\b|(?:vim?|nano|htop)(?!\S)"
 )
 _NEEDS_ROOT = re.compile(r"sudo |(?:apt|apt-get|yum|dnf) (?:-\S+ )*(?:install|update)\b")
+_LOOP_STEPS = Query(
+    BASH,
+    """(while_statement condition: (command) @condition
+         body: (do_group [(command) @step (redirected_statement body: (command)) @step]))""",
+)
 
 
 def check(draft: Draft) -> Iterator[Problem]:
@@ -28,6 +34,20 @@ def check(draft: Draft) -> Iterator[Problem]:
         elif _NEEDS_ROOT.match(command.source) and not _may_be_root(draft):
             message = _("This needs root, which a job does not have. Use a module, an environment or a container.")
             yield Problem("needs-root", WARNING, command.line, message)
+    yield from _swallowed_lists(draft)
+
+
+def _swallowed_lists(draft: Draft) -> Iterator[Problem]:
+    """Find an srun in a `while read` loop. It passes on its standard input, which is the rest of the loop's list."""
+    for _pattern, found in QueryCursor(_LOOP_STEPS).matches(draft.shell.root):
+        condition, step = found["condition"][0], found["step"][0]
+        reads_input = re.match(r"(?:IFS=\S* +)?read (?!(?:.* )?-\w*u)", text_of(condition)[:200])
+        takes_input = re.match(r"srun (?!.*(?:<|--input|(?<!\S)-i))", text_of(step)[:5000], re.DOTALL)
+        if reads_input and takes_input and not draft.shell.has_background:
+            line = step.start_point[0] + 1
+            message = _("srun reads the rest of the list that this loop goes through, so the loop runs only once.")
+            fix = draft.replace_word(_("Give srun no input"), line, "srun", "srun --input=none")
+            yield Problem("swallowed-list", WARNING, line, message, fix)
 
 
 def _may_be_root(draft: Draft) -> bool:

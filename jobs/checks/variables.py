@@ -21,7 +21,7 @@ _GIVEN = re.compile(
     r"|(?:.*_)?(?:KEY|TOKEN|SECRET|PASS|PASSWORD|USER|USERNAME|HOST|HOSTNAME|CLUSTER)|.*(?:HOME|SCRATCH|TMP).*"
     r"|PWD|OLDPWD|UID|EUID|PPID|RANDOM|SECONDS|LINENO|LOGNAME|SHELL|IFS|LANG|OPTARG|OPTIND|REPLY|PIPESTATUS|FUNCNAME"
     r"|WORK|WRKDIR|PROJECT|STORE|DATA|PATH|DISPLAY|TERM|OSTYPE|VIRTUAL_ENV|EPOCH(?:SECONDS|REALTIME)|_|(?i:\w+_proxy)"
-    r"|nnUNet_\w+|scratch"
+    r"|nnUNet_\w+"
 )
 # A profile or a module may set these, so they count as missing only where the script itself says that it needs them.
 _MAY_BE_GIVEN = re.compile(

@@ -33,6 +33,15 @@ def held_back(script):
         ("no-gpu", f"{RUN} --gpu %s", "--seed 1", "-1"),
         ("no-gpu", "%s --gpus 2 a.sh", "./train", "sbatch"),
         ("no-gpu", "python %s.py --ngpus 8", "train", "with_submitit"),
+        ("no-gpu", "./%s", "deviceQuery", "nbody"),
+        ("no-gpu", "accelerate launch %s a.py", "--multi_gpu", ""),
+        ("no-gpu", 'CMD="torchrun \\\n  --nproc_per_node=4 a.py %s"\nsrun bash -c "$CMD"', "", "--backend gloo"),
+        ("swallowed-list", f"while read -r n; do\n  srun {RUN} $n %s\ndone <seeds", ">log", "</dev/null"),
+        ("swallowed-list", f"ls | while IFS= read %s n; do srun {RUN} $n; done", "-r", "-ru 3"),
+        ("swallowed-list", f"while read n %s; do srun {RUN} $n; done <seeds 3<seeds", "", "<&3"),
+        ("swallowed-list", f"while read n; do srun %s {RUN} $n; done <seeds", "-u", "--input=none"),
+        ("idle-gpus", "%smodule load conda\nconda env create -f a.yml", TWO, GPU),
+        ("idle-gpus", f"{TWO}pip install -r a.txt\n%s", "ls", RUN),
         ("no-gpu", "%s <<END\nx = y.cuda()\nEND", "python", "sbatch"),
         ("no-gpu", "python <<END\nif %s: y.cuda()\nEND", "big", "torch.cuda.is_available()"),
         ("torchrun-processes", f"{TWO}%s torchrun", "uv run", f"{RUN} --launcher"),
@@ -88,3 +97,8 @@ def held_back(script):
 def test_only_the_faulty_script_is_held_back(code, script, faulty, sound):
     assert held_back(script % faulty) == [code]
     assert held_back(script % sound) == []
+
+
+def test_one_gpu_for_an_installation_gets_a_note():
+    problems = offline.check(f"{TOP}{GPU}module load conda\nconda env create -f a.yml\n")
+    assert [(problem.code, problem.severity) for problem in problems] == [("idle-gpus", "note")]
