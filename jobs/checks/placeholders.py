@@ -170,10 +170,12 @@ def _for_sbatch(value: str, before: str) -> str:
 
 
 def _for_shell(value: str, before: str, question: Question) -> str:
-    if question.quoting.in_backticks and re.search(r"[`\\]", value):  # No quote protects these between backticks.
+    kind = question.quoting.kind
+    # Between backticks, no quote protects a backtick or a backslash, and that includes one which escapes a sign.
+    unsafe = r'["\\$`]' if kind in (Kind.DOUBLE, Kind.PARAMETER) else r"[`\\]"
+    if question.quoting.in_backticks and re.search(unsafe, value):
         message = _("The value for %s cannot stand between backticks. Write $(…) in the script in their place.")
         raise Refused(message % question.placeholder, field="answers")
-    kind = question.quoting.kind
     home, rest = ("$HOME", value[1:]) if re.match("~(/|$)", value) else ("", value)
     if kind is Kind.SINGLE:
         return (home and f"""'"{home}"'""") + rest.replace("'", "'\\''")

@@ -40,7 +40,8 @@ _KINDS["heredoc_body"] = Kind.DOCUMENT
 _TEXT = {"word", "regex", "extglob_pattern", "raw_string", "string_content", "comment"}
 _TEXT |= {"heredoc_body", "heredoc_content"}
 _OWN_RULES = {"ERROR", "arithmetic_expansion", "subscript"}
-_DOCUMENT_ENDS = Query(BASH, "(heredoc_end) @end")
+_DOCUMENTS = Query(BASH, "(heredoc_start) @start (heredoc_end) @end")
+_NEXT_DOCUMENT = re.compile(rb"[^\n]{0,2000}?(?<!<)<<(?!<)")
 _MISREAD = re.compile(rb"""\$\{[^}\n]{0,200}\\["']""")  # tree-sitter may take this escaped quote for a real one.
 _QUOTES = re.compile(r"""["'`]|\$[({]|<<""")
 
@@ -64,7 +65,7 @@ def of_spans(text: str, spans: Sequence[tuple[int, int]]) -> list[Quoting]:
     source = bytes(head) + text[position:].encode(errors="replace")
     root = commands.parse(source.decode()).root
     misread = _MISREAD.search(source, 0, root.end_byte)
-    sure_until = min([misread.end() if misread else root.end_byte, *_stray_quotes(root), *_false_ends(root, source)])
+    sure_until = min([misread.end() if misread else root.end_byte, *_stray_quotes(root), *_lost_in(root, source)])
     return [_quoting(root, source, offset) if offset < sure_until else Quoting() for offset in offsets]
 
 
@@ -82,9 +83,14 @@ def _stray_quotes(root: Node) -> Iterator[int]:
                 stack.append(child)
 
 
-def _false_ends(root: Node, source: bytes) -> Iterator[int]:
-    """Yield the offsets where tree-sitter ends a here-document on a line that holds more than the end word."""
-    for end in QueryCursor(_DOCUMENT_ENDS).captures(root).get("end", []):
+def _lost_in(root: Node, source: bytes) -> Iterator[int]:
+    """Yield the offsets where tree-sitter misreads here-documents.
+
+    It follows only one of those that open on a line, and it ends one on a line that holds more than the end word.
+    """
+    found = QueryCursor(_DOCUMENTS).captures(root)
+    yield from (start.start_byte for start in found.get("start", []) if _NEXT_DOCUMENT.match(source, start.start_byte))
+    for end in found.get("end", []):
         indent = source[source.rfind(b"\n", 0, end.start_byte) + 1 : end.start_byte]
         may_have_tabs = end.parent and any(child.type == "<<-" for child in end.parent.children)
         if indent.strip(b"\t" if may_have_tabs else b"") or source[end.end_byte : end.end_byte + 1].strip(b"\n"):
@@ -94,6 +100,8 @@ def _false_ends(root: Node, source: bytes) -> Iterator[int]:
 def _quoting(root: Node, source: bytes, offset: int) -> Quoting:
     path = _path(root, offset)
     if not path or path[0].type not in _TEXT or any(node.type in _OWN_RULES for node in path):
+        return Quoting()
+    if path[1].type == "function_definition" and path[0].type == "word":  # A function's name is taken as it stands.
         return Quoting()
     inner, *outer = (node for node in path if node.type in _KINDS)
     kind, before = _KINDS[inner.type], source[path[0].start_byte : offset]

@@ -165,6 +165,8 @@ def test_an_answer_cannot_close_the_backticks_around_it():
     assert bash(fill(text, "my data")) == "my data"
     with pytest.raises(Refused, match="backticks"):
         fill(text, "a`echo b`")
+    with pytest.raises(Refused, match="backticks"):
+        fill(TOP + 'echo "`ls "/path/to/data"`"\n', 'a"; echo "b')
 
 
 @pytest.mark.parametrize(

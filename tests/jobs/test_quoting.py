@@ -7,7 +7,7 @@ from jobs.checks.quoting import Kind, Quoting
 
 CASES = {
     Kind.BARE: ["a <it>", "a=<it>", "# it's\na é/<it>", 'a "$(b <it>)"', "a \\' <it>", "cat <<E\n'\nE\na <it>"],
-    Kind.SINGLE: ["a '<it>'", "a 'b\n\"<it>'", "a \"$(b '<it>')\"", "a '\\<it>'"],
+    Kind.SINGLE: ["cat <<E\na << b << c\nE\na '<it>'", "a '<it>'", "a 'b\n\"<it>'", "a \"$(b '<it>')\"", "a '\\<it>'"],
     Kind.DOUBLE: ['a "<it>"', 'a "it\'s\n$b <it>"', 'a "${b:-"<it>"}"'],
     Kind.PARAMETER: ["a ${b:-<it>}", 'a "${b:-c/<it>}"'],
     Kind.COMMENT: ["a # '<it>", "#SBATCH -J <it>"],
@@ -27,6 +27,8 @@ CASES = {
         "cat <<E\n E\na <it>\nE",
         "a ${b#\\'}\na \"${b:-'}'}\"\na '<it>'",
         "cat <<E\nEx\na <it>\nE",
+        "cat <<A <<B\nA\na <it>\nB",
+        "function <it> { a; }",
         "a\n" * 30_000 + "b <it>",
         "a $(" * 200 + "b <it>" + ")" * 200,
     ],
