@@ -21,7 +21,6 @@ from jobs.choices import Choices
 from jobs.forms import DEFAULTS, JobForm
 from jobs.models import Job, JobTemplate
 from jobs.presets import Preset
-from jobs.secrets import moving
 from jobs.secrets import scripts as secrets
 from schedulers.errors import Refused
 from workspace.files.place import Place
@@ -42,11 +41,11 @@ def choices_of(course: Course) -> Choices | None:
 
 def job_from(course: Course, preset: Preset) -> dict[str, list[str]]:
     """Return the job form's values. A template that needs whole cards gets them, since students cannot pick."""
-    if moving.lacks_token("\n".join(secrets.with_masked_tokens(preset.typed).get("command", []))):
+    if secrets.needs_token(preset.typed):
         message = _("“%s” seems to hold a token, which students do not get. Save it as a template without the token.")
         raise ValidationError(message % preset.title)
     if not preset.wants_cards:
-        return preset.typed
+        return secrets.with_masked_base(preset.typed)
     if (choices := choices_of(course)) is None:
         raise ValidationError(_("The lead's account is not ready, so the course's GPUs are not known. Try again soon."))
     count = int(preset.typed["gpus"][0])
@@ -102,7 +101,7 @@ def copy(old: Assignment, course: Course) -> None:
     given |= {"kind": old.kind, "notebook": old.notebook, "slug": old.slug}
     given["instructions"] = carrying_over.moved(old.instructions, old.course, course)
     given["starters"] = [carrying_over.moved_file(file, old.course, course) for file in old.files.all()]
-    typed = carrying_over.moved_fields(presets.typed_for(course.lead, old.template), old.course, course)
+    typed = carrying_over.moved_fields(secrets.with_masked_tokens(old.template.typed), old.course, course)
     save(new := Assignment(course=course), given, typed)
     hand_in_rules.copy(old, new)
     graders.copy(old, new)
@@ -155,8 +154,6 @@ def start(assignment: Assignment, member: Member, key: str, notify: Callable[[st
         if isinstance(form, SessionForm):
             return form.start(key, notebooks.opening(assignment))
     proposal = importing.proposal_of(form)
-    if moving.lacks_token(proposal.script):
-        raise Refused(_("This assignment's job needs its author's token, which you do not get. Tell your instructor."))
     return submission.request_job(
         user=place.user,
         cluster_name=place.cluster.name,
@@ -164,6 +161,7 @@ def start(assignment: Assignment, member: Member, key: str, notify: Callable[[st
         key=f"{key}\0{proposal.script}",
         folder=proposal.folder,
         typed=form.typed() | {"template": [str(assignment.template_id)]},
+        allow_unmovable=True,  # The staff wrote this script, and the student cannot mend it here.
     )
 
 

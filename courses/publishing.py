@@ -18,6 +18,7 @@ from courses import carrying_over
 from courses.models import Assignment, Course, Member
 from jobs import importing
 from jobs.checks import commands
+from jobs.secrets import scripts as secrets
 from schedulers.errors import SchedulerError
 from schedulers.shell.software import FIND_CONDA
 from schedulers.slurm.render import CONDA_HOOK
@@ -76,6 +77,8 @@ def _faults_of_job(task: Assignment, by: User, given: Mapping[str, Any], typed: 
     job = _fields(task.template.typed if typed is None else typed)
     if task.pk and task.template.is_published and job == _fields(task.template.typed):
         return []
+    if secrets.needs_token(task.template.typed if typed is None else typed):
+        return [_("Its job needs a token, which students must not get. Choose a template that has none as its job.")]
     starters = {*(task.files.values_list("path", flat=True) if task.pk else ()), *(f.path for f in given["starters"])}
     starters -= set(given.get("remove", ()))
     script = "\n".join(job[name] for name in ("command", "grid")).replace("\r\n", "\n")

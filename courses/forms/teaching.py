@@ -12,6 +12,7 @@ from accounts import people
 from accounts.forms.fields import OneLine, prose
 from accounts.models import User
 from clusters import snapshots
+from core import masking
 from courses import assignments, notebooks, roster, starters
 from courses.models import Assignment, Course, Member, StarterFile
 from jobs import amounts, importing, presets
@@ -200,6 +201,8 @@ class AssignmentForm(forms.Form):
         for name, errors in form.errors.items():
             self.add_error(name if name in notebooks.SETTINGS else None, str(errors[0]))
         self.typed = {name: values for name, values in form.typed().items() if name in notebooks.SETTINGS}
+        for name in (name for name in notebooks.SETTINGS if masking.find(chosen[name])):
+            self.add_error(name, _("This seems to hold a token, which every student could read. Take it out."))
         if given["is_published"] and not form.errors and (cluster := people.cluster_for(self._user, course.cluster)):
             in_python = notebooks.any_in_python(self._task, given["starters"])
             if fault := sessions.environment_fault(self._user, cluster, form.recipe(), needs_kernel=in_python):

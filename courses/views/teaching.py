@@ -19,7 +19,7 @@ from courses.forms.teaching import AssignmentForm, LabForm
 from courses.handin.rules import visible_assignments
 from courses.models import Assignment, Member
 from courses.views.overview import course_page, number
-from jobs import importing
+from jobs import importing, presets
 from jobs.checks.review import Proposal
 from schedulers.errors import SchedulerError
 from schedulers.slurm import script
@@ -49,6 +49,7 @@ def assignment(request: Request, course_id: int, assignment_id: int) -> HttpResp
     context["is_setting_up"] = seat.member and members.is_setting_up(seat.member)  # A launch leads straight here.
     if seat.member and seat.course.supports.login_node and people.cluster_for(request.user, seat.course.cluster):
         context |= _what_runs(task, seat.member)
+    context["shows_token"] = seat.is_staff and presets.holds_token(task.template)
     return course_page(request, seat, "courses/assignment.html", **context, **_corrections(seat, task))
 
 

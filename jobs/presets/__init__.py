@@ -86,18 +86,25 @@ def find(user: User, key: str) -> Preset | None:
 
 
 def typed_for(user: User, template: JobTemplate) -> dict[str, list[str]]:
-    """Return a template's values. Release 0.1.0 stored tokens in them, which only the template's owner gets."""
-    masked = secrets.with_masked_tokens(template.typed)
-    if masked != template.typed:
+    """Return a template's values. Release 0.1.0 stored tokens in them, which only the template's owner gets.
+
+    An assignment is whole for its course, since its author gave it to them, and their work must not stop.
+    """
+    if holds_token(template):
         _warn_owner(template)
-    return dict(template.typed) if user.pk == template.owner_id else masked
+        if user.pk != template.owner_id and not template.account:
+            return secrets.with_masked_tokens(template.typed)
+    return dict(template.typed)
+
+
+def holds_token(template: JobTemplate) -> bool:
+    return bool(secrets.with_masked_tokens(template.typed) != template.typed)
 
 
 def warn_owners() -> None:
     """Tell the owners of templates that hold a token, so that they hear of it before someone else needs it."""
-    for template in JobTemplate.objects.iterator():
-        if secrets.with_masked_tokens(template.typed) != template.typed:
-            _warn_owner(template)
+    for template in filter(holds_token, JobTemplate.objects.iterator()):
+        _warn_owner(template)
 
 
 def _warn_owner(template: JobTemplate) -> None:
@@ -106,16 +113,17 @@ def _warn_owner(template: JobTemplate) -> None:
         "“%s” seems to hold a token. Open it in the job form, move the token to a secret or take it out, and press "
         "“Save as a template”. Then delete the old template or, in an assignment, choose the new one as its job."
     )
-    if template.is_published or template.account:
-        body += " " + gettext(
-            "Until then, others get it without the token, and cannot start it if it needs one. "
-            "They could read the token before, so have the service that issued it revoke it."
-        )
-    path = reverse("jobs:new", query={"template": str(template.pk)})
+    path, told = reverse("jobs:new", query={"template": str(template.pk)}), {template.owner}
     if task := getattr(template, "assignment", None):
         path = reverse("courses:assignment", args=[task.course_id, task.pk])
-    if template.owner.is_active and not template.owner.notices.filter(subject=subject, path=path).exists():
-        notify(template.owner, subject, body % template.title, path=path)
+        told.add(task.course.lead)
+    if template.is_published:
+        for_students = gettext("Until then, students can start it as before, and can read the token.")
+        body += " " + (for_students if task else gettext("Until then, others get it without the token."))
+        body += " " + gettext("They may have it already, so have the service that issued it revoke it.")
+    for person in told:
+        if person.is_active and not person.notices.filter(subject=subject, path=path).exists():
+            notify(person, subject, body % template.title, path=path)
 
 
 def latest_assigned(account: str) -> list[JobTemplate]:

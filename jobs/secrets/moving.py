@@ -1,7 +1,7 @@
 """Moves a token that was typed into a script to a secret, when its owner clicks or else as the job is submitted."""
 
-import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from accounts.models import User
+from clusters import snapshots
 from clusters.site import Cluster
 from core import masking
 from jobs.checks.problem import NOTE, WARNING, Fix, Problem
@@ -17,8 +18,6 @@ from jobs.secrets import rewriting, scripts, storing
 from jobs.secrets.rewriting import Found
 from schedulers.errors import Refused, SchedulerError
 from schedulers.slurm.render import secret_line
-
-_LEFT_OUT_OF_CODE = re.compile(rf"^(?![ \t]*#(?!SBATCH)).*{re.escape(masking.MASK)}", re.MULTILINE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +42,7 @@ def check(user: User, cluster: Cluster, text: str) -> Iterator[Problem]:
         yield Problem("no-secret", WARNING, _line_at(text, text.index(secret_line(name))), message, None, name)
     if masking.MASK in text:
         message = _("A token stood where it says %s, and was left out. Use one of your secrets in its place.")
-        needed = _LEFT_OUT_OF_CODE.search(text)
+        needed = scripts.LEFT_OUT_OF_CODE.search(text)
         line = _line_at(text, needed.start() if needed else text.index(masking.MASK))
         yield Problem("token-left-out", WARNING if needed else NOTE, line, message % masking.MASK)
     tokens = _tokens(user, cluster, text)
@@ -59,14 +58,12 @@ def check(user: User, cluster: Cluster, text: str) -> Iterator[Problem]:
         yield token.problem(message, fix, name)
 
 
-def lacks_token(text: str) -> bool:
-    """Return whether a token was left out of the script, other than from a comment."""
-    return bool(_LEFT_OUT_OF_CODE.search(text))
+def plan(user: User, cluster: Cluster, text: str, *, allow_unmovable: bool, typed: str | None = None) -> Move:
+    """Work out a batch script that does the same with no token in it, or raise Refused. This stores nothing.
 
-
-def plan(user: User, cluster: Cluster, text: str, *, allow_unmovable: bool) -> Move:
-    """Work out a batch script that does the same with no token in it, or raise Refused. This stores nothing."""
-    tokens = _tokens(user, cluster, text)
+    `typed` is what the person wrote, if the site wrote the rest. Only its tokens count then.
+    """
+    tokens = [token for token in _tokens(user, cluster, text) if typed is None or token.value in typed]
     for token in (token for token in tokens if token.obstacle and not allow_unmovable):
         message = _("Line %(line)d seems to hold a token (%(name)s), which others could read if it were stored.")
         raise Refused(f"{message % {'line': token.line, 'name': token.name}} {token.advice}", field=scripts.TOKEN)
@@ -78,6 +75,9 @@ def plan(user: User, cluster: Cluster, text: str, *, allow_unmovable: bool) -> M
 
 def store(user: User, cluster: Cluster, move: Move) -> None:
     """Store those of its secrets that are new, or raise Refused. One that has the name has the value too."""
+    if move.values.keys() & _stored_names(user, cluster) and not snapshots.state(cluster).error:
+        with suppress(SchedulerError):  # Its file may have been deleted on the cluster. In doubt, it is still there.
+            storing.refresh(user, cluster)
     for name in sorted(move.values.keys() - _stored_names(user, cluster)):
         try:
             storing.store(user, cluster, name, move.values[name])

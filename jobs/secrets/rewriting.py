@@ -21,7 +21,13 @@ _ASSIGNED = re.compile(r"""(?<!\w)([A-Z][A-Z0-9_]*)=['"]?$""")
 _DIRECTIVE = re.compile(r"#(?:!|SBATCH|SLURM|PBS|BSUB)")
 _EXPORT_OPTION = re.compile(r"#SBATCH +--export[= ](?:[^\s'\"]*,)?ALL(?:,[^\s'\"]*)?(?P<entry>,(?P<name>\w+)=)")
 # A function that is handed to another shell may not get the variable, and another home has no secrets.
-_LOSES_VARIABLES = re.compile(r"\b(?:declare|typeset|export) +-\w?f|^#SBATCH.*\bHOME=", re.MULTILINE)
+_LOSES_VARIABLES = re.compile(
+    r"(?m)\b(?:declare|typeset|export) +-\w?f|^#SBATCH.*\bHOME=|\bunset +(?:\$\(|`)(?!.{0,80}(?:SLURM|PMI))"
+)
+# The portal's own lines hand a function to a session's agent or a container, and those pass every variable on.
+_OWN_HANDOVERS = re.compile(rf"(?m)^{re.escape(render.SESSION)}.*|{re.escape(render.IN_CONTAINER)}.*")
+_CLEANS = re.compile(r" (?:--cleanenv|--containall|--compat|-e|-C) ")
+_CLEANS_ALL = re.compile(r"(?:APPTAINER|SINGULARITY)_(?:CLEANENV|CONTAINALL|COMPAT)=")
 _TRACES = re.compile(r"(?:\bset|\A#!)[^\n;]{0,60} -[a-z]*x|\bxtrace\b")
 _ASSIGNMENT = re.compile(r"""(?m)^[ \t]*((?:export +)?\w+="?(?:\$\{\w+:-)?\$\{TYPED_\w+\}\}?"?)[ \t]*(?: #.*)?$""")
 # These commands only save a token that their libraries would also take from the variable.
@@ -72,6 +78,10 @@ def _mark(value: str) -> str:
     return salted_hmac("jobs.secrets", value, algorithm="sha256").hexdigest()[:8].upper()
 
 
+def is_typed_name(name: str) -> bool:
+    return bool(_TYPED_NAME.fullmatch(name))
+
+
 def may_hold(name: str, value: str) -> bool:
     """Return False if the portal gave this name to another value."""
     typed = _TYPED_NAME.fullmatch(name)
@@ -105,9 +115,15 @@ def _obstacle(text: str, *, is_crowded: bool) -> str:
         return _("The portal cannot move it, because only a bash script can read secrets.")
     if is_crowded:
         return _("The portal cannot move it, because the script has too many tokens.")
-    if _LOSES_VARIABLES.search(legs.unwrap(text).replace(render.CONTAINER_END, "")):
-        return _("The portal cannot move it, because the script sets HOME or hands a function to another shell.")
+    if _loses_variables(legs.unwrap(text)):
+        return _("The portal cannot move it, because the script may lose a variable before it reads it.")
     return ""
+
+
+def _loses_variables(text: str) -> bool:
+    is_cleaned = any(map(_CLEANS.search, _OWN_HANDOVERS.findall(text)))
+    is_cleaned = is_cleaned or (render.IN_CONTAINER in text and bool(_CLEANS_ALL.search(text)))
+    return is_cleaned or bool(_LOSES_VARIABLES.search(_OWN_HANDOVERS.sub("", text)))
 
 
 def _found(text: str, token: masking.Token, places: list[Place | None], obstacle: str) -> Found:

@@ -1,5 +1,6 @@
 """Puts secrets into a script by name, and keeps their values out of it."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from schedulers.errors import Refused
 from schedulers.slurm import legs, render, script, unrender
 
 TOKEN = "allow_tokens"  # A refusal names this field if the job seems to hold a token.
+LEFT_OUT_OF_CODE = re.compile(rf"^(?![ \t]*#(?!SBATCH)).*{re.escape(masking.MASK)}", re.MULTILINE)
 
 
 def with_secrets(text: str, names: Iterable[str]) -> str:
@@ -39,8 +41,16 @@ def missing(user: User, cluster: Cluster, text: str) -> dict[str, str]:
     if not (names := render.secrets_in(text)):
         return {}
     present = set(storing.stored(user, cluster).values_list("name", flat=True))
-    message = _("You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or untick it.")
-    return {name: message % {"name": name, "cluster": cluster.label} for name in names if name not in present}
+    return {name: _how_to_get(name) % {"name": name, "cluster": cluster.label} for name in names if name not in present}
+
+
+def _how_to_get(name: str) -> str:
+    if not rewriting.is_typed_name(name):
+        return _("You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or untick it.")
+    return _(
+        "You have no secret %(name)s on %(cluster)s. It stood for a token that was typed into a job. "
+        "Untick it or delete the line that reads it, and type the token again in place of ${%(name)s}."
+    )
 
 
 def refuse_missing(user: User, cluster: Cluster, text: str) -> None:
@@ -74,6 +84,13 @@ def with_masked_tokens(typed: Mapping[str, list[str]]) -> dict[str, list[str]]:
     for value in sorted({text[token.start : token.end] for token in masking.find(text)}, key=len, reverse=True):
         masked = {name: [word.replace(value, masking.MASK) for word in words] for name, words in masked.items()}
     return masked
+
+
+def needs_token(typed: Mapping[str, list[str]]) -> bool:
+    """Return whether a form's values hold a token, or the mask where the job would need one."""
+    headers = [unrender.split(base)[0] for base in typed.get("base", [])]  # The form's fields replace the rest.
+    text = _text_of({**typed, "base": headers})
+    return bool(masking.find(text) or LEFT_OUT_OF_CODE.search(text))
 
 
 def with_masked_base(typed: Mapping[str, Any]) -> dict[str, Any]:

@@ -54,7 +54,7 @@ _RESPONSES: dict[type[Exception], tuple[int, str, str]] = {
     Exception: (500, "server_error", "The portal failed. The fault is in its log; tell an admin."),
 }
 KINDS = tuple(_RESPONSES)
-_ALLOW_TOKENS = "With allow_tokens (--allow-tokens), a script, a run or YAML is stored all the same."
+_ALLOW_TOKENS = "With allow_tokens (--allow-tokens), it is stored all the same."
 
 
 def answer(request: HttpRequest, error: Exception | type[Exception]) -> HttpResponse:

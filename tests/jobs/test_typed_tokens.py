@@ -7,7 +7,7 @@ import pytest
 from django.core.exceptions import ValidationError
 from django.urls import reverse
 
-from courses import assignments
+from courses import assignments, publishing
 from courses.models import Assignment
 from jobs import presets, retrying
 from jobs.checks import offline
@@ -44,6 +44,11 @@ UNMOVABLE = [
     f"#!/bin/bash\necho $'\\t{HF}'",
     f"#!/bin/bash\necho ${HF}",
     f'#!/bin/bash\nf() {{ echo {HF}; }}\nenv -i bash -c "$(declare -f f); f"',
+    f"#!/bin/bash\ncat <<A <<'B'\nx\nA\n{HF}\nB",
+    f"#!/bin/bash\nfunction {HF} {{ true; }}",
+    f"#!/bin/bash\nunset $(compgen -e)\necho {HF}",
+    render.render(render.Recipe(f"echo {HF}", container="a.sif")).replace(" a.sif", " --cleanenv a.sif"),
+    render.render(render.Recipe(f"echo {HF}", container="a.sif", variables=(("APPTAINER_CLEANENV", "1"),))),
     f"#!/usr/bin/env python3\nprint('{HF}')",
     f"#!/bin/tcsh\nsetenv HF_TOKEN {HF}",
 ]
@@ -131,7 +136,7 @@ def test_a_program_that_sends_tokens_keeps_working_and_changes_no_secret(app, al
     with pytest.raises(ValidationError, match="Choose another"):
         storing.store(user, app.cluster, name, OTHER)
 
-    monkeypatch.setattr(storing, "store", pytest.fail)  # From here on, the login node is not asked.
+    monkeypatch.setattr(storing, "store", pytest.fail)  # From here on, nothing is written to the cluster.
     assert post(api, f"export HF_TOKEN={HF}\nprintenv HF_TOKEN", "one").json()["id"] == first["id"]
     third = post(api, f"echo {HF}").json()
     assert not stored_anywhere(app, HF)
@@ -185,13 +190,39 @@ def test_with_no_room_or_no_login_node_nothing_is_stored_or_lost(app, alice, mon
     assert HF in Job.objects.get().script
 
 
-def test_a_session_moves_no_token_and_so_is_held_back_by_one(app, alice):
-    fields = SMALL | {"container": f"docker://me:{HF}@example.edu/image"}
-    assert "seems to hold a token" in alice.post(reverse("interactive:new", args=["terminal"]), fields).text
+def test_a_secret_that_has_gone_is_stored_anew_and_a_new_key_breaks_nothing(app, alice, tmp_path, settings):
+    api, folder = app.api("alice"), tmp_path / "trial/home/alice/.gpu-portal/secrets"
+    job = Job.objects.get(pk=post(api, f"echo {HF}").json()["id"])
+    (file := folder / Secret.objects.get().name).unlink()
+    assert post(api, f"echo {HF}").status_code == 201
+    assert file.read_text() == f"{HF}\n"
+    settings.SECRET_KEY = made_up(50)
+    assert retrying.run_again(job, "", "one").script == job.script
+    storing.delete(job.owner, app.cluster, file.name)
+    with pytest.raises(Refused, match="type the token again in place of"):
+        retrying.run_again(job, "", "two")
+    assert file.name not in app.request(f"echo {HF}").script
+    assert [each.read_text() for each in folder.glob("TYPED_*")] == [f"{HF}\n"]
+
+
+def test_a_session_moves_its_token_too(app, alice):
+    api, form, image = app.api("alice"), reverse("interactive:new", args=["terminal"]), f"docker://me:{HF}@a.edu/a"
+    assert alice.post(form, SMALL | {"container": image}).status_code == 302
+    asked = {"app": "terminal", "gpus": 0, "cpus": 1, "memory": "1G"}
+    assert api.post("/api/v1/sessions", asked | {"container": image}, "application/json").status_code == 201
+    name = Secret.objects.get().name
+    for job in Job.objects.all():
+        assert job.script.index(render.secret_line(name)) < job.script.index(f'docker://me:"${{{name}}}"@a.edu/a')
+        assert name in alice.get(job.get_absolute_url(), follow=True).text
+    asked |= {"folder": f"/data/{HF}"}  # That is in an #SBATCH line.
+    assert "allow_tokens" in api.post("/api/v1/sessions", asked, "application/json").json()["detail"]
+    assert "looks like a token" in alice.post(form, SMALL | {"folder": asked["folder"]}).text
     assert not stored_anywhere(app, HF)
+    assert api.post("/api/v1/sessions", asked | {"allow_tokens": True}, "application/json").status_code == 201
+    assert alice.post(form, SMALL | {"folder": asked["folder"], "anyway": "1"}).status_code == 302
 
 
-def test_only_its_owner_gets_the_token_of_a_template_from_an_earlier_release(app):
+def test_a_token_in_a_template_from_an_earlier_release_goes_no_further_and_stops_no_course(app):
     course = course_of(app)
     student, lead = enrol(app, course), course.members.get(user=course.lead)
     typed = {name: [value] for name, value in (SMALL | {"command": f"export HF_TOKEN={HF}\ntrue"}).items()}
@@ -203,18 +234,28 @@ def test_only_its_owner_gets_the_token_of_a_template_from_an_earlier_release(app
         presets.warn_owners()
         assert told.count() == 2
     staff, browser = app.browser(course.lead), app.browser(student.user)
-    for path in [*told.values_list("path", flat=True), f"/jobs/new/?template={task.template_id}"]:
-        assert HF in staff.get(path).text
-        assert "export HF_TOKEN=[secret]" in browser.get(path).text
-        assert HF not in browser.get(path).text
-    with pytest.raises(Refused, match="Tell your instructor"):
-        assignments.start(task, student, "k", print)
-    with pytest.raises(ValidationError, match="students do not get"):
-        assignments.job_from(course, presets.find(course.lead, str(published.pk)))
-    assignments.start(task, lead, "k", print)
+    assert HF in staff.get(path := f"/jobs/new/?template={published.pk}").text
+    assert "export HF_TOKEN=[secret]" in browser.get(path).text
+    assert HF not in browser.get(path).text
+    assert "have the token revoked" in staff.get(task.get_absolute_url()).text
+    assert "have the token revoked" not in browser.get(task.get_absolute_url()).text
+    assert presets.find(app.user("mallory"), str(task.template_id)) is None
+    for member in (student, lead):
+        job = assignments.start(task, member, "k", print)
+        assert render.secrets_in(job.script) == (member.user.secrets.get().name,)
+        assert retrying.locks(job) == ("command", "folder", "place")
     assert HF not in repr(list(Job.objects.values_list()))
-    assert retrying.locks(Job.objects.get()) == ("command", "folder", "place")
     assert JobTemplate.objects.get(pk=published.pk).typed == typed
+
+    for hidden in ({}, {"command": ["true"], "grid": [f"key = {HF}"]}, {"command": ["true"], "base": [UNMOVABLE[2]]}):
+        with pytest.raises(ValidationError, match="students do not get"):
+            assignments.job_from(course, presets.Preset("", "Old", "", typed | hidden))
+    assignments.copy(task, course)
+    copied = Assignment.objects.exclude(pk=task.pk).get()
+    assert HF not in repr(copied.template.typed)
+    publishing.check(task, course.lead, given, None)
+    with pytest.raises(ValidationError, match="needs a token"):
+        publishing.check(copied, course.lead, given, None)
 
 
 def test_on_slurm_the_job_gets_it_and_slurm_keeps_nothing(app, lab):

@@ -78,7 +78,7 @@ class SessionForm(_FixedCommandForm):
         assert self.app
         return sessions.script_of(self.recipe(), self.app, self.choices.cluster, opening)
 
-    def start(self, key: str, opening: scripts.Opening | None = None) -> Session:
+    def start(self, key: str, opening: scripts.Opening | None = None, *, allow_unmovable: bool = False) -> Session:
         assert self.app
         cluster, recipe = self.choices.cluster, self.recipe()
         return sessions.start(
@@ -89,6 +89,7 @@ class SessionForm(_FixedCommandForm):
             key=key,
             typed=self.typed(),
             opening=opening,
+            allow_unmovable=allow_unmovable,
         )
 
 
@@ -123,8 +124,10 @@ class NotebookForm(_FixedCommandForm):
         self.is_valid()
         return render(scripts.notebook(self.recipe(), self.app, self.path))
 
-    def start(self, key: str) -> Job:
+    def start(self, key: str, *, allow_unmovable: bool = False) -> Job:
         cluster = self.choices.cluster
         if Place(self.user, cluster).run(f"test -f {shell_path(self.path)}").status:
             raise Refused(_("%s does not exist. Save the notebook, and check its path.") % self.path, field="notebook")
-        return submission.request_job(user=self.user, cluster_name=cluster.name, script=self.script(), key=key)
+        return submission.request_job(
+            user=self.user, cluster_name=cluster.name, script=self.script(), key=key, allow_unmovable=allow_unmovable
+        )

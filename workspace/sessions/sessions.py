@@ -19,6 +19,8 @@ from core import live
 from core.live import topics
 from jobs import cancelling, submission
 from jobs.models import Job
+from jobs.secrets import moving
+from jobs.secrets.scripts import with_masked_tokens
 from schedulers.errors import Refused, SchedulerError, Unavailable
 from schedulers.shell.tunnels import NotListening
 from schedulers.slurm.prepare import CLEAN_ENVIRONMENT
@@ -41,8 +43,12 @@ def start(
     key: str,
     typed: dict[str, Any] | None = None,
     opening: scripts.Opening | None = None,
+    allow_unmovable: bool = False,
 ) -> Session:
-    """Start a session with `recipe`'s resources and software, or raise SchedulerError. One `key` gives one session."""
+    """Start a session with `recipe`'s resources and software, or raise SchedulerError. One `key` gives one session.
+
+    A token in the recipe is moved to a secret. One that cannot be moved is refused, unless `allow_unmovable` is set.
+    """
     _refuse_outsider(user, cluster)
     app, longest = catalog.offered(cluster).get(app_name), catalog.longest_minutes(cluster)
     if app is None:
@@ -53,11 +59,18 @@ def start(
         raise Refused(_("An SSH sign-in cannot be given secrets. Read them there, as the Secrets page shows."))
     if not catalog.allows_minutes(cluster, recipe.minutes):
         raise Refused(_("A session needs a time limit of at most %s minutes.") % longest, field="time")
+    script = script_of(recipe, app, cluster, opening)
+    moved = moving.plan(user, cluster, script, allow_unmovable=allow_unmovable, typed=scripts.chosen(recipe))
     agent_client.install(credentials.web_shell(cluster), people.login_name(user, cluster))
+    moving.store(user, cluster, moved)
+    if typed and (moved.values or not allow_unmovable):
+        typed = with_masked_tokens(typed)
     with transaction.atomic():
-        script = script_of(recipe, app, cluster, opening)
         # The site wrote the app's command, so the user could not take a token out of it.
-        job = submission.request_job(user=user, cluster_name=cluster.name, script=script, key=key, allow_tokens=True)
+        job = submission.request_job(
+            user=user, cluster_name=cluster.name, script=moved.script, key=key, allow_tokens=True
+        )
+        job.events.filter(kind="created").update(reason=moved.notice)
         session = adopt(job, app, typed, has_agent=True)
         if opening:
             save(session, title=opening.title, notebook=opening.notebook, started_from=opening.started_from)

@@ -64,6 +64,7 @@ class SessionIn(Input):
     environment: Line = ""
     container: Line = ""
     secrets: SecretNames = []
+    allow_tokens: bool = Field(False, description="Store with it a token that cannot be moved to a secret.")
     fields: dict[Line, StrictBool | StrictFloat | Line] = Field(
         {}, description="Values for the app's own fields, by name. One that is left out gets its default."
     )
@@ -152,6 +153,7 @@ def start_session(request: Request, body: SessionIn, key: str = IDEMPOTENCY_KEY)
         recipe=form.recipe(),
         key=request_key(key),
         typed=form.typed(),
+        allow_unmovable=body.allow_tokens,
     )
     return session
 

@@ -275,9 +275,10 @@ def _typed_job(course: Course, job: AssignmentJobIn) -> dict[str, list[str]]:
     """Return the job form's values, once that form has taken them in the name of the course's lead."""
     if assignments.choices_of(course) is None:
         raise ValidationError(_("The lead's account is not ready, so the course's GPUs are not known. Try again soon."))
-    if tokens := masking.find(job.command):
-        message = _("job.command: this seems to hold a token (%s), which every student could read. Take it out.")
-        raise ValidationError(message % tokens[0].name)
+    for name, value in job:
+        if tokens := masking.find(str(value)):
+            message = _("This seems to hold a token (%s), which every student could read. Take it out.")
+            raise ValidationError(f"job.{name}: {message % tokens[0].name}")
     given = {name: str(value) for name, value in job} | ({} if job.gpus else {"gpu": NO_GPU})
     place = {"cluster": course.cluster, "account": course.account}
     form = JobForm(course.lead, importing.form_data(DEFAULTS | given | place))

@@ -15,11 +15,10 @@ from jobs import importing
 from jobs.checks.review import Proposal, review
 from jobs.choices import NO_GPU
 from jobs.forms import DEFAULTS
-from jobs.secrets import scripts as secrets
 from jobs.views import drafts
 from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
-from schedulers.errors import Refused, SchedulerError
+from schedulers.errors import SchedulerError
 from schedulers.slurm.script import scan
 from workspace.files.place import Place
 from workspace.sessions import catalog, scripts, sessions
@@ -90,7 +89,7 @@ def _handle(request: Request, form: Form) -> HttpResponse:
                 if not app.packages:
                     return _page(request, form, problems=[catalog.missing_words(app)], held_back=True)
                 return _page(request, form, is_missing=True, held_back=True)
-        started = form.start(key)
+        started = form.start(key, allow_unmovable="anyway" in request.POST)
         if isinstance(started, Session) and "open" in request.POST:
             return redirect(started.opening_url_to(request.POST.get("next", "")))
         return redirect(started)
@@ -101,13 +100,8 @@ def _handle(request: Request, form: Form) -> HttpResponse:
 def problems_of(form: Form) -> list[str]:
     """Return the problems in what the user chose, without the portal's own log folder and lines that start the app."""
     chosen = Proposal(form.user, form.choices.cluster, scripts.chosen(form.recipe()))
-    found = [problem for problem in review(chosen).problems if problem.code not in ("no-program", "token")]
-    problems = [problem.message for problem in found if problem.holds_back]
-    try:
-        secrets.refuse_tokens(chosen.script)  # A session's script is stored as it is, with no token moved.
-    except Refused as error:
-        problems.append(str(error))
-    return problems
+    found = review(chosen).problems
+    return [problem.message for problem in found if problem.holds_back and problem.code != "no-program"]
 
 
 def initial_data(request: Request, app_name: str = "") -> QueryDict:
