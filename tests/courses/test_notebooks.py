@@ -145,6 +145,11 @@ def test_the_api_has_each_kind_and_a_copy_keeps_it(app, room, tmp_path):
     assert "Choose the job" in lead.refusal(f"PATCH {route}/{essay['id']}", {"kind": "job"})
     with_token = {"title": "Leak", "job": {"command": f"HF_TOKEN=hf_{'aBcDeFgHiJ' * 4} python3 train.py"}}
     assert "every student could read" in lead.refusal(f"POST {route}", with_token)
+    in_image = {"container": f"docker://me:hf_{'aBcDeFgHiJ' * 4}@example.edu/a"}
+    assert "job.container: This seems" in lead.refusal(
+        f"POST {route}", with_token | {"job": in_image | {"command": "true"}}
+    )
+    assert "every student could read" in lead.refusal(f"PATCH {route}/{task['id']}", {"notebook": in_image})
 
 
 def test_a_correction_replaces_only_what_is_untouched_and_cannot_be_open(app, room):
