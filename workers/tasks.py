@@ -17,9 +17,10 @@ from courses import corrections, ledger, spaces, upkeep
 from courses.grading import working as grading
 from courses.handin import collecting
 from courses.lti import syncing as lti
-from jobs import cancelling, poller, remote_calls, submission, sweep, tracking
+from jobs import cancelling, poller, presets, remote_calls, submission, sweep, tracking
 from jobs.curves import watching as curves
 from jobs.diagnosis import examining
+from jobs.secrets import on_kubernetes
 from jobs.shell import opening
 from jobs.webhooks import sending as webhooks
 from jobs.workloads import log_copying, waiting_line
@@ -131,6 +132,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "measure_runs": measuring.queue_due,
     "read_prometheus": _on_cluster(measuring.read_prometheus),
     "read_samples": _on_cluster(measuring.read_samples),
+    "warn_template_owners": presets.warn_owners,
     "keep_plans": plans.sweep,
     "make_plan": _on_cluster(plans.work),
     "keep_reports": reports.run,
@@ -147,6 +149,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "collect_hand_ins": collecting.sweep,
     "collect_hand_in": collecting.collect,
     "keep_workloads": workloads.run,
+    "drop_secrets": on_kubernetes.drop_abandoned,
     "release_held_jobs": waiting_line.release,
     "copy_logs": copy_logs,
     "copy_logs_of": log_copying.copy_due,
@@ -163,6 +166,9 @@ CALLS: list[WorkerCall[..., Any]] = [
     remote_calls.events,
     remote_calls.delete,
     remote_calls.refresh_log,
+    on_kubernetes.list_secrets,
+    on_kubernetes.read_secrets,
+    on_kubernetes.change_secret,
     residents.proof_on_worker,
     following.adopt_on_worker,
     handover.show_on_worker,
@@ -190,8 +196,9 @@ SCHEDULE = {
     "measure_runs": 60.0,
     "keep_reports": 60.0,
     "watch_gpus": 300.0,
+    "warn_template_owners": 3600.0,
     "reconcile": 3600.0,
     "tidy": 3600.0,
 }
 if any(cluster.service for cluster in settings.SITE.clusters):  # Only Ray and Kubernetes need these.
-    SCHEDULE |= {"release_held_jobs": 2.0, "copy_logs": 2.0}
+    SCHEDULE |= {"release_held_jobs": 2.0, "copy_logs": 2.0, "drop_secrets": 3600.0}

@@ -9,11 +9,10 @@ from django.utils.translation import gettext as _
 
 from jobs.checks import pasting, placeholders
 from jobs.checks.commands import Command
-from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem, Question
+from jobs.checks.problem import WARNING, Draft, Fix, Problem
 from schedulers.slurm.render import CONDA_HOOK
 
 _HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
-_NEEDS_ENVIRONMENT = re.compile(r"\b(?:python[\d.]*|pip3?|torchrun|accelerate|deepspeed|jupyter|Rscript)\b")
 _LOADS_NOTHING = re.compile(r"li(?:st)?|purge|av(?:ail)?|unload|rm|(?:un)?use|spider|show")
 _IS_NO_PYTHON = re.compile(r"(?i)(?:\w+/)?(?:cuda|cudnn|nccl|gcc|cmake|openmpi|rocm|ffmpeg|git|slurm)[\d.]*(?:[/-]|$)")
 _HOOKS = {"conda": CONDA_HOOK, "mamba": 'eval "$(mamba shell hook --shell bash)"'}
@@ -21,14 +20,14 @@ _HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    pasted = list(_pasting_problems(draft))
+    pasted = [*placeholders.check(draft), *_pasting_problems(draft)]
     yield from pasted
     if not any(problem.holds_back for problem in pasted):
         yield from syntax_problems(draft)
     command = unhooked_activation(draft)
     # A site's module, or a login shell's profile, may bring the hook. Only the cluster can tell.
     earlier = (other for other in draft.shell.commands if command and other.line <= command.line)
-    may_inherit = re.search(r" (-l|--login|-i)\b", draft.lines[0]) or any(map(_may_bring_conda, earlier))
+    may_inherit = re.search(r" (-[a-z]*[li]|--login)", draft.lines[0]) or any(map(_may_bring_conda, earlier))
     if command and not may_inherit:
         yield missing_hook(draft, command)
 
@@ -40,16 +39,34 @@ def is_module(command: Command) -> bool:
 def _may_bring_conda(command: Command) -> bool:
     names = [word for word in command.words[1:] if word not in ("load", "add") and not word.startswith("-")]
     loads = is_module(command) and names and not _LOADS_NOTHING.fullmatch(names[0])
-    return bool(loads) and not all(map(_IS_NO_PYTHON.match, names))
+    is_other_loader = re.match(r"eval |spack (?:load|env) |use |vpkg_require |\w*conda\w+$|\w+_conda$", command.source)
+    return bool(is_other_loader or (loads and not all(map(_IS_NO_PYTHON.match, names))))
+
+
+def _loads_hook(command: Command) -> bool:
+    is_sourced = command.name in ("source", ".") and "/etc/profile" not in command.source
+    return is_sourced or _HOOK.search(command.source) is not None
 
 
 def unhooked_activation(draft: Draft) -> Command | None:
     for command in draft.shell.commands:
-        if _HOOK.search(command.source) or (command.name in ("source", ".") and "/etc/profile" not in command.source):
+        if _loads_hook(command):
             return None
         if command.name in _HOOKS and command.words[1:2] == ["activate"]:
-            return command
+            return None if _is_activated_later(draft, command) else command
     return None
+
+
+def _is_activated_later(draft: Draft, failed: Command) -> bool:
+    """Say whether the script reaches an environment in another way, as with `|| source activate a`."""
+    later = [command for command in draft.shell.commands if command.line >= failed.line]
+    if not failed.is_certain and any(
+        _loads_hook(command) for command in later if "deactivate" not in command.words
+    ):  # A function is written before it is called.
+        return True
+    return any(
+        re.match(r"(?:source|\.) \S*\bactivate\b|conda run .*(?:-n|--name)\b", command.source) for command in later
+    )
 
 
 def missing_hook(draft: Draft, command: Command) -> Problem:
@@ -64,8 +81,6 @@ def missing_hook(draft: Draft, command: Command) -> Problem:
 def _pasting_problems(draft: Draft) -> Iterator[Problem]:
     for number, code in enumerate(draft.shell.code, start=1):
         line = draft.lines[number - 1]
-        if questions := placeholders.in_command(draft, number, also_in_quotes=bool(_quoted_placeholder(line, code))):
-            yield _placeholder_problem(draft, number, questions)
         if pasting.ODD_SPACE.search(code):
             message = _(
                 "There is an invisible character here, such as a no-break space, as often comes with copied text."
@@ -84,29 +99,6 @@ def _pasting_problems(draft: Draft) -> Iterator[Problem]:
             message = _("A space after the \\ ends the command here, so the next line is not part of it.")
             fix = draft.replace_line(_("Remove the space"), number, line.rstrip())
             yield Problem("broken-continuation", WARNING, number, message, fix)
-
-
-def _quoted_placeholder(line: str, code: str) -> re.Match[str] | None:
-    is_setting = re.match(r"\s*(?:(?:export +)?\w+=|--\w|cd |source |(?:srun )?python)", code)
-    if re.search(r"\$\{\w+:?\?", line):  # What follows is a message.
-        return None
-    return pasting.PLACEHOLDER_IN_QUOTES.search(line.partition(" #")[0]) if is_setting else None
-
-
-def _placeholder_problem(draft: Draft, number: int, questions: tuple[Question, ...]) -> Problem:
-    line, placeholder = draft.lines[number - 1], questions[0].placeholder
-    message = _("%s is a placeholder from a guide. Put your own value in its place.") % placeholder
-    # Only a line that sets up software can go. Without a cd, say, what follows would run in the wrong place.
-    is_optional = bool(re.fullmatch(r"(?:(?:source|conda) activate|module load) [^;&|\\]*", line))
-    if is_optional and any(map(_NEEDS_ENVIRONMENT.search, draft.shell.code[number:])):
-        is_optional = False
-        if "activate" in line:
-            message = (
-                _("%s is a placeholder from a guide. Put the name of your environment in its place.") % placeholder
-            )
-    fix = draft.replace_line(_("Do without this line"), number, f"# {line}") if is_optional else None
-    is_harmless = re.match(r"\s*(?:echo |(?:export +)?\w*PATH=.*\$\{?\w*PATH)", line)  # Nothing is found there.
-    return Problem("placeholder", NOTE if is_harmless else WARNING, number, message, other_fix=fix, questions=questions)
 
 
 def _correct_code(line: str, code: str, correct: Callable[[str], str]) -> str:
