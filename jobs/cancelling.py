@@ -10,7 +10,7 @@ from accounts import people
 from accounts.models import User
 from clusters import connections, polling
 from clusters.models import PastRun
-from core import clock, live
+from core import live
 from core.dispatch import enqueue
 from core.live import topics
 from jobs.events import record_event
@@ -46,13 +46,6 @@ def ask_to_cancel(jobs: JobQuerySet, *, why: str = "", if_waiting: bool = False)
             Job.with_shell.filter(pk=job.pk).update(retry_at=now + REPEAT_AFTER)
             enqueue("cancel_job", job.pk, lane=(job.cluster, job.login))
     return len(unfinished)
-
-
-def ask_to_cancel_waiting_runs(job: Job, *, why: str) -> None:
-    """Have the runs of a sweep that wait cancelled, while the others go on. Call it for as long as one waits."""
-    due = Job.objects.filter(clock.due("retry_at", REPEAT_AFTER), pk=job.pk)
-    if due.update(retry_at=timezone.now() + REPEAT_AFTER, cancel_note=why):
-        enqueue("cancel_waiting_runs", job.pk, lane=(job.cluster, job.login))
 
 
 def cancel_all(user: User, *, if_waiting: bool, with_shell: bool) -> int:

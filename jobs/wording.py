@@ -35,6 +35,8 @@ EVENTS = {
     "cancel_asked": _("Asked to cancel"),
     "spared": _("Not cancelled, since it had started"),
     "run_stopped": _("Asked to stop a run"),
+    "legs_begin_anew": _("Its legs seemed to begin anew"),
+    "legs_repeated": _("The portal saw legs repeat the same work"),
     "refused": _("Refused"),
     "held": _("Put on hold"),
     "released": _("Released"),

@@ -20,6 +20,7 @@ from courses.lti import syncing as lti
 from jobs import cancelling, poller, presets, remote_calls, submission, sweep, tracking
 from jobs.curves import watching as curves
 from jobs.diagnosis import examining
+from jobs.legs import following as legs
 from jobs.secrets import on_kubernetes
 from jobs.shell import opening
 from jobs.webhooks import sending as webhooks
@@ -111,7 +112,7 @@ TASKS: dict[str, Callable[..., None]] = {
     "refresh_login": _on_cluster(logins.refresh),
     "submit_job": submission.submit,
     "cancel_job": cancelling.cancel,
-    "cancel_waiting_runs": cancelling.cancel_waiting_runs,
+    "cancel_waiting_legs": legs.cancel_waiting,
     "cancel_duplicate": tracking.cancel_duplicate,
     "examine_job": examining.examine,
     "watch_curves": curves.queue_due,

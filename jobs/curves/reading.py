@@ -88,7 +88,7 @@ def read(targets: list[Target]) -> None:
         _store(target, now, is_waiting=target.job in waiting)
     for target in targets:
         if target.row.run.is_stuck and not target.has_ended:
-            stopping.stop_stuck_run(target.job, target.status.task)
+            stopping.answer_repeats(target.job, target.status.task, target.row.run)
 
 
 def _end_of(status: JobStatus) -> datetime | None:

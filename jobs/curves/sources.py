@@ -78,7 +78,7 @@ class Run:
             taken = printed.whole_lines(new, is_last=has_ended and not source.is_behind)
             reader.feed(text := new[:taken].decode(errors="replace"), tracks)
             if source.repeats:
-                source.repeats.feed(text)
+                source.repeats.feed(text, is_behind=source.is_behind)
             last = data[: source.overlap + taken][-OVERLAP_BYTES:]
             source.overlap, source.checksum = len(last), zlib.crc32(last)
         else:

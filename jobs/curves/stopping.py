@@ -1,5 +1,6 @@
 """Stops one run, and lets the others of its sweep go on."""
 
+from django.db import transaction
 from django.utils.translation import gettext as _
 
 from accounts.notices import notify
@@ -7,7 +8,9 @@ from clusters import polling
 from core import live
 from core.live import topics
 from jobs import cancelling, logs, remote_calls, summary
-from jobs.models import Job, JobEvent
+from jobs.curves.sources import Run
+from jobs.events import record_event
+from jobs.models import Job
 from schedulers.errors import Refused
 
 
@@ -29,7 +32,8 @@ def stop_run(job: Job, task: str, *, why: str = "") -> bool:
     if now is None or now.state.is_final:
         return False
     backend.cancel(f"{job.remote_id}_{index}", as_user=job.login)
-    JobEvent.objects.get_or_create(job=job, kind="run_stopped", reason=str(index))
+    if not job.events.filter(kind="run_stopped", reason=str(index)).exists():
+        record_event(job, "run_stopped", reason=str(index))
     if why:
         Job.with_shell.filter(pk=job.pk).update(cancel_note=why)
     live.announce(topics.jobs(job.owner_id))
@@ -37,15 +41,35 @@ def stop_run(job: Job, task: str, *, why: str = "") -> bool:
     return True
 
 
-def stop_stuck_run(job: Job, task: str) -> None:
-    """Stop a run whose legs begin anew, and tell its owner once. Raises SchedulerError."""
+def answer_repeats(job: Job, task: str, run: Run) -> None:
+    """Tell the owner of a run whose legs seem to begin anew, and stop it if that is proven. Raises SchedulerError."""
     if job.cancel_asked_at or job.events.filter(kind="run_stopped", reason=task).exists():
         return
-    stopped = _("The portal stopped run %s.") % task if task else _("The portal stopped it.")
-    cause = _(
-        "Three legs in a row began at the same step and at about the same loss, so each one's work was lost. "
-        "Have the program save a checkpoint of its own, and load it when it starts."
-    )
-    if stop_run(job, task, why=(why := f"{stopped} {cause}")):
-        path = job.get_absolute_url() + (f"?task={task}" if task else "")
-        notify(job.owner, _("%s: each leg began anew") % job.name, why, path=path)
+    advice = _("Have the program save a checkpoint of its own, and load it when it starts.")
+    if any(source.repeats and source.repeats.is_proven for source in run.sources.values()):
+        stopped = _("The portal stopped run %s.") % task if task else _("The portal stopped it.")
+        cause = _(
+            "Three legs in a row printed the very same losses from the same step on, so each one's work was lost."
+        )
+        if stop_run(job, task, why=(why := f"{stopped} {cause} {advice}")):
+            _tell_once(job, task, "legs_repeated", _("%s: each leg began anew"), why)
+    else:
+        doubt = _(
+            "Three legs in a row began at the same step and at about the same loss. That is fine if each leg does "
+            "new work, such as another fold, so the portal lets it go on. If not, each leg's work is lost."
+        )
+        _tell_once(job, task, "legs_begin_anew", _("%s: each leg seems to begin anew"), f"{doubt} {advice}")
+
+
+@transaction.atomic
+def _tell_once(job: Job, task: str, kind: str, title: str, text: str) -> None:
+    """A sweep gets one notice of each kind, for the first run that calls for it."""
+    if job.events.filter(kind=kind).exists():
+        return
+    record_event(job, kind)
+    subject, path = job.name, job.get_absolute_url()
+    if task:
+        subject, path = f"{subject}, {_('run')} {task}", f"{path}?task={task}"
+        text += " " + _("Look at the sweep's other runs too, because you get this notice only once.")
+    notify(job.owner, title % subject, text, path=path)
+    live.announce(topics.jobs(job.owner_id))

@@ -13,7 +13,8 @@ from clusters.ledger.prices import Prices
 from clusters.ledger.runs import Entry, is_same_run
 from clusters.models import PastRun
 from clusters.site import Cluster
-from core import live
+from core import clock, live
+from core.dispatch import enqueue
 from core.live import topics
 from jobs import cancelling, grant_limits, timing
 from jobs.models import Job, JobEvent
@@ -90,12 +91,24 @@ def stop_if_not_allowed(job: Job, cluster: Cluster) -> None:
         return
     row = Job.objects.filter(pk=job.pk)
     if not (why := _why_no_next_leg(job, cluster)):
-        if job.cancel_error:  # The cancel that failed is no longer wanted.
-            row.filter(cancel_asked_at=None).update(cancel_error="")
+        # A cancel that failed is no longer wanted.
+        if job.cancel_error and row.filter(cancel_asked_at=None).update(cancel_error="", cancel_note=""):
+            live.announce(topics.jobs(job.owner_id))
     elif any(run.state is State.RUNNING for run in job.statuses):  # Those finish their leg, so that they can save.
-        cancelling.ask_to_cancel_waiting_runs(job, why=why)
+        due = row.filter(clock.due("retry_at", cancelling.REPEAT_AFTER), cancel_asked_at=None)
+        if due.update(retry_at=timezone.now() + cancelling.REPEAT_AFTER, cancel_note=why):
+            enqueue("cancel_waiting_legs", job.pk, lane=(job.cluster, job.login))
     else:
         cancelling.ask_to_cancel(row, why=why)
+
+
+def cancel_waiting(job_id: str) -> None:
+    """Cancel the runs of a sweep that wait. A task can be late, and its owner may have more hours by then."""
+    job = Job.objects.live().filter(pk=job_id, cancel_asked_at=None).first()
+    if job is None or job.config is None:
+        return
+    if _why_no_next_leg(job, job.config):
+        cancelling.cancel_waiting_runs(job_id)
 
 
 def _why_no_next_leg(job: Job, cluster: Cluster) -> str:

@@ -10,11 +10,13 @@ import time
 from contextlib import contextmanager
 
 import pytest
+from django.utils import timezone
 
 from accounts.models import Notice
 from clusters.models import PastRun
 from jobs import presets
 from jobs.curves import watching
+from jobs.curves.models import Watch
 from jobs.legs import following
 from jobs.models import Job
 from tests.e2e.test_cluster import torch_in_lab  # noqa: F401
@@ -65,19 +67,21 @@ for _batch in torch.utils.data.DataLoader(range(10**4), num_workers=1):
         sys.exit(open(name, "w").close())
 """
 # It saves at each step unless it forgets to, and loads that only if it resumes. Then it finishes in its fourth leg.
+# So it does if each leg trains with another seed.
 WITH_A_LOSS = """
 import os, random, signal, sys, time
 how = sys.argv[1]
 signal.signal(signal.SIGUSR1, lambda *_: sys.exit())
+leg = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+random.seed(leg if how == "seeds" else 0)
 first = int(open(how).read() or 1) if how == "resume" and os.path.exists(how) else 1
-if how == "resume" and os.environ.get("SLURM_RESTART_COUNT") == "3":
+if how in ("resume", "seeds") and leg == 3:
     sys.exit(print("finished"))
 for step in range(first, 10**5):
-    if step < first + 40:  # So each leg gets equally far.
-        print(f"step {step}/100000 loss {2 / step**0.5 + random.random() / 50:.4f}")
-        if how != "forget":
-            print(step, file=open(how, "w"))
-    time.sleep(0.05)
+    print(f"step {step}/100000 loss {2 / step**0.5 + random.random() / 50:.4f}")
+    if how != "forget":
+        print(step, file=open(how, "w"))
+    time.sleep(0.2 * 3**leg if leg < 2 else 0.2)  # The second leg gets less far, however early the warning comes.
 """
 IN_BASH = """
 if [[ -f state ]]; then echo finished; exit; fi
@@ -208,12 +212,13 @@ def test_in_one_folder_only_the_runs_that_begin_anew_are_stopped(app, lab, alice
     folder = new_folder(lab, WITH_A_LOSS)
     # Whenever they are queued, a file here is new to each leg.
     beside = submit(alice, fields_for(folder, "while sleep 1; do date >other; done", keep_going="", time="10 min"))
-    sweep = submit(alice, fields_for(folder, "srun python3 train.py $how", grid="how = resume, forget"))
+    sweep = submit(alice, fields_for(folder, "srun python3 train.py $how", grid="how = resume, forget, seeds"))
     anew = submit(alice, fields_for(folder, "python3 train.py anew"))
 
     def have_ended():
         hurry(lab)
-        time.sleep(2)
+        time.sleep(1)
+        Watch.objects.update(due_at=timezone.now())  # These legs are far shorter than the pause between two readings.
         watching.queue_due()
         app.tick()
         return not Job.objects.live().filter(pk__in=[sweep.pk, anew.pk]).exists()
@@ -224,7 +229,7 @@ def test_in_one_folder_only_the_runs_that_begin_anew_are_stopped(app, lab, alice
     sweep, anew = Job.objects.get(pk=sweep.pk), Job.objects.get(pk=anew.pk)
     logs = [output(alice, sweep, "0"), output(alice, sweep, "1"), output(alice, anew)]
     print([log.count(" begins.") for log in logs])
-    assert {run.task: run.state for run in sweep.statuses} == {"0": "completed", "1": "cancelled"}
+    assert {run.task: run.state for run in sweep.statuses} == {"0": "completed", "1": "cancelled", "2": "completed"}
     assert "finished" in logs[0]
     assert all("Leg 3 begins" in log and "Leg 5 begins" not in log for log in logs)
     assert anew.state == "cancelled"

@@ -3,11 +3,14 @@
 import json
 import random
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from accounts.models import Notice
+from jobs.curves import repeats as repeats_module
 from jobs.curves import sources
+from jobs.curves.models import RunCurves
 from jobs.curves.repeats import Repeats
 from jobs.models import Job
 from schedulers.slurm import legs
@@ -112,19 +115,106 @@ def test_noise_on_a_loss_that_has_settled_is_not_taken_for_a_new_start():
         repeats.feed("".join([*losses[1:], legs.WARNING]))
 
 
+def test_a_very_long_line_does_not_hide_what_follows_it():
+    settings = "x" * 5000 + "\n"
+    assert is_stuck(in_legs(*(settings + train(1, n) for n in (40, 38, 2))), piece=7000)
+    assert not is_stuck(in_legs(train(1, 40), train(1, 38), train(1, 2) + settings + train(39, 50)), piece=7000)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = SimpleNamespace(now=1000.0, time=lambda: clock.now)
+    monkeypatch.setattr(repeats_module, "time", clock)
+    return clock
+
+
+def followed(clock, log, *, is_behind=False):
+    """Read the log as it grows by a line a second. A line with just a dot stands for a second of silence."""
+    repeats = Repeats()
+    for line in log.splitlines():
+        clock.now += 1
+        repeats.feed(line.removeprefix("."), is_behind=is_behind)
+    return repeats
+
+
+def past_the_warning(last):
+    """Return three legs of a program that has no handler, and gets equally far in the first two."""
+    leg = f"{train(1, last - 2, form=WITH_TOTAL)}{legs.WARNING}\n{train(last - 1, last, form=WITH_TOTAL)}"
+    texts = [leg, leg, train(1, 3, form=WITH_TOTAL)]
+    return "".join(f"[keep going] Leg {number} begins.\n{text}" for number, text in enumerate(texts, 1))
+
+
+REPLAYED = in_legs(train(1, 40), train(1, 38), train(1, 3))
+
+
+@pytest.mark.parametrize("log", [REPLAYED, past_the_warning(40), in_legs(*(train(1, n) for n in (1100, 900, 70)))])
+def test_the_very_same_training_in_each_leg_is_proof(clock, log):
+    repeats = followed(clock, log)
+    assert repeats.is_proven
+    assert all(len(leg.samples) <= repeats_module.MAX_SAMPLES for leg in repeats.recent)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        pytest.param([train(1, 40), train(1, 38, by=0.01), train(1, 9, by=0.02)], id="another fold or seed"),
+        pytest.param([train(1, 40), train(1, 30) + train(31, 38, by=0.01), train(1, 9)], id="another late setting"),
+        pytest.param([train(1, 40), train(1, 38), train(1, 1) + train(2, 9, by=0.1)], id="a new trial after a retry"),
+        pytest.param([train(1, 40), train(1, 38), train(1, 2)], id="the third has only just begun"),
+        pytest.param([train(1, n, form="step {step} loss {loss:.1f}\n") for n in (20, 19, 9)], id="rounded losses"),
+        pytest.param([train(1, n) + ".\n" * 15 for n in (40, 38, 9)], id="a timed warm-up before silent work"),
+        pytest.param([train(1, n, form=WITH_TOTAL) + ".\n" for n in (40, 40, 9)], id="an early stop before silence"),
+        pytest.param([train(1, 40), train(1, 38), f"{train(1, 30)}{legs.WARNING}\n"], id="the third may have saved"),
+    ],
+)
+def test_a_likeness_is_no_proof(clock, texts):
+    repeats = followed(clock, in_legs(*texts))
+    assert repeats.is_stuck
+    assert not repeats.is_proven
+
+
+def test_a_log_that_is_read_late_does_not_show_when_the_training_ended(clock):
+    at_once = Repeats()
+    at_once.feed(REPLAYED)
+    for repeats in (at_once, followed(clock, REPLAYED, is_behind=True)):
+        assert repeats.is_stuck
+        assert not repeats.is_proven
+
+
 @pytest.mark.parametrize("is_sweep", [False, True])
-def test_the_portal_stops_only_that_run_and_says_why_once(app, alice, tmp_path, is_sweep):
-    (tmp_path / "0").write_text(STUCK)
-    (tmp_path / "1").write_text(in_legs(train(1, 40), train(41, 80), train(81, 82)))
+def test_the_portal_stops_only_that_run_and_says_why_once(app, alice, clock, is_sweep):
     header = "#SBATCH -t 5 --mem=100M" + " --array=0-1" * is_sweep
-    job = app.request(f"{header}\ncat {tmp_path}/${{SLURM_ARRAY_TASK_ID:-0}}; sleep 60")
-    Job.objects.update(total_minutes=50)  # The trial cannot requeue, so the job only prints what legs would.
+    job = app.until(app.request(f"{header}\nsleep 60"), "running")
+    Job.objects.update(total_minutes=50)  # The trial cannot requeue, so the test prints what legs would.
 
     def states():
         app.tick()
         read_now(app)
         return [run.state for run in sorted(Job.objects.get().statuses, key=lambda run: run.task)]
 
+    def log_files():
+        states()
+        return [Path(path) for row in RunCurves.objects.order_by("task") for path in row.run.sources]
+
+    def print_and_read(text_of):
+        clock.now += 1
+        for index, file in enumerate(files):
+            with file.open("a") as log:
+                log.write(text_of(index))
+        read_now(app)
+
+    eventually(lambda: states() == ["running"] * (1 + is_sweep) and sum(map(Path.exists, log_files())) > is_sweep)
+    files = log_files()
+    for number, last in enumerate([40, 38, 2], 1):  # Run 1 trains with another seed in each leg.
+        print_and_read(lambda run, n=number: f"[keep going] Leg {n} begins.\n")
+        clock.now += 100
+        read_now(app)
+        print_and_read(lambda run, n=number, last=last: train(1, last, by=run * n / 99) + f"{legs.WARNING}\n" * (n < 3))
+    assert states() == ["running"] * (1 + is_sweep)
+    [doubt] = Notice.objects.filter(subject__endswith="each leg seems to begin anew")
+    assert "the portal lets it go on" in doubt.body
+
+    print_and_read(lambda run: train(3, 9, by=run * 3 / 99))
     eventually(lambda: states() == ["cancelled", "running"][: 1 + is_sweep])
     [notice] = Notice.objects.filter(subject__endswith="each leg began anew")
     assert notice.body.startswith("The portal stopped run 0." if is_sweep else "The portal stopped it.")

@@ -29,6 +29,7 @@ from tests.jobs.test_timing import at, run, seen
 from tests.support import eventually
 from tests.support.courses import course_of, enrol
 from tests.support.people import member
+from workers import tasks
 
 FORM = DEFAULTS | {"command": "echo train", "keep_going": "on"}
 SCRIPT = render.render(render.Recipe("echo train", gpus=1, minutes=60, keep_going=legs.Legs(600)))
@@ -225,7 +226,9 @@ def test_a_sweeps_run_finishes_its_leg_when_the_budget_stops_another(app, requeu
 
         Member.objects.filter(pk=student.pk).update(used_hours=0)
         following.stop_if_not_allowed(Job.objects.get(), app.cluster)
-        assert Job.objects.get().cancel_error == ""
+        assert (Job.objects.get().cancel_error, Job.objects.get().cancel_note) == ("", "")
+        tasks.TASKS["cancel_waiting_legs"](str(job.pk))  # It was queued before the hours were given.
+        assert len(tries) == 1
 
     Member.objects.filter(pk=student.pk).update(used_hours=10)
     Job.objects.update(retry_at=timezone.now())
