@@ -145,11 +145,15 @@ class Repeats:
 
     @property
     def is_proven(self) -> bool:
-        """Say whether the legs did the very same training, and had no time for anything else."""
+        return self.is_replaying and self.recent[2].losses_shared_with(self.recent[0]) >= SAME_IN_THIRD
+
+    @property
+    def is_replaying(self) -> bool:
+        """Say whether two legs did the very same training and had no time for more, and a third has begun it."""
         if not self.is_stuck:
             return False
         one, two, three = self.recent
-        is_same = two.losses_shared_with(one) >= LATEST and three.losses_shared_with(one) >= SAME_IN_THIRD
+        is_same = two.losses_shared_with(one) >= LATEST and three.losses_shared_with(one) > 0
         # A training that stops early does so at the same step each time, and other work may follow it.
         was_cut_off = two.position < one.position or (one.trained_past_warning and two.trained_past_warning)
         was_busy = one.trained_until_warning and two.trained_until_warning

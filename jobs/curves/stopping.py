@@ -46,14 +46,15 @@ def answer_repeats(job: Job, task: str, run: Run) -> None:
     if job.cancel_asked_at or job.events.filter(kind="run_stopped", reason=task).exists():
         return
     advice = _("Have the program save a checkpoint of its own, and load it when it starts.")
-    if any(source.repeats and source.repeats.is_proven for source in run.sources.values()):
+    logs_read = [source.repeats for source in run.sources.values() if source.repeats]
+    if any(log.is_proven for log in logs_read):
         stopped = _("The portal stopped run %s.") % task if task else _("The portal stopped it.")
         cause = _(
             "Three legs in a row printed the very same losses from the same step on, so each one's work was lost."
         )
         if stop_run(job, task, why=(why := f"{stopped} {cause} {advice}")):
             _tell_once(job, task, "legs_repeated", _("%s: each leg began anew"), why)
-    else:
+    elif not any(log.is_replaying for log in logs_read):  # Otherwise its next few losses will tell.
         doubt = _(
             "Three legs in a row began at the same step and at about the same loss. That is fine if each leg does "
             "new work, such as another fold, so the portal lets it go on. If not, each leg's work is lost."

@@ -211,13 +211,14 @@ def test_the_portal_stops_only_that_run_and_says_why_once(app, alice, clock, is_
         read_now(app)
         print_and_read(lambda run, n=number, last=last: train(1, last, by=run * n / 99) + f"{legs.WARNING}\n" * (n < 3))
     assert states() == ["running"] * (1 + is_sweep)
-    [doubt] = Notice.objects.filter(subject__endswith="each leg seems to begin anew")
-    assert "the portal lets it go on" in doubt.body
+    doubts = Notice.objects.filter(subject__endswith="each leg seems to begin anew")
+    assert ["run 1" in doubt.subject and "lets it go on" in doubt.body for doubt in doubts] == [True] * is_sweep
 
     print_and_read(lambda run: train(3, 9, by=run * 3 / 99))
     eventually(lambda: states() == ["cancelled", "running"][: 1 + is_sweep])
     [notice] = Notice.objects.filter(subject__endswith="each leg began anew")
     assert notice.body.startswith("The portal stopped run 0." if is_sweep else "The portal stopped it.")
+    assert doubts.count() == is_sweep
     alice.post(f"/jobs/{job.pk}/cancel/")
     app.until(job, "cancelled")
     assert is_sweep or "Three legs in a row" in alice.get(job.get_absolute_url()).text
