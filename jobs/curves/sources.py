@@ -89,17 +89,17 @@ class Run:
     def unread_bytes(self) -> int:
         return sum(max(source.size - source.offset, 1) for source in self.sources.values() if source.is_behind)
 
+    def backlog_with(self, path: str) -> int:
+        """Return how many bytes are known to be unread in all the files of this one's group."""
+        group = [source for source in self.sources.values() if source.group == self.sources[path].group]
+        return sum(source.size - source.offset for source in group if source.is_behind)
+
     @property
     def is_stuck(self) -> bool:
         """Say whether its legs begin anew. That is known only once its logs have been read to their end."""
         logs = [source for source in self.sources.values() if source.repeats]
         is_read = not any(source.is_behind for source in logs)
         return is_read and any(source.repeats and source.repeats.is_stuck for source in logs)
-
-    def backlog_with(self, path: str) -> int:
-        """Return how many bytes are known to be unread in all the files of this one's group."""
-        group = [source for source in self.sources.values() if source.group == self.sources[path].group]
-        return sum(source.size - source.offset for source in group if source.is_behind)
 
     def curves(self) -> dict[str, Curve]:
         """Return each metric once, from the source that has the most of it."""
