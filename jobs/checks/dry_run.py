@@ -225,7 +225,8 @@ class DryRun(Expander):
         for own in (mark for mark in marks(value) if self.gap(mark).name == name):
             # A list may grow from nothing, and so may a count.
             value = re.sub(own if "$((" in text_of(node) else f"^{own}(?=[ ,:;])|(?<=[ ,:;]){own}$", "", value)
-        if not value or (FOR_EXTRAS.fullmatch(name) and not plain(value)):
+        is_all_arguments = [self.gap(mark).name for mark in marks(value)] == ["#"]
+        if not value or (FOR_EXTRAS.fullmatch(name) and not plain(value) and not is_all_arguments):
             value = self.mark(Gap(name, line_of(node), is_blank=True))
         self.assign(name, value)
         self.first_set.setdefault(name, line_of(node))
@@ -239,7 +240,9 @@ class DryRun(Expander):
                 if is_export:
                     self.use(f"export {text_of(child.children[0])}={value}")
             elif child.type == "variable_name" and not is_export:
-                self.assign(text_of(child), UNKNOWN)
+                is_new_list = re.match(r"declare -[aA] ", text_of(node)) and text_of(child) not in self.values
+                empty = self.mark(Gap(text_of(child), line_of(child), is_blank=True))
+                self.assign(text_of(child), empty if is_new_list else UNKNOWN)
             elif text_of(child).startswith("`") and (left := child.prev_sibling) and left.end_byte == child.start_byte:
                 self.assign(text_of(left).partition("=")[0], value := self.expand(child))  # It is the rest of a value.
                 self.use(f"export {value}")

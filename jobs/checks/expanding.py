@@ -19,6 +19,11 @@ _FIRST_MARK, _MAX_VALUE = 0xF0000, 2000
 _ORDERS = {"-eq": operator.eq, "-ne": operator.ne, "-lt": operator.lt, "-le": operator.le, "-gt": operator.gt}
 _ORDERS |= {"-ge": operator.ge, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
+# The message of ${NAME:?…} says that the value comes from whoever submits the job, and from no file.
+_ASKS_THE_SENDER = re.compile(
+    r"(?i)(?!.*(?:source|\.env|\b(?:in|by) \S+\.sh)).*\b(?:export|sbatch|submit|pass\b|usage)"
+)
+
 Truth = bool | None  # None is for what only a real run can tell.
 
 
@@ -92,7 +97,7 @@ class Expander:
             return self.value(name, node) or self.mark(Gap(name, line_of(node), not name.startswith("SLURM_")))
         parts = [self.expand(child) for child in node.named_children if child.type != "comment"]
         if node.type == "array":
-            return " ".join([*parts, UNKNOWN])[:_MAX_VALUE]
+            return " ".join([*parts, UNKNOWN])[:_MAX_VALUE] if parts else ""
         if node.type in ("string", "concatenation", "command_name"):
             return "".join(parts)[:_MAX_VALUE] or text_of(node).strip('"')[:1]
         return UNKNOWN + marks("".join(parts))
@@ -125,9 +130,14 @@ class Expander:
         if not parts:
             return UNKNOWN
         name, sign = text_of(parts[0]).partition("[")[0], parts[1].type if parts[1:] else ""
+        if prefix == "!" and parts[0].type == "subscript":  # These are a list's keys, of which an empty one has none.
+            keys = self.values.get(name, UNKNOWN)
+            return UNKNOWN if plain(keys) else keys
         if prefix == "!":
-            name = plain(self.value(name, node) or UNKNOWN) if parts[0].type != "subscript" else UNKNOWN
+            name = plain(self.value(name, node) or UNKNOWN)
         value = self.value(name, node)
+        if sign.endswith("?") and self._comes_from_the_sender(name, text_of(node)):
+            value = None
         if parts[0].type == "subscript" and not re.search(r"\[[@*]\]", text_of(parts[0])) and name != "BASH_SOURCE":
             return UNKNOWN + marks("".join(map(self.expand, parts[0].named_children[1:])))
         if sign.lstrip(":") in ("-", "=", "+", "?") and (sign != ":" and sign):
@@ -142,6 +152,10 @@ class Expander:
         if sign == "%" and text_of(node).endswith("/*}"):
             value = self.folder_of(value)
         return (UNKNOWN if plain(value) else "") + marks(value)
+
+    def _comes_from_the_sender(self, name: str, expansion: str) -> bool:
+        is_open = name.isidentifier() and name not in self.values and not self.is_given(name)
+        return is_open and bool(_ASKS_THE_SENDER.match(expansion[:300].partition("?")[2]))
 
     def _with_default(self, node: Node, name: str, value: str | None, sign: str, words: list[Node]) -> str:
         is_set = has_text(value or "") if sign[0] == ":" or value == UNKNOWN else value is not None

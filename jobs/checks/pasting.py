@@ -16,12 +16,12 @@ _IN_WORDS = (
     rf"|{_IN_PATHS}|(?<![$\w{{])(?:CHANGE_?ME|REPLACE_?ME)\b|(?<=activate )(?:[A-Z]+_)?ENV(?:IRONMENT)?_?NAME\b"
     r"|(?<==)(?:(?:hf_|sk-)?(?:\.{3,}|(?i:x{4,}))|XXX|TODO|FIXME)(?!\S)|(?<![\w.])\.\.\./(?=\w)|(?<=/)\.\.\.(?=/)"
     r"|(?:(?<==)|(?<=cd ))(?:PATH_TO_\w+|INSERT_\w+|[A-Z_]{2,40}_HERE\b|__[A-Z_]{2,40}__|@[A-Z_]{2,40}@)"
-    r"|(?<![\w${])(?:PLACEHOLDER|REPLACE_WITH_\w+)(?![\w=])"
+    r"|(?<![\w${])(?:PLACEHOLDER|REPLACE_WITH_\w+)(?![\w=])|(?<==)[Yy]our [A-Za-z]{2,20}\b"
     r"|(?<=[= ])\{\{ ?[A-Za-z_]\w{1,40} ?\}\}"
 )
 _AS_VALUE = (
     r"(?<=[= ])(?:(?:MY_?)?(?:PROJECT|ACCOUNT|PARTITION|ALLOCATION)_(?:ID|NAME|CODE|NUMBER)|ACCOUNT|PARTITION|TODO"
-    r"|(?:\w+[-_])?(?i:x{3,})|(?i:my_?(?:account|partition)|(?:account|partition)_name)"
+    r"|(?:\w+[-_])?(?i:x{3,})|(?i:my_?(?:account|partition)|(?:account|partition|project|allocation)[-_]?name)"
     r"|TBD|FIXME|(?i:placeholder)|[?*]{3,}"
     r"|\[[\w -]{0,20}(?i:account|partition|project|allocation|name|mail)[\w -]{0,20}\]"
     r"|__[A-Z_]{2,40}__|\{\{? ?\w{2,40} ?\}\}?)(?![^\s@])"

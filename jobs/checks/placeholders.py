@@ -9,7 +9,7 @@ from itertools import accumulate, groupby, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import pasting, quoting
+from jobs.checks import pasting, quoting, work
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem, Question
 from jobs.checks.quoting import Kind
 from schedulers.errors import Refused
@@ -60,9 +60,17 @@ def _is_meant(draft: Draft, found: Question) -> bool:
 def _matters(draft: Draft, found: Question) -> bool:
     how, line = found.quoting, draft.lines[found.line - 1][:2000]
     if not how.variable:
-        return how.command != "echo"
+        return how.command != "echo" and not _is_an_unused_environment(draft, found)
     is_searched = how.variable.endswith("PATH") and re.search(r":\$\{?\w*PATH|PATH\}?:[^-=]", line)
     return not (is_searched or _FOR_MAIL_OR_A_LABEL.fullmatch(how.variable))
+
+
+def _is_an_unused_environment(draft: Draft, found: Question) -> bool:
+    """Return whether the script goes on when it cannot activate this, and then runs only containers."""
+    if not re.fullmatch(r"(?:source|conda) activate [\w./-]+\s*", draft.lines[found.line - 1]):
+        return False
+    later = {command.name for command in work.programs(draft) if command.line > found.line}
+    return later <= {"apptainer", "singularity"} and work.survives_a_failed_line(draft, found.line)
 
 
 def _takes_an_answer(found: Question) -> bool:

@@ -3,29 +3,34 @@
 import difflib
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
 
 from django.utils.translation import gettext as _
 
+from jobs.checks import literal_values, optional_arguments
 from jobs.checks.commands import MARK, UNKNOWN, text_of
 from jobs.checks.dry_run import FOR_EXTRAS, DryRun
 from jobs.checks.expanding import OWN_FILE, OWN_FOLDER, Gap, plain
-from jobs.checks.problem import NOTE, WARNING, Draft, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm import render, values
 
 MAX_NAMES = 100
 _NAME = r"[A-Za-z_]\w{0,80}"
-# The shell, Slurm, a site or the person's stored secrets set these.
+# The shell, Slurm or a site sets these.
 _GIVEN = re.compile(
-    r"(?:SLURM|SBATCH|BASH|ZSH|CUDA|GPU_DEVICE|ROCR|CONDA|MAMBA|OMPI|PMI|LMOD|MODULE|EB|XDG|LC_|LD_|WANDB|PORTAL_).*"
-    r"|(?:.*_)?(?:KEY|TOKEN|SECRET|PASS|PASSWORD|USER|USERNAME|HOST|HOSTNAME|CLUSTER)|.*(?:HOME|SCRATCH|TMP).*"
+    r"(?:SLURM|SBATCH|BASH|ZSH|CUDA|GPU_DEVICE|ROCR|MAMBA|OMPI|PMI|LMOD|MODULE|EB|XDG|LC_|LD_|PORTAL_).*"
+    r"|CONDA(?:_(?:PREFIX.*|EXE|PYTHON_EXE|DEFAULT_ENV|SHLVL))?"
+    r"|(?:.*_)?(?:USER|USERNAME|HOST|HOSTNAME|CLUSTER)|.*(?:HOME|SCRATCH|TMP).*"
     r"|PWD|OLDPWD|UID|EUID|PPID|RANDOM|SECONDS|LINENO|LOGNAME|SHELL|IFS|LANG|OPTARG|OPTIND|REPLY|PIPESTATUS|FUNCNAME"
     r"|WORK|WRKDIR|PROJECT|STORE|DATA|PATH|DISPLAY|TERM|OSTYPE|VIRTUAL_ENV|EPOCH(?:SECONDS|REALTIME)|_|(?i:\w+_proxy)"
     r"|nnUNet_\w+"
 )
+_SECRET = re.compile(r"(?:[A-Z0-9_]{1,40}_)?(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD)|(?:WANDB|OPENAI)_KEY")
+_READS_PROFILE = re.compile(r"#!.* (?:-[a-z]*[li]|--login)|[^#]*(?:bashrc|zshrc|[._]z?profile\b)")
 # A profile or a module may set these, so they count as missing only where the script itself says that it needs them.
 _MAY_BE_GIVEN = re.compile(
-    r"(?:OMP|MPI|NCCL|HF_|APPTAINER|SINGULARITY).*|CC|CXX|FC"
+    r"(?:OMP|MPI|NCCL|HF_|APPTAINER|SINGULARITY|CONDA|WANDB).*|CC|CXX|FC|.*(?:SECRET|PASS|PASSWORD)"
     r"|.*(?:DIR|PATH|ROOT|WORK|DATA|TEMP|PROJ|STORE|USER|HOST|PREFIX|FLAGS|OPTS|ARGS|KEY|TOKEN|EXTRA|MAIL).*"
 )
 # These differ from one experiment to the next, so no profile sets them.
@@ -33,6 +38,14 @@ _OF_ONE_RUN = re.compile(
     r"(?:\w+_)?(?:MODEL|CONFIG|CKPT|CHECKPOINT|INPUT|OUT|OUTPUT|SAVE|EXP|RUN|LOG|RESULTS?)_?(?:DIR|PATH)"
     r"|DATASET(?:_NAME)?|MODEL_NAME_OR_PATH"
 )
+# No site knows these, but a person's own profile may.
+_OF_ONE_PROJECT = re.compile(
+    r"(?:\w+_)?(?:PROJECT|REPO|CODE|SCRIPTS?)_(?:DIR|ROOT|PATH)|DATA_(?:DIR|ROOT|PATH)|CONDA_ENV"
+)
+# Slurm sets only the name on the right.
+_MISSPELT = {f"SLURM_{name}": "SLURM_ARRAY_TASK_ID" for name in ("ARRAY_TASKID", "ARRAY_ID", "TASK_ID", "ARRAY_TASK")}
+_MISSPELT |= {"SLURM_SUBMITDIR": "SLURM_SUBMIT_DIR", "SLURM_JOBNAME": "SLURM_JOB_NAME", "SLURM_NTASK": "SLURM_NTASKS"}
+_MISSPELT |= dict.fromkeys(("SLURM_CPU_PER_TASK", "SLURM_CPUS_PER_TASKS"), "SLURM_CPUS_PER_TASK")
 _SET_BY_OPTION = {
     f"SLURM_ARRAY_{name}": ("array",) for name in ("TASK_ID", "JOB_ID", "TASK_COUNT", "TASK_MIN", "TASK_MAX")
 }
@@ -50,7 +63,7 @@ _STARTS_A_PROGRAM = re.compile(
     r"(?:^|(?<![\w.-])(?:python[\d.]*|torchrun|deepspeed|accelerate launch|srun|mpirun|bash|eval|exec|time|uv run)"
     r"(?: +-\S+(?: \d+)?)* +(?:[\w./-]+/)?| exec .*\.sif )\"?$"
 )
-_FOLLOWS_AN_OPTIONS_VALUE = re.compile(r"\.(?:py|sh) (?:.* )?--[\w.-]+[= ] *[^\s-]\S* +$")
+_NEEDS_THE_ARGUMENTS = re.compile(r" (?:-c|--config|--cfg) \"?$")
 # A job works with a part of such a name left out.
 _LABEL = r"(?:run|exp|job|wandb|rdzv)[\w.-]*(?:id|name)|(?:out|output|save|log|results?)(?:[_-]?(?:dir|path|file))?"
 _REMARK = r"tags?|suffix|notes?|comment"
@@ -68,15 +81,23 @@ _HOLDS_OPTIONS = re.compile(rf"""(?<![\w-])({_NAME})\+?=\(?["']? ?(?:--?[a-z]|[+
 def check(draft: Draft) -> Iterator[Problem]:
     exported = set(re.findall(r"(\w+)=", draft.request.text("export"))) | set(render.secrets_in(draft.text))
     is_strict = bool(re.match(r"#!\S+ +-[a-z]*u", draft.lines[0]))
-    run = DryRun(draft.shell.root, lambda name: name in exported or _is_given(draft, name), is_strict=is_strict)
+    reads_profile = any(_READS_PROFILE.match(line[:200]) for line in draft.lines[:500])
+
+    def is_given(name: str) -> bool:
+        return name in exported or _is_given(draft, name) or bool(reads_profile and _SECRET.fullmatch(name))
+
+    run = DryRun(draft.shell.root, is_given, is_strict=is_strict)
     found: dict[str, Problem] = {}
-    for gap, line, severity in sorted(_Judge(draft, run).missing(), key=lambda missing: missing[2] == NOTE):
+    for gap, line, severity in sorted(
+        _Judge(draft, run, reads_profile).missing(), key=lambda missing: missing[2] == NOTE
+    ):
         key = "#" if gap.name.isdecimal() else gap.name
         if key not in found and len(found) < MAX_NAMES:
             found[key] = _problem(draft, run, gap, line, severity)
     yield from found.values()
     yield from _tasks_past_the_list(draft)
     yield from _csh_arguments(draft)
+    yield from literal_values.check(draft)
 
 
 def _is_given(draft: Draft, name: str) -> bool:
@@ -84,7 +105,7 @@ def _is_given(draft: Draft, name: str) -> bool:
         return any(option in draft.request for option in options)
     if name.startswith(("PBS_", "LSB_", "SGE_")):
         return bool(draft.request.foreign_line)
-    return bool(_GIVEN.fullmatch(name[:100]))
+    return name not in _MISSPELT and bool(_GIVEN.fullmatch(name[:100]))
 
 
 def _options_that_set(name: str) -> tuple[str, ...]:
@@ -94,18 +115,22 @@ def _options_that_set(name: str) -> tuple[str, ...]:
 class _Judge:
     """Says how much each value matters that a dry run has found missing."""
 
-    def __init__(self, draft: Draft, run: DryRun) -> None:
-        self.draft, self.run = draft, run
+    def __init__(self, draft: Draft, run: DryRun, reads_profile: bool) -> None:
+        self.draft, self.run, self.reads_profile = draft, run, reads_profile
         loads = [command.source for command in draft.shell.commands[:200] if command.name in ("module", "ml")]
         self.modules = set(re.findall("[A-Z]{3,}", " ".join(loads).upper())) - {"MODULE", "LOAD"}
         self.has_module = bool(loads)
-        self.holds_options = set(_HOLDS_OPTIONS.findall(text_of(draft.shell.root)))
+        text = text_of(draft.shell.root)
+        self.holds_options = set(_HOLDS_OPTIONS.findall(text))
+        never_read = run.first_set.keys() - set(re.findall(r"(?:\$\{?|export )(\w+)", text))
+        self.never_read = set(map(_squashed, never_read))
 
     def missing(self) -> Iterator[tuple[Gap, int, str]]:
         """Yield each missing value that matters, with the line to show and a severity."""
         run = self.run
         for gap in run.strict_reads:
-            if not self._is_in_doubt(gap) or (gap.name == "PYTHONPATH" and not self.has_module):
+            is_nobodys = _SECRET.fullmatch(gap.name) or (gap.name == "PYTHONPATH" and not self.has_module)
+            if is_nobodys or not self._is_in_doubt(gap):
                 yield gap, gap.line, WARNING
         if run.stop:
             yield run.stop[1], run.stop[0], WARNING
@@ -115,15 +140,28 @@ class _Judge:
                 if not use.is_certain and (gap.name == OWN_FOLDER or gap.name in run.examined):
                     continue  # It is a fallback, has one, or is used only if it passes a test.
                 before = plain(use.text[max(found.start() - 200, 0) : found.start()])
-                if severity := self._severity(gap, before, plain(use.text[found.end() : found.end() + 200])):
+                severity = self._severity(gap, before, plain(use.text[found.end() : found.end() + 200]))
+                if severity == WARNING and gap.name.isdecimal() and self._is_optional(gap, use.text, found.start()):
+                    severity = NOTE
+                if severity:
                     yield gap, gap.line, severity
+
+    def _is_optional(self, gap: Gap, command: str, at: int) -> bool:
+        before, after = plain(command[:at]), plain(command[at:])
+        return optional_arguments.is_optional(self.draft, gap, before, after)
 
     def _is_set_too_late(self, gap: Gap) -> bool:
         return self.run.first_set.get(gap.name, 0) > gap.line
 
+    def _is_the_scripts_own(self, name: str) -> bool:
+        """Return whether nothing but the script itself would set the variable."""
+        is_misspelt = name not in self.run.first_set and _squashed(name) in self.never_read
+        is_of_the_project = _OF_ONE_PROJECT.fullmatch(name) and not self.reads_profile
+        return bool(is_misspelt or is_of_the_project or _OF_ONE_RUN.fullmatch(name))
+
     def _is_in_doubt(self, gap: Gap) -> bool:
         name = gap.name[:100]
-        if _OF_ONE_RUN.fullmatch(name) or name.startswith(("SLURM_", "PBS_")):
+        if self._is_the_scripts_own(name) or name.startswith(("SLURM_", "PBS_")):
             return False
         if self._is_set_too_late(gap) and not re.search("PATH|FLAGS", name):
             return False
@@ -141,7 +179,11 @@ class _Judge:
         is_options_value = bool(option and option[1].replace("-", "_").lower() == name.lower())
         is_program = after in ("", '"') and bool(_STARTS_A_PROGRAM.search(before))
         if gap.is_blank or name in self.run.optional:
-            is_needed = (is_options_value and not FOR_EXTRAS.fullmatch(name)) or (is_program and name == "#")
+            is_program |= bool(re.search(r"python[\d.]* $", before)) and after.startswith(" --")
+            is_needed = name == "#" and (
+                is_program or bool(_NEEDS_THE_ARGUMENTS.search(before) and not after.strip('"'))
+            )
+            is_needed |= is_options_value and not FOR_EXTRAS.fullmatch(name)
             return WARNING if is_needed else None
         if is_word and not (is_options_value or is_program) and name in self.holds_options:
             return None  # Some branch puts options in it.
@@ -151,15 +193,13 @@ class _Judge:
         if name == "SLURM_ARRAY_TASK_ID":
             return None if is_harmless else WARNING
         if name.isdecimal():
-            is_passed_on = is_word and not after and bool(_FOLLOWS_AN_OPTIONS_VALUE.search(before))
-            is_passed_on = is_passed_on and f"={name}" not in self._line(gap)  # With a name, it is meant to be there.
-            is_called_optional = "optional" in self._line(gap).partition(" #")[2].lower()
-            return NOTE if is_harmless or is_passed_on or is_called_optional else WARNING
+            return NOTE if is_harmless else WARNING
         if is_only_passed_on:
             return None
         if self._is_in_doubt(gap):
             return NOTE if _TAKES_A_VALUE.search(before) and "PATH" not in name else None
-        is_harmless = is_harmless or (is_word and bool(FOR_EXTRAS.fullmatch(name)) and not (option or is_program))
+        holds_extras = FOR_EXTRAS.fullmatch(name) or optional_arguments.SWITCH.fullmatch(name)
+        is_harmless = is_harmless or (is_word and bool(holds_extras) and not (option or is_program))
         if not is_harmless and (is_program or self._is_needed(gap, before, after)):
             return WARNING
         return None if _options_that_set(name) else NOTE
@@ -175,8 +215,12 @@ class _Judge:
             return False
         is_root = (after[:1] == "/" and before[-1:] in ' ="') or before in ("cd ", 'cd "')
         if gap.name.isupper() and is_root and not gap.name.startswith(("SLURM_", "PBS_")):
-            return bool(_OF_ONE_RUN.fullmatch(gap.name[:100]))  # Sites name their file systems so.
+            return self._is_the_scripts_own(gap.name[:100])  # Sites name their file systems so.
         return bool(_TAKES_A_VALUE.search(before)) or not gap.name.isupper()
+
+
+def _squashed(name: str) -> str:
+    return name.replace("_", "").lower()
 
 
 def _is_in_a_label(before: str, after: str) -> bool:
@@ -204,10 +248,19 @@ def _problem(draft: Draft, run: DryRun, gap: Gap, line: int, severity: str) -> P
         message %= {"name": name, "option": options[0]}
         if name == "SLURM_CPUS_PER_TASK" and "cpus-per-gpu" not in draft.request:
             fix = draft.set_options(_("Ask for one core"), {"cpus-per-task": "1"})
+    elif meant := _MISSPELT.get(name):
+        message = _("Slurm sets no $%(name)s. Its name is $%(meant)s.") % {"name": name, "meant": meant}
+        fix = _rename(draft, line, name, meant)
     elif name.startswith(("PBS_", "LSB_", "SGE_")):
         message = _("$%s comes from another scheduler, and Slurm as a rule leaves it empty.") % name
         if "WORKDIR" in name:
             fix = draft.replace_word(_("Use $SLURM_SUBMIT_DIR"), line, name, "SLURM_SUBMIT_DIR")
+    elif _SECRET.fullmatch(name) and run.first_set.get(name, gap.line) == gap.line and _is_read(draft, gap):
+        message = _("The script needs $%s, and nothing gives it. Store it on the Secrets page, and give it to the job.")
+        message %= name
+        reading = render.SECRET.format(name)
+        fix = draft.insert_line(_("Read my secret %s") % name, draft.request.header_lines + 1, reading)
+        fix = replace(fix, is_guess=True)
     elif run.stop == (line, gap):
         message = _("The script goes no further unless $%s has a value, and the portal passes it none. Set it above.")
         message %= name
@@ -220,9 +273,21 @@ def _problem(draft: Draft, run: DryRun, gap: Gap, line: int, severity: str) -> P
         message %= {"name": name}
     else:
         message = _("Nothing in the script sets $%s, so it is empty unless your profile or a module sets it.") % name
-        if close := difflib.get_close_matches(name, sorted(run.first_set)[: 5 * MAX_NAMES], n=1, cutoff=0.85):
-            fix = draft.replace_word(_("Change it to %s") % f"${close[0]}", line, name, close[0])
+        known = sorted(run.first_set.keys() - {name})[: 5 * MAX_NAMES]
+        close = [other for other in known if _squashed(other) == _squashed(name)]
+        for meant in (close or difflib.get_close_matches(name, known, n=1, cutoff=0.85))[:1]:
+            fix = _rename(draft, line, name, meant)
     return Problem("unset-variable", severity, line, message, fix, name)
+
+
+def _rename(draft: Draft, number: int, name: str, meant: str) -> Fix | None:
+    line, count = re.subn(rf"(\$\{{?){re.escape(name)}\b", rf"\g<1>{meant}", draft.lines[number - 1])
+    return draft.replace_line(_("Change it to %s") % f"${meant}", number, line) if count else None
+
+
+def _is_read(draft: Draft, gap: Gap) -> bool:
+    """Return False if the line only empties the variable, as with NAME=."""
+    return "$" in draft.lines[gap.line - 1]
 
 
 def _own_folder_problem(draft: Draft, number: int) -> Problem:

@@ -242,7 +242,7 @@ def test_a_remark_on_a_job_that_works_is_a_note(text):
         f"{TWO}#SBATCH -N 2\nsrun accelerate launch --num_processes 4 a.py\n",
         f"{RUN} --match 'a\\.py' --sep a\\tb my\\ file.txt\nprintf 'a\\nb.txt'\n",
         f"path_to_sets=sets IMAGE_NAME=a\n{RUN} $path_to_sets /home/$USERNAME $IMAGE_NAME.sif\n",
-        'n=$(ls)\nif [ -z "$n" ]; then\n  exit 1\nfi\n: "${HF_TOKEN:?}"\n',
+        'n=$(ls)\nif [ -z "$n" ]; then\n  exit 1\nfi\n',
         'n="${1:-3}"\n[ -z "$n" ] && exit 1\n',
         'source settings.sh\n: "${SETS:?}"\n',
         "if [ $# -eq 0 ]; then\n  n=3\nelse\n  exit 1\nfi\n",

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jobs.checks import offline
+from schedulers.slurm import render
 
 TOP, STRICT, RUN = "#!/bin/bash\n", "set -u\n", "python a.py"
 # This stands for a program that needs each of its options to have a value.
@@ -39,6 +40,16 @@ FAILS = [
     f"if [[ $N -lt 1 ]]; then exit 1; fi\n{RUN}",
     f"{RUN} --run_name $1",
     f"{RUN} --from $MODEL_NAME_OR_PATH",
+    f"{RUN} --n 1 --m $1",
+    f'{RUN} --config "$@"',
+    f"{RUN} --in $DATA_DIR",
+    f"work_dir=a\n{RUN} --in $WORKDIR",
+    f"{RUN} --n $SLURM_ARRAY_TASKID",
+    f'{STRICT}[ -z "$HF_TOKEN" ] && echo none\n{RUN}',
+    f': "${{CONDA_SETUP:?}}"\n{RUN}',
+    f'source /dev/null\nN="${{N:?export it first}}"\n{RUN}',
+    f'sizes=(\n # 8\n)\nfor n in "${{sizes[@]}}"; do {RUN} --n $n; done',
+    f'declare -A sizes\nfor n in "${{!sizes[@]}}"; do {RUN} --n $n; done',
 ]
 WORKS = [
     f'fast=no\nif [ $fast = yes ]; then mode="--n 1"; fi\n{RUN} $mode',
@@ -48,6 +59,14 @@ WORKS = [
     f"if [[ $SLURM_NTASKS -gt 1 ]]; then srun -n $SLURM_NTASKS {RUN}; else {RUN}; fi",
     f"n=1\nif [[ $1 =~ ^[0-9]+$ ]]; then {RUN} --n $1; else {RUN}; fi",
     f"{RUN} --n 1 $1",
+    f"more=$1\n{RUN} --n 1 $more $2 $3",
+    f"debug=$1\n{RUN} $debug --n 1",
+    f"# Usage: sbatch job.sh [setting]\n{RUN} $1",
+    f"{RUN} $USE_AMP --n 1 $verbose",
+    f'[ -n "$HF_TOKEN" ] && echo given\nexport HF_TOKEN=$HF_TOKEN\n{RUN}',
+    f'echo N=1 >a.sh\nsource ./a.sh\n: "${{N:?export it in a.sh}}"\n{RUN}',
+    f'sizes=()\n[ -d . ] && sizes+=(8)\nfor n in "${{sizes[@]}}"; do {RUN} --n $n; done',
+    f'declare -A sizes\nsizes[8]=a\nfor n in "${{!sizes[@]}}"; do {RUN} --n $n; done',
     f"$profiler {RUN}",
     f"for each in 1 2; do n=$(($n + 1)); {RUN} --n $n; done",
     f"{RUN} --in /tmp/${{SLURM_JOB_ID}}_$SLURM_ARRAY_TASK_ID",
@@ -97,7 +116,15 @@ def held_back(text):
 
 
 @pytest.mark.parametrize(
-    "start", ['apptainer exec a.sif bash "$@"', 'python "src/$@"', 'conda run -n a python "$@"', 'srun -n 1 "$@"']
+    "start",
+    [
+        'apptainer exec a.sif bash "$@"',
+        'python "src/$@"',
+        'conda run -n a python "$@"',
+        'srun -n 1 "$@"',
+        'ARGS="$@"\nsrun $ARGS',
+        "python $@ --n 1",
+    ],
 )
 def test_arguments_that_name_the_program_are_needed(start):
     assert held_back(start) == ["script-argument"]
@@ -119,6 +146,9 @@ def test_arguments_that_name_the_program_are_needed(start):
         f'note="It reads path/to/a" # or /path/to/b\n{RUN} --end "<pad>"',
         f"EMAIL=your_email@example.edu\nexport WANDB_PROJECT='your-project'\n{RUN}",
         "./solve <input 2>errors",
+        f'source ~/.bashrc\n: "${{HF_TOKEN:?}}"\ncd $PROJECT_DIR\n{RUN}',
+        f"{RUN} model=a $1",
+        "source activate your_env\napptainer run a.sif",
         "#SBATCH --constraint=[rack1]",
         "#SBATCH --output=logs/<name>.txt",
     ],
@@ -132,6 +162,10 @@ def test_what_only_resembles_a_missing_value_holds_nothing_back(text):
     [
         "#SBATCH --account=[account]",
         "#SBATCH --partition=PLACEHOLDER",
+        "#SBATCH --account=projectname",
+        "./solve --in=Your Folder",
+        "set -e\nsource activate your_env\napptainer run a.sif",
+        f"source activate your_env\napptainer run a.sif\n{RUN}",
         "cd [path-to-study]/code",
         f"{RUN} --from '[sets-dir]/a'",
         'sets=(\n  "path/to/a"\n)',
@@ -143,6 +177,63 @@ def test_what_only_resembles_a_missing_value_holds_nothing_back(text):
 )
 def test_a_placeholder_is_found_in_each_form_and_place(text):
     assert held_back(text) == ["placeholder"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [f"{RUN} $1", f'{RUN} --n 1 "$1"', f"data=$1\n{RUN} --n 1 $data", f"# sbatch job.sh <data> [seed]\n{RUN} $1 $2"],
+)
+def test_an_argument_that_is_more_than_a_further_setting_is_needed(text):
+    assert held_back(text) == ["script-argument"]
+
+
+@pytest.mark.parametrize(
+    ("text", "printed"),
+    [
+        ("here=pwd\nprintf %s $here/a", "//a"),
+        ("n=(8, '1, 6',\n 32)\nprintf %s ${n[0]} \"${n[1]}\"", "81, 6"),
+        ("for n in [8, 16]; do printf %s $n; done", "816"),
+        ("last=3\nfor n in {1..$last}; do printf %s $n; done", "123"),
+        ("RATE=2\nprintf %s --rate RATE", "--rate2"),
+        ("my_rate=2\nprintf %s --rate={my_rate}", "--rate=2"),
+        ("there=/usr\ncd \\$there\nprintf %s $PWD", "/usr"),
+        ("data_dir=/usr\ncd $DATA_DIR/bin\nprintf %s $PWD", "/usr/bin"),
+        ("cd $SLURM_SUBMITDIR\nprintf %s $PWD", "/usr"),
+    ],
+)
+def test_a_value_that_bash_reads_otherwise_is_mended(text, printed):
+    def run(script):
+        given = {"PATH": "/usr/bin:/bin", "SLURM_SUBMIT_DIR": "/usr"}
+        return subprocess.run(["bash", "-c", script], env=given, cwd="/", capture_output=True, text=True).stdout
+
+    [problem] = offline.check(f"{TOP}{text}\n")
+    assert problem.holds_back
+    assert run(problem.fix.edit()) == printed != run(text)
+    assert offline.check(problem.fix.edit()) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "show=pwd\nsrun $show",
+        f'n=(8, 16)\n{RUN} --sizes "[${{n[*]}}]"',
+        f"for n in 8,16 32,64; do {RUN} --sizes $n; done",
+        f"model=a\n{RUN} --kind model",
+        f"RATE=2\n{RUN} --vary RATE --from $RATE",
+        'bash -c "cd \\$HOME; make"',
+    ],
+)
+def test_text_that_is_meant_as_text_gets_no_remark(text):
+    assert offline.check(f"{TOP}{text}\n") == []
+
+
+def test_a_token_that_the_script_insists_on_can_be_read_from_a_secret():
+    [problem] = offline.check(f'{TOP}#SBATCH -t 5\nexport HF_TOKEN="${{HF_TOKEN:?}}"\n{RUN}\n')
+    assert problem.holds_back
+    mended = problem.fix.edit()
+    assert mended.startswith(f"{TOP}#SBATCH -t 5\n")
+    assert render.secrets_in(mended) == ("HF_TOKEN",)
+    assert offline.check(mended) == []
 
 
 def test_the_lists_of_zsh_start_at_one():
