@@ -35,6 +35,7 @@ _ONLY_LABELS_AND_LOGS = re.compile(rf"\s*#[\s\w]+(?:{_LABEL}|{_LOG})+(?:\s#.*)?"
 _ONLY_A_DEFAULT = re.compile(
     r"\s*#[\s\w]+(?:--(?:nodes|ntasks|ntasks-per-node|cpus-per-task)[= ]|-[Nnc] ?)1\s*(?:#.*)?"
 )
+_EQUALS_AFTER_LETTER = re.compile(_QUOTED + r"(?<!\S)(-[A-Za-z])=(?=[^\s-])")
 _MAX_LINE = 2000
 
 
@@ -49,6 +50,12 @@ def check(draft: Draft) -> Iterator[Problem]:
     yield from _unknown_options(draft, faulty_lines)
     yield from _ignored_directives(draft)
     yield from _unexpanded_variables(draft)
+    yield from _overruled_lists(draft)
+    for name in (name for name in ("output", "error") if draft.request.text(name).endswith("/")):
+        path = f"{draft.request.text(name)}%j.{name[:3]}"
+        message = _("This names a folder, and Slurm needs a file. The job would fail with no log to say why.")
+        fix = draft.set_options(_("Change it to %s") % path, {name: path})
+        yield Problem("output-is-folder", WARNING, draft.line_of(name), message, fix, name)
     option = next((name for name in ("mem-per-cpu", "mem-per-gpu") if name in draft.request), "mem")
     memory = draft.request.text(option)
     if memory.isdecimal() and 0 < int(memory) <= 64 and draft.line_of(option) not in refused:
@@ -57,6 +64,10 @@ def check(draft: Draft) -> Iterator[Problem]:
         is_enough = draft.shell.commands and not work.programs(draft)  # A first try, with hostname or sleep.
         severity = NOTE if is_enough else WARNING
         yield Problem("memory-unit", severity, draft.line_of(option), message % {"number": memory}, fix)
+    elif re.fullmatch(r"(?i)[1-8]MB?", memory) and work.programs(draft):
+        message = _("%s is too little memory for a program to start. M stands for megabytes, and G for gigabytes.")
+        fix = draft.set_options(_("Ask for %s GB") % memory[0], {option: f"{memory[0]}G"})
+        yield Problem("memory-unit", WARNING, draft.line_of(option), message % memory, fix)
     time = draft.request.text("time")
     means_minutes = re.search(r"(?i)\s#.*(?:\d ?min|(?<!:)mm:ss)", draft.lines[draft.line_of("time") - 1][:200])
     if re.fullmatch(r"(?:12|24|36|48|72|96|144|168):00", time) and not means_minutes:
@@ -104,7 +115,10 @@ def _likeliest_problem(draft: Draft, number: int, line: str, error: ScriptError 
             fix = draft.replace_line(label, number, corrected + whole[len(line) :])
             has_no_unit = any(not re.search("[A-Za-z]", value[3]) for value in _VALUE.finditer(line))
             fix = replace(fix, is_guess=code == "bad-value" and has_no_unit)
-            return Problem(code, ERROR if error else _severity(line), number, message, fix)
+            is_odd_name = (
+                code == "equals-after-letter" and "/" not in line and _ONLY_LABELS_AND_LOGS.fullmatch(corrected)
+            )
+            return Problem(code, ERROR if error else NOTE if is_odd_name else _severity(line), number, message, fix)
     return Problem(error.code, ERROR, number, _capitalise(error.message)) if error else None
 
 
@@ -131,6 +145,8 @@ def _likely_causes(line: str, error: ScriptError | None) -> Iterator[tuple[str, 
     yield "one-hyphen", message, "", _ONE_HYPHEN.sub(lambda found: "-" * (found[1] in options.ALL) + found[0], line)
     joined = _SPACED_EQUALS.sub(lambda found: f"{found[1]}=" if found[1] else found[0], line)
     yield "spaces-around-equals", _("There must be no space on either side of the =."), "", joined
+    parted = _EQUALS_AFTER_LETTER.sub(lambda found: f"{found[1]} " if found[1] else found[0], line)
+    yield "equals-after-letter", _("After an option of one letter, an = becomes part of the value."), "", parted
     if error:
         message = _capitalise(error.message)
         if error.code == "unknown-option":
@@ -221,6 +237,23 @@ def _would_overrule(draft: Draft, lines: list[str]) -> bool:
     return any(option.name in request and option.value != request.text(option.name) for option in ignored)
 
 
+def _overruled_lists(draft: Draft) -> Iterator[Problem]:
+    """Find a second --gres or --constraint that is meant to add to the first. Slurm keeps only the last."""
+    given = read_header(draft.text).components[0] if draft.request.components == 1 and not draft.errors else []
+    for name, joiner in (("gres", ","), ("constraint", "&")):
+        written = [option for option in given if option.name == name]
+        kinds = [{part.partition(":")[0] for part in re.split("[,&|]", option.value)} for option in written]
+        if len(written) == 2 and not kinds[0] & kinds[1]:
+            first, last = written
+            message = _("Slurm keeps only the last --%(name)s, so %(lost)s is not asked for.")
+            message %= {"name": name, "lost": first.value[:60]}
+            both = f"{first.value}{joiner}{last.value}"
+            # Two plain features may be two kinds of node, of which the person wants the second.
+            is_added = name == "gres" or ":" in first.value
+            fix = draft.set_options(_("Ask for both"), {name: both}) if is_added and "|" not in both else None
+            yield Problem("overruled-option", WARNING if is_added else NOTE, last.line, message, fix, name)
+
+
 def _unexpanded_variables(draft: Draft) -> Iterator[Problem]:
     for name, directive in draft.request.directives.items():
         value, is_file = directive.value, name in ("output", "error", "input")
@@ -237,9 +270,10 @@ def _unexpanded_variables(draft: Draft) -> Iterator[Problem]:
         fix = draft.set_options(_("Change it to %s") % corrected, {name: corrected}) if is_corrected else None
         # A log with an odd name is written all the same, but not one in a folder that does not exist.
         is_odd_name = name in ("output", "error") and not re.search("[$~]", posixpath.dirname(value))
+        is_filled_in = name == "container-mounts"  # Enroot, which Pyxis starts, may read mounts with a shell.
         yield Problem(
             "variable-in-directive",
-            NOTE if is_odd_name or name in _LABELS else WARNING,
+            NOTE if is_odd_name or is_filled_in or name in _LABELS else WARNING,
             directive.line,
             message,
             fix,

@@ -122,7 +122,7 @@ class Expander:
     def _parameter(self, node: Node) -> str:
         parts = node.children[1:-1] if node.type == "expansion" else node.children[1:]
         prefix = parts.pop(0).type if len(parts) > 1 and parts[0].type in ("!", "#") else ""
-        if not parts:
+        if not parts or text_of(node).startswith("$ "):  # tree-sitter takes a copied prompt for a variable.
             return UNKNOWN
         name, sign = text_of(parts[0]).partition("[")[0], parts[1].type if parts[1:] else ""
         if prefix == "!":

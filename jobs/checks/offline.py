@@ -6,7 +6,22 @@ from itertools import chain, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import body, directives, gpu_use, interactive, launching, python_code, slips, variables, windows_paths
+from jobs.checks import (
+    activation,
+    background,
+    body,
+    directives,
+    gpu_use,
+    interactive,
+    keyboard,
+    launching,
+    notation,
+    python_code,
+    signals,
+    slips,
+    variables,
+    windows_paths,
+)
 from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem
 from jobs.secrets import rewriting
 from schedulers.slurm.gres import MIG_PROFILE
@@ -40,6 +55,8 @@ def _tokens(draft: Draft) -> Iterator[Problem]:
 
 
 def _shell_and_slurm_problems(text: str, draft: Draft) -> Iterator[Problem]:
+    for module in (activation, background, keyboard, notation, signals):
+        yield from islice(module.check(draft), MAX_PROBLEMS)
     # Of two problems with one key the later is kept, and body knows more exact causes than slips does.
     for found in (slips.check(draft), variables.check(draft), launching.check(draft), windows_paths.check(draft)):
         yield from islice(found, MAX_PROBLEMS)

@@ -34,6 +34,9 @@ def meant_by(typed: str, value: str) -> str:
     if name in _SYNONYMS:
         meant, values = _SYNONYMS[name]
         return meant if re.fullmatch(values, value) else ""
+    counted = re.sub(r"^(?:num|n)-?(?=[cg]pus|nodes)", "", re.sub(r"^(?:num-?|n-)(?=tasks)", "n", name))
+    if counted in options.ALL and re.fullmatch(_COUNT, value):
+        return counted
     close = [known for known in options.ALL if len(name) in _SLIP_LENGTHS and is_slip(name, known)]
     return close[0] if len(close) == 1 and bool(value) == (close[0] in options.REQUIRED) else ""
 

@@ -14,12 +14,15 @@ _OFTEN_TYPED = ("export", "module", "source", "python")
 _NEXT_COMMAND = re.compile(
     r"\s*(?:(?:echo|srun|python3?|cd|source|pip install|module load) |(?:conda )?(?:de)?activate\b)"
 )
+# These are a redirection, and settings as Hydra and YACS take them. bash runs the first two without a word.
+_ARGUMENT = re.compile(r"\s*(?:[12&]?>|[a-z_]\w*=\S* *\\?$|[A-Z_]+\.[A-Z_.]+ )")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
     for command in draft.shell.commands:
         if re.match(r"--?[A-Za-z]|\+*\w+(?:\.\w+)+=|\++\w+=", command.source):
-            yield from _cut_command(draft, command)
+            if draft.shell.code[command.line - 1].lstrip().startswith(command.source[:2]):
+                yield from _cut_command(draft, command.line)
         elif command.name.startswith("python") or command.name in ("conda", "pip", "module"):
             yield from _joined_lines(draft, command)
         elif meant := next((name for name in _OFTEN_TYPED if option_names.is_slip(command.words[0], name)), ""):
@@ -27,18 +30,39 @@ def check(draft: Draft) -> Iterator[Problem]:
             yield Problem("misspelt-command", WARNING, command.line, _("There is no command %s.") % command.name, fix)
         yield from _wrong_interpreter(draft, command)
         yield from _misread_path(draft, command)
+    for number in _cut_off_lines(draft):
+        yield from _cut_command(draft, number)
     yield from _empty_steps(draft)
     yield from _spaced_assignments(draft)
-    yield from _abandoned_programs(draft)
 
 
-def _cut_command(draft: Draft, command: Command) -> Iterator[Problem]:
-    """Say why options stand where a command should."""
-    code, first = draft.shell.code, command.line
+def _cut_off_lines(draft: Draft) -> Iterator[int]:
+    """Yield the lines that are laid out as arguments of the command above them, which has ended before."""
+    start = last = 0
+    for number, code in enumerate(draft.shell.code[: len(draft.lines)], start=1):
+        if not _has_code(draft, number):
+            continue
+        is_continued = last > 0 and draft.shell.code[last - 1].endswith("\\")
+        if not (is_continued and last + 1 == number):
+            is_aligned = start < last and _indent(draft, start) < _indent(draft, last) == _indent(draft, number)
+            is_argument = _ARGUMENT.match(code) and (is_continued or last + 1 == number)
+            if is_aligned and is_argument and not re.search(r"[;&|(){] *\\?$", draft.lines[last - 1][-20:]):
+                yield number
+            start = number
+        last = number
+
+
+def _indent(draft: Draft, number: int) -> int:
+    line = draft.lines[number - 1][:200].expandtabs()
+    return len(line) - len(line.lstrip())
+
+
+def _cut_command(draft: Draft, first: int) -> Iterator[Problem]:
+    """Say why the arguments on this line stand where a command should."""
     last = next((number for number in range(first - 1, 0, -1) if _has_code(draft, number)), 0)
-    if not last or not code[first - 1].lstrip().startswith(command.source[:2]):
+    if not last:
         return
-    line, option = draft.lines[last - 1], command.source.split()[0][:40]
+    line, option = draft.lines[last - 1], draft.lines[first - 1].split()[0][:40]
     fix: Fix | None = None
     if line.endswith("\\") and last + 1 < first:
         message = _("A comment or an empty line ends the command here, so %s is run as a command of its own.") % option
@@ -101,15 +125,16 @@ def _wrong_interpreter(draft: Draft, command: Command) -> Iterator[Problem]:
 
 
 def _misread_path(draft: Draft, command: Command) -> Iterator[Problem]:
-    if re.match(r"(?:(?:ba)?sh +)?[^\s=]*/bin/activate\b", command.source):
-        message = _("This activates the environment in a shell that ends at once. Write source in front of the path.")
-        written = command.source.split("\n")[0]
-        fix = draft.replace_word(_("Use source"), command.line, written, re.sub(r"^((ba)?sh +)?", "source ", written))
-        yield Problem("wrong-interpreter", WARNING, command.line, message, fix)
-    elif found := re.match(r"""(?:cd|source|\.|bash|python[\d.]*) +(["'])~(/[^"'$`]*)\1""", command.source):
+    if found := re.match(r"""(?:cd|source|\.|bash|python[\d.]*) +(["'])~(/[^"'$`]*)\1""", command.source):
         message = _("Inside quotes, ~ does not stand for your home folder. Write $HOME.")
         fix = draft.replace_word(_("Use $HOME"), command.line, f"{found[1]}~{found[2]}{found[1]}", f'"$HOME{found[2]}"')
         yield Problem("quoted-home", WARNING, command.line, message, fix)
+    elif found := re.match(
+        r"(?:cd|source|conda activate|python[\d.]*) +(\\(\$\w+/\S*)|'(\$\w+/[^'\"]*)')", command.source
+    ):
+        message = _("After a \\ or inside single quotes, a variable is not filled in, so this path does not exist.")
+        fix = draft.replace_word(_("Use double quotes"), command.line, found[1], f'"{found[2] or found[3]}"')
+        yield Problem("quoted-variable", WARNING, command.line, message, fix)
 
 
 def _empty_steps(draft: Draft) -> Iterator[Problem]:
@@ -145,16 +170,3 @@ def _spaced_assignments(draft: Draft) -> Iterator[Problem]:
             is_unused = found[1].islower() and not found[2] and draft.text.count(found[1].strip()) == 1
             is_harmless = is_unused and work.survives_a_failed_line(draft, number)
             yield Problem("spaced-assignment", NOTE if is_harmless else WARNING, number, message, fix)
-
-
-def _abandoned_programs(draft: Draft) -> Iterator[Problem]:
-    programs = [command for command in draft.shell.commands if command.name == "sleep" or work.may_compute(command)]
-    if not programs or any(command.name == "wait" for command in draft.shell.commands):
-        return
-    last, code = programs[-1], draft.shell.code
-    end = min(last.line + last.source.count("\n"), len(code))
-    if re.search(r"(?<![&>|])&\s*$", code[end - 1][-200:]) and len(code) >= len(draft.lines):
-        message = _("The job ends with its script, and Slurm then stops what & has left running. End with wait.")
-        fix = Fix(_("Add wait"), lambda: f"{draft.text}wait\n")
-        is_reached = all(command.name != "exit" for command in draft.shell.commands if command.line > end)
-        yield Problem("no-wait", WARNING, end, message, fix if is_reached else None)

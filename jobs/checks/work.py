@@ -18,7 +18,7 @@ _QUICK |= {"head", "cut", "grep", "sort", "tr", "tee", "uname", "free", "lscpu"}
 _ONLY_ASKS = re.compile(
     r"python[\d.]* (?:-V|--version|-c .{0,200}print\(.{0,100}(?:version|is_available|device_name).{0,100}$)"
 )
-_STOPS_ON_ERROR = re.compile(r"^(?:[ \t]*set|#!\S+) +(?:-\w*e|-o errexit)", re.MULTILINE)
+_STOPS_ON_ERROR = re.compile(r"^(?:[ \t]*set|#!\S+) +(?:-\w+ +){0,5}(?:-\w*e|-o errexit)", re.MULTILINE)
 
 
 def is_preparation(command: Command) -> bool:

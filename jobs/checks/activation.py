@@ -1,0 +1,102 @@
+"""Finds ways of entering an environment or a folder that have no effect on the commands that follow."""
+
+import re
+from collections.abc import Iterator
+
+from django.utils.translation import gettext as _
+
+from jobs.checks import processes, work
+from jobs.checks.commands import Command
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem
+
+_SETTING = r"(?:cd|export|source|module load|conda activate) "
+_IN_ANOTHER_SHELL = re.compile(
+    rf"(?:srun(?: +-\S+(?: \d+)?)* +|(?:apptainer|singularity) exec [^'\"\n]*?\.si(?:f|mg) +){_SETTING}"
+    rf"""|(?:srun(?: +-\S+(?: \d+)?)* +)?(?:ba)?sh -l?c +(["'])(?:cd|source activate|conda activate) [\w./~-]+\1$"""
+)
+_MAY_BRING_ACTIVATE = re.compile(r"(?i)(?:module|ml) .*(?:conda|mamba|forge|python|\$)|eval |spack ")
+
+
+def check(draft: Draft) -> Iterator[Problem]:
+    commands = draft.shell.commands[:200]
+    for command in commands:
+        if _IN_ANOTHER_SHELL.match(command.source):
+            message = _(
+                "This is meant for a shell that ends at once, so no later command gains from it. "
+                "Write it on a line of its own, or in one bash -c together with the program."
+            )
+            yield Problem("lost-setting", WARNING, command.line, message)
+        elif re.match(r"(?:(?:ba)?sh +)?[^\s=]*/bin/activate\b", command.source):
+            yield _not_sourced(draft, command)
+        elif found := re.fullmatch(r"(?:source|\.|conda) activate +(\S+/bin/activate)", command.source):
+            message = _("After activate comes a conda environment. This file is a script, which is read with source.")
+            fix = draft.replace_word(_("Use source"), command.line, command.source, f"source {found[1]}")
+            yield Problem("wrong-interpreter", WARNING, command.line, message, fix)
+    yield from _old_activation(draft, commands)
+    yield from _on_the_first_node_only(draft, commands)
+    yield from _sourced_by_sh(draft, commands)
+
+
+def _not_sourced(draft: Draft, command: Command) -> Problem:
+    message = _("This activates the environment in a shell that ends at once. Write source in front of the path.")
+    written = command.source.split("\n")[0]
+    fix = draft.replace_word(_("Use source"), command.line, written, re.sub(r"^((ba)?sh +)?", "source ", written))
+    later = [program for program in work.programs(draft) if program.line > command.line]
+    is_needless = later and all("/bin/python" in program.words[0] for program in later)
+    is_harmless = is_needless and work.survives_a_failed_line(draft, command.line)
+    return Problem("wrong-interpreter", NOTE if is_harmless else WARNING, command.line, message, fix)
+
+
+def _old_activation(draft: Draft, commands: list[Command]) -> Iterator[Problem]:
+    """conda.sh puts only condabin on the PATH, and the script called activate is not in there."""
+    has_hook = False
+    if (
+        "PATH=" in draft.text
+        or " -" in draft.lines[0]
+        or any(each.words[:2] == ["conda", "activate"] for each in commands)
+    ):
+        return
+    for command in commands:
+        if has_hook and command.words[:2] == ["source", "activate"]:
+            message = _("conda.sh provides “conda activate”, but no file called activate for source to read.")
+            fix = draft.replace_word(_("Use conda activate"), command.line, "source activate", "conda activate")
+            yield Problem("conda-hook", WARNING, command.line, message, fix)
+            return
+        if re.fullmatch(r"(?:source|\.) [^(`]*/conda\.sh\"?", command.source):
+            has_hook = True
+        elif command.name in ("source", ".") or _MAY_BRING_ACTIVATE.match(command.source):
+            return
+
+
+def _on_the_first_node_only(draft: Draft, commands: list[Command]) -> Iterator[Problem]:
+    """Each node has a $SLURM_TMPDIR of its own."""
+    makes = re.compile(r"""(?:virtualenv|python[\d.]* -m venv) (?:-\S+ )*"?\$\{?SLURM_TMPDIR""")
+    made = next((command for command in commands if makes.match(command.source)), None)
+    steps = [command for command in commands if processes.srun(command)]
+    if not made or not steps or (draft.request.nodes or 1) < 2 or draft.request.count("ntasks") == 1:
+        return
+    is_bare_python = (step.words[0].startswith("python") and processes.srun(step) == "srun" for step in steps)
+    if all(is_bare_python) and "sbcast" not in draft.text:
+        message = _(
+            "Each node has its own $SLURM_TMPDIR, so this environment is on the first node only. "
+            "Make it in a shared folder, or on every node with srun."
+        )
+        yield Problem("lost-setting", WARNING, made.line, message)
+
+
+def _sourced_by_sh(draft: Draft, commands: list[Command]) -> Iterator[Problem]:
+    """sh is dash on some systems, which has no source. Where it is bash, it looks for a bare name only on the PATH."""
+    first = re.fullmatch(r"#! *(?:/usr)?/bin/sh( .*|)", draft.lines[0])
+    sourced = [command for command in commands if command.name in ("source", ".") and command.words[1:]]
+    if not first or not sourced:
+        return
+    fix = draft.replace_line(_("Start with %s") % "#!/bin/bash", 1, f"#!/bin/bash{first[1]}")
+    is_path_changed = "PATH=" in draft.text or any(
+        command.name in ("module", "ml") for command in commands if command.line < sourced[0].line
+    )
+    if re.fullmatch(r"[\w-]*\.\w+", sourced[0].words[1]) and sourced[0].is_certain and not is_path_changed:
+        message = _("sh does not look for %s in the working folder, as bash does.") % sourced[0].words[1]
+        yield Problem("needs-bash", WARNING, sourced[0].line, message, fix)
+    elif command := next((command for command in sourced if command.name == "source"), None):
+        message = _("The first line asks for sh, which has no source command on Debian and Ubuntu.")
+        yield Problem("needs-bash", NOTE, command.line, message, fix)

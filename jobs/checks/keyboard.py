@@ -1,0 +1,58 @@
+"""Finds commands that need a person at a terminal. A batch job has no screen, and its input is empty."""
+
+import re
+from collections.abc import Iterator
+
+from django.utils.translation import gettext as _
+
+from jobs.checks.commands import Command
+from jobs.checks.problem import WARNING, Draft, Problem
+
+_ASKS = re.compile(r"""read (?:-[rse] )*-[rse]*p *(?:"[^"]*"|'[^']*') +(?:-[rse] )*(\w+)""")
+_UNINSTALLS = re.compile(r"(?:python[\d.]* -m )?pip3? uninstall (?!(?:.*\s)?(?:-\w*y|--yes))", re.DOTALL)
+
+
+def check(draft: Draft) -> Iterator[Problem]:
+    for command in draft.shell.commands[:200]:
+        if not command.is_certain:
+            continue
+        if command.source == "clear":
+            yield from _clearing(draft, command)
+        elif command.name in ("read", "ssh") or "uninstall" in command.words:
+            yield from _question(draft, command)
+
+
+def _clearing(draft: Draft, command: Command) -> Iterator[Problem]:
+    found = re.match(r"(\s*)clear *(?:; *|$)", draft.lines[command.line - 1])
+    if found and "TERM=" not in draft.text and _is_strict_at(draft, command.line):
+        message = _("clear fails in a job, which has no screen, and after set -e that ends the script here.")
+        rest = draft.lines[command.line - 1][found.end() :]
+        fix = draft.replace_line(_("Remove clear"), command.line, *([found[1] + rest] if rest else []))
+        yield Problem("no-terminal", WARNING, command.line, message, fix)
+
+
+def _is_strict_at(draft: Draft, number: int) -> bool:
+    settings = re.findall(
+        r"(?m)^(?:[ \t]*set|#!\S+) +(?:-\w+ +){0,5}([-+])(?:\w*e|o errexit)", "\n".join(draft.lines[:number])
+    )
+    return settings[-1:] == ["-"]
+
+
+def _question(draft: Draft, command: Command) -> Iterator[Problem]:
+    code = " ".join(draft.shell.code[command.line - 1 : command.line + command.source.count("\n")])
+    if "input" in draft.request or re.search("[<|]", code):
+        return
+    if (found := _ASKS.match(command.source)) and not re.search(rf"\{{{found[1]}:?[-=]", draft.text):
+        message = _("No one can answer a question in a batch job, so $%s stays empty. Set it in the script.") % found[1]
+        yield Problem("no-terminal", WARNING, command.line, message)
+    elif _UNINSTALLS.match(command.source):
+        message = _("pip asks before it removes a package, and fails when no one answers.")
+        fix = draft.replace_word(_("Add -y"), command.line, "uninstall", "uninstall -y")
+        yield Problem("no-terminal", WARNING, command.line, message, fix)
+    elif re.fullmatch(r"""ssh +["$\w][^\s(]*""", command.source) and not re.search(
+        r"\[@\]|(?i:cmd|args)", command.source
+    ):
+        message = _(
+            "With no command, ssh ends at once, and the lines below run here. Write the command after the host."
+        )
+        yield Problem("no-terminal", WARNING, command.line, message)

@@ -1,0 +1,131 @@
+"""Slips in directives and in the shell, each beside the sound habits that resemble it."""
+
+import pytest
+
+from jobs.checks import mending, offline
+from schedulers.slurm import legs
+
+TOP, RUN = "#!/bin/bash\n", "python a.py"
+TO_SCRIPT, TRAP = "#SBATCH --signal=B:USR1@60\n", "trap 'touch stop' USR1\n"
+HOOK = "source ~/conda/etc/profile.d/conda.sh\n"
+LOCAL_VENV = "python -m venv $SLURM_TMPDIR/e\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "line", "change"),
+    [
+        (f"{TO_SCRIPT}{RUN}\n", "lost-signal", 2, None),
+        (f"{TO_SCRIPT}{TRAP}{RUN}\n", "lost-signal", 3, None),
+        (f"#SBATCH --signal=USR1@60\n{TRAP}{RUN} &\nwait\n", "lost-signal", 2, ("=USR1", "=B:USR1")),
+        (f"{RUN} 1 &\n{RUN} 2\n", "no-wait", 2, ("2\n", "2\nwait\n")),
+        (f"for n in 1 2; do {RUN} $n & done\n", "no-wait", 2, ("done\n", "done\nwait\n")),
+        (f"(\n  {RUN}\n) &\nsleep 5\n", "no-wait", 4, ("5\n", "5\nwait\n")),
+        (f"./prepare &\nwait\n{RUN} &\n", "no-wait", 4, ("py &\n", "py &\nwait\n")),
+        (f"set -x -e\nclear; {RUN}\n", "no-terminal", 3, ("clear; ", "")),
+        (f"set -e\nclear\n{RUN}\n", "no-terminal", 3, ("clear\n", "")),
+        (f'read -p "Rate? " rate\n{RUN} $rate\n', "no-terminal", 2, None),
+        ("pip uninstall a\n", "no-terminal", 2, ("install", "install -y")),
+        (f"ssh gpu-2\n{RUN}\n", "no-terminal", 2, None),
+        (f"srun -n 1 cd study\n{RUN}\n", "lost-setting", 2, None),
+        ("apptainer exec a.sif export A=1\n", "lost-setting", 2, None),
+        (f"bash -c 'source activate a'\n{RUN}\n", "lost-setting", 2, None),
+        (f"#SBATCH -N 2\n{LOCAL_VENV}srun {RUN}\n", "lost-setting", 3, None),
+        ("source activate v/bin/activate\n", "wrong-interpreter", 2, ("source activate", "source")),
+        (f"{HOOK}source activate a\n", "conda-hook", 3, ("source activate", "conda activate")),
+        ("cd '$HOME/a b'\n", "quoted-variable", 2, ("'", '"')),
+        ("cd \\$HOME/a\n", "quoted-variable", 2, ("\\$HOME/a", '"$HOME/a"')),
+        (f"!{RUN}\n", "foreign-notation", 2, ("!", "")),
+        (f"$ {RUN}\n", "foreign-notation", 2, ("$ ", "")),
+        (f"n=(8, 16)\n{RUN} ${{n[0]}}\n", "foreign-notation", 2, (",", "")),
+        (f"for n in 8, 16; do {RUN} $n; done\n", "foreign-notation", 2, (",", "")),
+        ("n=1\n$n=2\n", "foreign-notation", 3, ("$", "")),
+        ("here=pwd\nls $here/a\n", "foreign-notation", 2, ("pwd", "$PWD")),
+        ('if [ "$USER" = "a"]; then\n  ls\nfi\n', "foreign-notation", 2, ('"]', '" ]')),
+        ("pip install numpy<2\n", "foreign-notation", 2, ("numpy<2", '"numpy<2"')),
+        (f"set -e\nTrain the model\n{RUN}\n", "stray-text", 3, ("Train", "# Train")),
+        (f"set -e\n{RUN}\nEOF\n", "stray-text", 4, ("EOF", "# EOF")),
+        (f"{RUN} \\\n  a=1\n  b=2\n", "broken-continuation", 3, ("a=1", "a=1 \\")),
+        (
+            f"{RUN} \\\n  -v \\\n  # -q\n  >a.log\n",
+            "broken-continuation",
+            4,
+            (f"{RUN} \\\n  -v \\\n  # -q\n", f"  # -q\n{RUN} \\\n  -v \\\n"),
+        ),
+        ("#SBATCH -p=long\n", "equals-after-letter", 2, ("=", " ")),
+        ("#SBATCH --output=logs/\n", "output-is-folder", 2, ("/", "/%j.out")),
+        ("#SBATCH --num-nodes=1\n", "unknown-option", 2, ("num-", "")),
+        ("#SBATCH --ncpus-per-task=2\n", "unknown-option", 2, ("ncpus", "cpus")),
+        (f"#SBATCH --mem=4M\n{RUN}\n", "memory-unit", 2, ("4M", "4G")),
+        (f"#SBATCH --gres=gpu:1\n#SBATCH --gres=tmp:9\n{RUN}\n", "overruled-option", 3, ("\n#SBATCH --gres=", ",")),
+    ],
+)
+def test_a_slip_holds_the_job_back_and_is_mended(text, code, line, change):
+    [problem] = offline.check(TOP + text)
+    assert (problem.code, problem.severity, problem.line) == (code, "warning", line)
+    mended = change and TOP + text.replace(*change)
+    assert (problem.fix and problem.fix.edit()) == mended
+    assert mended is None or offline.check(mended) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"#SBATCH --signal=USR1@60\n{TRAP}srun {RUN}\n",
+        f"Train the model\n{RUN}\n",
+        "pip install numpy>=2\n",
+        "#SBATCH -o=a.log\n",
+        "#SBATCH -C old\n#SBATCH -C new\n",
+        "v/bin/activate\nv/bin/python a.py\n",
+    ],
+)
+def test_a_slip_that_the_job_survives_is_a_note(text):
+    assert [problem.severity for problem in offline.check(TOP + text)] == ["note"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{TO_SCRIPT}{TRAP}{RUN} &\nwait\n",
+        f"{TO_SCRIPT}exec {RUN}\n",
+        f"{TO_SCRIPT}source traps.sh\n{RUN}\n",
+        f"{TO_SCRIPT}{TRAP}for n in 1 2; do {RUN} $n; done\n",
+        TO_SCRIPT + legs.wrap(f"{RUN}\n", legs.Legs(600)),
+        f"#SBATCH --signal=USR1@60\nsrun {RUN}\n",
+        f"{RUN} --serve &\n{RUN} --ask\n",
+        f"python b.py & {RUN}\n",
+        f"{RUN} &\nwhile [ ! -f done ]; do sleep 5; done\n",
+        f"{RUN} $((5 & 3))\n",
+        f"clear\n{RUN}\nset -e\n",
+        f"set -e\nset +e\nclear\n{RUN}\n",
+        f"read -r rate <rate.txt\n{RUN} $rate\n",
+        "yes | pip uninstall a\npip uninstall a --yes\n",
+        "ssh gpu-2 <<END\nls\nEND\nssh gpu-2 ls\n",
+        f"srun bash -c 'cd study && {RUN}'\n",
+        f"#SBATCH -N 1\n{LOCAL_VENV}srun {RUN}\n",
+        f"module load anaconda\n{HOOK}source activate a\n",
+        f'n=(8, 16)\n{RUN} "sizes=[${{n[*]}}]"\n',
+        "! grep -q a b\nif [ -f a ]; then ls; fi\n",
+        "pip install 'numpy<2' a==1 2>a.log\n",
+        "cat >a.def <<EOF\n%pip install a\nTrain the model\nEOF\n",
+        f"{RUN} \\\n  a=1\nb=2\nls $b\n",
+        "cd a && \\\n  ls &&\n  n=2\n",
+        "#SBATCH --comment='-p=long'\n",
+        f"#SBATCH --gres=gpu:2\n#SBATCH --gres=gpu:1\n{RUN}\n",
+    ],
+)
+def test_a_sound_habit_gets_no_remark(text):
+    assert offline.check(TOP + text) == []
+
+
+@pytest.mark.parametrize(("file", "severity"), [("a.sh", "warning"), ("./a.sh", "note")])
+def test_source_under_sh(file, severity):
+    [problem] = offline.check(f"#!/bin/sh\nsource {file}\n")
+    assert (problem.code, problem.severity, problem.fix.edit()) == ("needs-bash", severity, f"{TOP}source {file}\n")
+
+
+def test_a_plugin_may_fill_in_a_variable():
+    assert not any(each.holds_back for each in offline.check(f"{TOP}#SBATCH --container-mounts=/home/$USER:/a\n"))
+
+
+def test_fix_all_does_not_run_what_a_guide_shows_after_a_prompt():
+    assert mending.mend(f"{TOP}!{RUN}\n$ sbatch a.sh\n", offline.check).script == f"{TOP}{RUN}\n$ sbatch a.sh\n"
