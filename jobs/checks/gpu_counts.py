@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import processes
+from jobs.checks import processes, work
 from jobs.checks.commands import Command
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
@@ -19,7 +19,13 @@ NUMBERS = re.compile(
     r"""\s--(?:(?:gpu|device|cuda)[-_]?(?:ids?|devices?|index)[= ]+["']?(\d{1,2}(?:,\d{1,2})*)"""
     r"""|(?:gpu|device)s?[= ]+["']?(\d{1,2}(?:,\d{1,2})+))["']?(?!\S)"""
 )
-_ONE_GPU = re.compile(r"""(?:device|gpu)\w*[= ]+["']?cuda:\d["']?(?!\S)""")
+# Whether the digit after --gpu is a count or a GPU's number, it is one GPU.
+_ONE_GPU = re.compile(
+    r"""(?:(?:device|gpu)\w*[= ]+["']?cuda:\d|\s--(?:gpu|cuda|device)(?:[= ]+["']?[01]|[-_]id[= ]+["']?\d))"""
+    r"""["']?(?!\S| +\d)"""
+)
+_PLAIN_VLLM = re.compile(r"vllm serve |python[\d.]* -m vllm\.entrypoints\.")
+_MAY_SPREAD_VLLM = re.compile(r"parallel|\s-[tdp]p\b|--config|\$\{?(?:[@*]|\w*(?i:args|opt|flags|params))")
 # MASTER_ADDR and WORLD_SIZE are not here, because a program that starts its own processes needs them too.
 _EXPECTS_RANKS = re.compile(r"\bddp(?![a-z]|.spawn)|--dist(?:ributed|[-_])|deepspeed|fsdp")
 _STARTS_SEVERAL = re.compile(
@@ -32,6 +38,7 @@ _STARTS_SEVERAL = re.compile(
 def check(draft: Draft, gpus: int) -> Iterator[Problem]:
     """`gpus` is the number in the whole job."""
     programs = [command for command in draft.shell.commands[:200] if not is_setup_command(command)]
+    programs = [command for command in programs if work.may_compute(command) and not work.only_prepares(command)]
     programs = [command for command in programs if re.search(r"python|vllm|torchrun|\.py\b", command.source)]
     for command in programs:
         given = None if processes.is_launch(command) and "--num_gpus" in command.source else _too_many(draft, command)
@@ -49,9 +56,19 @@ def check(draft: Draft, gpus: int) -> Iterator[Problem]:
         )
         severity = WARNING if _EXPECTS_RANKS.search("\n".join(draft.shell.code)) else NOTE
         yield Problem("idle-gpus", severity, programs[-1].line, message % gpus)
+    elif any(map(_may_do_anything, work.programs(draft))):
+        return
+    elif all(_PLAIN_VLLM.match(command.source) and not _MAY_SPREAD_VLLM.search(command.source) for command in programs):
+        message = _("vLLM uses one of the job's %(gpus)d GPUs. Add --tensor-parallel-size %(gpus)d, or ask for one.")
+        yield Problem("idle-gpus", WARNING, programs[0].line, message % {"gpus": gpus})
     elif tasks == 1 and all(_uses_one_gpu(draft, command) for command in programs):
         message = _("This program is told to use one of the job's %d GPUs, so the rest are held idle.")
         yield Problem("idle-gpus", WARNING, programs[0].line, message % gpus)
+
+
+def _may_do_anything(command: Command) -> bool:
+    """Another script, or a program of the person's own, may use the GPUs that Python leaves."""
+    return command.name in ("bash", "sh") or command.name.endswith(".sh") or command.words[0].startswith("./")
 
 
 def _too_many(draft: Draft, command: Command) -> tuple[str, int] | None:
@@ -63,6 +80,9 @@ def _too_many(draft: Draft, command: Command) -> tuple[str, int] | None:
 
 
 def _uses_one_gpu(draft: Draft, command: Command) -> bool:
+    step = processes.srun(command)
+    if re.search(r" --(?:gpus|gpus-per-task|gpus-per-node)[= ]1\b| --gres[= ]gpu:1\b", step):
+        return not re.search(r" (?:-n|--ntasks)", step)
     counts = {processes.number(draft, found) for found in COUNT.finditer(command.source) if "tensor" not in found[0]}
     named = _ONE_GPU.findall(command.source)
     is_alone = not processes.is_launch(command) and not re.search("vllm|parallel|multi|ddp|distrib", command.source)

@@ -5,19 +5,25 @@ from collections.abc import Iterator, Mapping
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import gpu_counts, processes, steps, work
+from jobs.checks import gpu_counts, gpu_signs, processes, steps, work
 from jobs.checks.commands import Command
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 from schedulers.slurm import editing
 
-_GPU_PROGRAMS = re.compile(r"memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|ncu|.*\.cuda")
+_GPU_PROGRAMS = re.compile(r"memtestG80|deviceQuery|gpu[-_]burn|compute-sanitizer|cuda-memcheck|nvprof|ncu|.*\.cuda")
 _GPU_WORDS = re.compile(
     r"(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b|^CUDA_VISIBLE_DEVICES=\d"
     r"|\s--(?:use[-_])?(?:cuda|gpu)(?:[= ](?i:true)\b|\s+-(?!1)|\s+\\|$)|\s--gpus[= ][1-9]|^vllm serve"
+    r"|\s-m (?:vllm\.entrypoints|sglang\.launch_server)|\s-(?:nb|pme|sf) gpu\b|\s--(?:gpu|cuda)[-_]ids?[= ]\d"
+    r"|\s--?(?:use[-_])?(?:gpu|cuda)[= ][1-9]\b|\s--gpus[= ]0,\d"
 )
 _GPU_SETTINGS = re.compile(
-    r"^(?:export )?(?:NCCL_\w+=|CUDA_VISIBLE_DEVICES=[\"']?\d|(?:N|NUM_|N_)?GPUS(?:_PER_NODE)?=(?:\$\{\w+:-)?[1-9])",
+    r"^(?:export )?(?:NCCL_\w+=|(?:N|NUM_|N_)?GPUS(?:_PER_NODE)?=(?:\$\{\w+:-)?[1-9])", re.MULTILINE
+)
+_CHOOSES_A_GPU = re.compile(
+    r"""^(?:export )?(?:CUDA_VISIBLE_DEVICES=["']?(?:\$\{\w+:-)?\d"""
+    r"""|(?:DEVICE|device|JAX_PLATFORMS|JAX_PLATFORM_NAME)=["']?(?:\$\{\w+:-)?(?:cuda|gpu)\b)""",
     re.MULTILINE,
 )
 _GPU_CODE = re.compile(
@@ -70,17 +76,28 @@ def _missing_request(draft: Draft, sources: Mapping[int, str]) -> Iterator[Probl
     containers = (command for command in commands if command.name in ("apptainer", "singularity"))
     if line := _gpu_line(draft, sources):
         yield Problem("no-gpu", WARNING, line, message, fix)
+    elif not _is_for_the_cpu(draft) and (line := gpu_signs.telling_line(draft)):
+        message = _("This job looks meant for a GPU, but the script asks for none, so the job would not see one.")
+        yield Problem("no-gpu", WARNING, line, message, fix)
     elif line := next(reports, None):
         yield Problem("no-gpu", NOTE if _is_left_over(draft, line) else WARNING, line, message, fix)
     elif line := next((command.line for command in containers if "--nv" in command.words), None):  # It is a habit.
         message = _("--nv offers the container a GPU, but the script asks for none, so it runs on the CPU.")
         yield Problem("no-gpu", NOTE, line, message, fix)
+    elif (option := gpu_signs.placing_option(draft)) and work.programs(draft) and not gpu_signs.wants_none(draft):
+        message = _("A job gets a GPU only if it asks for one, even on a node that has some. This one asks for none.")
+        yield Problem("no-gpu", NOTE, draft.line_of(option), message, fix)
+
+
+def _is_for_the_cpu(draft: Draft) -> bool:
+    """Say whether code that can do either is being run on the CPU on purpose."""
+    text = "\n".join([draft.request.text("partition"), *draft.shell.code])
+    return re.search(r"(?<![\w-])cpu(?![\w-])", text, re.IGNORECASE) is not None
 
 
 def _is_left_over(draft: Draft, line: int) -> bool:
     """Say whether the nvidia-smi on this line does no harm, in a job that shows no other sign of wanting a GPU."""
-    place = draft.request.text("partition") + draft.request.text("constraint")
-    wants_gpu = re.search(r"(?i)gpu|nvidia|[avh]100", place) and draft.request.text("gres") != "gpu:0"
+    wants_gpu = gpu_signs.placing_option(draft) and not gpu_signs.wants_none(draft)
     is_printed = draft.lines[line - 1].lstrip().startswith("echo ")  # Not even set -e stops the script then.
     return not wants_gpu and (is_printed or work.survives_a_failed_line(draft, line))
 
@@ -92,11 +109,9 @@ def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
     for command in own:
         if command.is_certain and (_GPU_PROGRAMS.fullmatch(command.name) or _is_given_gpus(draft, command)):
             return command.line
-    if re.search(r"(?<![\w-])cpu(?![\w-])", "\n".join([draft.request.text("partition"), *draft.shell.code]), re.I):
-        return None  # Code that can do either is being run on the CPU on purpose.
+    if _is_for_the_cpu(draft):
+        return None
     launches = (command for command in own[:200] if processes.is_launch(command))
-    # One process in a named partition may be meant for the CPU, or for nodes that come with their GPU.
-    launches = (command for command in launches if "partition" not in draft.request or "proc" in command.source)
     launch = next((command for command in launches if not _may_use_the_cpu(command)), None)
     if launch and "gloo" not in draft.text:
         return launch.line
@@ -119,8 +134,9 @@ def _is_given_gpus(draft: Draft, command: Command) -> bool:
 
 
 def _gpu_setting(draft: Draft) -> re.Match[str] | None:
-    """Find a variable that sets up GPUs, in a job whose partition does not say that the lines were only left in."""
-    return None if "partition" in draft.request else _GPU_SETTINGS.search(draft.text, 0, 2**16)
+    """Find a variable that chooses a GPU. One that only sets GPUs up may be left over, if a partition is named."""
+    setting = None if "partition" in draft.request else _GPU_SETTINGS.search(draft.text, 0, 2**16)
+    return setting or _CHOOSES_A_GPU.search(draft.text, 0, 2**16)
 
 
 def _is_one_process(draft: Draft, sources: Mapping[int, str]) -> bool:

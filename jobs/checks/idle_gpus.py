@@ -10,15 +10,6 @@ from jobs.checks.commands import Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _ONLY_WAITS = re.compile(r"sleep |tail -f /dev/null")
-_MOVES_FILES = re.compile(
-    r"(?:wget|curl|aria2c|gdown|rsync|scp|cp|mv|tar|zip|unzip|gzip|gunzip|pigz|git clone|aws s3"
-    r"|(?:hf|huggingface-cli|kaggle \w+) download) "
-)
-_COMPILES = re.compile(r"(?:cmake|nvcc|gcc|g\+\+|\./configure) |make(?: +(?:-j ?\S*|clean|all|install))*$")
-_INSTALLS = re.compile(
-    r"(?:conda|mamba|micromamba) (?:env )?(?:create|update|install|remove) |(?:python[\d.]* -m |uv )?pip3? install "
-    r"|python[\d.]* -m venv |uv sync\b|(?:apptainer|singularity) (?:pull|build) "
-)
 _ON_THE_CPU = re.compile(
     r"""(?:\s--|\s|trainer\.)(?:device|accelerator)[= ]["']?cpu["']?(?!\S)"""
     r"""|\s--(?:no[-_]cuda|use[-_]cpu|cpu[-_]only)(?: +[\\-]|$)"""
@@ -44,8 +35,8 @@ def check(draft: Draft, gpus: int) -> Iterator[Problem]:
 
 
 def _only_installs(programs: list[Command]) -> bool:
-    others = [command for command in programs if not _MOVES_FILES.match(command.source)]
-    return bool(others) and all(_INSTALLS.match(command.source) for command in others)
+    others = [command for command in programs if not work.MOVES_FILES.match(command.source)]
+    return bool(others) and all(work.INSTALLS.match(command.source) for command in others)
 
 
 def _no_program(draft: Draft, programs: list[Command]) -> Iterator[Problem]:
@@ -62,11 +53,11 @@ def _no_program(draft: Draft, programs: list[Command]) -> Iterator[Problem]:
 
 
 def _cause(draft: Draft, programs: list[Command], gpus: int) -> str:
-    others = [command for command in programs if not _MOVES_FILES.match(command.source)]
+    others = [command for command in programs if not work.MOVES_FILES.match(command.source)]
     if not others:
         return _("The script only moves files, so its GPUs are held idle. Ask for none.")
     # A compiler may need one GPU, to learn what to compile for.
-    if gpus > 1 and all(_COMPILES.match(command.source) for command in others):
+    if gpus > 1 and all(work.COMPILES.match(command.source) for command in others):
         return _("The script only compiles, so its %d GPUs are held idle. Ask for one, or for none.") % gpus
     is_hidden = any(map(_HIDES_GPUS.fullmatch, draft.lines[: others[0].line]))
     is_hidden = is_hidden and len(re.findall("CUDA_VISIBLE_DEVICES=|unset CUDA", draft.text)) == 1

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import gpu_counts, idle_gpus, processes, steps, work
+from jobs.checks import containers, gpu_counts, idle_gpus, processes, steps, work
 from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
@@ -14,11 +14,12 @@ _REACHES_OTHER_NODES = re.compile(
     r"|pdsh|horovod|dask|spark-submit|scoop|ipcluster"
     r"|(?<![\w/.-])(?:ssh|parallel|ray)(?![\w/.=-])"
 )
-_STAYS_ON_ITS_NODE = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|uv|jupyter|Rscript|apptainer|singularity")
-_ONLY_ASKS = re.compile(r"srun [^|;&\n]{0,200}?\b(?:hostname|nvidia-smi|date|pwd|echo|mkdir)\b")
-_MAY_COMPUTE = re.compile(
-    r"\s(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|jupyter|nvidia-smi)\b|\.(?:py|sh)\b"
+_STAYS_ON_ITS_NODE = re.compile(
+    r"python[\d.]*|torchrun|accelerate|deepspeed|uv|jupyter|papermill|Rscript|R|matlab|octave|ollama|apptainer|singularity"
 )
+_LOCAL_ENVIRONMENT = re.compile(r"(?:virtualenv|python[\d.]* -m venv|uv venv) .*\$\{?SLURM_TMPDIR\b")
+_PLAIN_MPIRUN = re.compile(r"(?:time +)?mpi(?:run|exec) +-np? +(\d{1,6}) +[\w./][^:]*")
+_ONLY_ASKS = re.compile(r"srun [^|;&\n]{0,200}?\b(?:hostname|nvidia-smi|date|pwd|echo|mkdir)\b")
 _CHOSEN_GPUS = re.compile(r"""(?:CUDA_VISIBLE_DEVICES=["']?|[= ]["']?cuda:)(\d{1,3}(?:,\d{1,3})*)(?![\w,$])""")
 
 
@@ -29,13 +30,16 @@ def check(draft: Draft) -> Iterator[Problem]:
     # sbatch gives a job no more nodes than it has tasks.
     nodes = min(request.nodes or request.most_nodes, request.count("ntasks") or request.most_nodes)
     yield from _idle_nodes(draft, nodes)
+    if nodes > 1:
+        yield from _too_few_ranks(draft, nodes)
+        yield from _local_environment(draft)
     gpus = sum(request.gpus_on(1).values())
     is_per_node = request.most_nodes == 1 or request.gpu_option in ("gres", "gpus-per-node")
     yield from processes.check(draft, gpus if is_per_node and "exclusive" not in request else 0, nodes)
     yield from steps.check(draft)
+    yield from containers.check(draft, gpus)
     if gpus:
         yield from idle_gpus.check(draft, sum(request.gpus_on(request.most_nodes).values()))
-        yield from _blind_containers(draft)
         if "exclusive" not in request:
             yield from gpu_counts.check(draft, sum(request.gpus_on(request.most_nodes).values()))
             yield from _absent_gpus(draft, gpus)
@@ -58,20 +62,32 @@ def _idle_nodes(draft: Draft, nodes: int) -> Iterator[Problem]:
         yield Problem("idle-nodes", WARNING, draft.line_of("nodes"), message, fix)
 
 
-def _blind_containers(draft: Draft) -> Iterator[Problem]:
-    # An AMD card is seen without any option.
-    if re.search(r"--nv|(?i:rocm|\blumi\b)|(?:APPTAINER|SINGULARITY)_NV", draft.text):
+def _too_few_ranks(draft: Draft, nodes: int) -> Iterator[Problem]:
+    """Find an mpirun that cannot reach every node. Unless it is told otherwise, it fills one before the next."""
+    starts = [command for command in work.programs(draft) if _REACHES_OTHER_NODES.search(command.source)]
+    found = _PLAIN_MPIRUN.fullmatch(starts[0].source) if len(starts) == 1 else None
+    if not found or draft.shell.has_background or re.search("I_MPI_|OMPI_MCA_rmaps", draft.text):
         return
-    programs = work.programs(draft)
-    runs_outside = any(command.name.startswith(("python", "torchrun")) for command in programs)
-    for command in programs:
-        if command.name in ("apptainer", "singularity") and command.words[1:2] in (["exec"], ["run"]):
-            message = _("Without --nv the container does not see the GPU, unless your site turns that on for everyone.")
-            verb = " ".join([command.name, command.words[1]])
-            fix = draft.replace_word(_("Add --nv"), command.line_of(verb), verb, f"{verb} --nv")
-            computes = command.words[1] == "run" or _MAY_COMPUTE.search(command.source)
-            severity = WARNING if computes and not runs_outside else NOTE  # The GPU may be for the other program.
-            yield Problem("container-without-gpu", severity, command.line_of(verb), message, fix)
+    used = -(-int(found[1]) // (draft.request.count("ntasks-per-node") or 1))
+    if used < nodes and int(found[1]) > 1:  # A single process may spawn the others.
+        message = _(
+            "These processes fit on %(used)d of the job's %(nodes)d nodes, so the others are held idle. "
+            "Without a number, mpirun starts one for each of the job's tasks."
+        )
+        yield Problem("idle-nodes", WARNING, starts[0].line, message % {"used": used, "nodes": nodes})
+
+
+def _local_environment(draft: Draft) -> Iterator[Problem]:
+    commands = draft.shell.commands
+    made = next((command for command in commands if _LOCAL_ENVIRONMENT.match(command.source)), None)
+    steps_on_all = [command for command in commands if processes.is_on_all_nodes(processes.srun(command))]
+    is_used = bool(steps_on_all) and re.fullmatch(r"python[\d.]*|torchrun|accelerate", steps_on_all[0].name)
+    if made and made.is_certain and is_used and "sbcast" not in draft.text:
+        message = _(
+            "Each node has its own $SLURM_TMPDIR, so only the first gets this environment. "
+            "Make it in a shared folder, or on every node with srun --ntasks-per-node=1."
+        )
+        yield Problem("local-environment", WARNING, made.line, message)
 
 
 def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:

@@ -22,6 +22,10 @@ _OWN_ADDRESS = re.compile(r"""--(?:master.addr|rdzv.endpoint|main_process_ip)[= 
 _HIDDEN_OPTIONS = r"""["']?\$\{?\w*(?i:args|opt|flags|params)"""
 _ON_ONE_NODE = re.compile(rf"\s(?:(?:-[Nn] *|--nodes[= ]|--ntasks[= ])1\b|-[wr]|--nodelist|{_HIDDEN_OPTIONS})")
 _SPLITS_THE_MODEL = re.compile(r"(?i)vllm|device.map|parallelize|model.parallel")
+# These are the first words of torchrun's options, which it also takes shortened.
+_TORCH_OPTIONS = {"nnodes", "nproc", "rdzv", "standalone", "max", "monitor", "start", "event", "role", "module", "no"}
+_TORCH_OPTIONS |= {"run", "logs", "redirects", "tee", "local", "duplicate", "node", "master", "numa", "signals", "use"}
+_TORCH_OPTIONS |= {"virtual", "shutdown", "print", "help"}
 _PROCESSES = re.compile(r"--(?:nproc[\w-]*|num[-_]processes|num_gpus)[= ]+(\S+)")
 
 
@@ -48,6 +52,7 @@ def check(draft: Draft, gpus: int, nodes: int) -> Iterator[Problem]:
             break
         if launch.is_torch:
             yield from _node_count(draft, launch, nodes)
+            yield from _early_option(launch)
         if nodes > 1:
             yield from _meeting(launch)
         if gpus and (launch.is_torch or nodes == 1):
@@ -58,6 +63,11 @@ def srun(command: Command) -> str:
     option = rf"""-[pwJAoe] +\S+|--mpi +\S+|-\S+(?: +[\d$"]\S*)?|{_HIDDEN_OPTIONS}\S*"""
     found = re.match(rf"(?:time +)?srun(?:[\s\\]+(?:{option}))*", command.source)
     return found[0] if found else ""
+
+
+def is_on_all_nodes(step: str) -> bool:
+    """`step` is srun with its options, or an empty string."""
+    return bool(step) and not _ON_ONE_NODE.search(step)
 
 
 def is_launch(command: Command) -> bool:
@@ -92,7 +102,7 @@ def number(draft: Draft, option: re.Match[str] | None) -> int | None:
 def _meeting(launch: _Launch) -> Iterator[Problem]:
     """Find what keeps the launchers that srun starts, one on each node, from finding each other."""
     found = re.search(r"""--(?:node|machine)[-_]rank[= ]+"?(?:0|\$\{?SLURM_(?:NODE|PROC)ID)\b""", launch.options)
-    is_on_all = launch.srun and not _ON_ONE_NODE.search(launch.srun)
+    is_on_all = is_on_all_nodes(launch.srun)
     if found and is_on_all and not re.search(r"c10d|etcd|backend[= ]\W?\$|\s-\w*c[\s\\]+'", launch.command.source):
         message = _(
             "This rank is filled in before srun starts, so it is 0 on every node, and the nodes wait for each other. "
@@ -102,6 +112,16 @@ def _meeting(launch: _Launch) -> Iterator[Problem]:
     elif is_on_all and (found := _OWN_ADDRESS.search(launch.options)):
         message = _("With this address each node looks for the others on itself. Give the name of the first node.")
         yield Problem("torchrun-nodes", WARNING, launch.command.line_of(found[0]), message)
+
+
+def _early_option(launch: _Launch) -> Iterator[Problem]:
+    """Find an option of the program that stands in front of the program's name, where torchrun refuses it."""
+    own = re.match(r"(?:[\s\\]+--[\w-]+(?:=[^\s(`]+(?!\S)| +[\d.]+(?!\S))?)*", launch.options)
+    for found in re.finditer(r"\s(--([a-z]+)[\w-]*)", own[0] if own else ""):
+        if launch.command.is_certain and not any(known.startswith(found[2]) for known in _TORCH_OPTIONS):
+            message = _("torchrun has no option %s. The options of your program go after the program's name.")
+            yield Problem("torchrun-option", WARNING, launch.command.line_of(found[1]), message % found[1][:40])
+            return
 
 
 def _node_count(draft: Draft, launch: _Launch, nodes: int) -> Iterator[Problem]:
@@ -135,12 +155,12 @@ def _process_count(draft: Draft, launch: _Launch, count: int | None, gpus: int, 
         fix = draft.replace_word(_("Start one for each GPU"), line, old, new)
         is_harmless = (count < gpus and is_one_step) or (not command.is_certain and _has_other_way(draft, command))
         yield Problem("torchrun-processes", NOTE if is_harmless else WARNING, line, message % numbers, fix)
-    elif launch.is_torch and count and count > 1 and count * copies > gpus:
+    elif count and count > 1 and count * copies > gpus:
         message = _(
-            "srun starts torchrun %(copies)d times on a node, and each starts %(count)d processes for the same GPUs. "
-            "Ask for one task on each node."
+            "srun starts %(launcher)s %(copies)d times on a node, and each starts %(count)d processes "
+            "for the same GPUs. Ask for one task on each node."
         )
-        yield Problem("torchrun-processes", WARNING, command.line, message % {"copies": copies, "count": count})
+        yield Problem("torchrun-processes", WARNING, command.line, message % (numbers | {"copies": copies}))
     elif launch.is_torch and not given and "$" not in launch.options and gpus > 1 and not is_shared_out:
         message = _("With no --nproc-per-node, torchrun starts one process, though the job holds %d GPUs.") % gpus
         line = command.line_of(launch.name)

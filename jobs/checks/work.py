@@ -10,7 +10,17 @@ SETS_UP = re.compile(
     r"(?:module|ml) (?!av|spider)|(?:cd|set) |eval .*\bhook\b|(?:conda|mamba|micromamba) (?:de)?activate\b"
     r"""|(?:source|\.) .*(?:\b(?:de)?activate|conda\.sh|rc)["']?(?!\S)"""
 )
+MOVES_FILES = re.compile(
+    r"(?:wget|curl|aria2c|gdown|rsync|scp|cp|mv|tar|zip|unzip|gzip|gunzip|pigz|git clone|aws s3"
+    r"|(?:hf|huggingface-cli|kaggle \w+) download) "
+)
+COMPILES = re.compile(r"(?:cmake|nvcc|gcc|g\+\+|\./configure) |make(?: +(?:-j ?\S*|clean|all|install))*$")
+INSTALLS = re.compile(
+    r"(?:conda|mamba|micromamba) (?:env )?(?:create|update|install|remove) |(?:python[\d.]* -m |uv )?pip3? install "
+    r"|python[\d.]* -m venv |uv sync\b|(?:apptainer|singularity) (?:pull|build) "
+)
 _REPORTS = {"echo", "date", "pwd", "mkdir", "hostname"}
+_LISTS = re.compile(r"scontrol show |pip3? (?:freeze|list|show)\b|conda (?:init|info|list|env list)\b")
 _MAY_RUN_ANYTHING = {"source", ".", "eval", "conda", "mamba", "micromamba"}
 # These are over in a moment.
 _QUICK = {"rm", "du", "df", "wc", "ln", "chmod", "touch", "dirname", "basename", "realpath", "readlink", "nproc"}
@@ -22,13 +32,20 @@ _STOPS_ON_ERROR = re.compile(r"^(?:[ \t]*set|#!\S+) +(?:-\w*e|-o errexit)", re.M
 
 
 def is_preparation(command: Command) -> bool:
-    return bool(SETS_UP.match(command.source)) or command.name in _REPORTS or "conda shell." in command.source
+    is_report = command.name in _REPORTS or _LISTS.match(command.source)
+    return bool(SETS_UP.match(command.source) or is_report) or "conda shell." in command.source
 
 
 def may_compute(command: Command) -> bool:
     if is_preparation(command) or command.name in _QUICK or _ONLY_ASKS.match(command.source):
         return False
     return command.name in _MAY_RUN_ANYTHING or not is_setup_command(command)
+
+
+def only_prepares(command: Command) -> bool:
+    """Say whether this program only fetches, builds or installs something, or submits another job."""
+    is_known = any(kind.match(command.source) for kind in (MOVES_FILES, COMPILES, INSTALLS))
+    return is_known or command.name in ("source", ".", "eval", "sbatch", "git")
 
 
 def programs(draft: Draft) -> list[Command]:

@@ -261,7 +261,7 @@ def test_a_remark_on_a_job_that_works_is_a_note(text):
         f"#sbatch -p gpu train.sbatch\n{RUN}\n",
         f"{TWO}accelerate launch --num_processes 1 grpo.py\n",
         'cat "$(realpath "$0")"\n',
-        "#SBATCH -p whole\ntorchrun --standalone a.py\n",
+        "#SBATCH -p cpu\ntorchrun --standalone a.py\n",
         "module load cuda site-tools\nconda activate a\n",
         "torchrun --nproc 2 a.py --backend gloo\n",
         f"{RUN} --use_gpu False --n_gpus 0\n",

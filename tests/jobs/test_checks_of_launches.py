@@ -3,6 +3,7 @@
 import pytest
 
 from jobs.checks import offline
+from schedulers.slurm.render import Recipe, render
 
 TOP = "#!/bin/bash\n"
 GPU, TWO = "#SBATCH --gres=gpu:1\n", "#SBATCH --gres=gpu:2\n"
@@ -36,6 +37,38 @@ def held_back(script):
         ("no-gpu", "./%s", "deviceQuery", "nbody"),
         ("no-gpu", "accelerate launch %s a.py", "--multi_gpu", ""),
         ("no-gpu", 'CMD="torchrun \\\n  --nproc_per_node=4 a.py %s"\nsrun bash -c "$CMD"', "", "--backend gloo"),
+        ("no-gpu", f"#SBATCH -p %s\nmodule load cuda\n{RUN}", "gpu", "short"),
+        ("no-gpu", f"#SBATCH -p %s\nmodule load cuda\n{RUN}", "gpu,a100", "gpu,short"),
+        ("no-gpu", f"#SBATCH -p gpu %s\nmodule load cuda\n{RUN}", "", "--gres=gpu:0"),
+        ("no-gpu", "#SBATCH -p gpu\nmodule load cuda\n%s", RUN, "pip install -r a.txt"),
+        ("no-gpu", "#SBATCH -C v100\npython %s.py", "train", "prepare_training"),
+        ("no-gpu", "#SBATCH -w %s\naccelerate launch a.py", "gpu[01-02,07] -N 1", "node01"),
+        ("no-gpu", "module load cuda\npython %s.py", "finetune", "constrain"),
+        ("no-gpu", "apptainer exec --nv a.sif python train.py %s", "", "--device cpu"),
+        ("no-gpu", f"#SBATCH -J %s\nmodule load cuda\n{RUN}", "on-gpu", "no-gpu"),
+        ("no-gpu", "#SBATCH %s\nmodule load cuda\npython train.py", "-c 2", "-p short"),
+        ("no-gpu", "./%s", "sum_cuda", "build_cuda.sh"),
+        ("no-gpu", "nvcc sum.cu -o sum\n%s", "./sum", "ls sum"),
+        ("no-gpu", "#SBATCH -p %s\ntorchrun --standalone a.py", "short", "cpu"),
+        ("no-gpu", f"#SBATCH -p short\nexport CUDA_VISIBLE_DEVICES=%s\n{RUN}", "0", "-1"),
+        ("no-gpu", f"DEVICE=${{DEVICE:-%s}}\n{RUN} --on $DEVICE", "cuda", "auto"),
+        ("no-gpu", "gmx mdrun -nb %s", "gpu", "auto"),
+        ("idle-gpus", f"{TWO}{RUN} --gpu_id %s", "0", "0 1"),
+        ("idle-gpus", f"{TWO}{RUN} --gpu 0\n%s", "ls", "bash b.sh"),
+        ("idle-gpus", f"{TWO}vllm serve a/b %s", "", "-tp 2"),
+        ("idle-gpus", f"{TWO}srun --gpus-per-task=1 %s {RUN}", "", "-n 2"),
+        ("idle-nodes", "#SBATCH -N %s\nmatlab -batch fit", "2", "1"),
+        ("idle-nodes", "#SBATCH -N 2 --ntasks-per-node=8\nmpirun -np %s ./a", "8", "9"),
+        ("idle-nodes", "#SBATCH -N 2 --ntasks-per-node=8\nmpirun -np 8 %s ./a", "", "--map-by node"),
+        ("local-environment", f"#SBATCH -N 2\n%s virtualenv $SLURM_TMPDIR/env\nsrun {RUN}", "", "srun"),
+        ("container-command", "apptainer exec a.sif %s", "source env.sh", "bash -c 'source env.sh'"),
+        ("container-command", f"{GPU}apptainer exec %s {RUN}", "a.sif --nv", "--nv a.sif"),
+        ("container-command", "apptainer exec %s a.sif --all", "", "tools inspect"),
+        ("container-command", "apptainer exec --overlay a.sif %s bash a.sh", "", "b.sif"),
+        ("container-command", "apptainer shell a.sif %s", f"\n{RUN}", f"<<END\n{RUN}\nEND"),
+        ("torchrun-option", f"{GPU}torchrun --standalone %s", "--epochs 3 a.py", "a.py --epochs 3"),
+        ("torchrun-option", f"{GPU}torchrun --master_addr=%s a.py", "a --seed=1", "$(hostname --fqdn)"),
+        ("torchrun-processes", f"{TWO}#SBATCH -n %s\nsrun accelerate launch --num_processes 2 a.py", "2", "1"),
         ("swallowed-list", f"while read -r n; do\n  srun {RUN} $n %s\ndone <seeds", ">log", "</dev/null"),
         ("swallowed-list", f"ls | while IFS= read %s n; do srun {RUN} $n; done", "-r", "-ru 3"),
         ("swallowed-list", f"while read n %s; do srun {RUN} $n; done <seeds 3<seeds", "", "<&3"),
@@ -97,6 +130,16 @@ def held_back(script):
 def test_only_the_faulty_script_is_held_back(code, script, faulty, sound):
     assert held_back(script % faulty) == [code]
     assert held_back(script % sound) == []
+
+
+def test_a_partition_for_gpus_with_no_other_sign_gets_a_note_that_offers_one():
+    [problem] = offline.check(f"{TOP}#SBATCH -p gpu\n{RUN}\n")
+    assert (problem.code, problem.severity, problem.line) == ("no-gpu", "note", 2)
+    assert offline.check(problem.fix.edit()) == []
+
+
+def test_the_partition_that_the_form_chose_is_no_sign_of_wanting_a_gpu():
+    assert offline.check(render(Recipe("python train.py", partition="gpu", modules=("cuda",)))) == []
 
 
 def test_one_gpu_for_an_installation_gets_a_note():

@@ -1,0 +1,72 @@
+"""Checks the commands that start Apptainer or Singularity."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+from django.utils.translation import gettext as _
+
+from jobs.checks import work
+from jobs.checks.commands import Command
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem
+
+_MAY_COMPUTE = re.compile(
+    r"\s(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|jupyter|nvidia-smi)\b|\.(?:py|sh)\b"
+)
+_BUILT_INTO_THE_SHELL = ("source", ".", "export", "cd")
+
+
+def check(draft: Draft, gpus: int) -> Iterator[Problem]:
+    starts = [command for command in draft.shell.commands[:200] if command.name in ("apptainer", "singularity")]
+    for command in starts:
+        if command.words[1:2] == ["exec"] and command.is_certain and (message := _misplaced_word(command)):
+            yield Problem("container-command", WARNING, command.line, message)
+        elif command.words[1:2] == ["shell"] and command.is_certain and _has_no_input(draft, command):
+            message = _(
+                "Nobody can type into this shell, so it ends at once, and the later lines run outside the container. "
+                "Use exec, with the program after the image."
+            )
+            yield Problem("container-command", WARNING, command.line, message)
+    if gpus:
+        yield from _blind_containers(draft, starts)
+
+
+def _has_no_input(draft: Draft, command: Command) -> bool:
+    lines = draft.shell.code[max(command.line - 2, 0) : command.line + command.source.count("\n")]
+    return "-c" not in command.words and not re.search("[<|]", "".join(lines))
+
+
+def _misplaced_word(command: Command) -> str:
+    words = command.words
+    images = [index for index, word in enumerate(words[:-1]) if word.endswith((".sif", ".simg"))]
+    # In front of the image there are only options and their values. A later SIF file is the program's business.
+    if not images or not all("-" in (one[:1], other[:1]) for one, other in pairwise(words[1 : images[0]])):
+        return ""
+    before, after = words[images[0] - 1], words[images[0] + 1]
+    if before in ("--overlay", "-o", "--bind", "-B"):  # A SIF file can be an overlay too, if the image follows it.
+        message = _("%s takes the image as its value, so the container has no image. Give it a value, or remove it.")
+        return message % before if re.fullmatch(r"(?:/usr)?(?:/bin/)?(?:bash|sh|python[\d.]*)", after) else ""
+    if re.match(r"--?\w", after):
+        return _("The word after the image is the program to run. Put %s in front of the image.") % after[:40]
+    if after in _BUILT_INTO_THE_SHELL:
+        message = _(
+            "“%s” is part of the shell, so the container finds no such program. "
+            "Put it, with the commands that need it, inside one bash -c '…' after the image."
+        )
+        return message % after
+    return ""
+
+
+def _blind_containers(draft: Draft, starts: list[Command]) -> Iterator[Problem]:
+    # An AMD card is seen without any option.
+    if re.search(r"--nv|(?i:rocm|\blumi\b)|(?:APPTAINER|SINGULARITY)_NV", draft.text):
+        return
+    runs_outside = any(command.name.startswith(("python", "torchrun")) for command in work.programs(draft))
+    for command in starts:
+        if command.words[1:2] in (["exec"], ["run"]):
+            message = _("Without --nv the container does not see the GPU, unless your site turns that on for everyone.")
+            verb = " ".join([command.name, command.words[1]])
+            fix = draft.replace_word(_("Add --nv"), command.line_of(verb), verb, f"{verb} --nv")
+            computes = command.words[1] == "run" or _MAY_COMPUTE.search(command.source)
+            severity = WARNING if computes and not runs_outside else NOTE  # The GPU may be for the other program.
+            yield Problem("container-without-gpu", severity, command.line_of(verb), message, fix)
