@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import processes, work
+from jobs.checks import work
 from jobs.checks.commands import Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _SETTING = r"(?:cd|export|source|module load|conda activate) "
 _IN_ANOTHER_SHELL = re.compile(
-    rf"(?:srun(?: +-\S+(?: \d+)?)* +|(?:apptainer|singularity) exec [^'\"\n]*?\.si(?:f|mg) +){_SETTING}"
+    rf"srun(?: +-\S+(?: \d+)?)* +{_SETTING}"
     rf"""|(?:srun(?: +-\S+(?: \d+)?)* +)?(?:ba)?sh -l?c +(["'])(?:cd|source activate|conda activate) [\w./~-]+\1$"""
 )
 _MAY_BRING_ACTIVATE = re.compile(r"(?i)(?:module|ml) .*(?:conda|mamba|forge|python|\$)|eval |spack ")
@@ -33,7 +33,6 @@ def check(draft: Draft) -> Iterator[Problem]:
             fix = draft.replace_word(_("Use source"), command.line, command.source, f"source {found[1]}")
             yield Problem("wrong-interpreter", WARNING, command.line, message, fix)
     yield from _old_activation(draft, commands)
-    yield from _on_the_first_node_only(draft, commands)
     yield from _sourced_by_sh(draft, commands)
 
 
@@ -48,7 +47,7 @@ def _not_sourced(draft: Draft, command: Command) -> Problem:
 
 
 def _old_activation(draft: Draft, commands: list[Command]) -> Iterator[Problem]:
-    """conda.sh puts only condabin on the PATH, and the script called activate is not in there."""
+    """conda.sh puts only condabin on the PATH. The script called activate is found if a profile adds conda's bin."""
     has_hook = False
     if (
         "PATH=" in draft.text
@@ -58,30 +57,14 @@ def _old_activation(draft: Draft, commands: list[Command]) -> Iterator[Problem]:
         return
     for command in commands:
         if has_hook and command.words[:2] == ["source", "activate"]:
-            message = _("conda.sh provides “conda activate”, but no file called activate for source to read.")
+            message = _("conda.sh provides “conda activate”. “source activate” works only if your profile adds it.")
             fix = draft.replace_word(_("Use conda activate"), command.line, "source activate", "conda activate")
-            yield Problem("conda-hook", WARNING, command.line, message, fix)
+            yield Problem("conda-hook", NOTE, command.line, message, fix)
             return
         if re.fullmatch(r"(?:source|\.) [^(`]*/conda\.sh\"?", command.source):
             has_hook = True
         elif command.name in ("source", ".") or _MAY_BRING_ACTIVATE.match(command.source):
             return
-
-
-def _on_the_first_node_only(draft: Draft, commands: list[Command]) -> Iterator[Problem]:
-    """Each node has a $SLURM_TMPDIR of its own."""
-    makes = re.compile(r"""(?:virtualenv|python[\d.]* -m venv) (?:-\S+ )*"?\$\{?SLURM_TMPDIR""")
-    made = next((command for command in commands if makes.match(command.source)), None)
-    steps = [command for command in commands if processes.srun(command)]
-    if not made or not steps or (draft.request.nodes or 1) < 2 or draft.request.count("ntasks") == 1:
-        return
-    is_bare_python = (step.words[0].startswith("python") and processes.srun(step) == "srun" for step in steps)
-    if all(is_bare_python) and "sbcast" not in draft.text:
-        message = _(
-            "Each node has its own $SLURM_TMPDIR, so this environment is on the first node only. "
-            "Make it in a shared folder, or on every node with srun."
-        )
-        yield Problem("lost-setting", WARNING, made.line, message)
 
 
 def _sourced_by_sh(draft: Draft, commands: list[Command]) -> Iterator[Problem]:

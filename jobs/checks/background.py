@@ -23,7 +23,7 @@ def check(draft: Draft) -> Iterator[Problem]:
     programs = [command for command in commands if work.may_compute(command) or _passes_time(command)]
     ends = _background_lines(draft)
     left = [command for command in programs if command.line in ends and _is_behind(draft, command)]
-    if not left:
+    if not left or any(command.name == "trap" and "wait" in command.source for command in commands):
         return
     last, end = programs[-1], ends[left[-1].line]
     if any(

@@ -42,10 +42,9 @@ def _misplaced_word(command: Command) -> str:
     # In front of the image there are only options and their values. A later SIF file is the program's business.
     if not images or not all("-" in (one[:1], other[:1]) for one, other in pairwise(words[1 : images[0]])):
         return ""
-    before, after = words[images[0] - 1], words[images[0] + 1]
-    if before in ("--overlay", "-o", "--bind", "-B"):  # A SIF file can be an overlay too, if the image follows it.
-        message = _("%s takes the image as its value, so the container has no image. Give it a value, or remove it.")
-        return message % before if re.fullmatch(r"(?:/usr)?(?:/bin/)?(?:bash|sh|python[\d.]*)", after) else ""
+    before, image, after = words[images[0] - 1 : images[0] + 2]
+    if before in ("--overlay", "-o", "--bind", "-B") or "=" in image:  # It is an option's value, and not the image.
+        return ""
     if re.match(r"--?\w", after):
         return _("The word after the image is the program to run. Put %s in front of the image.") % after[:40]
     if after in _BUILT_INTO_THE_SHELL:

@@ -50,7 +50,7 @@ def check(draft: Draft) -> Iterator[Problem]:
     yield from _unknown_options(draft, faulty_lines)
     yield from _ignored_directives(draft)
     yield from _unexpanded_variables(draft)
-    yield from _overruled_lists(draft)
+    yield from _overruled_gres(draft)
     for name in (name for name in ("output", "error") if draft.request.text(name).endswith("/")):
         path = f"{draft.request.text(name)}%j.{name[:3]}"
         message = _("This names a folder, and Slurm needs a file. The job would fail with no log to say why.")
@@ -237,21 +237,17 @@ def _would_overrule(draft: Draft, lines: list[str]) -> bool:
     return any(option.name in request and option.value != request.text(option.name) for option in ignored)
 
 
-def _overruled_lists(draft: Draft) -> Iterator[Problem]:
-    """Find a second --gres or --constraint that is meant to add to the first. Slurm keeps only the last."""
+def _overruled_gres(draft: Draft) -> Iterator[Problem]:
+    """Find a second --gres that is meant to add to the first. Slurm keeps only the last."""
     given = read_header(draft.text).components[0] if draft.request.components == 1 and not draft.errors else []
-    for name, joiner in (("gres", ","), ("constraint", "&")):
-        written = [option for option in given if option.name == name]
-        kinds = [{part.partition(":")[0] for part in re.split("[,&|]", option.value)} for option in written]
-        if len(written) == 2 and not kinds[0] & kinds[1]:
-            first, last = written
-            message = _("Slurm keeps only the last --%(name)s, so %(lost)s is not asked for.")
-            message %= {"name": name, "lost": first.value[:60]}
-            both = f"{first.value}{joiner}{last.value}"
-            # Two plain features may be two kinds of node, of which the person wants the second.
-            is_added = name == "gres" or ":" in first.value
-            fix = draft.set_options(_("Ask for both"), {name: both}) if is_added and "|" not in both else None
-            yield Problem("overruled-option", WARNING if is_added else NOTE, last.line, message, fix, name)
+    written = [option for option in given if option.name == "gres"]
+    kinds = [{part.partition(":")[0] for part in option.value.split(",")} for option in written]
+    if len(written) == 2 and not kinds[0] & kinds[1] and not kinds[1] & {"shard", "mps", "none"}:
+        first, last = written
+        message = _("Slurm keeps only the last --gres, so %s is not asked for.") % first.value[:60]
+        fix = draft.set_options(_("Ask for both"), {"gres": f"{first.value},{last.value}"})
+        is_gpu_lost = "gpu" in kinds[0] and not draft.request.gpus
+        yield Problem("overruled-option", WARNING if is_gpu_lost else NOTE, last.line, message, fix)
 
 
 def _unexpanded_variables(draft: Draft) -> Iterator[Problem]:

@@ -19,13 +19,13 @@ NUMBERS = re.compile(
     r"""\s--(?:(?:gpu|device|cuda)[-_]?(?:ids?|devices?|index)[= ]+["']?(\d{1,2}(?:,\d{1,2})*)"""
     r"""|(?:gpu|device)s?[= ]+["']?(\d{1,2}(?:,\d{1,2})+))["']?(?!\S)"""
 )
-# Whether the digit after --gpu is a count or a GPU's number, it is one GPU.
+# --gpu 1 and --cuda 1 are not here, because they may only say yes.
 _ONE_GPU = re.compile(
-    r"""(?:(?:device|gpu)\w*[= ]+["']?cuda:\d|\s--(?:gpu|cuda|device)(?:[= ]+["']?[01]|[-_]id[= ]+["']?\d))"""
-    r"""["']?(?!\S| +\d)"""
+    r"""(?:(?:device|gpu)\w*[= ]+["']?cuda:\d|\s--gpu[= ]+["']?0"""
+    r"""|(?<!per)[-_](?:device|(?:gpu|cuda|device)[-_]id)[= ]+["']?\d)["']?(?!\S| +\d)"""
 )
 _PLAIN_VLLM = re.compile(r"vllm serve |python[\d.]* -m vllm\.entrypoints\.")
-_MAY_SPREAD_VLLM = re.compile(r"parallel|\s-[tdp]p\b|--config|\$\{?(?:[@*]|\w*(?i:args|opt|flags|params))")
+_MAY_SPREAD_VLLM = re.compile(r"parallel|\s-[tdp]p\b|--config|\$\{?(?:[@*]|\w*(?i:args|opt|flags|params|extra))")
 # MASTER_ADDR and WORLD_SIZE are not here, because a program that starts its own processes needs them too.
 _EXPECTS_RANKS = re.compile(r"\bddp(?![a-z]|.spawn)|--dist(?:ributed|[-_])|deepspeed|fsdp")
 _STARTS_SEVERAL = re.compile(
@@ -82,8 +82,10 @@ def _too_many(draft: Draft, command: Command) -> tuple[str, int] | None:
 def _uses_one_gpu(draft: Draft, command: Command) -> bool:
     step = processes.srun(command)
     if re.search(r" --(?:gpus|gpus-per-task|gpus-per-node)[= ]1\b| --gres[= ]gpu:1\b", step):
-        return not re.search(r" (?:-n|--ntasks)", step)
+        has_a_task_for_each = "ntasks-per-gpu" in draft.request or "gpus-per-task" in draft.request
+        return not has_a_task_for_each and not re.search(r" (?:-n|--ntasks)", step)
     counts = {processes.number(draft, found) for found in COUNT.finditer(command.source) if "tensor" not in found[0]}
     named = _ONE_GPU.findall(command.source)
-    is_alone = not processes.is_launch(command) and not re.search("vllm|parallel|multi|ddp|distrib", command.source)
+    may_spread = re.search("vllm|parallel|multi|ddp|distrib|world.size", command.source)
+    is_alone = not processes.is_launch(command) and not may_spread
     return is_alone and (counts == {1} or (not counts and len(named) == 1))

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from jobs.checks import processes, work
 from jobs.checks.commands import Command
 from jobs.checks.problem import Draft
+from schedulers.slurm.editing import Changes
 from schedulers.slurm.render import PREAMBLE
 
 _PLACING_OPTIONS = ("constraint", "partition", "nodelist", "qos")
@@ -15,12 +17,28 @@ _SAYS_OTHERWISE = re.compile(r"cpu|no[nt]?[-_]?(?:gpu|cuda)|without", re.IGNOREC
 _PREPARES = re.compile(r"install|build|compile|setup|download|prep|plot|submit|clean|usage|report", re.IGNORECASE)
 _LOADS = re.compile(r"(?:(?:module|spack) (?:load|add)|ml(?! +(?:unload|-))|(?:conda|mamba|source) activate) ")
 _TRAINS = re.compile(r"(?<![a-z])(?:(?:pre)?train|fine[-_]?tune)(?:ing)?(?![a-z])[\w.-]*$")
+_CUDA_PROGRAM = re.compile(r"\./(?!(?:no|without)[-_])[\w-]{1,80}(?<![-_]no)[-_](?:cuda|gpu)")
 _SETTING = re.compile(r"^[ \t]*(?:export )?(?:NCCL_\w+|PYTORCH_CUDA_\w+|CUDA_LAUNCH_BLOCKING)=")
 
 
-def placing_option(draft: Draft) -> str:
-    """Return the option that sends the job to nodes with GPUs, going by their names, or an empty string."""
-    if PREAMBLE in draft.text:  # The form wrote this script, and as a rule it chose the place too.
+@dataclass(frozen=True)
+class Offer:
+    """Says which of a person's partitions have GPUs to ask for. The defaults are for a cluster that is not known."""
+
+    anywhere: bool = True
+    here: bool = True  # The job's own partition has some.
+    everywhere: bool = False
+    changes: Changes | None = None  # These ask for one GPU in a partition that has it.
+
+
+def is_from_the_form(draft: Draft) -> bool:
+    """The form chooses the partition and adds --nv by itself, and its user has chosen the number of GPUs."""
+    return PREAMBLE in draft.text
+
+
+def placing_option(draft: Draft, offer: Offer) -> str:
+    """Return the option that picks nodes with GPUs over others, going by their names, or an empty string."""
+    if is_from_the_form(draft) or offer.everywhere:
         return ""
     return next((name for name in _PLACING_OPTIONS if _is_for_gpus(draft, name)), "")
 
@@ -32,22 +50,26 @@ def wants_none(draft: Draft) -> bool:
     return bool(is_counted or is_hidden or draft.request.text("gres") == "none")
 
 
-def telling_line(draft: Draft) -> int | None:
+def telling_line(draft: Draft, offer: Offer) -> int | None:
     """Return the line of a program that is made for a GPU, or that of a weaker sign if one of another kind agrees."""
     programs = [command for command in work.programs(draft)[:200] if not work.only_prepares(command)]
     if not programs or wants_none(draft):
         return None
     built = _built_by_nvcc(draft)
     for command in programs:
-        if command.is_certain and (command.name in built or any(map(_is_named_for_gpus, _program_names(command)))):
+        if command.is_certain and (command.name in built or _CUDA_PROGRAM.fullmatch(command.words[0])):
             return command.line
-    place = placing_option(draft)
+    if is_from_the_form(draft) or not offer.here:
+        return None
+    place = placing_option(draft, offer)
     # Whoever names a partition with no GPUs in its name may well train on the CPU.
-    trainers = filter(_trains, programs if place or "partition" not in draft.request else [])
+    may_train = place or "partition" not in draft.request or _is_for_gpus(draft, "partition")
+    named = [command.line for command in programs if any(map(_is_named_for_gpus, _program_names(command)))]
+    named += [draft.line_of("job-name")] * _is_named_for_gpus(draft.request.text("job-name"))
     signs = [
-        min(_gpu_software(draft), default=None),
-        next((command.line for command in trainers), None),
-        draft.line_of("job-name") if _is_named_for_gpus(draft.request.text("job-name")) else None,
+        min(_gpu_software(draft, bool(place)), default=None),
+        next((command.line for command in programs if may_train and _trains(command)), None),
+        next(iter(named), None),
         draft.line_of(place) if place else None,
     ]
     lines = [line for line in signs if line]
@@ -75,11 +97,11 @@ def _trains(command: Command) -> bool:
     return any(_TRAINS.search(name) and not _PREPARES.search(name) for name in names)
 
 
-def _gpu_software(draft: Draft) -> Iterator[int]:
+def _gpu_software(draft: Draft, is_placed: bool) -> Iterator[int]:
     """Yield the lines that load, set up or start software for GPUs."""
     for command in draft.shell.commands[:200]:
         is_loaded = _LOADS.match(command.source) and _SAYS_GPU.search(command.source)
-        looks = command.name == "nvidia-smi" and placing_option(draft)  # Elsewhere it is too often only left in.
+        looks = command.name == "nvidia-smi" and is_placed  # Elsewhere it is too often only left in.
         if is_loaded or looks or "--nv" in command.words or processes.is_launch(command):
             yield command.line
     yield from (number for number, code in enumerate(draft.shell.code, start=1) if _SETTING.match(code))

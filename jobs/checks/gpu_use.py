@@ -37,6 +37,7 @@ _QUOTED_LAUNCH = re.compile(
     r"""\s[^"']{0,400}?--nproc""",
     re.MULTILINE,
 )
+_OVERRULED = re.compile(r"^#SBATCH +--gres[= ]gpu\b.*\n(?:.*\n){0,20}?#SBATCH +--gres[= ](?!gpu\b)", re.MULTILINE)
 _OTHER_ACCELERATORS = re.compile(r"shard|mps|\b(?:dcu|[hintx]pu|mlu|gaudi)\b")
 # What these are told about GPUs concerns another job, or a build.
 _PASSES_OPTIONS_ON = re.compile(r"(?<![\w.-])(?:sbatch|salloc|ssh)(?!\S)|submitit|\bconfigure\s|setup\.py")
@@ -47,7 +48,9 @@ _SEVERAL_PROCESSES = re.compile(
 _CODE_WITH_SEVERAL_PROCESSES = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
 
 
-def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = None) -> Iterator[Problem]:
+def check(
+    draft: Draft, has_slices: bool, offer: gpu_signs.Offer, sources: Mapping[int, str] | None = None
+) -> Iterator[Problem]:
     """Yield problems with the GPU request. `sources` has the start of each program that the script runs, by line."""
     request, sources = draft.request, sources or {}
     count = sum(request.gpus.values())
@@ -55,7 +58,7 @@ def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = No
     if request.components > 1 or any(re.search("gres|gpu", line) for line in refused):
         return
     if not count and "exclusive" not in request and not _OTHER_ACCELERATORS.search(request.text("gres")):
-        yield from _missing_request(draft, sources)
+        yield from _missing_request(draft, offer, sources)
     elif has_slices and count > 1 and _is_one_process(draft, sources):
         message = _(
             "%d slices are separate small GPUs, and a process as a rule uses only one. "
@@ -65,28 +68,34 @@ def check(draft: Draft, has_slices: bool, sources: Mapping[int, str] | None = No
         yield Problem("mig-slices", WARNING, draft.line_of(request.gpu_option), message % count, fix)
 
 
-def _missing_request(draft: Draft, sources: Mapping[int, str]) -> Iterator[Problem]:
+def _missing_request(draft: Draft, offer: gpu_signs.Offer, sources: Mapping[int, str]) -> Iterator[Problem]:
     request, commands = draft.request, draft.shell.commands
     late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
-    if any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late):
-        return
-    fix = draft.set_options(_("Ask for one GPU"), editing.gpu_changes(request, "", 1))
+    if any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late) or _OVERRULED.search(draft.text, 0, 2**16):
+        return  # Another check says why the request is lost.
+    place = gpu_signs.placing_option(draft, offer)
+    if not offer.anywhere or (place and not offer.here):
+        return  # There are no GPUs to ask for. If the nodes have any, they come with the node.
+    fix = draft.set_options(_("Ask for one GPU"), offer.changes or editing.gpu_changes(request, "", 1))
     message = _("This uses a GPU, but the script asks for none, so the job would not see one.")
     reports = (command.line for command in commands if command.name == "nvidia-smi" and command.is_certain)
     containers = (command for command in commands if command.name in ("apptainer", "singularity"))
     if line := _gpu_line(draft, sources):
         yield Problem("no-gpu", WARNING, line, message, fix)
-    elif not _is_for_the_cpu(draft) and (line := gpu_signs.telling_line(draft)):
-        message = _("This job looks meant for a GPU, but the script asks for none, so the job would not see one.")
+    elif not _is_for_the_cpu(draft) and (line := gpu_signs.telling_line(draft, offer)):
+        message = _(
+            "This job looks meant for a GPU, but asks for none, so it would not see one. "
+            "If it needs none, add the line #SBATCH --gres=gpu:0."
+        )
         yield Problem("no-gpu", WARNING, line, message, fix)
     elif line := next(reports, None):
-        yield Problem("no-gpu", NOTE if _is_left_over(draft, line) else WARNING, line, message, fix)
+        yield Problem("no-gpu", NOTE if _is_left_over(draft, line, place) else WARNING, line, message, fix)
     elif line := next((command.line for command in containers if "--nv" in command.words), None):  # It is a habit.
         message = _("--nv offers the container a GPU, but the script asks for none, so it runs on the CPU.")
         yield Problem("no-gpu", NOTE, line, message, fix)
-    elif (option := gpu_signs.placing_option(draft)) and work.programs(draft) and not gpu_signs.wants_none(draft):
+    elif place and work.programs(draft) and not gpu_signs.wants_none(draft):
         message = _("A job gets a GPU only if it asks for one, even on a node that has some. This one asks for none.")
-        yield Problem("no-gpu", NOTE, draft.line_of(option), message, fix)
+        yield Problem("no-gpu", NOTE, draft.line_of(place), message, fix)
 
 
 def _is_for_the_cpu(draft: Draft) -> bool:
@@ -95,9 +104,9 @@ def _is_for_the_cpu(draft: Draft) -> bool:
     return re.search(r"(?<![\w-])cpu(?![\w-])", text, re.IGNORECASE) is not None
 
 
-def _is_left_over(draft: Draft, line: int) -> bool:
+def _is_left_over(draft: Draft, line: int, place: str) -> bool:
     """Say whether the nvidia-smi on this line does no harm, in a job that shows no other sign of wanting a GPU."""
-    wants_gpu = gpu_signs.placing_option(draft) and not gpu_signs.wants_none(draft)
+    wants_gpu = place and not gpu_signs.wants_none(draft)
     is_printed = draft.lines[line - 1].lstrip().startswith("echo ")  # Not even set -e stops the script then.
     return not wants_gpu and (is_printed or work.survives_a_failed_line(draft, line))
 
@@ -113,7 +122,7 @@ def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
         return None
     launches = (command for command in own[:200] if processes.is_launch(command))
     launch = next((command for command in launches if not _may_use_the_cpu(command)), None)
-    if launch and "gloo" not in draft.text:
+    if launch and "gloo" not in draft.text and not gpu_signs.wants_none(draft):
         return launch.line
     may_do_without = len(own) < len(commands) or "is_available" in draft.text
     quoted_launch = None if "gloo" in draft.text else _QUOTED_LAUNCH.search(draft.text, 0, 2**16)

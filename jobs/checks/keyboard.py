@@ -5,8 +5,9 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
+from jobs.checks import work
 from jobs.checks.commands import Command
-from jobs.checks.problem import WARNING, Draft, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _ASKS = re.compile(r"""read (?:-[rse] )*-[rse]*p *(?:"[^"]*"|'[^']*') +(?:-[rse] )*(\w+)""")
 _UNINSTALLS = re.compile(r"(?:python[\d.]* -m )?pip3? uninstall (?!(?:.*\s)?(?:-\w*y|--yes))", re.DOTALL)
@@ -42,17 +43,20 @@ def _question(draft: Draft, command: Command) -> Iterator[Problem]:
     code = " ".join(draft.shell.code[command.line - 1 : command.line + command.source.count("\n")])
     if "input" in draft.request or re.search("[<|]", code):
         return
-    if (found := _ASKS.match(command.source)) and not re.search(rf"\{{{found[1]}:?[-=]", draft.text):
+    if (found := _ASKS.match(command.source)) and _needs_an_answer(draft, found[1]):
         message = _("No one can answer a question in a batch job, so $%s stays empty. Set it in the script.") % found[1]
         yield Problem("no-terminal", WARNING, command.line, message)
     elif _UNINSTALLS.match(command.source):
         message = _("pip asks before it removes a package, and fails when no one answers.")
         fix = draft.replace_word(_("Add -y"), command.line, "uninstall", "uninstall -y")
-        yield Problem("no-terminal", WARNING, command.line, message, fix)
-    elif re.fullmatch(r"""ssh +["$\w][^\s(]*""", command.source) and not re.search(
-        r"\[@\]|(?i:cmd|args)", command.source
-    ):
-        message = _(
-            "With no command, ssh ends at once, and the lines below run here. Write the command after the host."
-        )
-        yield Problem("no-terminal", WARNING, command.line, message)
+        severity = NOTE if work.survives_a_failed_line(draft, command.line) else WARNING
+        yield Problem("no-terminal", severity, command.line, message, fix)
+    elif re.fullmatch(r"ssh +\w[\w.@-]*", command.source):
+        message = _("With no command, ssh ends at once. The lines below run on the node that the job was given.")
+        yield Problem("no-terminal", NOTE, command.line, message)
+
+
+def _needs_an_answer(draft: Draft, name: str) -> bool:
+    """Say whether the script uses the variable, and neither tests it nor gives it a value of its own."""
+    has_fallback = re.search(rf"\{{{name}:?[-=]|\b{name}=|(?:\[|-[nz]|case) \"?\$\{{?{name}\b", draft.text)
+    return not has_fallback and re.search(rf"\$\{{?{name}\b", draft.text) is not None

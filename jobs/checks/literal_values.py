@@ -1,6 +1,7 @@
 """Finds the values that are written as in another language, and that bash takes for plain text."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
@@ -14,14 +15,13 @@ from jobs.checks.problem import WARNING, Draft, Fix, Problem
 MAX_STATEMENTS = 200
 _ENTRY = r"""(?:"[^"]*"|'[^']*'|[\w./+-]+)"""
 _WITH_COMMAS = rf"(?:{_ENTRY},\s+)+{_ENTRY},?"
-_ESCAPED_START = re.compile(r"(?:cd|source|(?:conda|source) activate) +(\\\$\{?[A-Za-z_]\w*)")
 _RANGE = re.compile(r"\{(\d+|\$\w+|\$\{\w+\})\.\.(\$\w+|\$\{\w+\}|\$\(\([^()]*\)\))\}")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
     text = text_of(draft.shell.root)
     read = set(re.findall(r"(?:\$\{?|export )(\w+)", text))
-    never_read = set()
+    mentions, never_read = Counter(re.findall(r"\w+", text)), set()
     for node in islice(draft.shell.root.children, MAX_STATEMENTS):
         if node.type == "for_statement":
             yield from _loop(draft, node)
@@ -29,17 +29,14 @@ def check(draft: Draft) -> Iterator[Problem]:
             name, _sign, value = text_of(node)[:2000].partition("=")
             if name in read:
                 yield from _assignment(draft, text, line_of(node), name, value)
-            elif not name.isalpha() or name.isupper():  # A plain word may be meant as one.
+            elif mentions[name] == 2 and (not name.isalpha() or name.isupper()):  # A plain word may be meant as one.
                 never_read.add(name)
     for command in draft.shell.commands[:MAX_STATEMENTS]:
-        if command.is_certain and (escaped := _ESCAPED_START.match(command.source)):
-            message = _("After a backslash, $ is a plain sign, so the variable is not filled in.")
-            yield _problem(draft, command.line, message, escaped[1], escaped[1][1:])
         for option in islice(re.finditer(r" --[\w-]+[= ](\{(\w+)\}|\w+)(?!\S)", command.source), 50):
             if (name := option[2] or option[1]) in never_read and not re.search("env|export|var", option[0]):
                 message = _("Without a $, the program gets the name %s, and not its value.") % name
                 mended = f'{option[0].removesuffix(option[1])}"${name}"'
-                yield _problem(draft, command.line_of(option[0]), message, option[0], mended)
+                yield _problem(draft, command.line_of(option[0]), message, option[0], mended, is_guess=True)
 
 
 def _assignment(draft: Draft, text: str, number: int, name: str, value: str) -> Iterator[Problem]:
@@ -62,13 +59,13 @@ def _loop(draft: Draft, node: Node) -> Iterator[Problem]:
 
 
 def _commas_problem(draft: Draft, number: int, entries: str) -> Problem:
-    message = _("In bash, only spaces part the entries of a list, so each comma becomes a part of its entry.")
+    message = _("In bash, spaces separate the entries of a list. Each comma here would become part of a value.")
     return _problem(draft, number, message, entries, re.sub(rf"({_ENTRY}),?", r"\1", entries.strip("[]")))
 
 
-def _problem(draft: Draft, number: int, message: str, written: str, meant: str) -> Problem:
+def _problem(draft: Draft, number: int, message: str, written: str, meant: str, *, is_guess: bool = False) -> Problem:
     def edit() -> str:
         return "\n".join([*draft.lines[: number - 1], "\n".join(draft.lines[number - 1 :]).replace(written, meant, 1)])
 
-    fix = Fix(_("Change it to %s") % " ".join(meant.split())[:60], edit)
+    fix = Fix(_("Change it to %s") % " ".join(meant.split())[:60], edit, is_guess=is_guess)
     return Problem("literal-value", WARNING, number, message, fix)

@@ -21,7 +21,7 @@ _SAFE = _CHARACTERS | {"no-shebang", "bad-shebang", "one-hyphen", "spaces-around
 _SAFE |= {"bad-value", "bad-directive", "ignored-directive", "variable-in-directive", "windows-path"}
 _SAFE |= {"broken-continuation", "spaced-assignment", "misspelt-command", "wrong-interpreter"}
 _SAFE |= {"conda-hook", "venv-as-conda", "called-script-crlf", "quoted-home"}
-_SAFE |= {"foreign-notation", "quoted-variable", "equals-after-letter"}
+_SAFE |= {"foreign-notation", "literal-value", "quoted-variable", "equals-after-letter"}
 MAX_ROUNDS, MAX_CPU_SECONDS = 40, 2  # Only a script with many hundreds of faults reaches either.
 MAX_COMPARED_LINES, MAX_SHOWN_LINES = 2000, 200
 

@@ -10,8 +10,6 @@ from jobs.checks import work
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _PROMPT = re.compile(r"(?:!|%(?=cd |pip |conda )|\$ +)(?=[a-z.][\w./-]*(?: |$))")
-_ITEM = r"""(?:[\w./-]+|"[^",]*"|'[^',]*')"""
-_COMMAS = re.compile(rf"(?:(\w+)=\( *|for \w+ in +)((?:{_ITEM}, +)+{_ITEM}) *(?:\)|;|$)")
 _BOUND = re.compile(r"(?<= )[A-Za-z][\w.\[\]-]*(?:[<>]=?\d[\w.*]*,?)+(?!\S)")
 _TEST = re.compile(r"((?:if|elif|while) +\[)(?!\[)([^][;]+)\]( *(?:; *(?:then|do))? *)")
 _SENTENCE = re.compile(r"(?!Rscript)[A-Z][a-z]+(?: [a-z]+){2,}[.:]?")
@@ -19,10 +17,11 @@ _END_WORD = re.compile(r"EOF|EOT|EOL|END")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
+    starts = {command.line for command in draft.shell.commands}  # An entry of a list may look like any of these.
     for number, code in enumerate(draft.shell.code[: len(draft.lines)], start=1):
         line = draft.lines[number - 1]
         is_start = code.strip() and code.lstrip()[0] == line.lstrip()[:1] and not draft.lines[number - 2].endswith("\\")
-        if is_start and len(line) < 1000:
+        if is_start and len(line) < 1000 and (number in starts or _TEST.match(line.lstrip())):
             yield from _of_a_line(draft, number, line.lstrip(), code.strip())
     yield from _stray_text(draft)
 
@@ -37,15 +36,9 @@ def _of_a_line(draft: Draft, number: int, line: str, code: str) -> Iterator[Prob
         fix = draft.replace_line(_("Remove the %s") % line[0], number, line[found.end() :])
         # What a guide shows after a prompt may be meant for the login node, as sbatch is.
         yield Problem("foreign-notation", WARNING, number, message, replace(fix, is_guess=line[0] == "$"))
-    elif (found := _COMMAS.match(line)) and (not found[1] or _is_read_singly(draft, found[1])):
-        message = _("In bash, spaces part the entries of a list. Each comma here becomes part of its value.")
-        yield problem(message, _("Remove the commas"), line.replace(found[2], found[2].replace(",", ""), 1))
     elif (found := re.match(r"\$(\w+)=", line)) and not found[1].isdecimal():
         yield problem(_("To set a variable, write its name without the $."), _("Remove the $"), line[1:])
-    elif (found := re.fullmatch(r"((?:export )?(\w+))=pwd", line)) and re.search(rf"\${{?{found[2]}}}?/", draft.text):
-        message = _("This stores the word pwd, and not the folder that the command prints.")
-        yield problem(message, _("Change it to %s") % "$PWD", f"{found[1]}=$PWD")
-    elif (found := _TEST.fullmatch(line)) and not found[2][0] == found[2][-1] == " " and "\t" not in found[2]:
+    elif (found := _TEST.fullmatch(line)) and not (found[2][0].isspace() and found[2][-1].isspace()):
         message = _("A test needs a space after [ and before ]. Without them it fails, whatever it compares.")
         yield problem(message, _("Add the spaces"), f"{found[1]} {found[2].strip()} ]{found[3]}")
     elif re.search(r"\b(?:pip3?|conda|mamba) install ", code) and (bounds := _BOUND.findall(code)):
@@ -53,11 +46,6 @@ def _of_a_line(draft: Draft, number: int, line: str, code: str) -> Iterator[Prob
         quoted = _BOUND.sub(lambda bound: f'"{bound[0]}"' if bound[0] in bounds else bound[0], line)
         # With > alone, the newest release is installed. With <, bash finds no such file and runs nothing.
         yield problem(message % bounds[0], _("Put it in quotes"), quoted, WARNING if "<" in "".join(bounds) else NOTE)
-
-
-def _is_read_singly(draft: Draft, name: str) -> bool:
-    """A list that is only written out whole may have its commas on purpose."""
-    return re.search(rf"\{{{name}\[[^@*]| in \"?\$\{{{name}\[", draft.text) is not None
 
 
 def _stray_text(draft: Draft) -> Iterator[Problem]:

@@ -11,6 +11,7 @@ from jobs.checks import (
     background,
     body,
     directives,
+    gpu_signs,
     gpu_use,
     interactive,
     keyboard,
@@ -34,7 +35,7 @@ _SHEBANG = re.compile(rf"\s*(?:(?:#\s*!|!#)\s*(?:/?[\w/]*bin/(?:env )?)?|[#!]/(?
 def check(text: str) -> list[Problem]:
     draft = Draft(text)
     has_slices = any(MIG_PROFILE.search(name) for name in draft.request.gpus)
-    return ordered(chain(check_text(text, draft), gpu_use.check(draft, has_slices), _tokens(draft)))
+    return ordered(chain(check_text(text, draft), gpu_use.check(draft, has_slices, gpu_signs.Offer()), _tokens(draft)))
 
 
 def check_text(text: str, draft: Draft) -> Iterator[Problem]:
@@ -42,11 +43,18 @@ def check_text(text: str, draft: Draft) -> Iterator[Problem]:
     python, python_lines = python_code.find(draft) or (None, range(0))
     by_hand = list(interactive.check(draft))
     explained = {*python_lines, *(problem.line for problem in by_hand if problem.holds_back)}
-    for problem in _shell_and_slurm_problems(text, draft):
+    for problem in _without_consequences(list(_shell_and_slurm_problems(text, draft))):
         is_of_file = problem.severity == ERROR or problem.code in ("cr", "placeholder")
         if is_of_file or not (problem.line in explained or (python and problem.code == "shell-syntax")):
             yield problem
     yield from filter(None, [python, *by_hand])
+
+
+def _without_consequences(problems: list[Problem]) -> list[Problem]:
+    """Leave out what only follows from another slip on its line, such as the empty $rate of `$rate=1`."""
+    causes = ("foreign-notation", "lost-setting", "wrong-interpreter")
+    lines = {problem.line for problem in problems if problem.code in causes and problem.holds_back}
+    return [one for one in problems if not (one.line in lines and one.code in ("unset-variable", "conda-hook"))]
 
 
 def _tokens(draft: Draft) -> Iterator[Problem]:

@@ -38,19 +38,21 @@ _SHELL_FUNCTIONS = r"""
 class Findings:
     problems: list[Problem] = field(default_factory=list)
     sources: dict[int, str] = field(default_factory=dict)
+    exported: set[str] = field(default_factory=set)  # These are the names of the login shell's variables.
 
 
-def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run) -> Findings:
+def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run, asks_profile: bool) -> Findings:
     needed, folders, fixed = inputs.find(draft), dict(_output_folders(draft)), _fixed_outputs(draft, as_user)
     modules, activation = list(_module_steps(draft)), _activation(draft)
     on_host = (command for command in draft.shell.commands if command.is_certain and not command.is_contained)
     conda = next((command for command in on_host if command.words[0] == "conda"), None)
     chdir = draft.request.text("chdir")
-    is_needed = needed or folders or fixed or modules or conda or activation or folder or chdir
-    if not is_needed or re.search(r"^~|\$", chdir):
+    needs_login = bool(modules or conda or activation or asks_profile)
+    if not (needed or folders or fixed or folder or chdir or needs_login) or re.search(r"^~|\$", chdir):
         return Findings()
     lines = [
         _SHELL_FUNCTIONS,
+        *['say exported "$(compgen -e)"'] * asks_profile,
         f"enter no-folder {shlex.quote(folder or '.')}",
         f"enter no-chdir {shlex.quote(chdir or '.')}",
         'say folder "$PWD"',
@@ -72,7 +74,7 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
             [[ {name} == / || $found$'\\n' == *{name}$'\\n'* ]] || found=$(conda_environments)
             say environments "$found" """)
     lines.append(f'[[ -z $unknown ]] || say modules "$({software.LIST_MODULES})"')
-    result = run(cluster, "\n".join(lines), as_user=as_user, login=bool(modules or conda or activation))
+    result = run(cluster, "\n".join(lines), as_user=as_user, login=needs_login)
     parts = result.text.split("\0")
     answers = dict(zip(parts[::2], parts[1::2], strict=False))
     known = software.module_names(answers.get("modules", ""))
@@ -82,7 +84,8 @@ def check(draft: Draft, cluster: Cluster, *, as_user: str, folder: str, run: Run
     problems += environment_paths.problems(draft, answers)
     if not wrong_modules and "conda" in answers:
         problems += _conda_problems(draft, conda, activation, answers, known)
-    return Findings(problems, {file.line: answers.get(f"text {index}", "") for index, file in enumerate(needed)})
+    sources = {file.line: answers.get(f"text {index}", "") for index, file in enumerate(needed)}
+    return Findings(problems, sources, set(answers.get("exported", "").split()))
 
 
 def _is_run(draft: Draft, file: inputs.Input) -> bool:

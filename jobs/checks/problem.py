@@ -71,6 +71,7 @@ class Draft:
         self.text, self.home = script.normalise(text), home
         self.lines = self.text.split("\n")
         self.request, self.errors = script.scan(self.text)
+        self.inherited: set[str] = set()  # The person's profile is known to export these variables.
 
     @cached_property
     def shell(self) -> commands.Parsed:

@@ -22,10 +22,11 @@ _OWN_ADDRESS = re.compile(r"""--(?:master.addr|rdzv.endpoint|main_process_ip)[= 
 _HIDDEN_OPTIONS = r"""["']?\$\{?\w*(?i:args|opt|flags|params)"""
 _ON_ONE_NODE = re.compile(rf"\s(?:(?:-[Nn] *|--nodes[= ]|--ntasks[= ])1\b|-[wr]|--nodelist|{_HIDDEN_OPTIONS})")
 _SPLITS_THE_MODEL = re.compile(r"(?i)vllm|device.map|parallelize|model.parallel")
-# These are the first words of torchrun's options, which it also takes shortened.
-_TORCH_OPTIONS = {"nnodes", "nproc", "rdzv", "standalone", "max", "monitor", "start", "event", "role", "module", "no"}
-_TORCH_OPTIONS |= {"run", "logs", "redirects", "tee", "local", "duplicate", "node", "master", "numa", "signals", "use"}
-_TORCH_OPTIONS |= {"virtual", "shutdown", "print", "help"}
+# Programs for training often have these. Any other option may be one that a later torchrun knows.
+_OF_THE_PROGRAM = re.compile(
+    r"\s(--(?:(?:num.|max.)?epochs|lr|learning.rate|batch.size|seed|model(?:.name)?|dataset|(?:data|output).(?:dir|path)))"
+    r"(?![\w-])"
+)
 _PROCESSES = re.compile(r"--(?:nproc[\w-]*|num[-_]processes|num_gpus)[= ]+(\S+)")
 
 
@@ -117,11 +118,9 @@ def _meeting(launch: _Launch) -> Iterator[Problem]:
 def _early_option(launch: _Launch) -> Iterator[Problem]:
     """Find an option of the program that stands in front of the program's name, where torchrun refuses it."""
     own = re.match(r"(?:[\s\\]+--[\w-]+(?:=[^\s(`]+(?!\S)| +[\d.]+(?!\S))?)*", launch.options)
-    for found in re.finditer(r"\s(--([a-z]+)[\w-]*)", own[0] if own else ""):
-        if launch.command.is_certain and not any(known.startswith(found[2]) for known in _TORCH_OPTIONS):
-            message = _("torchrun has no option %s. The options of your program go after the program's name.")
-            yield Problem("torchrun-option", WARNING, launch.command.line_of(found[1]), message % found[1][:40])
-            return
+    if launch.command.is_certain and own and (found := _OF_THE_PROGRAM.search(own[0])):
+        message = _("torchrun has no option %s. The options of your program go after the program's name.")
+        yield Problem("torchrun-option", WARNING, launch.command.line_of(found[1]), message % found[1])
 
 
 def _node_count(draft: Draft, launch: _Launch, nodes: int) -> Iterator[Problem]:

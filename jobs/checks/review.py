@@ -9,7 +9,17 @@ from django.utils.translation import gettext as _
 from accounts import credentials, limits, people
 from accounts.models import User
 from clusters.site import Cluster
-from jobs.checks import gpu_use, mending, offline, on_cluster, placeholders, resources, session_link
+from jobs.checks import (
+    gpu_signs,
+    gpu_use,
+    mending,
+    offline,
+    on_cluster,
+    placeholders,
+    resources,
+    session_link,
+    variables,
+)
 from jobs.checks.problem import ERROR, NOTE, Draft, Problem, Question
 from jobs.fitting import Fit
 from jobs.secrets import moving
@@ -97,14 +107,23 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
     except Refused as error:
         return Review([Problem("too-large", ERROR, 1, str(error))], False)
     fit = Fit(cluster, rights, draft.request)
+    of_text = list(offline.check_text(proposal.script, draft))
+    in_doubt = {one.key for one in of_text if variables.may_be_inherited(draft, one)}
     found, is_partial = on_cluster.Findings(), bool(rights.state.error)
     try:
         if not is_partial:
-            found = on_cluster.check(draft, cluster, as_user=proposal.login, folder=proposal.folder, run=run)
+            found = on_cluster.check(
+                draft, cluster, as_user=proposal.login, folder=proposal.folder, run=run, asks_profile=bool(in_doubt)
+            )
     except SchedulerError:
         is_partial = True
+    if is_partial:  # The look that is made before the job is sent will tell.
+        of_text = [replace(one, severity=NOTE) if one.key in in_doubt else one for one in of_text]
+    elif any(one.key in in_doubt and one.subject in found.exported for one in of_text):
+        draft.inherited = found.exported
+        of_text = list(offline.check_text(proposal.script, draft))
     has_slices = bool(fit.gpu_types) and all(gpu_type.is_slice for gpu_type in fit.gpu_types)
-    problems = [_for_person(_as_submitted(one), proposal, fit) for one in offline.check_text(proposal.script, draft)]
+    problems = [_for_person(_as_submitted(one), proposal, fit) for one in of_text]
     unrelated = {"no-shebang", "conda-hook", "unknown-option", "no-program", "idle-nodes", "container-without-gpu"}
     unrelated |= {"torchrun-nodes", "array-past-list"}
     faulty_lines = {problem.line for problem in problems if problem.holds_back and problem.code not in unrelated}
@@ -112,7 +131,16 @@ def review(proposal: Proposal, *, run: on_cluster.Run = credentials.run_once) ->
     further += _check_transport(fit, draft)
     problems += [problem for problem in further if problem.line not in faulty_lines]
     problems += moving.check(proposal.user, cluster, draft.text)
-    return Review(offline.ordered([*problems, *gpu_use.check(draft, has_slices, found.sources)]), is_partial, fit)
+    problems += gpu_use.check(draft, has_slices, _offer(fit), found.sources)
+    return Review(offline.ordered(problems), is_partial, fit)
+
+
+def _offer(fit: Fit) -> gpu_signs.Offer:
+    if fit.gpu_count or not fit.nodes or not fit.open_partitions:
+        return gpu_signs.Offer()
+    has_gpus = [any(node.gpus for node in fit.rights.nodes([partition])) for partition in fit.open_partitions]
+    here = any(node.gpus for node in fit.nodes)
+    return gpu_signs.Offer(any(has_gpus), here, all(has_gpus), None if here else fit.moved_to(None, 1))
 
 
 def review_without_waiting(proposal: Proposal) -> Review:

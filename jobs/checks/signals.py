@@ -1,4 +1,7 @@
-"""Checks that the warning which --signal asks for reaches something that can act on it in time."""
+"""Checks that the warning which --signal asks for reaches something that can act on it in time.
+
+These are notes, since a job that ends before its time limit never gets the signal.
+"""
 
 import re
 from collections.abc import Iterator
@@ -6,7 +9,7 @@ from collections.abc import Iterator
 from django.utils.translation import gettext as _
 
 from jobs.checks import work
-from jobs.checks.problem import NOTE, WARNING, Draft, Problem
+from jobs.checks.problem import NOTE, Draft, Problem
 from schedulers.slurm import legs
 
 _NUMBERS = {"USR1": "10", "USR2": "12"}  # Slurm sends these for no other reason, and each ends a shell.
@@ -31,19 +34,18 @@ def check(draft: Draft) -> Iterator[Problem]:
             "With B:, %s goes to this script and not to its program. The script has no trap for it, so the job "
             "would end there with nothing saved. Start the last program with exec, or add a trap."
         )
-        yield Problem("lost-signal", WARNING, line, message % name)
+        yield Problem("lost-signal", NOTE, line, message % name)
     elif acts and not is_for_the_script:
         message = _("Without B:, %s goes only to what srun has started, so this script's trap never runs.") % name
         corrected = f"B{asked}" if found[1] else f"B:{asked}"
         fix = draft.set_options(_("Change it to %s") % corrected, {"signal": corrected})
-        has_steps = "srun" in "".join(draft.shell.code)  # Their programs may act on it.
-        yield Problem("lost-signal", NOTE if has_steps else WARNING, line, message, fix)
+        yield Problem("lost-signal", NOTE, line, message, fix)
     elif trap and acts and not (draft.shell.has_background or is_handed_over or _has_a_loop(draft)):
         message = _(
             "bash runs a trap only when the program in front has ended, which is too late. "
             "End the program's line with &, and write wait after it."
         )
-        yield Problem("lost-signal", WARNING, trap.line, message)
+        yield Problem("lost-signal", NOTE, trap.line, message)
 
 
 def _has_a_loop(draft: Draft) -> bool:

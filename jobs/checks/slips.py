@@ -16,6 +16,7 @@ _NEXT_COMMAND = re.compile(
 )
 # These are a redirection, and settings as Hydra and YACS take them. bash runs the first two without a word.
 _ARGUMENT = re.compile(r"\s*(?:[12&]?>|[a-z_]\w*=\S* *\\?$|[A-Z_]+\.[A-Z_.]+ )")
+_ENDS_A_PART = re.compile(r"(?:[;&|(){]|\b(?:then|do|else)) *(?:\\| #.*)?$")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
@@ -46,7 +47,7 @@ def _cut_off_lines(draft: Draft) -> Iterator[int]:
         if not (is_continued and last + 1 == number):
             is_aligned = start < last and _indent(draft, start) < _indent(draft, last) == _indent(draft, number)
             is_argument = _ARGUMENT.match(code) and (is_continued or last + 1 == number)
-            if is_aligned and is_argument and not re.search(r"[;&|(){] *\\?$", draft.lines[last - 1][-20:]):
+            if is_aligned and is_argument and not _ENDS_A_PART.search(draft.lines[last - 1][-200:]):
                 yield number
             start = number
         last = number
@@ -130,7 +131,8 @@ def _misread_path(draft: Draft, command: Command) -> Iterator[Problem]:
         fix = draft.replace_word(_("Use $HOME"), command.line, f"{found[1]}~{found[2]}{found[1]}", f'"$HOME{found[2]}"')
         yield Problem("quoted-home", WARNING, command.line, message, fix)
     elif found := re.match(
-        r"(?:cd|source|conda activate|python[\d.]*) +(\\(\$\w+/\S*)|'(\$\w+/[^'\"]*)')", command.source
+        r"(?:cd|source|(?:conda|source) activate|python[\d.]*) +(\\(\$[\w{}./-]+)(?!\S)|'(\$\w+/[^'\"]*)')",
+        command.source,
     ):
         message = _("After a \\ or inside single quotes, a variable is not filled in, so this path does not exist.")
         fix = draft.replace_word(_("Use double quotes"), command.line, found[1], f'"{found[2] or found[3]}"')

@@ -100,12 +100,19 @@ def check(draft: Draft) -> Iterator[Problem]:
     yield from literal_values.check(draft)
 
 
+def may_be_inherited(draft: Draft, problem: Problem) -> bool:
+    """Say whether the person's profile may export the missing variable. A job is sent from a login shell."""
+    is_passed_on = "ALL" in (draft.request.text("export") or "ALL").upper().split(",")
+    is_missing = problem.code == "unset-variable" and problem.holds_back
+    return is_missing and is_passed_on and problem.subject.isupper() and not problem.subject.startswith("SLURM_")
+
+
 def _is_given(draft: Draft, name: str) -> bool:
     if options := _options_that_set(name):
         return any(option in draft.request for option in options)
     if name.startswith(("PBS_", "LSB_", "SGE_")):
         return bool(draft.request.foreign_line)
-    return name not in _MISSPELT and bool(_GIVEN.fullmatch(name[:100]))
+    return name in draft.inherited or (name not in _MISSPELT and bool(_GIVEN.fullmatch(name[:100])))
 
 
 def _options_that_set(name: str) -> tuple[str, ...]:

@@ -64,7 +64,13 @@ def held_back(script):
         ("container-command", "apptainer exec a.sif %s", "source env.sh", "bash -c 'source env.sh'"),
         ("container-command", f"{GPU}apptainer exec %s {RUN}", "a.sif --nv", "--nv a.sif"),
         ("container-command", "apptainer exec %s a.sif --all", "", "tools inspect"),
-        ("container-command", "apptainer exec --overlay a.sif %s bash a.sh", "", "b.sif"),
+        ("container-command", "apptainer exec %s -e b.sif ls", "a.sif", "--overlay=a.sif"),
+        ("torchrun-option", f"{GPU}torchrun %s=3 a.py", "--lr", "--of-a-later-release"),
+        ("no-gpu", "%s\npython gpu_sum.py", "module load cuda", "#SBATCH -J gpu-sum"),
+        ("no-gpu", "#SBATCH %s\ntorchrun a.py", "-c 2", "--gres=gpu:0"),
+        ("idle-gpus", f"{TWO}{RUN} --gpu %s", "0", "1"),
+        ("idle-gpus", f"{TWO}{RUN} --device 0 %s", "", "--teacher_device 1"),
+        ("idle-gpus", f"{TWO}#SBATCH %s\nsrun --gpus-per-task=1 {RUN}", "-c 2", "--ntasks-per-gpu=1"),
         ("container-command", "apptainer shell a.sif %s", f"\n{RUN}", f"<<END\n{RUN}\nEND"),
         ("torchrun-option", f"{GPU}torchrun --standalone %s", "--epochs 3 a.py", "a.py --epochs 3"),
         ("torchrun-option", f"{GPU}torchrun --master_addr=%s a.py", "a --seed=1", "$(hostname --fqdn)"),
@@ -138,8 +144,9 @@ def test_a_partition_for_gpus_with_no_other_sign_gets_a_note_that_offers_one():
     assert offline.check(problem.fix.edit()) == []
 
 
-def test_the_partition_that_the_form_chose_is_no_sign_of_wanting_a_gpu():
-    assert offline.check(render(Recipe("python train.py", partition="gpu", modules=("cuda",)))) == []
+@pytest.mark.parametrize("choice", [{"partition": "gpu"}, {"modules": ("cuda",)}, {"container": "a.sif"}])
+def test_whoever_chose_no_gpu_in_the_form_is_not_held_back_by_weak_signs(choice):
+    assert not any(each.holds_back for each in offline.check(render(Recipe("python train.py", **choice))))
 
 
 def test_one_gpu_for_an_installation_gets_a_note():

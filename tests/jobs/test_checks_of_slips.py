@@ -8,15 +8,11 @@ from schedulers.slurm import legs
 TOP, RUN = "#!/bin/bash\n", "python a.py"
 TO_SCRIPT, TRAP = "#SBATCH --signal=B:USR1@60\n", "trap 'touch stop' USR1\n"
 HOOK = "source ~/conda/etc/profile.d/conda.sh\n"
-LOCAL_VENV = "python -m venv $SLURM_TMPDIR/e\n"
 
 
 @pytest.mark.parametrize(
     ("text", "code", "line", "change"),
     [
-        (f"{TO_SCRIPT}{RUN}\n", "lost-signal", 2, None),
-        (f"{TO_SCRIPT}{TRAP}{RUN}\n", "lost-signal", 3, None),
-        (f"#SBATCH --signal=USR1@60\n{TRAP}{RUN} &\nwait\n", "lost-signal", 2, ("=USR1", "=B:USR1")),
         (f"{RUN} 1 &\n{RUN} 2\n", "no-wait", 2, ("2\n", "2\nwait\n")),
         (f"for n in 1 2; do {RUN} $n & done\n", "no-wait", 2, ("done\n", "done\nwait\n")),
         (f"(\n  {RUN}\n) &\nsleep 5\n", "no-wait", 4, ("5\n", "5\nwait\n")),
@@ -25,21 +21,18 @@ LOCAL_VENV = "python -m venv $SLURM_TMPDIR/e\n"
         (f"set -e\nclear\n{RUN}\n", "no-terminal", 3, ("clear\n", "")),
         (f'read -p "Rate? " rate\n{RUN} $rate\n', "no-terminal", 2, None),
         ("pip uninstall a\n", "no-terminal", 2, ("install", "install -y")),
-        (f"ssh gpu-2\n{RUN}\n", "no-terminal", 2, None),
         (f"srun -n 1 cd study\n{RUN}\n", "lost-setting", 2, None),
-        ("apptainer exec a.sif export A=1\n", "lost-setting", 2, None),
         (f"bash -c 'source activate a'\n{RUN}\n", "lost-setting", 2, None),
-        (f"#SBATCH -N 2\n{LOCAL_VENV}srun {RUN}\n", "lost-setting", 3, None),
         ("source activate v/bin/activate\n", "wrong-interpreter", 2, ("source activate", "source")),
-        (f"{HOOK}source activate a\n", "conda-hook", 3, ("source activate", "conda activate")),
         ("cd '$HOME/a b'\n", "quoted-variable", 2, ("'", '"')),
         ("cd \\$HOME/a\n", "quoted-variable", 2, ("\\$HOME/a", '"$HOME/a"')),
         (f"!{RUN}\n", "foreign-notation", 2, ("!", "")),
         (f"$ {RUN}\n", "foreign-notation", 2, ("$ ", "")),
-        (f"n=(8, 16)\n{RUN} ${{n[0]}}\n", "foreign-notation", 2, (",", "")),
-        (f"for n in 8, 16; do {RUN} $n; done\n", "foreign-notation", 2, (",", "")),
-        ("n=1\n$n=2\n", "foreign-notation", 3, ("$", "")),
-        ("here=pwd\nls $here/a\n", "foreign-notation", 2, ("pwd", "$PWD")),
+        ("$n=2\n", "foreign-notation", 2, ("$", "")),
+        (f"for n in 8, 16; do {RUN} $n; done\n", "literal-value", 2, (",", "")),
+        ("apptainer exec a.sif export A=1\n", "container-command", 2, None),
+        (f"srun conda activate a\n{RUN}\n", "lost-setting", 2, None),
+        ("conda activate v/bin/activate\n", "wrong-interpreter", 2, ("conda activate", "source")),
         ('if [ "$USER" = "a"]; then\n  ls\nfi\n', "foreign-notation", 2, ('"]', '" ]')),
         ("pip install numpy<2\n", "foreign-notation", 2, ("numpy<2", '"numpy<2"')),
         (f"set -e\nTrain the model\n{RUN}\n", "stray-text", 3, ("Train", "# Train")),
@@ -56,7 +49,12 @@ LOCAL_VENV = "python -m venv $SLURM_TMPDIR/e\n"
         ("#SBATCH --num-nodes=1\n", "unknown-option", 2, ("num-", "")),
         ("#SBATCH --ncpus-per-task=2\n", "unknown-option", 2, ("ncpus", "cpus")),
         (f"#SBATCH --mem=4M\n{RUN}\n", "memory-unit", 2, ("4M", "4G")),
-        (f"#SBATCH --gres=gpu:1\n#SBATCH --gres=tmp:9\n{RUN}\n", "overruled-option", 3, ("\n#SBATCH --gres=", ",")),
+        (
+            f"#SBATCH --gres=gpu:1\n#SBATCH --gres=tmp:9\n{RUN} --cuda\n",
+            "overruled-option",
+            3,
+            ("\n#SBATCH --gres=", ","),
+        ),
     ],
 )
 def test_a_slip_holds_the_job_back_and_is_mended(text, code, line, change):
@@ -71,10 +69,15 @@ def test_a_slip_holds_the_job_back_and_is_mended(text, code, line, change):
     "text",
     [
         f"#SBATCH --signal=USR1@60\n{TRAP}srun {RUN}\n",
+        f"{TO_SCRIPT}{RUN}\n",
+        f"{TO_SCRIPT}{TRAP}{RUN}\n",
+        f"ssh gpu-2\n{RUN}\n",
+        f"pip uninstall a\n{RUN}\n",
+        f"{HOOK}source activate a\n",
+        f"#SBATCH --gres=tmp:9\n#SBATCH --gres=gpu:1\n{RUN}\n",
         f"Train the model\n{RUN}\n",
         "pip install numpy>=2\n",
         "#SBATCH -o=a.log\n",
-        "#SBATCH -C old\n#SBATCH -C new\n",
         "v/bin/activate\nv/bin/python a.py\n",
     ],
 )
@@ -94,6 +97,11 @@ def test_a_slip_that_the_job_survives_is_a_note(text):
         f"{RUN} --serve &\n{RUN} --ask\n",
         f"python b.py & {RUN}\n",
         f"{RUN} &\nwhile [ ! -f done ]; do sleep 5; done\n",
+        f"trap wait EXIT\n{RUN} &\n",
+        f"for n in 1 \\\n  2; do\n  m=$n\n  {RUN} $m\ndone\n",
+        f"name=a\nsettings=(\n  $name=3\n)\n{RUN} ${{settings[@]}}\n",
+        f'read -p "Go on? " answer\n{RUN}\n',
+        f'read -p "Rate? " rate\n[ -z "$rate" ] && rate=1\n{RUN} $rate\n',
         f"{RUN} $((5 & 3))\n",
         f"clear\n{RUN}\nset -e\n",
         f"set -e\nset +e\nclear\n{RUN}\n",
@@ -101,7 +109,6 @@ def test_a_slip_that_the_job_survives_is_a_note(text):
         "yes | pip uninstall a\npip uninstall a --yes\n",
         "ssh gpu-2 <<END\nls\nEND\nssh gpu-2 ls\n",
         f"srun bash -c 'cd study && {RUN}'\n",
-        f"#SBATCH -N 1\n{LOCAL_VENV}srun {RUN}\n",
         f"module load anaconda\n{HOOK}source activate a\n",
         f'n=(8, 16)\n{RUN} "sizes=[${{n[*]}}]"\n',
         "! grep -q a b\nif [ -f a ]; then ls; fi\n",
@@ -121,6 +128,12 @@ def test_a_sound_habit_gets_no_remark(text):
 def test_source_under_sh(file, severity):
     [problem] = offline.check(f"#!/bin/sh\nsource {file}\n")
     assert (problem.code, problem.severity, problem.fix.edit()) == ("needs-bash", severity, f"{TOP}source {file}\n")
+
+
+def test_a_signal_is_sent_to_the_script_that_has_the_trap():
+    text = f"{TOP}#SBATCH --signal=USR1@60\n{TRAP}{RUN} &\nwait\n"
+    [problem] = offline.check(text)
+    assert (problem.code, problem.fix.edit()) == ("lost-signal", text.replace("=USR1", "=B:USR1"))
 
 
 def test_a_plugin_may_fill_in_a_variable():

@@ -5,10 +5,12 @@ from uuid import uuid4
 
 import pytest
 
+from accounts.limits import Entitlement
 from jobs import forecast
-from jobs.checks.review import Proposal, apply_fix, fix_all, review
+from jobs.checks.review import Proposal, apply_fix, fix_all, review, review_without_waiting
 from jobs.models import Job
 from schedulers.errors import Refused
+from schedulers.slurm.render import secret_line
 from tests.support import DATA, eventually
 from tests.support.pasted import answer_fields, as_copied
 
@@ -92,6 +94,47 @@ def test_each_fault_is_found_and_its_fix_is_accepted_by_slurm(lab, propose):
 
 def dry(lab, proposal):
     return lab.run("cd checks; sbatch --test-only 2>&1 || true", "alice", proposal.script)
+
+
+def test_a_token_may_come_from_a_secret_or_from_the_profile(lab, propose):
+    needs = ': "${HF_TOKEN:?}" "${WANDB_API_KEY:?}"\npython plain.py\n'
+    assert review(propose(TOP + needs)).holds_back
+    assert not review_without_waiting(propose(TOP + needs)).holds_back
+    ticked = "".join(f"{secret_line(name)}\n" for name in ("HF_TOKEN", "WANDB_API_KEY"))
+    assert "unset-variable" not in codes(propose(TOP + ticked + needs))
+    lab.run("cp .profile checks/profile; echo 'export HF_TOKEN=a WANDB_API_KEY=b' >>.profile", "alice")
+    try:
+        assert codes(propose(TOP + needs)) == []
+        assert codes(propose(f"{TOP}#SBATCH --export=NONE\n{needs}")) == ["unset-variable"]
+    finally:
+        lab.run("cp checks/profile .profile", "alice")
+
+
+def test_a_missing_gpu_is_judged_by_what_the_cluster_offers(lab, propose, monkeypatch):
+    def held(text):
+        return [each.code for each in review_without_waiting(propose(TOP + text)).problems if each.holds_back]
+
+    plain, weak = "python plain.py --device cuda\n", "#SBATCH -p gpu-gen\npython train.py\n"
+    assert held(plain) == held(weak) == ["no-gpu"]
+    assert held(f"#SBATCH --gres=gpu:0\n{weak}") == []
+    assert "to start at" in dry(lab, propose(f"{TOP}#SBATCH --gres=gpu:0\n{weak}"))
+    moved = mended(propose(f"{TOP}#SBATCH -p cpu\n{plain}"))
+    assert (codes(moved), "to start at" in dry(lab, moved)) == ([], True)
+
+    real = Entitlement.nodes
+
+    def give_gpus(where):
+        def nodes(rights, partitions):
+            return [replace(node, gpus={"a100": 4} if where(node) else {}) for node in real(rights, partitions)]
+
+        monkeypatch.setattr(Entitlement, "nodes", nodes)
+
+    give_gpus(lambda node: False)
+    assert held(plain) == held(weak) == []
+    give_gpus(lambda node: "gpu-gen" not in node.partitions)  # These nodes are given out whole.
+    assert held(f"#SBATCH -p gpu-gen\n{plain}") == held(weak) == []
+    give_gpus(lambda node: True)  # A job for the CPU has nowhere else to go.
+    assert (held(plain), held(weak)) == (["no-gpu"], [])
 
 
 def test_faults_that_have_no_fix(propose):
