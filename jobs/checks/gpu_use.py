@@ -83,10 +83,9 @@ def _missing_request(draft: Draft, offer: gpu_signs.Offer, sources: Mapping[int,
     if line := _gpu_line(draft, sources):
         yield Problem("no-gpu", WARNING, line, message, fix)
     elif not _is_for_the_cpu(draft) and (line := gpu_signs.telling_line(draft, offer)):
-        message = _(
-            "This job looks meant for a GPU, but asks for none, so it would not see one. "
-            "If it needs none, add the line #SBATCH --gres=gpu:0."
-        )
+        message = _("This job looks meant for a GPU, but asks for none, so it would not see one.")
+        if not gpu_signs.is_from_the_form(draft):
+            message += " " + _("If it needs none, add the line #SBATCH --gres=gpu:0.")
         yield Problem("no-gpu", WARNING, line, message, fix)
     elif line := next(reports, None):
         yield Problem("no-gpu", NOTE if _is_left_over(draft, line, place) else WARNING, line, message, fix)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from django.utils.translation import gettext as _
 
 from jobs.checks import work
-from jobs.checks.commands import Command
+from jobs.checks.commands import MAX_BYTES, Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _ASKS = re.compile(r"""read (?:-[rse] )*-[rse]*p *(?:"[^"]*"|'[^']*') +(?:-[rse] )*(\w+)""")
@@ -43,7 +43,7 @@ def _question(draft: Draft, command: Command) -> Iterator[Problem]:
     code = " ".join(draft.shell.code[command.line - 1 : command.line + command.source.count("\n")])
     if "input" in draft.request or re.search("[<|]", code):
         return
-    if (found := _ASKS.match(command.source)) and _needs_an_answer(draft, found[1]):
+    if (found := _ASKS.match(command.source)) and _needs_an_answer(draft.text[:MAX_BYTES], found[1]):
         message = _("No one can answer a question in a batch job, so $%s stays empty. Set it in the script.") % found[1]
         yield Problem("no-terminal", WARNING, command.line, message)
     elif _UNINSTALLS.match(command.source):
@@ -56,7 +56,7 @@ def _question(draft: Draft, command: Command) -> Iterator[Problem]:
         yield Problem("no-terminal", NOTE, command.line, message)
 
 
-def _needs_an_answer(draft: Draft, name: str) -> bool:
+def _needs_an_answer(text: str, name: str) -> bool:
     """Say whether the script uses the variable, and neither tests it nor gives it a value of its own."""
-    has_fallback = re.search(rf"\{{{name}:?[-=]|\b{name}=|(?:\[|-[nz]|case) \"?\$\{{?{name}\b", draft.text)
-    return not has_fallback and re.search(rf"\$\{{?{name}\b", draft.text) is not None
+    has_fallback = re.search(rf"\{{{name}:?[-=]|\b{name}=|(?:\[|-[nz]|case) \"?\$\{{?{name}\b", text)
+    return not has_fallback and re.search(rf"\$\{{?{name}\b", text) is not None
