@@ -46,10 +46,14 @@ def missing(user: User, cluster: Cluster, text: str) -> dict[str, str]:
 
 def _how_to_get(name: str) -> str:
     if not rewriting.is_typed_name(name):
-        return _("You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or untick it.")
+        return _(
+            "You have no secret %(name)s on %(cluster)s. Store it on the Secrets page. "
+            "To do without it, untick it in the form, or delete the line that reads it in a script."
+        )
     return _(
         "You have no secret %(name)s on %(cluster)s. It stood for a token that was typed into a job. "
-        "Untick it or delete the line that reads it, and type the token again in place of ${%(name)s}."
+        "Untick it in the form, or delete the line that reads it in a script. "
+        "Then type the token again in place of ${%(name)s}."
     )
 
 

@@ -66,7 +66,9 @@ def why_not_storable(user: User, cluster: Cluster) -> str:
 
 def require_stored(user: User, cluster: Cluster, names: Iterable[str]) -> None:
     for name in sorted(set(names) - set(stored(user, cluster).values_list("name", flat=True))):
-        message = _("You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or untick it.")
+        message = _(
+            "You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or take it out of the job."
+        )
         raise Refused(message % {"name": name, "cluster": cluster.label}, field="secrets")
 
 
