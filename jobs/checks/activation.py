@@ -40,9 +40,7 @@ def _not_sourced(draft: Draft, command: Command) -> Problem:
     message = _("This activates the environment in a shell that ends at once. Write source in front of the path.")
     written = command.source.split("\n")[0]
     fix = draft.replace_word(_("Use source"), command.line, written, re.sub(r"^((ba)?sh +)?", "source ", written))
-    later = [program for program in work.programs(draft) if program.line > command.line]
-    is_needless = later and all("/bin/python" in program.words[0] for program in later)
-    is_harmless = is_needless and work.survives_a_failed_line(draft, command.line)
+    is_harmless = work.needs_no_environment(draft, command.line)
     return Problem("wrong-interpreter", NOTE if is_harmless else WARNING, command.line, message, fix)
 
 

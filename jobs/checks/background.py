@@ -11,6 +11,8 @@ from jobs.checks.commands import BASH, Command
 from jobs.checks.problem import WARNING, Draft, Fix, Problem
 
 _AMPERSANDS = Query(BASH, '"&" @sign')
+# What reads from a pipe waits for all that may write to it, so `{ a & } | tee log` does wait for a.
+_PIPED = Query(BASH, '(pipeline (_) @part . "|")')
 _A_MOMENT = re.compile(r"sleep [0-5]?\ds?")
 # Such a program is of use only while the one in front runs, or ends together with it.
 _SERVES = re.compile(r"(?i)serve|worker|master|rank|monitor")
@@ -45,10 +47,12 @@ def _passes_time(command: Command) -> bool:
 def _background_lines(draft: Draft) -> dict[int, int]:
     """Return each line of a statement that is sent to the background, with the line of its &."""
     signs = QueryCursor(_AMPERSANDS).captures(draft.shell.root).get("sign", [])
+    piped = QueryCursor(_PIPED).captures(draft.shell.root).get("part", [])
     lines: dict[int, int] = {}
     for sign in sorted(signs, key=lambda node: node.start_byte)[-50:]:
         statement, end = sign.prev_sibling, sign.start_point[0] + 1
-        if statement and sign.parent and sign.parent.type not in ("binary_expression", "ERROR"):
+        is_piped = any(one.start_byte < sign.start_byte < one.end_byte for one in piped)
+        if statement and sign.parent and sign.parent.type not in ("binary_expression", "ERROR") and not is_piped:
             lines |= dict.fromkeys(range(statement.start_point[0] + 1, end + 1), end)
     return lines
 

@@ -7,9 +7,9 @@ from itertools import groupby
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import pasting, placeholders
+from jobs.checks import pasting, placeholders, work
 from jobs.checks.commands import Command
-from jobs.checks.problem import WARNING, Draft, Fix, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm.render import CONDA_HOOK
 
 _HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
@@ -75,7 +75,8 @@ def missing_hook(draft: Draft, command: Command) -> Problem:
     fix: Fix | None = draft.insert_line(_("Add the hook"), command.line, hook)
     if not draft.lines[command.line - 1].lstrip().startswith(command.words[0]):  # What comes first may set the PATH.
         fix = draft.replace_word(_("Add the hook"), command.line, activation, f"{hook} && {activation}")
-    return Problem("conda-hook", WARNING, command.line, message, fix)
+    severity = NOTE if work.needs_no_environment(draft, command.line) else WARNING
+    return Problem("conda-hook", severity, command.line, message, fix)
 
 
 def _pasting_problems(draft: Draft) -> Iterator[Problem]:

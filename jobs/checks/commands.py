@@ -20,7 +20,9 @@ _ERRORS = Query(BASH, "(ERROR) @error")
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
-_WRAPPER_OPTION_WITH_VALUE = re.compile(r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time)")
+_WRAPPER_OPTION_WITH_VALUE = re.compile(
+    r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time|map-by|bind-to)"
+)
 _TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
 _WITH_MESSAGE = re.compile(r"\s*\$\{\w+:?\?")
 _MESSAGE = re.compile(rb"\$\{\w{1,80}:?\?[^${}\n]*+\}")

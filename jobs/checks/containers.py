@@ -43,6 +43,8 @@ def _misplaced_word(command: Command) -> str:
     if not images or not all("-" in (one[:1], other[:1]) for one, other in pairwise(words[1 : images[0]])):
         return ""
     before, image, after = words[images[0] - 1 : images[0] + 2]
+    if before in ("--overlay", "-o") and re.fullmatch(r"(?:/usr)?(?:/bin/)?(?:bash|sh|python[\d.]*)", after):
+        return _("The image is taken for the value of %s, so the container has none. Remove that option.") % before
     if before in ("--overlay", "-o", "--bind", "-B") or "=" in image:  # It is an option's value, and not the image.
         return ""
     if re.match(r"--?\w", after):

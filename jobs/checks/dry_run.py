@@ -21,9 +21,13 @@ _MAX_STEPS = 20_000
 _ONLY_TELLS = {"echo", "printf", ":", "true", "false", "trap", "wait", "kill", "date", "hostname", "pwd", "which"}
 _ONLY_TELLS |= {"tee", "logger", "scontrol", "squeue", "sacct", "sstat", "seff"}
 _PREPARES = {"cd", "mkdir", "module", "ml", "conda", "cat", "ls", "nvidia-smi", "ulimit", "sleep"}
-_PREPARES |= {"source", ".", "eval"}
+_PREPARES |= {"source", ".", "eval", "mv", "cp", "rm", "ln", "touch", "chmod"}
 _SETS_ITS_WORDS = {"read", "readarray", "mapfile", "getopts", "let"}
-_SETS_NO_SETTINGS = re.compile(r"activate|(?:conda|mamba)\S*(?:\.sh| .?shell)|bashrc|profile|/init/\w*sh\b")
+# Such a file sets up software, and knows nothing of one job's settings.
+_SETS_NO_SETTINGS = re.compile(
+    r"activate|(?:conda|mamba)\S*(?:\.sh| .?shell)|bashrc|profile|/init/\w*sh\b"
+    r"|/cuda[/-]|(?:modules|lmod|setvars)\.sh|/spack/setup-env"
+)
 _ONLY_PRINTS = re.compile(r"""echo |cat +<<-? *\w+ *(?:>&2 *)?\n""")
 FOR_EXTRAS = re.compile(r"(?i).*(?:args|opts|options|params\b|flags?\b|extra|resume|suffix|overrides).*")
 _ASSIGNED = re.compile(r"(?<![\w-])(\w+)(?:\[[^]\n]{0,80}\])?\+?=|\b(?:read|mapfile|readarray|for) ([\w -]+)")
@@ -195,7 +199,8 @@ class DryRun(Expander):
             case "function_definition" if text_of(children[0]) != CONTAINED:
                 self._functions[text_of(node.named_children[0])] = node.named_children[1]
             case "file_redirect" | "herestring_redirect":
-                self._note(" ".join([">", *map(self.expand, node.named_children)]))
+                sign = "<" if children[0].type == "<" else ">"
+                self._note(" ".join([sign, *map(self.expand, node.named_children)]))
             case "heredoc_redirect":
                 self._document(node)
             case "pipeline" | "subshell" | "ERROR":

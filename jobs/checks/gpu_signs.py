@@ -16,6 +16,7 @@ _SAYS_GPU = re.compile(r"gpu|(?<!barra)cuda|cudnn", re.IGNORECASE)
 _SAYS_OTHERWISE = re.compile(r"cpu|no[nt]?[-_]?(?:gpu|cuda)|without", re.IGNORECASE)
 _PREPARES = re.compile(r"install|build|compile|setup|download|prep|plot|submit|clean|usage|report", re.IGNORECASE)
 _LOADS = re.compile(r"(?:(?:module|spack) (?:load|add)|ml(?! +(?:unload|-))|(?:conda|mamba|source) activate) ")
+_TOOLKIT = re.compile(r"\s(?:cuda|cudnn)[\d.]*(?:/\S*)?(?!\S)", re.IGNORECASE)
 _TRAINS = re.compile(r"(?<![a-z])(?:(?:pre)?train|fine[-_]?tune)(?:ing)?(?![a-z])[\w.-]*$")
 _CUDA_PROGRAM = re.compile(r"\./(?!(?:no|without)[-_])[\w-]{1,80}(?<![-_]no)[-_](?:cuda|gpu)")
 _SETTING = re.compile(r"^[ \t]*(?:export )?(?:NCCL_\w+|PYTORCH_CUDA_\w+|CUDA_LAUNCH_BLOCKING)=")
@@ -100,8 +101,10 @@ def _trains(command: Command) -> bool:
 def _gpu_software(draft: Draft, is_placed: bool) -> Iterator[int]:
     """Yield the lines that load, set up or start software for GPUs."""
     for command in draft.shell.commands[:200]:
-        is_loaded = _LOADS.match(command.source) and _SAYS_GPU.search(command.source)
-        looks = command.name == "nvidia-smi" and is_placed  # Elsewhere it is too often only left in.
+        # A site's template has the partition and the toolkit together, so the two are only one sign.
+        loaded = _TOOLKIT.sub("", command.source) if is_placed else command.source
+        is_loaded = _LOADS.match(command.source) and _SAYS_GPU.search(loaded)
+        looks = command.name == "nvidia-smi" and command.is_certain and is_placed  # Elsewhere it is often only left in.
         if is_loaded or looks or "--nv" in command.words or processes.is_launch(command):
             yield command.line
     yield from (number for number, code in enumerate(draft.shell.code, start=1) if _SETTING.match(code))

@@ -16,7 +16,7 @@ _GPU_WORDS = re.compile(
     r"(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b|^CUDA_VISIBLE_DEVICES=\d"
     r"|\s--(?:use[-_])?(?:cuda|gpu)(?:[= ](?i:true)\b|\s+-(?!1)|\s+\\|$)|\s--gpus[= ][1-9]|^vllm serve"
     r"|\s-m (?:vllm\.entrypoints|sglang\.launch_server)|\s-(?:nb|pme|sf) gpu\b|\s--(?:gpu|cuda)[-_]ids?[= ]\d"
-    r"|\s--?(?:use[-_])?(?:gpu|cuda)[= ][1-9]\b|\s--gpus[= ]0,\d"
+    r"|\s--?(?:use[-_])?(?:gpu|cuda)[= ][1-9]\b|\s--gpus[= ](?:0,\d|all\b)"
 )
 _GPU_SETTINGS = re.compile(
     r"^(?:export )?(?:NCCL_\w+=|(?:N|NUM_|N_)?GPUS(?:_PER_NODE)?=(?:\$\{\w+:-)?[1-9])", re.MULTILINE

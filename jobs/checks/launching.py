@@ -103,8 +103,16 @@ def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:
             corrected = re.sub(r"""(?:^export )?CUDA_VISIBLE_DEVICES=(["']?)[\d,]+\1(?: +|$)""", "", line)
             is_simple = corrected != line == draft.lines[number - 1] and not line.startswith((" ", "\t"))
             fix = draft.replace_line(_("Leave the choice to Slurm"), number, corrected) if is_simple else None
-            is_sure = chosen[0] >= gpus and not _is_in_a_branch(draft, number)
+            is_sure = chosen[0] >= gpus and not _is_in_a_branch(draft, number) and not _is_set_anew(draft, number)
             yield Problem("absent-gpu", WARNING if is_sure else NOTE, number, message, fix)
+
+
+def _is_set_anew(draft: Draft, number: int) -> bool:
+    """Say whether srun, which sets CUDA_VISIBLE_DEVICES itself, starts every program after this line has set it."""
+    if not re.fullmatch(r"\s*export CUDA_VISIBLE_DEVICES=\S+\s*(?:#.*)?", draft.lines[number - 1][:200]):
+        return False
+    later = [command for command in work.programs(draft) if command.line > number]
+    return bool(later) and all(processes.srun(one) and "CUDA_VISIBLE_DEVICES" not in one.source for one in later)
 
 
 def _is_in_a_branch(draft: Draft, number: int) -> bool:

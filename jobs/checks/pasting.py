@@ -34,6 +34,8 @@ PLACEHOLDER_IN_QUOTES = re.compile(
     rf"""{_IN_PATHS}|(?<=[= ]["'])(?:(?:YOUR|your)[_-][\w-]{{1,40}}|<(?i:your|path|insert)[\w /-]{{0,40}}>)(?=["'/])"""
     r"""|(?<=[A-Z]=["'])(?:<[A-Za-z]+[ _-][\w -]{1,40}>|(?:hf_|sk-)?(?:\.{3,}|(?i:x{4,}))|CHANGE_?ME|TODO)(?=["'])"""
     r"""|(?<=[/"'])<[\w-]+>(?=/)|(?<=[= ]["'])<[\w-]{0,30}(?i:dir|path|folder)>(?=["'])"""
+    r"""|(?<=[= ]["'])<[\w-]{0,30}(?i:file|input|name|dataset|config|checkpoint|script)[sS]?>(?=["'])"""
+    r"""|(?<![\w${*])(?:REPLACE_WITH_\w+|(?:CHANGE|REPLACE)_?ME)(?![\w=*])"""
     r"""|(?<==["'])(?:PATH_TO_\w+|(?i:your [a-z ]{2,30}here|path to [\w .-]{2,60}))"""
 )
 # In a command, brackets are code, and `<in.dat> out.dat` is two redirections.

@@ -66,11 +66,8 @@ def _matters(draft: Draft, found: Question) -> bool:
 
 
 def _is_an_unused_environment(draft: Draft, found: Question) -> bool:
-    """Return whether the script goes on when it cannot activate this, and then runs only containers."""
-    if not re.fullmatch(r"(?:source|conda) activate [\w./-]+\s*", draft.lines[found.line - 1]):
-        return False
-    later = {command.name for command in work.programs(draft) if command.line > found.line}
-    return later <= {"apptainer", "singularity"} and work.survives_a_failed_line(draft, found.line)
+    activates = re.fullmatch(r"(?:source|conda) activate [\w./-]+\s*", draft.lines[found.line - 1])
+    return bool(activates) and work.needs_no_environment(draft, found.line)
 
 
 def _takes_an_answer(found: Question) -> bool:

@@ -28,6 +28,9 @@ def check(draft: Draft) -> Iterator[Problem]:
             continue
         if message := _excess(draft, processes.srun(command)):
             yield Problem("step-too-large", WARNING, command.line, message)
+        elif _repeats_mpirun(draft, command):
+            message = _("srun starts mpirun once for each task, and each starts every process. Use one of the two.")
+            yield Problem("step-too-large", WARNING, command.line, message)
         elif _never_ends(draft, command):
             message = _("%s does not end by itself, so the job would hold all that it has until its time limit.")
             yield Problem("never-ends", WARNING, command.line, message % command.name)
@@ -77,6 +80,15 @@ def _excess(draft: Draft, srun: str) -> str:
     if not is_open and 0 < cores < (count := asked("-n *|--ntasks[= ]")):
         return _("srun asks for %(asked)d tasks, and the job has cores for %(has)d.") % {"asked": count, "has": cores}
     return ""
+
+
+def _repeats_mpirun(draft: Draft, command: Command) -> bool:
+    step, request = processes.srun(command), draft.request
+    tasks = request.count("ntasks") or request.count("ntasks-per-node") or 1
+    if own := re.search(r"\s(?:-n *|--ntasks(?:-per-node)?[= ])(\S+)", step):
+        tasks = processes.number(draft, own) or 1
+    is_plain = processes.is_on_all_nodes(step) and not re.search(r"\s-\w*c\s+[\"']|\.(?:py|sh)\s.*mpi", command.source)
+    return is_plain and tasks > 1 and re.search(r"\smpi(?:run|exec)\s", command.source) is not None
 
 
 def _never_ends(draft: Draft, command: Command) -> bool:

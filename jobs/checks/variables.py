@@ -28,6 +28,7 @@ _GIVEN = re.compile(
 )
 _SECRET = re.compile(r"(?:[A-Z0-9_]{1,40}_)?(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD)|(?:WANDB|OPENAI)_KEY")
 _READS_PROFILE = re.compile(r"#!.* (?:-[a-z]*[li]|--login)|[^#]*(?:bashrc|zshrc|[._]z?profile\b)")
+_MAY_ADD_LIBRARIES = re.compile(r"(?:module|ml|spack|conda|mamba|micromamba) |(?:source|\.) (?!\S*/bin/activate\"?$)")
 # A profile or a module may set these, so they count as missing only where the script itself says that it needs them.
 _MAY_BE_GIVEN = re.compile(
     r"(?:OMP|MPI|NCCL|HF_|APPTAINER|SINGULARITY|CONDA|WANDB).*|CC|CXX|FC|.*(?:SECRET|PASS|PASSWORD)"
@@ -57,11 +58,15 @@ _TASK_OPTIONS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
 # What comes before a word shows that the command cannot do without it.
 _TAKES_A_VALUE = re.compile(
     r"(?:(?<!\S)(?:--[\w.-]+[= ]\S*|-(?!j )[a-z]{1,2} |python[\d.]* (?:-u )?|activate )|\.(?:py|sh) .* \""
-    r"|(?:\.py|\.sh| -m \S+) (?:[^\s-]\S* ){0,9}|(?:\.py|\w=\S+) +[+a-z][\w.]*=\S*|^(?:cd|mkdir(?: -p)?|source) )\"?$"
+    r"|(?:\.py|\.sh| -m \S+) (?:[^\s-]\S* ){0,9}|(?:\.py|\w=\S+) +[+a-z][\w.]*=\S*"
+    r"|^(?:cd|mkdir(?: -p)?|source|git checkout) |^< \S*)\"?$"
 )
 _STARTS_A_PROGRAM = re.compile(
     r"(?:^|(?<![\w.-])(?:python[\d.]*|torchrun|deepspeed|accelerate launch|srun|mpirun|bash|eval|exec|time|uv run)"
     r"(?: +-\S+(?: \d+)?)* +(?:[\w./-]+/)?| exec .*\.sif )\"?$"
+)
+_BEFORE_AN_IMAGE = re.compile(
+    r"(?:apptainer|singularity) (?:exec|run)(?: +(?:-B|--bind|--env|--overlay|--pwd) [^\s-]\S*| +-\S+)* +\"?$"
 )
 _NEEDS_THE_ARGUMENTS = re.compile(r" (?:-c|--config|--cfg) \"?$")
 # A job works with a part of such a name left out.
@@ -82,8 +87,12 @@ def check(draft: Draft) -> Iterator[Problem]:
     exported = set(re.findall(r"(\w+)=", draft.request.text("export"))) | set(render.secrets_in(draft.text))
     is_strict = bool(re.match(r"#!\S+ +-[a-z]*u", draft.lines[0]))
     reads_profile = any(_READS_PROFILE.match(line[:200]) for line in draft.lines[:500])
+    has_libraries = reads_profile or render.CONTAINED in draft.text or "--container-image" in draft.text
+    has_libraries |= any(_MAY_ADD_LIBRARIES.match(command.source) for command in draft.shell.commands[:200])
 
     def is_given(name: str) -> bool:
+        if name == "LD_LIBRARY_PATH":
+            return has_libraries or name in exported or name in draft.inherited
         return name in exported or _is_given(draft, name) or bool(reads_profile and _SECRET.fullmatch(name))
 
     run = DryRun(draft.shell.root, is_given, is_strict=is_strict)
@@ -137,7 +146,7 @@ class _Judge:
         run = self.run
         for gap in run.strict_reads:
             is_nobodys = _SECRET.fullmatch(gap.name) or (gap.name == "PYTHONPATH" and not self.has_module)
-            if is_nobodys or not self._is_in_doubt(gap):
+            if is_nobodys or gap.name == "LD_LIBRARY_PATH" or not self._is_in_doubt(gap):
                 yield gap, gap.line, WARNING
         if run.stop:
             yield run.stop[1], run.stop[0], WARNING
@@ -187,6 +196,7 @@ class _Judge:
         is_program = after in ("", '"') and bool(_STARTS_A_PROGRAM.search(before))
         if gap.is_blank or name in self.run.optional:
             is_program |= bool(re.search(r"python[\d.]* $", before)) and after.startswith(" --")
+            is_program |= before.endswith("; ") and not after  # It ends the text that bash -c is given.
             is_needed = name == "#" and (
                 is_program or bool(_NEEDS_THE_ARGUMENTS.search(before) and not after.strip('"'))
             )
@@ -207,6 +217,9 @@ class _Judge:
             return NOTE if _TAKES_A_VALUE.search(before) and "PATH" not in name else None
         holds_extras = FOR_EXTRAS.fullmatch(name) or optional_arguments.SWITCH.fullmatch(name)
         is_harmless = is_harmless or (is_word and bool(holds_extras) and not (option or is_program))
+        # Any other module may name an image of its own.
+        is_image = _BEFORE_AN_IMAGE.search(before) and self.modules <= {"APPTAINER", "SINGULARITY", "PURGE"}
+        is_program |= bool(is_image) and after[:1] in ' "'
         if not is_harmless and (is_program or self._is_needed(gap, before, after)):
             return WARNING
         return None if _options_that_set(name) else NOTE

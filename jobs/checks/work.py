@@ -24,7 +24,7 @@ _LISTS = re.compile(r"scontrol show |pip3? (?:freeze|list|show)\b|conda (?:init|
 _MAY_RUN_ANYTHING = {"source", ".", "eval", "conda", "mamba", "micromamba"}
 # These are over in a moment.
 _QUICK = {"rm", "du", "df", "wc", "ln", "chmod", "touch", "dirname", "basename", "realpath", "readlink", "nproc"}
-_QUICK |= {"head", "cut", "grep", "sort", "tr", "tee", "uname", "free", "lscpu"}
+_QUICK |= {"head", "cut", "grep", "sort", "tr", "tee", "uname", "free", "lscpu", "seq"}
 _ONLY_ASKS = re.compile(
     r"python[\d.]* (?:-V|--version|-c .{0,200}print\(.{0,100}(?:version|is_available|device_name).{0,100}$)"
 )
@@ -59,3 +59,11 @@ def stops_on_error(draft: Draft) -> bool:
 def survives_a_failed_line(draft: Draft, number: int) -> bool:
     """Say whether the script goes on to a program when the command on this line fails."""
     return not stops_on_error(draft) and any(command.line > number for command in programs(draft))
+
+
+def needs_no_environment(draft: Draft, number: int) -> bool:
+    """Say whether the script goes on if the activation on this line fails, to programs that bring their own Python."""
+    later = (command for command in programs(draft) if command.line > number)
+    is_alone = not re.search(r"&&|\|\|", draft.lines[number - 1])
+    brings_python = ("/bin/python" in one.words[0] or one.name in ("apptainer", "singularity") for one in later)
+    return is_alone and all(brings_python) and survives_a_failed_line(draft, number)

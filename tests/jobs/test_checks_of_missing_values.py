@@ -50,8 +50,12 @@ FAILS = [
     f'source /dev/null\nN="${{N:?export it first}}"\n{RUN}',
     f'sizes=(\n # 8\n)\nfor n in "${{sizes[@]}}"; do {RUN} --n $n; done',
     f'declare -A sizes\nfor n in "${{!sizes[@]}}"; do {RUN} --n $n; done',
+    f'if [ "$1" = a ]; then {RUN}; fi\nmv logs old',
+    f"{STRICT}export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH\n{RUN}",
 ]
 WORKS = [
+    f"export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH\n{RUN}",
+    f"{STRICT}export LD_LIBRARY_PATH=lib:${{LD_LIBRARY_PATH:-}}\n{RUN}",
     f'fast=no\nif [ $fast = yes ]; then mode="--n 1"; fi\n{RUN} $mode',
     f'for n in 1 2; do given="$given --n $n"; done\n{RUN} $given',
     f'{STRICT}{RUN} "${{more[@]}}"',
