@@ -8,7 +8,7 @@ from itertools import islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import literal_values, optional_arguments
+from jobs.checks import literal_values, optional_arguments, work
 from jobs.checks.commands import MARK, UNKNOWN, text_of
 from jobs.checks.dry_run import FOR_EXTRAS, DryRun
 from jobs.checks.expanding import OWN_FILE, OWN_FOLDER, Gap, plain
@@ -181,7 +181,11 @@ class _Judge:
             return False
         if self._is_set_too_late(gap) and not re.search("PATH|FLAGS", name):
             return False
-        is_a_modules = self.has_module and (name == "SIF" or not self.modules.isdisjoint(name.split("_")))
+        words = [word for word in name.split("_") if len(word) > 3]  # The module OpenFOAM sets FOAM_BASH.
+        is_named_so = any(word in module for word in words for module in self.modules)
+        is_a_modules = self.has_module and (
+            name == "SIF" or is_named_so or not self.modules.isdisjoint(name.split("_"))
+        )
         return is_a_modules or bool(_MAY_BE_GIVEN.fullmatch(name))
 
     def _severity(self, gap: Gap, whole_before: str, after: str) -> str | None:
@@ -194,6 +198,8 @@ class _Judge:
         option = re.search(r"(?<!\S)--([\w-]+) $", before) if is_word else None
         is_options_value = bool(option and option[1].replace("-", "_").lower() == name.lower())
         is_program = after in ("", '"') and bool(_STARTS_A_PROGRAM.search(before))
+        if name == "#" and not before.strip('"') and any(one.line > gap.line for one in work.programs(self.draft)):
+            return None  # With no arguments "$@" runs nothing, and the script goes on to its own work.
         if gap.is_blank or name in self.run.optional:
             is_program |= bool(re.search(r"python[\d.]* $", before)) and after.startswith(" --")
             is_program |= before.endswith("; ") and not after  # It ends the text that bash -c is given.

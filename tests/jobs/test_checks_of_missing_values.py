@@ -54,6 +54,7 @@ FAILS = [
     f"{STRICT}export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH\n{RUN}",
 ]
 WORKS = [
+    f'true && "$@"\n{RUN}',
     f"export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH\n{RUN}",
     f"{STRICT}export LD_LIBRARY_PATH=lib:${{LD_LIBRARY_PATH:-}}\n{RUN}",
     f'fast=no\nif [ $fast = yes ]; then mode="--n 1"; fi\n{RUN} $mode',
@@ -142,6 +143,7 @@ def test_arguments_that_name_the_program_are_needed(start):
         "make -j $SLURM_CPUS_PER_TASK",
         f"cd $ARCHIVE\n{RUN}",
         "module load picard\njava -jar $PICARD",
+        "module load OpenSolve/2\nsource $SOLVE_SETUP\n./run",
         f"{RUN}\nmv a.log $LOG_DIR/",
         f'{RUN} --tag "$TAG" --resume=$FROM',
         f"{RUN}\nseff ${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID",
