@@ -22,7 +22,7 @@ def cloned(request):
     return folder
 
 
-@pytest.mark.parametrize("cloned", ["trial", "on_lab"], indirect=True)
+@pytest.mark.parametrize("cloned", ["trial", pytest.param("on_lab", marks=pytest.mark.lab)], indirect=True)
 def test_status_and_a_pull_that_replaces_nothing_of_one_s_own(cloned):
     shell(cloned, "cd origin; echo 2 >a; echo theirs >x.log; git add -f .; git commit -qm Second")
     shell(cloned, "cd own; mkdir sub; echo >'sub/n é'; rm b; echo mine >x.log")

@@ -30,7 +30,8 @@ class _Stream(httpcore.AsyncNetworkStream):
     async def write(self, buffer: bytes, timeout: float | None = None) -> None:
         try:
             self._writer.write(buffer)
-            await asyncio.wait_for(self._writer.drain(), STALL_SECONDS)
+            async with asyncio.timeout(STALL_SECONDS):  # In Python 3.11, wait_for can swallow a cancellation.
+                await self._writer.drain()
         except OSError as error:  # Told this, httpcore still reads an answer that came early.
             raise httpcore.WriteError from error
 
