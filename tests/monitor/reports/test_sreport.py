@@ -68,7 +68,13 @@ def test_the_hours_agree_with_sreport(app, lab, group):
     # sreport leaves out the days before the cluster's first start, which the portal never reads.
     first_start = "WHERE node_name = '' ORDER BY time_start LIMIT 1"
     database(lab, f"UPDATE {{cluster}}_event_table SET time_start = {midnight - 2 * 86_400} {first_start}")
-    lab.run(f"TZ=UTC sacctmgr -i rollup {today - 3 * DAY}T00:00:00 {today + DAY}T00:00:00")
+
+    def has_rolled_up_the_short_jobs():
+        """A roll-up can leave out jobs that have only just ended."""
+        lab.run(f"TZ=UTC sacctmgr -i rollup {today - 3 * DAY}T00:00:00 {today + DAY}T00:00:00")
+        return len(sreport(lab, group, today - DAY, today)) == 4
+
+    eventually(has_rolled_up_the_short_jobs)
 
     app.use(lab.site())
     stored = PastRun.objects.filter(account=group, number__isnull=False)
