@@ -235,12 +235,28 @@ def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Logi
     attempt.succeeded()
 
 
+def _first_output(channel: paramiko.Channel) -> bytes:
+    """Wait for the mark with which a command begins. If it does not come, end the input, of which some may be lost.
+
+    The input is not ended at once, because sshd drops the whole connection if that end arrives after the command's own.
+    """
+    channel.settimeout(2)
+    try:
+        return channel.recv(2**16)
+    except TimeoutError:
+        channel.shutdown_write()
+        return b""
+    finally:
+        channel.settimeout(None)
+
+
 def _exchange(channel: paramiko.Channel, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:
+    first = b""
     with _closed_after(timeout, channel):
         with suppress(*SSH_ERRORS):  # The far end has stopped reading; its exit status, or the lack of one, tells why.
             channel.sendall(payload)
-            channel.shutdown_write()
-        stdout, stderr = _drain(channel.recv), _drain(channel.recv_stderr)
+            first = _first_output(channel)
+        stdout, stderr = first + _drain(channel.recv), _drain(channel.recv_stderr)
         status = channel.recv_exit_status()
     if status < 0:
         raise OutcomeUnknown("The connection to the login node was lost, or it took too long to answer.")

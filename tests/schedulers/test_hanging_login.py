@@ -1,8 +1,12 @@
 """A real login that hangs, on the lab. Only the wait for it is shortened."""
 
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import paramiko
 import pytest
+from paramiko.common import cMSG_CHANNEL_EOF
 
 from clusters import connections
 from jobs import submission
@@ -79,3 +83,18 @@ def test_files_behind_a_bashrc_that_hangs_name_it(lab, go_on, monkeypatch):
     monkeypatch.setattr(logins, "LOGIN_SECONDS", 2)
     with lab.profile("carol", HANG), pytest.raises(Unavailable, match="bashrc"), shell.disk(as_user="carol"):
         pass
+
+
+def test_a_command_that_ends_before_its_thread_goes_on_keeps_the_connection(lab, monkeypatch):
+    """sshd drops a connection, with every call on it, if an end of input comes for a channel that has been closed."""
+    send = paramiko.Transport._send_user_message
+
+    def as_on_a_busy_machine(transport, message):
+        if message.asbytes()[:1] == cMSG_CHANNEL_EOF and threading.current_thread() is not transport:
+            time.sleep(0.5)
+        send(transport, message)
+
+    monkeypatch.setattr(paramiko.Transport, "_send_user_message", as_on_a_busy_machine)
+    shell = connections.shell(lab.site().clusters[0])
+    [connection] = {shell.run("echo $SSH_CONNECTION", as_user="alice").text for _each in range(3)}
+    assert len(connection.split()) == 4
