@@ -111,7 +111,7 @@ def _is_set_anew(draft: Draft, number: int) -> bool:
     """Say whether srun, which sets CUDA_VISIBLE_DEVICES itself, starts every program after this line has set it."""
     if not re.fullmatch(r"\s*export CUDA_VISIBLE_DEVICES=\S+\s*(?:#.*)?", draft.lines[number - 1][:200]):
         return False
-    later = [command for command in work.programs(draft) if command.line > number]
+    later = work.programs_after(draft, number)
     return bool(later) and all(processes.srun(one) and "CUDA_VISIBLE_DEVICES" not in one.source for one in later)
 
 

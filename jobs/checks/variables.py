@@ -198,7 +198,7 @@ class _Judge:
         option = re.search(r"(?<!\S)--([\w-]+) $", before) if is_word else None
         is_options_value = bool(option and option[1].replace("-", "_").lower() == name.lower())
         is_program = after in ("", '"') and bool(_STARTS_A_PROGRAM.search(before))
-        if name == "#" and not before.strip('"') and any(one.line > gap.line for one in work.programs(self.draft)):
+        if name == "#" and not before.strip('"') and work.programs_after(self.draft, gap.line):
             return None  # With no arguments "$@" runs nothing, and the script goes on to its own work.
         if gap.is_blank or name in self.run.optional:
             is_program |= bool(re.search(r"python[\d.]* $", before)) and after.startswith(" --")

@@ -52,18 +52,22 @@ def programs(draft: Draft) -> list[Command]:
     return [command for command in draft.shell.commands if may_compute(command)]
 
 
+def programs_after(draft: Draft, number: int) -> list[Command]:
+    return [command for command in draft.shell.commands if command.line > number and may_compute(command)]
+
+
 def stops_on_error(draft: Draft) -> bool:
     return _STOPS_ON_ERROR.search(draft.text) is not None
 
 
 def survives_a_failed_line(draft: Draft, number: int) -> bool:
     """Say whether the script goes on to a program when the command on this line fails."""
-    return not stops_on_error(draft) and any(command.line > number for command in programs(draft))
+    return not stops_on_error(draft) and bool(programs_after(draft, number))
 
 
 def needs_no_environment(draft: Draft, number: int) -> bool:
     """Say whether the script goes on if the activation on this line fails, to programs that bring their own Python."""
-    later = (command for command in programs(draft) if command.line > number)
+    later = programs_after(draft, number)
     is_alone = not re.search(r"&&|\|\|", draft.lines[number - 1])
     brings_python = ("/bin/python" in one.words[0] or one.name in ("apptainer", "singularity") for one in later)
     return is_alone and all(brings_python) and survives_a_failed_line(draft, number)

@@ -51,7 +51,7 @@ def check(user: User, cluster: Cluster, text: str) -> Iterator[Problem]:
         if not storing.is_name(name) or [other.name for other in tokens].count(token.name) > 1:
             name = token.typed_name
         if token.places:
-            is_replaced = name != token.typed_name and name in _stored_names(user, cluster)
+            is_replaced = name != token.typed_name and name in storing.stored_names(user, cluster)
             label = _("Replace my secret %s with it") if is_replaced else _("Move it to the secret %s")
             fix = Fix(label % name, partial(_move_on_click, user, cluster, text, token, name))
         message = _("When you submit, the portal moves it to a secret, so that it is not stored with the job.")
@@ -75,10 +75,10 @@ def plan(user: User, cluster: Cluster, text: str, *, allow_unmovable: bool, type
 
 def store(user: User, cluster: Cluster, move: Move) -> None:
     """Store those of its secrets that are new, or raise Refused. One that has the name has the value too."""
-    if move.values.keys() & _stored_names(user, cluster) and not snapshots.state(cluster).error:
+    if move.values.keys() & storing.stored_names(user, cluster) and not snapshots.state(cluster).error:
         with suppress(SchedulerError):  # Its file may have been deleted on the cluster. In doubt, it is still there.
             storing.refresh(user, cluster)
-    for name in sorted(move.values.keys() - _stored_names(user, cluster)):
+    for name in sorted(move.values.keys() - storing.stored_names(user, cluster)):
         try:
             storing.store(user, cluster, name, move.values[name])
         except (SchedulerError, ValidationError) as error:
@@ -88,15 +88,11 @@ def store(user: User, cluster: Cluster, move: Move) -> None:
             raise Refused(f"{message} {cause} {advice}", field=scripts.TOKEN) from error
 
 
-def _stored_names(user: User, cluster: Cluster) -> set[str]:
-    return set(storing.stored(user, cluster).values_list("name", flat=True))
-
-
 def _tokens(user: User, cluster: Cluster, text: str) -> list[Found]:
     """Return the script's tokens, with an obstacle for those that this person has no room for."""
     if not (tokens := rewriting.find(text)):
         return []
-    stored = _stored_names(user, cluster)
+    stored = storing.stored_names(user, cluster)
     new = {token.typed_name for token in tokens if not token.obstacle} - stored
     if len(stored) + len(new) <= storing.MAX_SECRETS:
         return tokens

@@ -40,7 +40,7 @@ def missing(user: User, cluster: Cluster, text: str) -> dict[str, str]:
     """Return a message for each secret that the script reads and that the user has not stored there."""
     if not (names := render.secrets_in(text)):
         return {}
-    present = set(storing.stored(user, cluster).values_list("name", flat=True))
+    present = storing.stored_names(user, cluster)
     return {name: _how_to_get(name) % {"name": name, "cluster": cluster.label} for name in names if name not in present}
 
 

@@ -65,7 +65,7 @@ def why_not_storable(user: User, cluster: Cluster) -> str:
 
 
 def require_stored(user: User, cluster: Cluster, names: Iterable[str]) -> None:
-    for name in sorted(set(names) - set(stored(user, cluster).values_list("name", flat=True))):
+    for name in sorted(set(names) - stored_names(user, cluster)):
         message = _(
             "You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or take it out of the job."
         )
@@ -75,6 +75,10 @@ def require_stored(user: User, cluster: Cluster, names: Iterable[str]) -> None:
 def stored(user: User, cluster: Cluster | None = None) -> QuerySet[Secret]:
     own = user.secrets.filter(is_deleted=False)
     return own.filter(cluster=cluster.name) if cluster else own
+
+
+def stored_names(user: User, cluster: Cluster) -> set[str]:
+    return set(stored(user, cluster).values_list("name", flat=True))
 
 
 def is_name(name: str) -> bool:
