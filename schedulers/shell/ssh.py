@@ -28,11 +28,12 @@ USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 # or fish, never parses it; `ps` does not show it; and one cut short by a lost connection is not run.
 # Without --norc, each bash under sshd reads ~/.bashrc again. A profile must not find the command on its input.
 # It is sent only once bash has printed its mark, so a command whose login hangs is known never to have run.
-_LAUNCHER = """/bin/bash --norc -c 'printf %s && LC_ALL=C read -r -N %d c && exec </dev/null && eval "$c"'"""
-_HELD_LAUNCHER = _LAUNCHER.replace(" && exec </dev/null", "")
+# It begins only at the end of its input, because sshd drops the whole connection if that end arrives after its own.
+_HELD_LAUNCHER = """/bin/bash --norc -c 'printf %s && LC_ALL=C read -r -N %d c && eval "$c"'"""
+_LAUNCHER = _HELD_LAUNCHER.replace("eval", "{ read -r || :; } && exec </dev/null && eval")
 _LOGIN_LAUNCHER = (
     "/bin/bash --norc -c 'exec 3<&0 </dev/null; "
-    r"""exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && eval \"\$c\""'"""
+    r"""exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && { read -r <&3 || :; } && eval \"\$c\""'"""
 )
 
 # sudo cannot start sshd's subsystem, so the program behind it is run from where distributions keep it.
@@ -235,28 +236,12 @@ def _start(channel: paramiko.Channel, launcher: str, ready: bytes, attempt: Logi
     attempt.succeeded()
 
 
-def _first_output(channel: paramiko.Channel) -> bytes:
-    """Wait for the mark with which a command begins. If it does not come, end the input, of which some may be lost.
-
-    The input is not ended at once, because sshd drops the whole connection if that end arrives after the command's own.
-    """
-    channel.settimeout(2)
-    try:
-        return channel.recv(2**16)
-    except TimeoutError:
-        channel.shutdown_write()
-        return b""
-    finally:
-        channel.settimeout(None)
-
-
 def _exchange(channel: paramiko.Channel, payload: bytes, timeout: float) -> tuple[int, bytes, bytes]:
-    first = b""
     with _closed_after(timeout, channel):
         with suppress(*SSH_ERRORS):  # The far end has stopped reading; its exit status, or the lack of one, tells why.
             channel.sendall(payload)
-            first = _first_output(channel)
-        stdout, stderr = first + _drain(channel.recv), _drain(channel.recv_stderr)
+            channel.shutdown_write()
+        stdout, stderr = _drain(channel.recv), _drain(channel.recv_stderr)
         status = channel.recv_exit_status()
     if status < 0:
         raise OutcomeUnknown("The connection to the login node was lost, or it took too long to answer.")

@@ -96,5 +96,14 @@ def test_a_command_that_ends_before_its_thread_goes_on_keeps_the_connection(lab,
 
     monkeypatch.setattr(paramiko.Transport, "_send_user_message", as_on_a_busy_machine)
     shell = connections.shell(lab.site().clusters[0])
-    [connection] = {shell.run("echo $SSH_CONNECTION", as_user="alice").text for _each in range(3)}
+    answers = [shell.run("echo $SSH_CONNECTION", as_user="alice", login=login) for login in (False, True, False)]
+    [connection] = {answer.text for answer in answers}
     assert len(connection.split()) == 4
+
+
+def test_a_command_ends_behind_a_wrapper_that_passes_its_input_on(lab):
+    """A site that records sessions may put tee before the shell, and that waits for the end of the input."""
+    shell = connections.shell(lab.site().clusters[0])
+    wrapper = 'if [ -z "$WRAPPED" ]; then tee /dev/null | WRAPPED=1 bash -c "$BASH_EXECUTION_STRING"; exit; fi'
+    with lab.profile("carol", wrapper):
+        assert shell.run("echo $WRAPPED", as_user="carol", timeout=10).text.strip() == "1"
