@@ -4,6 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 
+import httpcore
 import pytest
 
 from workspace.sessions.proxy import web
@@ -32,3 +33,22 @@ def test_a_request_that_is_cut_as_it_is_written_waits_for_no_answer(turns):
     ours, silent_app = socket.socketpair()
     with ours, silent_app:
         assert asyncio.run(cut(ours))
+
+
+@pytest.mark.parametrize(("early_answer", "outcome"), [(b"", "lost"), (b"HTTP/1.1 413 Too large\r\n\r\n", 413)])
+def test_an_upload_that_the_app_has_stopped_reading_ends(early_answer, outcome, monkeypatch):
+    """The browser's leaving is not seen behind the part of its upload that waits, so only the limit can end this."""
+
+    async def upload():
+        async with asyncio.timeout(5), web._Upstream(None).pool as pool:
+            try:
+                return (await pool.request("PUT", "http://session/", content=bytes(2**22))).status
+            except httpcore.RemoteProtocolError:
+                return "lost"
+
+    ours, stuck_app = socket.socketpair()
+    monkeypatch.setattr(web, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(web, "open_stream", lambda *_: asyncio.open_connection(sock=ours))
+    with ours, stuck_app:
+        stuck_app.sendall(early_answer)
+        assert asyncio.run(upload()) == outcome

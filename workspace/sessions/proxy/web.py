@@ -33,6 +33,7 @@ class _Stream(httpcore.AsyncNetworkStream):
             async with asyncio.timeout(STALL_SECONDS):  # In Python 3.11, wait_for can swallow a cancellation.
                 await self._writer.drain()
         except OSError as error:  # Told this, httpcore still reads an answer that came early.
+            self._writer.transport.abort()  # Otherwise it would wait for ever on an app that has stalled.
             raise httpcore.WriteError from error
 
     async def aclose(self) -> None:
