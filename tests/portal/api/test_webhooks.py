@@ -77,6 +77,18 @@ def test_each_event_of_ones_own_jobs_arrives_signed_and_in_order(app, receiver):
     assert (data["id"], data["state"], data["exit_code"]) == (str(job.pk), "failed", 3)
 
 
+def test_a_stopped_run_of_a_sweep_is_told_once(app, receiver):
+    alice = Caller(app.user("alice"))
+    alice("POST webhooks", {"url": f"{receiver.url}/runs", "events": ["job.run_stopped", "job.cancel_asked"]})
+    job = app.until(app.request("#SBATCH --array=0-1 --mem=100M\nsleep 100"), "running")
+    for _twice in range(2):
+        alice(f"POST jobs/{job.pk}/stop-run", {"task": "1"})
+    TASKS["send_webhooks"]()
+    [message] = [json.loads(body) for _path, _headers, body in receiver.got]
+    assert message["type"] == "job.run_stopped"
+    assert (message["data"]["id"], message["data"]["state"]) == (str(job.pk), "running")
+
+
 def test_a_failure_is_tried_again_later_and_a_redirect_is_not_followed(app, receiver):
     alice = Caller(app.user("alice"))
     route = f"webhooks/{alice('POST webhooks', {'url': f'{receiver.url}/hook'})['id']}"
