@@ -25,12 +25,13 @@ from jobs.checks.review import Proposal, review
 from jobs.events import record_event
 from jobs.legs import planning
 from jobs.models import Job, JobEvent
-from jobs.secrets import moving
+from jobs.secrets import moving, storing
 from jobs.secrets import scripts as secrets
 from jobs.transitions import move
 from jobs.workloads import admission, sharing
 from schedulers.errors import OutcomeUnknown, Refused, Unavailable
 from schedulers.readings import sampling
+from schedulers.slurm import render
 from schedulers.types import JobRequest, JobSpec, Purpose, State
 
 logger = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def request_job(
     request = connections.describe(cluster, script, is_admin=user.is_admin)
     if request.total_minutes:
         planning.require_requeue(cluster)
-    secrets.refuse_missing(user, cluster, request.script)
+    storing.require_stored(user, cluster, render.secrets_in(request.script))
     moved = moving.Move(request.script)
     if cluster.supports.batch_scripts and not allow_tokens:
         moved = moving.plan(user, cluster, request.script, allow_unmovable=allow_unmovable)
@@ -108,31 +109,16 @@ def request_job(
     if moved.values and not is_used(user, key):
         grant_limits.refuse_beyond_grant(Job(owner=user, **fields, **asked), cluster)  # A refused job stores no secret.
         moving.store(user, cluster, moved)
+    fields |= {"typed": typed, "template": template, "needs_checks": needs_checks}
     with transaction.atomic():
-        job, created = Job.objects.get_or_create(
-            owner=user,
-            request_key=_digest(key),
-            defaults={
-                **fields,
-                **asked,
-                "login": people.login_name(user, cluster),
-                "kind": cluster.supports.kind.value,
-                "typed": typed,
-                "template": template,
-                "needs_checks": needs_checks,
-                "retry_at": timezone.now() + RETRY_AFTER,
-            },
-        )
+        job, created = _store(user, cluster, people.login_name(user, cluster), key, fields | asked, moved.notice)
         if not created and any(getattr(job, name) != value for name, value in asked.items()):
             raise KeyReused(_("This Idempotency-Key was used for a different job. Send a new key."))
-        if created:
+        if created:  # A refusal undoes the storing, and nothing is sent before the commit.
             if cluster.supports.batch_scripts:
                 grant_limits.refuse_beyond_grant(job, cluster)
             if user.jobs.filter(state=State.NEW).count() > MAX_UNSENT:
                 raise Refused(_("%d of your jobs have yet to be sent. Wait for them, or cancel some.") % MAX_UNSENT)
-            record_event(job, "created", at=job.created_at, reason=moved.notice)
-            enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
-            live.announce(topics.jobs(user.pk))
     job.notice = moved.notice
     return job
 
@@ -146,19 +132,26 @@ def request_as_service(user: User, cluster: Cluster, script: str, folder: str, p
     """Store a job of the portal's own, and queue its sending. No grant limits it, so its caller must."""
     assert user.is_service
     request = connections.describe(cluster, script, is_admin=False)
-    job = Job.objects.create(
-        **_fields_of(request) | {"purpose": purpose.value},
-        owner=user,
-        request_key=_digest(folder),
-        cluster=cluster.name,
-        login=user.cluster_username,
-        script=request.script,
-        folder=folder,
-        retry_at=timezone.now() + RETRY_AFTER,
-    )
-    record_event(job, "created", at=job.created_at)
-    enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
-    return job
+    fields = _fields_of(request) | {"purpose": purpose.value, "script": request.script, "folder": folder}
+    return _store(user, cluster, user.cluster_username, folder, fields)[0]
+
+
+def _store(
+    user: User, cluster: Cluster, login: str, key: str, fields: dict[str, Any], notice: str = ""
+) -> tuple[Job, bool]:
+    """Return the job of that key, and whether it is new. A new one is sent once the transaction has committed."""
+    common = {
+        "cluster": cluster.name,
+        "login": login,
+        "kind": cluster.supports.kind.value,
+        "retry_at": timezone.now() + RETRY_AFTER,
+    }
+    job, created = Job.objects.get_or_create(owner=user, request_key=_digest(key), defaults=fields | common)
+    if created:
+        record_event(job, "created", at=job.created_at, reason=notice)
+        enqueue("submit_job", job.pk, lane=(job.cluster, job.login))
+        live.announce(topics.jobs(user.pk))
+    return job, created
 
 
 def _fields_of(request: JobRequest) -> dict[str, Any]:

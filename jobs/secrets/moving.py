@@ -17,7 +17,7 @@ from jobs.checks.problem import NOTE, WARNING, Fix, Problem
 from jobs.secrets import rewriting, scripts, storing
 from jobs.secrets.rewriting import Found
 from schedulers.errors import Refused, SchedulerError
-from schedulers.slurm.render import secret_line
+from schedulers.slurm.render import secret_line, secrets_in
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +38,7 @@ class Move:
 
 
 def check(user: User, cluster: Cluster, text: str) -> Iterator[Problem]:
-    for name, message in scripts.missing(user, cluster, text).items():
+    for name, message in storing.missing(user, cluster, secrets_in(text)).items():
         yield Problem("no-secret", WARNING, _line_at(text, text.index(secret_line(name))), message, None, name)
     if masking.MASK in text:
         message = _("A token stood where it says %s, and was left out. Use one of your secrets in its place.")

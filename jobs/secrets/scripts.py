@@ -7,7 +7,6 @@ from typing import Any
 
 from django.utils.translation import gettext as _
 
-from accounts.models import User
 from clusters.site import Cluster
 from core import masking
 from jobs.secrets import rewriting, storing
@@ -34,32 +33,6 @@ def refuse_unless_offered(cluster: Cluster) -> None:
     if not cluster.supports.login_node:
         message = _("%s takes YAML. On Kubernetes, name secrets in its annotation gpu-portal/secrets. Ray has none.")
         raise Refused(message % cluster.label, field="secrets")
-
-
-def missing(user: User, cluster: Cluster, text: str) -> dict[str, str]:
-    """Return a message for each secret that the script reads and that the user has not stored there."""
-    if not (names := render.secrets_in(text)):
-        return {}
-    present = storing.stored_names(user, cluster)
-    return {name: _how_to_get(name) % {"name": name, "cluster": cluster.label} for name in names if name not in present}
-
-
-def _how_to_get(name: str) -> str:
-    if not rewriting.is_typed_name(name):
-        return _(
-            "You have no secret %(name)s on %(cluster)s. Store it on the Secrets page. "
-            "To do without it, untick it in the form, or delete the line that reads it in a script."
-        )
-    return _(
-        "You have no secret %(name)s on %(cluster)s. It stood for a token that was typed into a job. "
-        "Untick it in the form, or delete the line that reads it in a script. "
-        "Then type the token again in place of ${%(name)s}."
-    )
-
-
-def refuse_missing(user: User, cluster: Cluster, text: str) -> None:
-    for message in missing(user, cluster, text).values():
-        raise Refused(message, field="secrets")
 
 
 def refuse_tokens(text: str, cluster: Cluster | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
@@ -14,7 +14,7 @@ from accounts.models import User
 from clusters.site import Cluster
 from jobs.models import Secret
 from jobs.secrets import fingerprints, on_kubernetes
-from jobs.secrets.rewriting import may_hold
+from jobs.secrets.rewriting import is_typed_name, may_hold
 from schedulers.errors import Refused
 from schedulers.slurm.render import SECRET_NAME, SECRETS
 
@@ -64,12 +64,28 @@ def why_not_storable(user: User, cluster: Cluster) -> str:
     return ""
 
 
-def require_stored(user: User, cluster: Cluster, names: Iterable[str]) -> None:
-    for name in sorted(set(names) - stored_names(user, cluster)):
-        message = _(
-            "You have no secret %(name)s on %(cluster)s. Store it on the Secrets page, or take it out of the job."
+def require_stored(user: User, cluster: Cluster, names: Collection[str]) -> None:
+    for message in missing(user, cluster, names).values():
+        raise Refused(message, field="secrets")
+
+
+def missing(user: User, cluster: Cluster, names: Collection[str]) -> dict[str, str]:
+    """Return a message for each of these secrets that the user has not stored there."""
+    present = stored_names(user, cluster) if names else set()
+    return {name: _how_to_get(name) % {"name": name, "cluster": cluster.label} for name in names if name not in present}
+
+
+def _how_to_get(name: str) -> str:
+    if not is_typed_name(name):
+        return _(
+            "You have no secret %(name)s on %(cluster)s. Store it on the Secrets page. "
+            "To do without it, untick it in the form, or take it out of the script or the YAML."
         )
-        raise Refused(message % {"name": name, "cluster": cluster.label}, field="secrets")
+    return _(
+        "You have no secret %(name)s on %(cluster)s. It stood for a token that was typed into a job. "
+        "Untick it in the form, or delete the line that reads it in a script. "
+        "Then type the token again in place of ${%(name)s}."
+    )
 
 
 def stored(user: User, cluster: Cluster | None = None) -> QuerySet[Secret]:
