@@ -153,11 +153,14 @@ def logs_of_run(job: Job, run: JobStatus, request: script.Request) -> dict[str, 
     }
 
 
-def writers_around(job: Job) -> Writers:
-    """Return the output files of this job, and of its owner's others that ran beside it or just after it."""
+def writers_around(job: Job, since: datetime | None = None) -> Writers:
+    """Return the output files of this job, and of its owner's others that ran beside it or just after it.
+
+    That covers only its latest leg, unless `since` is the start of an earlier one.
+    """
     until = (job.ended_at or timezone.now()) + LATE_WRITES + STOPPING
     others = Job.with_shell.with_known_logs().filter(owner=job.owner_id, cluster=job.cluster).exclude(pk=job.pk)
-    others = others.filter(Q(ended_at=None) | Q(ended_at__gte=job.started_at or until), started_at__lte=until)
+    others = others.filter(Q(ended_at=None) | Q(ended_at__gte=since or job.started_at or until), started_at__lte=until)
     others = others.only("name", "script", "records", "origin", "folder", "task_counts")
     writers: Writers = defaultdict(list)
     for writer in [job, *others.order_by("-started_at")[:MAX_OVERLAPPING]]:

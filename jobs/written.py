@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.utils import timezone
 
@@ -63,8 +63,8 @@ def find(job: Job) -> Written:
     if result.status == _NO_FOLDER:
         raise Refused(f"The folder {folder} has been moved or deleted, or is closed to you.")
     entries = [entry.partition(" ") for entry in shown(result.stdout).split("\0")[:-1]]
-    writers, own = logs.writers_around(job), {run.job_id for run in runs}
-    neighbours = _neighbours(job, writers)
+    writers, own = logs.writers_around(job, started_at), {run.job_id for run in runs}
+    neighbours = _neighbours(job, writers, started_at)
     files = []
     for modified, _space, name in entries[:MAX_FILES]:
         path = posixpath.join(folder, name)
@@ -78,10 +78,10 @@ def find(job: Job) -> Written:
     return Written(folder, files, len(entries) > MAX_FILES or result.status == _TIMED_OUT)
 
 
-def _neighbours(job: Job, writers: logs.Writers) -> list[JobStatus]:
+def _neighbours(job: Job, writers: logs.Writers, since: datetime) -> list[JobStatus]:
     """Return the owner's other runs of about that time, however they were sent."""
     theirs = {"cluster": job.cluster, "user": job.login}
-    past = PastRun.objects.filter(**theirs, ended_at__gte=(job.started_at or timezone.now()) - _SECOND)
+    past = PastRun.objects.filter(**theirs, ended_at__gte=since - _SECOND)
     stored = [
         *QueueEntry.objects.filter(**theirs, state=State.RUNNING).values_list("status", flat=True)[:MAX_NEIGHBOURS],
         *past.order_by("ended_at").values_list("status", flat=True)[:MAX_NEIGHBOURS],

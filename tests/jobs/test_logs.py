@@ -2,9 +2,12 @@
 
 import os
 import time
+from datetime import timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
+from django.utils import timezone
 
 from jobs import submission, written
 from jobs.forms import DEFAULTS
@@ -94,6 +97,15 @@ def test_other_jobs_files_are_left_out_or_marked(app, alice):
     found = {each.name: each.is_in_doubt for each in written.find(job).files}
     found.pop(f"slurm-{job.remote_id}.out", None)
     assert found == {"alone": False, "mine": False, "sub/theirs": True}
+
+
+def test_what_other_jobs_wrote_during_an_earlier_leg_is_left_out_or_marked(app, alice, monkeypatch):
+    first_leg = SimpleNamespace(at=timezone.now())
+    other = examined(app, app.request("#SBATCH -o other.log\nsleep 0.1; echo text; date >theirs"), "completed")
+    job = examined(app, app.request("#SBATCH -o /dev/null\ntrue"), "completed")
+    job.started_at = job.ended_at = other.ended_at + timedelta(minutes=2)  # Slurm holds a requeued job that long.
+    monkeypatch.setattr(written.following, "legs_of", lambda *_: [first_leg])
+    assert {each.name: each.is_in_doubt for each in written.find(job).files} == {"theirs": True}
 
 
 def test_a_long_list_of_files_says_how_long_and_an_outage_is_not_an_empty_one(app, alice, monkeypatch):
