@@ -36,6 +36,7 @@ OUT_OF_MEMORY = raised("torch.OutOfMemoryError: CUDA out of memory.")
         (NO_CONDA + raised("ImportError: cannot import name 'a' from 'b'"), "conda-not-initialised"),
         (f"{SHELL}v/bin/activate: No such file or directory\n" + raised("ModuleNotFoundError: a"), "file-not-found"),
         (raised("Unfinished: no rows"), "python-error"),
+        ("ERROR: No matching distribution found for tqdm==99\n", "install-failed"),
         (raised("HFValidationError: Repo id must be in the form 'name': './weights/a/b'."), "file-not-found"),
         (raised("OSError: You are trying to access a gated repo."), "sign-in-needed"),
         (f"{SHELL}syntax error: unexpected end of file\n", "shell-syntax"),
