@@ -28,6 +28,14 @@ function roundTimes(least, most) {
   return ticks;
 }
 
+// At most six round steps. Chart.js would count from the first step, and add the last however near its neighbour is.
+function roundSteps(least, most) {
+  const power = 10 ** Math.floor(Math.log10((most - least) / 5));
+  const step = power * [1, 2, 5, 10].find((each) => (most - least) / (each * power) <= 5);
+  const first = Math.ceil(least / step);
+  return Array.from({ length: Math.floor(most / step) - first + 1 }, (_, index) => ({ value: (first + index) * step }));
+}
+
 function draw(canvas) {
   const { series, unit, most, bars, upright, axis, logarithmic } = JSON.parse(canvas.dataset.chart);
   const colours = ["accent", "free", "warn", "bad"].map(colour);
@@ -53,7 +61,7 @@ function draw(canvas) {
     ticks: { maxRotation: 0, callback: (value) => clock(value, span) },
   };
   // A curve of training has steps along its axis, and need not start at zero.
-  const steps = { type: "linear", bounds: "data", grid: { display: false }, title: { display: true, text: axis }, ticks: { maxTicksLimit: 6, maxRotation: 0, includeBounds: false } };
+  const steps = { type: "linear", bounds: "data", grid: { display: false }, title: { display: true, text: axis }, ticks: { maxRotation: 0 }, afterBuildTicks: (scale) => { scale.ticks = roundSteps(scale.min, scale.max); } };
   const metric = { type: logarithmic ? "logarithmic" : "linear", grid, ticks: { maxTicksLimit: 6, callback: (value) => String(Number(value.toPrecision(4))) } };
   const names = {
     type: "category", grid: { display: false },

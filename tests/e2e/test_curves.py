@@ -29,6 +29,11 @@ def test_a_sweep_is_followed_and_judged_on_its_page(portal, page):
         None,
     ]
     look(page, "sweep-with-curves", with_axe=True)
+    labels = "canvas => Chart.getChart(canvas).scales.x.ticks.map((tick) => tick.label)"
+    assert page.locator("#curves canvas").first.evaluate(labels) == ["10", "20", "30", "40"]
+    page.set_viewport_size({"width": 360, "height": 900})
+    stop = page.get_by_role("button", name="Stop Run 2").bounding_box()
+    assert stop["x"] + stop["width"] <= 360
     click(page, "Lower is better", "link")
     expect(page.locator("#best")).to_contain_text("lr = 0.1")
     click(page, "Stop Run 2")
