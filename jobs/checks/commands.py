@@ -4,7 +4,7 @@ import posixpath
 import re
 import shlex
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import islice, pairwise
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
@@ -56,9 +56,11 @@ class Parsed:
     has_background: bool = False
 
 
-def parse(text: str) -> Parsed:
+def parse(text: str, *, past_exit: bool = False) -> Parsed:
     text = MARK.sub("\ufffd", text[: MAX_BYTES + 1])
     source, root = _parse_until_garbled(_truncate(text.encode(errors="replace")))
+    if not past_exit and (end := _end_of_exit(source, root)):
+        source, root = _parse_until_garbled(source[:end])
     parsed, blanked, contained = Parsed(root), list[tuple[int, int]](), range(0)
     stack: list[tuple[Node, bool, list[str]]] = [(root, True, [])]
     while stack:
@@ -83,6 +85,14 @@ def parse(text: str) -> Parsed:
         stack += [(child, is_certain, inputs) for child in reversed(children)]
     parsed.code = _blank_spans(source, blanked).split("\n")
     return parsed
+
+
+def _end_of_exit(source: bytes, root: Node) -> int:
+    """Return where the line of an exit that always runs ends, or else 0. People keep old commands below one."""
+    for node, after in pairwise([] if root.has_error else root.children):
+        if node.type == "command" and text_of(node).split()[:1] == ["exit"] and after.type != "&":
+            return max(source.find(b"\n", node.end_byte), 0)
+    return 0
 
 
 def _truncate(source: bytes) -> bytes:

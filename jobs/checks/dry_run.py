@@ -25,11 +25,13 @@ _PREPARES |= {"source", ".", "eval", "mv", "cp", "rm", "ln", "touch", "chmod"}
 _SETS_ITS_WORDS = {"read", "readarray", "mapfile", "getopts", "let"}
 # Such a file sets up software, and knows nothing of one job's settings.
 _SETS_NO_SETTINGS = re.compile(
-    r"activate|(?:conda|mamba)\S*(?:\.sh| .?shell)|bashrc|profile|/init/\w*sh\b"
+    r"(?i)activate\b|(?:conda|mamba)\S*(?:\.sh| .?shell)|bashrc|profile(?![\w.])|/init/\w*sh\b"
     r"|/cuda[/-]|(?:modules|lmod|setvars)\.sh|/spack/setup-env"
 )
-_ONLY_PRINTS = re.compile(r"""echo |cat +<<-? *\w+ *(?:>&2 *)?\n""")
+_ONLY_PRINTS = re.compile(r"""echo |(?:cat|:|true) *<<-? *\w+ *(?:>&2 *)?\n""")
 FOR_EXTRAS = re.compile(r"(?i).*(?:args|opts|options|params\b|flags?\b|extra|resume|suffix|overrides).*")
+_COMMENT_OR_LABEL = re.compile(r"(?m)^[ \t]*#(?!SBATCH ++(?!-[Joe]|--(?:job-name|output|error))).*")
+_ONE_ENTRY = re.compile(r"""(?:"[^"@`]*+"|'[^']*+'|[\w./,:=+-])+""")
 _ASSIGNED = re.compile(r"(?<![\w-])(\w+)(?:\[[^]\n]{0,80}\])?\+?=|\b(?:read|mapfile|readarray|for) ([\w -]+)")
 
 
@@ -54,15 +56,18 @@ class _TooLong(Exception):
 
 
 class DryRun(Expander):
-    def __init__(self, root: Node, is_given: Callable[[str], bool], *, is_strict: bool) -> None:
+    def __init__(self, root: Node, is_given: Callable[[str], bool], flags: str, values: dict[str, str]) -> None:
+        """The `flags` are those of the first line, such as -eu."""
         super().__init__(is_given)
+        self.values |= values
         # For want of this value, the script ends on this line or does nothing.
         self.stop: tuple[int, Gap] | None = None
         self.strict_reads: list[Gap] = []  # These come after `set -u`.
         self.uses: list[Use] = []
+        self.left_out: list[Node] = []  # The script's own settings keep it from running these.
         self.first_set: dict[str, int] = {}
-        self._is_strict, self._is_certain, self._has_worked = is_strict, True, False
-        self._steps = 0
+        self._is_certain, self._has_worked = True, False
+        self._flags, self._steps = set(flags), 0
         self._functions: dict[str, Node] = {}
         self._changed: list[str] = []
         self._captured: list[str] | None = None
@@ -82,10 +87,11 @@ class DryRun(Expander):
 
     def assign(self, name: str, value: str) -> None:
         self.values[name] = value[:2000]
+        self.lists.pop(name, None)
         self._changed.append(name)
 
     def read_unset(self, mark: str) -> None:
-        if self._is_strict and self._is_certain:
+        if "u" in self._flags and self._is_certain:
             self.strict_reads.append(self.gap(mark))
 
     def demand(self, mark: str, line: int) -> None:
@@ -129,8 +135,12 @@ class DryRun(Expander):
             was_certain = False  # The rest of the function or loop may be left out.
         self._is_certain = was_certain
         self.arguments = arguments if self.arguments == arguments else None
-        self._changed[start:] = changed = set(self._changed[start:])
-        self.values |= dict.fromkeys(changed, UNKNOWN)
+        self._doubt_changes(start)
+
+    def _doubt_changes(self, start: int) -> None:
+        changed, self._changed[start:] = set(self._changed[start:]), []
+        for name in changed:
+            self.assign(name, UNKNOWN)
 
     @contextmanager
     def _because(self, start: int, line: int) -> Iterator[None]:
@@ -144,6 +154,7 @@ class DryRun(Expander):
             self._cause = outer
 
     def _skip(self, nodes: list[Node], start: int, line: int) -> None:
+        self.left_out += [node for node in nodes if node.is_named]
         has_work = (re.search(r"python|srun|torchrun|\.(?:py|sh)\b", text_of(node)) for node in nodes)
         if not self._skipped and self.tested[start : start + 1] and any(has_work):
             self._skipped = (line, self.tested[start])
@@ -178,7 +189,7 @@ class DryRun(Expander):
             case "test_command" | "compound_statement" if children[0].type in ("[", "[[", "(("):
                 return self.test(children[1:-1], children[0].type)
             case "negated_command":
-                return negated(self._run_all(children))
+                return self.opposite(partial(self._run_all, children))
             case "list":
                 return self._list(node)
             case "redirected_statement":
@@ -234,6 +245,10 @@ class DryRun(Expander):
         if not value or (FOR_EXTRAS.fullmatch(name) and not plain(value) and not is_all_arguments):
             value = self.mark(Gap(name, line_of(node), is_blank=True))
         self.assign(name, value)
+        if [child.type for child in node.children] == ["variable_name", "=", "array"]:
+            entries = [text_of(entry) for entry in node.children[2].named_children if entry.type != "comment"]
+            if entries and all(map(_ONE_ENTRY.fullmatch, entries)):
+                self.lists[name] = [UNKNOWN if "$" in entry else re.sub("[\"']", "", entry) for entry in entries]
         self.first_set.setdefault(name, line_of(node))
         return value
 
@@ -259,7 +274,7 @@ class DryRun(Expander):
         is_literal = re.match(r"\d*<<-? *['\"\\]", text_of(node))
         self._run_all([child for child in node.named_children if not child.type.startswith("heredoc")])
         for body in (child for child in node.named_children if child.type == "heredoc_body" and not is_literal):
-            text = text_of(body)
+            text = _COMMENT_OR_LABEL.sub("", text_of(body))
             for found in islice(re.finditer(r"(?<!\\)\$\{?([1-9]|[A-Za-z_]\w*+)(?!:?[-+=])", text), 50):
                 value, line = self.value(found[1], body), line_of(body) + text.count("\n", 0, found.start())
                 self.use(f"<< {self.mark(Gap(found[1], line)) if value is None else marks(value)}")
@@ -340,8 +355,7 @@ class DryRun(Expander):
                 self._run(body)
         finally:
             self.arguments, self.is_in_function, self._is_certain = outer
-        self._changed[start:] = changed = set(self._changed[start:])
-        self.values |= dict.fromkeys(changed, UNKNOWN)  # Some of them were local.
+        self._doubt_changes(start)  # Some of them were local.
 
     def _command(self, node: Node) -> Truth:
         parts = [child for child in node.named_children if not child.type.endswith("redirect")]
@@ -377,7 +391,7 @@ class DryRun(Expander):
             and not _SETS_NO_SETTINGS.search(source + arguments[0])
         ):
             self._load()
-        if not self._builtin(name, arguments):
+        if not self._builtin(node, name, arguments):
             quoted = (
                 f'"{word}"' if part.type == "string" and not plain(word) else word
                 for part, word in zip(parts, words, strict=True)
@@ -387,7 +401,7 @@ class DryRun(Expander):
             self._has_worked |= may_work and self._captured is None
         if name == "exec" and arguments:
             raise _Ends
-        return None
+        return {"true": True, "echo": True, "false": False}.get("".join(words[:1]))
 
     def _note(self, text: str, *, is_shown: bool = False) -> None:
         if self._captured is not None:
@@ -395,7 +409,7 @@ class DryRun(Expander):
         if not is_shown and (self._captured is None or text.startswith(("python", "srun"))):
             self.use(text)
 
-    def _builtin(self, name: str, arguments: list[str]) -> bool:
+    def _builtin(self, node: Node, name: str, arguments: list[str]) -> bool:
         """Do what the command does to the shell itself. Return whether that is all that it does."""
         rest = plain(" ".join(arguments))
         if name == "exit" or name in ("die", "usage", "fail"):
@@ -406,16 +420,20 @@ class DryRun(Expander):
         if name in ("return", "break", "continue"):
             raise _Leaves
         if name == "shift":
+            if self.arguments == [] and "e" in self._flags and node.parent and node.parent.type == "program":
+                self.demand(self.mark(Gap("#", line_of(node))), line_of(node))
             self.arguments = self.arguments and (
                 self.arguments[int(rest or 1) :] if re.fullmatch("[0-9]?", rest) else None
             )
         elif name == "set":
-            if re.search(r"(?<!\S)(?:\+[a-z]*u|\+o nounset)", rest):
-                self._is_strict = False
-            elif re.search(r"(?<!\S)(?:-[a-zA-Z]*u|-[a-z]*o nounset)", rest):
-                self._is_strict = self._is_certain
-            elif re.match(r"--|[^-+]", rest):
-                self.arguments = None
+            rest = re.sub(r"o (\w+)", lambda found: {"nounset": "u", "errexit": "e"}.get(found[1], "o"), rest)
+            for word in rest.split():
+                if not re.fullmatch(r"[-+]\w+", word):
+                    self.arguments = None
+                    break
+                self._flags = (
+                    self._flags | set(word) if word[0] == "-" and self._is_certain else self._flags - set(word)
+                )
         elif name in _SETS_ITS_WORDS or (name == "printf" and rest.startswith("-v")):
             for word in re.findall(r"\w+", rest):
                 self.assign(word, UNKNOWN)

@@ -12,6 +12,7 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
+from jobs.checks import sums
 from jobs.checks.commands import MARK, UNKNOWN, text_of
 
 OWN_FILE, OWN_FOLDER = "0", "0/"
@@ -23,6 +24,7 @@ _ORDERS |= {"-ge": operator.ge, "<": operator.lt, "<=": operator.le, ">": operat
 _ASKS_THE_SENDER = re.compile(
     r"(?i)(?!.*(?:source|\.env|\b(?:in|by) \S+\.sh)).*\b(?:export|sbatch|submit|pass\b|usage)"
 )
+_IN_A_SUM = re.compile(r"\$\{#(\w+)\[[@*]\]\}|\$\{(\w+)(?::-\d+)?\}|\$?([A-Za-z_]\w*)")
 
 Truth = bool | None  # None is for what only a real run can tell.
 
@@ -34,6 +36,7 @@ class Gap:
     name: str
     line: int
     is_blank: bool = False  # The script itself has left it empty, as with NAME= or ${NAME:-}.
+    entries: int = 0  # The variable is a list of this length, and the script reads past its end.
 
 
 def plain(value: str) -> str:
@@ -67,6 +70,7 @@ class Expander:
     def __init__(self, is_given: Callable[[str], bool]) -> None:
         self.is_given = is_given
         self.values: dict[str, str] = {}
+        self.lists: dict[str, list[str]] = {}  # The entries of these are all written out.
         self.arguments: list[str] | None = []
         self.is_in_function = False
         self.has_loaded = False  # A file has been read in, which may have set anything.
@@ -88,6 +92,10 @@ class Expander:
             return self._parameter(node)
         if node.type in ("command_substitution", "process_substitution"):
             return self.capture(node)
+        if node.type == "arithmetic_expansion" and (number := self._sum(text_of(node))) is not None:
+            return str(number)
+        if node.type == "arithmetic_expansion" and re.search(r"\+\+|--|[^=!<>]=[^=]", text_of(node)):
+            self.test(node.named_children, "((")  # It changes a variable.
         # tree-sitter takes the start of the word in ${A:-b-c} for a name.
         is_word = node.type == "variable_name" and node.parent and node.parent.type == "concatenation"
         if is_word or node.type in ("word", "number", "string_content", "raw_string", "extglob_pattern"):
@@ -101,6 +109,22 @@ class Expander:
         if node.type in ("string", "concatenation", "command_name"):
             return "".join(parts)[:_MAX_VALUE] or text_of(node).strip('"')[:1]
         return UNKNOWN + marks("".join(parts))
+
+    def _sum(self, text: str) -> int | None:
+        def number(found: re.Match[str]) -> str:
+            if found[1]:
+                return str(len(self.lists[found[1]])) if found[1] in self.lists else UNKNOWN
+            value = self.values.get(found[2] or found[3], "")
+            return value if value.isdecimal() else UNKNOWN
+
+        return sums.result(_IN_A_SUM.sub(number, text[:200]).replace("$((", "((").replace('"', ""))
+
+    def _entry(self, name: str, node: Node) -> str | None:
+        """Return one entry of a list, or None if the list ends before it."""
+        index = self._sum(text_of(node).partition("[")[2][:-1])
+        if index is None or name not in self.lists:
+            return UNKNOWN + marks("".join(map(self.expand, node.named_children[1:])))
+        return self.lists[name][index] if index < len(self.lists[name]) else None
 
     def value(self, name: str, node: Node) -> str | None:
         """Return None if the variable is not set."""
@@ -138,8 +162,13 @@ class Expander:
         value = self.value(name, node)
         if sign.endswith("?") and self._comes_from_the_sender(name, text_of(node)):
             value = None
-        if parts[0].type == "subscript" and not re.search(r"\[[@*]\]", text_of(parts[0])) and name != "BASH_SOURCE":
-            return UNKNOWN + marks("".join(map(self.expand, parts[0].named_children[1:])))
+        is_all = text_of(parts[0]).endswith(("[@]", "[*]"))
+        if parts[0].type == "subscript" and not is_all and name != "BASH_SOURCE":
+            value = self._entry(name, parts[0])
+            if value is None and not sign:
+                value = self.mark(Gap(name, line_of(node), entries=len(self.lists[name])))
+                self.read_unset(value)
+            return UNKNOWN + marks(value or "") if value is None or prefix or sign else value
         if sign.lstrip(":") in ("-", "=", "+", "?") and (sign != ":" and sign):
             return self._with_default(node, name, value, sign, parts[2:])
         if value is None and parts[0].type == "subscript":  # Even after set -u, a list that is not set is empty.
@@ -147,8 +176,12 @@ class Expander:
         elif value is None:
             value = self.mark(Gap(name, line_of(node)))
             self.read_unset(value)
-        if prefix == "#" or not sign:
-            return UNKNOWN if prefix == "#" else value
+        if prefix == "#" and is_all and name in self.lists:
+            return str(len(self.lists[name]))
+        if prefix == "#":
+            return UNKNOWN if plain(value) else f"0{marks(value)}"
+        if not sign:
+            return value
         if sign == "%" and text_of(node).endswith("/*}"):
             value = self.folder_of(value)
         return (UNKNOWN if plain(value) else "") + marks(value)
@@ -189,7 +222,7 @@ class Expander:
                 rest = terms[at + 1 :]
                 return self.combine(first, decisive, lambda: self.test(rest, opener))  # noqa: B023
         if terms[1:] and text_of(terms[0]) == "!":
-            return negated(self.test(terms[1:], opener))
+            return self.opposite(lambda: self.test(terms[1:], opener))
         if len(terms) == 1 and terms[0].type == "parenthesized_expression":
             return self.test(terms[0].named_children, opener)
         if opener == "((" and any(re.fullmatch(r"\+\+|--|[-+*/]?=", term.type) for term in terms):
@@ -205,7 +238,13 @@ class Expander:
         if truth is not None:
             self.tested += marks("".join(values))
         else:
-            self.examined |= {self.gap(mark).name for mark in marks("".join(values))}
+            self.examined = self.examined | {self.gap(mark).name for mark in marks("".join(values))}
+        return truth
+
+    def opposite(self, test: Callable[[], Truth]) -> Truth:
+        """A value that has failed a test, as in `[ ! -f out/$1 ]`, is not thereby known to be there."""
+        examined = self.examined
+        truth, self.examined = negated(test()), examined
         return truth
 
     def _unset(self, name: Node) -> bool:

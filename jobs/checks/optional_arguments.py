@@ -24,10 +24,17 @@ def is_optional(draft: Draft, gap: Gap, before: str, after: str) -> bool:
     is_word = before.endswith(" ") and after[:1] in ("", " ")
     if not is_word or not _OWN_PROGRAM.search(before) or re.search(r" -[\w-]+ +$", before[-100:]):
         return False
-    name = "".join(re.findall(rf"""\b(\w{{1,80}})="?\$\{{?{gap.name}""", code)[:1])
-    if SWITCH.fullmatch(name) or _is_bracketed_in_the_usage(draft, int(gap.name[:3])):
+    name = gap.name[:80]
+    if name.isdecimal() and _is_bracketed_in_the_usage(draft, int(name[:3])):
         return True
-    return not after.strip() and not _NAMES_A_THING.search(name) and bool(_ENDS_IN_A_SETTING.search(before[-300:]))
+    name = next(iter(re.findall(rf"""\b(\w{{1,80}})="?\$\{{?{re.escape(name)}""", code)), name)
+    if SWITCH.fullmatch(name):
+        return True
+    return (
+        after.lstrip()[:2] in ("", "--")
+        and not _NAMES_A_THING.search(name)
+        and bool(_ENDS_IN_A_SETTING.search(before[-300:]))
+    )
 
 
 def _is_bracketed_in_the_usage(draft: Draft, position: int) -> bool:

@@ -9,7 +9,7 @@ from itertools import accumulate, groupby, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import pasting, quoting, work
+from jobs.checks import pasting, quoting, variables, work
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem, Question
 from jobs.checks.quoting import Kind
 from schedulers.errors import Refused
@@ -29,6 +29,8 @@ _TAKES_ANSWERS = {Kind.BARE, Kind.SINGLE, Kind.DOUBLE, Kind.PARAMETER}
 _SEARCHES = {"sed", "grep", "test", "awk"}
 _BEFORE_A_VALUE = re.compile(r"""(?:(?<![\w-])(?:--[\w-]+|cd|source|activate|python[\d.]*) +|=)["']?$""")
 _SHOWS = re.compile(r"echo|printf|mail\w*|log\w*|info|warn\w*|err\w*|die|fail|usage|read")
+_ONLY_SETS = re.compile(r"""\s*\w+=(?:"[^"]*"|'[^']*'|[\w./-]+)\s*(?:#.*)?""")
+_MAY_PASS_ON = re.compile(r"set -\w*a|allexport|\$\{!|(?:source|^\.) (?!.*(?:activate|conda|bashrc))", re.MULTILINE)
 _FOR_MAIL_OR_A_LABEL = re.compile(r"(?i)\w*mail\w*|wandb_(?:project|name|run_name)")
 
 
@@ -41,8 +43,10 @@ def check(draft: Draft) -> Iterator[Problem]:
     starts = [0, *accumulate(len(line) + 1 for line in draft.lines)]
     spans = [(starts[one.line - 1] + one.start, starts[one.line - 1] + one.end) for one in found]
     found = [replace(one, quoting=how) for one, how in zip(found, quoting.of_spans(draft.text, spans), strict=True)]
-    for _number, on_line in groupby((one for one in found if _is_meant(draft, one)), key=lambda one: one.line):
-        yield _problem(draft, list(on_line))
+    left_out = {(node.start_point[0], node.end_point[0] + 1) for node in variables.follow(draft, {}).left_out}
+    for number, on_line in groupby((one for one in found if _is_meant(draft, one)), key=lambda one: one.line):
+        problem = _problem(draft, list(on_line))
+        yield replace(problem, severity=NOTE) if any(above < number <= last for above, last in left_out) else problem
 
 
 def _is_meant(draft: Draft, found: Question) -> bool:
@@ -60,7 +64,10 @@ def _is_meant(draft: Draft, found: Question) -> bool:
 def _matters(draft: Draft, found: Question) -> bool:
     how, line = found.quoting, draft.lines[found.line - 1][:2000]
     if not how.variable:
-        return how.command != "echo" and not _is_an_unused_environment(draft, found)
+        return not _SHOWS.fullmatch(how.command) and not _is_an_unused_environment(draft, found)
+    is_unread = len(re.findall(rf"(?<![\w/]){re.escape(how.variable)}\b", draft.text)) == 1
+    if is_unread and _ONLY_SETS.fullmatch(line) and work.programs(draft) and not _MAY_PASS_ON.search(draft.text):
+        return False
     is_searched = how.variable.endswith("PATH") and re.search(r":\$\{?\w*PATH|PATH\}?:[^-=]", line)
     return not (is_searched or _FOR_MAIL_OR_A_LABEL.fullmatch(how.variable))
 

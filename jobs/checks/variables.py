@@ -24,7 +24,7 @@ _GIVEN = re.compile(
     r"|(?:.*_)?(?:USER|USERNAME|HOST|HOSTNAME|CLUSTER)|.*(?:HOME|SCRATCH|TMP).*"
     r"|PWD|OLDPWD|UID|EUID|PPID|RANDOM|SECONDS|LINENO|LOGNAME|SHELL|IFS|LANG|OPTARG|OPTIND|REPLY|PIPESTATUS|FUNCNAME"
     r"|WORK|WRKDIR|PROJECT|STORE|DATA|PATH|DISPLAY|TERM|OSTYPE|VIRTUAL_ENV|EPOCH(?:SECONDS|REALTIME)|_|(?i:\w+_proxy)"
-    r"|nnUNet_\w+"
+    r"|SHLVL|GROUPS|SRANDOM|MACHTYPE|HOSTTYPE|SHELLOPTS|nnUNet_\w+"
 )
 _SECRET = re.compile(r"(?:[A-Z0-9_]{1,40}_)?(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD)|(?:WANDB|OPENAI)_KEY")
 _READS_PROFILE = re.compile(r"#!.* (?:-[a-z]*[li]|--login)|[^#]*(?:bashrc|zshrc|[._]z?profile\b)")
@@ -36,7 +36,7 @@ _MAY_BE_GIVEN = re.compile(
 )
 # These differ from one experiment to the next, so no profile sets them.
 _OF_ONE_RUN = re.compile(
-    r"(?:\w+_)?(?:MODEL|CONFIG|CKPT|CHECKPOINT|INPUT|OUT|OUTPUT|SAVE|EXP|RUN|LOG|RESULTS?)_?(?:DIR|PATH)"
+    r"(?:\w+_)?(?:MODEL|CONFIG|CKPT|CHECKPOINT|INPUT|OUT|OUTPUT|SAVE|EXP|RUN|LOG|RESULTS?)_?(?:DIR|PATH|FOLDER)"
     r"|DATASET(?:_NAME)?|MODEL_NAME_OR_PATH"
 )
 # No site knows these, but a person's own profile may.
@@ -54,7 +54,7 @@ _SET_BY_OPTION |= {
     f"SLURM_{option.upper().replace('-', '_')}": (option,)
     for option in ("gpus", "gpus-per-node", "gpus-per-task", "ntasks-per-node", "mem-per-cpu", "cpus-per-task")
 }
-_TASK_OPTIONS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu")
+_TASK_OPTIONS = ("ntasks", "ntasks-per-node", "ntasks-per-gpu", "gpus-per-task")
 # What comes before a word shows that the command cannot do without it.
 _TAKES_A_VALUE = re.compile(
     r"(?:(?<!\S)(?:--[\w.-]+[= ]\S*|-(?!j )[a-z]{1,2} |python[\d.]* (?:-u )?|activate )|\.(?:py|sh) .* \""
@@ -65,28 +65,42 @@ _STARTS_A_PROGRAM = re.compile(
     r"(?:^|(?<![\w.-])(?:python[\d.]*|torchrun|deepspeed|accelerate launch|srun|mpirun|bash|eval|exec|time|uv run)"
     r"(?: +-\S+(?: \d+)?)* +(?:[\w./-]+/)?| exec .*\.sif )\"?$"
 )
+_A_PROGRAM = re.compile(r" +(?:-\S+(?: \d+)? +)*(?:python|srun|torchrun|\./|\S+\.py(?!\S))")
 _BEFORE_AN_IMAGE = re.compile(
     r"(?:apptainer|singularity) (?:exec|run)(?: +(?:-B|--bind|--env|--overlay|--pwd) [^\s-]\S*| +-\S+)* +\"?$"
 )
 _NEEDS_THE_ARGUMENTS = re.compile(r" (?:-c|--config|--cfg) \"?$")
 # A job works with a part of such a name left out.
 _LABEL = r"(?:run|exp|job|wandb|rdzv)[\w.-]*(?:id|name)|(?:out|output|save|log|results?)(?:[_-]?(?:dir|path|file))?"
-_REMARK = r"tags?|suffix|notes?|comment"
+_REMARK = r"tags?|suffix|postfix|notes?|comment|desc(?:ription)?|wandb[_-](?:group|tags|notes)"
 _BEFORE_A_LABEL = re.compile(
-    rf"(?i)(?:> |^mkdir .*?|--(?:{_LABEL}|{_REMARK})[= ]|(?<![^\s.])(?:{_LABEL}|{_REMARK})="
+    rf"(?i)(?:> | -o |^mkdir .*?|--(?:{_LABEL}|{_REMARK})[= ]|(?<![^\s.])(?:{_LABEL}|{_REMARK})="
     r"|^export \w*(?:port|tmp|tmpdir|cache|cache_dir|wandb_name)=)(?P<start>\S*)$"
 )
 _MAY_BE_EMPTY = re.compile(rf"(?i)--(?:(?:run|exp|job|wandb|rdzv)[\w-]*(?:id|name)|{_REMARK}|resume)(?:=|[= ]\")$")
 _JOB_AND_TASK = re.compile(r"JOB_?ID\}?[_.-]SLURM_ARRAY_TASK_ID")  # Together they only make a name unique.
-_TIDIES = re.compile(r"(?:mv|du|tail|head|rm(?! -\w*r)) ")
-_SENDS_WORD = re.compile(r"\S*(?:mail|notify|slack|discord|telegram)[^\s/]* ")
+# Beside a job's program, these only report or tidy. Without a value, the second kind fails.
+_ASIDE = re.compile(r"(?:ls|d[uf]|tail|head|rm(?! -\w*r)|\S*(?:mail|notify|slack|discord|telegram)[^\s/]*) ")
+_FAILS_ASIDE = re.compile(r"(?:mv|stat|sleep|nvidia-smi) ")
 _HOLDS_OPTIONS = re.compile(rf"""(?<![\w-])({_NAME})\+?=\(?["']? ?(?:--?[a-z]|[+a-z][\w.]{{0,80}}=)""")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
+    run, found = follow(draft, {}), dict[str, Problem]()
+    for gap, line, severity in sorted(_Judge(draft, run).missing(), key=lambda missing: missing[2] == NOTE):
+        key = "#" if gap.name.isdecimal() else gap.name
+        if key not in found and len(found) < MAX_NAMES and not gap.entries:
+            found[key] = _problem(draft, run, gap, line, severity)
+    yield from found.values()
+    yield from _tasks_past_the_list(draft)
+    yield from _csh_arguments(draft)
+    yield from literal_values.check(draft)
+
+
+def follow(draft: Draft, known: dict[str, str]) -> DryRun:
+    """Follow the script with the variables that its job has, of which the `known` ones have these values."""
     exported = set(re.findall(r"(\w+)=", draft.request.text("export"))) | set(render.secrets_in(draft.text))
-    is_strict = bool(re.match(r"#!\S+ +-[a-z]*u", draft.lines[0]))
-    reads_profile = any(_READS_PROFILE.match(line[:200]) for line in draft.lines[:500])
+    reads_profile = _reads_profile(draft)
     has_libraries = reads_profile or render.CONTAINED in draft.text or "--container-image" in draft.text
     has_libraries |= any(_MAY_ADD_LIBRARIES.match(command.source) for command in draft.shell.commands[:200])
 
@@ -95,18 +109,11 @@ def check(draft: Draft) -> Iterator[Problem]:
             return has_libraries or name in exported or name in draft.inherited
         return name in exported or _is_given(draft, name) or bool(reads_profile and _SECRET.fullmatch(name))
 
-    run = DryRun(draft.shell.root, is_given, is_strict=is_strict)
-    found: dict[str, Problem] = {}
-    for gap, line, severity in sorted(
-        _Judge(draft, run, reads_profile).missing(), key=lambda missing: missing[2] == NOTE
-    ):
-        key = "#" if gap.name.isdecimal() else gap.name
-        if key not in found and len(found) < MAX_NAMES:
-            found[key] = _problem(draft, run, gap, line, severity)
-    yield from found.values()
-    yield from _tasks_past_the_list(draft)
-    yield from _csh_arguments(draft)
-    yield from literal_values.check(draft)
+    return DryRun(draft.shell.root, is_given, "".join(re.findall(r" -([a-z]+)", draft.lines[0][:200])), known)
+
+
+def _reads_profile(draft: Draft) -> bool:
+    return any(_READS_PROFILE.match(line[:200]) for line in draft.lines[:500])
 
 
 def may_be_inherited(draft: Draft, problem: Problem) -> bool:
@@ -131,8 +138,9 @@ def _options_that_set(name: str) -> tuple[str, ...]:
 class _Judge:
     """Says how much each value matters that a dry run has found missing."""
 
-    def __init__(self, draft: Draft, run: DryRun, reads_profile: bool) -> None:
-        self.draft, self.run, self.reads_profile = draft, run, reads_profile
+    def __init__(self, draft: Draft, run: DryRun) -> None:
+        self.draft, self.run, self.reads_profile = draft, run, _reads_profile(draft)
+        self.has_program, self.stops_on_error = bool(work.programs(draft)), work.stops_on_error(draft)
         loads = [command.source for command in draft.shell.commands[:200] if command.name in ("module", "ml")]
         self.modules = set(re.findall("[A-Z]{3,}", " ".join(loads).upper())) - {"MODULE", "LOAD"}
         self.has_module = bool(loads)
@@ -149,7 +157,7 @@ class _Judge:
             if is_nobodys or gap.name == "LD_LIBRARY_PATH" or not self._is_in_doubt(gap):
                 yield gap, gap.line, WARNING
         if run.stop:
-            yield run.stop[1], run.stop[0], WARNING
+            yield run.stop[1], run.stop[0], NOTE if self._is_a_modules(run.stop[1].name) else WARNING
         for use in run.uses[:1000]:
             for found in islice(MARK.finditer(use.text), 50):
                 gap = run.gap(found[0])
@@ -157,7 +165,11 @@ class _Judge:
                     continue  # It is a fallback, has one, or is used only if it passes a test.
                 before = plain(use.text[max(found.start() - 200, 0) : found.start()])
                 severity = self._severity(gap, before, plain(use.text[found.end() : found.end() + 200]))
-                if severity == WARNING and gap.name.isdecimal() and self._is_optional(gap, use.text, found.start()):
+                if (
+                    severity == WARNING
+                    and not gap.name.startswith(("SLURM_", "#", "0"))
+                    and self._is_optional(gap, use.text, found.start())
+                ):
                     severity = NOTE
                 if severity:
                     yield gap, gap.line, severity
@@ -181,12 +193,17 @@ class _Judge:
             return False
         if self._is_set_too_late(gap) and not re.search("PATH|FLAGS", name):
             return False
-        words = [word for word in name.split("_") if len(word) > 3]  # The module OpenFOAM sets FOAM_BASH.
-        is_named_so = any(word in module for word in words for module in self.modules)
-        is_a_modules = self.has_module and (
-            name == "SIF" or is_named_so or not self.modules.isdisjoint(name.split("_"))
+        return self._is_a_modules(name) or bool(_MAY_BE_GIVEN.fullmatch(name))
+
+    def _is_a_modules(self, name: str) -> bool:
+        words = name[:100].split("_")  # The module OpenFOAM sets FOAM_BASH.
+        is_named_so = any(word in module for word in words if len(word) > 3 for module in self.modules)
+        return self.has_module and (name == "SIF" or is_named_so or not self.modules.isdisjoint(words))
+
+    def _is_aside(self, command: str) -> bool:
+        return self.has_program and bool(
+            _ASIDE.match(command) or (_FAILS_ASIDE.match(command) and not self.stops_on_error)
         )
-        return is_a_modules or bool(_MAY_BE_GIVEN.fullmatch(name))
 
     def _severity(self, gap: Gap, whole_before: str, after: str) -> str | None:
         """Say how much it matters that a command has nothing between the two texts."""
@@ -195,13 +212,12 @@ class _Judge:
         if name in (OWN_FILE, OWN_FOLDER):
             return WARNING if name == OWN_FOLDER and not is_only_passed_on else None
         is_word = before[-1:] == " " and after[:1] in ("", " ")  # The command simply has one word fewer.
-        option = re.search(r"(?<!\S)--([\w-]+) $", before) if is_word else None
+        option = re.search(r"(?<!\S)-(?:-|(?=\w{3}))([\w-]+) $", before) if is_word else None
         is_options_value = bool(option and option[1].replace("-", "_").lower() == name.lower())
-        is_program = after in ("", '"') and bool(_STARTS_A_PROGRAM.search(before))
+        is_program = (after in ("", '"') or after.startswith(" --")) and bool(_STARTS_A_PROGRAM.search(before))
         if name == "#" and not before.strip('"') and work.programs_after(self.draft, gap.line):
             return None  # With no arguments "$@" runs nothing, and the script goes on to its own work.
         if gap.is_blank or name in self.run.optional:
-            is_program |= bool(re.search(r"python[\d.]* $", before)) and after.startswith(" --")
             is_program |= before.endswith("; ") and not after  # It ends the text that bash -c is given.
             is_needed = name == "#" and (
                 is_program or bool(_NEEDS_THE_ARGUMENTS.search(before) and not after.strip('"'))
@@ -210,12 +226,12 @@ class _Judge:
             return WARNING if is_needed else None
         if is_word and not (is_options_value or is_program) and name in self.holds_options:
             return None  # Some branch puts options in it.
-        is_harmless = _is_in_a_label(whole_before, after) or bool(_SENDS_WORD.match(before))
+        is_harmless = _is_in_a_label(whole_before, after) or self._is_aside(before)
         if name in ("SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_JOB_ID") and _JOB_AND_TASK.search(self._line(gap)):
             return None
         if name == "SLURM_ARRAY_TASK_ID":
             return None if is_harmless else WARNING
-        if name.isdecimal():
+        if name.isdecimal() or gap.entries:
             return NOTE if is_harmless else WARNING
         if is_only_passed_on:
             return None
@@ -237,8 +253,8 @@ class _Judge:
     def _is_needed(self, gap: Gap, before: str, after: str) -> bool:
         if self._is_set_too_late(gap):
             return True
-        if _TIDIES.match(before) or (not before and re.match(" (?:python|srun|torchrun)", after)):
-            return False
+        if _STARTS_A_PROGRAM.search(before) and _A_PROGRAM.match(after) and not re.search(r" -\S+ $", before):
+            return False  # The program is there, and the gap is only for something to start it with.
         is_root = (after[:1] == "/" and before[-1:] in ' ="') or before in ("cd ", 'cd "')
         if gap.name.isupper() and is_root and not gap.name.startswith(("SLURM_", "PBS_")):
             return self._is_the_scripts_own(gap.name[:100])  # Sites name their file systems so.
@@ -338,22 +354,16 @@ def _csh_arguments(draft: Draft) -> Iterator[Problem]:
 
 
 def _tasks_past_the_list(draft: Draft) -> Iterator[Problem]:
-    """Find an array with more tasks than the list from which each takes its setting."""
-    text = "\n".join(line[:2000] for line in draft.lines[: len(draft.shell.code)] if not line.lstrip().startswith("#"))
-    if not draft.request.text("array") or "SLURM_ARRAY_TASK_ID=" in text or re.search(r"\$\{#", text):
-        return
-    if "zsh" in draft.lines[0]:  # Its lists start at 1.
+    """Follow the last task of an array, to find a list of settings that ends before it."""
+    if not draft.request.text("array") or "=(" not in draft.text or "zsh" in draft.lines[0]:  # Its lists start at 1.
         return
     last = max(tasks[-1] for tasks in values.array_tasks(draft.request.text("array")))
-    copies = re.findall(rf"""^({_NAME})="?\$\{{?SLURM_ARRAY_TASK_ID(?::-\d)?\}}?"?$""", text, re.MULTILINE)[:5]
-    index = "|".join(["SLURM_ARRAY_TASK_ID", *(name for name in copies if text.count(f"{name}=") == 1)])
-    for use in islice(re.finditer(rf"\$\{{({_NAME})\[\$?\{{?(?:{index})\}}?\]\}}", text), 20):
-        lists = re.findall(rf"\b{use[1]}(?:\[.*\])?\+?=(?:\(([^(){{}}$*?`\[]*)\))?", text)
-        entries = re.findall(r"""(?:"[^"]*"|'[^']*'|[^\s"'\\])+""", re.sub(r"\s#.*", "", lists[0])) if lists else []
-        if len(lists) == 1 and 0 < len(entries) <= last:
+    run = follow(draft, {"SLURM_ARRAY_TASK_ID": str(last)})
+    for gap, line, severity in _Judge(draft, run).missing():
+        if gap.entries and severity == WARNING and run.stop != (line, gap):  # A stop here is a guard.
             message = _(
                 "The list %(name)s has entries 0 to %(end)d, so task %(last)d of the array gets an empty value."
             )
-            message %= {"name": use[1], "end": len(entries) - 1, "last": last}
+            message %= {"name": gap.name[:80], "end": gap.entries - 1, "last": last}
             yield Problem("array-past-list", WARNING, draft.line_of("array"), message)
             return

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jobs.checks import offline
+from jobs.checks import offline, sums
 from schedulers.slurm import render
 
 TOP, STRICT, RUN = "#!/bin/bash\n", "set -u\n", "python a.py"
@@ -52,9 +52,31 @@ FAILS = [
     f'declare -A sizes\nfor n in "${{!sizes[@]}}"; do {RUN} --n $n; done',
     f'if [ "$1" = a ]; then {RUN}; fi\nmv logs old',
     f"{STRICT}export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH\n{RUN}",
+    f"set -eo pipefail\nn=${{1:-3}}\nshift\n{RUN} --n $n",
+    f"if [ ! -f done/$1 ]; then {RUN} --n $1; fi",
+    f"fit=true\nif $fit; then {RUN} --n $1; fi",
+    f"[ ${{#1}} -gt 0 ] || exit 1\n{RUN}",
+    f'[ -z "$1" ] && echo "Give a size." && exit 1\n{RUN}',
+    f"set -o errexit -o nounset\necho $N\n{RUN}",
 ]
 WORKS = [
     f'true && "$@"\n{RUN}',
+    f"n=${{1:-3}}\nshift\n{RUN} --n $n",
+    f"set -e\nn=${{1:-3}}\nshift || true\n{RUN} --n $n",
+    f"set -e -- 1\n{RUN} --n $1",
+    f"resume=false\nif $resume; then {RUN} --from $last; else {RUN}; fi",
+    f"if [ ${{#1}} -gt 0 ]; then {RUN} --n $1; else {RUN}; fi",
+    f": $((n = 3))\n{RUN} --n $n",
+    f": <<END\n{RUN} --n $1\nEND\n{RUN}",
+    f"cat >b.sh <<END\n# It takes $1.\n#SBATCH -J try$1\nEND\n{RUN}",
+    f"ls $sets\ndf -h $sets\nsleep $1\n{RUN}",
+    f"{RUN} --n 1 $amp",
+    f"{RUN} --n 1 $1 --m 2",
+    f"{STRICT}echo $SHLVL $MACHTYPE\n{RUN}",
+    f"echo n=1 >activate_study.sh\nsource ./activate_study.sh\n{RUN} --n $n",
+    f"{RUN}\nexit\n{RUN} --in /path/to/sets\nrate = 1",
+    f"mode=fit\nif [ $mode = score ]; then\n  {RUN} --in /path/to/sets\nelse\n  {RUN}\nfi",
+    f"weights=/path/to/weights\n{RUN}",
     f"export LD_LIBRARY_PATH=lib:$LD_LIBRARY_PATH\n{RUN}",
     f"{STRICT}export LD_LIBRARY_PATH=lib:${{LD_LIBRARY_PATH:-}}\n{RUN}",
     f'fast=no\nif [ $fast = yes ]; then mode="--n 1"; fi\n{RUN} $mode',
@@ -129,6 +151,7 @@ def held_back(text):
         'srun -n 1 "$@"',
         'ARGS="$@"\nsrun $ARGS',
         "python $@ --n 1",
+        "srun $@ --n 1",
     ],
 )
 def test_arguments_that_name_the_program_are_needed(start):
@@ -155,6 +178,8 @@ def test_arguments_that_name_the_program_are_needed(start):
         f'source ~/.bashrc\n: "${{HF_TOKEN:?}}"\ncd $PROJECT_DIR\n{RUN}',
         f"{RUN} model=a $1",
         "source activate your_env\napptainer run a.sif",
+        "srun $binding ./solve",
+        'module load pytorch\n: "${PYTORCH_IMAGE:?}"\n./solve',
         "#SBATCH --constraint=[rack1]",
         "#SBATCH --output=logs/<name>.txt",
     ],
@@ -179,6 +204,9 @@ def test_what_only_resembles_a_missing_value_holds_nothing_back(text):
         'apptainer exec "/path/to/a.sif" true',
         'bash -c "cd /path/to/study; make"',
         'sets="<sets_dir>"',
+        f"export SETS=/path/to/sets\n{RUN}",
+        f"set -a\nSETS=/path/to/sets\n{RUN}",
+        f"[ -f done ] && exit\n{RUN} --in /path/to/sets",
     ],
 )
 def test_a_placeholder_is_found_in_each_form_and_place(text):
@@ -240,6 +268,44 @@ def test_a_token_that_the_script_insists_on_can_be_read_from_a_secret():
     assert mended.startswith(f"{TOP}#SBATCH -t 5\n")
     assert render.secrets_in(mended) == ("HF_TOKEN",)
     assert offline.check(mended) == []
+
+
+ID = "$SLURM_ARRAY_TASK_ID"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"{RUN} --n ${{n[{ID}]}}",
+        f"{RUN} --n ${{n[{ID}-1]}}",
+        f"{RUN} --n ${{n[{ID}-2]}}",
+        f"i=$(({ID} / 2))\nDATASET=${{n[i]}}\n{RUN} --n $DATASET",
+        f"{RUN} --n ${{n[$((SLURM_ARRAY_TASK_ID % ${{#n[@]}}))]}}",
+        f"{RUN} --n ${{n[{ID}]:-1}}",
+        f"n+=(1 2)\n{RUN} --n ${{n[{ID}]}}",
+        f"i={ID}\nlet i%=2\n{RUN} --n ${{n[$i]}}",
+        f"echo ${{n[{ID}]}}\n{RUN}",
+        f"{STRICT}echo ${{n[{ID}]}}\n{RUN}",
+        f"echo ${{#n[@]}}\n{RUN} --n ${{n[{ID}]}}",
+        f"if [ {ID} -lt ${{#n[@]}} ]; then {RUN} --n ${{n[{ID}]}}; else {RUN}; fi",
+        f'm=${{n[{ID}]}}\n[ -z "$m" ] && echo worked && exit\n{RUN} --n $m',
+    ],
+)
+def test_an_array_is_held_back_exactly_if_its_last_task_gets_no_work_done(text, tmp_path):
+    (tmp_path / "python").write_text(PROGRAM)
+    (tmp_path / "python").chmod(0o755)
+    text = f"#SBATCH -a 2-4\nn=(8 '1,6' # These are small.\n 32)\n{text}"
+    given = {"PATH": f"{tmp_path}:/usr/bin:/bin", "SLURM_ARRAY_TASK_ID": "4"}
+    done = subprocess.run(["bash", "-c", text], env=given, capture_output=True, text=True)
+    assert held_back(text) == ([] if "worked" in done.stdout else ["array-past-list"])
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(["7", "2", "0", "-", "+", "*", "/", "%", "(", ")", "(2-7)"]), max_size=5))
+def test_a_sum_comes_to_what_bash_makes_of_it(parts):
+    text = "9" + "".join(parts)
+    if (number := sums.result(text)) is not None:
+        assert subprocess.check_output(["bash", "-c", f"echo $(({text}))"], text=True) == f"{number}\n"
 
 
 def test_the_lists_of_zsh_start_at_one():
