@@ -6,18 +6,19 @@ from itertools import pairwise
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import work
+from jobs.checks import processes, work
 from jobs.checks.commands import Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _MAY_COMPUTE = re.compile(
     r"\s(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|jupyter|nvidia-smi)\b|\.(?:py|sh)\b"
 )
+_RUNTIMES = ("apptainer", "singularity")
 _BUILT_INTO_THE_SHELL = ("source", ".", "export", "cd")
 
 
 def check(draft: Draft, gpus: int) -> Iterator[Problem]:
-    starts = [command for command in draft.shell.commands[:200] if command.name in ("apptainer", "singularity")]
+    starts = [command for command in work.commands(draft)[:200] if command.name in _RUNTIMES]
     for command in starts:
         if command.words[1:2] == ["exec"] and command.is_certain and (message := _misplaced_word(command)):
             yield Problem("container-command", WARNING, command.line, message)
@@ -26,7 +27,9 @@ def check(draft: Draft, gpus: int) -> Iterator[Problem]:
                 "Nobody can type into this shell, so it ends at once, and the later lines run outside the container. "
                 "Use exec, with the program after the image."
             )
-            yield Problem("container-command", WARNING, command.line, message)
+            later = [one for one in work.main_programs(draft) if one.line > command.line]
+            is_left_over = later and all(one.name in _RUNTIMES for one in later)
+            yield Problem("container-command", NOTE if is_left_over else WARNING, command.line, message)
     if gpus:
         yield from _blind_containers(draft, starts)
 
@@ -59,15 +62,19 @@ def _misplaced_word(command: Command) -> str:
 
 
 def _blind_containers(draft: Draft, starts: list[Command]) -> Iterator[Problem]:
-    # An AMD card is seen without any option.
-    if re.search(r"--nv|(?i:rocm|\blumi\b)|(?:APPTAINER|SINGULARITY)_NV", draft.text):
+    # A card of another make is seen without any option.
+    if re.search(r"--nv|(?i:rocm|\blumi\b|gpu:(?:mi\d\d|pvc))|(?:APPTAINER|SINGULARITY)_NV|instance://", draft.text):
         return
-    runs_outside = any(command.name.startswith(("python", "torchrun")) for command in work.programs(draft))
+    outside = [command.name for command in work.main_programs(draft) if command.name not in _RUNTIMES]
+    # What runs in the background beside a container is as a rule a monitor.
+    runs_outside = any(name.startswith(("python", "torchrun")) or not draft.shell.has_background for name in outside)
     for command in starts:
         if command.words[1:2] in (["exec"], ["run"]):
             message = _("Without --nv the container does not see the GPU, unless your site turns that on for everyone.")
             verb = " ".join([command.name, command.words[1]])
             fix = draft.replace_word(_("Add --nv"), command.line_of(verb), verb, f"{verb} --nv")
             computes = command.words[1] == "run" or _MAY_COMPUTE.search(command.source)
-            severity = WARNING if computes and not runs_outside else NOTE  # The GPU may be for the other program.
+            unseen = re.match(rf"\S+ \w+[\s\\]+(?={processes.HIDDEN_OPTIONS})\W+(\w+)", command.source)
+            is_plain = not unseen or f"{unseen[1]}=" in draft.text  # A file that is read in may add the option.
+            severity = WARNING if computes and is_plain and not runs_outside else NOTE  # The GPU may be for the other.
             yield Problem("container-without-gpu", severity, command.line_of(verb), message, fix)

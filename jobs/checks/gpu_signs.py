@@ -14,7 +14,9 @@ _PLACING_OPTIONS = ("constraint", "partition", "nodelist", "qos")
 _GPU_PLACE = re.compile(r"gpu|^cuda|nvidia|dgx|rtx|tesla|(?<![a-z])(?:[avhp]100|g?h200|a40|l40)(?!\d)", re.IGNORECASE)
 _SAYS_GPU = re.compile(r"gpu|(?<!barra)cuda|cudnn", re.IGNORECASE)
 _SAYS_OTHERWISE = re.compile(r"cpu|no[nt]?[-_]?(?:gpu|cuda)|without", re.IGNORECASE)
-_PREPARES = re.compile(r"install|build|compile|setup|download|prep|plot|submit|clean|usage|report", re.IGNORECASE)
+_PREPARES = re.compile(
+    r"install|build|compile|setup|download|prep|plot|submit|clean|usage|report|split|token|[-_]data", re.IGNORECASE
+)
 _LOADS = re.compile(r"(?:(?:module|spack) (?:load|add)|ml(?! +(?:unload|-))|(?:conda|mamba|source) activate) ")
 _TOOLKIT = re.compile(r"\s(?:cuda|cudnn)[\d.]*(?:/\S*)?(?!\S)", re.IGNORECASE)
 _TRAINS = re.compile(r"(?<![a-z])(?:(?:pre)?train|fine[-_]?tune)(?:ing)?(?![a-z])[\w.-]*$")
@@ -53,7 +55,7 @@ def wants_none(draft: Draft) -> bool:
 
 def telling_line(draft: Draft, offer: Offer) -> int | None:
     """Return the line of a program that is made for a GPU, or that of a weaker sign if one of another kind agrees."""
-    programs = [command for command in work.programs(draft)[:200] if not work.only_prepares(command)]
+    programs = work.main_programs(draft)[:200]
     if not programs or wants_none(draft):
         return None
     built = _built_by_nvcc(draft)
@@ -100,7 +102,7 @@ def _trains(command: Command) -> bool:
 
 def _gpu_software(draft: Draft, is_placed: bool) -> Iterator[int]:
     """Yield the lines that load, set up or start software for GPUs."""
-    for command in draft.shell.commands[:200]:
+    for command in work.commands(draft)[:200]:
         # A site's template has the partition and the toolkit together, so the two are only one sign.
         loaded = _TOOLKIT.sub("", command.source) if is_placed else command.source
         is_loaded = _LOADS.match(command.source) and _SAYS_GPU.search(loaded)

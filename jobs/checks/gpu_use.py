@@ -7,7 +7,6 @@ from django.utils.translation import gettext as _
 
 from jobs.checks import gpu_counts, gpu_signs, processes, steps, work
 from jobs.checks.commands import Command
-from jobs.checks.inputs import is_setup_command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 from schedulers.slurm import editing
 
@@ -16,15 +15,18 @@ _GPU_WORDS = re.compile(
     r"(?:device|accelerator)[= ]['\"]?(?:cuda|gpu)\b|^CUDA_VISIBLE_DEVICES=\d"
     r"|\s--(?:use[-_])?(?:cuda|gpu)(?:[= ](?i:true)\b|\s+-(?!1)|\s+\\|$)|\s--gpus[= ][1-9]|^vllm serve"
     r"|\s-m (?:vllm\.entrypoints|sglang\.launch_server)|\s-(?:nb|pme|sf) gpu\b|\s--(?:gpu|cuda)[-_]ids?[= ]\d"
+    r"|\s--(?:gpu[-_])?device[= ]\d\b"
     r"|\s--?(?:use[-_])?(?:gpu|cuda)[= ][1-9]\b|\s--gpus[= ](?:0,\d|all\b)"
 )
-_GPU_SETTINGS = re.compile(
-    r"^(?:export )?(?:NCCL_\w+=|(?:N|NUM_|N_)?GPUS(?:_PER_NODE)?=(?:\$\{\w+:-)?[1-9])", re.MULTILINE
-)
+_COUNTS_GPUS = re.compile(r"(?:export )?(?:N|NUM_|N_)?GPUS(?:_PER_NODE)?=(?:\$\{\w+:-)?[1-9]")
 _CHOOSES_A_GPU = re.compile(
-    r"""^(?:export )?(?:CUDA_VISIBLE_DEVICES=["']?(?:\$\{\w+:-)?\d"""
-    r"""|(?:DEVICE|device|JAX_PLATFORMS|JAX_PLATFORM_NAME)=["']?(?:\$\{\w+:-)?(?:cuda|gpu)\b)""",
-    re.MULTILINE,
+    r"""(?:export )?(?:CUDA_VISIBLE_DEVICES=["']?(?:\$\{\w+:-)?\d"""
+    r"""|(?:DEVICE|device|JAX_PLATFORMS|JAX_PLATFORM_NAME)=["']?(?:\$\{\w+:-)?(?:cuda|gpu)\b)"""
+)
+_FOR_THE_CPU = re.compile(
+    r"(?<![\w-])cpu(?![\w-])|[-_]cpu\.\w|--(?:use[-_])?cpu(?!\S| +\d)|--no[-_](?:cuda|gpu)\b"
+    r"|--(?:use[-_])?(?:gpu|cuda)[= ](?:-1|false)\b",
+    re.IGNORECASE,
 )
 _GPU_CODE = re.compile(
     r"""^[^#\n]{0,200}?(?:\.cuda\(|(?:device\s*[(=]|\.to\()\s*["'](?:cuda|/GPU)"""
@@ -39,10 +41,13 @@ _QUOTED_LAUNCH = re.compile(
 )
 _OVERRULED = re.compile(r"^#SBATCH +--gres[= ]gpu\b.*\n(?:.*\n){0,20}?#SBATCH +--gres[= ](?!gpu\b)", re.MULTILINE)
 _OTHER_ACCELERATORS = re.compile(r"shard|mps|\b(?:dcu|[hintx]pu|mlu|gaudi)\b")
-# What these are told about GPUs concerns another job, or a build.
-_PASSES_OPTIONS_ON = re.compile(r"(?<![\w.-])(?:sbatch|salloc|ssh)(?!\S)|submitit|\bconfigure\s|setup\.py")
+# What these are told about GPUs concerns another job, a build, or a run that is over.
+_PASSES_OPTIONS_ON = re.compile(
+    r"(?<![\w.-])(?:sbatch|salloc|ssh|nextflow|snakemake|--help|--import)(?!\S)|submitit|\bconfigure\s"
+    r"|\b(?:setup|install|build)\.(?:py|sh)\b"
+)
 _SEVERAL_PROCESSES = re.compile(
-    r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs"
+    r"torchrun|accelerate|deepspeed|mpirun|mpiexec|torch\.distributed|CUDA_VISIBLE_DEVICES|parallel|xargs|\b0,1\b"
     r"|srun .{0,200}(?:-n|--ntasks)\W?0*(?:[2-9]|1\d|\$)"
 )
 _CODE_WITH_SEVERAL_PROCESSES = re.compile(r"multiprocessing|subprocess|import ray|CUDA_VISIBLE_DEVICES")
@@ -69,7 +74,7 @@ def check(
 
 
 def _missing_request(draft: Draft, offer: gpu_signs.Offer, sources: Mapping[int, str]) -> Iterator[Problem]:
-    request, commands = draft.request, draft.shell.commands
+    request, commands = draft.request, work.commands(draft)
     late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
     if any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late) or _OVERRULED.search(draft.text, 0, 2**16):
         return  # Another check says why the request is lost.
@@ -99,35 +104,42 @@ def _missing_request(draft: Draft, offer: gpu_signs.Offer, sources: Mapping[int,
 
 def _is_for_the_cpu(draft: Draft) -> bool:
     """Say whether code that can do either is being run on the CPU on purpose."""
-    text = "\n".join([draft.request.text("partition"), *draft.shell.code])
-    return re.search(r"(?<![\w-])cpu(?![\w-])", text, re.IGNORECASE) is not None
+    is_named = re.search(r"(?i)(?<![a-z])cpu(?![a-z])", draft.request.text("job-name"))
+    return bool(is_named or _FOR_THE_CPU.search("\n".join([draft.request.text("partition"), *draft.shell.code])))
 
 
 def _is_left_over(draft: Draft, line: int, place: str) -> bool:
     """Say whether the nvidia-smi on this line does no harm, in a job that shows no other sign of wanting a GPU."""
     wants_gpu = place and not gpu_signs.wants_none(draft)
-    is_printed = draft.lines[line - 1].lstrip().startswith("echo ")  # Not even set -e stops the script then.
-    return not wants_gpu and (is_printed or work.survives_a_failed_line(draft, line))
+    # Not even set -e stops the script at a command that is printed, piped, or followed by & or &&.
+    code = draft.shell.code[line - 1]
+    is_exempt = re.search(r"^\s*echo |(?<!>)&(?!>)", code) or ("|" in code and "pipefail" not in draft.text)
+    goes_on = is_exempt or not work.stops_on_error(draft, line)
+    return not wants_gpu and bool(goes_on and (work.programs(draft) or "echo" in code))
 
 
 def _gpu_line(draft: Draft, sources: Mapping[int, str]) -> int | None:
     """Return the first line that needs a GPU. nvidia-smi does not count, since it only reports."""
-    commands = [command for command in draft.shell.commands if not is_setup_command(command)]
-    own = [command for command in commands if not _PASSES_OPTIONS_ON.search(command.source)]
-    for command in own:
-        if command.is_certain and (_GPU_PROGRAMS.fullmatch(command.name) or _is_given_gpus(draft, command)):
-            return command.line
-    if _is_for_the_cpu(draft):
+    own = [command for command in work.main_programs(draft)[:200] if not _passes_options_on(command)]
+    is_for_the_cpu = _is_for_the_cpu(draft)
+    needy = [command for command in own if _GPU_PROGRAMS.fullmatch(command.name) or _is_given_gpus(draft, command)]
+    if not is_for_the_cpu and "gloo" not in draft.text and not gpu_signs.wants_none(draft):
+        needy += [command for command in own if processes.is_launch(command) and not _may_use_the_cpu(command)]
+    if needy and work.runs_one_of(draft, needy):
+        return next((command for command in needy if command.is_certain), needy[0]).line
+    if is_for_the_cpu:
         return None
-    launches = (command for command in own[:200] if processes.is_launch(command))
-    launch = next((command for command in launches if not _may_use_the_cpu(command)), None)
-    if launch and "gloo" not in draft.text and not gpu_signs.wants_none(draft):
-        return launch.line
-    may_do_without = len(own) < len(commands) or "is_available" in draft.text
+    may_do_without = "is_available" in draft.text or any(map(_passes_options_on, work.programs(draft)))
     quoted_launch = None if "gloo" in draft.text else _QUOTED_LAUNCH.search(draft.text, 0, 2**16)
-    if not may_do_without and (found := _GPU_CODE.search(draft.text, 0, 2**16) or quoted_launch or _gpu_setting(draft)):
-        return draft.text.count("\n", 0, found.start()) + 1
+    found = _GPU_CODE.search(draft.text, 0, 2**16) or quoted_launch
+    line = draft.text.count("\n", 0, found.start()) + 1 if found else _gpu_setting(draft)
+    if own and line and not may_do_without and not work.may_be_skipped(draft, line):
+        return line
     return min((line for line, source in sources.items() if _GPU_CODE.search(source)), default=None)
+
+
+def _passes_options_on(command: Command) -> bool:
+    return _PASSES_OPTIONS_ON.search(command.source) is not None
 
 
 def _may_use_the_cpu(launch: Command) -> bool:
@@ -141,21 +153,23 @@ def _is_given_gpus(draft: Draft, command: Command) -> bool:
     return bool(is_counted or _GPU_WORDS.search(command.source))
 
 
-def _gpu_setting(draft: Draft) -> re.Match[str] | None:
-    """Find a variable that chooses a GPU. One that only sets GPUs up may be left over, if a partition is named."""
-    setting = None if "partition" in draft.request else _GPU_SETTINGS.search(draft.text, 0, 2**16)
-    return setting or _CHOOSES_A_GPU.search(draft.text, 0, 2**16)
+def _gpu_setting(draft: Draft) -> int | None:
+    """Return the line that last sets a variable to a GPU. A count of GPUs may be left over, if a partition is named."""
+    settings = (re.match(r"(?:export )?(\w+)=", code) for code in draft.shell.code)
+    last = {found[1]: number for number, found in enumerate(settings, start=1) if found}
+    kinds = [_CHOOSES_A_GPU] if "partition" in draft.request else [_CHOOSES_A_GPU, _COUNTS_GPUS]
+    return next((line for line in last.values() if any(kind.match(draft.lines[line - 1]) for kind in kinds)), None)
 
 
 def _is_one_process(draft: Draft, sources: Mapping[int, str]) -> bool:
-    request = draft.request
+    request, programs = draft.request, work.main_programs(draft)
     tasks = [request.count(name) or 1 for name in ("ntasks", "ntasks-per-node")]
-    commands = "\n".join(command.source for command in draft.shell.commands)
     return (
         max(tasks) == 1
         and "ntasks-per-gpu" not in request
         and not draft.shell.has_background
-        and not all(map(is_setup_command, draft.shell.commands))
-        and not _SEVERAL_PROCESSES.search(commands + "\n".join(draft.shell.code))
+        and bool(programs)
+        and not any(work.is_script(one) or _SEVERAL_PROCESSES.search(one.source) for one in programs)
+        and "CUDA_VISIBLE_DEVICES" not in "\n".join(draft.shell.code)
         and not any(map(_CODE_WITH_SEVERAL_PROCESSES.search, sources.values()))
     )

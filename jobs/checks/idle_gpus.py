@@ -40,9 +40,11 @@ def _only_installs(programs: list[Command]) -> bool:
 
 
 def _no_program(draft: Draft, programs: list[Command]) -> Iterator[Problem]:
-    commands = draft.shell.commands
+    commands = work.commands(draft)
     is_activated = any(work.SETS_UP.match(command.source) and "activate" in command.source for command in commands)
-    if all(map(work.is_preparation, commands)) and (is_activated or work.SETS_UP.match(commands[-1].source)):
+    is_a_try = any(re.match("srun |echo .*CUDA_VISIBLE", command.source) for command in commands[-1:])
+    is_set_up = is_activated or any(work.SETS_UP.match(command.source) for command in commands[-1:])
+    if is_set_up and all(map(work.is_preparation, commands)) and not is_a_try:
         message = _("The script ends here, before it has run any program. Add the command that does the work.")
         yield Problem("no-program", WARNING, commands[-1].line, message)
     waits = [command for command in commands if _ONLY_WAITS.match(command.source)]
@@ -57,15 +59,19 @@ def _cause(draft: Draft, programs: list[Command], gpus: int) -> str:
     if not others:
         return _("The script only moves files, so its GPUs are held idle. Ask for none.")
     # A compiler may need one GPU, to learn what to compile for.
-    if gpus > 1 and all(work.COMPILES.match(command.source) for command in others):
+    compiles = all(work.COMPILES.match(command.source) for command in others)
+    if gpus > 1 and compiles and any(command.name != "make" for command in others):  # A Makefile may run anything.
         return _("The script only compiles, so its %d GPUs are held idle. Ask for one, or for none.") % gpus
     is_hidden = any(map(_HIDES_GPUS.fullmatch, draft.lines[: others[0].line]))
     is_hidden = is_hidden and len(re.findall("CUDA_VISIBLE_DEVICES=|unset CUDA", draft.text)) == 1
-    if is_hidden or all(map(_is_on_the_cpu, others)):
+    if (is_hidden or all(map(_is_on_the_cpu, others))) and not re.search(
+        r"(?i)\begl\b", draft.text
+    ):  # EGL draws on it.
         return _("This program is told to use the CPU, so the job's GPUs are held idle.")
     return ""
 
 
 def _is_on_the_cpu(command: Command) -> bool:
     """A program may have one device for its data and another for its model."""
-    return bool(_ON_THE_CPU.search(command.source)) and not re.search(r"""[= ]["']?(?:cuda|gpu)\b""", command.source)
+    rest, count = _ON_THE_CPU.subn("", command.source)
+    return bool(count) and not re.search(r"""[-= ]["']?(?:cuda|gpu)""", rest)

@@ -4,6 +4,8 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 from django.utils.functional import cached_property
 
@@ -14,6 +16,7 @@ from schedulers.slurm.render import without_own_lines
 
 # An error is a refusal. With a warning the job is queued, and then goes wrong. With a note it works all the same.
 ERROR, WARNING, NOTE = "error", "warning", "note"
+_Found = TypeVar("_Found")
 
 
 @dataclass(frozen=True)
@@ -99,6 +102,12 @@ class Draft:
             rf"(?<![\w.-]){re.escape(old)}(?![\w./-])", lambda _: new, self.lines[number - 1], count=1
         )
         return self.replace_line(label, number, line) if count else None
+
+
+def once(find: Callable[[Draft], _Found]) -> Callable[[Draft], _Found]:
+    """Keep what `find` says of a draft for as long as that draft lives, since many checks ask."""
+    found = WeakKeyDictionary[Draft, _Found]()
+    return lambda draft: found[draft] if draft in found else found.setdefault(draft, find(draft))
 
 
 def nearest(name: str, known: Iterable[str]) -> str:

@@ -1,8 +1,11 @@
 """Each case is a sound script beside the faulty one that it resembles, so that a rule must tell the two apart."""
 
+import weakref
+
 import pytest
 
-from jobs.checks import offline
+from jobs.checks import offline, work
+from jobs.checks.problem import Draft
 from schedulers.slurm.render import Recipe, render
 
 TOP = "#!/bin/bash\n"
@@ -138,6 +141,46 @@ def held_back(script):
         ("idle-gpus", f"{GPU}{RUN} --device cpu %s", "", "--teacher cuda"),
         ("idle-gpus", f"{GPU}%s\nexport CUDA_VISIBLE_DEVICES=-1\n{RUN}", "ls", RUN),
         ("idle-gpus", f"{TWO}#SBATCH -n 2\nexport MASTER_PORT=2000\n{RUN} %s", "--strategy ddp", "--model ddpm"),
+        ("no-gpu", f"{RUN}\n%s\n{RUN} --device cuda", "date", "exit 0"),
+        ("no-gpu", "fit() {\n  torchrun a.py\n}\n%s", "fit", RUN),
+        ("no-gpu", f"if [ -f a ]; then torchrun a.py; else {RUN} %s; fi", "--device cuda", ""),
+        ("no-gpu", f"%s\nexport CUDA_VISIBLE_DEVICES=0\n%s\n{RUN}", ("", ""), ("if [ -f a ]; then", "fi")),
+        ("no-gpu", f"DEVICE=cuda\n%s=mps\n{RUN} --on $DEVICE", "OTHER", "DEVICE"),
+        ("no-gpu", f"export %s\n{RUN}", "NUM_GPUS=2", "NCCL_DEBUG=INFO"),
+        ("no-gpu", "%s device=cuda a.log", RUN, "grep"),
+        ("no-gpu", "python %s.py --cuda", "a", "install"),
+        ("no-gpu", f"{RUN} --device %s", "0", "-1"),
+        ("no-gpu", "torchrun a.py %s", "", "--no-cuda"),
+        ("no-gpu", "module load cuda\npython %s.py", "train", "split_train_test"),
+        ("no-gpu", f"set -e\n%s\nnvidia-smi\n{RUN}", "date", "set +e"),
+        ("no-gpu", f"set -e%s\nnvidia-smi | head\n{RUN}", "o pipefail", ""),
+        ("idle-nodes", f"#SBATCH -N 2\n%s {RUN} --out $(pwd)", "time", "srun"),
+        ("idle-nodes", f"#SBATCH -N 2\n%s\n{RUN}", "wandb login", "fluent 3d -i a.jou"),
+        ("idle-nodes", f"#SBATCH -N 2\nsource %s.sh\n{RUN}", "settings", "launch"),
+        ("idle-nodes", f"#SBATCH -N 2\nport=$(%s)\n{RUN}", "shuf -i 2000-3000 -n1", "bash b.sh"),
+        ("absent-gpu", f"{GPU}%s 'device cuda:3'\n{RUN}", RUN, "grep -c"),
+        ("absent-gpu", f"{GPU}%sexport CUDA_VISIBLE_DEVICES=3\n{RUN}", "", "[ -f a ] && "),
+        ("absent-gpu", f"{GPU}export CUDA_VISIBLE_DEVICES=3\n%s\n{RUN}", "", "export CUDA_VISIBLE_DEVICES=0"),
+        ("absent-gpu", f"{GPU}python %s.py --tensor-parallel-size 8", "serve", "convert_weights"),
+        ("idle-gpus", f"{TWO}%s\n{RUN} --device cuda:0", "git pull", "gmx mdrun"),
+        ("idle-gpus", f"{TWO}{RUN} --device cuda:0 %s", "", "--judge cuda:1"),
+        ("idle-gpus", f"{TWO}export CUDA_VISIBLE_DEVICES=0\n{RUN} %s", "", "--gpus 0,1"),
+        ("idle-gpus", f"{TWO}%s\nmake", "cmake .", "cd study"),
+        ("idle-gpus", f"{GPU}{RUN} --device cpu %s", "", "--gpu_layers 30"),
+        ("idle-gpus", f"{TWO}%s\nexport CUDA_VISIBLE_DEVICES=0\n%s\n{RUN}", ("", ""), (": <<OLD", "OLD")),
+        ("mig-slices", "#SBATCH -G 1g.10gb:2\n%s", RUN, "bash both.sh"),
+        ("torchrun-processes", f"{TWO}%s\ntorchrun --nproc 1 b.py", "ls", "deepspeed a.py"),
+        ("torchrun-processes", f"{TWO}n=1\n%s\ntorchrun --nproc $n a.py", "ls", "((n++))"),
+        ("torchrun-processes", "#SBATCH --gres=gpu:8\naccelerate launch --num_processes %s a.py", "4", "7"),
+        ("torchrun-processes", f"{GPU}torchrun --nproc 4 a.py --backend %s", "nccl", "gloo"),
+        ("torchrun-processes", f"{TWO}#SBATCH -n %s\nsrun torchrun --nproc $SLURM_GPUS_ON_NODE a.py", "2", "1"),
+        ("torchrun-nodes", "#SBATCH %s\nsrun torchrun --nnodes 2 --nproc 2 a.py", "--gres=gpu:2", "--gpus=4"),
+        ("step-too-large", "#SBATCH -n 2\nsrun -l %s -n 100 ./a", "--cpu-bind none", "$HOME/sum"),
+        ("container-command", f"apptainer shell a.sif\n%s {RUN}", "", "apptainer exec a.sif"),
+        ("container-without-gpu", f"#SBATCH --gres=gpu:%s:1\napptainer exec a.sif {RUN}", "a100", "mi210"),
+        ("container-without-gpu", f"{GPU}%s\napptainer exec $FLAGS a.sif {RUN}", "FLAGS=-e", "source settings.sh"),
+        ("never-ends", "%s\ntail -f a.log", RUN, "bash start.sh"),
+        ("needs-root", f"%ssudo nvidia-smi -pm 1\n{RUN}", "set -e\n", ""),
         ("no-wait", "tensorboard --logdir runs &\n%s", "echo done", f"conda run -n a {RUN}"),
         ("never-ends", f"{GPU}nvidia-smi dmon %s", "", "-c 5"),
         ("never-ends", "tail -f a.log | grep %s ready", "", "-m1"),
@@ -172,3 +215,11 @@ def test_whoever_chose_no_gpu_in_the_form_is_not_held_back_by_weak_signs(choice)
 def test_one_gpu_for_an_installation_gets_a_note():
     problems = offline.check(f"{TOP}{GPU}module load conda\nconda env create -f a.yml\n")
     assert [(problem.code, problem.severity) for problem in problems] == [("idle-gpus", "note")]
+
+
+def test_the_programs_are_worked_out_once_and_do_not_keep_their_script_in_memory():
+    draft = Draft(f"{TOP}{RUN}\n")
+    assert work.programs(draft) is work.programs(draft)
+    kept = weakref.ref(draft)
+    del draft
+    assert kept() is None
