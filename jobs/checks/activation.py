@@ -14,6 +14,8 @@ _IN_ANOTHER_SHELL = re.compile(
     rf"srun(?: +-\S+(?: \d+)?)* +{_SETTING}"
     rf"""|(?:srun(?: +-\S+(?: \d+)?)* +)?(?:ba)?sh -l?c +(["'])(?:cd|source activate|conda activate) [\w./~-]+\1$"""
 )
+_ENTERS = re.compile(r"(?:source|\.) \S*\bactivate\b|conda run .*(?:-[np]|--name|--prefix)\b")
+_BRINGS_PYTHON = re.compile(r"""(?:srun +)?(?:(?:uv|pixi) run |"?\$\{?PY)""")
 _MAY_BRING_ACTIVATE = re.compile(r"(?i)(?:module|ml) .*(?:conda|mamba|forge|python|\$)|eval |spack ")
 
 
@@ -25,8 +27,9 @@ def check(draft: Draft) -> Iterator[Problem]:
                 "This is meant for a shell that ends at once, so no later command gains from it. "
                 "Write it on a line of its own, or in one bash -c together with the program."
             )
-            yield Problem("lost-setting", WARNING, command.line, message)
-        elif re.match(r"(?:(?:ba)?sh +)?[^\s=]*/bin/activate\b", command.source):
+            is_repeated = any(re.match(_SETTING, one.source) and one.source in command.source for one in commands)
+            yield Problem("lost-setting", NOTE if is_repeated else WARNING, command.line, message)
+        elif re.match(r"(?:(?:ba)?sh +)?[^\s=]*/bin/activate(?!\S)", command.source):
             yield _not_sourced(draft, command)
         elif found := re.fullmatch(r"(?:source|\.|conda) activate +(\S+/bin/activate)", command.source):
             message = _("After activate comes a conda environment. This file is a script, which is read with source.")
@@ -36,11 +39,29 @@ def check(draft: Draft) -> Iterator[Problem]:
     yield from _sourced_by_sh(draft, commands)
 
 
+def is_made_up_for(draft: Draft, failed: Command) -> bool:
+    """Say whether the script goes on to enter an environment in another way, as with `|| source activate a`."""
+    return any(_ENTERS.match(command.source) for command in draft.shell.commands if command.line >= failed.line)
+
+
+def is_needless(draft: Draft, failed: Command) -> bool:
+    """Say whether the programs find an environment's Python though this activation fails."""
+    later = [command for command in work.programs(draft) if command.line > failed.line]
+    is_repeated = any(one.source == failed.source and one.line > failed.line for one in draft.shell.commands)
+    is_loaded = any(one.name in ("source", ".", "eval") and one.line > failed.line for one in draft.shell.commands)
+    is_on_path = re.search(r"""(?m)^[ \t]*(?:export )?PATH=[^\s:]{0,200}envs?/[^\s:]{0,100}bin:""", draft.text)
+    is_found = is_on_path or (is_repeated and is_loaded) or all(_BRINGS_PYTHON.match(one.source) for one in later)
+    survives = work.survives_a_failed_line(draft, failed.line) and not re.search(
+        r"&&|\|\|", draft.lines[failed.line - 1]
+    )
+    return bool(is_found and survives) or work.needs_no_environment(draft, failed.line)
+
+
 def _not_sourced(draft: Draft, command: Command) -> Problem:
     message = _("This activates the environment in a shell that ends at once. Write source in front of the path.")
     written = command.source.split("\n")[0]
     fix = draft.replace_word(_("Use source"), command.line, written, re.sub(r"^((ba)?sh +)?", "source ", written))
-    is_harmless = work.needs_no_environment(draft, command.line)
+    is_harmless = is_made_up_for(draft, command) or is_needless(draft, command)
     return Problem("wrong-interpreter", NOTE if is_harmless else WARNING, command.line, message, fix)
 
 

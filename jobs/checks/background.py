@@ -24,8 +24,12 @@ def check(draft: Draft) -> Iterator[Problem]:
         return
     programs = [command for command in commands if work.may_compute(command) or _passes_time(command)]
     ends = _background_lines(draft)
-    left = [command for command in programs if command.line in ends and _is_behind(draft, command)]
-    if not left or any(command.name == "trap" and "wait" in command.source for command in commands):
+    left = [
+        command
+        for command in programs
+        if command.line in ends and command.name != "sleep" and _is_behind(draft, command)
+    ]
+    if not left or any(re.match(r"mkfifo |trap .*wait", command.source, re.DOTALL) for command in commands):
         return
     last, end = programs[-1], ends[left[-1].line]
     if any(

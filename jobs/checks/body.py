@@ -3,11 +3,11 @@
 import re
 import subprocess
 from collections.abc import Callable, Iterator
-from itertools import groupby
+from itertools import groupby, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import pasting, placeholders, work
+from jobs.checks import activation, harm, pasting, placeholders
 from jobs.checks.commands import Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm.render import CONDA_HOOK
@@ -15,21 +15,26 @@ from schedulers.slurm.render import CONDA_HOOK
 _HOOK = re.compile(r"shell[. ](?:bash|posix|zsh|hook)|(?:conda|mamba)\.sh")
 _LOADS_NOTHING = re.compile(r"li(?:st)?|purge|av(?:ail)?|unload|rm|(?:un)?use|spider|show")
 _IS_NO_PYTHON = re.compile(r"(?i)(?:\w+/)?(?:cuda|cudnn|nccl|gcc|cmake|openmpi|rocm|ffmpeg|git|slurm)[\d.]*(?:[/-]|$)")
+_OTHER_LOADER = re.compile(r"eval |spack (?:load|env) |use |vpkg_require |\w*conda\w+$|\w+_conda$|\S+ /etc/profile$")
 _HOOKS = {"conda": CONDA_HOOK, "mamba": 'eval "$(mamba shell hook --shell bash)"'}
 _HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    pasted = [*placeholders.check(draft), *_pasting_problems(draft)]
+    pasted = [*placeholders.check(draft), *harm.weigh(draft, islice(_pasting_problems(draft), 50))]
     yield from pasted
     if not any(problem.holds_back for problem in pasted):
         yield from syntax_problems(draft)
     command = unhooked_activation(draft)
     # A site's module, or a login shell's profile, may bring the hook. Only the cluster can tell.
-    earlier = (other for other in draft.shell.commands if command and other.line <= command.line)
+    earlier = (other for other in draft.shell.commands if command and _may_come_first(other, command))
     may_inherit = re.search(r" (-[a-z]*[li]|--login)", draft.lines[0]) or any(map(_may_bring_conda, earlier))
     if command and not may_inherit:
         yield missing_hook(draft, command)
+
+
+def _may_come_first(other: Command, command: Command) -> bool:
+    return other.line <= command.line or not command.is_certain  # A function is written before it is called.
 
 
 def is_module(command: Command) -> bool:
@@ -39,8 +44,7 @@ def is_module(command: Command) -> bool:
 def _may_bring_conda(command: Command) -> bool:
     names = [word for word in command.words[1:] if word not in ("load", "add") and not word.startswith("-")]
     loads = is_module(command) and names and not _LOADS_NOTHING.fullmatch(names[0])
-    is_other_loader = re.match(r"eval |spack (?:load|env) |use |vpkg_require |\w*conda\w+$|\w+_conda$", command.source)
-    return bool(is_other_loader or (loads and not all(map(_IS_NO_PYTHON.match, names))))
+    return bool(_OTHER_LOADER.match(command.source) or (loads and not all(map(_IS_NO_PYTHON.match, names))))
 
 
 def _loads_hook(command: Command) -> bool:
@@ -49,33 +53,21 @@ def _loads_hook(command: Command) -> bool:
 
 
 def unhooked_activation(draft: Draft) -> Command | None:
-    for command in draft.shell.commands:
-        if _loads_hook(command):
-            return None
-        if command.name in _HOOKS and command.words[1:2] == ["activate"]:
-            return None if _is_activated_later(draft, command) else command
-    return None
-
-
-def _is_activated_later(draft: Draft, failed: Command) -> bool:
-    """Say whether the script reaches an environment in another way, as with `|| source activate a`."""
-    later = [command for command in draft.shell.commands if command.line >= failed.line]
-    if not failed.is_certain and any(
-        _loads_hook(command) for command in later if "deactivate" not in command.words
-    ):  # A function is written before it is called.
-        return True
-    return any(
-        re.match(r"(?:source|\.) \S*\bactivate\b|conda run .*(?:-n|--name)\b", command.source) for command in later
-    )
+    commands = draft.shell.commands
+    first = next((one for one in commands if one.name in _HOOKS and one.words[1:2] == ["activate"]), None)
+    if not first or activation.is_made_up_for(draft, first):
+        return None
+    hooks = (one for one in commands if _loads_hook(one) and "deactivate" not in one.words)
+    return None if any(_may_come_first(hook, first) for hook in hooks) else first
 
 
 def missing_hook(draft: Draft, command: Command) -> Problem:
     message = _("In a batch job, “%s activate” fails unless its shell hook is loaded first.") % command.name
-    hook, activation = _HOOKS[command.name], f"{command.name} activate"
+    hook, written = _HOOKS[command.name], f"{command.name} activate"
     fix: Fix | None = draft.insert_line(_("Add the hook"), command.line, hook)
     if not draft.lines[command.line - 1].lstrip().startswith(command.words[0]):  # What comes first may set the PATH.
-        fix = draft.replace_word(_("Add the hook"), command.line, activation, f"{hook} && {activation}")
-    severity = NOTE if work.needs_no_environment(draft, command.line) else WARNING
+        fix = draft.replace_word(_("Add the hook"), command.line, written, f"{hook} && {written}")
+    severity = NOTE if activation.is_needless(draft, command) else WARNING
     return Problem("conda-hook", severity, command.line, message, fix)
 
 

@@ -14,7 +14,7 @@ from jobs import amounts
 from jobs.checks import option_names, pasting, placeholders, work
 from jobs.checks.problem import ERROR, NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm import options, values
-from schedulers.slurm.directives import ScriptError, Word, read_header
+from schedulers.slurm.directives import Directive, ScriptError, Word, read_header
 
 _BEFORE_COMMENT = re.compile(r"""#\w+(?:[^#"']|"[^"]*"|'[^']*'|["'])*+""")
 _LOOKALIKE = re.compile(r"(\s*(?:#[ \t!]*)?)([A-Za-z]{5,7}):?(\s+[-–—].*)")
@@ -28,14 +28,11 @@ _LONG_OPTION = re.compile(_QUOTED + r"(?<!\S)--([\w-]+)(?=[= ]([^\s-]\S*)|)")
 _SPACED_EQUALS = re.compile(_QUOTED + r"(--[\w-]+)(?:\s+=\s*|=\s+)(?=[^\s-])")
 # A job works whatever these say.
 _LABELS = ("job-name", "comment", "mail-user", "mail-type")
-_LABEL = rf"\s(?:--(?:{'|'.join(_LABELS)})[= ]|-J)(?:(?!\s[-#]).)*"
-_LOG = r"\s(?:--(?:output|error)[= ]|-[oe] )(?:(?!\s[-#]).)*"
-_ONLY_LABELS = re.compile(rf"\s*#[\s\w]+(?:{_LABEL})+(?:\s#.*)?")
-_ONLY_LABELS_AND_LOGS = re.compile(rf"\s*#[\s\w]+(?:{_LABEL}|{_LOG})+(?:\s#.*)?")
-_ONLY_A_DEFAULT = re.compile(
-    r"\s*#[\s\w]+(?:--(?:nodes|ntasks|ntasks-per-node|cpus-per-task)[= ]|-[Nnc] ?)1\s*(?:#.*)?"
-)
+_LOGS = ("output", "error")
+_PREFERENCES = ("open-mode", "requeue", "no-requeue", "nice", "exclude", "verbose", "kill-on-invalid-dep")
+_DEFAULTS = {"nodes": "1", "ntasks": "1", "ntasks-per-node": "1", "cpus-per-task": "1", "export": "ALL"}
 _EQUALS_AFTER_LETTER = re.compile(_QUOTED + r"(?<!\S)(-[A-Za-z])=(?=[^\s-])")
+_MEMORY = ("mem-per-cpu", "mem-per-gpu", "mem")
 _MAX_LINE = 2000
 
 
@@ -56,24 +53,16 @@ def check(draft: Draft) -> Iterator[Problem]:
         message = _("This names a folder, and Slurm needs a file. The job would fail with no log to say why.")
         fix = draft.set_options(_("Change it to %s") % path, {name: path})
         yield Problem("output-is-folder", WARNING, draft.line_of(name), message, fix, name)
-    option = next((name for name in ("mem-per-cpu", "mem-per-gpu") if name in draft.request), "mem")
-    memory = draft.request.text(option)
-    if memory.isdecimal() and 0 < int(memory) <= 64 and draft.line_of(option) not in refused:
-        message = _("With no unit this is %(number)s megabytes, too little for most programs to start.")
-        fix = draft.set_options(_("Ask for %s GB") % memory, {option: f"{memory}G"})
-        is_enough = draft.shell.commands and not work.programs(draft)  # A first try, with hostname or sleep.
-        severity = NOTE if is_enough else WARNING
-        yield Problem("memory-unit", severity, draft.line_of(option), message % {"number": memory}, fix)
-    elif re.fullmatch(r"(?i)[1-8]MB?", memory) and work.programs(draft):
-        message = _("%s is too little memory for a program to start. M stands for megabytes, and G for gigabytes.")
-        fix = draft.set_options(_("Ask for %s GB") % memory[0], {option: f"{memory[0]}G"})
-        yield Problem("memory-unit", WARNING, draft.line_of(option), message % memory, fix)
+    if not refused.keys() & {draft.line_of(name) for name in _MEMORY}:
+        yield from _little_memory(draft)
     time = draft.request.text("time")
     means_minutes = re.search(r"(?i)\s#.*(?:\d ?min|(?<!:)mm:ss)", draft.lines[draft.line_of("time") - 1][:200])
     if re.fullmatch(r"(?:12|24|36|48|72|96|144|168):00", time) and not means_minutes:
         message = _("Slurm reads %(time)s as %(number)s minutes, not hours. If you mean minutes, write 00:%(time)s.")
         fix = draft.set_options(_("Ask for %s hours") % time[:-3], {"time": f"{time}:00"})
-        yield Problem("time-unit", WARNING, draft.line_of("time"), message % {"time": time, "number": time[:-3]}, fix)
+        is_a_test = re.search("debug|test|dev", draft.request.text("partition") + draft.request.text("qos"))
+        severity = NOTE if is_a_test or _is_a_first_try(draft) else WARNING
+        yield Problem("time-unit", severity, draft.line_of("time"), message % {"time": time, "number": time[:-3]}, fix)
     output = draft.request.text("output")
     has_several_tasks = re.search("[-,]", draft.request.text("array"))
     if has_several_tasks and re.fullmatch(r"(?!/dev/|none$)((?!%\d*[ajJ]).)+", output[:500]):
@@ -84,6 +73,26 @@ def check(draft: Draft) -> Iterator[Problem]:
     if line_number := draft.request.foreign_line:
         message = _("This is another scheduler's directive. sbatch translates some of them. Write #SBATCH instead.")
         yield Problem("foreign-directive", NOTE, line_number, message)
+
+
+def _is_a_first_try(draft: Draft) -> bool:
+    """Say whether the script runs only such commands as hostname and sleep."""
+    return bool(draft.shell.commands) and not work.programs(draft)
+
+
+def _little_memory(draft: Draft) -> Iterator[Problem]:
+    option = next((name for name in _MEMORY if name in draft.request), "mem")
+    found = re.fullmatch(r"(?i)([1-9][0-9]?)(MB?|)", draft.request.text(option))
+    if not found or int(found[1]) > (8 if found[2] else 64) or (found[2] and not work.programs(draft)):
+        return
+    size = int(found[1]) * ((draft.request.count("cpus-per-task") or 1) if option == "mem-per-cpu" else 1)
+    is_small = all(re.fullmatch(r"\./[\w/-]+(?:\.out)?|sbatch", one.words[0]) for one in work.programs(draft))
+    may_fit = size > 512 or (size > 8 and is_small and not draft.request.gpus and draft.shell.commands)
+    message = _("This is %s megabytes, too little for most programs to start. Write G for gigabytes.") % found[1]
+    fix = draft.set_options(_("Ask for %s GB") % found[1], {option: f"{found[1]}G"})
+    yield Problem(
+        "memory-unit", NOTE if may_fit or _is_a_first_try(draft) else WARNING, draft.line_of(option), message, fix
+    )
 
 
 def _line_problems(draft: Draft, number: int, error: ScriptError | None) -> Iterator[Problem]:
@@ -100,7 +109,7 @@ def _line_problems(draft: Draft, number: int, error: ScriptError | None) -> Iter
         message = _("%s is a placeholder from a guide. Put your own value in its place.") % questions[0].placeholder
         is_alone = len(re.findall(r"\s-", line)) == 1
         off = draft.replace_line(_("Do without this line"), number, f"#{whole}") if is_alone else None
-        if not error and _ONLY_LABELS_AND_LOGS.fullmatch(line) and "/" not in line[questions[0].start :]:
+        if not error and _sets_only(line, _LABELS + _LOGS) and "/" not in line[questions[0].start :]:
             severity = NOTE  # The log only gets an odd name.
         yield Problem("placeholder", severity, number, message, other_fix=off, questions=questions)
     elif plain == line and (problem := _likeliest_problem(draft, number, line, error)):
@@ -115,22 +124,32 @@ def _likeliest_problem(draft: Draft, number: int, line: str, error: ScriptError 
             fix = draft.replace_line(label, number, corrected + whole[len(line) :])
             has_no_unit = any(not re.search("[A-Za-z]", value[3]) for value in _VALUE.finditer(line))
             fix = replace(fix, is_guess=code == "bad-value" and has_no_unit)
-            is_odd_name = (
-                code == "equals-after-letter" and "/" not in line and _ONLY_LABELS_AND_LOGS.fullmatch(corrected)
-            )
-            return Problem(code, ERROR if error else NOTE if is_odd_name else _severity(line), number, message, fix)
+            return Problem(code, ERROR if error else _severity(corrected), number, message, fix)
     return Problem(error.code, ERROR, number, _capitalise(error.message)) if error else None
 
 
+def _options(line: str) -> list[Directive]:
+    return read_header(pasting.plain_dashes(line[:_MAX_LINE].lstrip())).components[0]
+
+
+def _sets_only(line: str, names: tuple[str, ...]) -> bool:
+    return bool(given := _options(line)) and all(option.name in names for option in given)
+
+
 def _severity(line: str) -> str:
-    return NOTE if _ONLY_LABELS.fullmatch(line[:_MAX_LINE]) else WARNING
+    """A job works whatever it is called, and with an odd name for a log that needs no folder."""
+    return NOTE if _sets_only(line, _LABELS if "/" in line else _LABELS + _LOGS) else WARNING
 
 
 def _severity_if_ignored(draft: Draft, line: str) -> str:
-    """A job works without a name for its log, and without a line that asks for what it gets anyway."""
-    is_repeated = line.startswith("#SBATCH") and line in draft.lines[: draft.request.header_lines]
-    is_needless = any(pattern.fullmatch(line[:_MAX_LINE]) for pattern in (_ONLY_LABELS_AND_LOGS, _ONLY_A_DEFAULT))
-    return NOTE if is_repeated or is_needless else WARNING
+    """A job works without a label or a preference, and without a line that asks for what it gets anyway."""
+    given = _options(line)
+    is_needless = (
+        one.name in _LABELS + _LOGS + _PREFERENCES
+        or one.value == (draft.request.text(one.name) or _DEFAULTS.get(one.name))
+        for one in given
+    )
+    return NOTE if given and all(is_needless) else WARNING
 
 
 def _likely_causes(line: str, error: ScriptError | None) -> Iterator[tuple[str, str, str, str]]:
@@ -147,6 +166,8 @@ def _likely_causes(line: str, error: ScriptError | None) -> Iterator[tuple[str, 
     yield "spaces-around-equals", _("There must be no space on either side of the =."), "", joined
     parted = _EQUALS_AFTER_LETTER.sub(lambda found: f"{found[1]} " if found[1] else found[0], line)
     yield "equals-after-letter", _("After an option of one letter, an = becomes part of the value."), "", parted
+    message = _("sinfo marks the default partition with a *, which is no part of its name.")
+    yield "bad-value", message, "", re.sub(r"(\s(?:-p ?|--partition[= ])[\w.-]+)\*(?!\S)", r"\1", line)
     if error:
         message = _capitalise(error.message)
         if error.code == "unknown-option":
@@ -210,24 +231,26 @@ def _ignored_directives(draft: Draft) -> Iterator[Problem]:
     for number in late:
         message = _("Slurm ignores this line: it stops reading at the first command, on line %d.") % (end + 1)
         fix = Fix(_("Move the directives up"), moved_up, is_guess=is_guess)
-        severity = NOTE if number > last and is_guess else _severity_if_ignored(draft, draft.lines[number - 1])
+        severity = (
+            NOTE if number > last and draft.request.directives else _severity_if_ignored(draft, draft.lines[number - 1])
+        )
         yield Problem("ignored-directive", severity, number, message, fix)
     for number, line in enumerate(draft.lines[: end + 1], start=1):
         found = _LOOKALIKE.fullmatch(line[:_MAX_LINE])
         if not found or number in late or line.startswith(("#SBATCH", "#SLURM")):
             continue
         is_like = SequenceMatcher(None, found[2].upper(), "SBATCH").ratio() > 0.8
-        names_a_script = re.search(r" [^\s-]\S*\.(?:sh|sbatch|slurm|job)(?!\S)", found[3])
+        names_a_script = any(error.code == "bad-directive" for error in read_header(f"#SBATCH{found[3]}").errors)
         if is_like and (found[2].isupper() or (found[1] == "#" and not names_a_script)):  # It is no call of sbatch.
             message = _(
                 "Slurm ignores this line: a directive starts with exactly #SBATCH. To keep it off, write ##SBATCH."
             )
             fix = draft.replace_line(_("Make it a directive"), number, f"#SBATCH{found[3]}")
             is_turned_off = found[2] == "SBATCH" and found[1].startswith(("# ", "#\t", "#!"))  # Many do it this way.
-            is_turned_off |= found[2].upper() == "XSBATCH"
-            severity = NOTE if is_turned_off else _severity_if_ignored(draft, line)
-            may_be_off = is_turned_off or found[1].strip() != found[1].lstrip() or "!" in found[1]
-            fix = replace(fix, is_guess=may_be_off or _would_overrule(draft, [f"#SBATCH{found[3]}"]))
+            is_turned_off |= bool(re.fullmatch("(?i)[^S]SBATCH", found[2]))
+            is_turned_off |= _would_overrule(draft, [f"#SBATCH{found[3]}"])  # Another line has taken its place.
+            severity = NOTE if is_turned_off else _severity_if_ignored(draft, f"#SBATCH{found[3]}")
+            fix = replace(fix, is_guess=is_turned_off or found[1].strip() != found[1].lstrip() or "!" in found[1])
             yield Problem("ignored-directive", severity, number, message, fix)
 
 

@@ -33,7 +33,13 @@ def check(draft: Draft) -> Iterator[Problem]:
         if (words[0] != "salloc" and "--pty" not in words) or not (is_prompt or is_alone):
             continue
         message = _("This line is for working by hand, but a batch job has no terminal. A terminal session has one.")
-        yield Problem(CODE, WARNING if is_prompt else NOTE, number, message, session=_request(draft, given))
+        # The shell may get its commands through a pipe. Below the job's work, it only ends at once.
+        is_harmless = draft.lines[number - 2].endswith(("|", "\\")) or any(
+            one.line < number and ".py" in one.source for one in draft.shell.commands
+        )
+        yield Problem(
+            CODE, WARNING if is_prompt and not is_harmless else NOTE, number, message, session=_request(draft, given)
+        )
 
 
 def _whole_command(draft: Draft, number: int) -> str:

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import work
+from jobs.checks import harm, work
 from jobs.checks.commands import MAX_BYTES, Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
-_ASKS = re.compile(r"""read (?:-[rse] )*-[rse]*p *(?:"[^"]*"|'[^']*') +(?:-[rse] )*(\w+)""")
+_ASKS = re.compile(r"""read (?:-[rse] +|-[rse]*p *(?:"[^"]*"|'[^']*') +)*(\w+)""")
 _UNINSTALLS = re.compile(r"(?:python[\d.]* -m )?pip3? uninstall (?!(?:.*\s)?(?:-\w*y|--yes))", re.DOTALL)
 
 
@@ -25,25 +25,22 @@ def check(draft: Draft) -> Iterator[Problem]:
 
 def _clearing(draft: Draft, command: Command) -> Iterator[Problem]:
     found = re.match(r"(\s*)clear *(?:; *|$)", draft.lines[command.line - 1])
-    if found and "TERM=" not in draft.text and _is_strict_at(draft, command.line):
+    if found and "TERM=" not in draft.text and harm.stops_at(draft, command.line):
         message = _("clear fails in a job, which has no screen, and after set -e that ends the script here.")
         rest = draft.lines[command.line - 1][found.end() :]
         fix = draft.replace_line(_("Remove clear"), command.line, *([found[1] + rest] if rest else []))
         yield Problem("no-terminal", WARNING, command.line, message, fix)
 
 
-def _is_strict_at(draft: Draft, number: int) -> bool:
-    settings = re.findall(
-        r"(?m)^(?:[ \t]*set|#!\S+) +(?:-\w+ +){0,5}([-+])(?:\w*e|o errexit)", "\n".join(draft.lines[:number])
-    )
-    return settings[-1:] == ["-"]
-
-
 def _question(draft: Draft, command: Command) -> Iterator[Problem]:
-    code = " ".join(draft.shell.code[command.line - 1 : command.line + command.source.count("\n")])
-    if "input" in draft.request or re.search("[<|]", code):
+    # What stands in a pipeline or a block, or has a redirection, may have an input.
+    is_alone = any(
+        one.type == "command" and one.start_point[0] + 1 == command.line for one in draft.shell.root.children
+    )
+    is_fed = "<" in draft.shell.code[command.line - 1] or re.search(r"\bexec 0?<", draft.text)
+    if "input" in draft.request or is_fed or not is_alone:
         return
-    if (found := _ASKS.match(command.source)) and _needs_an_answer(draft.text[:MAX_BYTES], found[1]):
+    if (found := _ASKS.match(command.source)) and _needs_an_answer(draft, found[1], command.line):
         message = _("No one can answer a question in a batch job, so $%s stays empty. Set it in the script.") % found[1]
         yield Problem("no-terminal", WARNING, command.line, message)
     elif _UNINSTALLS.match(command.source):
@@ -56,7 +53,8 @@ def _question(draft: Draft, command: Command) -> Iterator[Problem]:
         yield Problem("no-terminal", NOTE, command.line, message)
 
 
-def _needs_an_answer(text: str, name: str) -> bool:
+def _needs_an_answer(draft: Draft, name: str, number: int) -> bool:
     """Say whether the script uses the variable, and neither tests it nor gives it a value of its own."""
-    has_fallback = re.search(rf"\{{{name}:?[-=]|\b{name}=|(?:\[|-[nz]|case) \"?\$\{{?{name}\b", text)
-    return not has_fallback and re.search(rf"\$\{{?{name}\b", text) is not None
+    text, read = draft.text[:MAX_BYTES], rf"\$\{{?{name}\b"
+    has_fallback = re.search(rf"\{{{name}:?[-=]|(?<![\w-]){name}=|(?:\[|-[nz]|case) \"?{read}", text)
+    return not has_fallback and re.search(read, text) is not None and harm.is_used(draft, name, number)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import work
+from jobs.checks import harm
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _PROMPT = re.compile(r"(?:!|%(?=cd |pip |conda )|\$ +)(?=[a-z.][\w./-]*(?: |$))")
@@ -56,5 +56,5 @@ def _stray_text(draft: Draft) -> Iterator[Problem]:
         if not re.search(rf"<<\W{{0,4}}{command.name}|{command.name} *\(\)|function {command.name}", draft.text):
             message = _("bash takes this text for a command, and finds none called %s.") % command.name
             fix = draft.replace_line(_("Make it a comment"), command.line, f"# {command.source}")
-            severity = WARNING if work.stops_on_error(draft) else NOTE
+            severity = WARNING if harm.stops_at(draft, command.line) else NOTE
             yield Problem("stray-text", severity, command.line, message, replace(fix, is_guess=True))

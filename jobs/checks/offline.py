@@ -13,6 +13,7 @@ from jobs.checks import (
     directives,
     gpu_signs,
     gpu_use,
+    harm,
     interactive,
     keyboard,
     launching,
@@ -43,11 +44,11 @@ def check_text(text: str, draft: Draft) -> Iterator[Problem]:
     python, python_lines = python_code.find(draft) or (None, range(0))
     by_hand = list(interactive.check(draft))
     explained = {*python_lines, *(problem.line for problem in by_hand if problem.holds_back)}
-    for problem in _without_consequences(list(_shell_and_slurm_problems(text, draft))):
+    for problem in _without_consequences(harm.weigh(draft, _shell_and_slurm_problems(text, draft))):
         is_of_file = problem.severity == ERROR or problem.code in ("cr", "placeholder")
         if is_of_file or not (problem.line in explained or (python and problem.code == "shell-syntax")):
             yield problem
-    yield from filter(None, [python, *by_hand])
+    yield from harm.weigh(draft, filter(None, [python, *by_hand]))
 
 
 def _without_consequences(problems: list[Problem]) -> list[Problem]:

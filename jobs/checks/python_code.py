@@ -6,8 +6,8 @@ import warnings
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import commands, pasting
-from jobs.checks.problem import WARNING, Draft, Fix, Problem
+from jobs.checks import commands, harm, pasting
+from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm import unrender
 
 CODE = "python-as-command"
@@ -24,7 +24,8 @@ _MAX_LINES_ABOVE = 30
 def find(draft: Draft) -> tuple[Problem, range] | None:
     """Return the problem, and the numbers of the lines that hold the Python."""
     code = (pasting.plain_spaces(line[:500]) for line in draft.shell.code)
-    first = next((number for number, line in enumerate(code, start=1) if _ONLY_PYTHON.match(line)), 0)
+    found = [number for number, line in enumerate(code, start=1) if _ONLY_PYTHON.match(line)]
+    first = next((number for number in found if not draft.lines[number - 2].endswith("\\")), 0)
     if not first or any("<<" in line for line in draft.shell.code[: first - 1]):
         return None
     top, last = _command_lines(draft)
@@ -34,6 +35,11 @@ def find(draft: Draft) -> tuple[Problem, range] | None:
         if program := next(filter(_is_program, dict.fromkeys([typed, pasting.plain_spaces(typed)])), ""):
             return Problem(CODE, WARNING, first, message, _run_it(draft, start, last, program)), range(start, last + 1)
     message += " " + _("Save it in a file such as train.py, and write python3 train.py here.")
+    # bash passes over an import that has strayed among its commands, with a message.
+    if all(draft.lines[number - 1].startswith(("import", "from")) for number in found) and not harm.stops_at(
+        draft, first
+    ):
+        return Problem(CODE, NOTE, first, message), range(0)
     return Problem(CODE, WARNING, first, message), range(first, last + 1)
 
 

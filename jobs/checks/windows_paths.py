@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 from jobs.checks.commands import Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
-_PART = r"[\w.${}-]{1,100}"
+_PART = r"(?!_|\.\w)[\w.${}-]{1,100}"  # A backslash before _ ends a variable's name, and one before a dot escapes it.
 _PATH = re.compile(rf"""(?<![^\s="'])(?:[A-Za-z]:|[\w.${{}}/~-]{{1,200}})(?:\\{{1,2}}{_PART}){{1,20}}(?![^\s"';])""")
 _ENDS_AS_FILE = re.compile(r"\\[\w${}-][\w.${}-]*\.[A-Za-z]\w{0,7}$|\\activate$")
 _TAKES_PATHS = re.compile(
@@ -30,7 +30,9 @@ def check(draft: Draft) -> Iterator[Problem]:
 def _paths(command: Command) -> Iterator[str]:
     takes_paths = _TAKES_PATHS.fullmatch(command.name) and "-c" not in command.words
     for found in _PATH.finditer(command.source):
-        is_path = command.name in ("cd", "mkdir") or found[0][1] == ":" or _ENDS_AS_FILE.search(found[0])
+        is_path = (
+            command.name in ("cd", "mkdir") or re.match(r"\w:\\+[^\\nt]", found[0]) or _ENDS_AS_FILE.search(found[0])
+        )
         if is_path and (takes_paths or found.start() == 0):
             yield found[0]
 

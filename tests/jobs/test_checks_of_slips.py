@@ -44,6 +44,11 @@ HOOK = "source ~/conda/etc/profile.d/conda.sh\n"
             4,
             (f"{RUN} \\\n  -v \\\n  # -q\n", f"  # -q\n{RUN} \\\n  -v \\\n"),
         ),
+        (f"{RUN}\n  --n=8\n", "broken-continuation", 2, ("py\n", "py \\\n")),
+        ("./a.py --n 8 \\\necho done\n", "broken-continuation", 2, (" \\", "")),
+        (f"python {RUN}\n", "misspelt-command", 2, ("python python", "python")),
+        (f"module load module load a\n{RUN}\n", "misspelt-command", 2, ("module load module", "module")),
+        ("#SBATCH -p long*\n", "bad-value", 2, ("*", "")),
         ("#SBATCH -p=long\n", "equals-after-letter", 2, ("=", " ")),
         ("#SBATCH --output=logs/\n", "output-is-folder", 2, ("/", "/%j.out")),
         ("#SBATCH --num-nodes=1\n", "unknown-option", 2, ("num-", "")),
@@ -115,6 +120,8 @@ def test_a_slip_that_the_job_survives_is_a_note(text):
         "pip install 'numpy<2' a==1 2>a.log\n",
         "cat >a.def <<EOF\n%pip install a\nTrain the model\nEOF\n",
         f"{RUN} \\\n  a=1\nb=2\nls $b\n",
+        'ls\n"$HOME/v/bin/python" -u a.py\n',
+        f"case $HOSTNAME in\n  -a) {RUN};;\nesac\n",
         "cd a && \\\n  ls &&\n  n=2\n",
         "#SBATCH --comment='-p=long'\n",
         f"#SBATCH --gres=gpu:2\n#SBATCH --gres=gpu:1\n{RUN}\n",
@@ -122,6 +129,62 @@ def test_a_slip_that_the_job_survives_is_a_note(text):
 )
 def test_a_sound_habit_gets_no_remark(text):
     assert offline.check(TOP + text) == []
+
+
+@pytest.mark.parametrize(
+    ("code", "text", "faulty", "sound"),
+    [
+        ("broken-continuation", f"{RUN}\n%s\npython b.py\n  --n 8\n", "false && exit", "exit 0"),
+        ("shell-syntax", f"{RUN}\n%s\nIt's (not) done\n", "", "exit"),
+        ("conda-hook", f"enter() {{\n  conda activate a\n}}\n%s\n{RUN}\n", "enter", ""),
+        ("conda-hook", f"go() {{\n  conda activate a\n  {RUN}\n}}\n%s\ngo\n", "", "module load anaconda"),
+        ("conda-hook", f"{RUN}\nconda activate a\n%s\n", RUN, "echo done"),
+        ("conda-hook", "conda activate a\n%s\n", RUN, "uv run a.py"),
+        ("conda-hook", f"conda activate a\nexport PATH=%s/bin:$PATH\n{RUN}\n", "~/conda", "~/conda/envs/a"),
+        ("conda-hook", f"conda activate a\n{HOOK}%s\n{RUN}\n", "", "conda activate a"),
+        ("conda-hook", f"source /etc/profile%s\nconda activate a\n{RUN}\n", ".d/modules.sh", ""),
+        ("wrong-interpreter", f"v/bin/activate\n%s\n{RUN}\n", "", "source v/bin/activate"),
+        ("lost-setting", f"srun cd study\n%s\n{RUN}\n", "", "cd study"),
+        ("pasted-quote", f"%s “a b”\n{RUN}\n", RUN, "set -e\necho"),
+        ("odd-space", f"%s\n\u00a0\n{RUN}\n", "set -e", "ls"),
+        ("foreign-notation", f"!%s\n{RUN}\n", "python b.py", "nvidia-smi"),
+        ("quoted-home", f'cd "~/a" || %s\n{RUN}\n', "exit", "cd ~/a"),
+        ("no-terminal", f"%s\nclear\n{RUN}\n", "set -euo pipefail", "cat >a.sh <<END\nset -e\nEND"),
+        ("no-terminal", f"read name\n%s $name\n{RUN}\n", RUN, "echo"),
+        ("no-terminal", f'{{ ls; }}\n%s\nread -p "Rate? " rate\n{RUN} $rate\n', "", "exec <answers"),
+        ("spaced-assignment", f"START = $(date)\n%s\n{RUN}\n", "export START", "echo $START"),
+        ("broken-continuation", f"{RUN} \\\n  -v\n  %s\n", "n=1", "status=$?"),
+        ("broken-continuation", f"{RUN} %s \\\n  --n 8\n", "# why", "`# why`"),
+        ("broken-continuation", f"{RUN}%s\n  --n 8\n", "", "\n# python old.py \\"),
+        ("broken-continuation", f"{RUN} --then \\\n%spython b.py\n", "", "  "),
+        ("empty-step", f"srun %s\n{RUN}\n", "--mpi=pmix", "--mpi=list"),
+        ("no-wait", f"{RUN}\n%s &\n", "python b.py", "sleep 100"),
+        ("no-wait", f"%s\n{RUN} >rows &\nsort rows\n", "", "mkfifo rows"),
+        ("interactive", "%s\nsrun --pty bash\n", "", RUN),
+        ("python-as-command", f"%s\nimport os\n{RUN}\n", "set -e", ""),
+        ("windows-path", f"n=a\n{RUN} %s\n", "$n\\b.csv", "$n\\_b.csv 'b\\.csv' 'A:\\n'"),
+        ("memory-unit", "#SBATCH --mem=64\n%s\n", RUN, "./hello"),
+        ("memory-unit", f"#SBATCH --mem-per-cpu=64 -c %s\n{RUN}\n", "2", "32"),
+        ("time-unit", f"#SBATCH -t 12:00 -p %s\n{RUN}\n", "long", "debug"),
+        ("one-hyphen", f"#SBATCH -output=%sa.log\n{RUN}\n", "logs/", ""),
+        ("ignored-directive", f"ls\n#SBATCH %s\n{RUN}\n", "-n 2", "-n 1 -N 1 --export=ALL --requeue"),
+        ("ignored-directive", f"#SBATCH -t 5\nls\n#SBATCH %s\n{RUN}\n", "-t 9", "--time=5 # again"),
+        ("ignored-directive", f"%s\n{RUN}\n#SBATCH -p long\n", "", "#SBATCH -t 5"),
+        ("ignored-directive", f"%s\n#sbatch --mem=9G\n{RUN}\n", "", "#SBATCH --mem=8G"),
+        ("ignored-directive", f"#sbatch --array=1-3%s\n{RUN}\n", "", " job"),
+    ],
+)
+def test_a_slip_holds_the_job_back_only_where_it_does_harm(code, text, faulty, sound):
+    def held(part):
+        return [problem.code for problem in offline.check(TOP + text % part) if problem.holds_back]
+
+    assert held(faulty) == [code]
+    assert held(sound) == []
+
+
+def test_source_in_front_of_conda_is_removed_and_the_hook_is_added():
+    mended = mending.mend(f"{TOP}source conda activate a\n{RUN}\n", offline.check).script
+    assert mended == f'{TOP}eval "$(conda shell.bash hook)"\nconda activate a\n{RUN}\n'
 
 
 @pytest.mark.parametrize(("file", "severity"), [("a.sh", "warning"), ("./a.sh", "note")])

@@ -88,7 +88,7 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
         ),
         (TOP + "conda activate x\n", "conda-hook", "warning", 2, TOP + HOOK + "conda activate x\n"),
         (TOP + "python a.py –epochs 3\n", "pasted-dash", "warning", 2, TOP + "python a.py --epochs 3\n"),
-        (TOP + "echo “a”\n", "pasted-quote", "warning", 2, TOP + 'echo "a"\n'),
+        (TOP + "echo “a”\n", "pasted-quote", "note", 2, TOP + 'echo "a"\n'),
         (TOP + "ls \\ \n  -l\n", "broken-continuation", "warning", 2, TOP + "ls \\\n  -l\n"),
         (TOP + "srun python a.py --device cuda\n", "no-gpu", "warning", 2, GPU + "srun python a.py --device cuda\n"),
         (
@@ -102,7 +102,7 @@ HOOK = 'eval "$(conda shell.bash hook)"\n'
         (TOP + "cd /path/to/scratch\nrm -rf ./*\n", "placeholder", "warning", 2, None),
         ("#!python3\nx = 1\n", "bad-shebang", "warning", 1, "#!/usr/bin/env python3\nx = 1\n"),
         ("# /usr/bin/python3 is old\nls\n", "no-shebang", "error", 1, TOP + "# /usr/bin/python3 is old\nls\n"),
-        (TOP + "echo “a” 'it’s – é' # “b”\n", "pasted-quote", "warning", 2, TOP + "echo \"a\" 'it’s – é' # “b”\n"),
+        (TOP + "echo “a” 'it’s – é' # “b”\n", "pasted-quote", "note", 2, TOP + "echo \"a\" 'it’s – é' # “b”\n"),
         (TOP + "a; conda activate x\n", "conda-hook", "warning", 2, f"{TOP}a; {HOOK[:-1]} && conda activate x\n"),
         (TOP + "#SBATCH -a 0-3 -o a.log\n", "shared-output", "note", 2, TOP + "#SBATCH -a 0-3 --output=a-%a.log\n"),
         (TOP + "#PBS -l walltime=1:00:00\n", "foreign-directive", "note", 2, None),

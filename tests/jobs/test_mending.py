@@ -70,7 +70,7 @@ def test_a_no_break_space_that_sbatch_takes_into_a_name_is_noticed():
         "#SBATCH -A your_account\n",
         "source activate <env>\nls\n",
         "python a.py --device cuda\n",
-        "python a.py --then \\\n  python b.py\n",
+        "python a.py --then \\\npython b.py\n",
         "echo ‘it’s’\n",
         "import torch\nx = 1\n",
         "NOTE = then rm a\n",
