@@ -26,6 +26,8 @@ _WRAPPER_OPTION_WITH_VALUE = re.compile(
 _TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
 _WITH_MESSAGE = re.compile(r"\s*\$\{\w+:?\?")
 _MESSAGE = re.compile(rb"\$\{\w{1,80}:?\?[^${}\n]*+\}")
+# People turn lines off with a here-document that has no command. tree-sitter needs one in front of it.
+_BARE_DOCUMENT = re.compile(rb"""(?m)^(?<!\\\n)(?=[ \t]*+<<-? *+["']?\w++["']? *$)""")
 MARK = re.compile("[\U000f0000-\U000fffff]")  # These characters are for private use, which the dry run makes of them.
 UNKNOWN = "\0"  # This stands for a word that depends on a variable or a pattern.
 
@@ -95,7 +97,7 @@ def _truncate(source: bytes) -> bytes:
 
 def _parse_until_garbled(source: bytes) -> tuple[bytes, Node]:
     """Parse twice as much each time, until all is parsed or there is a mass of errors, which makes parsing slow."""
-    size = _FIRST_BYTES
+    source, size = _BARE_DOCUMENT.sub(b":", source), _FIRST_BYTES
     while True:
         part = source if len(source) <= size else source[: source.rfind(b"\n", 0, size) + 1]
         root = Parser(BASH).parse(_for_the_parser(part)).root_node

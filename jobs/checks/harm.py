@@ -65,7 +65,7 @@ def _may_fail(draft: Draft, number: int, programs: list[Command]) -> bool:
 
 def _dead_lines(draft: Draft) -> list[range]:
     """Return the lines below the script's exit, and those of each function that nothing calls."""
-    dead = []
+    dead: list[range] = []
     words = Counter(re.findall(r"[\w.:-]+", "\n".join(draft.lines[: len(draft.shell.code)])))
     may_call_any = any(command.words[0] == UNKNOWN for command in draft.shell.commands)  # As "run_$STAGE" does.
     for node in takewhile(lambda node: not node.has_error, draft.shell.root.children):

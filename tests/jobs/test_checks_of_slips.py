@@ -122,6 +122,7 @@ def test_a_slip_that_the_job_survives_is_a_note(text):
         f"{RUN} \\\n  a=1\nb=2\nls $b\n",
         'ls\n"$HOME/v/bin/python" -u a.py\n',
         f"case $HOSTNAME in\n  -a) {RUN};;\nesac\n",
+        f"<<OFF\n#SBATCH -c 2\nconda activate a\n{RUN}\n  --n 8\nOFF\n{RUN}\n",
         "cd a && \\\n  ls &&\n  n=2\n",
         "#SBATCH --comment='-p=long'\n",
         f"#SBATCH --gres=gpu:2\n#SBATCH --gres=gpu:1\n{RUN}\n",
