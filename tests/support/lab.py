@@ -161,8 +161,9 @@ def running_lab():
 def lab(running_lab, request):
     # Tests with no mark run beside the lab's own, whose jobs this fixture would then cancel.
     assert request.node.get_closest_marker("lab"), "A test that asks for the lab by name needs pytest.mark.lab."
-    yield running_lab
-    running_lab.clear()
+    with _turn_at("default"):
+        yield running_lab
+        running_lab.clear()
 
 
 @contextmanager
