@@ -29,11 +29,13 @@ USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 # Without --norc, each bash under sshd reads ~/.bashrc again. A profile must not find the command on its input.
 # It is sent only once bash has printed its mark, so a command whose login hangs is known never to have run.
 # It begins only at the end of its input, because sshd drops the whole connection if that end arrives after its own.
+# That wait is short, or a command would run hours late, when sshd gives up on a connection that was lost just then.
 _HELD_LAUNCHER = """/bin/bash --norc -c 'printf %s && LC_ALL=C read -r -N %d c && eval "$c"'"""
-_LAUNCHER = _HELD_LAUNCHER.replace("eval", "{ read -r || :; } && exec </dev/null && eval")
+_LAUNCHER = _HELD_LAUNCHER.replace("eval", "{ read -r -t 5 || :; } && exec </dev/null && eval")
 _LOGIN_LAUNCHER = (
     "/bin/bash --norc -c 'exec 3<&0 </dev/null; "
-    r"""exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && { read -r <&3 || :; } && eval \"\$c\""'"""
+    'exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && '
+    r"""{ read -r -t 5 <&3 || :; } && eval \"\$c\""'"""
 )
 
 # sudo cannot start sshd's subsystem, so the program behind it is run from where distributions keep it.

@@ -82,6 +82,14 @@ def test_a_command_that_is_cut_short_is_not_run(lab, monkeypatch, login):
     assert "cut-short" not in lab.run("ls /home/carol")
 
 
+def test_a_command_whose_input_never_ends_does_not_lie_in_wait(lab, monkeypatch):
+    """It would otherwise run when sshd gives up on a lost connection, long after the portal has sent it again."""
+    monkeypatch.setattr(paramiko.Channel, "shutdown_write", lambda _channel: None)
+    run = partial(shell(lab).run, "echo 7", as_user="alice", timeout=15)
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(lambda login: run(login=login).text, (False, True))) == ["7\n", "7\n"]
+
+
 def test_a_slow_bashrc_is_read_only_by_the_shell_that_sshd_starts(lab):
     lab.run("cd /home/carol; cp .bashrc .kept; echo 'echo once >>~/readings' >.bashrc")
     try:
