@@ -68,6 +68,7 @@ def queue_deliveries(happened: JobEvent) -> None:
     mine = Webhook.objects.filter(owner=happened.job.owner_id).select_for_update(no_key=True)
     if wanting := [hook for hook in mine if not hook.events or event in hook.events]:
         message = {"type": event, "timestamp": happened.at, "data": JobOut.from_orm(happened.job).model_dump()}
+        message |= {"task": happened.reason} if happened.kind == "run_stopped" else {}
         body = json.dumps(message, cls=DjangoJSONEncoder)
         Delivery.objects.bulk_create(Delivery(webhook=hook, event=event, body=body) for hook in wanting)
 

@@ -85,7 +85,7 @@ def test_a_stopped_run_of_a_sweep_is_told_once(app, receiver):
         alice(f"POST jobs/{job.pk}/stop-run", {"task": "1"})
     TASKS["send_webhooks"]()
     [message] = [json.loads(body) for _path, _headers, body in receiver.got]
-    assert message["type"] == "job.run_stopped"
+    assert (message["type"], message["task"]) == ("job.run_stopped", "1")
     assert (message["data"]["id"], message["data"]["state"]) == (str(job.pk), "running")
 
 
