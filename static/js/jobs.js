@@ -71,3 +71,10 @@ document.addEventListener("input", ({ target }) => {
   if (target.name !== "cluster") return;
   for (const offers of document.querySelectorAll("[data-space-on]")) offers.hidden = offers.dataset.spaceOn !== target.value;
 });
+
+// A sweep's results keep their order and their metric in this tab, such as after Back or after a run is stopped.
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  const name = `comparison:${location.pathname}`;
+  if (detail.elt.matches("#comparison a")) sessionStorage[name] = detail.path;
+  else if (detail.elt.id === "comparison-place") detail.path = sessionStorage[name] ?? detail.path;
+});
