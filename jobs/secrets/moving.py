@@ -1,6 +1,6 @@
 """Moves a token that was typed into a script to a secret, when its owner clicks or else as the job is submitted."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -56,6 +56,11 @@ def check(user: User, cluster: Cluster, text: str) -> Iterator[Problem]:
             fix = Fix(label % name, partial(_move_on_click, user, cluster, text, token, name))
         message = _("When you submit, the portal moves it to a secret, so that it is not stored with the job.")
         yield token.problem(message, fix, name)
+
+
+def warns_of_storing(problems: Iterable[Problem]) -> bool:
+    """Return whether one of these says that a token would be stored with the job."""
+    return any(problem.code == rewriting.CODE and problem.holds_back for problem in problems)
 
 
 def plan(user: User, cluster: Cluster, text: str, *, allow_unmovable: bool, typed: str | None = None) -> Move:

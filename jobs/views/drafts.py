@@ -22,6 +22,7 @@ from jobs.checks.review import Proposal, apply_fix, fill_in, fix_all, review, re
 from jobs.fields import under_home
 from jobs.forms import JobForm
 from jobs.script_form import ScriptForm, SubmitForm
+from jobs.secrets import moving
 from jobs.sizing import offers
 from jobs.views.guards import needs_shell
 from schedulers.errors import Refused, SchedulerError
@@ -92,7 +93,8 @@ def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpRespo
     if "anyway" not in request.POST and receipt not in _clean_receipts(proposal):
         found = review_without_waiting(proposal)
         if found.holds_back or (found.is_partial and receipt == _receipt(proposal, "problems")):
-            return {"review": replace(found, is_partial=False) if found.problems else None, "held_back": True}
+            shown = replace(found, is_partial=False) if found.problems else None
+            return {"review": shown, "held_back": True, "stores_token": moving.warns_of_storing(found.problems)}
         needs_checks = found.is_partial
     cluster, script = proposal.cluster.name, normalise(proposal.script)
     try:
@@ -105,13 +107,18 @@ def submit(request: Request, proposal: Proposal, typed: Any = None) -> HttpRespo
             typed=typed,
             needs_checks=needs_checks,
             allow_tokens=request.POST.get("anyway") == "with-tokens",
-            allow_unmovable="anyway" in request.POST,
+            allow_unmovable=allows_unmovable(request),
         )
     except Refused as error:
         return {"refusal": error}
     if job.notice:
         messages.info(request, job.notice)
     return redirect(job)
+
+
+def allows_unmovable(request: Request) -> bool:
+    """Return whether the pressed button said that it stores a token. One may have been typed since a plain "anyway"."""
+    return request.POST.get("anyway") == "with-unmovable"
 
 
 def _receipt(proposal: Proposal, verdict: object) -> str:

@@ -172,6 +172,19 @@ def test_the_form_moves_it_also_on_submit_anyway_and_can_be_edited(app, alice):
     assert not stored_anywhere(app, OTHER)
 
 
+def test_only_a_button_that_says_so_stores_a_token(app, alice):
+    assert 'value="1">Submit anyway<' in alice.post("/jobs/new/", SMALL | {"command": "echo )"}).text
+    fields = SMALL | {"command": f"echo {HF}\n{LITERAL}"}  # It is typed while that button is on the page.
+    assert "seems to hold a token" in alice.post("/jobs/new/", fields | {"anyway": "1"}).text
+    assert not stored_anywhere(app, OTHER)
+    held = alice.post("/jobs/new/", fields).text
+    assert 'value="with-unmovable">Submit anyway, and store the token<' in held
+    assert ">Submit anyway<" not in held
+    assert alice.post("/jobs/new/", fields | {"anyway": "with-unmovable"}).status_code == 302
+    assert OTHER in Job.objects.get().script
+    assert not stored_anywhere(app, HF)
+
+
 def test_with_no_room_or_no_login_node_nothing_is_stored_or_lost(app, alice, monkeypatch):
     def go_down(*_arguments):
         raise Unavailable("The login node does not answer.")
@@ -216,10 +229,13 @@ def test_a_session_moves_its_token_too(app, alice):
         assert name in alice.get(job.get_absolute_url(), follow=True).text
     asked |= {"folder": f"/data/{HF}"}  # That is in an #SBATCH line.
     assert "allow_tokens" in api.post("/api/v1/sessions", asked, "application/json").json()["detail"]
-    assert "looks like a token" in alice.post(form, SMALL | {"folder": asked["folder"]}).text
+    held = alice.post(form, SMALL | {"folder": asked["folder"]}).text
+    assert "looks like a token" in held
+    assert 'value="with-unmovable">Start anyway, and store the token<' in held
+    assert "seems to hold a token" in alice.post(form, SMALL | {"folder": asked["folder"], "anyway": "1"}).text
     assert not stored_anywhere(app, HF)
     assert api.post("/api/v1/sessions", asked | {"allow_tokens": True}, "application/json").status_code == 201
-    assert alice.post(form, SMALL | {"folder": asked["folder"], "anyway": "1"}).status_code == 302
+    assert alice.post(form, SMALL | {"folder": asked["folder"], "anyway": "with-unmovable"}).status_code == 302
 
 
 def test_a_token_in_a_template_from_an_earlier_release_goes_no_further_and_stops_no_course(app):

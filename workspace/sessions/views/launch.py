@@ -12,9 +12,11 @@ from accounts import people
 from accounts.web import Request, limit_rate, show_validation_errors
 from core import once
 from jobs import importing
+from jobs.checks.problem import Problem
 from jobs.checks.review import Proposal, review
 from jobs.choices import NO_GPU
 from jobs.forms import DEFAULTS
+from jobs.secrets import moving
 from jobs.views import drafts
 from jobs.views.guards import needs_shell
 from jobs.views.lookup import own_job
@@ -84,12 +86,13 @@ def _handle(request: Request, form: Form) -> HttpResponse:
             return _page(request, form, installing=job)
         if "anyway" not in request.POST:
             if problems := problems_of(form):
-                return _page(request, form, problems=problems, held_back=True)
+                words, stores_token = [problem.message for problem in problems], moving.warns_of_storing(problems)
+                return _page(request, form, problems=words, held_back=True, stores_token=stores_token)
             if sessions.is_missing(user, cluster, app, form.recipe()):
                 if not app.packages:
                     return _page(request, form, problems=[catalog.missing_words(app)], held_back=True)
                 return _page(request, form, is_missing=True, held_back=True)
-        started = form.start(key, allow_unmovable="anyway" in request.POST)
+        started = form.start(key, allow_unmovable=drafts.allows_unmovable(request))
         if isinstance(started, Session) and "open" in request.POST:
             return redirect(started.opening_url_to(request.POST.get("next", "")))
         return redirect(started)
@@ -97,11 +100,11 @@ def _handle(request: Request, form: Form) -> HttpResponse:
         return _page(request, form, refusal=error)
 
 
-def problems_of(form: Form) -> list[str]:
+def problems_of(form: Form) -> list[Problem]:
     """Return the problems in what the user chose, without the portal's own log folder and lines that start the app."""
     chosen = Proposal(form.user, form.choices.cluster, scripts.chosen(form.recipe()))
     found = review(chosen).problems
-    return [problem.message for problem in found if problem.holds_back and problem.code != "no-program"]
+    return [problem for problem in found if problem.holds_back and problem.code != "no-program"]
 
 
 def initial_data(request: Request, app_name: str = "") -> QueryDict:
