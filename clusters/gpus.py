@@ -131,6 +131,13 @@ def either(kinds: Iterable[str]) -> str:
     return OR.join(name or UNTYPED for name in names) if len(names) > 1 else "".join(names)
 
 
+def sole_type(nodes: Iterable[Node], partitions: Iterable[Partition], asked: str) -> str:
+    """Return the type that a job gets which names none, or nothing if the partitions that it names have several."""
+    names = set(asked.split(",")) if asked else {partition.name for partition in partitions if partition.is_default}
+    kinds = {kind for node in nodes if not names.isdisjoint(node.partitions) for kind in node.gpus}
+    return kinds.pop() if len(kinds) == 1 else ""
+
+
 def spare_parts(node: Node, kind: str | None = None) -> float:
     """Return what is left of a node's shared GPUs, of one type or of all, which only a job that shares can have."""
     left = (node.gpus_used.get(name, 0) - held for name, held in node.gpus_held.items() if kind in (None, name))

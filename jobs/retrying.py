@@ -136,13 +136,25 @@ def tasks(job: Job) -> list[Task]:
 
 
 def failed_tasks(job: Job) -> Retry | None:
-    """Return a retry of an array's failed tasks. One whose output shows an error failed, whatever its exit code."""
-    failed = [task.index for task in tasks(job) if task.state is not State.COMPLETED or task.diagnosis]
-    if job.from_shell or not (job.is_final and failed):
+    """Return a retry of an array's tasks that failed or were cancelled, but for those that were stopped one by one.
+
+    One whose output shows an error failed, whatever its exit code.
+    """
+    if job.from_shell or not (job.is_final and job.is_array):
+        return None
+    stopped = set(job.events.filter(kind="run_stopped").values_list("reason", flat=True))
+    failed, cancelled = [], []
+    for task in tasks(job):
+        if task.diagnosis or task.state not in (State.COMPLETED, State.CANCELLED):
+            failed.append(task.index)
+        elif task.state is State.CANCELLED and str(task.index) not in stopped:
+            cancelled.append(task.index)
+    if not (again := sorted(failed + cancelled)):
         return None
     _indices, percent, at_once = Draft(job.script).request.text("array").partition("%")
-    script = editing.set_options(unchanged(job), {"array": ",".join(map(str, failed)) + percent + at_once})
-    return Retry(_("Run the failed ones again (%d)") % len(failed), script)
+    script = editing.set_options(unchanged(job), {"array": ",".join(map(str, again)) + percent + at_once})
+    label = _("Run the unfinished ones again (%d)") if cancelled else _("Run the failed ones again (%d)")
+    return Retry(label % len(again), script)
 
 
 def corrected(job: Job) -> Retry | None:

@@ -7,6 +7,7 @@ from django.utils.translation import gettext_lazy as _
 
 from clusters import gpus
 from clusters.site import Cluster
+from clusters.snapshots import Inventory
 from jobs import reasons
 from jobs.models import Job
 from schedulers.slurm import legs
@@ -69,6 +70,13 @@ def gpu_words(cluster: Cluster | None, counts: dict[str, int], fraction: float =
     if whole and fraction < 1:
         return gettext("%(part)s of %(whole)s") % {"part": f"{100 * fraction:.3g}%", "whole": whole}
     return whole
+
+
+def with_sole_type(counts: dict[str, int], partition: str, inventory: Inventory) -> dict[str, int]:
+    """Name GPUs that were asked for with no type, if the partition has only one, which may be a slice."""
+    if list(counts) != [""]:
+        return counts
+    return {gpus.sole_type(inventory.nodes, inventory.catalog.partitions, partition): counts[""]}
 
 
 def state_label(job: Job) -> str:

@@ -104,8 +104,10 @@ class Row:
 
     @property
     def gpu_words(self) -> str:
-        status = self.status
-        return wording.gpu_words(self.viewer.cluster, status.gpus, status.gpu_fraction, sum(status.shards.values()))
+        status, cluster, counts = self.status, self.viewer.cluster, self.status.gpus
+        if cluster.supports.batch_scripts and not status.state.is_final:
+            counts = wording.with_sole_type(counts, status.partition, snapshots.inventory(cluster, self.viewer.state))
+        return wording.gpu_words(cluster, counts, status.gpu_fraction, sum(status.shards.values()))
 
     @property
     def time_used(self) -> timedelta | None:

@@ -3,11 +3,13 @@ from datetime import timedelta
 
 from django import template
 from django.conf import settings
+from django.http import HttpRequest
 from django.utils.html import format_html_join
 
 from accounts import people
 from accounts.limits import course_limits
 from accounts.models import User
+from clusters import snapshots
 from jobs import amounts, usage, wording
 from jobs.models import Job
 from jobs.shell import cursors
@@ -41,8 +43,15 @@ def span(value: timedelta | int | None) -> str:
 
 
 @register.filter
-def gpu_summary(job: Job) -> str:
-    return wording.gpu_words(job.config, job.gpus, job.gpu_fraction, job.shards)
+def gpu_summary(job: Job, request: HttpRequest | None = None) -> str:
+    """Name the job's GPUs. A list passes its request, so that it reads each cluster's nodes only once."""
+    counts = job.gpus
+    if "" in counts and job.config and job.supports.batch_scripts and not job.is_final:
+        read = vars(request).setdefault("inventories", {}) if request else {}
+        if job.cluster not in read:
+            read[job.cluster] = snapshots.inventory(job.config)
+        counts = wording.with_sole_type(counts, job.partition, read[job.cluster])
+    return wording.gpu_words(job.config, counts, job.gpu_fraction, job.shards)
 
 
 @register.filter

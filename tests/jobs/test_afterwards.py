@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from django.core.cache import cache
+from django.urls import reverse
 
 from jobs import efficiency, retrying
 from jobs.forms import DEFAULTS
@@ -108,3 +109,23 @@ def test_the_runs_that_a_cancel_kept_from_starting_can_go_again(app, anywhere):
     anywhere.post(f"/jobs/{job.pk}/cancel/")
     job = app.until(job, "cancelled")
     assert "--array=0,1,2,3,4,5%1" in retrying.failed_tasks(job).script
+    assert retrying.failed_tasks(job).label == "Run the unfinished ones again (6)"
+
+
+def test_a_run_that_was_stopped_on_purpose_is_no_failed_one(app, alice):
+    job = app.request("#SBATCH -a 0-1 --mem=100M\n((SLURM_ARRAY_TASK_ID)) || exit 1; sleep 60")
+    eventually(lambda: app.tick() or Job.objects.get().task_counts == {"failed": 1, "running": 1})
+    alice.post(f"/jobs/{job.pk}/stop-run/", {"task": "1"})
+    job = examined(app, job, "failed")
+    assert "Run the failed ones again (1)" in alice.get(job.get_absolute_url()).text
+    assert "--array=0 " in followed(alice.post(f"/jobs/{job.pk}/again/", {"how": "failed"})).script
+
+
+def test_a_waiting_job_that_can_only_get_a_slice_says_so(app, lab):
+    app.use(lab.site())
+    alice = app.browser("alice")
+    for place, words in (("", "1 × 24 GB slice"), ("-p a100", "1 × A100"), ("-p gpu-gen", "1 × GPU")):
+        job = app.until(app.request(f"#SBATCH --gres=gpu:1 --begin=now+1hour {place}\ntrue"), "queued")
+        app.tick()
+        for path in (job.get_absolute_url(), "/jobs/", reverse("monitor:queue")):
+            assert words in alice.get(path).text, path
