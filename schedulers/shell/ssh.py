@@ -104,11 +104,11 @@ class SshShell:
         if as_user == "root":
             raise system_account
         is_ordinary = "((EUID))" if as_user == self._service_user else _IS_ORDINARY % self._min_uid
-        # The marks part the command's output from whatever a profile prints.
+        # The marks part the command's output from whatever a profile prints. Its `set -e` must not skip the last.
         ready, mark = secrets.token_hex(8), secrets.token_hex(8)
         payload = (
             f"printf {mark} >&2; {is_ordinary} || {{ printf {mark}-; exit; }}; printf {mark}+\n"
-            f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
+            f"set +eu; cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
         ).encode(errors="surrogateescape")
         launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % (ready, len(payload))
         with self._attempt(as_user, reads_profile=login) as attempt, self._pool.channel(as_user) as channel:

@@ -90,6 +90,12 @@ def test_a_command_whose_input_never_ends_does_not_lie_in_wait(lab, monkeypatch)
         assert list(threads.map(lambda login: run(login=login).text, (False, True))) == ["7\n", "7\n"]
 
 
+def test_a_failed_command_answers_behind_a_strict_profile(lab):
+    with lab.profile("carol", "set -eu", ".profile"):
+        result = shell(lab).run("echo $-$UNSET; exit 3", as_user="carol", login=True)
+    assert (result.status, "e" in result.text) == (3, False)
+
+
 def test_a_slow_bashrc_is_read_only_by_the_shell_that_sshd_starts(lab):
     lab.run("cd /home/carol; cp .bashrc .kept; echo 'echo once >>~/readings' >.bashrc")
     try:
