@@ -29,11 +29,13 @@ USERNAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
 # Without --norc, each bash under sshd reads ~/.bashrc again. A profile must not find the command on its input.
 # It is sent only once bash has printed its mark, so a command whose login hangs is known never to have run.
 # It begins only at the end of its input, because sshd drops the whole connection if that end arrives after its own.
+# That wait is short, or a command would run hours late, when sshd gives up on a connection that was lost just then.
 _HELD_LAUNCHER = """/bin/bash --norc -c 'printf %s && LC_ALL=C read -r -N %d c && eval "$c"'"""
-_LAUNCHER = _HELD_LAUNCHER.replace("eval", "{ read -r || :; } && exec </dev/null && eval")
+_LAUNCHER = _HELD_LAUNCHER.replace("eval", "{ read -r -t 5 || :; } && exec </dev/null && eval")
 _LOGIN_LAUNCHER = (
     "/bin/bash --norc -c 'exec 3<&0 </dev/null; "
-    r"""exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && { read -r <&3 || :; } && eval \"\$c\""'"""
+    'exec /bin/bash -l -c "printf %s && LC_ALL=C read -r -N %d c <&3 && '
+    r"""{ read -r -t 5 <&3 || :; } && eval \"\$c\""'"""
 )
 
 # sudo cannot start sshd's subsystem, so the program behind it is run from where distributions keep it.
@@ -102,11 +104,11 @@ class SshShell:
         if as_user == "root":
             raise system_account
         is_ordinary = "((EUID))" if as_user == self._service_user else _IS_ORDINARY % self._min_uid
-        # The marks part the command's output from whatever a profile prints.
+        # The marks part the command's output from whatever a profile prints. Its `set -e` must not skip the last.
         ready, mark = secrets.token_hex(8), secrets.token_hex(8)
         payload = (
             f"printf {mark} >&2; {is_ordinary} || {{ printf {mark}-; exit; }}; printf {mark}+\n"
-            f"cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
+            f"set +eu; cd; (\n{command}\n); status=$?; printf {mark}; exit $status"
         ).encode(errors="surrogateescape")
         launcher = (_LOGIN_LAUNCHER if login else _LAUNCHER) % (ready, len(payload))
         with self._attempt(as_user, reads_profile=login) as attempt, self._pool.channel(as_user) as channel:
