@@ -44,24 +44,26 @@ def is_made_up_for(draft: Draft, failed: Command) -> bool:
     return any(_ENTERS.match(command.source) for command in draft.shell.commands if command.line >= failed.line)
 
 
-def is_needless(draft: Draft, failed: Command) -> bool:
-    """Say whether the programs find an environment's Python though this activation fails."""
-    later = [command for command in work.programs(draft) if command.line > failed.line]
-    is_repeated = any(one.source == failed.source and one.line > failed.line for one in draft.shell.commands)
-    is_loaded = any(one.name in ("source", ".", "eval") and one.line > failed.line for one in draft.shell.commands)
+def is_needless(draft: Draft, number: int) -> bool:
+    """Say whether the programs find an environment's Python though the activation on this line fails."""
+    later = [one for one in draft.shell.commands if one.line > number]
+    line = draft.lines[number - 1].strip()
+    is_done_again = any(one.source == line for one in later) and any(one.name in ("source", ".", "eval") for one in later)
     is_on_path = re.search(r"""(?m)^[ \t]*(?:export )?PATH=[^\s:]{0,200}envs?/[^\s:]{0,100}bin:""", draft.text)
-    is_found = is_on_path or (is_repeated and is_loaded) or all(_BRINGS_PYTHON.match(one.source) for one in later)
-    survives = work.survives_a_failed_line(draft, failed.line) and not re.search(
-        r"&&|\|\|", draft.lines[failed.line - 1]
-    )
-    return bool(is_found and survives) or work.needs_no_environment(draft, failed.line)
+    is_found = is_on_path or is_done_again or all(map(_brings_python, work.programs_after(draft, number)))
+    return bool(is_found) and work.survives_a_failed_line(draft, number) and not re.search(r"&&|\|\|", line)
+
+
+def _brings_python(command: Command) -> bool:
+    is_contained = command.name in ("apptainer", "singularity")
+    return is_contained or "/bin/python" in command.words[0] or bool(_BRINGS_PYTHON.match(command.source))
 
 
 def _not_sourced(draft: Draft, command: Command) -> Problem:
     message = _("This activates the environment in a shell that ends at once. Write source in front of the path.")
     written = command.source.split("\n")[0]
     fix = draft.replace_word(_("Use source"), command.line, written, re.sub(r"^((ba)?sh +)?", "source ", written))
-    is_harmless = is_made_up_for(draft, command) or is_needless(draft, command)
+    is_harmless = is_made_up_for(draft, command) or is_needless(draft, command.line)
     return Problem("wrong-interpreter", NOTE if is_harmless else WARNING, command.line, message, fix)
 
 

@@ -21,7 +21,7 @@ _HOOKS["micromamba"] = 'eval "$(micromamba shell hook --shell bash)"'
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    pasted = [*placeholders.check(draft), *harm.weigh(draft, islice(_pasting_problems(draft), 50))]
+    pasted = harm.weigh(draft, [*placeholders.check(draft), *islice(_pasting_problems(draft), 50)])
     yield from pasted
     if not any(problem.holds_back for problem in pasted):
         yield from syntax_problems(draft)
@@ -67,7 +67,7 @@ def missing_hook(draft: Draft, command: Command) -> Problem:
     fix: Fix | None = draft.insert_line(_("Add the hook"), command.line, hook)
     if not draft.lines[command.line - 1].lstrip().startswith(command.words[0]):  # What comes first may set the PATH.
         fix = draft.replace_word(_("Add the hook"), command.line, written, f"{hook} && {written}")
-    severity = NOTE if activation.is_needless(draft, command) else WARNING
+    severity = NOTE if activation.is_needless(draft, command.line) else WARNING
     return Problem("conda-hook", severity, command.line, message, fix)
 
 

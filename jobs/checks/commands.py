@@ -3,8 +3,9 @@
 import posixpath
 import re
 import shlex
+from collections import Counter
 from dataclasses import dataclass, field
-from itertools import islice, pairwise
+from itertools import islice, takewhile
 
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser, Query, QueryCursor
@@ -20,14 +21,22 @@ _ERRORS = Query(BASH, "(ERROR) @error")
 _MAY_NOT_RUN = {"if_statement", "case_statement", "while_statement", "function_definition", "subshell", "ERROR"}
 _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
-_WRAPPER_OPTION_WITH_VALUE = re.compile(
-    r"-[nNcGpJtwAoei]|-np|--(?:ntasks|nodes|gres|gpus|cpus-per-task|mem|mpi|time|map-by|bind-to)"
+_WRAPPER_OPTION_WITH_VALUE = re.compile(r"(?:-[nNcoe]|-np|--map-by|--bind-to) ")
+# These are from `srun --help`. A site's plugins have more, so a word that looks like a program is taken for one.
+_SRUN_SWITCHES = """compress contiguous disable-status exact exclusive help hold immediate kill-on-bad-exit label
+    multi-prog nice no-[a-z-]+ oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet
+    quit-on-interrupt reboot resv-ports send-libs spread-job unbuffered usage use-min-nodes verbose version"""
+SRUN_OPTION_WITH_VALUE = re.compile(
+    rf"(?:-[ABbCcDdeGiJLMmNnopqrSTtWwx]|--(?!(?:{'|'.join(_SRUN_SWITCHES.split())}) )[\w-]+) +"
+    r"(?![\\-]|\./|python|torchrun|accelerate|bash|apptainer|singularity|mpi)\S+"
 )
 _TEST = re.compile(r"\[|\(\(|(?:command|which|type|hash|test) ")
 _WITH_MESSAGE = re.compile(r"\s*\$\{\w+:?\?")
 _MESSAGE = re.compile(rb"\$\{\w{1,80}:?\?[^${}\n]*+\}")
 # People turn lines off with a here-document that has no command. tree-sitter needs one in front of it.
 _BARE_DOCUMENT = re.compile(rb"""(?m)^(?<!\\\n)(?=[ \t]*+<<-? *+["']?\w++["']? *$)""")
+# Such a command may call a function without its name, as "run_$STAGE" or a file that is read in does.
+_MAY_CALL_ANY = re.compile(r"(?:eval|source|\.) (?!.*(?:activate|conda|bashrc))|trap \W*\$|set (?:-\w*a|.*allexport)")
 MARK = re.compile("[\U000f0000-\U000fffff]")  # These characters are for private use, which the dry run makes of them.
 UNKNOWN = "\0"  # This stands for a word that depends on a variable or a pattern.
 
@@ -52,18 +61,25 @@ class Command:
 @dataclass
 class Parsed:
     root: Node
-    commands: list[Command] = field(default_factory=list)
+    written: list[Command] = field(default_factory=list)
+    commands: list[Command] = field(default_factory=list)  # These are the written ones that the script can come to.
     comment_lines: set[int] = field(default_factory=set)
     code: list[str] = field(default_factory=list)  # These lines have comments, strings and here-documents blanked.
     has_background: bool = False
+    exit_line: int = 0  # An exit that always runs stands here. People keep old commands below one.
+    uncalled: set[int] = field(default_factory=set)  # These are the lines of the functions that nothing calls.
+
+    def is_below_exit(self, line: int) -> bool:
+        return 0 < self.exit_line < line
+
+    def is_dead(self, line: int) -> bool:
+        return self.is_below_exit(line) or line in self.uncalled
 
 
-def parse(text: str, *, past_exit: bool = False) -> Parsed:
-    text = MARK.sub("\ufffd", text[: MAX_BYTES + 1])
-    source, root = _parse_until_garbled(_truncate(text.encode(errors="replace")))
-    if not past_exit and (end := _end_of_exit(source, root)):
-        source, root = _parse_until_garbled(source[:end])
-    parsed, blanked, contained = Parsed(root), list[tuple[int, int]](), range(0)
+def parse(text: str) -> Parsed:
+    head = MARK.sub("\ufffd", text[: MAX_BYTES + 1])
+    source, root = _parse_until_garbled(_truncate(head.encode(errors="replace")))
+    parsed, blanked, contained, ampersands = Parsed(root), list[tuple[int, int]](), range(0), list[int]()
     stack: list[tuple[Node, bool, list[str]]] = [(root, True, [])]
     while stack:
         node, is_certain, inputs = stack.pop()
@@ -73,10 +89,11 @@ def parse(text: str, *, past_exit: bool = False) -> Parsed:
             blanked.append((node.start_byte, node.end_byte))
         if node.type == "comment":
             parsed.comment_lines.add(node.start_point[0] + 1)
-        parsed.has_background |= node.type == "&"
+        elif node.type == "&":
+            ampersands.append(node.start_point[0] + 1)
         if node.type == "command" and (words := _unwrap(_words(node))) and words[0]:
             line = node.start_point[0] + 1
-            parsed.commands.append(Command(line, words, text_of(node)[:5000], is_certain, inputs, line in contained))
+            parsed.written.append(Command(line, words, text_of(node)[:5000], is_certain, inputs, line in contained))
         children = node.children
         redirects = [child for child in children if child.type == "file_redirect" and text_of(child).startswith("<")]
         inputs = [_literal(redirect.children[-1]) for redirect in redirects]
@@ -86,15 +103,24 @@ def parse(text: str, *, past_exit: bool = False) -> Parsed:
             is_certain &= node.type not in _MAY_NOT_RUN and not _is_guarded(node, children)
         stack += [(child, is_certain, inputs) for child in reversed(children)]
     parsed.code = _blank_spans(source, blanked).split("\n")
+    _find_dead_lines(parsed, text)
+    parsed.commands = [command for command in parsed.written if not parsed.is_dead(command.line)]
+    parsed.has_background = not all(map(parsed.is_dead, ampersands))
     return parsed
 
 
-def _end_of_exit(source: bytes, root: Node) -> int:
-    """Return where the line of an exit that always runs ends, or else 0. People keep old commands below one."""
-    for node, after in pairwise([] if root.has_error else root.children):
-        if node.type == "command" and text_of(node).split()[:1] == ["exit"] and after.type != "&":
-            return max(source.find(b"\n", node.end_byte), 0)
-    return 0
+def _find_dead_lines(parsed: Parsed, text: str) -> None:
+    """Any mention of a function counts as a call, since trap, xargs and export -f take only its name."""
+    words = Counter(re.findall(r"\w++(?:(?:[.-]|::)\w++)*+", text))
+    may_call_any = any(one.name == UNKNOWN or _MAY_CALL_ANY.match(one.source) for one in parsed.written)
+    for node in takewhile(lambda node: not node.has_error, () if parsed.root.is_error else parsed.root.children):
+        name, after = node.child_by_field_name("name"), node.next_sibling
+        first, last = node.start_point[0] + 1, node.end_point[0] + 1
+        if name and node.type == "command" and text_of(name) == "exit" and not (after and after.type == "&"):
+            parsed.exit_line = last
+            return
+        if name and node.type == "function_definition" and words[text_of(name)] == 1 and not may_call_any:
+            parsed.uncalled.update(range(first + 1, last))  # Other commands may share its first or last line.
 
 
 def _truncate(source: bytes) -> bytes:
@@ -167,9 +193,10 @@ def _literal(node: Node) -> str:
 def _unwrap(words: list[str]) -> list[str]:
     start = 0
     while start < len(words) and words[start] in _WRAPPERS:
+        with_value = SRUN_OPTION_WITH_VALUE if words[start] == "srun" else _WRAPPER_OPTION_WITH_VALUE
         start += 1
         while start < len(words) and (words[start].startswith("-") or "=" in words[start]):
-            start += 2 if _WRAPPER_OPTION_WITH_VALUE.fullmatch(words[start]) else 1
+            start += 2 if with_value.match(" ".join(words[start : start + 2])) else 1
     return words[start:]
 
 

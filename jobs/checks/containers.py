@@ -18,7 +18,7 @@ _BUILT_INTO_THE_SHELL = ("source", ".", "export", "cd")
 
 
 def check(draft: Draft, gpus: int) -> Iterator[Problem]:
-    starts = [command for command in work.commands(draft)[:200] if command.name in _RUNTIMES]
+    starts = [command for command in draft.shell.commands[:200] if command.name in _RUNTIMES]
     for command in starts:
         if command.words[1:2] == ["exec"] and command.is_certain and (message := _misplaced_word(command)):
             yield Problem("container-command", WARNING, command.line, message)

@@ -102,7 +102,7 @@ def _trains(command: Command) -> bool:
 
 def _gpu_software(draft: Draft, is_placed: bool) -> Iterator[int]:
     """Yield the lines that load, set up or start software for GPUs."""
-    for command in work.commands(draft)[:200]:
+    for command in draft.shell.commands[:200]:
         # A site's template has the partition and the toolkit together, so the two are only one sign.
         loaded = _TOOLKIT.sub("", command.source) if is_placed else command.source
         is_loaded = _LOADS.match(command.source) and _SAYS_GPU.search(loaded)

@@ -74,7 +74,7 @@ def check(
 
 
 def _missing_request(draft: Draft, offer: gpu_signs.Offer, sources: Mapping[int, str]) -> Iterator[Problem]:
-    request, commands = draft.request, work.commands(draft)
+    request, commands = draft.request, draft.shell.commands
     late = (draft.lines[number - 1] for number in draft.shell.comment_lines if number > request.header_lines)
     if any(re.match(r"#SBATCH.*(gres|gpus)", text) for text in late) or _OVERRULED.search(draft.text, 0, 2**16):
         return  # Another check says why the request is lost.

@@ -1,13 +1,10 @@
 """Says whether a job still does its work when one line goes wrong. A problem on such a line is only a note."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from itertools import takewhile
 
 from jobs.checks import pasting, work
-from jobs.checks.commands import UNKNOWN, Command, text_of
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 # Each of these spoils its own line and no other.
@@ -18,28 +15,19 @@ _ONLY_TELLS = re.compile(
     r"(?:[^>|;&`(]|\((?=date|hostname|pwd))*|)"
 )
 _HAS_FALLBACK = re.compile(r"\|\| *(?:cd|source|\.|conda)(?!\S)")
-_ERREXIT = re.compile(r"(?<!\S)([-+])(?:[a-zA-Z]*e|[a-z]*o errexit)")
 
 
 def weigh(draft: Draft, problems: Iterable[Problem]) -> list[Problem]:
     """Return the problems, with a note in place of each warning that the job survives."""
-    programs, dead = work.programs(draft), _dead_lines(draft)
 
     def is_harmless(problem: Problem) -> bool:
         if problem.severity != WARNING or problem.line <= draft.request.header_lines:
             return False
-        is_spared = problem.code in _OF_ONE_LINE and _may_fail(draft, problem.line, programs)
-        return is_spared or any(problem.line in lines for lines in dead)
+        if problem.code == "shell-syntax":  # bash has to read a function, even if nothing calls it.
+            return draft.shell.is_below_exit(problem.line)
+        return draft.shell.is_dead(problem.line) or (problem.code in _OF_ONE_LINE and _may_fail(draft, problem.line))
 
     return [replace(problem, severity=NOTE) if is_harmless(problem) else problem for problem in problems]
-
-
-def stops_at(draft: Draft, number: int) -> bool:
-    """Say whether set -e holds on this line."""
-    settings = [
-        one.source for one in draft.shell.commands if one.name == "set" and one.line < number and one.is_certain
-    ]
-    return _ERREXIT.findall(" ".join([draft.lines[0][:200], *settings]))[-1:] == ["-"]
 
 
 def is_used(draft: Draft, name: str, number: int) -> bool:
@@ -49,29 +37,15 @@ def is_used(draft: Draft, name: str, number: int) -> bool:
     return any(mention.search(line) and not _ONLY_TELLS.fullmatch(line) for line in others)
 
 
-def _may_fail(draft: Draft, number: int, programs: list[Command]) -> bool:
+def _may_fail(draft: Draft, number: int) -> bool:
     """Say whether the line only prints, has a fallback, or sets something up when all the work is done."""
-    line = draft.lines[number - 1][:2000]
+    line, programs = draft.lines[number - 1][:2000], work.programs(draft)
     if draft.lines[number - 2].endswith("\\"):
         return False
     if _ONLY_TELLS.fullmatch(pasting.plain_spaces(line)):
-        return line.lstrip(" \t").startswith("echo ") or not stops_at(draft, number)
+        return line.lstrip(" \t").startswith("echo ") or not work.stops_on_error(draft, number)
     if any(one.line <= number <= one.line + one.source.count("\n") for one in programs):
         return False
     later = (one for one in draft.shell.commands if one.line > number)
-    is_over = programs and all(_ONLY_TELLS.fullmatch(one.source) for one in later) and not stops_at(draft, number)
+    is_over = programs and all(_ONLY_TELLS.fullmatch(one.source) for one in later) and not work.stops_on_error(draft, number)
     return bool(is_over or _HAS_FALLBACK.search(line))
-
-
-def _dead_lines(draft: Draft) -> list[range]:
-    """Return the lines below the script's exit, and those of each function that nothing calls."""
-    dead: list[range] = []
-    words = Counter(re.findall(r"[\w.:-]+", "\n".join(draft.lines[: len(draft.shell.code)])))
-    may_call_any = any(command.words[0] == UNKNOWN for command in draft.shell.commands)  # As "run_$STAGE" does.
-    for node in takewhile(lambda node: not node.has_error, draft.shell.root.children):
-        name = node.child_by_field_name("name")
-        if name and node.type == "command" and text_of(name) == "exit":
-            return [*dead, range(node.end_point[0] + 2, len(draft.lines) + 1)]
-        if name and node.type == "function_definition" and words[text_of(name)] == 1 and not may_call_any:
-            dead.append(range(node.start_point[0] + 2, node.end_point[0] + 1))
-    return dead

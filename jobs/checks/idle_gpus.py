@@ -40,7 +40,7 @@ def _only_installs(programs: list[Command]) -> bool:
 
 
 def _no_program(draft: Draft, programs: list[Command]) -> Iterator[Problem]:
-    commands = work.commands(draft)
+    commands = draft.shell.commands
     is_activated = any(work.SETS_UP.match(command.source) and "activate" in command.source for command in commands)
     is_a_try = any(re.match("srun |echo .*CUDA_VISIBLE", command.source) for command in commands[-1:])
     is_set_up = is_activated or any(work.SETS_UP.match(command.source) for command in commands[-1:])

@@ -25,7 +25,7 @@ def check(draft: Draft) -> Iterator[Problem]:
 
 def _clearing(draft: Draft, command: Command) -> Iterator[Problem]:
     found = re.match(r"(\s*)clear *(?:; *|$)", draft.lines[command.line - 1])
-    if found and "TERM=" not in draft.text and harm.stops_at(draft, command.line):
+    if found and "TERM=" not in draft.text and work.stops_on_error(draft, command.line):
         message = _("clear fails in a job, which has no screen, and after set -e that ends the script here.")
         rest = draft.lines[command.line - 1][found.end() :]
         fix = draft.replace_line(_("Remove clear"), command.line, *([found[1] + rest] if rest else []))

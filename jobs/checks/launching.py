@@ -26,7 +26,7 @@ _CHOSEN_GPUS = re.compile(
 
 def check(draft: Draft) -> Iterator[Problem]:
     request = draft.request
-    if request.components > 1 or draft.errors or not work.commands(draft):
+    if request.components > 1 or draft.errors or not draft.shell.commands:
         return
     # sbatch gives a job no more nodes than it has tasks.
     nodes = min(request.nodes or request.most_nodes, request.count("ntasks") or request.most_nodes)
@@ -51,7 +51,7 @@ def _idle_nodes(draft: Draft) -> Iterator[Problem]:
     programs = work.main_programs(draft)
     lines = (line for line in draft.lines[: len(draft.shell.code)] if not re.match(r"\s*(#|echo [^|]*$)", line))
     text = "\n".join(line.partition(" # ")[0] for line in lines)
-    for command in work.commands(draft)[:200]:
+    for command in draft.shell.commands[:200]:
         if processes.srun(command) and not work.may_compute(command):  # It is a look at the nodes, as hostname is.
             text = text.replace(command.source, "", 1)
     stays = bool(programs) and all(map(_stays_on_its_node, programs))
@@ -86,7 +86,7 @@ def _too_few_ranks(draft: Draft, nodes: int) -> Iterator[Problem]:
 
 
 def _local_environment(draft: Draft) -> Iterator[Problem]:
-    commands = work.commands(draft)
+    commands = draft.shell.commands
     made = next((command for command in commands if _LOCAL_ENVIRONMENT.match(command.source)), None)
     steps_on_all = [command for command in commands if processes.is_on_all_nodes(processes.srun(command))]
     is_used = bool(steps_on_all) and re.fullmatch(r"python[\d.]*|torchrun|accelerate", steps_on_all[0].name)
@@ -101,7 +101,7 @@ def _local_environment(draft: Draft) -> Iterator[Problem]:
 
 
 def _absent_gpus(draft: Draft, gpus: int) -> Iterator[Problem]:
-    others = {command.line for command in work.commands(draft)} - {one.line for one in work.main_programs(draft)}
+    others = {command.line for command in draft.shell.commands} - {one.line for one in work.main_programs(draft)}
     for number, code in enumerate(draft.shell.code, start=1):
         line = draft.lines[number - 1][:2000]
         is_used = code.strip() and (number not in others or "CUDA_VISIBLE_DEVICES=" in code) and "echo" not in code

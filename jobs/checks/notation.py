@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import harm
+from jobs.checks import work
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _PROMPT = re.compile(r"(?:!|%(?=cd |pip |conda )|\$ +)(?=[a-z.][\w./-]*(?: |$))")
@@ -17,7 +17,7 @@ _END_WORD = re.compile(r"EOF|EOT|EOL|END")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    starts = {command.line for command in draft.shell.commands}  # An entry of a list may look like any of these.
+    starts = {command.line for command in draft.shell.written}  # An entry of a list may look like any of these.
     for number, code in enumerate(draft.shell.code[: len(draft.lines)], start=1):
         line = draft.lines[number - 1]
         is_start = code.strip() and code.lstrip()[0] == line.lstrip()[:1] and not draft.lines[number - 2].endswith("\\")
@@ -56,5 +56,5 @@ def _stray_text(draft: Draft) -> Iterator[Problem]:
         if not re.search(rf"<<\W{{0,4}}{command.name}|{command.name} *\(\)|function {command.name}", draft.text):
             message = _("bash takes this text for a command, and finds none called %s.") % command.name
             fix = draft.replace_line(_("Make it a comment"), command.line, f"# {command.source}")
-            severity = WARNING if harm.stops_at(draft, command.line) else NOTE
+            severity = WARNING if work.stops_on_error(draft, command.line) else NOTE
             yield Problem("stray-text", severity, command.line, message, replace(fix, is_guess=True))

@@ -9,7 +9,7 @@ from itertools import accumulate, groupby, islice
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import pasting, quoting, variables, work
+from jobs.checks import activation, pasting, quoting, variables, work
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem, Question
 from jobs.checks.quoting import Kind
 from schedulers.errors import Refused
@@ -74,7 +74,7 @@ def _matters(draft: Draft, found: Question) -> bool:
 
 def _is_an_unused_environment(draft: Draft, found: Question) -> bool:
     activates = re.fullmatch(r"(?:source|conda) activate [\w./-]+\s*", draft.lines[found.line - 1])
-    return bool(activates) and work.needs_no_environment(draft, found.line)
+    return bool(activates) and activation.is_needless(draft, found.line)
 
 
 def _takes_an_answer(found: Question) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from django.utils.translation import gettext as _
 
 from jobs.checks import work
-from jobs.checks.commands import MAX_BYTES, UNKNOWN, Command
+from jobs.checks.commands import MAX_BYTES, SRUN_OPTION_WITH_VALUE, UNKNOWN, Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _LAUNCHER = re.compile(
@@ -20,11 +20,7 @@ _STARTS_LAUNCHERS = re.compile(
 _OWN_ADDRESS = re.compile(r"""--(?:master.addr|rdzv.endpoint|main_process_ip)[= ]+["']?(?:localhost|127\.0\.0\.1)""")
 # Options in a variable may say anything.
 HIDDEN_OPTIONS = r"""["']?\$\{?\w*(?i:args|opt|flags|params|extra|\[@)"""
-_SWITCH = (
-    r"(?:-[luKOQvks]+|--(?:label|unbuffered|overlap|exact|exclusive|pty|kill-on-bad-exit|verbose|no-[\w-]+))(?!\S)"
-)
-_WITH_VALUE = r"(?:-\w|--[\w-]+) +(?![\\-]|\./|python|torchrun|accelerate|bash|apptainer|singularity|mpi)\S+"
-_SRUN = re.compile(rf"(?:time +)?srun(?:[\s\\]+(?:{_SWITCH}|{_WITH_VALUE}|-\S+|{HIDDEN_OPTIONS}\S*))*")
+_SRUN = re.compile(rf"(?:time +)?srun(?:[\s\\]+(?:{SRUN_OPTION_WITH_VALUE.pattern}|-\S+|{HIDDEN_OPTIONS}\S*))*")
 _ON_ONE_NODE = re.compile(rf"\s(?:(?:-[Nn] *|--nodes[= ]|--ntasks[= ])1\b|-[wr]|--nodelist|{HIDDEN_OPTIONS})")
 _SPLITS_THE_MODEL = re.compile(r"(?i)vllm|device.map|parallelize|model.parallel")
 # Programs for training often have these. Any other option may be one that a later torchrun knows.

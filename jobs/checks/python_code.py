@@ -6,7 +6,7 @@ import warnings
 
 from django.utils.translation import gettext as _
 
-from jobs.checks import commands, harm, pasting
+from jobs.checks import commands, pasting, work
 from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
 from schedulers.slurm import unrender
 
@@ -36,9 +36,8 @@ def find(draft: Draft) -> tuple[Problem, range] | None:
             return Problem(CODE, WARNING, first, message, _run_it(draft, start, last, program)), range(start, last + 1)
     message += " " + _("Save it in a file such as train.py, and write python3 train.py here.")
     # bash passes over an import that has strayed among its commands, with a message.
-    if all(draft.lines[number - 1].startswith(("import", "from")) for number in found) and not harm.stops_at(
-        draft, first
-    ):
+    only_imports = all(draft.lines[number - 1].startswith(("import", "from")) for number in found)
+    if only_imports and not work.stops_on_error(draft, first):
         return Problem(CODE, NOTE, first, message), range(0)
     return Problem(CODE, WARNING, first, message), range(first, last + 1)
 

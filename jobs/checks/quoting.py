@@ -63,7 +63,7 @@ def of_spans(text: str, spans: Sequence[tuple[int, int]]) -> list[Quoting]:
         head += b"word"
         position = end
     source = bytes(head) + text[position:].encode(errors="replace")
-    root = commands.parse(source.decode(), past_exit=True).root
+    root = commands.parse(source.decode()).root
     misread = _MISREAD.search(source, 0, root.end_byte)
     sure_until = min([misread.end() if misread else root.end_byte, *_stray_quotes(root), *_lost_in(root, source)])
     return [_quoting(root, source, offset) if offset < sure_until else Quoting() for offset in offsets]

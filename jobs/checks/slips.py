@@ -22,7 +22,7 @@ _ENDS_A_PART = re.compile(r"(?:[;&|(){]|\b(?:then|do|else)) *(?:\\| #.*)?$")
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    for command in draft.shell.commands:
+    for command in draft.shell.written:
         if found := _DOUBLED.match(command.source):
             once = found[2] or found[3]
             fix = draft.replace_word(_("Change it to %s") % once, command.line, found[1], once)
@@ -100,7 +100,7 @@ def _cut_command(draft: Draft, first: int) -> Iterator[Problem]:
     if last + 1 == first and last not in draft.shell.comment_lines:
         fix = draft.replace_line(_("Continue the line"), last, line.rstrip(" \t\\") + " \\")
     # Options that stand apart are often kept for later, or belong to a command that is turned off.
-    is_apart = last + 1 < first and not harm.stops_at(draft, first)
+    is_apart = last + 1 < first and not work.stops_on_error(draft, first)
     yield Problem("broken-continuation", NOTE if is_apart else WARNING, last, message, fix)
 
 
@@ -173,7 +173,7 @@ def _empty_steps(draft: Draft) -> Iterator[Problem]:
 
 
 def _spaced_assignments(draft: Draft) -> Iterator[Problem]:
-    starts = {command.line for command in draft.shell.commands}
+    starts = {command.line for command in draft.shell.written}
     for number, code in enumerate(draft.shell.code, start=1):
         found = re.match(r"(\s*(export +)?[A-Za-z_]\w*) +=(?![=~])", code[:200])
         # `NAME= command` is a way to run a command, so a space after the = counts only before a lone value.

@@ -24,7 +24,7 @@ _LOOP_STEPS = Query(
 
 
 def check(draft: Draft) -> Iterator[Problem]:
-    for command in work.commands(draft)[:200]:
+    for command in draft.shell.commands[:200]:
         if not command.is_certain:
             continue
         if message := _excess(draft, processes.srun(command)):

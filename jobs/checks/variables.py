@@ -140,7 +140,7 @@ class _Judge:
 
     def __init__(self, draft: Draft, run: DryRun) -> None:
         self.draft, self.run, self.reads_profile = draft, run, _reads_profile(draft)
-        self.has_program, self.stops_on_error = bool(work.programs(draft)), work.stops_on_error(draft)
+        self.has_program, self.stops_on_error = bool(work.programs(draft)), work.stops_on_error(draft, len(draft.lines))
         loads = [command.source for command in draft.shell.commands[:200] if command.name in ("module", "ml")]
         self.modules = set(re.findall("[A-Z]{3,}", " ".join(loads).upper())) - {"MODULE", "LOAD"}
         self.has_module = bool(loads)

@@ -22,7 +22,7 @@ def check(draft: Draft) -> Iterator[Problem]:
         if line.startswith("#SBATCH") and (found := _IN_DIRECTIVE.search(line[:2000].partition(" #")[0])):
             is_log = found[1] in ("--output", "--error", "-o", "-e")  # It is written all the same, under an odd name.
             yield _problem(draft, number, found[2], NOTE if is_log else WARNING)
-    for command in draft.shell.commands:
+    for command in draft.shell.written:
         if "\\" in command.source:
             yield from (_problem(draft, command.line_of(path), path, WARNING) for path in _paths(command))
 

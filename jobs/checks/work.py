@@ -1,7 +1,7 @@
 """Tells the commands that do a job's work from those that prepare it or report on it."""
 
 import re
-from collections import Counter
+from bisect import bisect
 
 from tree_sitter import Query, QueryCursor
 
@@ -43,7 +43,7 @@ _QUICK |= {"head", "cut", "grep", "sort", "tr", "tee", "uname", "free", "lscpu",
 _ONLY_ASKS = re.compile(
     r"python[\d.]* (?:-V|--version|-c .{0,200}print\(.{0,100}(?:version|is_available|device_(?:name|count)).{0,100}$)"
 )
-_ERREXIT = re.compile(r"^(?:[ \t]*set|#!\S+) +(?:[-+]\w+ +){0,5}?([-+])(?:\w*e|o errexit)", re.MULTILINE)
+_ERREXIT = re.compile(r"(?<!\S)([-+])(?:[a-zA-Z]*e|[a-z]*o errexit)")
 _BRANCHES = Query(BASH, "[(if_statement) (case_statement) (list . (test_command))] @branch")
 
 
@@ -66,37 +66,18 @@ def is_script(command: Command) -> bool:
 
 
 @once
-def _dead_lines(draft: Draft) -> set[int]:
-    """Return the lines that follow a plain exit, and those of functions that nothing calls."""
-    words, dead = Counter(re.findall(r"[\w:.-]+", draft.text[: 2**16])), set[int]()
-    for node in () if draft.shell.root.has_error else draft.shell.root.children:
-        if node.type == "function_definition" and words[text_of(node.named_children[0])] == 1:
-            is_alone = not node.next_sibling or node.next_sibling.start_point[0] > node.end_point[0]
-            dead.update(range(node.start_point[0] + 1, node.end_point[0] + 1 + is_alone))
-        elif node.type == "command" and re.fullmatch(r"exit(?: \S+)?", text_of(node)):
-            return dead.union(range(node.end_point[0] + 2, len(draft.shell.code) + 1))
-    return dead
-
-
-@once
 def _branches(draft: Draft) -> list[range]:
     nodes = QueryCursor(_BRANCHES).captures(draft.shell.root).get("branch", [])
     return [range(node.start_point[0] + 1, node.end_point[0] + 2) for node in nodes]
 
 
 def may_be_skipped(draft: Draft, number: int) -> bool:
-    return number in _dead_lines(draft) or any(number in branch for branch in _branches(draft))
-
-
-@once
-def commands(draft: Draft) -> list[Command]:
-    """Return the commands that the script can come to."""
-    return [command for command in draft.shell.commands if command.line not in _dead_lines(draft)]
+    return draft.shell.is_dead(number) or any(number in branch for branch in _branches(draft))
 
 
 @once
 def programs(draft: Draft) -> list[Command]:
-    return [command for command in commands(draft) if may_compute(command)]
+    return [command for command in draft.shell.commands if may_compute(command)]
 
 
 @once
@@ -125,20 +106,25 @@ def runs_one_of(draft: Draft, some: list[Command]) -> bool:
     return any(command.is_certain for command in some) or (has_no_other_way and bool(main) and id(main[-1]) in chosen)
 
 
-def stops_on_error(draft: Draft, number: int | None = None) -> bool:
-    """Say whether `set -e` holds on this line, or with no number, anywhere."""
-    signs = _ERREXIT.findall("\n".join(draft.lines[:number])[: 2**16])
-    return "-" in (signs[-1:] if number else signs)
+@once
+def _errexit_switches(draft: Draft) -> list[tuple[int, str]]:
+    """Return the line and the sign of each +e, and of each -e that is certain to run."""
+    settings = [(one.line, one.source, one.is_certain) for one in draft.shell.commands if one.name == "set"]
+    return [
+        (line, sign)
+        for line, source, is_certain in [(0, draft.lines[0][:200] * draft.text.startswith("#!"), True), *settings]
+        for sign in _ERREXIT.findall(source.partition(" -- ")[0])
+        if is_certain or sign == "+"
+    ]
+
+
+def stops_on_error(draft: Draft, number: int) -> bool:
+    """Say whether `set -e` holds on this line."""
+    switches = _errexit_switches(draft)
+    above = bisect(switches, number, key=lambda switch: switch[0] + 1)
+    return above > 0 and switches[above - 1][1] == "-"
 
 
 def survives_a_failed_line(draft: Draft, number: int) -> bool:
     """Say whether the script goes on to a program when the command on this line fails."""
     return not stops_on_error(draft, number) and bool(programs_after(draft, number))
-
-
-def needs_no_environment(draft: Draft, number: int) -> bool:
-    """Say whether the script goes on if the activation on this line fails, to programs that bring their own Python."""
-    later = programs_after(draft, number)
-    is_alone = not re.search(r"&&|\|\|", draft.lines[number - 1])
-    brings_python = ("/bin/python" in one.words[0] or one.name in ("apptainer", "singularity") for one in later)
-    return is_alone and all(brings_python) and survives_a_failed_line(draft, number)
