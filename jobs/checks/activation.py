@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from django.utils.translation import gettext as _
 
 from jobs.checks import work
-from jobs.checks.commands import Command
+from jobs.checks.commands import MAX_BYTES, Command
 from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 
 _SETTING = r"(?:cd|export|source|module load|conda activate) "
@@ -48,8 +48,12 @@ def is_needless(draft: Draft, number: int) -> bool:
     """Say whether the programs find an environment's Python though the activation on this line fails."""
     later = [one for one in draft.shell.commands if one.line > number]
     line = draft.lines[number - 1].strip()
-    is_done_again = any(one.source == line for one in later) and any(one.name in ("source", ".", "eval") for one in later)
-    is_on_path = re.search(r"""(?m)^[ \t]*(?:export )?PATH=[^\s:]{0,200}envs?/[^\s:]{0,100}bin:""", draft.text)
+    is_done_again = any(one.source == line for one in later) and any(
+        one.name in ("source", ".", "eval") for one in later
+    )
+    is_on_path = re.search(
+        r"""(?m)^[ \t]*(?:export )?PATH=[^\s:]{0,200}envs?/[^\s:]{0,100}bin:""", draft.text[:MAX_BYTES]
+    )
     is_found = is_on_path or is_done_again or all(map(_brings_python, work.programs_after(draft, number)))
     return bool(is_found) and work.survives_a_failed_line(draft, number) and not re.search(r"&&|\|\|", line)
 

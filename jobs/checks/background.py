@@ -39,9 +39,11 @@ def check(draft: Draft) -> Iterator[Problem]:
     is_one_of_a_kind = _script(last) and _script(last) == _script(left[-1]) and not _SERVES.search(left[-1].source)
     if last is left[-1] or (is_one_of_a_kind and "$!" not in draft.text):
         message = _("The job ends with its script, and Slurm then stops what & has left running. End with wait.")
-        fix = Fix(_("Add wait"), lambda: f"{draft.text}wait\n")
-        is_reached = all(command.name != "exit" for command in commands if command.line > end)
-        yield Problem("no-wait", WARNING, end, message, fix if is_reached else None)
+        fix: Fix | None = Fix(_("Add wait"), lambda: f"{draft.text}wait\n")
+        if stop := next((one.line for one in commands if one.name == "exit" and one.line >= end), 0):
+            is_last = stop == draft.shell.exit_line and draft.lines[stop - 1].startswith("exit")
+            fix = draft.insert_line(_("Add wait"), stop, "wait") if is_last else None
+        yield Problem("no-wait", WARNING, end, message, fix)
 
 
 def _passes_time(command: Command) -> bool:

@@ -23,9 +23,9 @@ _NOT_CODE = {"comment", "heredoc_body", "string", "raw_string", "ansi_c_string"}
 _WRAPPERS = {"srun", "time", "exec", "nohup", "env", "stdbuf", "mpirun", "mpiexec", "nice"}
 _WRAPPER_OPTION_WITH_VALUE = re.compile(r"(?:-[nNcoe]|-np|--map-by|--bind-to) ")
 # These are from `srun --help`. A site's plugins have more, so a word that looks like a program is taken for one.
-_SRUN_SWITCHES = """compress contiguous disable-status exact exclusive help hold immediate kill-on-bad-exit label
-    multi-prog nice no-[a-z-]+ oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty quiet
-    quit-on-interrupt reboot resv-ports send-libs spread-job unbuffered usage use-min-nodes verbose version"""
+_SRUN_SWITCHES = """bcast compress contiguous disable-status exact exclusive help hold immediate kill-on-bad-exit
+    label multi-prog nice no-[a-z-]+ oom-kill-step overcommit overlap oversubscribe preserve-env propagate pty
+    quiet quit-on-interrupt reboot resv-ports send-libs spread-job unbuffered usage use-min-nodes verbose version"""
 SRUN_OPTION_WITH_VALUE = re.compile(
     rf"(?:-[ABbCcDdeGiJLMmNnopqrSTtWwx]|--(?!(?:{'|'.join(_SRUN_SWITCHES.split())}) )[\w-]+) +"
     r"(?![\\-]|\./|python|torchrun|accelerate|bash|apptainer|singularity|mpi)\S+"
@@ -36,7 +36,7 @@ _MESSAGE = re.compile(rb"\$\{\w{1,80}:?\?[^${}\n]*+\}")
 # People turn lines off with a here-document that has no command. tree-sitter needs one in front of it.
 _BARE_DOCUMENT = re.compile(rb"""(?m)^(?<!\\\n)(?=[ \t]*+<<-? *+["']?\w++["']? *$)""")
 # Such a command may call a function without its name, as "run_$STAGE" or a file that is read in does.
-_MAY_CALL_ANY = re.compile(r"(?:eval|source|\.) (?!.*(?:activate|conda|bashrc))|trap \W*\$|set (?:-\w*a|.*allexport)")
+_MAY_CALL_ANY = re.compile(r"(?:eval|source|\.) (?!.*(?:activate|conda|bashrc))|trap \S*\$|set (?:-\w*a|.*allexport)")
 MARK = re.compile("[\U000f0000-\U000fffff]")  # These characters are for private use, which the dry run makes of them.
 UNKNOWN = "\0"  # This stands for a word that depends on a variable or a pattern.
 

@@ -128,7 +128,7 @@ class Expander:
 
     def value(self, name: str, node: Node) -> str | None:
         """Return None if the variable is not set."""
-        if name in (OWN_FILE, "BASH_SOURCE"):
+        if name in (OWN_FILE, "BASH_SOURCE") and name not in self.values:
             return UNKNOWN + self.mark(Gap(OWN_FILE, line_of(node)))
         if name in ("#", "@", "*") or name.isdecimal():
             return self._argument(name, node)

@@ -47,5 +47,7 @@ def _may_fail(draft: Draft, number: int) -> bool:
     if any(one.line <= number <= one.line + one.source.count("\n") for one in programs):
         return False
     later = (one for one in draft.shell.commands if one.line > number)
-    is_over = programs and all(_ONLY_TELLS.fullmatch(one.source) for one in later) and not work.stops_on_error(draft, number)
+    is_over = (
+        programs and all(_ONLY_TELLS.fullmatch(one.source) for one in later) and not work.stops_on_error(draft, number)
+    )
     return bool(is_over or _HAS_FALLBACK.search(line))

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate, groupby, islice
@@ -10,7 +11,7 @@ from itertools import accumulate, groupby, islice
 from django.utils.translation import gettext as _
 
 from jobs.checks import activation, pasting, quoting, variables, work
-from jobs.checks.problem import NOTE, WARNING, Draft, Problem, Question
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem, Question, once
 from jobs.checks.quoting import Kind
 from schedulers.errors import Refused
 from schedulers.slurm import directives, options, script
@@ -65,11 +66,16 @@ def _matters(draft: Draft, found: Question) -> bool:
     how, line = found.quoting, draft.lines[found.line - 1][:2000]
     if not how.variable:
         return not _SHOWS.fullmatch(how.command) and not _is_an_unused_environment(draft, found)
-    is_unread = len(re.findall(rf"(?<![\w/]){re.escape(how.variable)}\b", draft.text)) == 1
-    if is_unread and _ONLY_SETS.fullmatch(line) and work.programs(draft) and not _MAY_PASS_ON.search(draft.text):
+    if how.variable in _unread_names(draft) and _ONLY_SETS.fullmatch(line) and work.programs(draft):
         return False
     is_searched = how.variable.endswith("PATH") and re.search(r":\$\{?\w*PATH|PATH\}?:[^-=]", line)
     return not (is_searched or _FOR_MAIL_OR_A_LABEL.fullmatch(how.variable))
+
+
+@once
+def _unread_names(draft: Draft) -> set[str]:
+    words = Counter(re.findall(r"(?<![\w/])\w+", "" if _MAY_PASS_ON.search(draft.text) else draft.text))
+    return {word for word, count in words.items() if count == 1}
 
 
 def _is_an_unused_environment(draft: Draft, found: Question) -> bool:

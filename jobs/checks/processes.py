@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 from jobs.checks import work
 from jobs.checks.commands import MAX_BYTES, SRUN_OPTION_WITH_VALUE, UNKNOWN, Command
-from jobs.checks.problem import NOTE, WARNING, Draft, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Problem, once
 
 _LAUNCHER = re.compile(
     r"(?<![\w.=-])(?:(?P<torch>torchrun|torch\.distributed\.(?:launch|run))"
@@ -22,7 +22,7 @@ _OWN_ADDRESS = re.compile(r"""--(?:master.addr|rdzv.endpoint|main_process_ip)[= 
 HIDDEN_OPTIONS = r"""["']?\$\{?\w*(?i:args|opt|flags|params|extra|\[@)"""
 _SRUN = re.compile(rf"(?:time +)?srun(?:[\s\\]+(?:{SRUN_OPTION_WITH_VALUE.pattern}|-\S+|{HIDDEN_OPTIONS}\S*))*")
 _ON_ONE_NODE = re.compile(rf"\s(?:(?:-[Nn] *|--nodes[= ]|--ntasks[= ])1\b|-[wr]|--nodelist|{HIDDEN_OPTIONS})")
-_SPLITS_THE_MODEL = re.compile(r"(?i)vllm|device.map|parallelize|model.parallel")
+_splits_the_model = once(lambda draft: bool(re.search(r"(?i)vllm|device.map|parallelize|model.parallel", draft.text)))
 # Programs for training often have these. Any other option may be one that a later torchrun knows.
 _OF_THE_PROGRAM = re.compile(
     r"\s(--(?:(?:num.|max.)?epochs|lr|learning.rate|batch.size|seed|model(?:.name)?|dataset|(?:data|output).(?:dir|path)))"
@@ -152,9 +152,7 @@ def _process_count(draft: Draft, launch: _Launch, count: int | None, gpus: int, 
     command, request, given = launch.command, draft.request, _PROCESSES.search(launch.options)
     tasks = request.count("ntasks-per-node") or (request.count("ntasks") or 1) // request.most_nodes
     copies = tasks if launch.srun and not re.search(rf"\s(-n|--n?tasks|{HIDDEN_OPTIONS})", launch.srun) else 1
-    is_shared_out = (
-        draft.shell.has_background or (launch.srun and tasks > 1) or bool(_SPLITS_THE_MODEL.search(draft.text))
-    )
+    is_shared_out = draft.shell.has_background or (launch.srun and tasks > 1) or _splits_the_model(draft)
     is_shared_out = is_shared_out or "CUDA_VISIBLE_DEVICES=" in command.source
     # Reinforcement learning leaves one GPU to generate.
     is_shared_out = is_shared_out or (count == gpus - 1 and (gpus > 3 or "grpo" in command.source.lower()))

@@ -109,6 +109,8 @@ def follow(draft: Draft, known: dict[str, str]) -> DryRun:
             return has_libraries or name in exported or name in draft.inherited
         return name in exported or _is_given(draft, name) or bool(reads_profile and _SECRET.fullmatch(name))
 
+    if "zsh" in draft.lines[0]:  # There it does not name the script.
+        known = known | {"BASH_SOURCE": UNKNOWN}
     return DryRun(draft.shell.root, is_given, "".join(re.findall(r" -([a-z]+)", draft.lines[0][:200])), known)
 
 

@@ -308,6 +308,10 @@ def test_a_sum_comes_to_what_bash_makes_of_it(parts):
         assert subprocess.check_output(["bash", "-c", f"echo $(({text}))"], text=True) == f"{number}\n"
 
 
+def test_in_zsh_bash_source_is_not_the_copy_of_the_script():
+    assert offline.check(f'#!/bin/zsh\ncd "$(dirname "${{BASH_SOURCE[0]}}")"\n{RUN}\n') == []
+
+
 def test_the_lists_of_zsh_start_at_one():
     assert offline.check("#!/bin/zsh\n#SBATCH -a 1-2\nn=(8 16)\npython a.py ${n[$SLURM_ARRAY_TASK_ID]}\n") == []
 

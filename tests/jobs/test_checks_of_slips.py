@@ -1,8 +1,12 @@
 """Slips in directives and in the shell, each beside the sound habits that resemble it."""
 
+import subprocess
+from string import ascii_letters
+
 import pytest
 
-from jobs.checks import mending, offline
+from jobs.checks import mending, offline, placeholders
+from jobs.checks.problem import Draft
 from schedulers.slurm import legs
 
 TOP, RUN = "#!/bin/bash\n", "python a.py"
@@ -48,6 +52,7 @@ HOOK = "source ~/conda/etc/profile.d/conda.sh\n"
         ("./a.py --n 8 \\\necho done\n", "broken-continuation", 2, (" \\", "")),
         (f"python {RUN}\n", "misspelt-command", 2, ("python python", "python")),
         (f"module load module load a\n{RUN}\n", "misspelt-command", 2, ("module load module", "module")),
+        (f"{RUN} &\nexit 0\n", "no-wait", 2, ("exit", "wait\nexit")),
         ("#SBATCH -p long*\n", "bad-value", 2, ("*", "")),
         ("#SBATCH -p=long\n", "equals-after-letter", 2, ("=", " ")),
         ("#SBATCH --output=logs/\n", "output-is-folder", 2, ("/", "/%j.out")),
@@ -167,6 +172,13 @@ def test_a_sound_habit_gets_no_remark(text):
         ("memory-unit", "#SBATCH --mem=64\n%s\n", RUN, "./hello"),
         ("memory-unit", f"#SBATCH --mem-per-cpu=64 -c %s\n{RUN}\n", "2", "32"),
         ("time-unit", f"#SBATCH -t 12:00 -p %s\n{RUN}\n", "long", "debug"),
+        ("time-unit", f"#SBATCH -t %s:00\n{RUN}\n", "72", "24"),
+        ("shell-syntax", f"old() {{\n  %s\n}}\n{RUN}\n", "# ls", "ls"),
+        ("no-wait", f"{RUN} &\n%s\nexit 0\nwait\n", "", "wait"),
+        ("idle-gpus", f"#SBATCH -G 1\n{RUN} %s\nexit\n{RUN}\n", "--device cpu", ""),
+        ("no-gpu", f"{RUN}\n%s\npython - <<END\nmodel.cuda()\nEND\n", "", "exit"),
+        ("no-terminal", f"set %s\nclear\n{RUN}\n", "-x -o errexit", "-- -epochs 3"),
+        ("no-gpu", f"%s\nnvidia-smi\n{RUN}\n", "ls; set -e", "cat <<END\nset -e\nEND"),
         ("one-hyphen", f"#SBATCH -output=%sa.log\n{RUN}\n", "logs/", ""),
         ("ignored-directive", f"ls\n#SBATCH %s\n{RUN}\n", "-n 2", "-n 1 -N 1 --export=ALL --requeue"),
         ("ignored-directive", f"#SBATCH -t 5\nls\n#SBATCH %s\n{RUN}\n", "-t 9", "--time=5 # again"),
@@ -181,6 +193,51 @@ def test_a_slip_holds_the_job_back_only_where_it_does_harm(code, text, faulty, s
 
     assert held(faulty) == [code]
     assert held(sound) == []
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "",
+        "exit",
+        "trap fit EXIT\nexit",
+        "export -f fit\necho 1 | xargs bash -c fit",
+        'bash -c "$(declare -f); fit"',
+        "${1:-fit}",
+        "end=it\nf$end",
+        'end=it\neval "f$end"',
+        'end=it\ntrap "f$end" EXIT',
+        "source ./steps.sh",
+        "(exit)\nfit",
+        "exit &\nfit",
+        "exit | cat\nfit",
+        "n=$(\nexit\n)\nfit",
+        "bash <<END\nexit\nEND\nfit",
+        "<<END\nexit\nEND\nfit",
+        "echo '\nexit\n'\nfit",
+        "echo \\\nexit\nfit",
+        "false &&\nexit\nfit",
+        "if false; then\nexit\nfi\nfit",
+        "stop() {\nexit\n}\nfit",
+    ],
+)
+def test_a_slip_holds_the_job_back_exactly_if_bash_comes_to_it(between, tmp_path):
+    (tmp_path / "steps.sh").write_text("fit\n")
+    text = f"{TOP}fit() {{\n  exprot n=1\n}}\n{between}\nimprot\n"
+    told = subprocess.run(["bash", "-c", text], cwd=tmp_path, capture_output=True, text=True).stderr
+    shell = Draft(text).shell
+    assert shell.is_dead(text.count("\n")) == ("improt" not in told)
+    [slip] = [problem for problem in offline.check(text) if problem.code == "misspelt-command"]
+    assert slip.holds_back == ("exprot" in told)
+
+
+def test_what_stands_below_an_exit_is_still_mended_filled_in_and_searched_for_tokens():
+    text = f"{TOP}{RUN}\nexit\npython {RUN} –size 8\ncd /path/to/sets\nexport HF_TOKEN=hf_{ascii_letters[9:43]}\n"
+    problems = offline.check(text)
+    assert {problem.line for problem in problems} == {4, 5, 6}
+    [question] = [question for problem in problems for question in problem.questions]
+    filled = placeholders.fill(text, [question], {question.key: "my sets"})
+    assert f"exit\n{RUN} --size 8\ncd 'my sets'\n" in mending.mend(filled, offline.check).script
 
 
 def test_source_in_front_of_conda_is_removed_and_the_hook_is_added():
