@@ -109,6 +109,8 @@ def follow(draft: Draft, known: dict[str, str]) -> DryRun:
             return has_libraries or name in exported or name in draft.inherited
         return name in exported or _is_given(draft, name) or bool(reads_profile and _SECRET.fullmatch(name))
 
+    if "zsh" in draft.lines[0]:  # There it does not name the script.
+        known = known | {"BASH_SOURCE": UNKNOWN}
     return DryRun(draft.shell.root, is_given, "".join(re.findall(r" -([a-z]+)", draft.lines[0][:200])), known)
 
 
@@ -140,7 +142,7 @@ class _Judge:
 
     def __init__(self, draft: Draft, run: DryRun) -> None:
         self.draft, self.run, self.reads_profile = draft, run, _reads_profile(draft)
-        self.has_program, self.stops_on_error = bool(work.programs(draft)), work.stops_on_error(draft)
+        self.has_program, self.stops_on_error = bool(work.programs(draft)), work.stops_on_error(draft, len(draft.lines))
         loads = [command.source for command in draft.shell.commands[:200] if command.name in ("module", "ml")]
         self.modules = set(re.findall("[A-Z]{3,}", " ".join(loads).upper())) - {"MODULE", "LOAD"}
         self.has_module = bool(loads)
