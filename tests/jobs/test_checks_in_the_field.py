@@ -62,7 +62,7 @@ RUN = "python a.py"
         ('data="/path/to/data"\n', "placeholder", 2, None),
         (f"source activate <env>\n{RUN}\n", "placeholder", 2, None),
         ("#SBATCH -o $HOME/a.log\n", "variable-in-directive", 2, None),
-        ("#SBATCH --time=72:00\n", "time-unit", 2, "#SBATCH --time=72:00:00\n"),
+        ("#SBATCH --time=24:00\n", "time-unit", 2, "#SBATCH --time=24:00:00\n"),
         ("python code\\train.py\n", "windows-path", 2, "python code/train.py\n"),
         (f'{RUN} \\\n --in "..\\sets\\a.csv"\n', "windows-path", 3, f'{RUN} \\\n --in "../sets/a.csv"\n'),
         ("cd study\\code\n", "windows-path", 2, "cd study/code\n"),

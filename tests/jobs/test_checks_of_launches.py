@@ -191,7 +191,7 @@ def held_back(script):
         ("spaced-assignment", "export http_proxy= %s", "a", "https_proxy="),
         ("spaced-assignment", f"rate = 1\n{RUN} %s", "rate", ""),
         ("memory-unit", "#SBATCH --mem=50\nsrun %s", RUN, "hostname"),
-        ("time-unit", "#SBATCH --time=72:00 # %s", "hh:mm:ss", "72 minutes"),
+        ("time-unit", "#SBATCH --time=12:00 # %s", "hh:mm:ss", "12 minutes"),
         ("ignored-directive", "#sbatch --cpus-per-task=%s", "16", "1"),
         ("ignored-directive", "#%sBATCH --mem=8G", "SS", "xS"),
         ("ignored-directive", "ls\n#SBATCH --mail-type=END %s # a - b", "-c 2", "--mail-user=a@b.edu"),
