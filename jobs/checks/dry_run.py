@@ -324,7 +324,8 @@ class DryRun(Expander):
             enters = negated(enters) if node.children[0].type == "until" else enters
         elif node.type == "for_statement":
             words = [self.expand(word) for word in head[1:]] or [self.value("@", node) or ""]
-            with self._branch(is_certain=len(words) == 1):  # Several words may be places to try.
+            is_one_word = len(words) == 1 and " " not in plain(words[0]).strip()
+            with self._branch(is_certain=is_one_word):  # Several words may be places to try.
                 self.use(f"for {marks(''.join(words))}")
             is_over_nothing = len(words) == 1 and not plain(words[0])
             self.tested += marks(words[0]) if is_over_nothing else ""

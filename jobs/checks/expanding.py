@@ -277,6 +277,8 @@ class Expander:
                 return negated(is_same) if sign == "!=" else is_same
             case [left, sign, right] if sign in _ORDERS and (sign[0] == "-" or opener == "(("):
                 return self._order(left, sign, right, opener)
+            case [left, "<" | ">" as sign, right] if opener == "[[" and re.fullmatch("[0-9]+", plain(left + right)):
+                return bool(_ORDERS[sign](plain(left), plain(right)))  # It compares them as texts.
         return None
 
     def _order(self, left: str, sign: str, right: str, opener: str) -> Truth:

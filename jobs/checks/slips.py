@@ -17,7 +17,7 @@ _NEXT_COMMAND = re.compile(
 _OPTION = re.compile(r"--?[A-Za-z]|\+*\w+(?:\.\w+)+=|\++\w+=")
 # These are a redirection, and settings as Hydra and YACS take them. bash runs the first two without a word.
 _ARGUMENT = re.compile(r"\s*(?:[12&]?>(?!&2 \w)|([a-z_]\w*)=(?!\$[?!(])\S* *\\?$|[A-Z_]+\.[A-Z_.]+ )")
-_DOUBLED = re.compile(r"(?:srun +)?((python3?|module load|conda activate) +\2|source (conda activate)) ")
+_DOUBLED = re.compile(r"(?:srun +)?((python3?|cd|module load|conda activate) +\2|source (conda activate)) ")
 _ENDS_A_PART = re.compile(r"(?:[;&|(){]|\b(?:then|do|else)) *(?:\\| #.*)?$")
 
 
@@ -27,6 +27,10 @@ def check(draft: Draft) -> Iterator[Problem]:
             once = found[2] or found[3]
             fix = draft.replace_word(_("Change it to %s") % once, command.line, found[1], once)
             message = _("This line names two commands, so the second is taken for a file or another name.")
+            yield Problem("misspelt-command", WARNING, command.line, message, fix)
+        elif re.match(r"module +[\w.+-]+/\d", command.source):
+            fix = draft.replace_word(_("Change it to %s") % "module load", command.line, "module", "module load")
+            message = _("The word load is missing before the module's name, so nothing is loaded.")
             yield Problem("misspelt-command", WARNING, command.line, message, fix)
         elif meant := next((name for name in _OFTEN_TYPED if option_names.is_slip(command.words[0], name)), ""):
             fix = draft.replace_word(_("Change it to %s") % meant, command.line, command.name, meant)

@@ -58,8 +58,13 @@ FAILS = [
     f"[ ${{#1}} -gt 0 ] || exit 1\n{RUN}",
     f'[ -z "$1" ] && echo "Give a size." && exit 1\n{RUN}',
     f"set -o errexit -o nounset\necho $N\n{RUN}",
+    f'n=""\nwhile [[ $# > 0 ]]; do n=$1; shift; done\n[ -z "$n" ] && exit 1\n{RUN}',
+    f': "${{HF_TOKEN:?Set it in ~/.bashrc}}"\n{RUN}',
 ]
 WORKS = [
+    f"if [[ $# > 0 ]]; then {RUN} --n $1; else {RUN}; fi",
+    f"export SLURM_ARRAY_TASK_ID=$SLURM_ARRAY_TASK_ID\n{RUN}",
+    f'places=(. "$(dirname "$0")")\nfor each in "${{places[@]}}"; do [ -d "$each" ] && break; done\n{RUN}',
     f'true && "$@"\n{RUN}',
     f"n=${{1:-3}}\nshift\n{RUN} --n $n",
     f"set -e\nn=${{1:-3}}\nshift || true\n{RUN} --n $n",
@@ -306,6 +311,11 @@ def test_a_sum_comes_to_what_bash_makes_of_it(parts):
     text = "9" + "".join(parts)
     if (number := sums.result(text)) is not None:
         assert subprocess.check_output(["bash", "-c", f"echo $(({text}))"], text=True) == f"{number}\n"
+
+
+def test_the_folder_of_a_package_that_is_set_up_may_come_from_its_module():
+    line = f". ${{SOLVER_PROJECT_DIR:?}}/etc/functions\n{RUN}"
+    assert (held_back(line), held_back(f"module load flow\n{line}")) == (["unset-variable"], [])
 
 
 def test_in_zsh_bash_source_is_not_the_copy_of_the_script():

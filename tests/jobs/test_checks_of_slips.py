@@ -52,6 +52,8 @@ HOOK = "source ~/conda/etc/profile.d/conda.sh\n"
         ("./a.py --n 8 \\\necho done\n", "broken-continuation", 2, (" \\", "")),
         (f"python {RUN}\n", "misspelt-command", 2, ("python python", "python")),
         (f"module load module load a\n{RUN}\n", "misspelt-command", 2, ("module load module", "module")),
+        (f"cd cd study\n{RUN}\n", "misspelt-command", 2, ("cd cd", "cd")),
+        (f"module torch/2.4\n{RUN}\n", "misspelt-command", 2, ("module", "module load")),
         (f"{RUN} &\nexit 0\n", "no-wait", 2, ("exit", "wait\nexit")),
         ("#SBATCH -p long*\n", "bad-value", 2, ("*", "")),
         ("#SBATCH -p=long\n", "equals-after-letter", 2, ("=", " ")),
