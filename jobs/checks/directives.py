@@ -60,7 +60,8 @@ def check(draft: Draft) -> Iterator[Problem]:
     if re.fullmatch(r"(?:12|24|36|48|72|96|144|168):00", time) and not means_minutes:
         message = _("Slurm reads %(time)s as %(number)s minutes, not hours. If you mean minutes, write 00:%(time)s.")
         fix = draft.set_options(_("Ask for %s hours") % time[:-3], {"time": f"{time}:00"})
-        is_a_test = re.search("debug|test|dev", draft.request.text("partition") + draft.request.text("qos"))
+        place = f"{draft.request.text('partition')} {draft.request.text('qos')}"
+        is_a_test = re.search(r"debug|(?<![a-z])(?:test|dev)", place)
         severity = NOTE if is_a_test or _is_a_first_try(draft) else WARNING
         yield Problem("time-unit", severity, draft.line_of("time"), message % {"time": time, "number": time[:-3]}, fix)
     output = draft.request.text("output")

@@ -324,8 +324,8 @@ class DryRun(Expander):
             enters = negated(enters) if node.children[0].type == "until" else enters
         elif node.type == "for_statement":
             words = [self.expand(word) for word in head[1:]] or [self.value("@", node) or ""]
-            is_one_word = len(words) == 1 and " " not in plain(words[0]).strip()
-            with self._branch(is_certain=is_one_word):  # Several words may be places to try.
+            is_a_search = "[@]" in text_of(head[-1]) and re.search(r"\bbreak\b", text_of(body)[:2000])
+            with self._branch(is_certain=len(words) == 1 and not is_a_search):  # Several words may be places to try.
                 self.use(f"for {marks(''.join(words))}")
             is_over_nothing = len(words) == 1 and not plain(words[0])
             self.tested += marks(words[0]) if is_over_nothing else ""

@@ -27,9 +27,8 @@ _GIVEN = re.compile(
     r"|SHLVL|GROUPS|SRANDOM|MACHTYPE|HOSTTYPE|SHELLOPTS|nnUNet_\w+"
 )
 _SECRET = re.compile(r"(?:[A-Z0-9_]{1,40}_)?(?:API_?KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD)|(?:WANDB|OPENAI)_KEY")
-_READS_PROFILE = re.compile(
-    r"#!.* (?:-[a-z]*[li]|--login)|[^#]*(?<![\w.])(?:source|\.) +\S*(?:bashrc|zshrc|[._]z?profile\b)"
-)
+# A message that only names the profile does not read it.
+_READS_PROFILE = re.compile(r"#!.* (?:-[a-z]*[li]|--login)|(?!\s*echo |.*:\?)[^#]*(?:bashrc|zshrc|[._]z?profile\b)")
 _MAY_ADD_LIBRARIES = re.compile(r"(?:module|ml|spack|conda|mamba|micromamba) |(?:source|\.) (?!\S*/bin/activate\"?$)")
 # A profile or a module may set these, so they count as missing only where the script itself says that it needs them.
 _MAY_BE_GIVEN = re.compile(
@@ -84,10 +83,6 @@ _JOB_AND_TASK = re.compile(r"JOB_?ID\}?[_.-]SLURM_ARRAY_TASK_ID")  # Together th
 # Beside a job's program, these only report or tidy. Without a value, the second kind fails.
 _ASIDE = re.compile(r"(?:ls|d[uf]|tail|head|rm(?! -\w*r)|\S*(?:mail|notify|slack|discord|telegram)[^\s/]*) ")
 _FAILS_ASIDE = re.compile(r"(?:mv|stat|sleep|nvidia-smi) ")
-# Many packages are set up by a file in their own folder, which their module names.
-_LOCATES_SOFTWARE = re.compile(
-    r"""(?m)^[ \t]*(?:source|\.) +"?\$\{?([A-Z_]{1,80})(?::\?)?\}?"?/(?:bin|etc|share)/(?!activate)"""
-)
 _HOLDS_OPTIONS = re.compile(rf"""(?<![\w-])({_NAME})\+?=\(?["']? ?(?:--?[a-z]|[+a-z][\w.]{{0,80}}=)""")
 
 
@@ -153,7 +148,6 @@ class _Judge:
         self.modules = set(re.findall("[A-Z]{3,}", " ".join(loads).upper())) - {"MODULE", "LOAD"}
         self.has_module = bool(loads)
         text = text_of(draft.shell.root)
-        self.locates_software = set(_LOCATES_SOFTWARE.findall(text))
         self.holds_options = set(_HOLDS_OPTIONS.findall(text))
         never_read = run.first_set.keys() - set(re.findall(r"(?:\$\{?|export )(\w+)", text))
         self.never_read = set(map(_squashed, never_read))
@@ -207,8 +201,7 @@ class _Judge:
     def _is_a_modules(self, name: str) -> bool:
         words = name[:100].split("_")  # The module OpenFOAM sets FOAM_BASH.
         is_named_so = any(word in module for word in words if len(word) > 3 for module in self.modules)
-        is_named_so |= name == "SIF" or not self.modules.isdisjoint(words)
-        return self.has_module and (is_named_so or name in self.locates_software)
+        return self.has_module and (name == "SIF" or is_named_so or not self.modules.isdisjoint(words))
 
     def _is_aside(self, command: str) -> bool:
         return self.has_program and bool(
@@ -239,8 +232,8 @@ class _Judge:
         is_harmless = _is_in_a_label(whole_before, after) or self._is_aside(before)
         if name in ("SLURM_ARRAY_TASK_ID", "SLURM_ARRAY_JOB_ID") and _JOB_AND_TASK.search(self._line(gap)):
             return None
-        if name == "SLURM_ARRAY_TASK_ID":  # Exporting it under its own name changes nothing.
-            return None if is_harmless or before == f"export {name}=" else WARNING
+        if name == "SLURM_ARRAY_TASK_ID":
+            return None if is_harmless else WARNING
         if name.isdecimal() or gap.entries:
             return NOTE if is_harmless else WARNING
         if is_only_passed_on:

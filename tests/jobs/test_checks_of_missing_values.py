@@ -63,7 +63,6 @@ FAILS = [
 ]
 WORKS = [
     f"if [[ $# > 0 ]]; then {RUN} --n $1; else {RUN}; fi",
-    f"export SLURM_ARRAY_TASK_ID=$SLURM_ARRAY_TASK_ID\n{RUN}",
     f'places=(. "$(dirname "$0")")\nfor each in "${{places[@]}}"; do [ -d "$each" ] && break; done\n{RUN}',
     f'true && "$@"\n{RUN}',
     f"n=${{1:-3}}\nshift\n{RUN} --n $n",
@@ -313,9 +312,14 @@ def test_a_sum_comes_to_what_bash_makes_of_it(parts):
         assert subprocess.check_output(["bash", "-c", f"echo $(({text}))"], text=True) == f"{number}\n"
 
 
-def test_the_folder_of_a_package_that_is_set_up_may_come_from_its_module():
-    line = f". ${{SOLVER_PROJECT_DIR:?}}/etc/functions\n{RUN}"
-    assert (held_back(line), held_back(f"module load flow\n{line}")) == (["unset-variable"], [])
+def test_a_loop_over_files_beside_the_script_is_no_search_among_places():
+    loop = f'files=("$(dirname "$0")"/*.yaml)\nfor each in "${{files[@]}}"; do {RUN} "$each"; done'
+    assert held_back(loop) == ["script-folder"]
+
+
+@pytest.mark.parametrize("line", ["source /home/$(id -un)/.bashrc", 'eval "$(tail -n +10 ~/.bashrc)"'])
+def test_a_profile_may_give_a_token_however_it_is_read(line):
+    assert held_back(f'{line}\n: "${{HF_TOKEN:?}}"\n{RUN}') == []
 
 
 def test_in_zsh_bash_source_is_not_the_copy_of_the_script():

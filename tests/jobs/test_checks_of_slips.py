@@ -174,6 +174,7 @@ def test_a_sound_habit_gets_no_remark(text):
         ("memory-unit", "#SBATCH --mem=64\n%s\n", RUN, "./hello"),
         ("memory-unit", f"#SBATCH --mem-per-cpu=64 -c %s\n{RUN}\n", "2", "32"),
         ("time-unit", f"#SBATCH -t 12:00 -p %s\n{RUN}\n", "long", "debug"),
+        ("time-unit", f"#SBATCH -t 12:00 -p gpu-%s\n{RUN}\n", "latest", "test"),
         ("shell-syntax", f"old() {{\n  %s\n}}\n{RUN}\n", "# ls", "ls"),
         ("no-wait", f"{RUN} &\n%s\nexit 0\nwait\n", "", "wait"),
         ("idle-gpus", f"#SBATCH -G 1\n{RUN} %s\nexit\n{RUN}\n", "--device cpu", ""),
