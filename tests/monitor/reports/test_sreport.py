@@ -54,12 +54,18 @@ def sreport(lab, account, first, last):
 
 
 def test_the_hours_agree_with_sreport(app, lab, group):
-    """Two of the jobs are then moved in Slurm's database, so that they last for hours and straddle a midnight."""
+    """The jobs are moved into the past in Slurm's database, because sreport can leave out the hour that is not over.
+
+    Two of them are made to last for hours and to straddle a midnight. The others keep their few seconds.
+    """
     command = f"sbatch --parsable -A {group} -o /dev/null --wrap 'sleep 2'"
     ids = [lab.run(f"{command} {options}", user) for user, options in (*JOBS, JOBS[0], JOBS[2])]
     eventually(lambda: lab.run(f"sacct -nXP -a -j {','.join(ids)} -o State").split() == ["COMPLETED"] * len(ids))
     today = day(0)
     midnight = int(start_of(today - 2 * DAY).timestamp())
+    back = int(timezone.now().timestamp()) - (midnight + 36 * 3600)  # To noon yesterday.
+    times = ", ".join(f"time_{name} = time_{name} - {back}" for name in ("submit", "eligible", "start", "end"))
+    database(lab, f"UPDATE {{cluster}}_job_table SET {times} WHERE id_job IN ({', '.join(ids[:-2])})")
     for job_id, before, after in ((ids[-2], 7654, 12_345), (ids[-1], 30_001, 4000)):
         times = ", ".join(f"time_{name} = {midnight - before}" for name in ("submit", "eligible", "start"))
         database(
@@ -68,13 +74,7 @@ def test_the_hours_agree_with_sreport(app, lab, group):
     # sreport leaves out the days before the cluster's first start, which the portal never reads.
     first_start = "WHERE node_name = '' ORDER BY time_start LIMIT 1"
     database(lab, f"UPDATE {{cluster}}_event_table SET time_start = {midnight - 2 * 86_400} {first_start}")
-
-    def has_rolled_up_the_short_jobs():
-        """A roll-up can leave out jobs that have only just ended."""
-        lab.run(f"TZ=UTC sacctmgr -i rollup {today - 3 * DAY}T00:00:00 {today + DAY}T00:00:00")
-        return len(sreport(lab, group, today - DAY, today)) == 4
-
-    eventually(has_rolled_up_the_short_jobs)
+    lab.run(f"TZ=UTC sacctmgr -i rollup {today - 3 * DAY}T00:00:00 {today}T00:00:00")
 
     app.use(lab.site())
     stored = PastRun.objects.filter(account=group, number__isnull=False)
