@@ -59,8 +59,7 @@ def is_needless(draft: Draft, number: int) -> bool:
 
 
 def _brings_python(command: Command) -> bool:
-    is_contained = command.name in ("apptainer", "singularity")
-    return is_contained or "/bin/python" in command.words[0] or bool(_BRINGS_PYTHON.match(command.source))
+    return command.is_apptainer or "/bin/python" in command.words[0] or bool(_BRINGS_PYTHON.match(command.source))
 
 
 def _not_sourced(draft: Draft, command: Command) -> Problem:

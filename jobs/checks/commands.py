@@ -54,6 +54,10 @@ class Command:
     def name(self) -> str:
         return posixpath.basename(self.words[0])
 
+    @property
+    def is_apptainer(self) -> bool:
+        return self.name in ("apptainer", "singularity")
+
     def line_of(self, word: str) -> int:
         return self.line + self.source.count("\n", 0, max(self.source.find(word), 0))
 

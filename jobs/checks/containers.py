@@ -13,12 +13,11 @@ from jobs.checks.problem import NOTE, WARNING, Draft, Problem
 _MAY_COMPUTE = re.compile(
     r"\s(?:\S*/)?(?:python[\d.]*|torchrun|accelerate|deepspeed|jupyter|nvidia-smi)\b|\.(?:py|sh)\b"
 )
-_RUNTIMES = ("apptainer", "singularity")
 _BUILT_INTO_THE_SHELL = ("source", ".", "export", "cd")
 
 
 def check(draft: Draft, gpus: int) -> Iterator[Problem]:
-    starts = [command for command in draft.shell.commands[:200] if command.name in _RUNTIMES]
+    starts = [command for command in draft.shell.commands[:200] if command.is_apptainer]
     for command in starts:
         if command.words[1:2] == ["exec"] and command.is_certain and (message := _misplaced_word(command)):
             yield Problem("container-command", WARNING, command.line, message)
@@ -28,7 +27,7 @@ def check(draft: Draft, gpus: int) -> Iterator[Problem]:
                 "Use exec, with the program after the image."
             )
             later = [one for one in work.main_programs(draft) if one.line > command.line]
-            is_left_over = later and all(one.name in _RUNTIMES for one in later)
+            is_left_over = later and all(one.is_apptainer for one in later)
             yield Problem("container-command", NOTE if is_left_over else WARNING, command.line, message)
     if gpus:
         yield from _blind_containers(draft, starts)
@@ -65,7 +64,7 @@ def _blind_containers(draft: Draft, starts: list[Command]) -> Iterator[Problem]:
     # A card of another make is seen without any option.
     if re.search(r"--nv|(?i:rocm|\blumi\b|gpu:(?:mi\d\d|pvc))|(?:APPTAINER|SINGULARITY)_NV|instance://", draft.text):
         return
-    outside = [command.name for command in work.main_programs(draft) if command.name not in _RUNTIMES]
+    outside = [command.name for command in work.main_programs(draft) if not command.is_apptainer]
     # What runs in the background beside a container is as a rule a monitor.
     runs_outside = any(name.startswith(("python", "torchrun")) or not draft.shell.has_background for name in outside)
     for command in starts:

@@ -84,7 +84,7 @@ def _missing_request(draft: Draft, offer: gpu_signs.Offer, sources: Mapping[int,
     fix = draft.set_options(_("Ask for one GPU"), offer.changes or editing.gpu_changes(request, "", 1))
     message = _("This uses a GPU, but the script asks for none, so the job would not see one.")
     reports = (command.line for command in commands if command.name == "nvidia-smi" and command.is_certain)
-    containers = (command for command in commands if command.name in ("apptainer", "singularity"))
+    containers = (command for command in commands if command.is_apptainer)
     if line := _gpu_line(draft, sources):
         yield Problem("no-gpu", WARNING, line, message, fix)
     elif not _is_for_the_cpu(draft) and (line := gpu_signs.telling_line(draft, offer)):

@@ -12,7 +12,7 @@ from jobs.checks import literal_values, optional_arguments, work
 from jobs.checks.commands import MARK, UNKNOWN, text_of
 from jobs.checks.dry_run import FOR_EXTRAS, DryRun
 from jobs.checks.expanding import OWN_FILE, OWN_FOLDER, Gap, plain
-from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem
+from jobs.checks.problem import NOTE, WARNING, Draft, Fix, Problem, once
 from schedulers.slurm import render, values
 
 MAX_NAMES = 100
@@ -115,6 +115,7 @@ def follow(draft: Draft, known: dict[str, str]) -> DryRun:
     return DryRun(draft.shell.root, is_given, "".join(re.findall(r" -([a-z]+)", draft.lines[0][:200])), known)
 
 
+@once
 def _reads_profile(draft: Draft) -> bool:
     return any(_READS_PROFILE.match(line[:200]) for line in draft.lines[:500])
 
